@@ -1,0 +1,96 @@
+"""The small faulty models of the course, each with its PyTorch source, its feeds and its fix.
+
+The files under ``gallery/`` are data: ``scripts/build_pitfalls.py`` exports the models from the sources
+beside them, and nothing here needs PyTorch or a download.
+"""
+
+import difflib
+import functools
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = ["Pitfall", "load", "names"]
+
+_GALLERY = Path(__file__).parent / "gallery"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pitfall:
+    """One way in which an export goes wrong.
+
+    Attributes:
+        name: What `load` takes.
+        title: The pitfall in one line.
+        summary: What happens, why, and what the fix does.
+        source: The PyTorch code that was exported. The model's source lines call it ``faulty.py``.
+        fixed_source: The corrected code, ``fixed.py``.
+        model: The export of `source`.
+        fixed_model: The export of `fixed_source`. It is healthy on `inputs` too.
+        inputs: Feeds that show the pitfall.
+        good_inputs: Feeds on which `model` is healthy, or None if the pitfall does not depend on the feeds.
+        origin: The node of `model` where the fault begins, or None if ONNX Runtime meets no fault.
+        lesson: The file name of the notebook that teaches it.
+    """
+
+    name: str
+    title: str
+    summary: str
+    source: str
+    fixed_source: str
+    model: Path
+    fixed_model: Path
+    inputs: dict[str, NDArray[Any]]
+    good_inputs: dict[str, NDArray[Any]] | None
+    origin: str | None
+    lesson: str
+
+    def __repr__(self) -> str:
+        return f"<Pitfall {self.name}: {self.title}>"
+
+
+def names() -> list[str]:
+    """Return the name of every pitfall, in the order of the course."""
+    return list(_catalogue())
+
+
+def load(name: str) -> Pitfall:
+    """Return the pitfall of this name. Its feeds are read anew on each call, so they are yours to change.
+
+    Raises:
+        ValueError: If `name` is not one of `names()`.
+    """
+    if name not in names():
+        close = difflib.get_close_matches(str(name).lower(), names(), n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise ValueError(f"There is no pitfall named {name!r}.{hint} The names are: {', '.join(names())}.")
+    entry = _catalogue()[name]
+    folder = _GALLERY / name
+    good = folder / "good.npz"
+    return Pitfall(
+        name=name,
+        title=entry["title"],
+        summary=" ".join(entry["summary"].split()),
+        source=(folder / "faulty.py").read_text(encoding="utf-8"),
+        fixed_source=(folder / "fixed.py").read_text(encoding="utf-8"),
+        model=folder / "model.onnx",
+        fixed_model=folder / "fixed.onnx",
+        inputs=_read_feeds(folder / "inputs.npz"),
+        good_inputs=_read_feeds(good) if good.exists() else None,
+        origin=entry.get("origin"),
+        lesson=entry["lesson"],
+    )
+
+
+@functools.cache
+def _catalogue() -> dict[str, dict[str, str]]:
+    return tomllib.loads((_GALLERY / "catalogue.toml").read_text(encoding="utf-8"))
+
+
+def _read_feeds(path: Path) -> dict[str, NDArray[Any]]:
+    with np.load(path) as archive:
+        return dict(archive)

@@ -1,0 +1,150 @@
+"""Export the models of onnxscope.pitfalls from their PyTorch sources.
+
+    pip install -e ".[export]"
+    python scripts/build_pitfalls.py [NAME ...]
+
+To add a pitfall, write faulty.py and fixed.py in a new folder of the gallery, a recipe in
+pitfall_recipes.py and a table in catalogue.toml.
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import io
+import logging
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from pitfall_recipes import RECIPES, Feeds, Recipe
+
+GALLERY = Path(__file__).resolve().parents[1] / "onnxscope" / "pitfalls" / "gallery"
+OPSET = 18
+STACK_TRACE = "pkg.torch.onnx.stack_trace"
+
+
+def build(name: str, recipe: Recipe) -> None:
+    folder = GALLERY / name
+    for source, target in (("faulty.py", "model.onnx"), ("fixed.py", "fixed.onnx")):
+        module = instantiate(folder / source, recipe)
+        model = export(module, recipe)
+        scrub(model, folder / source)
+        onnx.checker.check_model(model, full_check=True)
+        assert_same_as_pytorch(model, module, recipe.example)
+        if source == "fixed.py":
+            assert_same_as_pytorch(model, module, recipe.inputs)
+        onnx.save(model, folder / target)
+        print(f"{name}/{target}: {len(model.graph.node)} nodes, {model.ByteSize():,} bytes")
+    np.savez_compressed(folder / "inputs.npz", **recipe.inputs)
+    if recipe.good_inputs is not None:
+        np.savez_compressed(folder / "good.npz", **recipe.good_inputs)
+
+
+def instantiate(source: Path, recipe: Recipe) -> torch.nn.Module:
+    """Make the source's module. One seed gives the faulty and the fixed one the same weights."""
+    spec = importlib.util.spec_from_file_location(source.stem, source)
+    # TorchScript finds a class's source text through sys.modules.
+    sys.modules[source.stem] = namespace = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(namespace)
+    torch.manual_seed(0)
+    module = getattr(namespace, recipe.class_name)().eval().requires_grad_(False)
+    if recipe.set_weights:
+        recipe.set_weights(module)
+    return module
+
+
+def export(module: torch.nn.Module, recipe: Recipe) -> onnx.ModelProto:
+    example = tuple(map(torch.from_numpy, recipe.example.values()))
+    if recipe.exporter == "dynamo":
+        shapes = tuple(recipe.dynamic.get(name) for name in recipe.example)
+        options = {"dynamo": True, "dynamic_shapes": shapes, "external_data": False}
+    else:
+        # Only a verbose TorchScript export keeps the source lines.
+        options = {"dynamo": False, "dynamic_axes": recipe.dynamic, "verbose": True}
+    if recipe.exporter == "script":
+        module = torch.jit.script(module)
+    with tempfile.TemporaryDirectory() as scratch, silenced():
+        path = Path(scratch, "model.onnx")
+        torch.onnx.export(
+            module,
+            example,
+            path,
+            input_names=list(recipe.example),
+            output_names=recipe.outputs,
+            opset_version=OPSET,
+            **options,
+        )
+        return onnx.load(path)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Hide the exporters' standard output, which the verbose one writes from C++."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with Path(os.devnull).open("w") as null, contextlib.redirect_stdout(io.StringIO()):
+        os.dup2(null.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 1)
+            os.close(saved)
+
+
+def scrub(model: onnx.ModelProto, source: Path) -> None:
+    """Keep only the stack frames that lie in `source`, under its bare file name."""
+
+    def own_frames(trace: str, frame_start: str) -> str:
+        frames = re.split(f"(?m)^(?={frame_start})", trace)
+        return "".join(frame.replace(str(source), source.name) for frame in frames if str(source) in frame)
+
+    for node in nodes(model.graph):
+        if node.doc_string:
+            node.doc_string = own_frames(node.doc_string, r".*\(\d+\): ")
+        for entry in node.metadata_props:
+            if entry.key == STACK_TRACE:
+                entry.value = own_frames(entry.value, r' *File "').strip()
+
+
+def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nodes(attribute.g)
+
+
+def assert_same_as_pytorch(model: onnx.ModelProto, module: torch.nn.Module, feeds: Feeds) -> None:
+    expected = module(*map(torch.from_numpy, feeds.values()))
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    actual = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    for ours, theirs in zip(actual, expected, strict=True):
+        tolerance = 1e-2 if ours.dtype == np.float16 else 1e-4
+        np.testing.assert_allclose(ours, theirs.numpy(), rtol=tolerance, atol=tolerance, equal_nan=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the pitfalls to build (default: all)")
+    names = parser.parse_args().names or list(RECIPES)
+    if unknown := [name for name in names if name not in RECIPES]:
+        parser.error(f"no recipe for {', '.join(unknown)}; choose from {', '.join(RECIPES)}")
+    sys.dont_write_bytecode = True  # the gallery ships as it lies
+    warnings.simplefilter("ignore")  # several sources earn a TracerWarning on purpose
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in names:
+        build(name, RECIPES[name])
+
+
+if __name__ == "__main__":
+    main()
