@@ -40,6 +40,31 @@ def picture(height: int, width: int, *spots: tuple[int, int]) -> np.ndarray:
     return coarse(image[None])
 
 
+def tone(samples: int, amplitude: float = 1.0) -> np.ndarray:
+    """A batch of one mono clip that swells to `amplitude`."""
+    time = np.arange(samples)
+    return coarse(amplitude * np.linspace(0.1, 1, samples) * np.sin(time / 3))[None, None]
+
+
+def noise(*shape: int) -> np.ndarray:
+    return coarse(np.random.default_rng(0).standard_normal(shape))
+
+
+def words(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1, 32, shape, dtype=np.int64)
+
+
+def sentences(*lengths: int) -> Feeds:
+    """A batch padded to six tokens."""
+    mask = (np.arange(6) < np.array(lengths)[:, None]).astype(np.int64)
+    return {"tokens": words(*mask.shape) * mask, "mask": mask}
+
+
+def score_by_brightness(module: torch.nn.Module) -> None:
+    module.score[0].weight.fill_(4.0)
+    module.score[0].bias.fill_(-5.0)
+
+
 RECIPES = {
     "empty-crop": Recipe(
         "Tracker",
@@ -47,5 +72,106 @@ RECIPES = {
         inputs={"image": picture(64, 64, (3, 2)), "pos": np.array([-2, -3], np.int64)},
         good_inputs={"image": picture(64, 64, (28, 36)), "pos": np.array([5, 7], np.int64)},
         outputs=["heatmap"],
+    ),
+    "reshape-zero": Recipe(
+        "NextWord",
+        "trace",
+        inputs={"tokens": words(1, 1)},
+        good_inputs={"tokens": words(1, 5)},
+        outputs=["logits"],
+        dynamic={"tokens": {1: "length"}},
+    ),
+    "no-detections": Recipe(
+        "AutoFrame",
+        "trace",
+        inputs={"image": picture(32, 32)},
+        good_inputs={"image": picture(32, 32, (12, 12), (20, 20))},
+        outputs=["frame"],
+        set_weights=score_by_brightness,
+    ),
+    "harmless-empties": Recipe(
+        "DecoderStep",
+        "dynamo",
+        inputs={"token": words(1, 1), "cache": noise(1, 0, 8)},
+        good_inputs={"token": words(1, 1), "cache": noise(1, 6, 8)},
+        outputs=["logits", "new_cache"],
+        dynamic={"cache": {1: "past"}},
+    ),
+    "frozen-batch": Recipe(
+        "Classifier",
+        "trace",
+        inputs={"images": np.concatenate([picture(16, 16, (at, at)) for at in (4, 8, 12)])},
+        good_inputs={"images": picture(16, 16, (4, 4))},
+        outputs=["probabilities"],
+        dynamic={"images": {0: "batch"}, "probabilities": {0: "batch"}},
+    ),
+    "frozen-branch": Recipe(
+        "VoiceDetector",
+        "trace",
+        inputs={"wave": np.zeros((1, 1, 128), np.float32)},
+        good_inputs={"wave": tone(128, amplitude=0.5)},
+        outputs=["logits"],
+    ),
+    "short-input": Recipe(
+        "KeywordSpotter",
+        "dynamo",
+        inputs={"wave": tone(22)},
+        good_inputs={"wave": tone(100)},
+        outputs=["logits"],
+        dynamic={"wave": {2: "samples"}},
+    ),
+    "odd-skip": Recipe(
+        "UNet",
+        "dynamo",
+        inputs={"image": picture(16, 25, (8, 12))},
+        good_inputs={"image": picture(16, 24, (8, 12))},
+        outputs=["mask"],
+        dynamic={"image": {2: "height", 3: "width"}},
+    ),
+    "position-table": Recipe(
+        "TextClassifier",
+        "trace",
+        inputs={"tokens": words(1, 20)},
+        good_inputs={"tokens": words(1, 12)},
+        outputs=["logits"],
+        dynamic={"tokens": {1: "length"}},
+    ),
+    "late-iteration": Recipe(
+        "Streamer",
+        "script",
+        inputs={"wave": tone(64)},
+        good_inputs={"wave": tone(70)},
+        outputs=["logits"],
+        dynamic={"wave": {2: "samples"}},
+    ),
+    "float16-overflow": Recipe(
+        "SoundTagger",
+        "trace",
+        inputs={"wave": tone(128, amplitude=1000).astype(np.float16)},
+        good_inputs={"wave": tone(128, amplitude=10).astype(np.float16)},
+        outputs=["logits"],
+    ),
+    "masked-softmax": Recipe(
+        "AttentionPool",
+        "dynamo",
+        inputs=sentences(6, 0, 4),
+        good_inputs=sentences(6, 2, 4),
+        outputs=["logits"],
+        dynamic={"tokens": {0: "batch", 1: "length"}, "mask": {0: "batch", 1: "length"}},
+    ),
+    "grouped-convtranspose": Recipe(
+        "Upscaler",
+        "trace",
+        inputs={"image": picture(16, 16, (8, 8))},
+        good_inputs=None,
+        outputs=["upscaled"],
+    ),
+    "pad-int32": Recipe(
+        "CausalDenoiser",
+        "trace",
+        inputs={"spectrogram": np.abs(noise(1, 1, 12, 20))},
+        good_inputs=None,
+        outputs=["clean"],
+        dynamic={"spectrogram": {3: "frames"}, "clean": {3: "frames"}},
     ),
 }

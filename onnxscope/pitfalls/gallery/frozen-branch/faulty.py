@@ -1,0 +1,14 @@
+from torch import nn
+
+
+class VoiceDetector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Conv1d(1, 8, 16, stride=8), nn.SiLU())
+        self.head = nn.Linear(8, 2)
+
+    def forward(self, wave):
+        peak = wave.abs().max()
+        if peak > 0:
+            wave = wave / peak
+        return self.head(self.encoder(wave).mean(dim=2))
