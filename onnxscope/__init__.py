@@ -1,1 +1,2 @@
 """A debugger for ONNX models."""
+from onnxscope.engine.record import record

@@ -1,0 +1,1 @@
+"""Record a run node by node, and move through the record."""

@@ -1,0 +1,100 @@
+"""What a value holds. Several values can share one content, as an If's output does with its branch's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onnxscope import tensors
+from onnxscope.model.weights import Extent
+from onnxscope.runtime.protocol import is_small
+from onnxscope.summary import Summary
+from onnxscope.tensors import Data, Shape
+
+
+@dataclass(eq=False, slots=True)
+class Program:
+    """A serialized model of one node; for a plain run, the whole model or its path."""
+
+    model: bytes | str
+    random: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+    types: list[str] | None = None  # of its outputs, once a runtime has said
+
+
+Rearrange = tuple[Any, ...]  # ("take", axis, index) or ("stack", axis)
+
+
+@dataclass(eq=False, slots=True)
+class Recipe:
+    """How to compute large tensors again after they were dropped."""
+
+    program: Program | Rearrange
+    operands: list[Content]
+    results: list[Content]
+    order: int  # rises with time, so operands' recipes have a lower one
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Content:
+    kind: Literal["tensor", "sequence", "map", "none"]
+    element: int = 0
+    shape: Shape = ()  # of a sequence: its length
+    data: Any = None  # a tensor's Data if the kernel holds it; a sequence's items; a map
+    source: Recipe | Extent | None = None
+    summary: Summary | None = None
+    large: bool = False
+    holds: int = 0  # how many names that a later step will read are bound to it
+
+    @staticmethod
+    def tensor(element: int, shape: Shape, data: Data | None, source: Extent | None = None) -> Content:
+        return Content("tensor", element, shape, data, source, None, not is_small(element, math.prod(shape)))
+
+    @staticmethod
+    def sequence(items: list[Content]) -> Content:
+        return Content("sequence", 0, (len(items),), items)
+
+    @staticmethod
+    def of(value: Any) -> Content:
+        """From an array, a list of arrays, a dict or None."""
+        if value is None:
+            return Content("none")
+        if isinstance(value, list):
+            return Content.sequence([Content.of(item) for item in value])
+        if isinstance(value, dict):
+            return Content("map", data=value)
+        return Content.tensor(tensors.element_for(value.dtype), value.shape, tensors.encode(value))
+
+    @property
+    def items(self) -> list[Content]:
+        return list(self.data[: self.shape[0]]) if self.kind == "sequence" else []
+
+    def appended(self, item: Content) -> Content:
+        """A longer sequence. It shares its list with this one, so a Loop that appends stays linear."""
+        (length,) = self.shape
+        shared = self.data if len(self.data) == length else self.items
+        shared.append(item)
+        return Content("sequence", 0, (length + 1,), shared)
+
+    @property
+    def nbytes(self) -> int:
+        return (math.prod(self.shape) * tensors.bits_of(self.element) + 7) // 8 if self.element else 0
+
+    @property
+    def identity(self) -> object:
+        """Equal for contents that are known to be the same."""
+        if self.kind == "tensor" and not self.large and isinstance(self.data, bytes):
+            return self.element, self.shape, self.data
+        return self
+
+
+def leaves(contents: list[Content]) -> list[Content]:
+    """The large tensors among these, inside sequences too."""
+    found = []
+    for content in contents:
+        if content.large:
+            found.append(content)
+        elif content.kind == "sequence":
+            found += leaves(content.items)
+    return found

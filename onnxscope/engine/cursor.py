@@ -1,0 +1,96 @@
+"""A position in a trace. Every command is one move: go in a direction until a condition holds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from onnxscope.engine.steps import Step
+
+Predicate = Callable[[Step], object]
+BEFORE_START = -1
+
+
+@dataclass(eq=False, frozen=True)
+class Breakpoint:
+    """Stops `run` and `run_back` on the steps for which it holds."""
+
+    description: str
+    holds: Predicate
+
+    def __repr__(self) -> str:
+        return f"<Breakpoint on {self.description}>"
+
+
+class Cursor:
+    """Rests on the step that has just run, and passes over Constant nodes.
+
+    `has(index)` says whether that step exists, and may wait for it to be recorded.
+    """
+
+    def __init__(self, steps: list[Step], has: Callable[[int], bool]) -> None:
+        self.steps = steps
+        self.has = has
+        self.position = BEFORE_START
+        self.breakpoints: list[Breakpoint] = []
+
+    @property
+    def current(self) -> Step | None:
+        return self.steps[self.position] if self.position >= 0 else None
+
+    @property
+    def horizon(self) -> int:
+        """The last step whose values exist at the cursor, counting the Constants that follow it."""
+        index = self.position
+        while index + 1 < len(self.steps) and self.steps[index + 1].spec.is_constant:
+            index += 1
+        return index
+
+    def step(self) -> None:
+        self.forward(lambda step: True)
+
+    def next(self) -> None:
+        frames = self._around()
+        self.forward(lambda step: step.frame.depth <= len(frames) and self._stays(step, frames), breaks=True)
+
+    def finish(self) -> None:
+        depth = len(self._around())
+        self.forward(lambda step: step.frame.depth < depth, breaks=True)
+
+    def run(self, paused: Callable[[], bool] = lambda: False) -> None:
+        self.forward(lambda step: step.error or paused(), breaks=True)
+
+    def back(self) -> None:
+        self._backward(lambda step: True)
+
+    def run_back(self) -> None:
+        self._backward(lambda step: step.error or self._breaks(step))
+
+    def forward(self, stop: Predicate, breaks: bool = False) -> None:
+        for step in self.ahead(self.position + 1):
+            if not step.spec.is_constant:
+                self.position = step.index
+                if stop(step) or (breaks and (step.error or self._breaks(step))):
+                    return
+
+    def ahead(self, index: int) -> Iterator[Step]:
+        while index < len(self.steps) or self.has(index):
+            yield self.steps[index]
+            index += 1
+
+    def _backward(self, stop: Predicate) -> None:
+        for index in range(self.position - 1, BEFORE_START, -1):
+            if not self.steps[index].spec.is_constant:
+                self.position = index
+                if stop(self.steps[index]):
+                    return
+        self.position = BEFORE_START
+
+    def _breaks(self, step: Step) -> bool:
+        return any(point.holds(step) for point in self.breakpoints)
+
+    def _around(self) -> list[object]:
+        return [frame.graph for frame in step.frame.chain] if (step := self.current) else []
+
+    @staticmethod
+    def _stays(step: Step, graphs: list[object]) -> bool:
+        """Whether a step is in the same body or one around it, and not in the body of the next call."""
+        return not step.frame.depth or step.frame.graph is graphs[step.frame.depth - 1]

@@ -1,0 +1,84 @@
+"""Run a recording in the background, so that an interrupt or a Pause can never tear it in the middle."""
+
+import threading
+import weakref
+from collections.abc import Callable
+
+from onnxscope.progress import progress
+
+_MOST_UNWATCHED = 2  # a cell that is run again and again must not pile up recordings
+_unwatched: list["weakref.ref[Job]"] = []
+
+
+class Job:
+    """`work(halt)` returns True when it is done, and False when it has paused because `halt` was set."""
+
+    def __init__(
+        self,
+        work: Callable[[threading.Event], bool],
+        abort: Callable[[], None],
+        status: Callable[[], tuple[float, str]],
+    ) -> None:
+        self.done = False
+        self._work, self._abort, self._status = work, abort, status
+        self._halt = threading.Event()
+        self._idle = threading.Event()
+        self._idle.set()
+        self._error: BaseException | None = None
+        self._lock = threading.RLock()
+        self._waiters = 0
+
+    @property
+    def running(self) -> bool:
+        return not self._idle.is_set()
+
+    @property
+    def error(self) -> BaseException | None:
+        return self._error
+
+    def start(self) -> None:
+        with self._lock:
+            if self.done or self.running or self._error:
+                return
+            self._halt.clear()
+            self._idle.clear()
+            threading.Thread(target=self._run, daemon=True, name="onnxscope-record").start()
+        others = [job for ref in _unwatched if (job := ref()) and job.running and job is not self]
+        _unwatched[:] = map(weakref.ref, [*others, self])
+        for job in [job for job in others if not job._waiters][: 1 - _MOST_UNWATCHED]:
+            job.pause()
+
+    def _run(self) -> None:
+        try:
+            self.done = self._work(self._halt)
+        except BaseException as error:  # it is raised again in whoever waits
+            self._error = error
+        finally:
+            self._idle.set()
+
+    def pause(self) -> None:
+        with self._lock:
+            self._halt.set()
+            while not self._idle.wait(0.15):
+                self._abort()
+
+    def settle(self, seconds: float) -> None:
+        self._idle.wait(seconds)
+
+    def wait(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Wait for the end, a pause or the condition. An interrupt pauses the work and is raised."""
+        self._waiters += 1
+        try:
+            if not until():
+                self.start()
+            with progress("Recording") as update:
+                while not until() and not self._idle.wait(0.02):
+                    if threading.current_thread() is threading.main_thread():
+                        update(*self._status())
+        except KeyboardInterrupt:
+            self.pause()
+            raise
+        finally:
+            self._waiters -= 1
+        if self._error:
+            raise self._error

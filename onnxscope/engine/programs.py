@@ -1,0 +1,105 @@
+"""Wrap one node in a model of its own, and share that model among all nodes that are alike."""
+
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, defs, helper, shape_inference
+
+from onnxscope import tensors
+from onnxscope.engine.content import Program
+from onnxscope.engine.steps import Value
+from onnxscope.model.graph import Model, Node
+from onnxscope.model.save import to_bytes
+
+_IR_VERSION = 8  # old enough for old runtimes; newer ones do not hold types or operators against it
+_HOLDS_TENSORS = {AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.GRAPH, AttributeProto.GRAPHS}
+
+
+class Programs:
+    def __init__(self, static: bool) -> None:
+        self._static = static
+        self._signatures: dict[Node, object] = {}
+        self._made: dict[object, Program] = {}
+
+    def signature(self, node: Node) -> object:
+        """Equal for nodes that compute the same function of their operands."""
+        signature = self._signatures.get(node)
+        if signature is None:
+            attributes = b"".join([attribute.SerializeToString() for attribute in node.proto.attribute])
+            ports = tuple([bool(name) for name in (*node.inputs, *node.outputs)])
+            own = _place(node) if node.is_random else None
+            signature = (node.domain, node.op, node.opset, attributes, len(node.inputs), ports, own)
+            self._signatures[node] = signature
+        return signature
+
+    def baked(self, node: Node, operands: Sequence[Value]) -> list[bool]:
+        """Which operands are compiled in. Compilers need shapes, axes and the like as constants."""
+        first = 0 if node.op in ("ConstantOfShape", "Range") else 1
+        return [
+            self._static and first <= at < len(operands) - len(node.captures) and not value.content.large
+            and isinstance(value.content.data, bytes)
+            for at, value in enumerate(operands)
+        ]  # fmt: skip
+
+    def program(self, model: Model, node: Node, operands: Sequence[Value], detailed: bool = False) -> Program:
+        """`detailed` declares shapes and the oldest opset, for nodes that do not compile without."""
+        key: tuple[object, ...] = (self.signature(node), *[value.type for value in operands])
+        if shaped := detailed or self._static:
+            baked = self.baked(node, operands)
+            key += (detailed, *[v.content.identity if b else v.shape for v, b in zip(operands, baked, strict=True)])
+        program = self._made.get(key)
+        if program is None:
+            proto = self._wrap(model, node, operands, shaped, detailed)
+            holds_tensors = any(attribute.type in _HOLDS_TENSORS for attribute in node.proto.attribute)
+            data = to_bytes(proto, model.weights) if holds_tensors else proto.SerializeToString()
+            program = self._made[key] = Program(data, _has_random(node))
+        return program
+
+    def _wrap(self, model: Model, node: Node, operands: Sequence[Value], shaped: bool, oldest: bool) -> ModelProto:
+        proto = ModelProto(ir_version=_IR_VERSION)
+        graph = proto.graph
+        graph.name = "step"
+        lone = graph.node.add(op_type=node.op, domain=node.domain, name="step", attribute=node.proto.attribute)
+        lone.input.extend(name and f"step_in_{at}" for at, name in enumerate(node.inputs))
+        lone.output.extend(name and f"step_out_{at}" for at, name in enumerate(node.outputs))
+        if node.is_random and node.attribute("seed") is None:
+            _seed(lone, node)
+        names = [*filter(None, lone.input), *node.captures]
+        for name, value, baked in zip(names, operands, self.baked(node, operands), strict=True):
+            if baked:
+                content = value.content
+                graph.initializer.append(
+                    TensorProto(name=name, data_type=content.element, dims=content.shape, raw_data=content.data)
+                )
+            else:
+                graph.input.add(name=name, type=tensors.type_proto(value.type, value.shape if shaped else None))
+        for name in filter(None, lone.output):
+            graph.output.add(name=name)
+        opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.proto.opset_import}
+        opsets = (opsets if node.bodies else {"": min(opsets.get("", 17), 17)}) | {node.domain: node.opset}
+        if oldest:
+            with suppress(defs.SchemaError, TypeError):
+                opsets[node.domain] = defs.get_schema(node.op, node.opset, node.domain).since_version
+        proto.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in opsets.items())
+        if node.bodies:
+            proto.functions.extend(model.proto.functions)
+        if self._static:
+            with suppress(shape_inference.InferenceError):
+                return shape_inference.infer_shapes(proto, data_prop=True)
+        return proto
+
+
+def _place(node: Node) -> str:
+    owner = node.graph.owner
+    return f"{_place(owner)} {node.name}" if owner else node.name
+
+
+def _has_random(node: Node) -> bool:
+    return node.is_random or any(_has_random(inner) for body in node.bodies.values() for inner in body.nodes)
+
+
+def _seed(lone: NodeProto, node: Node) -> None:
+    """Alone in their sessions, all unseeded nodes would draw the same noise. Give each its own, for good."""
+    seed = zlib.crc32(_place(node).encode()) % 2**24
+    lone.attribute.append(helper.make_attribute("seed", seed if node.op == "Dropout" else float(seed)))

@@ -1,0 +1,91 @@
+"""From a model, inputs and options to a trace."""
+
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from onnxscope import words
+from onnxscope.engine.job import Job
+from onnxscope.engine.runner import Runner
+from onnxscope.engine.trace import Trace
+from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs.feeds import read_feeds
+from onnxscope.limits import Limits, how_to_raise, parse_size
+from onnxscope.model.load import load
+from onnxscope.runtime.backend import Backend, PathLike
+from onnxscope.runtime.client import Worker
+
+DEFAULT_MEMORY = 256 * 10**6
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that `record`, `check`, `debug` and `sweep` share."""
+
+    dims: Mapping[str, int] | None
+    seed: int
+    memory: int | str | None
+    runtime: str
+    python: PathLike | None
+    providers: Sequence[Any] | None
+    custom_ops: PathLike | Sequence[PathLike] | None
+    limits: Limits | None
+
+
+def backend_for(model: Any, options: Options) -> Backend:
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"There is no option {name!r}. The options are {', '.join(Options.__annotations__)}.")
+    limits = options.get("limits") or Limits()
+    if not isinstance(limits, Limits):
+        raise OnnxscopeError("Give limits as onnxscope.Limits(...).")
+    providers = options.get("providers") or (model.get_providers() if hasattr(model, "get_providers") else None)
+    return Backend.choose(
+        options.get("runtime") or "onnxruntime", options.get("python"), providers, options.get("custom_ops"), limits
+    )
+
+
+def prepare(model: Any, inputs: Any, options: Options) -> Trace:
+    """A trace with nothing recorded yet."""
+    backend = backend_for(model, options)
+    memory = options.get("memory")
+    budget = DEFAULT_MEMORY if memory is None else parse_size(memory, "memory")
+    worker = Worker(backend)
+    worker.start()  # it imports its runtime while the model loads
+    try:
+        loaded = load(model, backend.limits)
+        feeds = read_feeds(inputs, loaded, options.get("dims") or {}, options.get("seed", 0), backend.limits)
+        return Trace(loaded, feeds, Runner(backend, worker, loaded, budget))
+    except BaseException:
+        worker.stop()
+        raise
+
+
+def finish(trace: Trace) -> Trace:
+    """Record to the end. An interrupt stops the worker and is raised."""
+
+    def work(halt: threading.Event) -> bool:
+        trace.advance(halt)
+        return trace.ended
+
+    Job(work, trace.runner.store.worker.interrupt, lambda: trace.progress).wait()
+    return trace
+
+
+def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
+    """Run a model node by node, and return the trace of every step.
+
+    A node that fails is a step like any other. An interrupt ends the recording and returns what there is.
+    """
+    trace = prepare(model, inputs, options)
+    notices = [f"{fault.message}; recording with that repaired" for fault in trace.feeds.faults if fault.repaired]
+    notices += [fault.message for fault in trace.feeds.faults if fault.problem == "missing" and not fault.repaired]
+    try:
+        finish(trace)
+    except KeyboardInterrupt:
+        notices.append(f"Interrupted: the trace ends after {trace.progress[1]}")
+    notices += [str(error) for error in list(trace.interpreter.unreadable.values())[:1]]
+    if trace.at_step_limit:
+        notices.append(f"The trace ends at the limit of {trace.progress[1]}; {how_to_raise('steps')}")
+    for notice in notices:
+        warnings.warn(words.plain(notice), stacklevel=2)
+    return trace

@@ -1,0 +1,122 @@
+"""Compute one node, or read one constant: everything that a step needs from model and runtime."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto
+
+from onnxscope import tensors
+from onnxscope.engine.content import Content
+from onnxscope.engine.programs import Programs
+from onnxscope.engine.steps import Value
+from onnxscope.engine.store import Store
+from onnxscope.model.graph import Model, Node
+from onnxscope.model.weights import UnreadableError
+from onnxscope.runtime.backend import Backend
+from onnxscope.runtime.client import Worker
+from onnxscope.runtime.process import RefusedError
+
+Typed = tuple[str, Content]
+_LITERALS = {"float": np.float32, "int": np.int64, "string": object}
+_NOISE = [
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ : ",
+    r"Non-zero status code returned while running \w+ node\. Name:'[^']*' Status Message: ",
+    r"(?:/|[A-Z]:\\)\S+\.(?:h|cc|cpp):\d+ .*?(?: was false\. |\)(?: const)?(?: \[with [^\]]*\])? (?=[A-Z\[]))",
+    r"(?:/|[A-Z]:\\)\S+\.(?:h|cc|cpp):\d+ \w+ ",
+    r"Load model from .*? failed:",
+    r"Exception during initialization: ",
+]
+
+
+def tidy(message: str) -> str:
+    """Take the status code and the C++ location off a runtime's message."""
+    tidied = " ".join(message[:4000].split())
+    for noise in _NOISE:
+        tidied = re.sub(noise, "", tidied)
+    return tidied.strip() or message[:300]
+
+
+def type_of(content: Content, declared: str = "") -> str:
+    """The type of a content, made optional if that is what its place declares."""
+    if content.kind == "tensor":
+        type_ = tensors.tensor_type(content.element)
+    elif content.kind == "sequence" and content.shape[0] and content.data[0].element:
+        type_ = f"seq({tensors.tensor_type(content.data[0].element)})"
+    else:
+        return declared or "seq(tensor(float))"
+    return f"optional({type_})" if declared.startswith("optional") else type_
+
+
+class Runner:
+    """Outlives a trace: the traces that edits fork share its worker, its programs and its tensors."""
+
+    def __init__(self, backend: Backend, worker: Worker, model: Model, memory: int) -> None:
+        self.backend = backend
+        self.store = Store(worker, model.weights, memory)
+        self.programs = Programs(backend.compiles)
+        self._constants: dict[object, Content] = {}
+
+    def run(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
+        """Give the results for the outputs that have a name. Raises RefusedError."""
+        if node.op.startswith("Sequence") and not node.domain and (quick := self._sequence(node, operands)):
+            return [quick], 0.0
+        contents = [value.content for value in operands]
+        if self.backend.compiles:
+            baked = self.programs.baked(node, operands)
+            contents = [content for content, skip in zip(contents, baked, strict=True) if not skip]
+        try:
+            program = self.programs.program(model, node, operands)
+            results, seconds = self.store.run(program, contents)
+        except RefusedError as refusal:
+            if refusal.stage != "compile" or not self.backend.is_onnxruntime:
+                raise
+            program = self.programs.program(model, node, operands, detailed=True)
+            try:
+                results, seconds = self.store.run(program, contents)
+            except RefusedError as second:
+                raise (refusal if second.stage == "compile" else second) from None
+        except UnreadableError as error:
+            raise RefusedError("compile", str(error)) from None
+        return list(zip(program.types or map(type_of, results), results, strict=False)), seconds
+
+    def _sequence(self, node: Node, operands: Sequence[Value]) -> Typed | None:
+        """Append and look up without the runtime, which would copy the whole sequence in and out."""
+        if not operands or not operands[0].type.startswith("seq(tensor") or sum(map(bool, node.outputs)) != 1:
+            return None
+        sequence, type_ = operands[0].content, operands[0].type
+        if node.op == "SequenceLength" and len(operands) == 1:
+            return "tensor(int64)", Content.of(np.array(sequence.shape[0], np.int64))
+        if node.op == "SequenceInsert" and len(operands) == 2 and type_ == f"seq({operands[1].type})":
+            return type_, sequence.appended(operands[1].content)
+        if node.op == "SequenceAt" and [value.label for value in operands[1:]] in (["int64[]"], ["int32[]"]):
+            position, length = int(self.store.read(operands[1].content)), sequence.shape[0]
+            if -length <= position < length:
+                return type_[len("seq(") : -1], sequence.data[position % length]
+        return None
+
+    def constant(self, model: Model, node: Node) -> Content:
+        """The value of a Constant node. Raises UnreadableError."""
+        attribute = next(iter(node.proto.attribute), None)
+        if attribute is None or len(node.outputs) != 1:
+            raise UnreadableError("A Constant needs one value and one output.")
+        if attribute.HasField("t") or attribute.HasField("sparse_tensor"):
+            return self.weight(model, attribute.t if attribute.HasField("t") else attribute.sparse_tensor)
+        try:
+            dtype = _LITERALS[attribute.name.removeprefix("value_").removesuffix("s")]
+            return Content.of(np.array(node.attribute(attribute.name), dtype))
+        except (KeyError, ValueError, TypeError):
+            raise UnreadableError(f"Its attribute {attribute.name!r} holds no valid value.") from None
+
+    def weight(self, model: Model, tensor: TensorProto | SparseTensorProto) -> Content:
+        if isinstance(tensor, SparseTensorProto):
+            tensor = model.weights.dense(tensor, self.backend.limits.tensor)
+        extent = model.weights.locate(tensor)
+        content = Content.tensor(tensor.data_type, tuple(tensor.dims), None, extent)
+        if len(content.shape) > 32 or max(content.shape, default=0) > 2**40:
+            raise UnreadableError(f"The tensor {tensor.name!r} has no valid shape.")
+        if not (extent and content.large):
+            content.data = model.weights.data(tensor)
+        if not content.large or isinstance(content.data, list):
+            return content
+        return self._constants.setdefault((content.element, content.shape, extent or content.data), content)

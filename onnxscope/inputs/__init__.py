@@ -1,0 +1,1 @@
+"""Read, generate and validate feeds."""

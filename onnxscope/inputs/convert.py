@@ -1,0 +1,104 @@
+"""Turn whatever the user holds into our own read-only copy of one feed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onnxscope import tensors, words
+from onnxscope.errors import InputsError
+from onnxscope.model.graph import Declared
+from onnxscope.tensors import Array
+
+
+def convert(value: Any, declared: Declared) -> Any:
+    """Give an array, a list of arrays (a sequence), a dict (a map) or None (an empty optional).
+
+    Arrays keep their dtype, right or wrong. Python's numbers and lists have none, and take the declared one.
+    """
+    type_ = declared.type
+    if type_.startswith("optional("):
+        if value is None:
+            return None
+        type_ = type_[len("optional(") : -1]
+    if type_.startswith("seq(") and isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1):
+        return [convert(item, Declared(declared.name, type_[len("seq(") : -1])) for item in value]
+    if type_.startswith("map(") and isinstance(value, Mapping):
+        return _map(value, declared.name, type_)
+    array = _typed(value, declared.name)
+    if array is None:
+        array = _untyped(value, declared.name, tensors.element_of(type_))
+        if array.shape == (0,) and declared.dims and len(declared.dims) > 1:  # JSON cannot write [0,4]
+            array = array.reshape(0, *(dim if isinstance(dim, int) else 1 for dim in declared.dims[1:]))
+    return frozen(array, declared.name)
+
+
+def frozen(array: Array, name: str) -> Array:
+    """Copy into native byte order and C layout, which is all that runtimes read correctly."""
+    if array.dtype.kind in "OUS":
+        if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
+            raise InputsError(f"The input {name!r} is an array of Python objects. Give numbers or strings.")
+        copy = np.array(tensors.encode(array), dtype=object).reshape(array.shape)
+    else:
+        copy = np.array(array, dtype=array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
+        if not tensors.element_for(copy.dtype):
+            raise InputsError(f"The input {name!r} has the dtype {array.dtype}, which ONNX does not have.")
+    copy.flags.writeable = False
+    return copy
+
+
+def _map(value: Mapping[Any, Any], name: str, type_: str) -> dict[Any, Any]:
+    key = str if type_.startswith("map(string") else int
+    item = float if tensors.is_float(tensors.element_of(type_)) else str if "tensor(string)" in type_ else int
+    try:
+        return {key(k): item(v) for k, v in value.items()}
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputsError(f"The input {name!r} is not a {tensors.type_label(type_)}: {error}.") from None
+
+
+def _typed(value: Any, name: str) -> Array | None:
+    """The array behind anything that has a dtype of its own."""
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    try:
+        if hasattr(value, "detach") and hasattr(value, "cpu"):  # a PyTorch tensor
+            value = value.detach().cpu()
+            if str(value.dtype) == "torch.bfloat16":
+                return np.asarray(value.float().numpy()).astype(tensors.dtype_of(tensors.element_of("tensor(bfloat16)")))
+        if hasattr(value, "has_value") and not value.has_value():  # numpy() of this OrtValue kills the process
+            raise ValueError("it is an OrtValue that holds nothing")
+        if hasattr(value, "numpy"):
+            return np.asarray(value.numpy())
+        return np.asarray(value) if hasattr(value, "__array__") or hasattr(value, "__array_interface__") else None
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputsError(f"The input {name!r} cannot be read as an array: {error}") from None
+
+
+def _untyped(value: Any, name: str, element: int) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError, RecursionError):
+        raise InputsError(f"The input {name!r} is not a regular array: its rows differ in length.") from None
+    wanted = tensors.dtype_of(element) if element else array.dtype
+    if array.dtype == object:
+        odd = next((item for item in array.flat if not isinstance(item, float | str)), None)
+        odd = next((i for i in array.flat if not isinstance(i, int | float) or abs(i) >= 2**63), odd)
+        raise InputsError(f"The input {name!r} holds {words.shorten(repr(odd), 40)}, which no tensor can hold.")
+    if array.size and (array.dtype.kind in "US") != (wanted.kind in "OUS"):
+        held = "text" if array.dtype.kind in "US" else "numbers"
+        first = next((i for i in np.asarray(value, dtype=object).flat if isinstance(i, str)), array.flat[0].item())
+        raise InputsError(
+            f"The input {name!r} is {tensors.type_label(tensors.tensor_type(element))}, "
+            f"but was given {held}, such as {words.shorten(repr(first), 40)}."
+        )
+    if wanted.kind in "OUS":
+        return array.astype(object)
+    with np.errstate(all="ignore"):
+        cast = array.real.astype(wanted) if wanted.kind != "c" else array.astype(wanted)
+    if tensors.is_float(element) or wanted.kind == "c":
+        lost = np.isfinite(array) & ~np.isfinite(tensors.as_numbers(cast))
+    else:
+        lost = np.asarray(cast != array)
+    if lost.any():
+        raise InputsError(f"The input {name!r} is {wanted.name}, which cannot hold {array[lost].flat[0]}.")
+    return cast

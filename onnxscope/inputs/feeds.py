@@ -1,0 +1,128 @@
+"""From what the user passes as inputs to named, validated feeds."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxscope import words
+from onnxscope.errors import InputsError
+from onnxscope.inputs.convert import convert
+from onnxscope.inputs.files import Positional, read_file
+from onnxscope.inputs.generate import generate, resize
+from onnxscope.inputs.validate import FeedFault, validate
+from onnxscope.limits import Limits
+from onnxscope.model.graph import Declared, Model
+
+
+@dataclass(frozen=True)
+class Feeds:
+    given: dict[str, Any]  # what a plain run gets
+    values: dict[str, Any]  # what stepping gets: the same, after the repairs that are certain
+    faults: list[FeedFault]
+    generated: bool = False
+
+    @staticmethod
+    def of(given: dict[str, Any], model: Model, generated: bool = False) -> "Feeds":
+        return Feeds(given, *validate(given, model), generated)
+
+
+def read_feeds(inputs: Any, model: Model, dims: Mapping[str, int], seed: int, limits: Limits) -> Feeds:
+    if inputs is None:
+        return Feeds.of(generate(model.required, dims, seed, limits), model, bool(model.required))
+    declared = model.feedable
+    given = {}
+    for name, value in _named(inputs, model, limits).items():
+        if not isinstance(name, str):
+            raise InputsError(f"The inputs are named by strings, not by {name!r}.")
+        wanted = declared.get(name, Declared(name))
+        given[name] = convert(_one(value, wanted, limits) if isinstance(value, os.PathLike) else value, wanted)
+    return Feeds.of(resize(given, model.required, dims, limits) if dims else given, model)
+
+
+def _one(path: os.PathLike[str], wanted: Declared, limits: Limits) -> Any:
+    """The value for one input, from a file of its own."""
+    value = read_file(Path(path), [wanted], limits)
+    if isinstance(value, dict) and not wanted.type.startswith("map"):
+        if wanted.name in value:
+            return value[wanted.name]
+        value = Positional(value.values())
+    if isinstance(value, Positional):
+        if len(value) != 1:
+            raise InputsError(f"{path} holds {len(value)} arrays, and none is named {wanted.name!r}.")
+        return value[0]
+    return value
+
+
+def _named(inputs: Any, model: Model, limits: Limits) -> Mapping[Any, Any]:
+    wanted = model.required
+    if isinstance(inputs, str | os.PathLike):
+        inputs = [inputs]
+    if _are_paths(inputs, wanted):
+        return _from_files(inputs, model, limits)
+    return _by_position(inputs, wanted)
+
+
+def _are_paths(inputs: Any, wanted: list[Declared]) -> bool:
+    if not isinstance(inputs, list | tuple) or not inputs:
+        return False
+    if not all(isinstance(item, str | os.PathLike) for item in inputs):
+        return False
+    takes_text = any("string" in declared.type for declared in wanted)
+    return not takes_text or all(os.path.splitext(item)[1] in (".npz", ".npy", ".pb", ".json") or os.path.exists(item) for item in inputs)  # noqa: PTH110, PTH122
+
+
+def _from_files(items: list[Any], model: Model, limits: Limits) -> dict[str, Any]:
+    """Read files, some of which may be given as `name=file`."""
+    named: dict[str, Any] = {}
+    unnamed = Positional()
+    for item in map(os.fspath, items):
+        if "=" in item and not os.path.exists(item):  # noqa: PTH110 (Path.exists raises on a long name)
+            name = next((n for n in model.feedable if item.startswith(f"{n}=")), item.partition("=")[0])
+            found: Any = {name: Path(os.path.expanduser(item[len(name) + 1 :]))}  # noqa: PTH111
+        else:
+            found = read_file(Path(os.path.expanduser(item)), model.required, limits)  # noqa: PTH111
+        if isinstance(found, dict):
+            for name in found.keys() & named.keys():
+                raise InputsError(f"The input {name!r} is given twice.")
+            named |= found
+        elif len(items) == 1:
+            return dict(_by_position(found, model.required))
+        else:
+            unnamed += found if isinstance(found, Positional) else [found]
+    rest = [declared for declared in model.required if declared.name not in named]
+    return named | dict(_by_position(unnamed, rest) if unnamed else {})
+
+
+def _by_position(inputs: Any, wanted: list[Declared]) -> Mapping[Any, Any]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    if hasattr(inputs, "attention_mask") and hasattr(inputs, "type_ids"):  # an Encoding of `tokenizers`
+        fields = {"input_ids": inputs.ids, "attention_mask": inputs.attention_mask, "token_type_ids": inputs.type_ids}
+        return {declared.name: [fields[declared.name]] for declared in wanted if declared.name in fields}
+    if not isinstance(inputs, list | tuple) or (len(wanted) == 1 and _is_one_value(inputs, wanted[0])):
+        inputs = [inputs]
+    if len(inputs) != len(wanted):
+        takes = words.listing([declared.name for declared in wanted], 6) or "none"
+        raise InputsError(
+            f"{words.count(len(inputs), 'unnamed value')} cannot be matched to the model's "
+            f"{words.count(len(wanted), 'input')} ({takes}). Name them, as a dict or as name=file."
+        )
+    return {declared.name: value for declared, value in zip(wanted, inputs, strict=True)}
+
+
+def _is_one_value(items: list[Any] | tuple[Any, ...], wanted: Declared) -> bool:
+    """For a model of one input, tell `[[1, 2]]` the array from `[array]` the list of feeds."""
+    if isinstance(items, Positional):
+        return False
+    if "seq(" in wanted.type:
+        return not (len(items) == 1 and isinstance(items[0], list))
+    if any(hasattr(item, "shape") and not isinstance(item, np.generic) for item in items):
+        return False
+    depth, inner = 0, items
+    while isinstance(inner, list | tuple) and depth < 64:
+        depth, inner = depth + 1, inner[0] if inner else None
+    return len(items) != 1 or wanted.dims is None or depth != len(wanted.dims) + 1

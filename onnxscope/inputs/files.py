@@ -1,0 +1,177 @@
+"""Read feeds from files. The format is told from the content, and nothing is ever unpickled."""
+
+import base64
+import io
+import json
+import math
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import OptionalProto, SequenceProto, TensorProto, numpy_helper
+
+from onnxscope import words
+from onnxscope.errors import InputsError
+from onnxscope.limits import Limits, how_to_raise
+from onnxscope.model.graph import Declared
+from onnxscope.tensors import Array
+
+_DAMAGE = (
+    ValueError, EOFError, TypeError, KeyError, IndexError, OverflowError, RuntimeError, SyntaxError,
+    zipfile.BadZipFile, zlib.error, tokenize.TokenError, DecodeError,
+)  # fmt: skip
+
+
+class Positional(list[Any]):
+    """Feeds in the order of the model's inputs. A plain list may also be one nested array."""
+
+
+def test_data(folder: Path) -> Path | None:
+    """The first `test_data_set_N` in a folder."""
+    return min((p for p in folder.glob("test_data_set_*") if p.is_dir()), key=_numbered, default=None)
+
+
+def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
+    """Give a dict of feeds, a Positional, or one value."""
+    try:
+        if path.is_dir():
+            return _folder(path, wanted, limits)
+        if not path.is_file():
+            raise InputsError(f"There is no file {path}.")
+        _within(path.stat().st_size, path, limits)
+        with path.open("rb") as file:
+            head = file.read(64)
+            file.seek(0)
+            if head.startswith(b"PK"):
+                return _archive(file, path, limits)
+            if head.startswith(b"\x93NUMPY"):
+                return _npy(file, path, limits)
+            return _other(file.read(), path, wanted, limits)
+    except OSError as error:
+        raise InputsError(f"Cannot read {words.shorten(str(path), 200)}: {error.strerror or error}.") from None
+    except _DAMAGE as error:
+        detail = words.shorten(" ".join(str(error).split()), 120)
+        raise InputsError(f"{path} is damaged or cut off ({detail}). Save the inputs again.") from None
+
+
+def _within(size: int, path: Path, limits: Limits) -> None:
+    if size > limits.inputs_file:
+        raise InputsError(
+            f"{path} unpacks to {words.size(size)}, above the limit of {words.size(limits.inputs_file)}; "
+            + how_to_raise("inputs_file")
+        )
+
+
+def _numbered(path: Path) -> list[object]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+
+
+def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:
+    folder = test_data(folder) or folder
+    files = sorted((p for p in folder.iterdir() if re.fullmatch(r"input_\d+\.pb", p.name.lower())), key=_numbered)
+    if not files:
+        raise InputsError(f"The folder {folder} holds no input_0.pb and no test_data_set_0.")
+    _within(sum(file.stat().st_size for file in files), folder, limits)
+    read = [_protobuf(file.read_bytes(), file, wanted[index : index + 1]) for index, file in enumerate(files)]
+    names = [name for name, _ in read]
+    if len(set(names)) == len(names) and set(names) <= {declared.name for declared in wanted}:
+        return dict(read)
+    return Positional(value for _, value in read)
+
+
+def _npy(file: IO[bytes], path: Path, limits: Limits) -> Array:
+    version = np.lib.format.read_magic(file)
+    read: Callable[..., Any] = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read(file)
+    if dtype.hasobject:
+        raise InputsError(
+            f"{path} holds pickled Python objects, which are never loaded. "
+            "Save plain arrays instead: np.savez(path, **feeds)."
+        )
+    _within(math.prod(shape) * dtype.itemsize, path, limits)
+    file.seek(0)
+    return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+
+
+def _archive(file: IO[bytes], path: Path, limits: Limits) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX")]
+        if any(member.filename.endswith(".pkl") for member in members):
+            raise InputsError(f"{path} was saved by PyTorch as a pickle, which is never loaded. Use np.savez.")
+        _within(sum(member.file_size for member in members), path, limits)
+        arrays = {}
+        for member in members:
+            with archive.open(member) as inner:
+                arrays[member.filename.removesuffix(".npy")] = _npy(inner, path, limits)
+    if arrays and set(arrays) == {f"arr_{index}" for index in range(len(arrays))}:
+        return Positional(arrays[f"arr_{index}"] for index in range(len(arrays)))
+    return arrays
+
+
+def _other(data: bytes, path: Path, wanted: list[Declared], limits: Limits) -> Any:
+    if not data.strip():
+        raise InputsError(f"{path} is empty.")
+    if data.startswith(b"version https://git-lfs"):
+        raise InputsError(f"{path} is a Git LFS pointer, not the inputs. Run `git lfs pull`.")
+    if data[:1] == b"\x80":
+        raise InputsError(f"{path} is a Python pickle, which is never loaded. Use np.savez(path, **feeds).")
+    start = data[:64].decode(json.detect_encoding(data), errors="ignore").lstrip()
+    if path.suffix.lower() != ".pb" and (path.suffix.lower() == ".json" or start[:1] in ("{", "[")):
+        return _json(data, path, limits)
+    try:
+        name, value = _protobuf(data, path, wanted if len(wanted) == 1 else [])
+    except _DAMAGE:
+        raise InputsError(f"{path} is not .npz, .npy, JSON or an ONNX tensor (.pb), or is damaged.") from None
+    return {name: value} if any(declared.name == name for declared in wanted) else Positional([value])
+
+
+def _protobuf(data: bytes, path: Path, wanted: list[Declared]) -> tuple[str, Any]:
+    type_ = wanted[0].type if wanted else ""
+    kind: Any = OptionalProto if type_.startswith("optional") else SequenceProto if type_.startswith("seq") else TensorProto
+    proto = kind.FromString(data)
+    return proto.name, _unpack(proto, path)
+
+
+def _unpack(proto: Any, path: Path) -> Any:
+    if isinstance(proto, OptionalProto):
+        held = next((name for name in ("tensor_value", "sequence_value") if proto.HasField(name)), None)  # type: ignore[arg-type]
+        return _unpack(getattr(proto, held), path) if held else None
+    if isinstance(proto, SequenceProto):
+        return [_unpack(tensor, path) for tensor in proto.tensor_values]
+    if proto.data_location == TensorProto.EXTERNAL:
+        raise InputsError(f"{path} points at another file for its data. Save the tensor whole.")
+    return numpy_helper.to_array(proto)
+
+
+def _json(data: bytes, path: Path, limits: Limits) -> Any:
+    def record(pairs: list[tuple[str, Any]]) -> Any:
+        made = dict(pairs)
+        if len(made) < len(pairs):
+            twice = next(key for key, _ in pairs if sum(key == other for other, _ in pairs) > 1)
+            raise InputsError(f"{path} gives {twice!r} twice. Keep one.")
+        if "polygraphy_class" in made and isinstance(made.get("array"), str):
+            return _polygraphy(made["array"], path, limits)
+        return made.get("dct", made) if "polygraphy_class" in made else made
+
+    try:
+        value = json.loads(data, object_pairs_hook=record)
+    except json.JSONDecodeError as error:
+        raise InputsError(f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
+    except UnicodeDecodeError:
+        raise InputsError(f"{path} is not in UTF-8 or UTF-16. Save it as UTF-8.") from None
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        if len(value) > 1:
+            raise InputsError(f"{path} holds {len(value)} sets of inputs. Save the one that you want to examine.")
+        return value[0]
+    return value
+
+
+def _polygraphy(text: str, path: Path, limits: Limits) -> Any:
+    data = io.BytesIO(base64.b64decode(text))
+    return _archive(data, path, limits)[0] if data.getvalue().startswith(b"PK") else _npy(data, path, limits)

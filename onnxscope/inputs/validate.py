@@ -1,0 +1,155 @@
+"""Hold feeds against what the model declares, and repair them where the repair is certain."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Any, Literal
+
+import numpy as np
+
+from onnxscope import tensors, words
+from onnxscope.model.graph import Declared, Model
+from onnxscope.tensors import Array, Shape
+
+Problem = Literal["dtype", "rank", "layout", "shape", "missing", "extra", "dimension"]
+
+
+@dataclass(frozen=True)
+class FeedFault:
+    problem: Problem
+    names: tuple[str, ...]
+    message: str
+    advice: str
+    repaired: bool = False
+
+
+def validate(given: dict[str, Any], model: Model) -> tuple[dict[str, Any], list[FeedFault]]:
+    """Return the feeds to step with, and what was wrong with those given."""
+    declared = model.feedable
+    feeds = {name: value for name, value in given.items() if name in declared}
+    faults = list(_names(given, feeds, model))
+    for name, value in list(feeds.items()):
+        wanted = declared[name]
+        if not isinstance(value, np.ndarray):
+            if isinstance(value, list):
+                faults += _sequence(name, feeds, wanted)
+        elif wanted.type.startswith(("seq", "map", "optional(seq")):
+            faults.append(FeedFault("dtype", (name,), f"{name} is one array, and the model takes {wanted}", "feed that type"))
+            del feeds[name]
+        else:
+            for check in (_dtype, _shape):
+                feeds[name], fault = check(feeds[name], wanted)
+                faults += [fault] if fault else []
+    return feeds, [*faults, *_shared_dimensions(feeds, model)]
+
+
+def fits(shape: Shape, declared: Declared) -> bool:
+    dims = declared.dims
+    if dims is None:
+        return True
+    return len(shape) == len(dims) and all(d == s or not isinstance(d, int) for s, d in zip(shape, dims, strict=True))
+
+
+def _names(given: dict[str, Any], feeds: dict[str, Any], model: Model) -> Iterator[FeedFault]:
+    extra = [name for name in given if name not in feeds]
+    missing = [d for d in model.required if d.name not in given]
+    feeds |= {d.name: None for d in missing if d.type.startswith("optional")}
+    missing = [d for d in missing if d.name not in feeds]
+    if len(extra) == len(missing) == 1 and isinstance(value := given[extra[0]], np.ndarray):
+        wanted = missing[0]
+        if len(model.required) == 1 or (fits(value.shape, wanted) and not _dtype(value, wanted)[1]):
+            feeds[wanted.name] = value
+            message = f"{wanted.name} is not fed, and the feed {extra[0]} is not an input of the model"
+            yield FeedFault("missing", (wanted.name, extra[0]), message, f"rename {extra[0]!r} to {wanted.name!r}", True)
+            return
+    for wanted in missing:
+        yield FeedFault("missing", (wanted.name,), f"{wanted.name} is not fed", f"feed {wanted.name!r} as {wanted}")
+    takes = words.listing([d.name for d in model.required], 6) or "no inputs"
+    for name in extra:
+        message = f"{name} is not an input of the model, which takes {takes}"
+        advice = f"leave {name!r} out; if it should matter, the model never reads it and the exporter dropped it"
+        yield FeedFault("extra", (name,), message, f"rename {name!r}, or leave it out" if missing else advice, not missing)
+
+
+def _sequence(name: str, feeds: dict[str, Any], wanted: Declared) -> list[FeedFault]:
+    checked = [_dtype(item, wanted) if isinstance(item, np.ndarray) else (item, None) for item in feeds[name]]
+    feeds[name] = [item for item, _ in checked]
+    return [fault for _, fault in checked if fault][:1]
+
+
+def _dtype(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
+    element, actual = tensors.element_of(wanted.type), tensors.element_for(array.dtype)
+    if element in (0, actual):
+        return array, None
+    name, dtype = wanted.name, tensors.dtype_of(element)
+    have, want = (tensors.type_label(tensors.tensor_type(code)) for code in (actual, element))
+    message = f"{name} is {have}, and the model takes {want}"
+    if {array.dtype.kind, dtype.kind} & set("Oc"):
+        return array, FeedFault("dtype", (name,), message, f"feed {name!r} as {want}")
+    with np.errstate(all="ignore"):
+        source = array if array.dtype.kind in "iufb" else array.astype(np.float32)
+        cast = source.astype(dtype)
+        if tensors.is_float(element):
+            kept = np.array_equal(np.isfinite(tensors.as_numbers(cast)), np.isfinite(source))
+        else:
+            kept = np.array_equal(cast.astype(source.dtype), source) and np.array_equal(cast < 0, source < 0)
+    if not kept:
+        advice = f"feed {name!r} as {want}; a plain cast would change its values, so check where they come from"
+        return array, FeedFault("dtype", (name,), message, advice)
+    return cast, FeedFault("dtype", (name,), message, f"cast it: feeds[{name!r}].astype({want!r})", True)
+
+
+def _shape(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
+    name, dims, shape = wanted.name, wanted.dims, array.shape
+    # ONNX Runtime reads a declared scalar as a shape that was left out, and takes anything for it.
+    if not dims or fits(shape, wanted):
+        return array, None
+    message = f"{name} has the shape {words.brackets(shape)}, and the model takes {words.brackets(dims)}"
+    if len(shape) != len(dims):
+        if target := _with_rank(shape, wanted):
+            advice = f"reshape it: feeds[{name!r}].reshape{target}"
+            return array.reshape(target), FeedFault("rank", (name,), message, advice, True)
+        return array, FeedFault("rank", (name,), message, f"feed {name!r} with {words.count(len(dims), 'axis', 'axes')}")
+    if order := _transposition(shape, wanted):
+        advice = f"transpose it: feeds[{name!r}].transpose{order}"
+        return np.ascontiguousarray(array.transpose(order)), FeedFault("layout", (name,), message, advice, True)
+    wrong = [f"axis {a} must be {d}, not {shape[a]}" for a, d in enumerate(dims) if isinstance(d, int) and d != shape[a]]
+    advice = f"{words.listing(wrong)}; or export the model again with dynamic axes"
+    return array, FeedFault("shape", (name,), message, advice)
+
+
+def _with_rank(shape: Shape, wanted: Declared) -> Shape | None:
+    """Add or drop axes of length 1 at either end, if that fits."""
+    gap = len(wanted.dims or ()) - len(shape)
+    if gap > 0:
+        options = [(1,) * gap + shape, shape + (1,) * gap]
+    else:
+        options = [rest for ones, rest in ((shape[:-gap], shape[-gap:]), (shape[gap:], shape[:gap])) if set(ones) == {1}]
+    return next((option for option in options if len(option) <= 32 and fits(option, wanted)), None)
+
+
+def _transposition(shape: Shape, wanted: Declared) -> tuple[int, ...] | None:
+    """Channels first or last, if either fits; or else the only order that does."""
+    rank = len(shape)
+    usual = [(0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)] if rank > 2 else []
+    usual += [(2, 0, 1), (1, 2, 0)] if rank == 3 else []
+    fitting = [order for order in usual if fits(tuple(shape[axis] for axis in order), wanted)]
+    if fitting or rank > 5:
+        return fitting[0] if fitting else None
+    fitting = [order for order in permutations(range(rank)) if fits(tuple(shape[a] for a in order), wanted)]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _shared_dimensions(feeds: dict[str, Any], model: Model) -> Iterator[FeedFault]:
+    uses: dict[str, list[tuple[str, int, int]]] = {}
+    for declared in model.graph.inputs:
+        array = feeds.get(declared.name)
+        if isinstance(array, np.ndarray) and declared.dims and array.ndim == len(declared.dims):
+            for axis, dim in enumerate(declared.dims):
+                if isinstance(dim, str):
+                    uses.setdefault(dim, []).append((declared.name, axis, array.shape[axis]))
+    for dim, places in uses.items():
+        if len({size for *_, size in places}) > 1:
+            sizes = words.listing([f"{size} in {name} (axis {axis})" for name, axis, size in places])
+            names = tuple(dict.fromkeys(name for name, *_ in places))
+            yield FeedFault("dimension", names, f"the dimension {dim} is {sizes}", f"give {dim} one size in every input")

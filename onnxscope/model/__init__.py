@@ -1,0 +1,1 @@
+"""Load, order, edit and save models."""

@@ -1,0 +1,168 @@
+"""The records that a loaded model is made of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from onnx import AttributeProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
+
+from onnxscope import tensors, words
+from onnxscope.errors import not_found
+from onnxscope.model.weights import Weights
+
+Dim = int | str | None  # fixed, named, or unknown
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf hands out bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+@dataclass(frozen=True, slots=True)
+class Declared:
+    """What the file says about a value. An empty type, or no dims, means that it does not say."""
+
+    name: str
+    type: str = ""
+    dims: tuple[Dim, ...] | None = None
+
+    @staticmethod
+    def read(info: ValueInfoProto) -> Declared:
+        dims = None
+        if info.type.tensor_type.HasField("shape"):
+            dims = tuple(
+                dim.dim_value
+                if dim.HasField("dim_value") and dim.dim_value >= 0
+                else None
+                if dim.dim_param in ("", "?", "-1", "None")
+                else text(dim.dim_param)
+                for dim in info.type.tensor_type.shape.dim
+            )
+        return Declared(text(info.name), tensors.type_text(info.type), dims)
+
+    def __str__(self) -> str:
+        return tensors.type_label(self.type) + ("" if self.dims is None else words.brackets(self.dims))
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """One node. Each call of a local function has its own copies of the function's nodes."""
+
+    id: int  # its position in Model.nodes
+    name: str
+    op: str
+    domain: str
+    opset: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    proto: NodeProto  # with references to a function's attributes filled in
+    stored: NodeProto  # as it stands in the model's proto
+    graph: Graph
+    bodies: dict[str, Graph]
+    captures: tuple[str, ...] = ()  # values of enclosing graphs that its bodies read
+    last_reads: tuple[str, ...] = ()  # values of its graph that no later node needs
+
+    @property
+    def kind(self) -> str:
+        """The operator, with its domain unless that is ONNX's own."""
+        return f"{self.domain}::{self.op}" if self.domain else self.op
+
+    @property
+    def reads(self) -> list[str]:
+        return [name for name in (*self.inputs, *self.captures) if name]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "Constant" and not self.domain
+
+    @property
+    def is_call(self) -> bool:
+        return FUNCTION in self.bodies
+
+    @property
+    def is_random(self) -> bool:
+        training = self.op == "Dropout" and len(self.inputs) > 2 and bool(self.inputs[2])
+        return not self.domain and (training or self.op in _RANDOM)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        for attribute in self.proto.attribute:
+            if attribute.name == name and attribute.type != AttributeProto.UNDEFINED:
+                value = None if attribute.ref_attr_name else helper.get_attribute_value(attribute)
+                return text(value) if isinstance(value, bytes) else value
+        return default
+
+    def __repr__(self) -> str:
+        return f"{self.op} {self.name}"
+
+
+FUNCTION = ""  # the key of a called function in Node.bodies; no attribute has this name
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """The main graph, a body of If, Loop or Scan, or a called function. Its nodes are in running order."""
+
+    owner: Node | None
+    inputs: list[Declared] = field(default_factory=list)
+    outputs: list[Declared] = field(default_factory=list)
+    initializers: dict[str, TensorProto | SparseTensorProto] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    producers: dict[str, Node] = field(default_factory=dict)
+    captures: tuple[str, ...] = ()
+    early_read: tuple[Node, Node] | None = None  # a reader that the file lists before its producer
+    stored: Any = None  # the GraphProto or FunctionProto
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for name in dict.fromkeys(node.reads):
+                found.setdefault(name, []).append(node)
+        return found
+
+    @cached_property
+    def annotations(self) -> dict[str, Declared]:
+        return {text(info.name): Declared.read(info) for info in (*self.stored.value_info, *self._typed_outputs)}
+
+    @property
+    def _typed_outputs(self) -> list[ValueInfoProto]:
+        return [output for output in self.stored.output if isinstance(output, ValueInfoProto)]
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """A loaded model. Its large tensors are references into `weights`, so `proto` is cheap to copy."""
+
+    name: str
+    proto: ModelProto
+    weights: Weights
+    graph: Graph
+    nodes: list[Node]  # at every depth
+    path: Path | None  # the file that a runtime can load as it is; None once edited
+
+    @property
+    def feedable(self) -> dict[str, Declared]:
+        return {declared.name: declared for declared in self.graph.inputs}
+
+    @property
+    def required(self) -> list[Declared]:
+        """The inputs that have no default."""
+        return [declared for declared in self.graph.inputs if declared.name not in self.graph.initializers]
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in sorted(self.nodes, key=lambda node: node.graph is not self.graph):
+            found.setdefault(node.name, []).append(node)
+        return found
+
+    def named(self, name: str) -> list[Node]:
+        """The nodes of that name: several if it stands in several bodies, the main graph's first."""
+        if name not in self.by_name:
+            raise not_found("node", name, self.by_name)
+        return self.by_name[name]

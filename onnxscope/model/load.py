@@ -1,0 +1,145 @@
+"""Load a model from whatever the user has."""
+
+import mmap
+import os
+import warnings
+import weakref
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError, EncodeError
+from onnx import ModelProto
+
+from onnxscope import words
+from onnxscope.errors import ModelError
+from onnxscope.limits import Limits
+from onnxscope.model.build import build
+from onnxscope.model.graph import Model
+from onnxscope.model.sniff import recognize
+from onnxscope.model.weights import Weights
+from onnxscope.model.wire import CutOffError, without_weights
+
+# A small file is read whole, so that exporting over it does not disturb an open debugger.
+_READ_WHOLE = 16 * 2**20
+_in_memory: "weakref.WeakSet[Weights]" = weakref.WeakSet()
+
+
+def load(source: Any, limits: Limits) -> Model:
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _from_file(model_file(source), limits)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _parse(bytes(source), "model", None, limits)
+    if isinstance(source, ModelProto):
+        return _parse(_serialized(source), "model", None, limits)
+    if hasattr(source, "_model_path") and hasattr(source, "_model_bytes"):  # an InferenceSession
+        return load(source._model_path or source._model_bytes, limits)
+    package = type(source).__module__.partition(".")[0]
+    if package == "torch" and hasattr(source, "model_proto"):  # an ONNXProgram
+        return load(source.model_proto, limits)
+    if package == "onnx_ir" and hasattr(source, "graph") and hasattr(source, "ir_version"):
+        return _from_ir(source, limits)
+    if hasattr(source, "read"):
+        return load(source.read(), limits)
+    hint = " Export it with torch.onnx.export first." if hasattr(source, "state_dict") else ""
+    raise ModelError(
+        "A model is a path, bytes, a ModelProto, an InferenceSession, an onnx_ir model or an ONNXProgram, "
+        f"not {type(source).__name__}.{hint}"
+    )
+
+
+def model_file(source: str | os.PathLike[str]) -> Path:
+    """The file that a path stands for: itself, or the model in that folder."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    try:
+        if path.is_dir():
+            found = sorted(file for file in path.iterdir() if file.suffix.lower() == ".onnx")
+            found = [file for file in found if file.name.lower() == "model.onnx"] or found
+            if len(found) != 1:
+                held = words.listing([file.name for file in found]) or "no .onnx file"
+                raise ModelError(f"The folder {path} holds {held}. Give the path of one model.")
+            path = found[0]
+        if not path.is_file():
+            raise ModelError(f"There is no file {words.shorten(str(path), 200)}.")
+    except (OSError, ValueError) as error:
+        raise ModelError(f"Cannot open {words.shorten(str(path), 200)}: {getattr(error, 'strerror', error)}.") from None
+    return path.parent.resolve() / path.name  # the file may be a link; its data lies beside the link
+
+
+def _from_file(path: Path, limits: Limits) -> Model:
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size < _READ_WHOLE:
+                return _parse(file.read(), path.name, path, limits)
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                return _parse(mapped, path.name, path, limits)
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _from_ir(source: Any, limits: Limits) -> Model:
+    import onnx_ir
+
+    external = [
+        value.const_value
+        for graph in source.graphs()
+        for value in graph.initializers.values()
+        if isinstance(value.const_value, onnx_ir.ExternalTensor)
+    ]
+    folder = Path(external[0].base_dir).resolve() if external else None
+    return _parse(_serialized(onnx_ir.to_proto(source)), "model", None, limits, folder)
+
+
+def _serialized(proto: Any) -> bytes:
+    try:
+        return bytes(proto.SerializeToString())
+    except (ValueError, EncodeError):
+        raise ModelError("The model is over 2 GB. Save it with external data and pass the path.") from None
+
+
+def _parse(
+    data: bytes | mmap.mmap, name: str, path: Path | None, limits: Limits, folder: Path | None = None
+) -> Model:
+    subject = str(path) if path else "What was given as the model"
+    if what := recognize(data[:4096]):
+        raise ModelError(f"{subject} {what}")
+    folder = path.parent if path else folder
+    if (written := _from_text(data, subject)) is not None:
+        data, path = _serialized(written), None
+    try:
+        proto = ModelProto.FromString(without_weights(data))
+    except (ValueError, DecodeError) as error:
+        if data[:1] != b"\x08":  # every exporter writes ir_version first
+            raise ModelError(f"{subject} is not an ONNX model.") from None
+        state = f"is cut off after {len(data):,} bytes" if isinstance(error, CutOffError) else "is damaged"
+        raise ModelError(f"{subject} {state}. Export or download it again.") from None
+    if not proto.graph.output:
+        lacks = "its graph has no outputs" if proto.HasField("graph") else "it has no graph"
+        raise ModelError(f"{subject} is not an ONNX model, or is cut off: {lacks}.")
+    if isinstance(data, bytes):
+        # A notebook keeps every debugger that it has shown: let those of one model share its bytes.
+        data = next((w.embedded for w in list(_in_memory) if w.embedded == data), data)  # type: ignore[assignment]
+    weights = Weights(data if isinstance(data, bytes) else path or b"", folder)
+    _in_memory.add(weights)
+    if path:
+        weights.unchanged(path)  # notes how the file is now
+    return build(proto, weights, name, path, limits)
+
+
+def _from_text(data: bytes | mmap.mmap, subject: str) -> ModelProto | None:
+    """Parse ONNX's own text, protobuf's text or JSON, told apart by content; None for binary data."""
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    start = data[:256].decode(encoding, errors="ignore").lstrip()
+    if not start or not all(character.isprintable() or character.isspace() for character in start):
+        return None
+    source = data[:].decode(encoding, errors="replace")
+    start = next((line.strip() for line in source.splitlines() if line.strip()[:1] not in ("", "#")), "")
+    form = "json" if start.startswith("{") else "onnxtxt" if start.startswith("<") or "=>" in source else "textproto"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return onnx.load_model_from_string(source, format=form)
+    except Exception as error:  # each of the three parsers has errors of its own
+        detail = words.shorten(" ".join(str(error).split()), 160)
+        raise ModelError(f"{subject} is text, but not an ONNX model ({detail}).") from None

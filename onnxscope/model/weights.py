@@ -1,0 +1,204 @@
+"""Find and read the bytes of a model's tensors, and never anything outside the model's folder."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, numpy_helper
+
+from onnxscope import tensors
+from onnxscope.errors import ModelError
+
+EMBEDDED = "#embedded"  # the location of a tensor that lies in the model file itself
+
+
+class UnreadableError(ModelError):
+    """A tensor's data is missing or does not fit its shape."""
+
+    def __init__(self, message: str, file: str = "") -> None:
+        super().__init__(message)
+        self.file = file  # the external data file at fault, if there is one
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A stretch of a file, or of bytes in memory."""
+
+    source: Path | bytes
+    offset: int
+    length: int
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return bool(tensor.data_location == TensorProto.EXTERNAL)
+
+
+def location(tensor: TensorProto) -> str:
+    return next((str(entry.value) for entry in tensor.external_data if entry.key == "location"), "")
+
+
+def byte_length(tensor: TensorProto) -> int:
+    return (int(math.prod(tensor.dims)) * tensors.bits_of(tensor.data_type) + 7) // 8
+
+
+class Weights:
+    """The model's own bytes and its folder. A file that changes afterwards is refused, never misread."""
+
+    def __init__(self, embedded: Path | bytes, folder: Path | None) -> None:
+        self.embedded = embedded
+        self.folder = folder
+        self._stamps: dict[Path, tuple[int, int]] = {}
+        if isinstance(embedded, Path):
+            self._size(embedded)
+
+    def locate(self, tensor: TensorProto) -> Extent | None:
+        """Say where a tensor's bytes are; None if the proto holds them."""
+        if not tensors.tensor_type(tensor.data_type) or min(tensor.dims, default=0) < 0:
+            raise UnreadableError(f"The tensor {tensor.name!r} has no valid type and shape.")
+        if not is_external(tensor):
+            return None
+        where, needed = location(tensor), byte_length(tensor)
+        source = self.embedded if where == EMBEDDED else self._inside_folder(where)
+        file = "" if where == EMBEDDED else where
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        try:
+            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
+        except ValueError:
+            offset = length = -1
+        if offset < 0 or length != needed or tensor.data_type == TensorProto.STRING:
+            raise UnreadableError(f"The data of {tensor.name!r} does not fit its type and shape.", file)
+        available = len(source) if isinstance(source, bytes) else self._size(source)
+        if offset + length > available:
+            message = f"{where} is cut off: it has {available:,} bytes, and {offset + length:,} are needed."
+            raise UnreadableError(message, file)
+        return Extent(source, offset, length)
+
+    def read(self, extent: Extent) -> bytes:
+        if isinstance(extent.source, bytes):
+            return extent.source[extent.offset : extent.offset + extent.length]
+        self.verify(extent.source)
+        with extent.source.open("rb") as file:
+            file.seek(extent.offset)
+            return file.read(extent.length)
+
+    def data(self, tensor: TensorProto) -> tensors.Data:
+        if extent := self.locate(tensor):
+            return self.read(extent)
+        raw: bytes = tensor.raw_data
+        if raw and len(raw) == byte_length(tensor) and tensor.data_type != TensorProto.STRING:
+            return raw
+        try:
+            return tensors.encode(numpy_helper.to_array(tensor))
+        except (ValueError, TypeError, OverflowError, MemoryError) as error:
+            raise UnreadableError(f"The data of {tensor.name!r} does not fit its type and shape.") from error
+
+    def array(self, tensor: TensorProto) -> tensors.Array:
+        data = self.data(tensor)
+        try:
+            return tensors.decode(tensor.data_type, tuple(tensor.dims), data)
+        except ValueError as error:
+            raise UnreadableError(f"The tensor {tensor.name!r} has no valid shape.") from error
+
+    def dense(self, sparse: SparseTensorProto, most_bytes: int) -> TensorProto:
+        values, indices = self.array(sparse.values), self.array(sparse.indices)
+        try:
+            if math.prod(sparse.dims) * values.itemsize > most_bytes:
+                raise ValueError("it is above the limit for one tensor")
+            array = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
+            if indices.ndim == 1:
+                array.reshape(-1)[indices] = values
+            else:
+                array[tuple(indices.T)] = values
+        except (ValueError, IndexError, TypeError) as error:
+            raise UnreadableError(f"The sparse tensor {sparse.values.name!r} is not valid: {error}.") from error
+        return numpy_helper.from_array(array)
+
+    def embed(self, tensor: TensorProto) -> None:
+        """Put the bytes of a referenced tensor into its proto."""
+        if extent := self.locate(tensor):
+            tensor.raw_data = self.read(extent)
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+
+    def verify(self, path: Path) -> None:
+        self._size(path)
+
+    def unchanged(self, path: Path) -> bool:
+        try:
+            self._size(path)
+        except ModelError:
+            return False
+        return True
+
+    def _size(self, path: Path) -> int:
+        try:
+            status = path.stat()
+            stamp = (status.st_size, status.st_mtime_ns)
+        except OSError:
+            stamp = (-1, -1)
+        if self._stamps.setdefault(path, stamp) != stamp:
+            raise ModelError(f"{path} has changed since it was loaded. Open the model again.")
+        return stamp[0]
+
+    def _inside_folder(self, where: str) -> Path:
+        if self.folder is None:
+            raise UnreadableError(f"{where} cannot be found, because the model was not given as a path.", where)
+        outside = ModelError(f"The model asks for {where!r}, which is outside its folder. It was not read.")
+        if "\0" in where or Path(where).is_absolute():
+            raise outside
+        path = Path(os.path.realpath(self.folder / where))
+        if not (path.is_relative_to(self.folder) or _in_hub_cache(self.folder, where, path)):
+            raise outside
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+            raise UnreadableError(f"{where} is not beside the model.", where)
+        return path
+
+
+def _in_hub_cache(folder: Path, where: str, target: Path) -> bool:
+    """Hugging Face keeps `models--*/snapshots/<revision>/name` as a link to `models--*/blobs/<hash>`."""
+    repository = target.parent.parent
+    return (
+        target.parent.name == "blobs"
+        and repository.name.startswith("models--")
+        and folder.is_relative_to(repository / "snapshots")
+        and ".." not in Path(where).parts
+    )
+
+
+def graphs_in(proto: ModelProto) -> Iterator[Any]:
+    """Every GraphProto and FunctionProto of a model."""
+    for holder in (proto.graph, *proto.functions):
+        yield holder
+        for node in holder.node:
+            yield from _graphs_under(node)
+
+
+def _graphs_under(node: NodeProto) -> Iterator[Any]:
+    for attribute in node.attribute:
+        if attribute.HasField("g") or attribute.graphs:
+            for graph in attribute.graphs or (attribute.g,):
+                yield graph
+                for inner in graph.node:
+                    yield from _graphs_under(inner)
+
+
+def tensors_in(proto: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor of a model, at any depth."""
+    for holder in graphs_in(proto):
+        yield from getattr(holder, "initializer", ())
+        sparse = list(getattr(holder, "sparse_initializer", ()))
+        attributes: list[AttributeProto] = [attribute for node in holder.node for attribute in node.attribute]
+        for attribute in (*attributes, *getattr(holder, "attribute_proto", ())):
+            if attribute.HasField("t"):
+                yield attribute.t
+            elif attribute.HasField("sparse_tensor"):
+                sparse.append(attribute.sparse_tensor)
+            elif attribute.type in (AttributeProto.TENSORS, AttributeProto.SPARSE_TENSORS):
+                yield from attribute.tensors
+                sparse += attribute.sparse_tensors
+        for tensor in sparse:
+            yield from (tensor.values, tensor.indices)

@@ -1,0 +1,39 @@
+"""A progress bar for waits that turn out to be long, in a terminal or a notebook."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+Update = Callable[[float, str], None]  # the fraction done, and a few words on it
+
+
+@contextmanager
+def progress(title: str, after: float = 1.0) -> Iterator[Update]:
+    due = time.monotonic() + after
+    bars: list[Update] = []
+
+    def update(fraction: float, detail: str) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + 0.1
+            if not bars:
+                bars.append(_open(title, stack))
+            bars[0](fraction, detail)
+
+    with ExitStack() as stack:
+        yield update
+
+
+def _open(title: str, stack: ExitStack) -> Update:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        return lambda fraction, detail: None
+    columns = (title, BarColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    bar = Progress(
+        *columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+    )
+    task = stack.enter_context(bar).add_task("", total=1)
+    return lambda fraction, detail: bar.update(task, completed=fraction, description=detail, refresh=True)

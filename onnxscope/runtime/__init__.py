@@ -1,0 +1,1 @@
+"""The worker process, its client, and one adapter for each runtime."""

@@ -1,0 +1,107 @@
+"""ONNX Runtime, of any recent or old version."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import Any
+
+import numpy as np
+
+from onnxscope.runtime.values import DTYPES, Raw
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
+import onnxruntime as ort
+
+_NARROW = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+_LEVELS = {"none": "ORT_DISABLE_ALL", "basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED"}
+
+
+class Session:
+    def __init__(self, session: Any, names: list[str] | None) -> None:
+        self.session = session
+        self.inputs = [given.name for given in session.get_inputs()] if names is None else names
+        self.outputs = [made.name for made in session.get_outputs()]
+        self.types: list[str] | None = [made.type for made in session.get_outputs()]
+        self.narrow = any(name in type_ for type_ in self.types for name in _NARROW)
+        self.options = ort.RunOptions()
+        self.options.log_severity_level = 4
+
+    def run(self, operands: list[Any]) -> list[Any]:
+        feeds = dict(zip(self.inputs, operands))  # noqa: B905 (the worker also runs on Python 3.9)
+        if self.narrow:  # plain run() has no NumPy type to return these in
+            wrapped = {name: _wrap(value) for name, value in feeds.items() if value is not None}
+            return [_unwrap(v) for v in self.session.run_with_ort_values(self.outputs, wrapped, self.options)]
+        for name, value in feeds.items():
+            if isinstance(value, Raw):
+                feeds[name] = _wrap(value)
+        return list(self.session.run(self.outputs, feeds, self.options))
+
+
+def _wrap(value: Any) -> Any:
+    if not isinstance(value, Raw):
+        return ort.OrtValue.ortvalue_from_numpy(value)
+    wrapped = ort.OrtValue.ortvalue_from_shape_and_type(list(value.shape), value.element)
+    if value.data.size:
+        ctypes.memmove(wrapped.data_ptr(), value.data.ctypes.data, wrapped.tensor_size_in_bytes())
+    return wrapped
+
+
+def _unwrap(value: Any) -> Any:
+    if not value.has_value():  # numpy() of an empty optional kills the process
+        return None
+    if value.element_type() in DTYPES:
+        return value.numpy()
+    length = value.tensor_size_in_bytes()
+    data = ctypes.string_at(value.data_ptr(), length) if length else b""
+    return Raw(value.element_type(), tuple(value.shape()), np.frombuffer(data, np.uint8))
+
+
+class Runtime:
+    def __init__(self) -> None:
+        ort.set_default_logger_severity(4)
+        self.settings: dict[str, Any] = {}
+        self.pooled: bool | None = None
+
+    def begin(self, settings: dict[str, Any]) -> str:
+        available = ort.get_available_providers()
+        for provider in settings["providers"]:
+            name = provider if isinstance(provider, str) else provider[0]
+            if name not in available:
+                raise ValueError(f"it has no provider {name!r}, only {', '.join(available)}")
+        self.settings = settings
+        self._options()  # loads the libraries of custom operators
+        return f"ONNX Runtime {ort.__version__}"
+
+    def _options(self) -> Any:
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        for library in self.settings["custom_ops"]:
+            options.register_custom_ops_library(library)
+        return options
+
+    def compile(self, model: bytes | str, options: dict[str, Any]) -> Session:
+        chosen = self._options()
+        level = options.get("level") if options.get("whole") else "none"
+        if level in _LEVELS:
+            chosen.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[level])
+        if options.get("folder"):
+            chosen.add_session_config_entry("session.model_external_initializers_file_folder_path", options["folder"])
+        if not options.get("whole"):
+            self._share(chosen)
+        session = ort.InferenceSession(model, chosen, providers=self.settings["providers"], enable_fallback=0)
+        return Session(session, options.get("inputs"))
+
+    def _share(self, options: Any) -> None:
+        """Keep hundreds of sessions from each having their own threads and their own hoard of memory."""
+        if self.pooled is None:
+            self.pooled = hasattr(options, "use_per_session_threads")
+            if self.pooled:
+                ort.set_global_thread_pool_sizes(0, 1)
+        if self.pooled:
+            options.use_per_session_threads = False
+        else:
+            options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.disable_prepacking", "1")

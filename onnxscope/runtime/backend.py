@@ -1,0 +1,65 @@
+"""Which runtime to use, and how."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnxscope.errors import OnnxscopeError, not_found
+from onnxscope.limits import Limits
+
+INT32 = "int32"  # not a runtime of its own: ONNX Runtime, with int64 values narrowed by the engine
+RUNTIMES = ("onnxruntime", "reference", "openvino", "tvm", INT32)
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Backend:
+    runtime: str = "onnxruntime"
+    python: str = sys.executable
+    providers: tuple[Any, ...] = ("CPUExecutionProvider",)
+    custom_ops: tuple[str, ...] = ()
+    limits: Limits = field(default_factory=Limits)
+
+    @staticmethod
+    def choose(
+        runtime: str,
+        python: PathLike | None,
+        providers: Sequence[Any] | None,
+        custom_ops: PathLike | Sequence[PathLike] | None,
+        limits: Limits,
+    ) -> "Backend":
+        if runtime not in RUNTIMES:
+            raise OnnxscopeError(f"{not_found('runtime', runtime, RUNTIMES)} Choose from {', '.join(RUNTIMES)}.")
+        libraries = [custom_ops] if isinstance(custom_ops, str | os.PathLike) else list(custom_ops or ())
+        for library in libraries:
+            if not Path(library).is_file():
+                raise OnnxscopeError(f"There is no library of custom operators at {library}.")
+        chosen = (providers,) if isinstance(providers, str) else tuple(providers or Backend.providers)
+        return Backend(runtime, _interpreter(python), chosen, tuple(str(Path(p).resolve()) for p in libraries), limits)
+
+    @property
+    def adapter(self) -> str:
+        return "onnxruntime" if self.runtime == INT32 else self.runtime
+
+    @property
+    def is_onnxruntime(self) -> bool:
+        return self.runtime == "onnxruntime"
+
+    @property
+    def compiles(self) -> bool:
+        """Whether the runtime builds code for fixed shapes, and so must see shapes and constants."""
+        return self.runtime in ("openvino", "tvm")
+
+
+def _interpreter(python: PathLike | None) -> str:
+    if python is None:
+        return sys.executable
+    path = Path(python).expanduser()
+    for candidate in (path / "bin" / "python", path / "Scripts" / "python.exe", path):
+        if found := shutil.which(candidate):
+            return str(Path(found).absolute())  # not resolved: a venv's python is a link out of the venv
+    raise OnnxscopeError(f"{python} is neither a Python nor an environment that holds one.")

@@ -1,0 +1,186 @@
+"""One worker process: start it, talk to it, and see that it ends."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from onnxscope import words
+from onnxscope.errors import OnnxscopeError
+from onnxscope.runtime import protocol
+from onnxscope.runtime.backend import Backend
+
+_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+# Freed tensors are reused without new page faults, and new ones get huge pages where Linux allows it.
+_MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=67108864"
+
+
+class RefusedError(Exception):
+    """A command failed. The stage is `compile`, `run`, `crash` or `limit`."""
+
+    def __init__(self, stage: str, message: str) -> None:
+        super().__init__(message)
+        self.stage, self.message = stage, message
+
+
+class StoppedError(OnnxscopeError):
+    """The worker was stopped on purpose while it was at work."""
+
+
+class Process:
+    def __init__(self, backend: Backend, stepping: bool) -> None:
+        self.key = _key(backend, stepping)
+        self.limits = backend.limits
+        self.deadline: float | None = None
+        self._ended = ""
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, and lives as long as the process)
+        environment = os.environ | _ENVIRONMENT
+        if stepping:
+            environment = {"GLIBC_TUNABLES": _MALLOC} | environment | {"ALLOW_RELEASED_ONNX_OPSET_ONLY": "0"}
+        if backend.python != sys.executable:
+            environment = {k: v for k, v in environment.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+        boot = Path(__file__).with_name("boot.py")
+        command = [backend.python, str(boot), backend.adapter, str(os.getpid()), str(self.limits.worker_memory)]
+        try:
+            # A session of its own keeps Ctrl-C away from it: the kernel decides what an interrupt ends.
+            self._popen = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=environment,
+                start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            self._log.close()
+            raise OnnxscopeError(f"Cannot start {backend.python}: {error.strerror}.") from None
+        assert self._popen.stdin and self._popen.stdout
+        self._requests, self._replies = self._popen.stdin, self._popen.stdout
+        self.close = weakref.finalize(self, _end, self._popen, self._log, os.getpid())
+        _widen(self._requests, self._replies)
+        _watch(self)
+
+    @property
+    def alive(self) -> bool:
+        return self.close.alive and not self._ended and self._popen.poll() is None
+
+    def call(self, *request: Any) -> Any:
+        self.deadline = time.monotonic() + self.limits.seconds
+        try:
+            protocol.send(self._requests, request)
+            stage, answer = protocol.receive(self._replies)
+        except (EOFError, OSError, ValueError):
+            raise self._obituary() from None
+        except BaseException:  # interrupted in mid-message: the conversation cannot go on
+            self.close()
+            raise
+        finally:
+            self.deadline = None
+        if stage:
+            raise RefusedError(stage, answer)
+        return answer
+
+    def kill(self, reason: str = "stopped") -> None:
+        """End the process from any thread. A call that waits for it raises."""
+        self._ended = reason
+        self._popen.kill()
+
+    def _obituary(self) -> Exception:
+        if not self.close.alive:
+            return StoppedError("The worker was stopped.")
+        with suppress(subprocess.TimeoutExpired):
+            self._popen.wait(5)
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        self.close()
+        if self._ended == "late":
+            return RefusedError("limit", f"It was stopped after {self.limits.seconds} seconds.")
+        if self._ended:
+            return StoppedError("The worker was stopped.")
+        code = self._popen.returncode
+        how = f"exited with status {code}"
+        with suppress(ValueError):
+            how = f"was killed by {signal.Signals(-code).name}"
+        last = f": {words.shorten(lines[-1].strip(), 300)}" if lines else "."
+        return RefusedError("crash", f"The process {how}{last}")
+
+
+def _end(popen: "subprocess.Popen[bytes]", log: IO[bytes], owner: int) -> None:
+    if os.getpid() != owner:  # a forked copy of the kernel must leave its parent's workers alone
+        return
+    popen.kill()
+    popen.wait()
+    for stream in (popen.stdin, popen.stdout, log):
+        with suppress(OSError, ValueError):
+            stream.close()  # type: ignore[union-attr]
+
+
+def _widen(*pipes: IO[bytes]) -> None:
+    with suppress(ImportError, AttributeError, OSError):
+        import fcntl
+
+        for pipe in pipes:
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+
+
+def _watch(process: Process) -> None:
+    """Enforce the time limit from a thread, which ends with the process."""
+    reference = weakref.ref(process)
+
+    def look() -> bool:
+        watched = reference()
+        if watched and (deadline := watched.deadline) and time.monotonic() > deadline:
+            watched.kill("late")
+        return bool(watched and watched.close.alive)
+
+    def watch() -> None:
+        while look():
+            time.sleep(0.25)
+
+    threading.Thread(target=watch, daemon=True, name="onnxscope-watch").start()
+
+
+def _key(backend: Backend, stepping: bool) -> tuple[object, ...]:
+    return (os.getpid(), backend.adapter, backend.python, backend.limits.worker_memory, stepping)
+
+
+_spares: list[Process] = []
+_keepers: list[None] = []
+_spares_lock = threading.Lock()
+
+
+@contextmanager
+def reusing() -> Iterator[None]:
+    """Hand finished workers on instead of ending them, for many short runs in a row."""
+    _keepers.append(None)
+    try:
+        yield
+    finally:
+        _keepers.pop()
+        with _spares_lock:
+            while _spares and not _keepers:
+                _spares.pop().close()
+
+
+def acquire(backend: Backend, stepping: bool) -> Process:
+    with _spares_lock:
+        for process in _spares:
+            if process.key == _key(backend, stepping) and process.alive:
+                _spares.remove(process)
+                process.limits = backend.limits
+                return process
+    return Process(backend, stepping)
+
+
+def release(process: Process) -> None:
+    if not (_keepers and process.alive and process.deadline is None):
+        process.close()
+        return
+    with _spares_lock:
+        _spares.append(process)
+        while len(_spares) > 3:
+            _spares.pop(0).close()

@@ -1,0 +1,39 @@
+"""The few numbers that are kept of every tensor. The worker uses this too, so it needs NumPy alone."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Summary(NamedTuple):
+    """The range of the finite elements (None if there are none), and counts of the others."""
+
+    low: float | None = None
+    high: float | None = None
+    nan: int = 0
+    posinf: int = 0
+    neginf: int = 0
+
+    @property
+    def finite(self) -> bool:
+        return not (self.nan or self.posinf or self.neginf)
+
+
+def summarize(array: np.ndarray[Any, Any]) -> Summary:
+    if array.size == 0 or array.dtype.kind in "OUSc":
+        return Summary()
+    if array.dtype.kind in "iub":
+        return Summary(int(array.min()), int(array.max()))
+    if array.dtype.itemsize < 4:
+        array = array.astype(np.float32)  # NumPy compares narrow floats slowly, or not at all
+    low, high = float(array.min()), float(array.max())
+    if math.isfinite(low) and math.isfinite(high):
+        return Summary(low, high)
+    nan, posinf, neginf = (int(np.count_nonzero(test(array))) for test in (np.isnan, np.isposinf, np.isneginf))
+    finite = array[np.isfinite(array)]
+    if finite.size == 0:
+        return Summary(None, None, nan, posinf, neginf)
+    return Summary(float(finite.min()), float(finite.max()), nan, posinf, neginf)
