@@ -15,7 +15,9 @@ def parse_size(size: float | str, what: str) -> int:
     """Read a number of bytes, or a text such as `512MB` or `1.5 GiB`."""
     found = re.fullmatch(r"\s*(\d[\d_]*\.?\d*(?:e\+?\d\d?)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
     if not found or "__" in found[1] or re.search(r"_(\D|$)", found[1]):
-        raise OnnxscopeError(f"{what} must be a number such as 1000, or a size such as '512MB', not {size!r}.")
+        raise OnnxscopeError(
+            f"{what} must be a number such as 1000, or a size such as '512MB', not {size!r}."
+        )
     return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2] or ""])
 
 

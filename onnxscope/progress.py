@@ -33,7 +33,12 @@ def _open(title: str, stack: ExitStack) -> Update:
         return lambda fraction, detail: None
     columns = (title, BarColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     bar = Progress(
-        *columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+        *columns,
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
     )
     task = stack.enter_context(bar).add_task("", total=1)
     return lambda fraction, detail: bar.update(task, completed=fraction, description=detail, refresh=True)

@@ -32,7 +32,9 @@ def summarize(array: np.ndarray[Any, Any]) -> Summary:
     low, high = float(array.min()), float(array.max())
     if math.isfinite(low) and math.isfinite(high):
         return Summary(low, high)
-    nan, posinf, neginf = (int(np.count_nonzero(test(array))) for test in (np.isnan, np.isposinf, np.isneginf))
+    nan, posinf, neginf = (
+        int(np.count_nonzero(test(array))) for test in (np.isnan, np.isposinf, np.isneginf)
+    )
     finite = array[np.isfinite(array)]
     if finite.size == 0:
         return Summary(None, None, nan, posinf, neginf)

@@ -81,17 +81,25 @@ class _Bodies:
             message = f"Inconsistent shape in the output {name}: first {parts[0].label}, then {odd.label}."
             raise RefusedError("run", message)
         contents = [part.content for part in parts]
-        (content,), _ = yield from self.interpreter.patiently(lambda: self.store.run(("stack", axis), contents))
-        return Value(name, type_of(content), content, "stack", self.step.frame, -1, self.step, slot, tuple(parts))
+        (content,), _ = yield from self.interpreter.patiently(
+            lambda: self.store.run(("stack", axis), contents)
+        )
+        return Value(
+            name, type_of(content), content, "stack", self.step.frame, -1, self.step, slot, tuple(parts)
+        )
 
     def take(self, declared: Declared, whole: Value, axis: int, index: int, frame: Frame) -> Walk[Value]:
-        (content,), _ = yield from self.interpreter.patiently(lambda: self.store.run(("take", axis, index), [whole.content]))
+        (content,), _ = yield from self.interpreter.patiently(
+            lambda: self.store.run(("take", axis, index), [whole.content])
+        )
         return Value(declared.name, whole.type, content, "slice", frame, frame.start, None, axis, (whole,))
 
 
 def _passed(declared: Sequence[Declared], values: Sequence[Value | None], frame: Frame) -> list[Value]:
     return [
-        Value(d.name, type_of(v.content, d.type or v.type), v.content, "alias", frame, frame.start, sources=(v,))
+        Value(
+            d.name, type_of(v.content, d.type or v.type), v.content, "alias", frame, frame.start, sources=(v,)
+        )
         for d, v in zip(declared, values, strict=False)
         if v
     ]
@@ -179,7 +187,9 @@ def _scan(bodies: _Bodies) -> Walk[bool]:
     for iteration in range(length):
         frame = bodies.open(body, iteration)
         given = _passed(body.inputs, carried, frame)
-        for declared, whole, axis, back in zip(body.inputs[states:], operands[states:], axes, backwards, strict=True):
+        for declared, whole, axis, back in zip(
+            body.inputs[states:], operands[states:], axes, backwards, strict=True
+        ):
             index = length - 1 - iteration if back else iteration
             given.append((yield from bodies.take(declared, whole, axis % len(whole.shape), index, frame)))
         results = yield from bodies.run(frame, given)
@@ -190,6 +200,8 @@ def _scan(bodies: _Bodies) -> Walk[bool]:
             collected.append(part)
     stacks = []
     for at, collected in enumerate(parts):
-        stacks.append((yield from bodies.stack(states + at, collected[:: -1 if out_backwards[at] else 1], out_axes[at])))
+        stacks.append(
+            (yield from bodies.stack(states + at, collected[:: -1 if out_backwards[at] else 1], out_axes[at]))
+        )
     bodies.finish(carried, stacks)
     return True

@@ -35,11 +35,16 @@ class Interpreter:
         self.passed = 0  # how many nodes of the main graph are behind it
         self._left = runner.backend.limits.steps
         self._literals: dict[object, Content] = {}
-        self._known = {self._question(s.spec, s.frame, [*s.inputs, *s.related]): s for s in earlier if not s.inner}
+        self._known = {
+            self._question(s.spec, s.frame, [*s.inputs, *s.related]): s for s in earlier if not s.inner
+        }
 
     def bind_feeds(self, feeds: dict[str, Content]) -> Scope:
         declared = self.model.feedable
-        given = [Value(name, type_of(c, declared[name].type), c, "input", self.root, -1) for name, c in feeds.items()]
+        given = [
+            Value(name, type_of(c, declared[name].type), c, "input", self.root, -1)
+            for name, c in feeds.items()
+        ]
         return self.enter(self.root, given, {})
 
     def enter(self, frame: Frame, given: list[Value], outer: Scope) -> Scope:
@@ -90,7 +95,9 @@ class Interpreter:
             except StoppedError:
                 yield
 
-    def _step(self, node: Node, frame: Frame, operands: list[Value | None], scope: Scope) -> Walk[Step | None]:
+    def _step(
+        self, node: Node, frame: Frame, operands: list[Value | None], scope: Scope
+    ) -> Walk[Step | None]:
         step = Step(-1, node, frame, tuple(operands))
         try:
             if node.is_constant:
@@ -113,7 +120,9 @@ class Interpreter:
 
     def _compute(self, step: Step) -> None:
         if self.runner.backend.runtime == INT32:
-            step.operands = tuple(narrow(step.spec, list(step.operands), lambda v: self.store.read(v.content)))
+            step.operands = tuple(
+                narrow(step.spec, list(step.operands), lambda v: self.store.read(v.content))
+            )
         operands = [*filter(None, step.operands), *step.related]
         known = self._known.get(self._question(step.spec, step.frame, operands)) if self._known else None
         if known is None:

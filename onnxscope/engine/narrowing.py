@@ -44,5 +44,7 @@ def narrow(node: Node, operands: list[Value | None], read: Callable[[Value], Arr
                 axes = read(given).flat if len(operands) > 3 and (given := operands[3]) else range(array.size)
                 for at, axis in zip(range(array.size), axes, strict=False):
                     made.flat[at] = narrow_bound(int(array.flat[at]), data.shape[int(axis) % len(data.shape)])
-            narrowed[slot] = replace(value, content=Content.of(made), role="narrowed", step=None, sources=(value,))
+            narrowed[slot] = replace(
+                value, content=Content.of(made), role="narrowed", step=None, sources=(value,)
+            )
     return narrowed

@@ -47,7 +47,10 @@ class Programs:
         key: tuple[object, ...] = (self.signature(node), *[value.type for value in operands])
         if shaped := detailed or self._static:
             baked = self.baked(node, operands)
-            key += (detailed, *[v.content.identity if b else v.shape for v, b in zip(operands, baked, strict=True)])
+            key += (
+                detailed,
+                *[v.content.identity if b else v.shape for v, b in zip(operands, baked, strict=True)],
+            )
         program = self._made.get(key)
         if program is None:
             proto = self._wrap(model, node, operands, shaped, detailed)
@@ -56,11 +59,15 @@ class Programs:
             program = self._made[key] = Program(data, _has_random(node))
         return program
 
-    def _wrap(self, model: Model, node: Node, operands: Sequence[Value], shaped: bool, oldest: bool) -> ModelProto:
+    def _wrap(
+        self, model: Model, node: Node, operands: Sequence[Value], shaped: bool, oldest: bool
+    ) -> ModelProto:
         proto = ModelProto(ir_version=_IR_VERSION)
         graph = proto.graph
         graph.name = "step"
-        lone = graph.node.add(op_type=node.op, domain=node.domain, name="step", attribute=node.proto.attribute)
+        lone = graph.node.add(
+            op_type=node.op, domain=node.domain, name="step", attribute=node.proto.attribute
+        )
         lone.input.extend(name and f"step_in_{at}" for at, name in enumerate(node.inputs))
         lone.output.extend(name and f"step_out_{at}" for at, name in enumerate(node.outputs))
         if node.is_random and node.attribute("seed") is None:
@@ -70,10 +77,14 @@ class Programs:
             if baked:
                 content = value.content
                 graph.initializer.append(
-                    TensorProto(name=name, data_type=content.element, dims=content.shape, raw_data=content.data)
+                    TensorProto(
+                        name=name, data_type=content.element, dims=content.shape, raw_data=content.data
+                    )
                 )
             else:
-                graph.input.add(name=name, type=tensors.type_proto(value.type, value.shape if shaped else None))
+                graph.input.add(
+                    name=name, type=tensors.type_proto(value.type, value.shape if shaped else None)
+                )
         for name in filter(None, lone.output):
             graph.output.add(name=name)
         opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.proto.opset_import}

@@ -38,9 +38,15 @@ def backend_for(model: Any, options: Options) -> Backend:
     limits = options.get("limits") or Limits()
     if not isinstance(limits, Limits):
         raise OnnxscopeError("Give limits as onnxscope.Limits(...).")
-    providers = options.get("providers") or (model.get_providers() if hasattr(model, "get_providers") else None)
+    providers = options.get("providers") or (
+        model.get_providers() if hasattr(model, "get_providers") else None
+    )
     return Backend.choose(
-        options.get("runtime") or "onnxruntime", options.get("python"), providers, options.get("custom_ops"), limits
+        options.get("runtime") or "onnxruntime",
+        options.get("python"),
+        providers,
+        options.get("custom_ops"),
+        limits,
     )
 
 
@@ -77,8 +83,12 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
     A node that fails is a step like any other. An interrupt ends the recording and returns what there is.
     """
     trace = prepare(model, inputs, options)
-    notices = [f"{fault.message}; recording with that repaired" for fault in trace.feeds.faults if fault.repaired]
-    notices += [fault.message for fault in trace.feeds.faults if fault.problem == "missing" and not fault.repaired]
+    notices = [
+        f"{fault.message}; recording with that repaired" for fault in trace.feeds.faults if fault.repaired
+    ]
+    notices += [
+        fault.message for fault in trace.feeds.faults if fault.problem == "missing" and not fault.repaired
+    ]
     try:
         finish(trace)
     except KeyboardInterrupt:

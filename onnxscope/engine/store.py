@@ -58,7 +58,9 @@ class Store:
                     if random:  # it cannot be computed again
                         content.data = self._data(content)
                     if content.element > _IN_NUMPY:
-                        content.summary = summarize(tensors.decode(content.element, content.shape, self._data(content)))
+                        content.summary = summarize(
+                            tensors.decode(content.element, content.shape, self._data(content))
+                        )
             return results, seconds
 
     def data(self, content: Content) -> Any:
@@ -139,7 +141,9 @@ class Store:
                 key = self._compiled(program) if isinstance(program, Program) else program
             self.runs += 1
             answer: tuple[float, list[Any]]
-            answer = self.worker.call("run", key, [self._operand(content) for content in operands], self._make_room())
+            answer = self.worker.call(
+                "run", key, [self._operand(content) for content in operands], self._make_room()
+            )
             return answer
         finally:
             for content in needed:
@@ -149,7 +153,9 @@ class Store:
         key = self._programs.get(program)
         if key is None:
             full = len(self._programs) >= _MOST_PROGRAMS
-            stale = [self._programs.pop(old) for old in list(self._programs) if not old.random] if full else []
+            stale = (
+                [self._programs.pop(old) for old in list(self._programs) if not old.random] if full else []
+            )
             key = next(self._numbers)
             program.types = self.worker.call("compile", key, program.model, program.options, stale)
             self._programs[program] = key

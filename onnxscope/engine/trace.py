@@ -57,7 +57,9 @@ class Trace:
 
     @property
     def progress(self) -> tuple[float, str]:
-        return self.interpreter.passed / max(1, len(self.model.graph.nodes)), words.count(len(self.steps), "step")
+        return self.interpreter.passed / max(1, len(self.model.graph.nodes)), words.count(
+            len(self.steps), "step"
+        )
 
     @property
     def failures(self) -> list[Step]:
@@ -67,7 +69,10 @@ class Trace:
     def results(self) -> list[Value | None]:
         """The records of the graph's outputs."""
         root, named = self.interpreter.root, self.interpreter.named
-        return [next((v for v in named.get(d.name, ()) if v.frame is root), None) for d in self.model.graph.outputs]
+        return [
+            next((v for v in named.get(d.name, ()) if v.frame is root), None)
+            for d in self.model.graph.outputs
+        ]
 
     @property
     def outputs(self) -> list[Any]:
@@ -83,7 +88,9 @@ class Trace:
         if until is not None and iteration is None:
             values = values[: bisect_right(values, until, key=lambda value: value.at)]
             if not values:
-                raise NotFoundError(f"The value {name!r} has not been made yet at the cursor. Step on, or use .trace.")
+                raise NotFoundError(
+                    f"The value {name!r} has not been made yet at the cursor. Step on, or use .trace."
+                )
         around = {self.interpreter.root, *(frame.chain if frame else ())}
         latest = None
         for value in reversed(values):

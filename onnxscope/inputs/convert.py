@@ -21,7 +21,11 @@ def convert(value: Any, declared: Declared) -> Any:
         if value is None:
             return None
         type_ = type_[len("optional(") : -1]
-    if type_.startswith("seq(") and isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1):
+    if (
+        type_.startswith("seq(")
+        and isinstance(value, list | tuple | np.ndarray)
+        and getattr(value, "ndim", 1)
+    ):
         return [convert(item, Declared(declared.name, type_[len("seq(") : -1])) for item in value]
     if type_.startswith("map(") and isinstance(value, Mapping):
         return _map(value, declared.name, type_)
@@ -40,7 +44,9 @@ def frozen(array: Array, name: str) -> Array:
             raise InputsError(f"The input {name!r} is an array of Python objects. Give numbers or strings.")
         copy = np.array(tensors.encode(array), dtype=object).reshape(array.shape)
     else:
-        copy = np.array(array, dtype=array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
+        copy = np.array(
+            array, dtype=array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C"
+        )
         if not tensors.element_for(copy.dtype):
             raise InputsError(f"The input {name!r} has the dtype {array.dtype}, which ONNX does not have.")
     copy.flags.writeable = False
@@ -64,12 +70,20 @@ def _typed(value: Any, name: str) -> Array | None:
         if hasattr(value, "detach") and hasattr(value, "cpu"):  # a PyTorch tensor
             value = value.detach().cpu()
             if str(value.dtype) == "torch.bfloat16":
-                return np.asarray(value.float().numpy()).astype(tensors.dtype_of(tensors.element_of("tensor(bfloat16)")))
-        if hasattr(value, "has_value") and not value.has_value():  # numpy() of this OrtValue kills the process
+                return np.asarray(value.float().numpy()).astype(
+                    tensors.dtype_of(tensors.element_of("tensor(bfloat16)"))
+                )
+        if (
+            hasattr(value, "has_value") and not value.has_value()
+        ):  # numpy() of this OrtValue kills the process
             raise ValueError("it is an OrtValue that holds nothing")
         if hasattr(value, "numpy"):
             return np.asarray(value.numpy())
-        return np.asarray(value) if hasattr(value, "__array__") or hasattr(value, "__array_interface__") else None
+        return (
+            np.asarray(value)
+            if hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+            else None
+        )
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputsError(f"The input {name!r} cannot be read as an array: {error}") from None
 
@@ -83,10 +97,14 @@ def _untyped(value: Any, name: str, element: int) -> Array:
     if array.dtype == object:
         odd = next((item for item in array.flat if not isinstance(item, float | str)), None)
         odd = next((i for i in array.flat if not isinstance(i, int | float) or abs(i) >= 2**63), odd)
-        raise InputsError(f"The input {name!r} holds {words.shorten(repr(odd), 40)}, which no tensor can hold.")
+        raise InputsError(
+            f"The input {name!r} holds {words.shorten(repr(odd), 40)}, which no tensor can hold."
+        )
     if array.size and (array.dtype.kind in "US") != (wanted.kind in "OUS"):
         held = "text" if array.dtype.kind in "US" else "numbers"
-        first = next((i for i in np.asarray(value, dtype=object).flat if isinstance(i, str)), array.flat[0].item())
+        first = next(
+            (i for i in np.asarray(value, dtype=object).flat if isinstance(i, str)), array.flat[0].item()
+        )
         raise InputsError(
             f"The input {name!r} is {tensors.type_label(tensors.tensor_type(element))}, "
             f"but was given {held}, such as {words.shorten(repr(first), 40)}."

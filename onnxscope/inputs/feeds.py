@@ -39,7 +39,9 @@ def read_feeds(inputs: Any, model: Model, dims: Mapping[str, int], seed: int, li
         if not isinstance(name, str):
             raise InputsError(f"The inputs are named by strings, not by {name!r}.")
         wanted = declared.get(name, Declared(name))
-        given[name] = convert(_one(value, wanted, limits) if isinstance(value, os.PathLike) else value, wanted)
+        given[name] = convert(
+            _one(value, wanted, limits) if isinstance(value, os.PathLike) else value, wanted
+        )
     return Feeds.of(resize(given, model.required, dims, limits) if dims else given, model)
 
 
@@ -72,7 +74,10 @@ def _are_paths(inputs: Any, wanted: list[Declared]) -> bool:
     if not all(isinstance(item, str | os.PathLike) for item in inputs):
         return False
     takes_text = any("string" in declared.type for declared in wanted)
-    return not takes_text or all(os.path.splitext(item)[1] in (".npz", ".npy", ".pb", ".json") or os.path.exists(item) for item in inputs)  # noqa: PTH110, PTH122
+    return not takes_text or all(
+        os.path.splitext(item)[1] in (".npz", ".npy", ".pb", ".json") or os.path.exists(item)
+        for item in inputs
+    )  # noqa: PTH110, PTH122
 
 
 def _from_files(items: list[Any], model: Model, limits: Limits) -> dict[str, Any]:
@@ -101,7 +106,11 @@ def _by_position(inputs: Any, wanted: list[Declared]) -> Mapping[Any, Any]:
     if isinstance(inputs, Mapping):
         return inputs
     if hasattr(inputs, "attention_mask") and hasattr(inputs, "type_ids"):  # an Encoding of `tokenizers`
-        fields = {"input_ids": inputs.ids, "attention_mask": inputs.attention_mask, "token_type_ids": inputs.type_ids}
+        fields = {
+            "input_ids": inputs.ids,
+            "attention_mask": inputs.attention_mask,
+            "token_type_ids": inputs.type_ids,
+        }
         return {declared.name: [fields[declared.name]] for declared in wanted if declared.name in fields}
     if not isinstance(inputs, list | tuple) or (len(wanted) == 1 and _is_one_value(inputs, wanted[0])):
         inputs = [inputs]

@@ -54,7 +54,9 @@ def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
                 return _npy(file, path, limits)
             return _other(file.read(), path, wanted, limits)
     except OSError as error:
-        raise InputsError(f"Cannot read {words.shorten(str(path), 200)}: {error.strerror or error}.") from None
+        raise InputsError(
+            f"Cannot read {words.shorten(str(path), 200)}: {error.strerror or error}."
+        ) from None
     except _DAMAGE as error:
         detail = words.shorten(" ".join(str(error).split()), 120)
         raise InputsError(f"{path} is damaged or cut off ({detail}). Save the inputs again.") from None
@@ -74,7 +76,9 @@ def _numbered(path: Path) -> list[object]:
 
 def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:
     folder = test_data(folder) or folder
-    files = sorted((p for p in folder.iterdir() if re.fullmatch(r"input_\d+\.pb", p.name.lower())), key=_numbered)
+    files = sorted(
+        (p for p in folder.iterdir() if re.fullmatch(r"input_\d+\.pb", p.name.lower())), key=_numbered
+    )
     if not files:
         raise InputsError(f"The folder {folder} holds no input_0.pb and no test_data_set_0.")
     _within(sum(file.stat().st_size for file in files), folder, limits)
@@ -87,7 +91,9 @@ def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:
 
 def _npy(file: IO[bytes], path: Path, limits: Limits) -> Array:
     version = np.lib.format.read_magic(file)
-    read: Callable[..., Any] = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    read: Callable[..., Any] = (
+        np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    )
     shape, _, dtype = read(file)
     if dtype.hasobject:
         raise InputsError(
@@ -103,7 +109,9 @@ def _archive(file: IO[bytes], path: Path, limits: Limits) -> Any:
     with zipfile.ZipFile(file) as archive:
         members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX")]
         if any(member.filename.endswith(".pkl") for member in members):
-            raise InputsError(f"{path} was saved by PyTorch as a pickle, which is never loaded. Use np.savez.")
+            raise InputsError(
+                f"{path} was saved by PyTorch as a pickle, which is never loaded. Use np.savez."
+            )
         _within(sum(member.file_size for member in members), path, limits)
         arrays = {}
         for member in members:
@@ -133,7 +141,13 @@ def _other(data: bytes, path: Path, wanted: list[Declared], limits: Limits) -> A
 
 def _protobuf(data: bytes, path: Path, wanted: list[Declared]) -> tuple[str, Any]:
     type_ = wanted[0].type if wanted else ""
-    kind: Any = OptionalProto if type_.startswith("optional") else SequenceProto if type_.startswith("seq") else TensorProto
+    kind: Any = (
+        OptionalProto
+        if type_.startswith("optional")
+        else SequenceProto
+        if type_.startswith("seq")
+        else TensorProto
+    )
     proto = kind.FromString(data)
     return proto.name, _unpack(proto, path)
 
@@ -162,12 +176,16 @@ def _json(data: bytes, path: Path, limits: Limits) -> Any:
     try:
         value = json.loads(data, object_pairs_hook=record)
     except json.JSONDecodeError as error:
-        raise InputsError(f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
+        raise InputsError(
+            f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}."
+        ) from None
     except UnicodeDecodeError:
         raise InputsError(f"{path} is not in UTF-8 or UTF-16. Save it as UTF-8.") from None
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
         if len(value) > 1:
-            raise InputsError(f"{path} holds {len(value)} sets of inputs. Save the one that you want to examine.")
+            raise InputsError(
+                f"{path} holds {len(value)} sets of inputs. Save the one that you want to examine."
+            )
         return value[0]
     return value
 

@@ -27,7 +27,12 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
 
 def dimensions(wanted: list[Declared]) -> dict[str, None]:
     """The names under which a size can be given: a dimension's own, and `input:axis`."""
-    free = [(d.name, axis, dim) for d in wanted for axis, dim in enumerate(d.dims or ()) if not isinstance(dim, int)]
+    free = [
+        (d.name, axis, dim)
+        for d in wanted
+        for axis, dim in enumerate(d.dims or ())
+        if not isinstance(dim, int)
+    ]
     named = [name for *_, dim in free if dim for name in (dim, *re.findall(r"[A-Za-z_]\w*", dim))]
     return dict.fromkeys([*named, *(f"{name}:{axis}" for name, axis, _ in free)])
 
@@ -80,7 +85,9 @@ def generate(wanted: list[Declared], dims: Mapping[str, int], seed: int, limits:
             feeds[declared.name] = None
             continue
         if not declared.type.startswith("tensor") or declared.dims is None or len(declared.dims) > 32:
-            raise InputsError(f"The input {declared.name!r} has no declared shape to generate from. Pass inputs.")
+            raise InputsError(
+                f"The input {declared.name!r} has no declared shape to generate from. Pass inputs."
+            )
         shape = tuple(size(declared, axis, dim) for axis, dim in enumerate(declared.dims))
         element = tensors.element_of(declared.type)
         room = _take(room, shape, tensors.dtype_of(element).itemsize, declared.name, limits)
@@ -106,7 +113,9 @@ def _values(element: int, shape: tuple[int, ...], random: np.random.Generator) -
     return np.full(shape, "a" if dtype.kind == "O" else 1, dtype)
 
 
-def resize(feeds: dict[str, Any], wanted: list[Declared], dims: Mapping[str, int], limits: Limits) -> dict[str, Any]:
+def resize(
+    feeds: dict[str, Any], wanted: list[Declared], dims: Mapping[str, int], limits: Limits
+) -> dict[str, Any]:
     """Cut or repeat the user's own feeds along the given dimensions."""
     sizes = _checked(dims, wanted)
     resized = dict(feeds)

@@ -21,6 +21,7 @@ class FeedFault:
     message: str
     advice: str
     repaired: bool = False
+    dimension: str = ""
 
 
 def validate(given: dict[str, Any], model: Model) -> tuple[dict[str, Any], list[FeedFault]]:
@@ -34,7 +35,11 @@ def validate(given: dict[str, Any], model: Model) -> tuple[dict[str, Any], list[
             if isinstance(value, list):
                 faults += _sequence(name, feeds, wanted)
         elif wanted.type.startswith(("seq", "map", "optional(seq")):
-            faults.append(FeedFault("dtype", (name,), f"{name} is one array, and the model takes {wanted}", "feed that type"))
+            faults.append(
+                FeedFault(
+                    "dtype", (name,), f"{name} is one array, and the model takes {wanted}", "feed that type"
+                )
+            )
             del feeds[name]
         else:
             for check in (_dtype, _shape):
@@ -47,7 +52,9 @@ def fits(shape: Shape, declared: Declared) -> bool:
     dims = declared.dims
     if dims is None:
         return True
-    return len(shape) == len(dims) and all(d == s or not isinstance(d, int) for s, d in zip(shape, dims, strict=True))
+    return len(shape) == len(dims) and all(
+        d == s or not isinstance(d, int) for s, d in zip(shape, dims, strict=True)
+    )
 
 
 def _names(given: dict[str, Any], feeds: dict[str, Any], model: Model) -> Iterator[FeedFault]:
@@ -60,15 +67,23 @@ def _names(given: dict[str, Any], feeds: dict[str, Any], model: Model) -> Iterat
         if len(model.required) == 1 or (fits(value.shape, wanted) and not _dtype(value, wanted)[1]):
             feeds[wanted.name] = value
             message = f"{wanted.name} is not fed, and the feed {extra[0]} is not an input of the model"
-            yield FeedFault("missing", (wanted.name, extra[0]), message, f"rename {extra[0]!r} to {wanted.name!r}", True)
+            yield FeedFault(
+                "missing", (wanted.name, extra[0]), message, f"rename {extra[0]!r} to {wanted.name!r}", True
+            )
             return
     for wanted in missing:
-        yield FeedFault("missing", (wanted.name,), f"{wanted.name} is not fed", f"feed {wanted.name!r} as {wanted}")
+        yield FeedFault(
+            "missing", (wanted.name,), f"{wanted.name} is not fed", f"feed {wanted.name!r} as {wanted}"
+        )
     takes = words.listing([d.name for d in model.required], 6) or "no inputs"
     for name in extra:
         message = f"{name} is not an input of the model, which takes {takes}"
-        advice = f"leave {name!r} out; if it should matter, the model never reads it and the exporter dropped it"
-        yield FeedFault("extra", (name,), message, f"rename {name!r}, or leave it out" if missing else advice, not missing)
+        advice = (
+            f"leave {name!r} out; if it should matter, the model never reads it and the exporter dropped it"
+        )
+        yield FeedFault(
+            "extra", (name,), message, f"rename {name!r}, or leave it out" if missing else advice, not missing
+        )
 
 
 def _sequence(name: str, feeds: dict[str, Any], wanted: Declared) -> list[FeedFault]:
@@ -94,7 +109,9 @@ def _dtype(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
         else:
             kept = np.array_equal(cast.astype(source.dtype), source) and np.array_equal(cast < 0, source < 0)
     if not kept:
-        advice = f"feed {name!r} as {want}; a plain cast would change its values, so check where they come from"
+        advice = (
+            f"feed {name!r} as {want}; a plain cast would change its values, so check where they come from"
+        )
         return array, FeedFault("dtype", (name,), message, advice)
     return cast, FeedFault("dtype", (name,), message, f"cast it: feeds[{name!r}].astype({want!r})", True)
 
@@ -109,11 +126,19 @@ def _shape(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
         if target := _with_rank(shape, wanted):
             advice = f"reshape it: feeds[{name!r}].reshape{target}"
             return array.reshape(target), FeedFault("rank", (name,), message, advice, True)
-        return array, FeedFault("rank", (name,), message, f"feed {name!r} with {words.count(len(dims), 'axis', 'axes')}")
+        return array, FeedFault(
+            "rank", (name,), message, f"feed {name!r} with {words.count(len(dims), 'axis', 'axes')}"
+        )
     if order := _transposition(shape, wanted):
         advice = f"transpose it: feeds[{name!r}].transpose{order}"
-        return np.ascontiguousarray(array.transpose(order)), FeedFault("layout", (name,), message, advice, True)
-    wrong = [f"axis {a} must be {d}, not {shape[a]}" for a, d in enumerate(dims) if isinstance(d, int) and d != shape[a]]
+        return np.ascontiguousarray(array.transpose(order)), FeedFault(
+            "layout", (name,), message, advice, True
+        )
+    wrong = [
+        f"axis {a} must be {d}, not {shape[a]}"
+        for a, d in enumerate(dims)
+        if isinstance(d, int) and d != shape[a]
+    ]
     advice = f"{words.listing(wrong)}; or export the model again with dynamic axes"
     return array, FeedFault("shape", (name,), message, advice)
 
@@ -124,7 +149,11 @@ def _with_rank(shape: Shape, wanted: Declared) -> Shape | None:
     if gap > 0:
         options = [(1,) * gap + shape, shape + (1,) * gap]
     else:
-        options = [rest for ones, rest in ((shape[:-gap], shape[-gap:]), (shape[gap:], shape[:gap])) if set(ones) == {1}]
+        options = [
+            rest
+            for ones, rest in ((shape[:-gap], shape[-gap:]), (shape[gap:], shape[:gap]))
+            if set(ones) == {1}
+        ]
     return next((option for option in options if len(option) <= 32 and fits(option, wanted)), None)
 
 
@@ -152,4 +181,10 @@ def _shared_dimensions(feeds: dict[str, Any], model: Model) -> Iterator[FeedFaul
         if len({size for *_, size in places}) > 1:
             sizes = words.listing([f"{size} in {name} (axis {axis})" for name, axis, size in places])
             names = tuple(dict.fromkeys(name for name, *_ in places))
-            yield FeedFault("dimension", names, f"the dimension {dim} is {sizes}", f"give {dim} one size in every input")
+            yield FeedFault(
+                "dimension",
+                names,
+                f"the dimension {dim} is {sizes}",
+                f"give {dim} one size in every input",
+                dimension=dim,
+            )

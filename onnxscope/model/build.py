@@ -104,7 +104,9 @@ class _Builder:
         self.nodes.append(node)
         if self.functions and (function := self._function(proto)):
             attributes = {a.name: a for a in (*function.attribute_proto, *proto.attribute)}
-            absent = frozenset(function.input) - {p for p, given in zip(function.input, inputs, strict=False) if given}
+            absent = frozenset(function.input) - {
+                p for p, given in zip(function.input, inputs, strict=False) if given
+            }
             inner = _Scope(scope.opsets | _opsets(function), attributes, absent)
             node.bodies[FUNCTION] = self.graph(function, node, inner, depth + 1)
             _refuse_captures(node.bodies[FUNCTION])
@@ -113,7 +115,9 @@ class _Builder:
                 if attribute.type == AttributeProto.GRAPH and attribute.name:
                     node.bodies[text(attribute.name)] = self.graph(attribute.g, node, scope, depth + 1)
             if node.bodies:
-                node.captures = tuple(dict.fromkeys(c for body in node.bodies.values() for c in body.captures))
+                node.captures = tuple(
+                    dict.fromkeys(c for body in node.bodies.values() for c in body.captures)
+                )
         return node
 
 

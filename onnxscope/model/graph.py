@@ -15,7 +15,14 @@ from onnxscope.model.weights import Weights
 
 Dim = int | str | None  # fixed, named, or unknown
 
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_RANDOM = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
 
 
 def text(name: str | bytes) -> str:
@@ -127,7 +134,9 @@ class Graph:
 
     @cached_property
     def annotations(self) -> dict[str, Declared]:
-        return {text(info.name): Declared.read(info) for info in (*self.stored.value_info, *self._typed_outputs)}
+        return {
+            text(info.name): Declared.read(info) for info in (*self.stored.value_info, *self._typed_outputs)
+        }
 
     @property
     def _typed_outputs(self) -> list[ValueInfoProto]:
@@ -145,7 +154,7 @@ class Model:
     nodes: list[Node]  # at every depth
     path: Path | None  # the file that a runtime can load as it is; None once edited
 
-    @property
+    @cached_property
     def feedable(self) -> dict[str, Declared]:
         return {declared.name: declared for declared in self.graph.inputs}
 

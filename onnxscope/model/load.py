@@ -64,7 +64,9 @@ def model_file(source: str | os.PathLike[str]) -> Path:
         if not path.is_file():
             raise ModelError(f"There is no file {words.shorten(str(path), 200)}.")
     except (OSError, ValueError) as error:
-        raise ModelError(f"Cannot open {words.shorten(str(path), 200)}: {getattr(error, 'strerror', error)}.") from None
+        raise ModelError(
+            f"Cannot open {words.shorten(str(path), 200)}: {getattr(error, 'strerror', error)}."
+        ) from None
     return path.parent.resolve() / path.name  # the file may be a link; its data lies beside the link
 
 
@@ -136,7 +138,13 @@ def _from_text(data: bytes | mmap.mmap, subject: str) -> ModelProto | None:
         return None
     source = data[:].decode(encoding, errors="replace")
     start = next((line.strip() for line in source.splitlines() if line.strip()[:1] not in ("", "#")), "")
-    form = "json" if start.startswith("{") else "onnxtxt" if start.startswith("<") or "=>" in source else "textproto"
+    form = (
+        "json"
+        if start.startswith("{")
+        else "onnxtxt"
+        if start.startswith("<") or "=>" in source
+        else "textproto"
+    )
     try:
         with warnings.catch_warnings(action="ignore"):
             return onnx.load_model_from_string(source, format=form)

@@ -13,7 +13,9 @@ def recognize(head: bytes) -> str | None:
     if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml", b"<!--")):
         return "is a saved HTML page, not the model that it shows. Download the raw file instead."
     if head[4:8] == b"ORTM":
-        return "is in ONNX Runtime's .ort format, which has no ONNX graph. Use the .onnx that it was made from."
+        return (
+            "is in ONNX Runtime's .ort format, which has no ONNX graph. Use the .onnx that it was made from."
+        )
     if head[4:8] == b"TFL3":
         return f"is a TensorFlow Lite model. {_EXPORT}."
     if head.startswith(b"PK\x03\x04"):

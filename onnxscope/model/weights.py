@@ -114,7 +114,9 @@ class Weights:
             else:
                 array[tuple(indices.T)] = values
         except (ValueError, IndexError, TypeError) as error:
-            raise UnreadableError(f"The sparse tensor {sparse.values.name!r} is not valid: {error}.") from error
+            raise UnreadableError(
+                f"The sparse tensor {sparse.values.name!r} is not valid: {error}."
+            ) from error
         return numpy_helper.from_array(array)
 
     def embed(self, tensor: TensorProto) -> None:
@@ -146,7 +148,9 @@ class Weights:
 
     def _inside_folder(self, where: str) -> Path:
         if self.folder is None:
-            raise UnreadableError(f"{where} cannot be found, because the model was not given as a path.", where)
+            raise UnreadableError(
+                f"{where} cannot be found, because the model was not given as a path.", where
+            )
         outside = ModelError(f"The model asks for {where!r}, which is outside its folder. It was not read.")
         if "\0" in where or Path(where).is_absolute():
             raise outside

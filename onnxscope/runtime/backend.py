@@ -33,13 +33,17 @@ class Backend:
         limits: Limits,
     ) -> "Backend":
         if runtime not in RUNTIMES:
-            raise OnnxscopeError(f"{not_found('runtime', runtime, RUNTIMES)} Choose from {', '.join(RUNTIMES)}.")
+            raise OnnxscopeError(
+                f"{not_found('runtime', runtime, RUNTIMES)} Choose from {', '.join(RUNTIMES)}."
+            )
         libraries = [custom_ops] if isinstance(custom_ops, str | os.PathLike) else list(custom_ops or ())
         for library in libraries:
             if not Path(library).is_file():
                 raise OnnxscopeError(f"There is no library of custom operators at {library}.")
         chosen = (providers,) if isinstance(providers, str) else tuple(providers or Backend.providers)
-        return Backend(runtime, _interpreter(python), chosen, tuple(str(Path(p).resolve()) for p in libraries), limits)
+        return Backend(
+            runtime, _interpreter(python), chosen, tuple(str(Path(p).resolve()) for p in libraries), limits
+        )
 
     @property
     def adapter(self) -> str:

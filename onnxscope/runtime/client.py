@@ -72,7 +72,9 @@ class Worker:
             hint = ""
             if "No module named" in refusal.message and backend.compiles:
                 hint = f" Install onnxscope with its extra [{backend.runtime}]."
-            message = f"{backend.adapter} cannot start in {backend.python}. {refusal.message.rstrip('.')}.{hint}"
+            message = (
+                f"{backend.adapter} cannot start in {backend.python}. {refusal.message.rstrip('.')}.{hint}"
+            )
             raise OnnxscopeError(message) from None
         self._greeted = True
 

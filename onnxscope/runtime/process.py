@@ -48,7 +48,13 @@ class Process:
         if backend.python != sys.executable:
             environment = {k: v for k, v in environment.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
         boot = Path(__file__).with_name("boot.py")
-        command = [backend.python, str(boot), backend.adapter, str(os.getpid()), str(self.limits.worker_memory)]
+        command = [
+            backend.python,
+            str(boot),
+            backend.adapter,
+            str(os.getpid()),
+            str(self.limits.worker_memory),
+        ]
         try:
             # A session of its own keeps Ctrl-C away from it: the kernel decides what an interrupt ends.
             self._popen = subprocess.Popen(

@@ -36,13 +36,17 @@ class Server:
         self.settings = settings
         return self.adapter.begin(settings)
 
-    def compile(self, key: int, model: bytes | str, options: dict[str, Any], forget: list[int]) -> list[str] | None:
+    def compile(
+        self, key: int, model: bytes | str, options: dict[str, Any], forget: list[int]
+    ) -> list[str] | None:
         for old in forget:
             del self.programs[old]
         self.programs[key] = self.adapter.compile(model, options)
         return self.programs[key].types
 
-    def run(self, key: int | tuple[Any, ...], operands: list[Any], drop: list[int]) -> tuple[float, list[Any]]:
+    def run(
+        self, key: int | tuple[Any, ...], operands: list[Any], drop: list[int]
+    ) -> tuple[float, list[Any]]:
         for handle in drop:
             del self.kept[handle]
         given = [self._value(operand) for operand in operands]
@@ -51,7 +55,9 @@ class Server:
         seconds = time.perf_counter() - started
         for result in results:
             if getattr(result, "nbytes", 0) > self.settings["tensor"]:
-                raise RefusalError("limit", f"Its result has the shape {list(result.shape)}, above the size limit.")
+                raise RefusalError(
+                    "limit", f"Its result has the shape {list(result.shape)}, above the size limit."
+                )
         return seconds, [self._describe(result) for result in results]
 
     def put(self, element: int, shape: tuple[int, ...], *source: Any) -> int:

@@ -86,7 +86,9 @@ class Runtime:
         if level in _LEVELS:
             chosen.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[level])
         if options.get("folder"):
-            chosen.add_session_config_entry("session.model_external_initializers_file_folder_path", options["folder"])
+            chosen.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", options["folder"]
+            )
         if not options.get("whole"):
             self._share(chosen)
         session = ort.InferenceSession(model, chosen, providers=self.settings["providers"], enable_fallback=0)

@@ -1,0 +1,1 @@
+"""From symptoms to origins: findings and the report."""

@@ -1,0 +1,271 @@
+"""Find the symptoms that a zero causes, and follow each to its origin. The zero rules share this."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Fix, Place, Severity, route_of
+from onnxscope.diagnosis.numerics import non_finite_outputs
+from onnxscope.diagnosis.rule import Rule
+from onnxscope.engine.steps import Step, Value
+from onnxscope.model.edit import SetAttribute
+from onnxscope.provenance import story
+from onnxscope.provenance.call import Conflict
+from onnxscope.provenance.terms import Ref, Term, empty_axes
+from onnxscope.provenance.zeros import Trail
+
+# Operands that are empty on purpose, to mean "not given" or "a scalar".
+_PLACEHOLDERS = {"Resize": (1, 2), "Reshape": (1,), "Expand": (1,), "ConstantOfShape": (0,), "Squeeze": (1,)}
+# What ONNX Runtime does, without any error, when the first operand is empty and the result is not.
+_MISHANDLED = {
+    "ConvInteger": "returns memory that was never written",
+    "QLinearConv": "returns memory that was never written",
+    "RoiAlign": "reads outside it",
+    "ReduceMean": "gives 0 for a mean that is undefined",
+}
+
+
+@dataclass(frozen=True)
+class ZeroFault:
+    message: str
+    severity: Severity
+    symptom: Step | None
+    trail: Trail | None  # None where the symptom itself computed a size that it then refused
+    link: Term  # how the number was made at the origin
+    conflict: Conflict | None = None
+    onward: tuple[Value, ...] = ()  # from where the zero ends to the symptom
+
+    @property
+    def origin(self) -> Step | None:
+        """The node at fault. For a constant, that is the node that was given it."""
+        if self.trail is None:
+            return self.symptom
+        value = self.trail.origin.value
+        if value.role == "input" or (
+            value.step and (self.trail.origin.kind == "axis" or not value.is_literal)
+        ):
+            return value.step
+        later = (ref.value.step for ref in self.trail.path if ref.kind == "axis" and ref.value.step)
+        return next(later, self.symptom)
+
+    @property
+    def op(self) -> str:
+        return self.origin.op if self.origin else ""
+
+
+def zero_faults(evidence: Evidence) -> list[ZeroFault]:
+    failed = (_of_failure(evidence, step) for step in evidence.failures if step.stage != "limit")
+    return [
+        *filter(None, failed),
+        *_mishandled(evidence),
+        *_empty_outputs(evidence),
+        *_reduced_to_infinity(evidence),
+    ]
+
+
+def _following(
+    evidence: Evidence, refs: list[Ref], message: str, severity: Severity, step: Step | None, **more: Any
+) -> ZeroFault | None:
+    trail = evidence.zeros.trail(refs)
+    return trail and ZeroFault(message, severity, step, trail, evidence.tracer.link(trail.origin), **more)
+
+
+def _empty_operands(step: Step) -> list[Value]:
+    skipped = (1,) if step.op.startswith("Reduce") else _PLACEHOLDERS.get(step.op, ())
+    return [v for slot, v in enumerate(step.operands) if v and v.is_empty and slot not in skipped]
+
+
+def _zeros_in(conflict: Conflict) -> list[Ref]:
+    if conflict.kind == "size":
+        return conflict.left.carriers() or [
+            p.ref for p in conflict.left.parts() if p.ref and p.ref.kind == "axis" and not p.number
+        ]
+    sides = {"index": [conflict.right], "rank": [], "mismatch": [conflict.left, conflict.right]}
+    return [ref for side in sides.get(conflict.kind, [conflict.left]) if side for ref in side.carriers()]
+
+
+def _of_failure(evidence: Evidence, step: Step) -> ZeroFault | None:
+    conflicts, empty = evidence.conflicts(step), _empty_operands(step)
+    if step.stage == "compile" and evidence.trace.backend.is_onnxruntime:
+        return None
+    got_empty = f"{step.title} got an empty input, {empty[0].label}" if empty else ""
+    died = ", and the runtime died of it" if step.stage == "crash" else ""
+    for conflict in conflicts:
+        if refs := _zeros_in(conflict):
+            message = (
+                got_empty
+                if empty and conflict.kind == "size" and refs[0].kind == "axis"
+                else f"{step.title} {conflict.text}"
+            )
+            return _following(evidence, refs, message + died, "error", step, conflict=conflict)
+    for conflict in conflicts:
+        if conflict.kind == "size":
+            message, ref = f"{step.title} {conflict.text}{died}", conflict.left.ref
+            if ref is None:
+                return ZeroFault(message, "error", step, None, conflict.left, conflict)
+            way = [ref]
+            while (link := evidence.tracer.link(way[0])).kind == "copied" and link.ref:
+                way.insert(0, link.ref)
+            return ZeroFault(message, "error", step, Trail(way[0], way, []), link, conflict)
+    if conflicts or not empty:
+        return None
+    return _following(
+        evidence, [ref for value in empty for ref in empty_axes(value)], got_empty + died, "error", step
+    )
+
+
+def _mishandled(evidence: Evidence) -> Iterator[ZeroFault]:
+    found = []
+    for step in evidence.steps_of("ConcatFromSequence"):
+        if not step.error and any(0 in item.shape for item in step.inputs[0].content.items):
+            for conflict in evidence.conflicts(step)[:1]:
+                message = f"{step.title} {conflict.text}; the runtime does not object, and puts data in the wrong rows"
+                found.append(_following(evidence, _zeros_in(conflict), message, "error", step))
+    for step in evidence.steps_of(" ".join(_MISHANDLED)):
+        if step.outputs and step.inputs[0].is_empty and step.outputs[0] in evidence.shared(_reaching_outputs):
+            message = f"{step.title} got an empty input, {step.inputs[0].label}, and silently {_MISHANDLED[step.op]}"
+            found.append(_following(evidence, list(empty_axes(step.inputs[0])), message, "warning", step))
+    return filter(None, found)
+
+
+def _reaching_outputs(evidence: Evidence) -> set[Value]:
+    """The values whose data ends up in an output."""
+    starts = [Ref("data", value) for value in evidence.trace.results if value and not value.is_empty]
+    follow = lambda link: [ref for ref in link.also if ref.kind == "data" and not ref.value.is_empty]  # noqa: E731
+    return {ref.value for ref in evidence.tracer.ways(starts, follow)}
+
+
+def _empty_outputs(evidence: Evidence) -> Iterator[ZeroFault]:
+    results = [value for value in evidence.trace.results if value]
+    for value in results:
+        if not value.is_empty:
+            continue
+        fault = _following(
+            evidence,
+            list(empty_axes(value)),
+            f"The output {value.name} is empty, {value.label}",
+            "warning",
+            value.step,
+        )
+        if fault and fault.trail:
+            # Beside full outputs, an empty one that the model spells out, or a cache handed through, is meant.
+            meant = fault.trail.origin.value.is_literal or all(
+                ref.value.role in ("input", "alias")
+                or ref.value.content is fault.trail.origin.value.content
+                or (ref.value.step and ref.value.step.op == "Identity")
+                for ref in fault.trail.path
+            )
+            if not (meant and any(not other.is_empty for other in results)):
+                yield fault
+
+
+def _reduced_to_infinity(evidence: Evidence) -> Iterator[ZeroFault]:
+    for spoiled in evidence.shared(non_finite_outputs):
+        step = spoiled.origin
+        if step and (empty := _empty_operands(step)):
+            message = f"{spoiled.message}, because {step.title} got an empty input, {empty[0].label}"
+            refs = list(empty_axes(empty[0]))
+            if fault := _following(
+                evidence, refs, message, "warning", spoiled.output.step, onward=spoiled.route
+            ):
+                yield fault
+
+
+def findings(
+    rule: Rule,
+    evidence: Evidence,
+    applies: Callable[[ZeroFault], object],
+    advice: Callable[[Evidence, ZeroFault], str],
+) -> Iterator[Finding]:
+    """A rule's findings for the zeros that it takes and that no earlier rule has taken."""
+    remaining = evidence.shared(zero_faults)
+    for fault in [fault for fault in remaining if applies(fault)]:
+        remaining.remove(fault)
+        if not (fault.symptom and fault.symptom.error and fault.symptom in evidence.explained):
+            yield _finding(rule, evidence, fault, advice(evidence, fault))
+
+
+def _finding(rule: Rule, evidence: Evidence, fault: ZeroFault, advice: str) -> Finding:
+    trail, step, conflict = fault.trail, fault.origin, fault.conflict
+    roots = [trail.origin] if trail else fault.link.sources
+    births = frozenset(trail.births if trail else ())
+    origin = None
+    if step:
+        value = trail.origin.value if trail and trail.origin.value.step is step else None
+        axes = [ref.at for ref in sorted(births, key=lambda ref: ref.at) if ref.value is value]
+        predicted = evidence.tracer.predict(step).shapes[:1] if trail is None else ()
+        axes += [axis for dims in predicted for axis, size in enumerate(dims) if size is fault.link]
+        origin = Place.at(step, value, tuple(axes))
+    as_number = (
+        conflict and conflict.kind in ("target", "size") and trail and trail.path[-1].kind == "element"
+    )
+    inputs = evidence.inputs(roots)
+    if (
+        step is None
+    ):  # every empty feed that reaches the symptom is at fault, and those that are empty with it
+        inputs = tuple(
+            name
+            for name, feed in evidence.trace.feeds.values.items()
+            if name in inputs or any(ref.value.name == name for ref in births)
+        )
+    return rule.finding(
+        fault.message,
+        fault.severity,
+        kind="zero-in-shape" if as_number and rule.kind == "zero-dim" else rule.kind,
+        help=advice,
+        symptom=fault.symptom and Place.at(fault.symptom),
+        origin=origin,
+        inputs=inputs,
+        cause=_cause(evidence, fault),
+        routes=((*route_of(trail.path if trail else []), *fault.onward),),
+        roots=tuple(roots),
+        births=births,
+        fix=_allow_zero(fault),
+    )
+
+
+def _cause(evidence: Evidence, fault: ZeroFault) -> tuple[str, ...]:
+    link, step, ref = fault.link, fault.origin, fault.trail and fault.trail.origin
+    number = words.number(link.number)
+    if step is None and ref:
+        what = f"has the shape {words.brackets(ref.value.shape)}" if ref.kind == "axis" else f"is {number}"
+        return (f"the input {ref.value.name if ref.kind == 'axis' else ref.name} {what}",)
+    assert step
+    if ref is None:
+        head = f"the size would be {link.equation}"
+    elif ref.value.is_literal:
+        head = (
+            f"{ref.value.name} is the constant {ref.value.label}"
+            if ref.kind == "axis"
+            else f"the {number} is a constant of the model"
+        )
+    elif ref.kind == "element":
+        head = f"it computed {link.equation}"
+    elif link.before:
+        head = f"axis {ref.at} went from {link.before.number} to 0"
+    else:
+        head = f"axis {ref.at} is 0"
+    lines, mentioned = story.explain(evidence.tracer, link)
+    if ref and ref.kind == "axis" and link.args and not link.named:
+        lines.insert(0, link.equation)
+    if ref and ref.kind == "element" and link.args:
+        lines += story.explain(evidence.tracer, Term(0, named=(("that", link),)))[0]
+        mentioned += story.spell(evidence.tracer, link)[1]
+    return (
+        f"{step.title}: {head}",
+        *lines,
+        *story.history(
+            evidence.tracer, [*(link.before.operands if link.before and not link.named else ()), *mentioned]
+        ),
+    )
+
+
+def _allow_zero(fault: ZeroFault) -> Fix | None:
+    step, conflict = fault.symptom, fault.conflict
+    if not (step and conflict and step.op == "Reshape" and step.spec.opset >= 14 and step.inputs[0].is_empty):
+        return None
+    if step.spec.attribute("allowzero", 0) or "-1 could be anything" in conflict.text:
+        return None
+    return Fix(f"set allowzero=1 on {step.node}", (SetAttribute(step.spec.id, "allowzero", 1),))

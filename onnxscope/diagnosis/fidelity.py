@@ -1,0 +1,57 @@
+"""Hold a plain run against the stepped one, and decide which further plain runs would tell why they differ."""
+
+import numpy as np
+
+from onnxscope import tensors, words
+from onnxscope.engine.plain import Outcome
+from onnxscope.engine.trace import Trace
+
+LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "default": "ORT_ENABLE_ALL"}
+_FAR_APART = 0.05  # of the output's norm; fused and prepacked kernels differ in the last bits
+
+
+def is_finite(outcome: Outcome) -> bool:
+    return all(content.summary is None or content.summary.finite for content in outcome.outputs)
+
+
+def difference(trace: Trace, outcome: Outcome) -> str:
+    """How a plain run's outputs differ from the stepped ones; empty if they agree, or may differ by chance."""
+    if any(node.is_random for node in trace.model.nodes):
+        return ""
+    for value, content in zip(trace.results, outcome.outputs, strict=False):
+        if value is None or not value.is_tensor or content.kind != "tensor":
+            continue
+        if value.shape != content.shape:
+            return f"{value.name} has the shape {words.brackets(content.shape)} instead of {words.brackets(value.shape)}"
+        if (
+            content.data is None
+            or value.dtype == object
+            or content.data == trace.runner.store.data(value.content)
+        ):
+            continue
+        theirs = tensors.as_numbers(tensors.decode(content.element, content.shape, content.data)).astype(
+            float
+        )
+        ours = tensors.as_numbers(trace.read(value)).astype(float)
+        both = np.isfinite(ours) & np.isfinite(theirs)
+        if (np.isfinite(ours) & ~both).any():
+            return f"{value.name} has NaN or Inf where stepping gives numbers"
+        with np.errstate(all="ignore"):
+            error, norm = np.linalg.norm(ours[both] - theirs[both]), np.linalg.norm(ours[both])
+        if error > _FAR_APART * norm + 1e-4:
+            return f"{value.name} differs by {error / norm:.0%}" if norm else f"{value.name} is not all zeros"
+    return ""
+
+
+def is_wrong(trace: Trace, outcome: Outcome) -> bool:
+    return outcome.failed or not is_finite(outcome) or bool(difference(trace, outcome))
+
+
+def lowest_bad_level(trace: Trace, reruns: dict[str, Outcome]) -> str | None:
+    """The optimization level from which the run goes wrong; None if it is no better without optimizations."""
+    if "none" not in reruns or is_wrong(trace, reruns["none"]):
+        return None
+    return next(
+        (name for level, name in LEVELS.items() if level in reruns and is_wrong(trace, reruns[level])),
+        LEVELS["default"],
+    )

@@ -1,0 +1,176 @@
+"""A finding: one fault, where it shows, where it began, and what to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onnxscope import words
+from onnxscope.engine.steps import Enclosing, Step, Value
+from onnxscope.model.edit import Edit
+from onnxscope.model.graph import Node
+from onnxscope.model.source import Source, source
+from onnxscope.provenance.terms import Ref
+
+Kind = Literal[
+    "zero-dim", "zero-in-shape", "shape-mismatch", "index-out-of-range", "non-finite", "bad-feed", "load-error",
+    "optimizer", "portability", "other",
+]  # fmt: skip
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True, repr=False)
+class Place:
+    """A node, and for an origin, the value and axes at fault."""
+
+    spec: Node
+    step: Step | None = None
+    value: str | None = None
+    axes: tuple[int, ...] = ()
+    shape: tuple[int, ...] | None = None
+
+    @staticmethod
+    def at(step: Step, value: Value | None = None, axes: tuple[int, ...] = ()) -> Place:
+        value = value or next(iter(step.outputs), None)
+        name = value.name if value else next(iter(step.spec.outputs), None)
+        return Place(step.spec, step, name, axes, value.shape if value else None)
+
+    @property
+    def node(self) -> str:
+        return self.spec.name
+
+    @property
+    def op(self) -> str:
+        return self.spec.op
+
+    @property
+    def path(self) -> tuple[Enclosing, ...]:
+        if self.step:
+            return self.step.path
+        owner = self.spec.graph.owner
+        return (*Place(owner).path, Enclosing(owner.name, None)) if owner else ()
+
+    @property
+    def title(self) -> str:
+        return self.step.title if self.step else str(self.spec)
+
+    @property
+    def source(self) -> Source:
+        return source(self.spec)
+
+    def to_dict(self, detailed: bool = False) -> dict[str, Any]:
+        record: dict[str, Any] = {"node": self.node, "op": self.op, "path": [e._asdict() for e in self.path]}
+        if detailed:
+            shape = None if self.shape is None else list(self.shape)
+            record |= {"value": self.value, "axes": list(self.axes), "shape": shape}
+        written = self.source
+        if written.file or written.module:
+            record["source"] = {
+                "module": written.module or None,
+                "file": written.file or None,
+                "line": written.line or None,
+            }
+        return record
+
+    def __repr__(self) -> str:
+        return words.plain(self.title)
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A mechanical change that may cure a finding. It is only a suggestion until it has been tried."""
+
+    description: str
+    edits: tuple[Edit, ...] = field(default=(), repr=False)
+    repair_feeds: bool = field(default=False, repr=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    rule: str
+    kind: Kind
+    severity: Severity
+    message: str
+    help: str
+    symptom: Place | None = None
+    origin: Place | None = None
+    inputs: tuple[str, ...] = ()
+    cause: tuple[str, ...] = ()  # what happened at the origin, then why
+    other_symptoms: tuple[Place, ...] = ()
+    other_origins: tuple[Place, ...] = ()
+    also: tuple[str, ...] = ()
+    fix: Fix | None = None
+    lesson: str = ""
+    routes: tuple[
+        tuple[Value, ...], ...
+    ] = ()  # from the origin to the symptom; then the other side of a mismatch
+    roots: tuple[Ref, ...] = ()  # the numbers at the origin, from which the deciding inputs are found
+    births: frozenset[Ref] = frozenset()  # the guilty ones
+
+    @property
+    def symptoms(self) -> tuple[Place, ...]:
+        return ((self.symptom,) if self.symptom else ()) + self.other_symptoms
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "rule": self.rule,
+            "kind": self.kind,
+            "severity": self.severity,
+            "message": self.message,
+            "help": self.help,
+            "symptom": self.symptom and self.symptom.to_dict(),
+            "origin": self.origin and self.origin.to_dict(detailed=True),
+            "inputs": list(self.inputs),
+            "cause": list(self.cause),
+            "also": list(self.also),
+            "other_symptoms": [place.to_dict() for place in self.other_symptoms],
+            "other_origins": [place.to_dict(detailed=True) for place in self.other_origins],
+            "fix": self.fix and self.fix.description,
+            "lesson": self.lesson or None,
+        }
+
+    @property
+    def heading(self) -> str:
+        return f"{self.severity}[{self.rule}]"
+
+    def rows(self) -> list[tuple[str, str]]:
+        """The labelled lines under the message. A line that continues the one before has no label."""
+        places = [place for place in (self.origin, self.symptom) if place and place.source.file]
+        written = dict.fromkeys(f"{place.node}: {place.source}" for place in places)
+        sections = {
+            "origin" if self.origin else "cause": self.cause,
+            "path": [self._path()] if self._path() else [],
+            "source": list(written),
+            "also": self.also,
+            "help": [self.help],
+            "fix": [f"{self.fix.description} (dbg.try_fix() or check --try-fixes tries it)"]
+            if self.fix
+            else [],
+            "lesson": [f"{self.lesson}, in onnxscope demo"]
+            if self.lesson and self.severity != "note"
+            else [],
+        }
+        return [
+            ("" if at else label, line) for label, lines in sections.items() for at, line in enumerate(lines)
+        ]
+
+    def _path(self) -> str:
+        route = [
+            value for value in (self.routes[0] if self.routes else ()) if value.step or value.role == "input"
+        ]
+        stops = [f"{v.step.node if v.step else v.name} {words.brackets(v.shape)}" for v in route]
+        if self.symptom and route and route[-1].step is not self.symptom.step:
+            stops.append(self.symptom.node)
+        if len(stops) > 5:
+            stops[2:-2] = [f"… {len(stops) - 4:,} more"]
+        return " → ".join(stops) if len(stops) > 1 else ""
+
+    def __str__(self) -> str:
+        lines = [f"{self.heading}: {self.message}", *(f"  {label:<8}{line}" for label, line in self.rows())]
+        return "\n".join(map(words.plain, lines))
+
+    __repr__ = __str__
+
+
+def route_of(refs: list[Ref]) -> tuple[Value, ...]:
+    return tuple(dict.fromkeys(ref.value for ref in refs))

@@ -1,0 +1,162 @@
+"""Follow NaN and Inf in an output back to the node that made them from finite numbers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxscope import tensors, words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.engine.steps import Step, Value
+from onnxscope.engine.trace import Trace
+from onnxscope.provenance.terms import Ref
+from onnxscope.summary import Summary
+
+SOFTMAXES = ("Softmax", "LogSoftmax")
+FLOAT16_MAX = 65504
+
+
+@dataclass(frozen=True)
+class Spoiled:
+    """An output with NaN or Inf, and their way there. The route begins at the birth."""
+
+    output: Value
+    message: str
+    route: tuple[Value, ...]
+    origin: Step | None  # None if they came in with a feed
+    deliberate: bool  # an infinity that the model spells out, such as a mask, and nothing worse
+
+
+def oddities(summary: Summary) -> str:
+    counts = {"NaN": summary.nan, "+Inf": summary.posinf, "-Inf": summary.neginf}
+    return words.listing([f"{amount:,} {name}" for name, amount in counts.items() if amount])
+
+
+def is_finite(trace: Trace, value: Value) -> bool:
+    return not tensors.is_float(tensors.element_of(value.type)) or trace.summary(value).finite
+
+
+def non_finite_outputs(evidence: Evidence) -> list[Spoiled]:
+    trace = evidence.trace
+    return [_follow(trace, value) for value in trace.results if value and not is_finite(trace, value)]
+
+
+def _follow(trace: Trace, output: Value) -> Spoiled:
+    towards: dict[Value, Value | None] = {output: None}
+    order, births = [output], []
+    for value in order:
+        sources = _sources(trace, value)
+        if not sources:
+            births.append(value)
+        for source in sources:
+            if source not in towards:
+                towards[source] = value
+                order.append(source)
+    spelled_out = lambda value: not trace.summary(value).nan and _is_spelled_out(trace, value)  # noqa: E731
+    route = [min(births, key=lambda value: (spelled_out(value), value.at))]
+    while (following := towards[route[-1]]) is not None:
+        route.append(following)
+    summary, deliberate = trace.summary(output), spelled_out(route[0])
+    if deliberate and summary.nan:  # the infinity was meant; the fault is where it turned into NaN
+        route = route[next(at for at, value in enumerate(route) if trace.summary(value).nan) :]
+    origin = (
+        None
+        if route[0].role == "input"
+        else next((v.step for v in route if v.step and not v.is_literal), None)
+    )
+    message = f"The output {output.name} has {oddities(summary)} among its {words.count(int(np.prod(output.shape)), 'value')}"
+    return Spoiled(
+        output, message, tuple(route), origin, deliberate and not summary.nan and summary.low is not None
+    )
+
+
+def _is_spelled_out(trace: Trace, value: Value) -> bool:
+    """A constant infinity, a fed mask, or a float32 "minus a lot" that is cast down."""
+    step = value.step
+    if value.role == "input":
+        return not trace.summary(value).posinf
+    if step and step.op in ("Cast", "CastLike") and value.role == "result":
+        return not trace.summary(value).posinf and (trace.summary(step.inputs[0]).low or 0) <= -1e9
+    return value.is_literal or bool(step and step.op == "ConstantOfShape")
+
+
+def _sources(trace: Trace, value: Value) -> list[Value]:
+    """The operands that a value has its NaN from or, if they have none, its infinities. None at a birth."""
+    step, summary = value.step, trace.summary(value)
+    operands = value.sources or ((*step.inputs, *step.related) if step else ())
+    spoiled = [operand for operand in operands if not is_finite(trace, operand)]
+    if step and not value.sources:
+        if step.op == "Where" and len(spoiled) > 1:
+            spoiled = _chosen(trace, step)
+        if step.op in SOFTMAXES and summary.nan and all(_only_minus_inf(trace.summary(v)) for v in spoiled):
+            return []
+        if (
+            step.op in ("Add", "Sum")
+            and summary.posinf
+            and all(_only_minus_inf(trace.summary(v)) for v in spoiled)
+        ):
+            return []
+    if summary.nan:
+        return [operand for operand in spoiled if trace.summary(operand).nan] or spoiled
+    return [operand for operand in spoiled if trace.summary(operand).posinf or trace.summary(operand).neginf]
+
+
+def _only_minus_inf(summary: Summary) -> bool:
+    return not (summary.nan or summary.posinf)
+
+
+def _chosen(trace: Trace, step: Step) -> list[Value]:
+    condition = trace.read(step.inputs[0])
+    picks = zip(step.inputs[1:], (condition, ~condition), strict=True)
+    return [
+        value for value, taken in picks if (taken & ~np.isfinite(tensors.as_numbers(trace.read(value)))).any()
+    ]
+
+
+def overflowed(trace: Trace, value: Value) -> bool:
+    """Whether a float16 result became infinite by sheer size, and not by a pole such as x / 0."""
+    step = value.step
+    if value.content.element != TensorProto.FLOAT16 or value.role != "result" or not step or value.is_literal:
+        return False
+    summary = trace.summary(value)
+    if not (summary.posinf or summary.neginf) or _sources(trace, value) or _is_spelled_out(trace, value):
+        return False
+    if step.op in ("Div", "Reciprocal"):
+        return bool(trace.read(step.inputs[-1]).all())
+    return step.op not in ("Log", "Atanh", "ReduceLogSum") and not any(v.is_empty for v in step.inputs)
+
+
+def is_masked_softmax(trace: Trace, spoiled: Spoiled) -> bool:
+    step = spoiled.origin
+    born = (
+        step
+        and step.op in SOFTMAXES
+        and spoiled.route[0].step is step
+        and trace.summary(spoiled.route[0]).nan
+    )
+    return bool(step and born and trace.summary(step.inputs[0]).neginf)
+
+
+def ranges(trace: Trace, step: Step) -> str:
+    """The operands of a step in numbers: `x runs from -3 to 5, and c is 2`."""
+    told = []
+    for value in step.inputs[:3]:
+        summary = trace.summary(value)
+        if summary.low is None or summary.high is None:
+            told += [f"{value.name} has only {oddities(summary)}"] if not summary.finite else []
+        elif tensors.is_float(value.content.element) or step.op.startswith("Cast"):
+            low, high = words.number(summary.low), words.number(summary.high)
+            span = f"is {low}" if low == high else f"runs from {low} to {high}"
+            told.append(
+                f"{value.name} {span}" + (f" and has {oddities(summary)}" if not summary.finite else "")
+            )
+    return "; ".join(told)
+
+
+def behind(step: Step) -> list[Ref]:
+    return [Ref("data", value) for value in step.inputs]
+
+
+def plain_is_finite(evidence: Evidence) -> bool:
+    plain = evidence.plain
+    return bool(plain and not plain.failed and all(not c.summary or c.summary.finite for c in plain.outputs))

@@ -1,0 +1,26 @@
+"""The rules, one in each file. They run in this order, and a failure belongs to the first that explains it."""
+
+from importlib import import_module
+
+from onnxscope.diagnosis.rule import Rule
+
+FILE_RULES = ("missing-data", "opset-too-new", "stale-annotation")
+_NAMES = (
+    *(
+        "feed-missing",
+        "feed-extra",
+        "feed-dtype",
+        "feed-layout",
+        "feed-shape",
+        "feed-dimension",
+        "empty-feed",
+    ),
+    *FILE_RULES,
+    *("type-conflict", "no-kernel", "unknown-operator", "over-limit"),
+    *("division-by-zero", "empty-slice", "nothing-selected", "input-too-short", "zero-size"),
+    *("swallowed-surplus", "clamped-slice", "odd-size", "frozen-size", "size-mismatch", "wrong-rank"),
+    *("index-out-of-range", "node-fails"),
+    *("masked-softmax", "float16-overflow", "non-finite", "optimizer-fault", "whole-model"),
+    *("empty-reduction", "int32-slice-bound", "grouped-convtranspose", "unsorted-nodes"),
+)
+RULES: dict[str, Rule] = {name: import_module(f"{__name__}.{name.replace('-', '_')}").find for name in _NAMES}

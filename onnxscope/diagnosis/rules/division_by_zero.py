@@ -1,0 +1,27 @@
+"""An integer is divided by 0.
+
+A float would become Inf, but an integer division fails. The origin is the node that computed the divisor,
+typically `count - 1` for a count of 1, or the length of something empty.
+"""
+
+from collections.abc import Iterator
+
+from onnxscope.diagnosis import empties
+from onnxscope.diagnosis.empties import ZeroFault
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.provenance.solve import advise
+
+
+def _advice(evidence: Evidence, fault: ZeroFault) -> str:
+    assert fault.conflict
+    keep = advise(evidence.tracer, [fault.conflict.left], lambda divisor: divisor > 0)
+    return keep and f"{keep}, or clamp the divisor to at least 1 in the model"
+
+
+@rule("other", "clamp the divisor to at least 1")
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    return empties.findings(
+        self, evidence, lambda fault: fault.conflict and fault.conflict.kind == "division", _advice
+    )

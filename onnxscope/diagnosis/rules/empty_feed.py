@@ -1,0 +1,29 @@
+"""A zero that comes in with a feed does harm.
+
+No node is at fault: the batch, the text or the list was empty before the model saw it, or a size was fed as 0.
+An empty feed that does no harm, such as a cache on the first step, is not reported.
+"""
+
+from collections.abc import Iterator
+
+from onnxscope.diagnosis import empties
+from onnxscope.diagnosis.empties import ZeroFault
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.rule import Rule, rule
+
+
+def _advice(evidence: Evidence, fault: ZeroFault) -> str:
+    ref = fault.trail and fault.trail.origin
+    if ref and ref.kind == "element":
+        return f"feed {ref.name} as 1 or more, or clamp it in the model"
+    return (
+        f"do not call the model when axis {ref.at} of {ref.value.name} is empty, or pad it to one entry"
+        if ref
+        else ""
+    )
+
+
+@rule("bad-feed", "skip empty inputs before calling the model", "03-empty-tensors.ipynb")
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    return empties.findings(self, evidence, lambda fault: fault.origin is None, _advice)

@@ -1,0 +1,33 @@
+"""A size that is fixed in the model meets one that follows the input.
+
+Tracing turns every Python int into a constant: `int(x.shape[0])`, `len(x)`, or a mask built with NumPy. The
+model then works only on inputs of the example's size, even if its axes are declared as dynamic. Weights fix a
+size in the same way.
+"""
+
+from collections.abc import Iterator
+
+from onnxscope.diagnosis import mismatches
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.mismatches import Mismatch
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.provenance.solve import Formula
+
+
+def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
+    formula = Formula.of(evidence.tracer, [mismatch.side.term, mismatch.other.term])
+    sizes = [formula.nearest(lambda a, b: a == b, way) for way in (-1, 1)] if formula else []
+    size = next((size for size in sizes if size is not None), None)
+    if formula is None or size is None:
+        return ""
+    return f"this node works when {formula.leaf.name} is {size}; for other sizes, compute the size from x.shape without int() or len(), and export again"
+
+
+@rule(
+    "shape-mismatch",
+    "feed the size that the model was exported with, or compute the size from x.shape without int() or len()",
+    "04-frozen-by-tracing.ipynb",
+)
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    return mismatches.findings(self, evidence, lambda mismatch: mismatch.effect == "frozen", _advice)

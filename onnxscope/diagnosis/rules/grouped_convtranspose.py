@@ -1,0 +1,31 @@
+"""A ConvTranspose has groups, which importers have misread.
+
+Its weights have the shape [channels, outputs / group, ...]. TVM's old Relay importer took axis 1 for the number
+of outputs, and for a depthwise layer computed 1 // 256 = 0 channels. The model is valid.
+"""
+
+from collections.abc import Iterator
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.rule import Rule, rule
+
+
+@rule(
+    "portability",
+    "nothing, unless an importer reports 0 channels here: then use a newer one, or replace the layer by Resize and Conv",
+    "08-other-runtimes.ipynb",
+)
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    for step in evidence.steps_of("ConvTranspose"):
+        groups = step.spec.attribute("group", 1)
+        if step.outputs and groups > 1:
+            weights = step.inputs[1].shape
+            yield self.finding(
+                f"{step.title} has {groups} groups and weights {words.brackets(weights)}, which make {weights[1] * groups} "
+                f"channels; some importers have read that as {weights[1]}",
+                "note",
+                symptom=Place.at(step),
+                origin=Place.at(step),
+            )

@@ -1,0 +1,30 @@
+"""An axis is too short for a convolution's or a pooling's window.
+
+Each unpadded or strided layer shortens the axis. Pooling turns an axis that is too short into an empty tensor,
+and Conv refuses it, so in that case no empty tensor ever exists.
+"""
+
+from collections.abc import Iterator
+
+from onnxscope.diagnosis import empties
+from onnxscope.diagnosis.empties import ZeroFault
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.provenance.solve import advise
+
+_WINDOWS = {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool", "QLinearConv", "STFT"}
+
+
+def _advice(evidence: Evidence, fault: ZeroFault) -> str:
+    keep = advise(evidence.tracer, [fault.link], lambda size: size > 0, (1,))
+    return keep and f"pad the input: to get past this node, {keep}"
+
+
+@rule(
+    "zero-dim",
+    "pad the input to the shortest length that the layers accept",
+    "05-sizes-that-do-not-fit.ipynb",
+)
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    return empties.findings(self, evidence, lambda fault: fault.op in _WINDOWS and fault.link.before, _advice)

@@ -1,0 +1,50 @@
+"""A size was rounded on one path and not on the other.
+
+Halving 11 gives 5 or 6, and doubling that gives 10 or 12, so a skip connection no longer fits. The same
+happens when an integer division drops a remainder on the way to a Reshape.
+"""
+
+import math
+from collections.abc import Iterator
+
+from onnxscope.diagnosis import mismatches
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.mismatches import Mismatch
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.provenance.solve import Formula
+
+
+def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
+    tracer = evidence.tracer
+    formula = Formula.of(tracer, [mismatch.side.term, mismatch.other.term])
+    if formula is None:
+        return ""
+
+    def agree(ours: float, theirs: float) -> bool:
+        return ours == theirs
+
+    links = [tracer.link(ref) for ref in mismatch.side.ways]
+    period = int(math.prod(part.args[1].number for link in links for part in link.parts() if part.op == "/"))
+    below = formula.given // max(period, 1) * period
+    fitting = [size for size in (below, below + period) if formula.holds(agree, size)]
+    remedy = "or crop or resize to the other tensor's size in the model"
+    if period > 1 and fitting and formula.holds(agree, below + 2 * period):
+        return f"make {formula.leaf.name} a multiple of {period}, such as {' or '.join(map(str, fitting))}, {remedy}"
+    nearest = [
+        str(size) for size in (formula.nearest(agree, -1), formula.nearest(agree, 1)) if size is not None
+    ]
+    return (
+        f"this node accepts {' or '.join(nearest)} for {formula.leaf.name}; pad the input, {remedy}"
+        if nearest
+        else ""
+    )
+
+
+@rule(
+    "shape-mismatch",
+    "pad the input to a multiple of the total stride, or resize to the other tensor's size",
+    "05-sizes-that-do-not-fit.ipynb",
+)
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    return mismatches.findings(self, evidence, lambda mismatch: mismatch.effect == "rounded", _advice)

@@ -1,0 +1,37 @@
+"""Two sizes that must agree do not.
+
+Both are followed back to where they part. The origin is the node after that which changed one of them; if
+there is none, it is the failing node, and if both come straight from feeds, the feeds are at fault.
+"""
+
+from collections.abc import Iterator
+
+from onnxscope.diagnosis import mismatches
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.mismatches import Mismatch
+from onnxscope.diagnosis.rule import Rule, rule
+
+
+def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
+    tracer = evidence.tracer
+    if mismatches.between_feeds(tracer, mismatch):
+        names = [tracer.root(term.ref).name for term in (mismatch.side.term, mismatch.other.term) if term.ref]
+        return f"feed {names[0]} and {names[1]} with the same size"
+    step = mismatch.origin and mismatch.origin.value.step
+    if step and mismatch.effect == "selected":
+        return f"the data decides how many {step.node} keeps: compute the other size from that count, or pad to a fixed one"
+    return (
+        f"make {step.node} give the size that the other side has, or change the other side in the same way"
+        if step
+        else ""
+    )
+
+
+@rule(
+    "shape-mismatch",
+    "change the inputs or the model so that the two sizes agree",
+    "05-sizes-that-do-not-fit.ipynb",
+)
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    return mismatches.findings(self, evidence, lambda mismatch: True, _advice)

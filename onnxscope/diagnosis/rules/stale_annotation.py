@@ -1,0 +1,60 @@
+"""What the file claims about an inner value is no longer true.
+
+Exporters write shapes into `value_info`. After an edit, such as a new input size, they are out of date, and ONNX
+Runtime trusts them: it refuses to load, or reuses a buffer of the wrong size. The computation itself is sound.
+This is reported only if the model runs once the claims are removed.
+"""
+
+from collections.abc import Iterator
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.engine.steps import Value
+from onnxscope.engine.trace import Trace
+from onnxscope.model.edit import ClearAnnotations
+from onnxscope.model.graph import Declared
+
+
+def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:
+    """Values that contradict their annotation, with the axes that do."""
+    named: dict[str, int] = {}
+    for value in (values[0] for values in trace.interpreter.named.values()):
+        declared = value.frame.graph.annotations.get(value.name) or trace.model.feedable.get(value.name)
+        if not declared or not value.is_tensor:
+            continue
+        dims = value.shape if declared.dims is None else declared.dims
+        pairs = enumerate(zip(dims, value.shape, strict=False))
+        axes = tuple(
+            axis
+            for axis, (dim, size) in pairs
+            if (named.setdefault(dim, size) if isinstance(dim, str) else dim) not in (size, None)
+        )
+        if value.step and (axes or len(dims) != len(value.shape) or declared.type not in ("", value.type)):
+            yield value, declared, axes
+
+
+@rule("load-error", "remove the annotations: del model.graph.value_info[:]")
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    cleared = evidence.reruns.get("unannotated")
+    if cleared is None or cleared.failed:
+        return
+    stale = list(_stale(evidence.trace))
+    fix = Fix("clear the shape annotations", (ClearAnnotations(),))
+    if not stale:
+        yield self.finding(
+            f"The file's annotations stop the run: {evidence.refusal}", symptom=evidence.blamed, fix=fix
+        )
+        return
+    value, declared, axes = stale[0]
+    assert value.step
+    yield self.finding(
+        f"The file says that {value.name} is {declared}, and it is {value.label}",
+        symptom=evidence.blamed,
+        origin=Place.at(value.step, value, axes),
+        cause=(f"{value.step.title}: its result is the first that contradicts the file",),
+        also=(f"so do {words.listing([v.name for v, *_ in stale[1:]])}",) if stale[1:] else (),
+        routes=((value,),),
+        fix=fix,
+    )

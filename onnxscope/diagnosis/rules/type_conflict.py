@@ -1,0 +1,77 @@
+"""A node gets operands of types that do not go together.
+
+ONNX never promotes types, so a float64 or float16 value cannot meet float32 weights. The origin is the Cast or
+the constant that brought the odd type in.
+"""
+
+from collections.abc import Iterator
+
+from onnx import defs
+
+from onnxscope import tensors, words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.engine.steps import Step, Value
+
+
+def _type_source(value: Value) -> list[Value]:
+    """The way from where a value got its type."""
+    way = [value]
+    while True:
+        step = way[-1].step
+        operands = way[-1].sources or (step.inputs if step and step.op != "Cast" else ())
+        alike = sorted((v for v in operands if v.type == value.type), key=lambda operand: operand.is_literal)
+        if not alike:
+            return way[::-1]
+        way.append(alike[0])
+
+
+def _clashing(step: Step) -> list[Value]:
+    """The operands that must share a type and do not; or else all of them."""
+    node = step.spec
+    formal = (
+        defs.get_schema(node.op, node.opset, node.domain).inputs
+        if defs.has(node.op, node.opset, node.domain)
+        else []
+    )
+    groups: dict[str, list[Value]] = {}
+    for slot, value in enumerate(step.operands):
+        if value and formal:
+            groups.setdefault(formal[min(slot, len(formal) - 1)].type_str, []).append(value)
+    return next(
+        (group for group in groups.values() if len({value.type for value in group}) > 1), list(step.inputs)
+    )
+
+
+@rule("load-error", "cast the operands to one type that the operator takes")
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    for step in evidence.open_failures:
+        if step.stage == "compile" and "Type Error" in (step.error or "") and step.inputs:
+            operands = _clashing(step)
+            types = list(dict.fromkeys(tensors.type_label(value.type) for value in operands))
+            ways = [way for way in map(_type_source, operands) if way[0].step and not way[0].is_literal]
+            way = min(ways, key=lambda way: (way[0].type == "tensor(float)", -way[0].at), default=[])
+            origin = (way[0].step if way else None) or step
+            clash = (
+                "which must be one type"
+                if "different types" in (step.error or "")
+                else "which it does not take"
+            )
+            yield self.finding(
+                f"{step.title} got {words.listing(types)}, {clash}",
+                help=f"make {origin.node} give the other type, or add a Cast before {step.node}"
+                if way and types[1:]
+                else "",
+                symptom=Place.at(step),
+                origin=Place.at(origin),
+                cause=(
+                    *(
+                        [f"{origin.title}: the data is {tensors.type_label(way[0].type)} from here on"]
+                        if way
+                        else []
+                    ),
+                    "; ".join(f"{value.name} is {tensors.type_label(value.type)}" for value in operands[:4]),
+                ),
+                routes=(tuple(way),),
+            )

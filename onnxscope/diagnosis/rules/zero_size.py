@@ -1,0 +1,32 @@
+"""A size is computed or given as 0 or less.
+
+Tile, Range, Expand, Resize, Pad and TopK make the size that they are told to. An integer division that rounds
+down, a difference, or a count that tracing froze at 0 then gives an empty tensor or an error.
+"""
+
+from collections.abc import Iterator
+
+from onnxscope.diagnosis import empties
+from onnxscope.diagnosis.empties import ZeroFault
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.provenance.solve import advise
+
+
+def _advice(evidence: Evidence, fault: ZeroFault) -> str:
+    tracer, link = evidence.tracer, fault.link
+    behind = tracer.ways(link.operands, lambda term: term.operands)
+    if not tracer.feeds_behind(link.sources) and not any(ref.value.role == "counter" for ref in behind):
+        return "the size is a constant, so it is wrong for every input: export with an example on which it is not 0, and keep it a tensor"
+    keep = advise(tracer, [link], lambda size: size > 0)
+    if any(term.effect == "rounded" and term.number == 0 for term in (link, *map(tracer.link, behind))):
+        return ", or ".join(
+            filter(None, (keep, "multiply before dividing so that the size does not round down to 0"))
+        )
+    return keep and f"{keep}, or clamp the size to at least 1 in the model"
+
+
+@rule("zero-dim", "keep the size at 1 or more, or clamp it in the model", "02-reshape-zero.ipynb")
+def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    return empties.findings(self, evidence, lambda fault: True, _advice)

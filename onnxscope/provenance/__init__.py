@@ -1,0 +1,1 @@
+"""Where an axis or a small number comes from."""

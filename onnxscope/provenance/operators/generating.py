@@ -1,0 +1,166 @@
+"""Operators that are told which size to make."""
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxscope import tensors, words
+from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
+from onnxscope.provenance.operators.elementwise import broadcast
+from onnxscope.provenance.terms import Term, divided, not_negative
+
+
+def _sizes(call: Call, slot: int, smallest: int = 0) -> Dims:
+    sizes = call.numbers(slot)
+    shown = words.brackets(size.number for size in sizes)
+    return [
+        call.at_least(size, smallest, f"entry {at} of the sizes {shown}") for at, size in enumerate(sizes)
+    ]
+
+
+@shape_of("ConstantOfShape")
+def constant_of_shape(call: Call) -> Dims:
+    return _sizes(call, 0)
+
+
+@element_of("ConstantOfShape")
+def constant_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    return Term(call.result().flat[0].item())
+
+
+@shape_of("RandomNormal RandomUniform")
+def random(call: Call) -> Dims:
+    return [Term(size) for size in call.attribute("shape")]
+
+
+@shape_of("DequantizePacked")
+def dequantize_packed(call: Call) -> Dims:
+    return random(call)
+
+
+@shape_of("Pack Unpack")
+def packing(call: Call) -> Dims:
+    dims, axis = call.shape(0), call.attribute("axis", -1)
+    if call.op == "Unpack":
+        dims[axis] = call.element(1)
+        return dims
+    group = 1 if call.attribute("bits") else call.attribute("group_size", 1)
+    width = call.attribute("bits") or (call.attribute("radix") ** group - 1).bit_length()
+    word = tensors.bits_of(call.attribute("output_type", TensorProto.UINT8))
+    dims[axis] = divided(divided(dims[axis], group, "ceil") * width, word, "ceil")
+    return dims
+
+
+@shape_of("Multinomial")
+def multinomial(call: Call) -> Dims:
+    return [call.shape(0)[0], Term(call.attribute("sample_size", 1))]
+
+
+@shape_of("Expand")
+def expand(call: Call) -> Dims:
+    return broadcast(call, [call.shape(0), _sizes(call, 1)])
+
+
+@shape_of("Tile")
+def tile(call: Call) -> Dims:
+    dims, repeats = call.shape(0), _sizes(call, 1)
+    call.agree(call.shape(1)[0], len(dims), "got {0} repeat counts for {1} axes")
+    return [
+        (size * times).but(
+            effect="changed" if times.number != 1 else "",
+            before=size,
+            named=(("repeat count", times),),
+            note=f"it repeats the axis {words.count(times.number, 'time')}",
+        )
+        for size, times in zip(dims, repeats, strict=True)
+    ]
+
+
+@element_of("Expand Tile")
+def repeated_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    shape = call.value(0).shape
+    return element_at(
+        call, 0, [at % size for at, size in zip(position[len(position) - len(shape) :], shape, strict=True)]
+    )
+
+
+@shape_of("Range")
+def range_shape(call: Call) -> Dims:
+    start, limit, delta = (call.element(slot) for slot in range(3))
+    if delta.number == 0:
+        call.object("size", "got 0 as its step", delta)
+    span = limit - start if start.number else limit
+    length = not_negative(divided(span, delta, "ceil") if delta.number != 1 or span.number % 1 else span)
+    steps = "" if delta.number == 1 else f" in steps of {words.number(delta.number)}"
+    note = f"it counts from {words.number(start.number)} to {words.number(limit.number)}{steps}"
+    effect = "rounded" if span.number % delta.number else ""
+    named = (("start", start), ("limit", limit), ("step", delta))
+    return [length.but(number=int(length.number), how="computed", note=note, named=named, effect=effect)]
+
+
+@element_of("Range")
+def range_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    start, limit, delta = (call.element(operand) for operand in range(3))
+    note = f"it counts up to {words.number(limit.number)}"
+    return (start + delta * position[0]).but(how="data", note=note, named=(("limit", limit),))
+
+
+def _scaled(call: Call, size: Term, scale: Term, rounding: str = "floor") -> Term:
+    if scale.number <= 0:
+        call.object("size", f"got the scale {words.number(scale.number)}, which must be above 0", scale)
+    if scale.number == 1:
+        return size
+    exact = (size * scale).but(
+        number=float(np.float32(size.number) * np.float32(scale.number))
+    )  # as runtimes do
+    made = Term(math.floor(exact.number + (0.5 if rounding == "round" else 0)), rounding, (exact,))
+    effect = "rounded" if exact.number % 1 else "strided"
+    return call.at_least(made.but(effect=effect, before=size, named=(("scale", scale),)), 0, "a new size")
+
+
+@shape_of("Resize Upsample")
+def resize(call: Call) -> Dims:
+    dims = call.shape(0)
+    axes = [call.axis(axis, len(dims)) for axis in call.attribute("axes") or range(len(dims))]
+    slot = 3 if call.has(3) and not call.value(3).is_empty else 1 if call.opset < 11 else 2
+    if call.has(slot):
+        call.agree(call.shape(slot)[0], len(axes), "got {0} sizes or scales for {1} axes")
+    if slot != 3:
+        for axis, scale in zip(axes, call.numbers(slot, "scales"), strict=True):
+            dims[axis] = _scaled(call, dims[axis], scale)
+        return dims
+    sizes = _sizes(call, 3, 1 if call.step.error and not call.value(0).is_empty else 0)
+    if (policy := call.attribute("keep_aspect_ratio_policy", "stretch")) != "stretch":
+        ratios = [size / dims[axis] for axis, size in zip(axes, sizes, strict=True)]
+        scale = (min if policy == "not_larger" else max)(ratios, key=lambda ratio: ratio.number)
+        sizes = [_scaled(call, dims[axis], scale, "round") for axis in axes]
+    for axis, size in zip(axes, sizes, strict=True):
+        dims[axis] = size.but(before=dims[axis], inherits=tuple(dims[axis].carriers()))
+    return dims
+
+
+@shape_of("OneHot")
+def one_hot(call: Call) -> Dims:
+    dims, depth = call.shape(0), call.element(1)
+    dims.insert(
+        call.attribute("axis", -1) % (len(dims) + 1),
+        call.at_least(depth.but(number=int(depth.number)), 1, "its depth"),
+    )
+    return dims
+
+
+@shape_of("BlackmanWindow HammingWindow HannWindow")
+def window(call: Call) -> Dims:
+    return _sizes(call, 0)
+
+
+@shape_of("MelWeightMatrix")
+def mel_weights(call: Call) -> Dims:
+    return [call.element(1) // 2 + 1, call.element(0)]
+
+
+@shape_of("AffineGrid")
+def affine_grid(call: Call) -> Dims:
+    batch, _, *space = _sizes(call, 1)
+    return [batch, *space, Term(len(space))]

@@ -1,0 +1,180 @@
+"""Tell, in words and real numbers, why an axis has its size."""
+
+from dataclasses import dataclass
+
+from onnxscope import words
+from onnxscope.engine.steps import Step
+from onnxscope.provenance.terms import Ref, Term
+from onnxscope.provenance.tracer import Tracer
+
+_MOST_EXPANDED = 12  # operations in one formula; beyond that, a value is named instead
+_MOST_ENTRIES = 40
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What one node did to the number, or where it was given."""
+
+    step: Step | None
+    head: str
+    details: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Why:
+    """The story of one axis, from the value back to inputs and constants. Print it."""
+
+    question: str
+    size: int
+    entries: list[Entry]
+    inputs: list[str]  # the feeds that decide it
+    guessed: bool  # whether it crosses an operator that onnxscope has no rule for
+
+    def __str__(self) -> str:
+        lines = [self.question]
+        for entry in self.entries:
+            lines += [f"  {entry.head}", *(f"      {detail}" for detail in entry.details)]
+        return "\n".join(map(words.plain, lines))
+
+    __repr__ = __str__
+
+
+def why(tracer: Tracer, ref: Ref) -> Why:
+    size, link = ref.value.shape[ref.at], tracer.link
+    entries = tell(tracer, [ref])
+    if (root := tracer.root(ref)) != ref and (step := ref.value.step):
+        note = f" ({link(ref).note})" if link(ref).note else ""
+        entries.insert(0, Entry(step, f"{step.title} passes it on from {root.name}{note}"))
+    guessed = any(link(r).kind == "guess" for r in tracer.ways([ref], lambda term: term.operands))
+    question = f"Why is axis {ref.at} of {ref.value.name} {size}?"
+    return Why(question, size, entries, tracer.deciding_inputs([ref]), guessed)
+
+
+def tell(tracer: Tracer, refs: list[Ref], most: int = _MOST_ENTRIES) -> list[Entry]:
+    """An entry for each node that computed one of these numbers or their operands, nearest first."""
+    entries: list[Entry] = []
+    pending, seen = refs[::-1], set()
+    while pending:
+        ref = source(tracer, pending.pop())
+        if ref in seen:
+            continue
+        if len(entries) >= most:
+            return [*entries, Entry(None, f"… and further back; ask why of {ref.value.name} to go on")]
+        seen.add(ref)
+        entry, further = _entry(tracer, ref)
+        entries.append(entry)
+        pending += further[::-1]
+    return entries
+
+
+def history(tracer: Tracer, refs: list[Ref], at_least: int = 1) -> list[str]:
+    """A line for each number on how it came about: `44 (image.shape[3]) → 22 (/down1/Conv) → 11 (/down2/Conv)`.
+
+    Numbers with a history of fewer than `at_least` + 1 stages are left out.
+    """
+    lines = []
+    for ref in list(dict.fromkeys(source(tracer, ref) for ref in refs))[:2]:
+        chain = [ref]
+        while len(chain) < 1000 and (before := tracer.link(chain[0]).before) and before.ref:
+            chain.insert(0, source(tracer, before.ref))
+        first = chain[0].value
+        if len(chain) > 1 and len(chain) > at_least:
+            stops = [
+                f"{tracer.link(r).number} ({r.value.step.node if r.value.step else r.name})" for r in chain
+            ]
+            lines.append(
+                "before that, the size went "
+                + " → ".join([*stops[:2], "…", *stops[-2:]] if len(stops) > 5 else stops)
+            )
+        elif len(chain) == 1 and at_least < 2 and first.step and not first.is_literal:
+            entry = _entry(tracer, ref)[0]
+            lines.append("; ".join((entry.head, *entry.details[:2])))
+    return lines
+
+
+def source(tracer: Tracer, ref: Ref) -> Ref:
+    """Where a number was given or computed. For a constant that became an axis: the node that applied it."""
+    root, last = tracer.root(ref), ref
+    if root.kind == "element" and ref.kind == "axis":
+        while ref != root:
+            last = ref if ref.kind == "axis" else last
+            ref = tracer.link(ref).ref or root
+        return last
+    return root
+
+
+def _entry(tracer: Tracer, ref: Ref) -> tuple[Entry, list[Ref]]:
+    link, value, step = tracer.link(ref), ref.value, ref.value.step
+    number = words.number(link.number)
+    if link.kind == "input":
+        return Entry(None, f"the input {ref.name} is {number}"), []
+    if value.is_literal or not step:
+        return Entry(None, f"{ref.name} is {number}, {link.note or 'a constant of the model'}"), []
+    what = f"axis {ref.at}" if ref.kind == "axis" else ref.name
+    details, further = explain(tracer, link, "the size" if ref.kind == "axis" else "it")
+    operands = [r for r in link.operands if r.kind == "axis" or not (link.named or link.ref)]
+    further = [r for r in (*operands, *further) if tracer.link(tracer.root(r)).kind != "constant"]
+    return Entry(step, f"{step.title}: {what} is {link.equation}", tuple(details)), further
+
+
+def explain(tracer: Tracer, link: Term, subject: str = "the size") -> tuple[list[str], list[Ref]]:
+    """Lines on one link: its note, and its operands written out in terms of feeds. Also what they mention."""
+    lines, mentioned = [link.note] if link.note else [], []
+    named = link.named or (((subject, link),) if link.ref and link.ref.kind == "element" else ())
+    formulas = [(word, operand, *spell(tracer, operand)) for word, operand in named]
+    variable = [formula for formula in formulas if formula[3]]
+    for word, operand, text, leaves in variable:
+        new = [leaf for leaf in leaves if leaf not in mentioned]
+        if len(leaves) == 1 and text == leaves[0].name and new:
+            lines.append(f"{word} is {describe(tracer, leaves[0], 'which is')}")
+        else:
+            known = "".join(f", and {describe(tracer, leaf)}" for leaf in new[:3])
+            lines.append(
+                f"{word} = {text}{known}" if new else f"{word} = {text} = {words.number(operand.number)}"
+            )
+        mentioned += new
+    if formulas and not variable:
+        fixed = words.listing([word for word, *_ in formulas])
+        lines.append(f"{fixed} {'is a constant' if len(formulas) == 1 else 'are constants'} of the model")
+    return lines, [ref for ref in mentioned if ref.value.role not in ("input", "counter")]
+
+
+def describe(tracer: Tracer, leaf: Ref, verb: str = "is") -> str:
+    kind = {"input": "the input ", "counter": "the iteration "}.get(leaf.value.role, "")
+    return f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {words.number(tracer.link(leaf).number)}"
+
+
+def spell(tracer: Tracer, term: Term) -> tuple[str, list[Ref]]:
+    """A formula with the graph's arithmetic written out, such as `4 × pos[0]`, and the names in it."""
+    leaves: dict[Ref, None] = {}
+    budget = _MOST_EXPANDED
+
+    def expand(part: Term) -> Term:
+        nonlocal budget
+        if part.ref:
+            root = tracer.root(part.ref)
+            link = tracer.link(root)
+            if link.kind == "constant":
+                return Term(part.number)
+            if root.kind == "axis" or link.kind != "computed" or budget <= 0:
+                variable = link.kind in ("input", "data", "guess") or tracer.feeds_behind([root])
+                return Term(part.number, ref=root if variable else None)
+            budget -= 1
+            part = link
+        args = [expand(arg) for arg in part.args]
+        if not any(arg.operands for arg in args):
+            return Term(part.number)
+        neutral = {"+": 0, "×": 1}.get(part.op)
+        args = [arg for arg in args if arg.operands or arg.number != neutral]
+        if len(args) == 1 and neutral is not None:
+            return args[0]
+        if part.op == "×":
+            args.sort(key=lambda arg: bool(arg.operands))
+        return Term(part.number, part.op, tuple(args))
+
+    def name(leaf: Term) -> str:
+        assert leaf.ref
+        leaves[leaf.ref] = None
+        return leaf.ref.name
+
+    return expand(term).write(name), list(leaves)

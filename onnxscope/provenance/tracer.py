@@ -1,0 +1,262 @@
+"""Answer, on demand, where one axis or one element of a trace comes from."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from onnxscope import tensors
+from onnxscope.engine.steps import Step, Value
+from onnxscope.engine.trace import Trace
+from onnxscope.provenance import operators
+from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Conflict, Dims, dims_of
+from onnxscope.provenance.terms import Ref, Term, empty_axes
+from onnxscope.tensors import Array
+
+# A rule that is given operands which make no sense says nothing, rather than something untrue.
+_NO_ANSWER = (LookupError, ValueError, TypeError, ArithmeticError, AttributeError, StopIteration)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What an operator's rule makes of a step's operands, whether or not the step succeeded."""
+
+    shapes: tuple[Dims, ...]
+    conflicts: list[Conflict]
+
+
+class Tracer:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.read: Callable[[Value], Array] = lru_cache(8)(trace.read)
+        self._inserted = lru_cache(2)(self._replay)
+        self._predictions: dict[Step, Prediction] = {}
+        self._links: dict[Ref, Term] = {}
+        self._items: dict[tuple[Value, int], Value] = {}
+
+    def call(self, step: Step) -> Call:
+        return Call(step, self.read, self.item)
+
+    def predict(self, step: Step) -> Prediction:
+        if step not in self._predictions:
+            call = self.call(step)
+            try:
+                made = SHAPES[step.spec.kind](call)
+            except _NO_ANSWER:
+                made = ()
+            shapes = made if isinstance(made, tuple) else (made,) * len(step.spec.outputs)
+            self._predictions[step] = Prediction(shapes, call.conflicts)
+        return self._predictions[step]
+
+    def link(self, ref: Ref) -> Term:
+        """One step back. Its number is always the recorded one."""
+        if ref not in self._links:
+            self._links[ref] = {"axis": self._axis, "element": self._element, "data": self._data}[ref.kind](
+                ref
+            )
+        return self._links[ref]
+
+    def root(self, ref: Ref) -> Ref:
+        """Follow copies back to where the number was given or computed."""
+        while (link := self.link(ref)).kind == "copied" and link.ref:
+            ref = link.ref
+        return ref
+
+    def feeds_behind(self, refs: Iterable[Ref]) -> list[Ref]:
+        """The axes, elements and data of feeds that decide these."""
+        return [ref for ref in self.ways(refs, lambda link: link.sources) if ref.value.role == "input"]
+
+    def ways(self, refs: Iterable[Ref], follow: Callable[[Term], Iterable[Ref]]) -> dict[Ref, Ref | None]:
+        """Every ancestor, nearest first, with the next ref on its shortest way to one of these."""
+        towards: dict[Ref, Ref | None] = dict.fromkeys(refs)
+        order = list(towards)
+        for ref in order:
+            for source in follow(self.link(ref)):
+                if source not in towards:
+                    towards[source] = ref
+                    order.append(source)
+        return towards
+
+    def deciding_inputs(self, refs: Iterable[Ref]) -> list[str]:
+        """Names of feeds, leaving out those that only lend a size which the model fixes anyway."""
+        behind = self.feeds_behind(refs)
+        names = {ref.value.name for ref in [ref for ref in behind if not self.is_fixed(ref)] or behind}
+        return [name for name in self.trace.model.feedable if name in names]
+
+    def is_fixed(self, feed: Ref) -> bool:
+        dims = self.trace.model.feedable[feed.value.name].dims or ()
+        return feed.kind == "axis" and dims[feed.at : feed.at + 1] == (feed.value.shape[feed.at],)
+
+    def item(self, sequence: Value, index: int) -> Value:
+        """The value that stands at a place of a sequence: the tensor that was put there, if there is one."""
+        found = self._items.get((sequence, index)) or self._inserted(sequence).get(
+            id(sequence.content.data[index])
+        )
+        if found is None:
+            content, maker = sequence.content.data[index], sequence
+            while maker.role == "alias":
+                maker = maker.sources[0]
+            role = "input" if maker.role == "input" else "item"
+            name = maker.name if role == "input" else f"{maker.name}[{index}]"
+            found = Value(
+                name,
+                tensors.tensor_type(content.element),
+                content,
+                role,
+                maker.frame,
+                maker.at,
+                maker.step,
+                index,
+            )  # type: ignore[arg-type]
+        self._items[sequence, index] = found
+        return found
+
+    def _replay(self, sequence: Value) -> dict[int, Value]:
+        """Replay how a sequence was built, and map its contents to the values that were put in."""
+        edits: list[Step] = []
+        start = sequence
+        while start.role == "alias" or (
+            start.step and start.step.op in ("SequenceInsert", "SequenceErase", "Identity")
+        ):
+            if start.role != "alias" and start.step:
+                edits.append(start.step)
+            start = start.sources[0] if start.role == "alias" else edits[-1].inputs[0]
+        built = start.step and start.step.op == "SequenceConstruct"
+        items: list[Value | None] = (
+            list(start.step.inputs) if built and start.step else [None] * start.shape[0]
+        )
+        for step in reversed(edits):
+            inserting = step.op == "SequenceInsert"
+            given = step.inputs[2 if inserting else 1 :]
+            place = int(self.read(given[0]).item()) if given else len(items) - (not inserting)
+            if inserting:
+                items.insert(place, step.inputs[1])
+            elif step.op == "SequenceErase":
+                del items[place]
+        return {
+            id(content): value for content, value in zip(sequence.content.items, items, strict=False) if value
+        }
+
+    def _given(self, ref: Ref, number: object) -> Term | None:
+        """A number that no computation made: from a feed, a constant, or the other side of a border."""
+        value = ref.value
+        if value.role == "input":
+            return Term(number, how="input")
+        if value.is_literal:
+            return Term(number)
+        if value.role == "counter":
+            return Term(number, how="data", note="the number of the iteration")
+        if value.role == "alias":
+            return Term(number, ref=ref._replace(value=value.sources[0]), also=guards(value))
+        return None
+
+    def _axis(self, ref: Ref) -> Term:
+        value, axis, size = ref.value, ref.at, ref.value.shape[ref.at]
+        if value.role == "slice":
+            return dims_of(value.sources[0])[axis + (axis >= value.slot)]
+        if value.role == "narrowed":
+            return dims_of(value.sources[0])[axis]
+        if value.role == "stack":
+            return self._stacked(value)[axis]
+        if given := self._given(ref, size):
+            return given
+        step = value.step
+        if step is None:
+            return Term(size, how="guess")
+        if value.role == "item":
+            shapes = (
+                [operators.sequences.chunk_shape(self.call(step), value.slot)]
+                if step.op == "SplitToSequence"
+                else []
+            )
+        else:
+            shapes = list(self.predict(step).shapes[value.slot : value.slot + 1])
+        if shapes and len(shapes[0]) == len(value.shape) and shapes[0][axis].number == size:
+            return shapes[0][axis]
+        return _guess(step, ref)
+
+    def _stacked(self, value: Value) -> Dims:
+        step, dims = value.step, dims_of(value.sources[0])
+        assert step
+        trips = Term(len(value.sources), how="data", note="one entry for each iteration", also=guards(value))
+        if step.op == "Loop":
+            limit = self.call(step).numbers(0)
+            return [limit[0] if limit and limit[0].number == trips.number else trips, *dims]
+        scanned = step.spec.attribute("num_scan_inputs")
+        trips = dims_of(step.inputs[-scanned])[step.spec.attribute("scan_input_axes", [0])[0]]
+        axes = step.spec.attribute("scan_output_axes")
+        dims.insert(axes[value.slot - len(step.inputs) + scanned] % (len(dims) + 1) if axes else 0, trips)
+        return dims
+
+    def _element(self, ref: Ref) -> Term:
+        value, step = ref.value, ref.value.step
+        number = self.read(value).item(ref.at)
+        if given := self._given(ref, number):
+            return given
+        if value.role == "narrowed":
+            wide = self.read(value.sources[0]).item(ref.at)
+            return Term(number, note=f"{wide} becomes {number} in int32" if wide != number else "")
+        if (
+            step
+            and value.role == "result"
+            and step.spec.kind in ELEMENTS
+            and not isinstance(number, str | complex)
+        ):
+            position = tuple(int(at) for at in np.unravel_index(ref.at, value.shape))
+            try:
+                made = ELEMENTS[step.spec.kind](self.call(step), position, value.slot)
+                if made and (
+                    made.number == number
+                    or (isinstance(number, float) and math.isclose(made.number, number, rel_tol=1e-3))
+                ):
+                    return made.but(number=number)
+            except _NO_ANSWER:
+                pass
+        data = self._data(ref)
+        inherits = (
+            tuple(axis for source in data.also for axis in empty_axes(source.value)) if number == 0 else ()
+        )
+        return data.but(number=number, inherits=inherits)
+
+    def _data(self, ref: Ref) -> Term:
+        value, step = ref.value, ref.value.step
+        if value.role == "input" or value.is_literal:
+            return Term(math.nan, how="input" if value.role == "input" else "constant")
+        if step and step.spec.kind in ("Shape", "Size"):
+            return Term(
+                math.nan, how="data", also=tuple(size.ref for size in dims_of(step.inputs[0]) if size.ref)
+            )
+        operands = value.sources or ((*step.inputs, *step.related) if step else ())
+        also = (*(Ref("data", operand) for operand in operands), *guards(value))
+        return Term(math.nan, how="data", note="it is computed from the data", also=also)
+
+
+def way_from(ref: Ref, towards: dict[Ref, Ref | None]) -> list[Ref]:
+    way = [ref]
+    while (following := towards[way[-1]]) is not None:
+        way.append(following)
+    return way
+
+
+def guards(value: Value) -> tuple[Ref, ...]:
+    """The condition of the If, or the trip count and conditions of the Loop, that a value came out of."""
+    step = value.step
+    if not step or value.role not in ("alias", "stack") or step.spec.kind not in ("If", "Loop"):
+        return ()
+    return tuple(Ref("element", guard) for guard in (*step.operands[:2], *step.related) if guard)
+
+
+def _guess(step: Step, ref: Ref) -> Term:
+    """For an operator without a rule: an operand's axis of the same size is the likeliest source."""
+    size = ref.value.shape[ref.at]
+    alike = [dim for operand in step.inputs for dim in dims_of(operand) if dim.number == size]
+    alike.sort(key=lambda dim: (dim.ref and dim.ref.value.is_literal, dim.ref and dim.ref.at != ref.at))
+    reason = f"onnxscope has no rule for {step.spec.kind} here"
+    if alike and alike[0].ref:
+        return alike[0].but(how="guess", note=f"a guess: {reason}, and {alike[0].ref.name} has the same size")
+    also = tuple(Ref("data", operand) for operand in step.inputs)
+    return Term(
+        size, how="guess", note=f"a guess: {reason}, and no operand has an axis of this size", also=also
+    )

@@ -1,0 +1,98 @@
+"""Follow a zero back, as an axis and as a number, to where it was born."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from onnxscope.engine.steps import Step
+from onnxscope.provenance.terms import Ref, empty_axes
+from onnxscope.provenance.tracer import Tracer, guards, way_from
+
+
+@dataclass(frozen=True)
+class Trail:
+    """The way of a zero to some place."""
+
+    origin: Ref  # the earliest empty axis, or if there is none, the number that first was 0
+    path: list[Ref]  # from the origin to that place
+    births: list[Ref]  # every birth that reaches the place, the origin first
+
+
+class Zeros:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self._carriers: dict[Ref, list[Ref]] = {}
+        self._static: dict[Ref, bool] = {}
+
+    def carriers(self, ref: Ref) -> list[Ref]:
+        """The zeros that this one inherits from."""
+        if ref not in self._carriers:
+            found = self.tracer.link(ref).carriers()
+            if guards(ref.value) and found and self.is_static(found[0]):
+                found = [*self._tested(guards(ref.value)), *found]
+            self._carriers[ref] = found
+        return self._carriers[ref]
+
+    def is_static(self, ref: Ref) -> bool:
+        """Whether it is zero whatever the feeds are."""
+        if ref not in self._static:
+            behind = self.tracer.ways([ref], lambda link: link.carriers() or link.sources)
+            self._static[ref] = not any(source.value.role == "input" for source in behind)
+        return self._static[ref]
+
+    def _tested(self, conditions: Iterable[Ref]) -> list[Ref]:
+        """The empty axes that conditions were computed from: `if len(boxes) == 0: return empty`."""
+        found, pending = [], list(conditions)
+        seen = set(pending)
+        while pending:
+            link = self.tracer.link(pending.pop())
+            for source in {*link.sources, *link.inherits} - seen:
+                seen.add(source)
+                if source.kind == "element":
+                    pending.append(source)
+                else:
+                    found += [
+                        axis for axis in empty_axes(source.value) if source.kind == "data" or axis == source
+                    ]
+        return sorted(found, key=lambda ref: (ref.value.at, ref.value.slot, ref.at))
+
+    def parents(self, ref: Ref) -> Iterator[Ref]:
+        """The nearest empty axes that it inherits from, looking through numbers."""
+        pending, seen = list(self.carriers(ref)), set()
+        while pending:
+            carrier = pending.pop()
+            if carrier.kind == "axis":
+                yield carrier
+            elif carrier not in seen:
+                seen.add(carrier)
+                pending += self.carriers(carrier)
+
+    def is_birth(self, ref: Ref) -> bool:
+        return next(self.parents(ref), None) is None
+
+    def births(self, step: Step) -> list[Ref]:
+        return [
+            ref
+            for value in step.outputs
+            if value.is_tensor
+            for ref in empty_axes(value)
+            if self.is_birth(ref)
+        ]
+
+    def trail(self, starts: Iterable[Ref]) -> Trail | None:
+        towards: dict[Ref, Ref | None] = dict.fromkeys(starts)
+        order = list(towards)
+        for ref in order:
+            for carrier in self.carriers(ref):
+                if carrier not in towards:
+                    towards[carrier] = ref
+                    order.append(carrier)
+        births = [ref for ref in order if ref.kind == "axis" and self.is_birth(ref)]
+        ends = births or [ref for ref in order if not self.carriers(ref)]
+        if not ends:
+            return None
+        if len(ends) > 1:  # a placeholder that is always empty, such as an accumulator, explains nothing
+            ends.sort(key=lambda ref: (self.is_static(ref), ref.value.at, ref.at))
+            births = [
+                ref for ref in ends if ref.kind == "axis" and self.is_static(ref) == self.is_static(ends[0])
+            ]
+        return Trail(ends[0], way_from(ends[0], towards), births)
