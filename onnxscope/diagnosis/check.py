@@ -27,7 +27,7 @@ class Examination:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.report: Report | None = None
-        self.job = Job(self._work, trace.runner.store.worker.interrupt, self._status)
+        self.job = Job(self._work, trace.runner.store.worker.interrupt, self.status)
         self._plain: Outcome | None = None
 
     def finished(self) -> Report:
@@ -39,7 +39,7 @@ class Examination:
         """A report on a recording that was interrupted."""
         return self.report or diagnose(Evidence(self.trace, self._plain, {}))
 
-    def _status(self) -> tuple[float, str]:
+    def status(self) -> tuple[float, str]:
         return (1.0, "the plain run") if self.trace.ended else self.trace.progress
 
     def _work(self, halt: threading.Event) -> bool:

@@ -1,7 +1,7 @@
 """Find the symptoms that a zero causes, and follow each to its origin. The zero rules share this."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxscope import words
@@ -14,6 +14,7 @@ from onnxscope.model.edit import SetAttribute
 from onnxscope.provenance import story
 from onnxscope.provenance.call import Conflict
 from onnxscope.provenance.terms import Ref, Term, empty_axes
+from onnxscope.provenance.tracer import way_from
 from onnxscope.provenance.zeros import Trail
 
 # Operands that are empty on purpose, to mean "not given" or "a scalar".
@@ -110,14 +111,49 @@ def _of_failure(evidence: Evidence, step: Step) -> ZeroFault | None:
                 way.insert(0, link.ref)
             return ZeroFault(message, "error", step, Trail(way[0], way, []), link, conflict)
     if conflicts or not empty:
-        return None
+        return _after_misread_target(evidence, step)
     return _following(
         evidence, [ref for value in empty for ref in empty_axes(value)], got_empty + died, "error", step
     )
 
 
+def _misread_targets(evidence: Evidence) -> dict[Step, ZeroFault]:
+    """Reshapes whose target has a size that was computed as 0, which the operator takes for "copy this axis"."""
+    found = {}
+    for step in evidence.steps_of("Reshape"):
+        if (
+            step.outputs
+            and len(step.inputs) == 2
+            and not step.inputs[1].is_literal
+            and not step.outputs[0].is_empty
+        ):
+            target = evidence.tracer.read(step.inputs[1]).tolist()
+            zeros = [Ref("element", step.inputs[1], at) for at, size in enumerate(target) if size == 0]
+            zeros = [ref for ref in zeros if not evidence.zeros.is_static(ref)]
+            message = (
+                f"{step.title} got the target {words.brackets(target)}, silently took its 0 for “copy this axis”, "
+                f"and made {step.outputs[0].label}"
+            )
+            if fault := _following(evidence, zeros, message, "warning", step, onward=step.outputs):
+                found[step] = fault
+    return found
+
+
+def _after_misread_target(evidence: Evidence, step: Step) -> ZeroFault | None:
+    misread = evidence.shared(_misread_targets)
+    if not (misread and evidence.conflicts(step)):
+        return None
+    ways = evidence.tracer.ways(evidence.involved(step), lambda link: link.operands)
+    for ref in ways:
+        if ref.value.step and (fault := misread.get(ref.value.step)):
+            message = f"{step.title} {evidence.conflicts(step)[0].text}, after {fault.message}"
+            onward = route_of(way_from(ref, ways))
+            return replace(fault, message=message, severity="error", symptom=step, onward=onward)
+    return None
+
+
 def _mishandled(evidence: Evidence) -> Iterator[ZeroFault]:
-    found = []
+    found: list[ZeroFault | None] = [*evidence.shared(_misread_targets).values()]
     for step in evidence.steps_of("ConcatFromSequence"):
         if not step.error and any(0 in item.shape for item in step.inputs[0].content.items):
             for conflict in evidence.conflicts(step)[:1]:
@@ -145,20 +181,22 @@ def _empty_outputs(evidence: Evidence) -> Iterator[ZeroFault]:
         fault = _following(
             evidence,
             list(empty_axes(value)),
-            f"The output {value.name} is empty, {value.label}",
+            f"The output “{value.name}” is empty, {value.label}",
             "warning",
             value.step,
         )
         if fault and fault.trail:
-            # Beside full outputs, an empty one that the model spells out, or a cache handed through, is meant.
-            meant = fault.trail.origin.value.is_literal or all(
-                ref.value.role in ("input", "alias")
-                or ref.value.content is fault.trail.origin.value.content
-                or (ref.value.step and ref.value.step.op == "Identity")
-                for ref in fault.trail.path
-            )
-            if not (meant and any(not other.is_empty for other in results)):
+            if not (_is_meant(fault.trail) and any(not other.is_empty for other in results)):
                 yield fault
+
+
+def _is_meant(trail: Trail) -> bool:
+    """Beside full outputs, an empty one that the model spells out, or a cache handed through, is no fault."""
+    computed = [
+        ref.value.step for ref in trail.path if ref.value.role == "result" and not ref.value.is_literal
+    ]
+    given = trail.origin.value.role == "input" or trail.origin.value.is_literal
+    return given and all(step and step.op in ("Identity", "Cast") for step in computed)
 
 
 def _reduced_to_infinity(evidence: Evidence) -> Iterator[ZeroFault]:
@@ -251,14 +289,12 @@ def _cause(evidence: Evidence, fault: ZeroFault) -> tuple[str, ...]:
     if ref and ref.kind == "axis" and link.args and not link.named:
         lines.insert(0, link.equation)
     if ref and ref.kind == "element" and link.args:
-        lines += story.explain(evidence.tracer, Term(0, named=(("that", link),)))[0]
+        lines += story.explain(evidence.tracer, Term(0, named=((ref.name, link),)))[0]
         mentioned += story.spell(evidence.tracer, link)[1]
     return (
         f"{step.title}: {head}",
         *lines,
-        *story.history(
-            evidence.tracer, [*(link.before.operands if link.before and not link.named else ()), *mentioned]
-        ),
+        *story.history(evidence.tracer, [*(link.before.operands if link.before else ()), *mentioned]),
     )
 
 

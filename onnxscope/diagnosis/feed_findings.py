@@ -31,7 +31,8 @@ def findings(rule: Rule, evidence: Evidence, *problems: str) -> Iterator[Finding
     yield rule.finding(
         lead + faults[0].message,
         "error" if harmful else "note",
-        help="; ".join(fault.advice for fault in faults[:2]) + ("; and so on" if faults[2:] else ""),
+        help=faults[0].advice
+        + (f"; likewise {words.listing([f.names[0] for f in faults[1:]])}" if faults[1:] else ""),
         symptom=next(iter(symptoms), None),
         other_symptoms=tuple(symptoms[1:]),
         inputs=tuple(dict.fromkeys(name for fault in faults for name in fault.names)),

@@ -105,6 +105,7 @@ class Finding:
         tuple[Value, ...], ...
     ] = ()  # from the origin to the symptom; then the other side of a mismatch
     roots: tuple[Ref, ...] = ()  # the numbers at the origin, from which the deciding inputs are found
+    marked: frozenset[Ref] = frozenset()  # the axes that disagree, all along the routes
     births: frozenset[Ref] = frozenset()  # the guilty ones
 
     @property
@@ -130,6 +131,10 @@ class Finding:
         }
 
     @property
+    def names_origin(self) -> bool:
+        return bool(self.origin and self.cause and self.cause[0].startswith(self.origin.title))
+
+    @property
     def heading(self) -> str:
         return f"{self.severity}[{self.rule}]"
 
@@ -138,12 +143,12 @@ class Finding:
         places = [place for place in (self.origin, self.symptom) if place and place.source.file]
         written = dict.fromkeys(f"{place.node}: {place.source}" for place in places)
         sections = {
-            "origin" if self.origin else "cause": self.cause,
+            "origin" if self.names_origin else "cause": self.cause,
             "path": [self._path()] if self._path() else [],
             "source": list(written),
             "also": self.also,
             "help": [self.help],
-            "fix": [f"{self.fix.description} (dbg.try_fix() or check --try-fixes tries it)"]
+            "fix": [f"{self.fix.description} (try it with dbg.try_fix() or onnxscope fix)"]
             if self.fix
             else [],
             "lesson": [f"{self.lesson}, in onnxscope demo"]

@@ -157,15 +157,11 @@ def _finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) ->
             f"{origin.title}: {what} {shown}",
             *([link.equation] if link.before and link.args and not link.named else []),
         ]
-        cause += story.explain(tracer, link)[0]
-        if (
-            link.number != side.term.number
-            or not side.term.ref
-            or tracer.root(side.term.ref) != tracer.root(ref)
-        ):
+        cause += _absorbed(tracer, ref) if mismatch.effect == "swallowed" else story.explain(tracer, link)[0]
+        if mismatch.effect != "frozen" and link.before:
+            cause += story.history(tracer, link.before.operands, at_least=2)
+        if not side.term.ref or story.source(tracer, side.term.ref) != story.source(tracer, ref):
             cause.append(_whence(tracer, side.term))
-        if mismatch.effect != "frozen" and (earlier := link.before.operands if link.before else []):
-            cause += story.history(tracer, earlier)
     else:
         cause = [_whence(tracer, side.term), *story.history(tracer, side.term.operands, at_least=2)]
     cause.append(_whence(tracer, other.term))
@@ -187,8 +183,20 @@ def _finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) ->
         inputs=evidence.inputs(evidence.involved(step)),
         cause=tuple(filter(None, dict.fromkeys(cause))),
         routes=tuple(routes),
+        marked=frozenset(r for r in (*side.ways, *other.ways) if r.kind == "axis"),
         roots=tuple([ref] if ref else evidence.involved(step)),
     )
+
+
+def _absorbed(tracer: Tracer, ref: Ref) -> list[str]:
+    """Which of the feeds' sizes a Reshape's target does not follow, so that its -1 takes them in."""
+    assert ref.value.step
+    data, *target = ref.value.step.inputs
+    followed = tracer.feeds_behind([Ref("element", v, at) for v in target for at in range(v.shape[0])])
+    sizes = tracer.feeds_behind([Ref("axis", data, axis) for axis in range(len(data.shape))])
+    lost = [story.describe(tracer, r) for r in sizes if r not in followed and not tracer.is_fixed(r)]
+    lines = [f"{tracer.link(ref).note} of {data.label}"]
+    return lines + ([f"{words.listing(lost)}, and no entry of the target follows that"] if lost else [])
 
 
 def _whence(tracer: Tracer, term: Term) -> str:
@@ -198,7 +206,7 @@ def _whence(tracer: Tracer, term: Term) -> str:
         return ""
     if term.ref is None:
         text, leaves = story.spell(tracer, term)
-        known = "".join(f", and {story.describe(tracer, leaf)}" for leaf in leaves[:3])
+        known = story.where(tracer, leaves)
         return (
             f"the {number} is {text}{known}" if leaves else f"the {number} is fixed by constants of the model"
         )

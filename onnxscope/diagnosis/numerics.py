@@ -64,7 +64,7 @@ def _follow(trace: Trace, output: Value) -> Spoiled:
         if route[0].role == "input"
         else next((v.step for v in route if v.step and not v.is_literal), None)
     )
-    message = f"The output {output.name} has {oddities(summary)} among its {words.count(int(np.prod(output.shape)), 'value')}"
+    message = f"The output “{output.name}” has {oddities(summary)} among its {words.count(int(np.prod(output.shape)), 'value')}"
     return Spoiled(
         output, message, tuple(route), origin, deliberate and not summary.nan and summary.low is not None
     )

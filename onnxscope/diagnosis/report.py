@@ -8,6 +8,7 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rules import FILE_RULES, RULES
+from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref, empty_axes
 
 Verdict = Literal["healthy", "suspect", "fails"]
@@ -105,10 +106,11 @@ def _grouped(group: list[Finding]) -> Finding:
     first = group[0]
 
     def others(places: list[Place | None], own: Place | None) -> tuple[Place, ...]:
-        unique = {
-            place.spec: place for place in reversed(places) if place and not (own and own.spec is place.spec)
-        }
-        return tuple(reversed(unique.values()))
+        unique: dict[Node, Place] = {}
+        for place in filter(None, places):
+            if not (own and own.spec is place.spec):
+                unique.setdefault(place.spec, place)
+        return tuple(unique.values())
 
     symptoms = others([place for finding in group for place in finding.symptoms], first.symptom)
     origins = others(
@@ -123,8 +125,10 @@ def _grouped(group: list[Finding]) -> Finding:
         nodes = [first.symptom.node] * (first.symptom.node not in first.message) + failing
         also += [f"it makes {words.listing(nodes)} fail"] if nodes else []
     if outputs and first.severity == "note":
-        also.append(f"the same holds for {words.listing([place.node for place in symptoms])}")
-    elif outputs:
+        also.append(
+            f"the same holds for {words.listing([place.title.partition(' ')[2] for place in symptoms])}"
+        )
+    elif outputs and not (first.symptom and first.symptom.step and first.symptom.step.error):
         also.append(f"it reaches {words.listing(outputs)} too")
     births = frozenset(ref for finding in group for ref in finding.births)
     return replace(first, other_symptoms=symptoms, other_origins=origins, also=tuple(also), births=births)

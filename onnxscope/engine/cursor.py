@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from onnxscope.engine.steps import Step
+from onnxscope.errors import NotFoundError
 
 Predicate = Callable[[Step], object]
 BEFORE_START = -1
@@ -15,6 +16,7 @@ class Breakpoint:
 
     description: str
     holds: Predicate
+    node: str | None = None  # if it stops on a node and nothing else, which the graph can show
 
     def __repr__(self) -> str:
         return f"<Breakpoint on {self.description}>"
@@ -23,12 +25,13 @@ class Breakpoint:
 class Cursor:
     """Rests on the step that has just run, and passes over Constant nodes.
 
-    `has(index)` says whether that step exists, and may wait for it to be recorded.
+    `has(index)` says whether that step exists, and may wait for it to be recorded. `paused()` ends a move.
     """
 
-    def __init__(self, steps: list[Step], has: Callable[[int], bool]) -> None:
+    def __init__(self, steps: list[Step], has: Callable[[int], bool], paused: Callable[[], bool]) -> None:
         self.steps = steps
         self.has = has
+        self.paused = paused
         self.position = BEFORE_START
         self.breakpoints: list[Breakpoint] = []
 
@@ -55,8 +58,16 @@ class Cursor:
         depth = len(self._around())
         self.forward(lambda step: step.frame.depth < depth, breaks=True)
 
-    def run(self, paused: Callable[[], bool] = lambda: False) -> None:
-        self.forward(lambda step: step.error or paused(), breaks=True)
+    def run(self) -> None:
+        self.forward(lambda step: False, breaks=True)
+
+    def goto(self, index: int) -> None:
+        """Go to a step; for a Constant, to the step before it, after which its value exists."""
+        if index < BEFORE_START or (index >= len(self.steps) and not self.has(index)):
+            raise NotFoundError(f"There is no step {index}: they run from 0 to {len(self.steps) - 1}.")
+        while index >= 0 and self.steps[index].spec.is_constant:
+            index -= 1
+        self.position = index
 
     def back(self) -> None:
         self._backward(lambda step: True)
@@ -68,7 +79,7 @@ class Cursor:
         for step in self.ahead(self.position + 1):
             if not step.spec.is_constant:
                 self.position = step.index
-                if stop(step) or (breaks and (step.error or self._breaks(step))):
+                if stop(step) or self.paused() or (breaks and (step.error or self._breaks(step))):
                     return
 
     def ahead(self, index: int) -> Iterator[Step]:

@@ -61,6 +61,9 @@ class PlainRun:
         worker = self._worker
         try:
             options: dict[str, Any] = {"whole": True, "level": level, "inputs": list(feeds), "folder": None}
+            options["shapes"] = {
+                name: list(feed.shape) for name, feed in feeds.items() if hasattr(feed, "shape")
+            }
             path = model.path if model.path and model.weights.unchanged(model.path) else None
             if not path:
                 options["folder"] = model.weights.folder and str(model.weights.folder)

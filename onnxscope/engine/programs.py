@@ -56,7 +56,9 @@ class Programs:
             proto = self._wrap(model, node, operands, shaped, detailed)
             holds_tensors = any(attribute.type in _HOLDS_TENSORS for attribute in node.proto.attribute)
             data = to_bytes(proto, model.weights) if holds_tensors else proto.SerializeToString()
-            program = self._made[key] = Program(data, _has_random(node))
+            program = self._made[key] = Program(
+                data, _has_random(node), {"inputs": [given.name for given in proto.graph.input]}
+            )
         return program
 
     def _wrap(

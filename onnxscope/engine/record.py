@@ -1,8 +1,10 @@
 """From a model, inputs and options to a trace."""
 
+import os
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from onnxscope import words
@@ -11,6 +13,7 @@ from onnxscope.engine.runner import Runner
 from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.feeds import read_feeds
+from onnxscope.inputs.files import test_data
 from onnxscope.limits import Limits, how_to_raise, parse_size
 from onnxscope.model.load import load
 from onnxscope.runtime.backend import Backend, PathLike
@@ -59,6 +62,13 @@ def prepare(model: Any, inputs: Any, options: Options) -> Trace:
     worker.start()  # it imports its runtime while the model loads
     try:
         loaded = load(model, backend.limits)
+        if (
+            inputs is None
+            and isinstance(model, str | os.PathLike)
+            and loaded.weights.folder
+            and Path(model).is_dir()
+        ):
+            inputs = test_data(loaded.weights.folder)
         feeds = read_feeds(inputs, loaded, options.get("dims") or {}, options.get("seed", 0), backend.limits)
         return Trace(loaded, feeds, Runner(backend, worker, loaded, budget))
     except BaseException:

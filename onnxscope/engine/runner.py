@@ -23,7 +23,9 @@ _NOISE = [
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : ",
     r"Non-zero status code returned while running \w+ node\. Name:'[^']*' Status Message: ",
     r"(?:/|[A-Z]:\\)\S+\.(?:h|cc|cpp):\d+ .*?(?: was false\. |\)(?: const)?(?: \[with [^\]]*\])? (?=[A-Z\[]))",
-    r"(?:/|[A-Z]:\\)\S+\.(?:h|cc|cpp):\d+ \w+ ",
+    r"\S+\.(?:h|cc|cpp):\d+ (?:operator\(\)|\w+) ",
+    r"ONNX Runtime only \*guarantees\*.*?versions\. |The operator schemas and or other.*?compatibility\. ",
+    r"\[with .*? was false\. ",
     r"Load model from .*? failed:",
     r"Exception during initialization: ",
 ]

@@ -77,7 +77,7 @@ def _are_paths(inputs: Any, wanted: list[Declared]) -> bool:
     return not takes_text or all(
         os.path.splitext(item)[1] in (".npz", ".npy", ".pb", ".json") or os.path.exists(item)
         for item in inputs
-    )  # noqa: PTH110, PTH122
+    )
 
 
 def _from_files(items: list[Any], model: Model, limits: Limits) -> dict[str, Any]:

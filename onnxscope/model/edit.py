@@ -87,7 +87,7 @@ class SortNodes:
         graphs = {id(node.graph.stored): node.graph for node in model.nodes if node.graph.early_read}
         for graph in sorted(graphs.values(), key=lambda graph: -graph.nodes[0].id):  # inner ones first
             place = {tuple(node.stored.output): at for at, node in enumerate(graph.nodes)}
-            graph.stored.node.sort(key=lambda proto: place[tuple(proto.output)])  # noqa: B023
+            graph.stored.node.sort(key=lambda proto: place[tuple(proto.output)])
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from onnxscope.model.graph import Node, text
 
 _SCRIPT_FRAME = re.compile(r"^(.+?)\((\d+)\): \S+", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'File "(.+?)", line (\d+)[^\n]*(?:\n +(?!File ")([^\n]+))?')
+_BUILT_IN = re.compile(r"'torch\.nn\.[\w.]+', '[^']+'\]$")
 _LIBRARY = re.compile(r"(^|[/\\])torch[/\\]|^<")
 
 
@@ -48,9 +49,16 @@ def scope(node: Node) -> tuple[str, ...]:
 def source(node: Node) -> Source:
     notes = _metadata(node, "pkg.torch.onnx.stack_trace") or text(node.proto.doc_string)[:20_000]
     frames = [(file, line, code) for file, line, code in reversed(_PYTHON_FRAME.findall(notes))]
+    if len(frames) > 1 and _BUILT_IN.search(_metadata(node, "pkg.torch.onnx.class_hierarchy")):
+        del frames[0]  # inside a layer of PyTorch's own
     frames = frames or [(file, line, "") for file, line in _SCRIPT_FRAME.findall(notes)]
     module = "/".join(scope(node))
     for file, line, code in frames:
         if not _LIBRARY.search(file):
-            return Source(module, PureWindowsPath(file).name, int(line[:9]), code.strip())
+            return Source(
+                module,
+                PureWindowsPath(file).name,
+                int(line[:9]),
+                "" if "<--- HERE" in notes else code.strip(),
+            )
     return Source(module)

@@ -86,7 +86,13 @@ def history(tracer: Tracer, refs: list[Ref], at_least: int = 1) -> list[str]:
                 "before that, the size went "
                 + " → ".join([*stops[:2], "…", *stops[-2:]] if len(stops) > 5 else stops)
             )
-        elif len(chain) == 1 and at_least < 2 and first.step and not first.is_literal:
+        elif (
+            len(chain) == 1
+            and at_least < 2
+            and tracer.feeds_behind([ref])
+            and first.step
+            and not first.is_literal
+        ):
             entry = _entry(tracer, ref)[0]
             lines.append("; ".join((entry.head, *entry.details[:2])))
     return lines
@@ -128,7 +134,7 @@ def explain(tracer: Tracer, link: Term, subject: str = "the size") -> tuple[list
         if len(leaves) == 1 and text == leaves[0].name and new:
             lines.append(f"{word} is {describe(tracer, leaves[0], 'which is')}")
         else:
-            known = "".join(f", and {describe(tracer, leaf)}" for leaf in new[:3])
+            known = where(tracer, new)
             lines.append(
                 f"{word} = {text}{known}" if new else f"{word} = {text} = {words.number(operand.number)}"
             )
@@ -137,6 +143,10 @@ def explain(tracer: Tracer, link: Term, subject: str = "the size") -> tuple[list
         fixed = words.listing([word for word, *_ in formulas])
         lines.append(f"{fixed} {'is a constant' if len(formulas) == 1 else 'are constants'} of the model")
     return lines, [ref for ref in mentioned if ref.value.role not in ("input", "counter")]
+
+
+def where(tracer: Tracer, leaves: list[Ref]) -> str:
+    return f", where {words.listing([describe(tracer, leaf) for leaf in leaves])}" if leaves else ""
 
 
 def describe(tracer: Tracer, leaf: Ref, verb: str = "is") -> str:

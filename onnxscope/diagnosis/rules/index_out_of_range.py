@@ -31,7 +31,9 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             behind = tracer.ways([index.ref], lambda link: link.operands)
             advice = advise(tracer, [index, size], lambda at, length: -length <= at < length)
             if root.value.role == "input":
-                advice = f"keep {root.value.name} between 0 and {size.number - 1}; for token ids, use the tokenizer that belongs to this model"
+                advice = f"keep {root.value.name} between 0 and {size.number - 1}"
+                if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2:
+                    advice += "; if these are token ids, use the tokenizer that belongs to this model"
             yield self.finding(
                 f"{step.title} {conflict.text}",
                 help=advice,

@@ -71,7 +71,7 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             _NO_MEMORY.search(step.error or "")
             and not evidence.conflicts(step)
             and all(not v.is_empty for v in step.inputs)
-            and "Div" != step.op
+            and step.op != "Div"
         ):
             yield _too_large(self, evidence, step)
     trace = evidence.trace

@@ -26,9 +26,7 @@ def _place(word: str, bound: Term, size: Term, low: int, high: Term, notes: list
         placed = bound + size
         notes.append(f"{word} {bound.number} counts from the end, so it is {placed.number}")
     if placed.number > high.number:
-        notes.append(
-            f"{word} {placed.number} is beyond the axis, which has {size.number}, so it is cut to {high.number}"
-        )
+        notes.append(f"{word} {placed.number} is past the end of the axis, so it is cut to {high.number}")
         return least(placed, high), True
     if placed.number < low:
         notes[-1] += ", before the axis begins"
@@ -51,13 +49,17 @@ def _sliced(size: Term, start: Term, end: Term, step: Term) -> tuple[Term, int]:
         return size, 0
     stride = abs(step.number)
     length = divided(not_negative(span), step if forward and stride > 1 else stride, "ceil")
-    if not length.number:
+    if not length.number and forward and first.number == size.number:
+        notes = [
+            f"start {start.number} is {'past' if moved else 'at'} the end of the axis, so nothing is left"
+        ]
+    elif not length.number:
         notes.append(
             f"from {first.number} {'up' if forward else 'down'} to {last.number} selects nothing"
             if last.number != first.number
             else f"start and end are both {first.number}, which selects nothing"
         )
-    elif not notes:
+    else:
         notes.append(
             f"it keeps {first.number} to {last.number}"
             + (f" in steps of {step.number}" if step.number != 1 else "")

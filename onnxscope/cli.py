@@ -1,0 +1,331 @@
+"""The command line. It exits with 0 for healthy, 1 for a fault or a difference, and 2 if it cannot tell."""
+
+import functools
+import json
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+import onnxscope
+from onnxscope import launch, words
+from onnxscope.diagnosis.rules import RULES
+from onnxscope.engine.record import prepare
+from onnxscope.errors import OnnxscopeError, not_found
+from onnxscope.files import refuse_existing
+from onnxscope.limits import Limits
+from onnxscope.render import terminal
+from onnxscope.runtime.backend import RUNTIMES
+
+Command = Callable[..., Any]
+_LIMITS = [limit.name for limit in fields(Limits)]
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+_PASSING_ON = {"ignore_unknown_options": True}
+
+
+def _pairs(given: Iterable[str], flag: str, example: str) -> dict[str, str]:
+    pairs = [pair.rpartition("=") for pair in given]
+    for name, _, value in pairs:
+        if not name:
+            raise OnnxscopeError(f"{flag} takes NAME=VALUE, such as {example}, not {value!r}.")
+    return {name: value for name, _, value in pairs}
+
+
+def _examining(command: Command) -> Command:
+    """Add the arguments that say what to examine and how. The command gets the latter as `options`."""
+
+    @click.argument("model")
+    @click.argument("inputs", nargs=-1)
+    @click.option("--dim", multiple=True, metavar="NAME=SIZE", help="The size of a free dimension.")
+    @click.option("--seed", type=click.IntRange(0), help="The seed of generated inputs.")
+    @click.option("--runtime", type=click.Choice(RUNTIMES), help="What runs the nodes.")
+    @click.option("--python", metavar="PATH", help="Another Python or environment, whose runtime is used.")
+    @click.option("--provider", multiple=True, metavar="NAME", help="An execution provider of ONNX Runtime.")
+    @click.option("--custom-ops", multiple=True, metavar="LIBRARY", help="A library of custom operators.")
+    @click.option("--memory", metavar="SIZE", help="How much of the values to keep, such as 1GB.")
+    @click.option("--limit", multiple=True, metavar="NAME=N", help=f"Change a limit: {', '.join(_LIMITS)}.")
+    @functools.wraps(command)
+    def wrapped(
+        inputs: tuple[str, ...],
+        dim: tuple[str, ...],
+        limit: tuple[str, ...],
+        provider: tuple[str, ...],
+        **rest: Any,
+    ) -> Any:
+        limits: dict[str, Any] = _pairs(limit, "--limit", "steps=1000000")
+        for name in limits.keys() - _LIMITS:
+            raise not_found("limit", name, _LIMITS)
+        dims = {
+            name: int(size) if size.isdecimal() else size
+            for name, size in _pairs(dim, "--dim", "batch=2").items()
+        }
+        options = {name: rest.pop(name) for name in ("seed", "runtime", "python", "custom_ops", "memory")}
+        options |= {"dims": dims, "providers": provider, "limits": Limits(**limits) if limits else None}
+        return command(inputs=list(inputs) or None, options={k: v for k, v in options.items() if v}, **rest)
+
+    return wrapped
+
+
+def _show(lines: Iterable[Text | str]) -> None:
+    console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
+    for line in lines:
+        if console.is_terminal:
+            console.print(line)
+        else:
+            print(line)
+
+
+def _print_json(record: dict[str, Any]) -> None:
+    print(json.dumps(record, allow_nan=False))
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="onnxscope")
+def cli() -> None:
+    """Find out why an ONNX model fails.
+
+    INPUTS are files (.npz, .npy, .json, .pb), a test_data_set folder, or NAME=FILE pairs. Without any, inputs
+    are generated. The exit status is 0 for healthy, 1 for fails or suspect, and 2 for cannot be examined.
+    """
+
+
+@cli.command()
+@_examining
+@_as_json
+@click.option("--good", multiple=True, metavar="INPUTS", help="Inputs that work, to compare with.")
+@click.option("--html", type=Path, metavar="FILE", help="Also write the report as one offline page.")
+@_overwrite
+def check(
+    model: str,
+    inputs: Any,
+    options: Any,
+    as_json: bool,
+    good: tuple[str, ...],
+    html: Path | None,
+    overwrite: bool,
+) -> int:
+    """Say what is wrong, where it began, and what to do."""
+    if html:
+        refuse_existing(html, overwrite)
+    with onnxscope.debug(model, inputs, good=list(good) or None, **options) as debugger:
+        report, comparison = debugger.report, debugger.comparison
+        if html:
+            debugger.to_html(html, overwrite=overwrite)
+    if as_json:
+        _print_json(report.to_dict() | ({"comparison": comparison.to_dict()} if comparison else {}))
+    else:
+        _show([*terminal.report_lines(report), *(["", str(comparison)] if comparison else [])])
+    return int(report.verdict != "healthy")
+
+
+@cli.command()
+@_examining
+@_as_json
+def trace(model: str, inputs: Any, options: Any, as_json: bool) -> int:
+    """List every step with its shapes."""
+    with onnxscope.record(model, inputs, **options) as recorded:
+        if as_json:
+            _print_json(terminal.trace_dict(recorded))
+        else:
+            _show(terminal.trace_lines(recorded))
+        return int(bool(recorded.failures) or not all(recorded.results))
+
+
+@cli.command()
+@click.argument("rule", required=False)
+def explain(rule: str | None) -> None:
+    """Explain a rule, or list them all."""
+    if rule is None:
+        _show(f"{name:<22}{RULES[name].summary}" for name in sorted(RULES))
+    elif rule not in RULES:
+        raise not_found("rule", rule, RULES)
+    else:
+        found = RULES[rule]
+        lesson = [f"lesson: {found.lesson}, in onnxscope demo"] if found.lesson else []
+        _show(
+            [
+                Text(f"{rule} ({found.kind})", "bold"),
+                "",
+                found.explanation,
+                "",
+                f"help: {found.help}",
+                *lesson,
+            ]
+        )
+
+
+@cli.command()
+@_examining
+@_as_json
+@click.option("-o", "--output", type=Path, metavar="FILE", help="Write the model with the fixes that cure.")
+@_overwrite
+def fix(model: str, inputs: Any, options: Any, as_json: bool, output: Path | None, overwrite: bool) -> int:
+    """Try the suggested fixes, and say which cure and which only hide."""
+    if output:
+        refuse_existing(output, overwrite)
+    trials: dict[str, Any] = {}
+    with onnxscope.debug(model, inputs, **options) as debugger:
+        while found := next(
+            (f for f in debugger.report.findings if f.fix and f.fix.description not in trials), None
+        ):
+            trial = debugger.try_fix(found)
+            trials[trial.fix] = trial
+            if trial.outcome != "cures":
+                debugger.undo()
+        verdict, changed = debugger.report.verdict, debugger.trace.model.path is None
+        cured = any(trial.outcome == "cures" for trial in trials.values())
+        saved = debugger.save_model(output, overwrite=overwrite) if output and changed and cured else None
+    if as_json:
+        _print_json(
+            {
+                "schema": 1,
+                "verdict": verdict,
+                "trials": [t.to_dict() for t in trials.values()],
+                "saved": saved and str(saved),
+            }
+        )
+    else:
+        ending = (
+            f"Saved to {saved}."
+            if saved
+            else "No fix cures the model's file, so nothing was written."
+            if output
+            else ""
+        )
+        _show(
+            [
+                *(map(str, trials.values()) if trials else ["No finding has a mechanical fix."]),
+                words.plain(f"Verdict: {verdict}. {ending}".strip()),
+            ]
+        )
+    return int(verdict != "healthy")
+
+
+@cli.command()
+@_examining
+@click.option("-o", "--output", type=Path, required=True, metavar="FOLDER", help="Where to write it.")
+@_overwrite
+def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) -> int:
+    """Cut out the smallest model that fails the same way."""
+    with onnxscope.debug(model, inputs, **options) as debugger:
+        made = debugger.save_repro(output, overwrite=overwrite)
+    _show([str(made)])
+    return int(not made.verified)
+
+
+@cli.command()
+@_examining
+@_as_json
+@click.option("--with", "other", metavar="MODEL", help="A second model, matched by value name.")
+@click.option("--rtol", type=float, default=1e-3, show_default=True, help="The relative tolerance.")
+@click.option("--atol", type=float, default=1e-5, show_default=True, help="The absolute tolerance.")
+def compare(
+    model: str, inputs: Any, options: Any, as_json: bool, other: str | None, **tolerances: Any
+) -> int:
+    """Find the first node that differs on another runtime (--runtime, --python) or in another model."""
+    against = {} if other else {name: options.pop(name) for name in ("runtime", "python") if name in options}
+    if not (other or against):
+        raise OnnxscopeError("Say what to compare with: --runtime, --python or --with.")
+    with ExitStack() as stack:
+        traces = [
+            stack.enter_context(onnxscope.record(path, inputs, **options)) for path in (model, other) if path
+        ]
+        comparison = onnxscope.compare(*traces, **against, **tolerances)
+    if as_json:
+        _print_json(comparison.to_dict())
+    else:
+        _show([str(comparison)])
+    return int(comparison.first is not None or comparison.whole_model_fails)
+
+
+def _values(text: str) -> list[Any]:
+    if found := re.fullmatch(r"(-?\d+)\.\.(-?\d+)(?::([1-9]\d*))?", text):
+        return range(int(found[1]), int(found[2]) + 1, int(found[3] or 1))  # type: ignore[return-value]
+    try:
+        return [float(item) if "." in item else int(item) for item in text.split(",")]
+    except ValueError:
+        raise OnnxscopeError(f"--over takes values as in 1..32, 8..64:8 or 1,2,4, not {text!r}.") from None
+
+
+@cli.command()
+@_examining
+@_as_json
+@click.option(
+    "--over", multiple=True, metavar="NAME=1..32", help="A dimension or scalar input, and its values."
+)
+def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str, ...]) -> int:
+    """Check a range of sizes or values; without --over, each of the INPUTS by itself."""
+    ranges = {name: _values(text) for name, text in _pairs(over, "--over", "width=8..64").items()}
+    swept = onnxscope.sweep(model, inputs, ranges, **options)
+    if as_json:
+        _print_json(swept.to_dict())
+    else:
+        _show([str(swept)])
+    return int(bool(swept.groups))
+
+
+@cli.command(context_settings=_PASSING_ON)
+@_examining
+def lab(model: str, inputs: Any, options: Any) -> None:
+    """Open JupyterLab on a new notebook that debugs this model. Options such as --port=9000 go to JupyterLab."""
+    passed_on = [item for item in inputs or () if item.startswith("-")]
+    files = [item for item in inputs or () if item not in passed_on]
+    with prepare(model, files or None, options) as checked:
+        name = Path(checked.model.name)
+    arguments = [ascii(model), *([ascii(files if files[1:] else files[0])] if files else [])]
+    arguments += [f"{key}={'onnxscope.' * (key == 'limits')}{value!a}" for key, value in options.items()]
+    notebook = launch.write_notebook(Path.cwd(), name, arguments)
+    _show([words.plain(f"Opening {notebook}")])
+    launch.open_lab(notebook, passed_on)
+
+
+@cli.command(context_settings=_PASSING_ON)
+@click.option(
+    "--folder", type=Path, default="onnxscope-notebooks", show_default=True, help="Where the notebooks go."
+)
+@click.option("--copy-only", is_flag=True, help="Do not start JupyterLab.")
+@click.argument("passed_on", nargs=-1, metavar="[JUPYTERLAB OPTIONS]")
+def demo(folder: Path, copy_only: bool, passed_on: tuple[str, ...]) -> None:
+    """Copy the course to a folder, keeping your edits, and open the tour."""
+    copied = launch.copy_course(folder)
+    launch.trust(copied)
+    _show(
+        [
+            words.plain(
+                f"Copied {words.count(len(copied), 'notebook')} to {folder}; any that were there are kept."
+            )
+        ]
+    )
+    if not copy_only:
+        launch.open_lab(folder / launch.TOUR, passed_on)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    try:
+        status = cli(prog_name="onnxscope", standalone_mode=False)
+        sys.stdout.flush()
+    except OnnxscopeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 2
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except click.Abort:
+        status = 130
+    except BrokenPipeError:  # as in `onnxscope trace ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)

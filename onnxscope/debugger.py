@@ -1,0 +1,282 @@
+"""The debugger: cursor, report and view behind one face."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from onnxscope import words
+from onnxscope.diagnosis import breakpoints
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.report import Report
+from onnxscope.engine.cursor import BEFORE_START, Breakpoint, Cursor, Predicate
+from onnxscope.engine.record import Options, prepare
+from onnxscope.engine.steps import Iteration, Step
+from onnxscope.engine.trace import Key, Trace
+from onnxscope.errors import NotFoundError, OnnxscopeError
+from onnxscope.experiments import editing
+from onnxscope.experiments.comparison import Comparison
+from onnxscope.experiments.editing import Trial
+from onnxscope.experiments.reproducer import Reproducer, save_reproducer
+from onnxscope.experiments.workbench import Workbench
+from onnxscope.files import writing
+from onnxscope.model.edit import SetAttribute
+from onnxscope.model.save import save
+from onnxscope.provenance import story
+from onnxscope.provenance.terms import Ref
+from onnxscope.provenance.tracer import Tracer
+from onnxscope.render import static_pages
+from onnxscope.render.annotated import with_shapes
+from onnxscope.render.picture import Picture
+from onnxscope.render.static_pages import Snapshot
+from onnxscope.runtime.backend import PathLike
+
+if TYPE_CHECKING:
+    from onnxscope.widgets.view import DebuggerView
+
+_SMALL_MODEL, _WORTH_WAITING = 1000, 2.0  # nodes and seconds: such a model is first drawn with its verdict
+
+
+def debug(
+    model: Any, inputs: Any = None, *, run: bool = True, good: Any = None, **options: Unpack[Options]
+) -> Debugger:
+    """Record a model and rest on the origin of what went wrong. In a notebook, the result is the widget.
+
+    With `run=False` it rests before the first node. `good` gives inputs that work, to compare with.
+    """
+    return Debugger(Workbench(prepare(model, inputs, options), good, rest=run))
+
+
+class Debugger:
+    """Made by `debug`. The recording goes on in the background, and each member waits for what it needs."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._view: DebuggerView | None = None
+
+    @property
+    def trace(self) -> Trace:
+        self._bench.wait()
+        return self._bench.trace
+
+    @property
+    def report(self) -> Report:
+        return self._bench.wait()
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """This run against the one on the `good` inputs."""
+        self._bench.wait()
+        return self._bench.comparison()
+
+    @property
+    def current(self) -> Step | None:
+        """The step that the cursor is on, which has just run; None before the first."""
+        return self._bench.settled().current
+
+    def __getitem__(self, key: Key) -> Any:
+        """The latest value of that name at the cursor. `dbg[name, 2]` is that of iteration 2."""
+        return self._bench.trace.read(self._bench.value(key))
+
+    def why(self, value: Key, axis: int) -> story.Why:
+        """Tell why an axis of a value has its size."""
+        try:
+            found = self._bench.value(value)
+        except NotFoundError:
+            found = self.trace.find(value)
+        if not isinstance(axis, int) or not -len(found.shape) <= axis < len(found.shape):
+            raise NotFoundError(f"{found.name} is {found.label}, so it has no axis {axis!r}.")
+        return story.why(Tracer(self._bench.trace), Ref("axis", found, axis % len(found.shape)))
+
+    def step(self) -> Step | None:
+        """Run the next node, going into the bodies of If, Loop, Scan and functions."""
+        return self._bench.move(Cursor.step)
+
+    def next(self) -> Step | None:
+        """Run the next node, with its whole body if it has one."""
+        return self._bench.move(Cursor.next)
+
+    def finish(self) -> Step | None:
+        """Run to the end of the If, Loop, Scan or call that the cursor is in."""
+        return self._bench.move(Cursor.finish)
+
+    def run(self) -> Step | None:
+        """Run to the next breakpoint or failure, or to the end."""
+        return self._bench.move(Cursor.run)
+
+    def back(self) -> Step | None:
+        """Go one node back."""
+        return self._bench.move(Cursor.back)
+
+    def run_back(self) -> Step | None:
+        """Go back to the last breakpoint or failure, or to the start."""
+        return self._bench.move(Cursor.run_back)
+
+    def goto(
+        self, target: str | int | Step | Finding | None, iteration: Iteration | None = None
+    ) -> Step | None:
+        """Go to a node or value by name, to a step or its index, to a finding's origin, or with None to the start."""
+        if isinstance(target, Finding):
+            place = target.origin or target.symptom
+            if not (place and place.step):
+                raise NotFoundError("That finding has no step to go to.")
+            target = place.step
+        where = BEFORE_START if target is None else target.index if isinstance(target, Step) else target
+        return self._bench.move(lambda cursor: cursor.goto(self._index_of(where, iteration, cursor)))
+
+    def _index_of(self, target: str | int, iteration: Iteration | None, cursor: Cursor) -> int:
+        if not isinstance(target, str):
+            return target
+        model = self._bench.trace.model
+        nodes = [
+            node for node in model.nodes if target in node.outputs and target not in model.by_name
+        ] or model.named(target)
+        for step in cursor.ahead(0):
+            if step.spec in nodes and step.frame.is_in(iteration):
+                return step.index
+        when = "" if iteration is None else f" in iteration {iteration}"
+        raise NotFoundError(
+            f"{nodes[0]} did not run{when}: it is in a branch not taken, or depends on a failure."
+        )
+
+    def break_on(
+        self,
+        node: str | Predicate | None = None,
+        *,
+        op: str | None = None,
+        zero: bool = False,
+        nan: bool = False,
+        when: Predicate | None = None,
+        iteration: Iteration | None = None,
+    ) -> Breakpoint:
+        """Make `run` and `run_back` stop on the steps that meet all that is given.
+
+        `zero` is the birth of a zero axis, `nan` the birth of NaN or Inf, and `when` a function of the step.
+        """
+        return self._bench.add(
+            breakpoints.on(lambda: self._bench.trace, node, op, zero, nan, when, iteration)
+        )
+
+    @property
+    def breakpoints(self) -> list[Breakpoint]:
+        return list(self._bench.cursor.breakpoints)
+
+    def clear(self, breakpoint: Breakpoint | None = None) -> None:
+        """Remove one breakpoint, or all."""
+        self._bench.remove(breakpoint)
+
+    def set_attribute(self, node: str, name: str, value: Any) -> None:
+        """Change an attribute, or remove it with None, and run again what depends on it."""
+        edit = SetAttribute(self._bench.trace.model.named(node)[0].id, name, value)
+        self._bench.edit(lambda trace: editing.fork(trace, [edit]))
+
+    def set_value(self, name: str, value: Any) -> None:
+        """Replace a feed, or make a weight or an intermediate value a constant, and run again what depends on it."""
+        step = self._bench.cursor.current
+        self._bench.edit(lambda trace: editing.with_value(trace, name, value, step and step.frame))
+
+    def try_fix(self, finding: Finding | int | None = None) -> Trial:
+        """Apply the fix that a finding suggests, by default the first, and say what it did. `undo` takes it back."""
+        return self._bench.try_fix(self._finding(finding, lambda found: found.fix, "suggests a fix"))
+
+    def undo(self) -> None:
+        """Take back the last edit or fix."""
+        self._bench.undo()
+
+    def save_model(self, path: PathLike, *, shapes: bool = False, overwrite: bool = False) -> Path:
+        """Write the model with its edits. With `shapes`, desktop Netron shows this run's shapes on its edges."""
+        model, target = self._bench.trace.model, Path(path).expanduser()
+        save(with_shapes(self.trace) if shapes else model.proto, model, target, overwrite)
+        return target
+
+    def save_repro(
+        self, folder: PathLike, finding: Finding | int | None = None, *, overwrite: bool = False
+    ) -> Reproducer:
+        """Write the nodes from a finding's origin to its symptom, their inputs, and a script that runs them."""
+        chosen = self._finding(
+            finding, lambda found: found.severity != "note" and found.symptom, "shows at a node"
+        )
+        return save_reproducer(self.report, chosen, Path(folder).expanduser(), overwrite)
+
+    def _finding(self, given: Finding | int | None, suits: Callable[[Finding], object], what: str) -> Finding:
+        findings = self.report.findings
+        if isinstance(given, int) and not -len(findings) <= given < len(findings):
+            raise NotFoundError(f"There is no finding {given}: the report has {len(findings)}.")
+        if isinstance(given, Finding) and not any(given is finding for finding in findings):
+            raise OnnxscopeError(
+                "That finding is not in the current report. Take it from dbg.report.findings."
+            )
+        candidates = findings if given is None else [findings[given] if isinstance(given, int) else given]
+        for finding in candidates:
+            if suits(finding):
+                return finding
+        raise OnnxscopeError(f"No finding {what}." if given is None else f"That is no finding that {what}.")
+
+    def snapshot(self, view: str | None = None) -> Snapshot:
+        """A static picture of the `cause`, `modules` or `all` view, which a saved notebook keeps."""
+        picture = self._picture()
+        picture.show(view or picture.view)
+        return static_pages.snapshot(picture, self.report, self.current)
+
+    def to_html(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Write the report and its graph as one offline page, without weights."""
+        picture, target = self._picture(), Path(path).expanduser()
+        picture.position = len(picture.trace.steps)
+        page = static_pages.html_page(picture, self.report)
+        with writing(target, overwrite) as file:
+            file.write(page.encode())
+        return target
+
+    def _picture(self) -> Picture:
+        picture = Picture(self.trace)
+        picture.comparison, picture.position = self.comparison, self._bench.settled().horizon
+        picture.set_report(self.report)
+        return picture
+
+    def netron(self) -> Any:
+        """A widget with the installed Netron, showing this run's shapes on its edges."""
+        from onnxscope.widgets.view import NetronView
+
+        return NetronView(self.trace)
+
+    @property
+    def widget(self) -> Any:
+        """The widget, for use inside ipywidgets layouts."""
+        from onnxscope.widgets.view import DebuggerView
+
+        if self._view is None:
+            small = len(self._bench.trace.model.nodes) < _SMALL_MODEL
+            self._bench.job.settle(_WORTH_WAITING if small else 0)
+            self._view = DebuggerView(self._bench)
+        return self._view
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        bundle = {
+            "application/vnd.jupyter.widget-view+json": {
+                "version_major": 2,
+                "version_minor": 0,
+                "model_id": self.widget.model_id,
+            }
+        }
+        if self._bench.report is None:
+            return {**bundle, "text/plain": repr(self)}
+        return {**bundle, "text/plain": str(self.report), "image/svg+xml": self.snapshot().svg}
+
+    def close(self) -> None:
+        """Stop the recording and end the worker. What is asked for later starts them again."""
+        self._bench.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        bench = self._bench
+        state = bench.report.verdict if bench.report else f"{bench.trace.progress[1]} recorded"
+        step = bench.cursor.current
+        return words.plain(
+            f"<Debugger on {bench.trace.model.name}: {state}, at {step.title if step else 'the start'}>"
+        )

@@ -1,0 +1,70 @@
+"""Make the predicates that the cursor stops on."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from onnxscope.diagnosis.numerics import is_finite
+from onnxscope.engine.cursor import Breakpoint, Predicate
+from onnxscope.engine.steps import Iteration, Step
+from onnxscope.engine.trace import Trace
+from onnxscope.errors import OnnxscopeError, not_found
+from onnxscope.provenance.tracer import Tracer
+from onnxscope.provenance.zeros import Zeros
+
+
+def on(
+    trace: Callable[[], Trace],
+    node: str | Predicate | None,
+    op: str | None,
+    zero: bool,
+    nan: bool,
+    when: Predicate | None,
+    iteration: Iteration | None,
+) -> Breakpoint:
+    """`trace` gives the current trace, so that a breakpoint outlasts edits."""
+    model = trace().model
+    operators = {candidate.op for candidate in model.nodes}
+    if callable(node):
+        node, when = None, node
+    elif node is not None and node not in model.by_name:  # the first argument may say any of the others, too
+        if node in operators:
+            node, op = None, node
+        elif node in ("zero", "nan", "inf"):
+            node, zero, nan = None, zero or node == "zero", nan or node != "zero"
+        else:
+            raise not_found("node or operator", node, [*operators, *model.by_name])
+    if op is not None and op not in operators:
+        raise not_found("node with the operator", op, operators)
+    zeros = lru_cache(1)(lambda current: Zeros(Tracer(current)))
+    conditions: list[tuple[object, str, Predicate]] = [
+        (node, f"the node {node}", lambda step: step.node == node),
+        (op, f"the operator {op}", lambda step: step.op == op),
+        (iteration is not None, f"iteration {iteration}", lambda step: step.frame.is_in(iteration)),
+        (zero, "the birth of a zero", lambda step: zeros(trace()).births(step)),
+        (nan, "the birth of NaN or Inf", lambda step: _spoils(trace(), step)),
+        (when, getattr(when, "__name__", "a predicate"), lambda step: when and when(step)),
+    ]
+    chosen = [(words, holds) for given, words, holds in conditions if given]
+    if not chosen:
+        raise OnnxscopeError("Say what to stop on: a node, op=, zero=True, nan=True, when= or iteration=.")
+    only_node = node if len(chosen) == 1 and isinstance(node, str) else None
+    return Breakpoint(
+        ", ".join(words for words, _ in chosen),
+        lambda step: all(holds(step) for _, holds in chosen),
+        only_node,
+    )
+
+
+def _spoils(trace: Trace, step: Step) -> bool:
+    """Whether a step makes NaN or Inf from numbers, or NaN from Inf. A constant's Inf counts where it is first used."""
+    spoiled = [value for value in step.outputs if value.role == "result" and not is_finite(trace, value)]
+    given = [
+        value
+        for value in step.inputs
+        if spoiled and not (value.is_literal or value.role == "input" or is_finite(trace, value))
+    ]
+    if not spoiled or not given:
+        return bool(spoiled)
+    return any(trace.summary(value).nan for value in spoiled) and not any(
+        trace.summary(value).nan for value in given
+    )

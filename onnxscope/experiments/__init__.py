@@ -1,0 +1,1 @@
+"""Try things on a trace: edits, fixes, comparisons, sweeps and reproducers."""

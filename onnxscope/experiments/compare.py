@@ -1,0 +1,153 @@
+"""Compare two traces by value name, or one trace with another runtime node by node."""
+
+from dataclasses import replace
+from typing import Any
+
+from onnxscope import words
+from onnxscope.engine.content import Content
+from onnxscope.engine.plain import PlainRun
+from onnxscope.engine.record import DEFAULT_MEMORY, finish
+from onnxscope.engine.runner import Runner, tidy
+from onnxscope.engine.steps import Step, Value
+from onnxscope.engine.trace import Trace
+from onnxscope.errors import OnnxscopeError
+from onnxscope.experiments.comparison import Comparison, Difference, measure
+from onnxscope.progress import progress
+from onnxscope.runtime.backend import INT32, Backend, PathLike
+from onnxscope.runtime.client import Worker
+from onnxscope.runtime.process import RefusedError
+
+
+def compare(
+    a: Any,
+    b: Any = None,
+    *,
+    runtime: str | None = None,
+    python: PathLike | None = None,
+    rtol: float = 1e-3,
+    atol: float = 1e-5,
+) -> Comparison:
+    """Hold two traces (or debuggers) against each other, or one against another runtime.
+
+    The other runtime gets, for each node, the operands that the trace had, so that errors do not pile up.
+    """
+    first = _trace(a)
+    if (b is None) == (runtime is None and python is None):
+        raise OnnxscopeError("Give either a second trace, or runtime= or python= to compare with.")
+    if b is not None:
+        return _traces(first, _trace(b), rtol, atol)
+    backend = Backend.choose(
+        runtime or "onnxruntime", python, None, first.backend.custom_ops, first.backend.limits
+    )
+    runner = Runner(backend, Worker(backend), first.model, DEFAULT_MEMORY)
+    try:
+        if backend.runtime != INT32:
+            return _node_by_node(first, runner, rtol, atol)
+        made = _traces(first, finish(Trace(first.model, first.feeds, runner)), rtol, atol)
+        remark = "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
+        return replace(made, names=("int64", "int32"), remarks=[remark])
+    finally:
+        runner.store.worker.stop()
+
+
+def _trace(given: Any) -> Trace:
+    trace = given if isinstance(given, Trace) else getattr(given, "trace", None)
+    if not isinstance(trace, Trace):
+        raise OnnxscopeError(f"compare takes what record or debug returns, not {type(given).__name__}.")
+    return trace
+
+
+def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
+    made = {(value.name, step.path): value for step in b.steps for value in step.outputs}
+    failed = {(name, step.path): step for step in b.failures for name in step.spec.outputs}
+    entries: list[Difference] = []
+    noise: dict[Content, float] = {}
+    with progress("Comparing") as update:
+        for step in a.steps:
+            update(step.index / len(a.steps), words.count(len(entries), "value"))
+            path = step.path
+            inherited = max((noise.get(value.content, 0) for value in step.inputs), default=0)
+            if step.error and (name := next((n for n in step.spec.outputs if (n, path) in made), None)):
+                entries.append(Difference(step, name, "failure", f"it fails only in the first: {step.error}"))
+            for value in step.outputs:
+                noise.setdefault(value.content, 0 if step.op in ("Shape", "Size") else inherited)
+                if other := made.get((value.name, path)):
+                    entry = _measured(step, a, value, b, other, rtol, atol)
+                    rewritten = bool(
+                        other.step and (other.step.op, other.step.spec.inputs) != (step.op, step.spec.inputs)
+                    )
+                    entries.append(replace(entry, inherited=inherited, rewritten=rewritten))
+                    noise[value.content] = entry.noise
+                elif failure := failed.get((value.name, path)):
+                    entries.append(
+                        Difference(
+                            step, value.name, "failure", f"it fails only in the second: {failure.error}"
+                        )
+                    )
+    remarks = [] if entries else ["no value has the same name in both"]
+    names = (a.model.name, b.model.name) if a.model.name != b.model.name else ("the first run", "the second")
+    return Comparison(names, entries, remarks)
+
+
+def _measured(
+    step: Step, a: Trace, ours: Value, b: Trace, theirs: Value, rtol: float, atol: float
+) -> Difference:
+    if ours.content.identity == theirs.content.identity:
+        return Difference(step, ours.name, "same", "", (ours.shape, theirs.shape))
+    if ours.shape != theirs.shape:
+        message = f"{ours.name} is {words.brackets(ours.shape)} against {words.brackets(theirs.shape)}"
+        return Difference(step, ours.name, "shape", message, (ours.shape, theirs.shape))
+    return measure(step, ours.name, a.read(ours), b.read(theirs), rtol, atol)
+
+
+def _node_by_node(trace: Trace, runner: Runner, rtol: float, atol: float) -> Comparison:
+    entries: list[Difference] = []
+    worker = runner.store.worker
+    with progress("Comparing") as update:
+        for step in trace.steps:
+            update(step.index / len(trace.steps), words.count(step.index, "step"))
+            if not (step.inner or step.spec.is_constant or step.spec.is_random):
+                entries += _again(trace, step, runner, rtol, atol)
+    worker.stop()
+    whole = PlainRun(trace.model, trace.feeds.values, runner.backend).wait() if trace.complete else None
+    name = (whole and whole.runtime) or worker.version
+    remarks = []
+    if whole and whole.failed:
+        pinned = trace.failures or any(entry.kind == "failure" for entry in entries)
+        lead = (
+            "it also refuses the whole model"
+            if pinned
+            else "it takes each node alone, and refuses only the whole model"
+        )
+        remarks.append(f"{lead}: {words.shorten(tidy(whole.message), 300)}")
+    elif whole:
+        remarks.append("it runs the whole model")
+    fails = bool(whole and whole.failed and not trace.failures)
+    return Comparison((trace.runner.store.worker.version or "the trace", name), entries, remarks, fails)
+
+
+def _again(trace: Trace, step: Step, runner: Runner, rtol: float, atol: float) -> list[Difference]:
+    operands = [
+        replace(value, content=Content.of(trace.read(value))) for value in (*step.inputs, *step.related)
+    ]
+    name = next(filter(None, step.spec.outputs), "")
+    try:
+        results, _ = runner.run(trace.model, step.spec, operands)
+    except RefusedError as refusal:
+        verb = "dies of it" if refusal.stage == "crash" else "rejects it"
+        given = words.listing([value.label for value in step.inputs])
+        message = f"{runner.store.worker.version} {verb}, given {given or 'nothing'}: {words.shorten(tidy(refusal.message), 300)}"
+        return [] if step.error else [Difference(step, name, "failure", message)]
+    if step.error:
+        return [
+            Difference(
+                step,
+                name,
+                "failure",
+                f"{runner.store.worker.version} runs it, where the trace fails: {step.error}",
+            )
+        ]
+    return [
+        measure(step, value.name, trace.read(value), runner.store.read(content), rtol, atol)
+        for value, (_, content) in zip(step.outputs, results, strict=False)
+    ]

@@ -1,0 +1,106 @@
+"""Fork a trace with an edit. The fork runs only those nodes again whose operands or attributes changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from onnxscope import words
+from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.diagnosis.report import Report
+from onnxscope.engine.steps import Frame
+from onnxscope.engine.trace import Trace
+from onnxscope.errors import OnnxscopeError, not_found
+from onnxscope.inputs.convert import convert
+from onnxscope.inputs.feeds import Feeds
+from onnxscope.model.edit import Edit, SetValue, edited
+from onnxscope.model.graph import Declared
+from onnxscope.tensors import tensor_type
+
+
+def fork(trace: Trace, edits: Sequence[Edit] = (), given: dict[str, Any] | None = None) -> Trace:
+    model = edited(trace.model, edits, trace.backend.limits) if edits else trace.model
+    feeds = trace.feeds if given is None else Feeds.of(given, model, trace.feeds.generated)
+    return Trace(model, feeds, trace.runner, trace)
+
+
+def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trace:
+    """Replace a feed, or make a weight or an intermediate value a constant."""
+    model = trace.model
+    if name in trace.feeds.given or any(declared.name == name for declared in model.required):
+        declared = model.feedable.get(name, Declared(name))
+        return fork(trace, given=trace.feeds.given | {name: convert(value, declared)})
+    graphs = [
+        *([frame.graph] if frame else []),
+        model.graph,
+        *dict.fromkeys(node.graph for node in model.nodes),
+    ]
+    graph = next((g for g in graphs if name in g.producers or name in g.initializers), None)
+    if graph is None:
+        if name in trace:
+            raise OnnxscopeError(
+                f"{name!r} is an input of a body. Set the value that is passed to it instead."
+            )
+        raise not_found("value", name, [output for node in model.nodes for output in node.outputs])
+    producer = graph.producers.get(name)
+    if name in trace:
+        type_ = trace.find(name).type
+    else:  # it was never made: most operators give the type of their first operand
+        like = next((n for n in (producer.inputs if producer else ()) if n in trace), None)
+        type_ = trace.find(like).type if like else ""
+    if type_ and not type_.startswith("tensor"):
+        raise OnnxscopeError(f"{name!r} is not a tensor, and ONNX has constants only for tensors.")
+    array = convert(value, Declared(name, type_ or tensor_type(0)))
+    owner = graph.owner
+    body = next(key for key, inner in owner.bodies.items() if inner is graph) if owner else ""
+    return fork(trace, [SetValue(owner and owner.id, body, name, array)])
+
+
+def with_fix(trace: Trace, fix: Fix) -> Trace:
+    return fork(trace, fix.edits, trace.feeds.values if fix.repair_feeds else None)
+
+
+@dataclass(frozen=True, repr=False)
+class Trial:
+    """What a suggested fix did. It `cures` the fault, `hides` it, or `fails` to change it."""
+
+    fix: str
+    outcome: Literal["cures", "hides", "fails"]
+    message: str
+    report: Report
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "fix": self.fix,
+            "outcome": self.outcome,
+            "message": self.message,
+            "verdict": self.report.verdict,
+        }
+
+    def __repr__(self) -> str:
+        return words.plain(f"Tried to {self.fix}. {self.message}")
+
+
+def judge(finding: Finding, before: Report, after: Report) -> Trial:
+    assert finding.fix
+
+    def identity(other: Finding) -> object:
+        return (other.origin.node, other.origin.path) if other.origin else (other.rule, other.inputs)
+
+    def trial(outcome: Any, message: str) -> Trial:
+        return Trial(finding.fix.description if finding.fix else "", outcome, message, after)
+
+    rest = [other for other in after.findings if other.severity != "note" or other.rule == finding.rule]
+    same = next((other for other in rest if identity(other) == identity(finding)), None)
+    if same and same.message == finding.message:
+        return trial("fails", "That changes nothing.")
+    if same and same.severity == "error":
+        return trial("fails", f"The fault only moves: {same.message}.")
+    if same:
+        return trial(
+            "hides", f"That only hides the fault: the model runs, and is still suspect. {same.message}."
+        )
+    if after.verdict == "healthy":
+        return trial("cures", "That cures it: the model is healthy.")
+    known = {identity(other) for other in before.findings}
+    again = "remains" if identity(rest[0]) in known else "shows now"
+    return trial("cures", f"That cures this finding, but another {again}: {rest[0].message}.")

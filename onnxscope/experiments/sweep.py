@@ -1,0 +1,211 @@
+"""Examine a model on many inputs, and group the outcomes by origin."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from onnxscope import words
+from onnxscope.diagnosis.check import check
+from onnxscope.engine.record import Options, backend_for
+from onnxscope.errors import InputsError, OnnxscopeError
+from onnxscope.experiments import plots
+from onnxscope.inputs.convert import convert
+from onnxscope.inputs.feeds import read_feeds
+from onnxscope.inputs.generate import dimensions
+from onnxscope.limits import Limits
+from onnxscope.model.graph import Declared, Model
+from onnxscope.model.load import load
+from onnxscope.model.save import to_bytes
+from onnxscope.progress import progress
+from onnxscope.runtime.process import reusing
+
+_MOST_RUNS = 100_000
+_ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, ?-?\d+)*)\]")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One input of a sweep. The verdict is that of `check`, or `error` if it could not be examined."""
+
+    setting: Any  # the swept value; a tuple if several were swept; or the position in the list of feeds
+    verdict: str
+    rule: str | None = None
+    origin: str | None = None
+    message: str = ""
+
+    @property
+    def group(self) -> str:
+        return f"{self.rule} at {self.origin}" if self.origin else self.rule or self.verdict
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """The outcomes of a sweep, in the order of its inputs. Print it."""
+
+    swept: str
+    runs: list[Run]
+
+    @property
+    def working(self) -> list[Any]:
+        """The settings on which the model is healthy."""
+        return [run.setting for run in self.runs if run.verdict == "healthy"]
+
+    @property
+    def smallest(self) -> Any:
+        """The smallest setting that works, or None."""
+        return min(self.working, default=None)
+
+    @property
+    def groups(self) -> dict[str, list[Run]]:
+        """The runs that are not healthy, by rule and origin."""
+        groups: dict[str, list[Run]] = {}
+        for run in self.runs:
+            if run.verdict != "healthy":
+                groups.setdefault(run.group, []).append(run)
+        return groups
+
+    def plot(self) -> Any:
+        """A Plotly figure with a row for each group."""
+        place = lambda setting: str(setting) if isinstance(setting, tuple) else setting  # noqa: E731
+        return plots.outcomes(
+            self.swept, [(place(r.setting), r.verdict, r.group, r.message) for r in self.runs]
+        )
+
+    def lines(self) -> list[str]:
+        lines = [f"{self.swept}: {len(self.working):,} of {len(self.runs):,} work"]
+        lines += [f"works: {_ranges(self.working)}"] if self.working else []
+        for group, runs in self.groups.items():
+            lines += [
+                f"{group}: {_ranges([run.setting for run in runs])}",
+                f"    at {runs[0].setting}: {runs[0].message}",
+            ]
+        return lines
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": 1,
+            "swept": self.swept,
+            "working": self.working,
+            "runs": [vars(run) for run in self.runs],
+        }
+
+    def __repr__(self) -> str:
+        return "\n  ".join(map(words.plain, self.lines()))
+
+
+def _ranges(settings: list[Any]) -> str:
+    """Such as `1, 4 to 9`."""
+    runs: list[list[Any]] = []
+    for setting in settings:
+        if runs and isinstance(setting, int) and setting == runs[-1][-1] + 1:
+            runs[-1].append(setting)
+        else:
+            runs.append([setting])
+    parts = [f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
+    return ", ".join(parts[:20]) + (", …" if parts[20:] else "")
+
+
+def sweep(
+    model: Any,
+    inputs: Any = None,
+    over: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    executor: Executor | None = None,
+    **options: Unpack[Options],
+) -> Sweep:
+    """Check a model on a list of feeds, or on one set of feeds while `over` varies parts of it.
+
+    A key of `over` is a dimension (`"width"`, `"image:3"`), a scalar input, or one element (`"pos[0]"`).
+    """
+    limits = backend_for(model, options).limits
+    loaded = load(model, limits)
+    if over:
+        swept, tasks = ", ".join(over), list(_variations(loaded, inputs, over, options, limits))
+    elif isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | np.ndarray):
+        swept, tasks = "inputs", [(at, feeds, options) for at, feeds in enumerate(inputs)]
+    else:
+        raise InputsError("Give a list of inputs, or say what to vary, as in over={'width': range(8, 65)}.")
+    with ExitStack() as stack:
+        source: Any = loaded
+        if executor is None:  # the threads only wait: each check runs its nodes in processes of its own
+            stack.enter_context(reusing())
+            executor = stack.enter_context(ThreadPoolExecutor(min(4, os.cpu_count() or 1)))
+        else:
+            source = str(loaded.path) if loaded.path else to_bytes(loaded.proto, loaded.weights)
+        futures = [executor.submit(_examine, source, *task) for task in tasks]
+        for future in futures:
+            stack.callback(future.cancel)
+        update = stack.enter_context(progress("Sweeping"))
+        runs = []
+        for future, (setting, *_) in zip(futures, tasks, strict=True):
+            update(len(runs) / len(tasks), f"{len(runs):,} of {len(tasks):,}")
+            runs.append(_outcome(future, setting))
+    return Sweep(swept, runs)
+
+
+def _outcome(future: "Future[Run]", setting: Any) -> Run:
+    try:
+        return future.result()
+    except Exception as error:  # whatever befell this one, the other results stand
+        return Run(setting, "error", message=str(error) or type(error).__name__)
+
+
+def _examine(model: Any, setting: Any, inputs: Any, options: Options) -> Run:
+    report = check(model, inputs, **options)
+    if report.verdict == "healthy":
+        return Run(setting, report.verdict)
+    first = report.findings[0]
+    return Run(setting, report.verdict, first.rule, first.origin and first.origin.node, first.message)
+
+
+def _variations(
+    model: Model, inputs: Any, over: Mapping[str, Iterable[Any]], options: Options, limits: Limits
+) -> Iterator[tuple[Any, Any, Options]]:
+    free, fixed = dimensions(model.required), dict(options.get("dims") or {})
+    base = read_feeds(inputs, model, fixed, options.get("seed", 0), limits).given
+    ranges = [
+        [np.asarray(value).item() for value in itertools.islice(values, _MOST_RUNS + 1)]
+        for values in over.values()
+    ]
+    if np.prod([float(len(values)) for values in ranges]) > _MOST_RUNS:
+        raise OnnxscopeError(f"That is more than {_MOST_RUNS:,} runs. Sweep in larger steps first.")
+    for values in itertools.product(*ranges):
+        feeds, dims = dict(base), dict(fixed)
+        for name, value in zip(over, values, strict=True):
+            if name in free:
+                dims[name] = value
+            else:
+                _set(feeds, name, value, model)
+        generated = inputs is None and set(over) <= set(free)
+        yield (
+            values[0] if len(values) == 1 else values,
+            None if generated else feeds,
+            {**options, "dims": dims},
+        )
+
+
+def _set(feeds: dict[str, Any], key: str, value: Any, model: Model) -> None:
+    element = None if key in feeds else _ELEMENT.fullmatch(key)
+    name = element[1] if element else key
+    array = feeds.get(name)
+    if not isinstance(array, np.ndarray) or (array.size != 1 and not element):
+        scalars = [n for n, feed in feeds.items() if getattr(feed, "size", 0) == 1]
+        known = words.listing([*dimensions(model.required), *scalars, "one element, as in name[0]"], 12)
+        raise InputsError(f"{key!r} is no free dimension and no scalar input. What can be swept: {known}.")
+    feeds[name] = array = array.copy()
+    try:
+        place = tuple(map(int, element[2].split(","))) if element else ...
+        array[place] = convert(
+            value, Declared(name, model.feedable[name].type if name in model.feedable else "")
+        )
+    except IndexError:
+        raise InputsError(
+            f"{name!r} has the shape {words.brackets(array.shape)}, so there is no {key}."
+        ) from None

@@ -1,0 +1,178 @@
+"""The state that Python calls and the widget share: the trace being recorded, the cursor, and the edits."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from onnxscope.diagnosis.check import Examination
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.report import Report
+from onnxscope.engine.cursor import Breakpoint, Cursor
+from onnxscope.engine.job import Job
+from onnxscope.engine.record import finish
+from onnxscope.engine.steps import Step, Value
+from onnxscope.engine.trace import Key, Trace
+from onnxscope.errors import OnnxscopeError
+from onnxscope.experiments import editing
+from onnxscope.experiments.compare import compare
+from onnxscope.experiments.comparison import Comparison
+from onnxscope.inputs.feeds import read_feeds
+
+
+class Workbench:
+    def __init__(self, trace: Trace, good: Any = None, rest: bool = True) -> None:
+        self.lock = threading.RLock()  # widget messages can be handled beside a running cell
+        self.on_change: Callable[[], None] = lambda: None
+        self.paused = False  # by an interrupt or by Pause: nothing is recorded until the cursor asks for more
+        self.history: list[tuple[Examination, int]] = []
+        self.cursor = Cursor(trace.steps, self._has, lambda: self.paused)
+        self._good = None if good is None else read_feeds(good, trace.model, {}, 0, trace.backend.limits)
+        self._compared: tuple[Trace, Comparison] | None = None
+        self._begin(Examination(trace), rest)
+
+    def _begin(self, examination: Examination, rest: bool) -> None:
+        with self.lock:
+            self.examination, self.trace = examination, examination.trace
+            self.cursor.steps, self.cursor.position = self.trace.steps, -1
+            self.to_rest, self.paused = rest, False
+        self.job.start()
+
+    @property
+    def job(self) -> Job:
+        return self.examination.job
+
+    @property
+    def report(self) -> Report | None:
+        """The report, if it is ready. Once it is, the cursor goes to the origin, unless it was moved before."""
+        with self.lock:
+            report = self.examination.report
+            if report and self.to_rest:
+                self.to_rest = False
+                self.cursor.goto(resting_place(report))
+            return report
+
+    def wait(self) -> Report:
+        """The whole report; after an interrupt, one on what has been recorded."""
+        while not (report := self.report):
+            if self.paused:
+                return self.examination.so_far()
+            self._waiting(lambda: False)
+        return report
+
+    def _waiting(self, until: Callable[[], bool]) -> None:
+        resumed = not (self.job.running or self.job.done)
+        try:
+            if resumed and not until():
+                self.job.start()
+                self.on_change()
+            self.job.wait(until)
+        except KeyboardInterrupt:
+            self.paused, self.to_rest = True, False
+            raise
+
+    def _has(self, index: int) -> bool:
+        while index >= len(self.trace.steps) and not (self.trace.ended or self.paused):
+            self._waiting(lambda: index < len(self.trace.steps) or self.trace.ended)
+        return index < len(self.trace.steps)
+
+    def settled(self) -> Cursor:
+        if self.to_rest:
+            self.wait()
+        return self.cursor
+
+    def value(self, key: Key) -> Value:
+        cursor = self.settled()
+        if isinstance(key, tuple):  # an iteration may lie ahead of the cursor
+            self.wait()
+        while self._has(cursor.horizon + 1) and self.trace.steps[cursor.horizon + 1].spec.is_constant:
+            pass
+        return self.trace.find(key, cursor.horizon, cursor.current and cursor.current.frame)
+
+    def move(self, command: Callable[[Cursor], object]) -> Step | None:
+        cursor, was_paused = self.settled(), self.paused
+        self.paused = False
+        try:
+            command(cursor)
+        except KeyboardInterrupt:
+            was_paused = True
+            raise
+        finally:
+            if was_paused and not self.trace.ended:
+                self.pause()
+            self.on_change()
+        return cursor.current
+
+    def pause(self) -> None:
+        self.paused, self.to_rest = True, False
+        self.job.pause()
+
+    def add(self, point: Breakpoint) -> Breakpoint:
+        self.cursor.breakpoints = [*self.cursor.breakpoints, point]
+        self.on_change()
+        return point
+
+    def remove(self, point: Breakpoint | None) -> None:
+        self.cursor.breakpoints = [other for other in self.cursor.breakpoints if point and other is not point]
+        self.on_change()
+
+    def edit(self, fork: Callable[[Trace], Trace]) -> None:
+        self.job.pause()
+        try:
+            forked = fork(self.trace)
+        except BaseException:
+            if not self.paused:
+                self.job.start()
+            raise
+        _ = self.report
+        self.history.append((self.examination, self.cursor.position))
+        self._begin(Examination(forked), rest=True)
+        self.on_change()
+
+    def undo(self) -> None:
+        if not self.history:
+            raise OnnxscopeError("There is no edit to undo.")
+        self.job.pause()
+        examination, position = self.history.pop()
+        self._begin(examination, rest=examination.report is None)
+        self.cursor.position = position
+        self.on_change()
+
+    def try_fix(self, finding: Finding) -> editing.Trial:
+        before, fix = self.wait(), finding.fix
+        assert fix
+        self.edit(lambda trace: editing.with_fix(trace, fix))
+        return editing.judge(finding, before, self.wait())
+
+    @property
+    def has_good(self) -> bool:
+        return self._good is not None
+
+    def comparison(self) -> Comparison | None:
+        """Against a run of the same model, edits included, on the good inputs."""
+        trace = self.trace
+        if self._good is None or not trace.ended:
+            return None
+        if not self._compared or self._compared[0] is not trace:
+            good = finish(Trace(trace.model, self._good, trace.runner, trace))
+            self._compared = trace, compare(trace, good).named("these inputs", "the good ones")
+        return self._compared[1]
+
+    def close(self) -> None:
+        self.job.pause()
+        self.trace.close()
+
+
+def resting_place(report: Report) -> int:
+    """The origin of the first fault; failing that its symptom, the first failure, or the end."""
+    trace = report.evidence.trace
+    faults = [finding for finding in report.findings if finding.severity != "note"]
+    steps = [
+        place.step
+        for finding in faults[:1]
+        for place in (finding.origin, finding.symptom)
+        if place and place.step
+    ]
+    with suppress(IndexError):
+        return [*steps, *trace.failures][0].index
+    return len(trace.steps) - 1

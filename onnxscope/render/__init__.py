@@ -1,0 +1,1 @@
+"""Pictures and text, made without Jupyter and without a browser."""

@@ -1,0 +1,100 @@
+"""The verdict and the findings, as HTML."""
+
+from typing import Any
+
+from onnxscope import words
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.report import Report
+from onnxscope.render.markup import Markup, join, tag
+
+_SIGNS = {"healthy": "✔", "suspect": "▲", "fails": "✖", "error": "✖", "warning": "▲", "note": "ⓘ"}
+
+
+def button(text: str, do: str, /, cls: str = "", title: str | None = None, **arguments: Any) -> Markup:
+    """A button that sends a command to the kernel."""
+    return tag("button", text, type="button", cls=cls or None, title=title, data_do={"do": do, **arguments})
+
+
+def _frame(state: str, *content: Any) -> Markup:
+    return tag(
+        "div",
+        tag("span", _SIGNS.get(state, ""), cls="os-sign", aria_hidden="true"),
+        *content,
+        cls=f"os-verdict os-{state}",
+        data_verdict=state,
+    )
+
+
+def recording(name: str, fraction: float, detail: str, paused: bool) -> Markup:
+    text = tag(
+        "div", tag("b", f"{'Paused' if paused else 'Recording'} {name}"), f" · {detail}", cls="os-words"
+    )
+    return _frame("recording", text, tag("progress", value=f"{fraction:.3f}", max=1))
+
+
+def trouble(message: str) -> Markup:
+    return _frame("fails", tag("div", tag("b", message), cls="os-words"))
+
+
+def banner(report: Report, finding: Finding | None, live: bool = True) -> Markup:
+    if finding is None:
+        notes = words.count(len(report.findings), "note") + " under Findings" if report.findings else ""
+        remarks = " · ".join(filter(None, [*report.remarks, notes]))
+        return _frame(
+            report.verdict,
+            tag(
+                "div", tag("b", f"Healthy: {report.headline}"), remarks and tag("p", remarks), cls="os-words"
+            ),
+        )
+    at = report.findings.index(finding)
+    more = sum(other.severity != "note" for other in report.findings) - (finding.severity != "note")
+    generated = (
+        report.remarks[:1]
+        if report.evidence.trace.feeds.generated or report.evidence.trace.backend.runtime == "int32"
+        else []
+    )
+    text = tag(
+        "div",
+        tag("b", finding.message),
+        finding.cause and tag("p", tag("strong", "Why: "), "; ".join(finding.cause[:3]), "."),
+        tag("p", tag("strong", "Help: "), finding.help, "."),
+        [tag("p", remark, cls="os-dim") for remark in generated],
+        cls="os-words",
+    )
+    actions = [
+        finding.origin and button("Go to origin", "finding", at=at),
+        finding.fix and button("Try the fix", "fix", title=finding.fix.description, at=at),
+        more > 0 and button(f"{more} more", "tab", name="findings"),
+    ]
+    state = report.verdict if finding.severity != "note" else "note"
+    return _frame(state, text, live and tag("div", actions, cls="os-actions"))
+
+
+def findings(report: Report, chosen: Finding | None = None, live: bool = True) -> Markup:
+    def link(place: Place | None, word: str) -> Any:
+        return (
+            live
+            and place
+            and button(
+                f"{word}: {words.shorten(place.node, 28)}",
+                "reveal",
+                node=place.spec.id,
+                step=place.step and place.step.index,
+            )
+        )
+
+    cards = [
+        tag(
+            "section",
+            tag("h4", tag("span", f"{_SIGNS[finding.severity]} {finding.rule}", cls=f"os-chip os-{finding.severity}"), " ",
+                button(finding.message, "finding", cls="os-link", at=at) if live else finding.message),
+            tag("dl", [[tag("dt", label), tag("dd", line)] for label, line in finding.rows() if not (live and label == "fix")]),
+            tag("div", link(finding.origin, "Origin"), link(finding.symptom, "Symptom"),
+                live and finding.fix and button(f"Try: {finding.fix.description}", "fix", at=at), cls="os-row"),
+            cls="os-finding" + (" os-chosen" if finding is chosen else ""),
+        )
+        for at, finding in enumerate(report.findings)
+    ]  # fmt: skip
+    return join(
+        [cards or tag("p", "No findings."), [tag("p", remark, cls="os-dim") for remark in report.remarks]]
+    )

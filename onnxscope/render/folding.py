@@ -1,0 +1,154 @@
+"""The scenes of the Modules and All views: which boxes there are, and which edges join them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from onnxscope import words
+from onnxscope.model.graph import Graph, Node
+from onnxscope.render import modules
+from onnxscope.render.arithmetic import auxiliary, is_measuring
+from onnxscope.render.modules import Module
+from onnxscope.render.scene import Box, Edge, Scene
+
+BUDGET = 36  # boxes that a graph opens with
+
+
+@dataclass
+class Folds:
+    """What is unfolded. It lasts while scenes are made again."""
+
+    body_of: Callable[[Node], Graph]  # which of its bodies a node shows
+    opened: set[str] = field(default_factory=set)  # ids of boxes
+    wanted: set[Node] = field(default_factory=set)  # shown even if they are shape arithmetic
+    _trees: dict[Graph, Module] = field(default_factory=dict)
+
+    def tree(self, graph: Graph) -> Module:
+        if graph not in self._trees:
+            away = auxiliary(graph) - self.wanted
+            self._trees[graph] = root = modules.tree(
+                graph, [node for node in graph.nodes if node not in away]
+            )
+            self._open_to_budget(root)
+        return self._trees[graph]
+
+    def want(self, nodes: Iterable[Node]) -> None:
+        for node in set(nodes) - self.wanted:
+            self.wanted.add(node)
+            if node.graph in self._trees and node not in self._trees[node.graph].nodes:
+                del self._trees[node.graph]
+
+    def _open_to_budget(self, root: Module) -> None:
+        boxes, closed = len(root.children), [child for child in root.children if isinstance(child, Module)]
+        everything = len(root.nodes) <= BUDGET
+        while closed:
+            module = max(closed, key=lambda module: len(module.nodes))
+            closed.remove(module)
+            if not everything and (
+                boxes + len(module.children) - 1 > BUDGET or len(module.nodes) * BUDGET < len(root.nodes)
+            ):
+                return
+            boxes += len(module.children) - 1
+            self.opened.add(module.id)
+            closed += [child for child in module.children if isinstance(child, Module)]
+
+    def around(self, node: Node) -> list[Module]:
+        """The modules that hold a node, outermost first."""
+        found, module = [], self.tree(node.graph)
+        while inner := next((c for c in module.children if isinstance(c, Module) and node in c.nodes), None):
+            found.append(module := inner)
+        return found
+
+    def units(self, graph: Graph) -> list[Module | Node]:
+        found, pending = [], self.tree(graph).children[::-1]
+        while pending:
+            unit = pending.pop()
+            if isinstance(unit, Module) and unit.id in self.opened:
+                pending += unit.children[::-1]
+            else:
+                found.append(unit)
+        return found
+
+
+def scene_of(graph: Graph, folds: Folds, everything: bool) -> Scene:
+    returned = {declared.name for declared in graph.outputs}
+    units = (
+        [n for n in graph.nodes if not n.is_constant or returned & {*n.outputs}]
+        if everything
+        else folds.units(graph)
+    )
+    boxes = [_box(unit, graph, folds, everything) for unit in units]
+    box_of = {node: box for box in boxes for node in box.nodes}
+    prefix = f"{graph.owner.id}_" if graph.owner else ""
+    given = [d.name for d in graph.inputs if d.name not in graph.initializers] + list(graph.captures)
+    inputs = {
+        name: Box(
+            f"i{prefix}{at}",
+            "input",
+            name,
+            "from outside" if name in graph.captures else "input",
+            graph,
+            shows=[name],
+        )
+        for at, name in enumerate(given)
+        if not _is_literal(name, graph)
+    }
+    edges = _edges(graph, box_of, inputs)
+    used = {edge.source for edge in edges}
+    for box in boxes:
+        members = set(box.nodes)
+        leaving = [
+            name for node in box.nodes[::-1] for name in node.outputs
+            if name and (box.kind == "node" or name in returned or not members.issuperset(r for r in graph.consumers.get(name, ()) if r in box_of))
+        ]  # fmt: skip
+        box.shows = leaving or [name for name in box.nodes[-1].outputs if name]
+    _host(graph, box_of, boxes)
+    return Scene([*(box for box in inputs.values() if box in used or not graph.owner), *boxes], edges)
+
+
+def _is_literal(name: str, graph: Graph) -> bool:
+    """Whether a body reads a constant of a graph around it."""
+    while name in graph.captures and graph.owner:
+        graph = graph.owner.graph
+    return name in graph.initializers or (name in graph.producers and graph.producers[name].is_constant)
+
+
+def _box(unit: Module | Node, graph: Graph, folds: Folds, everything: bool) -> Box:
+    if isinstance(unit, Module):
+        size = words.count(len(unit.nodes), "node")
+        title, subtitle = (unit.name, f"{size}: {unit.operators}") if unit.name else (unit.operators, size)
+        return Box(unit.id, "group", title, subtitle, graph, unit.nodes, weight=len(unit.nodes))
+    box = Box(f"n{unit.id}", "node", unit.op, unit.name, graph, [unit])
+    if unit.bodies and box.id in folds.opened:
+        box.inner = scene_of(folds.body_of(unit), folds, everything)
+    return box
+
+
+def _edges(graph: Graph, box_of: dict[Node, Box], inputs: dict[str, Box]) -> list[Edge]:
+    """Data that passes through hidden nodes keeps its edge. A size that is read off a tensor has none."""
+    origins: dict[str, list[tuple[Box, bool]]] = {name: [(box, False)] for name, box in inputs.items()}
+    edges: dict[tuple[Box, Box], Edge] = {}
+    for node in graph.nodes:
+        arriving = [origin for name in node.reads for origin in origins.get(name, ())]
+        if box := box_of.get(node):
+            for source, indirect in arriving:
+                if source is not box:
+                    edges.setdefault((source, box), Edge(source, box, indirect)).indirect &= indirect
+            leaving = [(box, False)]
+        else:
+            leaving = (
+                []
+                if is_measuring(node)
+                else list(dict.fromkeys((source, True) for source, _ in arriving))[:4]
+            )
+        origins.update(dict.fromkeys(filter(None, node.outputs), leaving))
+    return list(edges.values())
+
+
+def _host(graph: Graph, box_of: dict[Node, Box], boxes: list[Box]) -> None:
+    """Put each hidden node inside the box that reads it first."""
+    hosts = dict(box_of)
+    for node in reversed(graph.nodes):
+        if node not in hosts and boxes:
+            readers = (hosts[reader] for name in node.outputs for reader in graph.consumers.get(name, ()))
+            hosts[node] = next(readers, boxes[-1])
+            hosts[node].hidden.append(node)

@@ -1,0 +1,156 @@
+"""One page of a value's numbers, as HTML. Only that page ever leaves the kernel."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onnxscope import tensors, words
+from onnxscope.engine.steps import Value
+from onnxscope.render import inspector
+from onnxscope.render.banner import button
+from onnxscope.render.index import Index
+from onnxscope.render.markup import Markup, join, tag
+from onnxscope.tensors import Array
+
+ROWS, COLUMNS = 12, 6
+
+
+@dataclass(frozen=True)
+class Window:
+    """A place in a value: an index for each axis, of which the last two are the page's corner."""
+
+    at: tuple[int, ...] = ()
+    item: int = 0  # of a sequence
+
+    def inside(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        at = (*self.at, *[0] * len(shape))
+        return tuple(max(0, min(index, size - 1)) for index, size in zip(at, shape, strict=False))
+
+    def moved(self, axis: int, index: int) -> "Window":
+        if axis < 0:
+            return Window((), index)
+        at = [*self.at, *[0] * (axis + 1 - len(self.at))]
+        at[axis] = index
+        return replace(self, at=tuple(at))
+
+
+def tensor_in(index: Index, value: Value, window: Window) -> Any:
+    """The array to show: the value itself, or the chosen item of a sequence."""
+    content = value.content
+    if content.kind == "sequence" and content.shape[0]:
+        return index.trace.runner.store.read(content.data[max(0, min(window.item, content.shape[0] - 1))])
+    return index.tracer.read(value)
+
+
+def heading(index: Index, value: Value, array: Any, window: Window, paged: int) -> Markup:
+    """The value's name and statistics, and a picker for each axis but the last `paged`."""
+    shape = array.shape if isinstance(array, np.ndarray) else ()
+    axes = [(-1, "item", window.item, value.shape[0])] if value.content.kind == "sequence" else []
+    axes += [
+        (a, f"axis {a}", at, shape[a]) for a, at in enumerate(window.inside(shape)[: len(shape) - paged])
+    ]
+    pickers = [
+        tag(
+            "label",
+            word,
+            tag("input", type="number", min=0, max=size - 1, value=at, data_do={"do": "index", "axis": axis}),
+        )
+        for axis, word, at, size in axes
+        if size > 1
+    ]
+    return join(
+        [
+            tag("h3", tag("span", value.name, cls="os-node-name")),
+            tag(
+                "p",
+                inspector.shape(value),
+                " ",
+                tag("span", _statistics(array) or inspector.gist(index, value), cls="os-gist"),
+            ),
+            pickers and tag("div", pickers, cls="os-row"),
+        ]
+    )
+
+
+def _statistics(array: Any) -> str:
+    if not isinstance(array, np.ndarray) or array.dtype == object or array.size <= 8:
+        return ""
+    numbers = tensors.as_numbers(array)
+    finite = numbers if np.isfinite(numbers).all() else numbers[np.isfinite(numbers)]
+    odd = f", {array.size - finite.size:,} NaN or Inf" if finite.size < array.size else ""
+    if not finite.size:
+        return odd[2:]
+    with np.errstate(all="ignore"):
+        return (
+            f"{finite.min():.4g} to {finite.max():.4g}, mean {finite.mean():.4g}, std {finite.std():.4g}{odd}"
+        )
+
+
+def grid(index: Index, value: Value, window: Window) -> Markup:
+    array = tensor_in(index, value, window)
+    head = heading(index, value, array, window, 0)
+    if isinstance(array, dict):
+        return join(
+            [
+                head,
+                tag(
+                    "table",
+                    [tag("tr", tag("th", k), _cell(v)) for k, v in list(array.items())[:200]],
+                    cls="os-grid",
+                ),
+            ]
+        )
+    if not isinstance(array, np.ndarray) or not array.size:
+        return join([head, tag("p", "It holds nothing. Click a 0 in its shape to see why.", cls="os-dim")])
+    return join([head, _page(array, window.inside(array.shape)), _editor(value, array)])
+
+
+def _page(array: Array, at: tuple[int, ...]) -> Markup:
+    plane = array[at[:-2]] if array.ndim > 1 else array.reshape(-1, 1)
+    top, left = at[-2:] if array.ndim > 1 else (*(at or (0,)), 0)
+    rows, columns = (
+        range(top, min(top + ROWS, plane.shape[0])),
+        range(left, min(left + COLUMNS, plane.shape[1])),
+    )
+    header = array.ndim > 1 and tag("tr", tag("th"), [tag("th", column) for column in columns])
+    body = [tag("tr", tag("th", row), [_cell(plane.item(row, column)) for column in columns]) for row in rows]
+    down = max(array.ndim - 2, 0)
+    turns = [
+        top > 0 and button("↑ Rows", "index", axis=down, text=max(0, top - ROWS)),
+        rows.stop < plane.shape[0] and button("↓ Rows", "index", axis=down, text=rows.stop),
+        left > 0 and button("← Columns", "index", axis=down + 1, text=max(0, left - COLUMNS)),
+        columns.stop < plane.shape[1] and button("→ Columns", "index", axis=down + 1, text=columns.stop),
+    ]
+    return join(
+        [
+            tag("div", tag("table", header, body, cls="os-grid"), cls="os-scroll"),
+            tag("div", turns, cls="os-row"),
+        ]
+    )
+
+
+def _cell(item: Any) -> Markup:
+    if isinstance(item, float):
+        return tag("td", f"{item:.4g}", title=repr(item), cls=None if math.isfinite(item) else "os-nought")
+    return tag("td", words.shorten(str(item), 40))
+
+
+def _editor(value: Value, array: Array) -> Markup | None:
+    if (
+        not value.is_tensor
+        or array.size > 16
+        or array.dtype.kind not in "iufb"
+        or value.role not in ("input", "weight", "result")
+    ):
+        return None
+    written = str(array.tolist()).replace("True", "true").replace("False", "false")
+    field = tag(
+        "input",
+        value=written,
+        data_do={"do": "set_value", "name": value.name},
+        title="Edit, and press Enter to run again",
+        cls="os-wide",
+    )
+    return tag("div", tag("label", "Change to", field), cls="os-row")

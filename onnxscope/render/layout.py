@@ -1,0 +1,176 @@
+"""Place boxes in rows, and route the edges between them.
+
+Boxes that follow each other form strands, which are straight vertical lines. The longest is the spine, at
+x = 0. A value that is read further down runs in one lane, which all its readers share. Strands are set against
+the outline of those already placed, short ones first, so nothing overlaps and skip connections nest. Edges turn
+only in the gaps between rows, where there are no boxes.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnxscope.render.scene import (
+    BODY_MARGIN,
+    BOX_HEIGHT,
+    CHARACTER,
+    NARROWEST,
+    PILL_ROOM,
+    WIDEST,
+    Box,
+    Edge,
+    Scene,
+)
+
+_ROW_GAP, _BESIDE, _LANE = 18, 8, 3  # the last two are kept free on each side
+
+
+@dataclass(eq=False, slots=True)
+class _Lane:
+    box: Box
+    last: int  # the last row that it passes
+    x: float = 0
+
+
+@dataclass(eq=False)
+class _Strand:
+    top: int
+    members: list[Box | _Lane] = field(default_factory=list)
+    halves: list[float] = field(default_factory=list)  # half its width in each of its rows
+    x: float = 0
+
+
+def lay_out(scene: Scene) -> None:
+    if not scene.boxes:
+        return
+    for box in scene.boxes:
+        _size(box)
+    before: dict[Box, list[Box]] = {box: [] for box in scene.boxes}
+    after: dict[Box, list[Box]] = {box: [] for box in scene.boxes}
+    for edge in scene.edges:
+        before[edge.target].append(edge.source)
+        after[edge.source].append(edge.target)
+    row, spine = _rows(scene.boxes, before, after)
+    ends = {box: max((row[reader] for reader in after[box]), default=0) for box in scene.boxes}
+    lanes = {box: _Lane(box, end - 1) for box, end in ends.items() if end > row[box] + 1}
+    strands = _strands(scene.boxes, spine, row, after, lanes)
+    scene.width = _place(strands, scene.edges, row, lanes)
+    tops = _stack(scene, row)
+    _route(scene.edges, row, lanes, tops)
+
+
+def _size(box: Box) -> None:
+    letters = max(len(box.title) * 1.15 + 4, len(box.subtitle))
+    box.width = min(WIDEST, max(NARROWEST, round(letters * CHARACTER / 2) * 2 + 20))
+    if box.inner:
+        lay_out(box.inner)
+        box.width = max(box.width, box.inner.width + 2 * BODY_MARGIN)
+        box.height = BOX_HEIGHT + box.inner.height + 2 * BODY_MARGIN
+
+
+def _rows(
+    boxes: list[Box], before: dict[Box, list[Box]], after: dict[Box, list[Box]]
+) -> tuple[dict[Box, int], list[Box]]:
+    longest: dict[Box, tuple[int, float]] = {}
+    for box in boxes:
+        length, weight = max((longest[source] for source in before[box]), default=(-1, 0))
+        longest[box] = (length + 1, weight + box.weight)
+    spine = [max(boxes, key=longest.__getitem__)]
+    while before[spine[-1]]:
+        spine.append(max(before[spine[-1]], key=longest.__getitem__))
+    row = {box: length for box, (length, _) in longest.items()}
+    for box in reversed(boxes):  # sink each side branch down to its reader
+        if after[box]:
+            row[box] = min(row[reader] for reader in after[box]) - 1
+    return row, spine[::-1]
+
+
+def _strands(
+    boxes: list[Box],
+    spine: list[Box],
+    row: dict[Box, int],
+    after: dict[Box, list[Box]],
+    lanes: dict[Box, _Lane],
+) -> list[_Strand]:
+    taken: set[Box | _Lane] = set(spine)
+    strands = [_Strand(0, list(spine), [box.width / 2 + _BESIDE for box in spine])]
+    starts: list[Box | _Lane] = [*sorted(boxes, key=row.__getitem__), *lanes.values()]
+    for start in starts:
+        if start in taken:
+            continue
+        strand = _Strand(row[start] if isinstance(start, Box) else row[start.box] + 1)
+        member: Box | _Lane | None = start
+        while member:
+            taken.add(member)
+            strand.members.append(member)
+            source = member if isinstance(member, Box) else member.box
+            strand.halves += (
+                [source.width / 2 + _BESIDE]
+                if isinstance(member, Box)
+                else [_LANE] * (member.last - row[source])
+            )
+            below = strand.top + len(strand.halves)
+            options = [*(reader for reader in after[source] if row[reader] == below), lanes.get(source)]
+            member = next((option for option in options if option and option not in taken), None)
+        strands.append(strand)
+    return strands
+
+
+def _place(strands: list[_Strand], edges: list[Edge], row: dict[Box, int], lanes: dict[Box, _Lane]) -> float:
+    strand_of = {member: strand for strand in strands for member in strand.members}
+    touching: dict[_Strand, list[_Strand]] = {strand: [] for strand in strands}
+    for edge in edges:
+        way = [
+            edge.source,
+            *([lanes[edge.source]] if row[edge.target] > row[edge.source] + 1 else []),
+            edge.target,
+        ]
+        for a, b in zip(way, way[1:], strict=False):  # noqa: RUF007
+            touching[strand_of[a]].append(strand_of[b])
+            touching[strand_of[b]].append(strand_of[a])
+    outline = {side: np.zeros(len(strands[0].halves)) + strands[0].halves for side in (1, -1)}
+    for strand in sorted(strands[1:], key=lambda strand: len(strand.halves)):
+        rows, halves = slice(strand.top, strand.top + len(strand.halves)), np.array(strand.halves)
+        offers = {side: float((edge[rows] + halves).max()) for side, edge in outline.items()}
+        beside = [other.x for other in touching[strand] if other.x]
+        side = min(offers, key=lambda side: offers[side] + 300 * sum(x * side < 0 for x in beside))
+        strand.x = side * offers[side]
+        outline[side][rows] = offers[side] + halves
+    left = float(outline[-1].max())
+    for member, strand in strand_of.items():
+        member.x = round(strand.x + left)
+    return round(left + float(outline[1].max()))
+
+
+def _stack(scene: Scene, row: dict[Box, int]) -> list[float]:
+    heights = [0.0] * (max(row.values()) + 1)
+    for box in scene.boxes:
+        heights[row[box]] = max(heights[row[box]], box.height + PILL_ROOM + _ROW_GAP)
+    tops: list[float] = [0, *np.cumsum(heights).tolist()]
+    for box in scene.boxes:
+        box.y = tops[row[box]]
+    scene.height = tops[-1] - _ROW_GAP
+    return tops
+
+
+def _route(edges: list[Edge], row: dict[Box, int], lanes: dict[Box, _Lane], tops: list[float]) -> None:
+    arriving: dict[Box, list[Edge]] = {}
+    for edge in edges:
+        source, target = edge.source, edge.target
+        edge.points = [(source.x, source.y + source.height), (source.x, tops[row[source] + 1] - _ROW_GAP)]
+        if row[target] > row[source] + 1:
+            edge.points += [(lanes[source].x, tops[row[source] + 1]), (lanes[source].x, target.y - _ROW_GAP)]
+        arriving.setdefault(target, []).append(edge)
+    for target, incoming in arriving.items():
+        for side in (1, -1):  # an edge from straight above keeps the middle; the others fan out beside it
+            fan = sorted(
+                (e for e in incoming if (e.points[-1][0] - target.x) * side > 0),
+                key=lambda e: e.points[-1][0] * side,
+            )
+            pitch = min(22, (target.width / 2 - 12) / max(len(fan), 1))
+            ports = {edge: target.x + side * pitch * (at + 1) for at, edge in enumerate(fan)}
+            for edge, x in ports.items():
+                edge.points.append((round(x), target.y))
+            incoming = [edge for edge in incoming if edge not in ports]
+        for edge in incoming:
+            edge.points.append((target.x, target.y))

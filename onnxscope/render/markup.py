@@ -1,0 +1,48 @@
+"""Build HTML and SVG so that text from a model can only ever be text."""
+
+import html
+import json
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from onnxscope.words import plain
+
+
+class Markup(str):
+    """Text that is already markup. Any other string is escaped wherever it is put."""
+
+    __slots__ = ()
+
+
+def join(children: Iterable[Any]) -> Markup:
+    """Nested lists are flattened; None and False are left out."""
+    return Markup(
+        "".join([_written(child) for child in children if child is not None and child is not False])
+    )
+
+
+def _written(child: Any) -> str:
+    if isinstance(child, Markup):
+        return child
+    return join(child) if isinstance(child, list | tuple) else html.escape(plain(str(child)))
+
+
+def tag(element: str, /, *children: Any, **attributes: Any) -> Markup:
+    """`cls` is the class, `data_x` is data-x, and a dict is written as JSON."""
+    written = ""
+    for key, value in attributes.items():
+        if value is not None and value is not False:
+            text = (
+                json.dumps(value) if isinstance(value, dict) else "" if value is True else plain(str(value))
+            )
+            written += f' {"class" if key == "cls" else key.replace("_", "-")}="{html.escape(text)}"'
+    if element == "input":
+        return Markup(f"<input{written}>")
+    return Markup(f"<{element}{written}>{join(children)}</{element}>")
+
+
+@cache
+def asset(name: str) -> Markup:
+    return Markup(files(__package__).joinpath("static", name).read_text(encoding="utf-8"))

@@ -1,0 +1,105 @@
+"""Group a graph's nodes into a tree of modules.
+
+Grouping by name alone makes cycles, because a module may run, be left, and run again. So the nodes are put in
+an order that keeps each computation together, and only unbroken runs of that order are grouped.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass, field
+from os.path import commonprefix
+
+from onnxscope.model.graph import Graph, Node
+from onnxscope.model.source import scope
+
+_MOST_CHILDREN, _PARTS = 24, 8
+
+
+@dataclass(eq=False, repr=False)
+class Module:
+    name: str  # empty for a stretch of nodes that share no scope
+    nodes: list[Node]
+    children: list[Module | Node] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return f"g{self.nodes[0].id}_{len(self.nodes)}"
+
+    @property
+    def operators(self) -> str:
+        return ", ".join(op for op, _ in Counter(node.op for node in self.nodes).most_common(3))
+
+
+def tree(graph: Graph, shown: list[Node]) -> Module:
+    order = _coherent(graph, set(shown))
+    scopes = {node: scope(node)[:32] for node in order}
+    for before, node in itertools.pairwise(order):  # an unnamed node belongs where the one before it does
+        if not node.proto.name:
+            scopes[node] = scopes[before]
+    return _Grouping(graph, order, scopes).module(order, 0, named_from=None)
+
+
+def _coherent(graph: Graph, shown: set[Node]) -> list[Node]:
+    """Depth first from the results, the longest way first: a side branch comes right before its reader."""
+    depth: dict[Node, int] = {}
+    before: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        before[node] = [graph.producers[name] for name in node.reads if name in graph.producers]
+        depth[node] = 1 + max((depth[producer] for producer in before[node]), default=0)
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(node, False) for node in sorted(graph.nodes, key=depth.__getitem__)]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending += [(node, True), *((p, False) for p in sorted(before[node], key=depth.__getitem__))]
+    return [node for node in order if node in shown]
+
+
+class _Grouping:
+    def __init__(self, graph: Graph, order: list[Node], scopes: dict[Node, tuple[str, ...]]) -> None:
+        self.scopes = scopes
+        place = {node: at for at, node in enumerate(order)}
+        changes = [0] * (len(order) + 1)
+        for node, at in place.items():
+            readers = [place[r] for name in node.outputs for r in graph.consumers.get(name, ()) if r in place]
+            changes[at] += 1
+            changes[max(readers, default=at)] -= 1
+        self.crossing = dict(
+            zip(order, itertools.accumulate(changes), strict=False)
+        )  # edges that pass each node
+
+    def module(self, nodes: list[Node], depth: int, named_from: int | None) -> Module:
+        shared = tuple(commonprefix([self.scopes[node] for node in nodes])) if nodes else ()
+        depth = max(depth, len(shared))
+        children: list[Module | Node] = []
+        for key, run in itertools.groupby(nodes, lambda node: self.scopes[node][depth : depth + 1]):
+            members = list(run)
+            children += [self.module(members, depth + 1, depth)] if key and len(members) > 1 else members
+        return Module(
+            "" if named_from is None else "/".join(shared), nodes, self._bundled(children, "/".join(shared))
+        )
+
+    def _bundled(self, children: list[Module | Node], name: str) -> list[Module | Node]:
+        """Cut a long list into a few parts, where the fewest edges cross."""
+        if len(children) <= _MOST_CHILDREN:
+            return children
+        members = [child.nodes if isinstance(child, Module) else [child] for child in children]
+        parts = min(_PARTS, len(children) // 8)
+        step, cuts = len(children) / parts, [0]
+        for part in range(1, parts):
+            near = range(int((part - 0.35) * step), int((part + 0.35) * step))
+            cuts.append(1 + min(near, key=lambda at: (self.crossing[members[at][-1]], abs(at - part * step))))
+        return [
+            Module(
+                f"{name} · part {at + 1}" if name else "",
+                [node for nodes in members[start:end] for node in nodes],
+                self._bundled(children[start:end], name),
+            )
+            for at, (start, end) in enumerate(itertools.pairwise([*cuts, len(children)]))
+        ]

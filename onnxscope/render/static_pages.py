@@ -1,0 +1,102 @@
+"""Pictures that need no kernel: a snapshot for a saved notebook, and one HTML file for a bug report."""
+
+import base64
+import hashlib
+import textwrap
+from dataclasses import dataclass
+
+from onnxscope import words
+from onnxscope.diagnosis.report import Report
+from onnxscope.engine.steps import Step
+from onnxscope.render import banner, inspector, svg
+from onnxscope.render.markup import Markup, asset, join, tag
+from onnxscope.render.picture import Picture
+
+_WIDTH, _LINE, _TALLEST = 640, 17, 1100
+
+
+@dataclass(frozen=True, repr=False)
+class Snapshot:
+    """A static picture. A notebook shows it, and keeps it when saved; `svg` is its text."""
+
+    svg: str
+    text: str
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def snapshot(picture: Picture, report: Report, current: Step | None) -> Snapshot:
+    finding, scene = picture.finding, picture.scene
+    head = finding.message if finding else f"Healthy: {report.headline}"
+    rest = [*finding.cause[:4], f"Help: {finding.help}"] if finding else report.remarks
+    lines = [(line, "os-headline") for line in textwrap.wrap(words.plain(head), 82)[:3]]
+    lines += [(line, "os-line") for told in rest for line in textwrap.wrap(words.plain(told), 100)[:3]]
+    top = len(lines) * _LINE + 18
+    width, height = scene.width + 2 * svg.MARGIN, scene.height + 2 * svg.MARGIN
+    scale = min(1, _WIDTH / width, max(0.6, _TALLEST / height))
+    drawn = tag(
+        "svg",
+        tag("style", asset("graph.css")),
+        tag("rect", cls="os-paper", width="100%", height="100%", rx=6),
+        tag("rect", cls=f"os-stripe os-{report.verdict}", width=5, height=top),
+        [tag("text", line, cls=kind, x=16, y=22 + at * _LINE) for at, (line, kind) in enumerate(lines)],
+        tag(
+            "g",
+            picture.svg(current),
+            transform=f"translate({(_WIDTH - width * scale) / 2:.0f} {top}) scale({scale:.3f})",
+        ),
+        xmlns="http://www.w3.org/2000/svg",
+        cls="os-root",
+        width=_WIDTH,
+        height=f"{top + height * scale:.0f}",
+        role="img",
+        aria_label=head,
+    )
+    return Snapshot(str(drawn), "\n".join(line for line, _ in lines))
+
+
+def html_page(picture: Picture, report: Report) -> str:
+    """One offline file. It holds names, shapes, ranges and small integers, and no weights."""
+    sections = []
+    for view in ("cause", "modules") if picture.has_cause else ("modules",):
+        picture.show(view)
+        for place in (picture.finding.origin, picture.finding.symptom) if picture.finding else ():
+            if place:
+                picture.reveal(place.spec)
+        drawn, panels = picture.svg(), []
+        for box in picture.boxes.values():
+            if box.kind == "node":
+                step = box.steps[0] if box.steps else picture.index.step(box.nodes[0], picture.position)
+                panel = inspector.node_panel(
+                    picture.index, box.nodes[0], step, picture.position, None, live=False
+                )
+                panels.append(tag("div", panel, data_panel=box.id, hidden=True))
+        stage = tag("div", tag("div", drawn, cls="os-canvas"), cls="os-stage")
+        side = tag("div", tag("div", panels, cls="os-panel"), cls="os-side")
+        sections += [tag("h2", view.title()), tag("div", stage, side, cls="os-main")]
+    script = Markup(
+        asset("viewport.js").replace("export class", "class") + asset("report.js").partition("\n")[2]
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    name = picture.trace.model.name
+    head = [
+        Markup(f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">'),
+        tag("title", f"{name}: {report.verdict}"),
+        tag("style", asset("graph.css"), asset("page.css")),
+    ]
+    content = [
+        tag("h1", f"onnxscope · {name} on {report.evidence.runtime}"),
+        banner.banner(report, picture.finding, live=False),
+        sections,
+        tag("h2", "Findings"),
+        tag("div", banner.findings(report, live=False), cls="os-panel"),
+    ]
+    body = tag(
+        "body", tag("main", content, cls="os-root os-app os-report"), tag("script", script, type="module")
+    )
+    return "<!doctype html>\n" + join([tag("html", tag("head", head), body, lang="en")])

@@ -1,0 +1,181 @@
+"""Draw a scene. The same SVG serves the widget, static pictures and the HTML report.
+
+Whatever depends on the cursor carries `data-at`, so a browser can step without a new picture.
+"""
+
+import itertools
+
+from onnxscope import words
+from onnxscope.render.marks import Marks
+from onnxscope.render.markup import Markup, join, tag
+from onnxscope.render.scene import BODY_MARGIN, BOX_HEIGHT, CHARACTER, Box, Edge, Scene
+
+_TAGS = {"origin": "◆ origin", "failure": "✖ fails", "harmless": "○ harmless zero"}
+MARGIN = 16
+
+
+def draw(scene: Scene, marks: Marks, position: int, current: Box | None = None) -> Markup:
+    width, height = scene.width + 2 * MARGIN, scene.height + 2 * MARGIN
+    return tag(
+        "svg",
+        tag("g", _Drawing(marks, position, current).scene(scene), transform=f"translate({MARGIN} {MARGIN})"),
+        xmlns="http://www.w3.org/2000/svg",
+        cls="os-graph",
+        width=f"{width:g}",
+        height=f"{height:g}",
+    )
+
+
+def label(box: Box, marks: Marks, position: int) -> Markup:
+    """The pill under a box."""
+    made = marks.label(box, position)
+    if made is None:
+        return Markup()
+    letters = sum(len(text) for text, _ in made.pieces)
+    room = box.width - 8
+    width = min(room, letters * CHARACTER + 10)
+    squeezed = {"textLength": f"{room - 8:g}", "lengthAdjust": "spacingAndGlyphs"} if width == room else {}
+    spans = [tag("tspan", text, cls=f"os-{kind}") if kind else text for text, kind in made.pieces]
+    state = (
+        ""
+        if made.at <= position
+        else " os-preview"
+        if made.preview is not None and made.preview <= position
+        else " os-later"
+    )
+    return tag(
+        "g",
+        tag("title", made.tooltip),
+        tag(
+            "rect",
+            x=f"{(box.width - width) / 2:.1f}",
+            y=f"{box.height + 6:g}",
+            width=f"{width:.1f}",
+            height=16,
+            rx=8,
+        ),
+        tag("text", spans, x=f"{box.width / 2:g}", y=f"{box.height + 18:g}", **squeezed),
+        cls="os-label" + (" os-empty" if any(kind == "zero" for _, kind in made.pieces) else "") + state,
+        data_at=made.at,
+        data_preview=made.preview,
+    )
+
+
+class _Drawing:
+    def __init__(self, marks: Marks, position: int, current: Box | None) -> None:
+        self.marks, self.position, self.current = marks, position, current
+
+    def scene(self, scene: Scene) -> Markup:
+        guilty = {box for box in scene.boxes if self.marks.on_path(box)}
+        edges = sorted(
+            ((e.source in guilty and e.target in guilty and self._carries(e), e) for e in scene.edges),
+            key=lambda e: e[0],
+        )
+        return join([[_edge(edge, loud) for loud, edge in edges], [self._box(box) for box in scene.boxes]])
+
+    def _carries(self, edge: Edge) -> bool:
+        source = edge.source
+        return not source.steps or (
+            source.value in self.marks.route and source.steps[-1].index >= self.marks.rest
+        )
+
+    def _box(self, box: Box) -> Markup:
+        roles = self.marks.roles(box)
+        node = box.nodes[0] if box.kind == "node" else None
+        unfolds = box.kind == "group" or bool(node and node.bodies and not box.steps)
+        letters = int((box.width - 16) / CHARACTER)
+        title = (
+            words.shorten(box.title, int(letters / 1.12) - 3 * unfolds)
+            if box.kind != "group" or "/" in box.title
+            else _cut(box.title, int(letters / 1.12) - 3)
+        )
+        subtitle = words.shorten(box.subtitle, letters + 2) if node else _cut(box.subtitle, letters + 2)
+        return tag(
+            "g",
+            tag("title", f"{box.title} {box.subtitle}"),
+            box.kind == "group"
+            and tag("rect", cls="os-stack", x=3, y=3, width=f"{box.width:g}", height=BOX_HEIGHT, rx=6),
+            tag(
+                "rect",
+                cls="os-shape",
+                width=f"{box.width:g}",
+                height=f"{box.height:g}",
+                rx=19 if box.kind == "input" else 6,
+            ),
+            "origin" in roles.names
+            and tag(
+                "rect",
+                cls="os-ring",
+                x=3,
+                y=3,
+                width=f"{box.width - 6:g}",
+                height=f"{box.height - 6:g}",
+                rx=16 if box.kind == "input" else 4,
+            ),
+            tag("text", title, cls="os-title", x=f"{box.width / 2:g}", y=17),
+            tag("text", subtitle, cls="os-name", x=f"{box.width / 2:g}", y=30),
+            node and tag("path", cls="os-pointer", d=f"M{box.width + 2:g} 19l10-7v14z"),
+            node
+            and tag(
+                "circle",
+                tag("title", "Set or clear a breakpoint"),
+                cls="os-break",
+                cx=0,
+                cy=BOX_HEIGHT / 2,
+                r=5,
+            ),
+            unfolds
+            and tag("text", "−" if box.inner else "+", cls="os-toggle", x=f"{box.width - 12:g}", y=18),
+            self._tags(box, roles.names, roles.at),
+            box.inner
+            and tag(
+                "g",
+                self.scene(box.inner),
+                transform=f"translate({(box.width - box.inner.width) / 2:g} {BOX_HEIGHT + BODY_MARGIN})",
+            ),
+            tag("g", label(box, self.marks, self.position), cls="os-slot"),
+            cls=f"os-box os-{box.kind}" + (" os-open" if box.inner else ""),
+            transform=f"translate({box.x - box.width / 2:g} {box.y:.0f})",
+            data_box=box.id,
+            data_node=node and node.name,
+            data_role=" ".join([*roles.names, *["current"] * (box is self.current)]) or None,
+        )
+
+    def _tags(self, box: Box, roles: list[str], at: int) -> Markup | None:
+        """Roles are spelled out, so that they do not differ by colour alone."""
+        if not roles:
+            return None
+        finding = self.marks.finding
+        texts = [_TAGS[role] for role in roles]
+        if (
+            roles[-1] == "failure"
+            and not any(s.error for n in box.nodes for s in self.marks.index.steps.get(n, ())[-1:])
+            and box.kind == "node"
+            and not box.nodes[0].bodies
+        ):
+            texts[-1] = "✖ symptom"
+        if roles == ["origin"] and finding and finding.births and box.kind == "node":
+            texts = ["◆ zero is born"]
+        text = " ".join(texts)
+        width = len(text) * 5.4 + 10
+        return tag(
+            "g",
+            tag("rect", x=6, y=-8, width=f"{width:.0f}", height=13, rx=3),
+            tag("text", text, x=f"{6 + width / 2:.0f}", y=2),
+            cls=f"os-tag os-tag-{roles[-1]}" + (" os-later" if at > self.position else ""),
+            data_at=at,
+        )
+
+
+def _cut(text: str, letters: int) -> str:
+    return text if len(text) <= letters else text[: letters - 1] + "…"
+
+
+def _edge(edge: Edge, guilty: bool) -> Markup:
+    x, y = edge.points[0]
+    path = f"M{x:g} {y:.0f}"
+    for (x0, y0), (x, y) in itertools.pairwise(edge.points):
+        middle = (y0 + y) / 2
+        path += f"V{y:.0f}" if x == x0 else f"C{x0:g} {middle:.0f} {x:g} {middle:.0f} {x:g} {y:.0f}"
+    kind = " os-guilty" if guilty else " os-indirect" if edge.indirect else ""
+    return Markup(f'<path class="os-edge{kind}" d="{path}m-3.5-5l3.5 5 3.5-5"/>')

@@ -1,0 +1,1 @@
+"""The notebook widgets, and the server extension that serves Netron."""

@@ -1,0 +1,204 @@
+"""Plotly figures of a value and of the whole run. Large data is cut down here, before it is sent."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxscope import tensors
+from onnxscope.diagnosis.report import Report
+from onnxscope.engine.steps import Step
+from onnxscope.engine.trace import Trace
+from onnxscope.experiments.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
+from onnxscope.render.grid import Window
+from onnxscope.tensors import Array
+
+MEASURES = {"size": "elements", "range": "largest magnitude", "time": "milliseconds"}
+_SIDE, _BINS, _POINTS = 160, 60, 1200
+_ODD = (("NaN", np.isnan, BAD, "x"), ("Inf", np.isinf, DOUBTFUL, "triangle-up"))
+
+
+def kinds(array: Any) -> list[str]:
+    if not isinstance(array, np.ndarray) or array.dtype == object or not array.size:
+        return []
+    planar = array.ndim > 1 and min(array.shape[-2:]) > 1
+    coloured = array.ndim > 2 and planar and 3 in (array.shape[-3], array.shape[-1])
+    return [
+        *["heatmap"] * planar,
+        "histogram",
+        *["line"] * (array.ndim > 0 and array.shape[-1] > 1),
+        *["image"] * coloured,
+    ]
+
+
+def axes_shown(array: Any, kind: str) -> int:
+    return {"line": 1, "heatmap": 2, "image": 3}.get(kind, getattr(array, "ndim", 0))
+
+
+def of_value(array: Array, kind: str, window: Window) -> Any:
+    part = tensors.as_numbers(
+        np.asarray(array[window.inside(array.shape)[: array.ndim - axes_shown(array, kind)]])
+    )
+    with np.errstate(all="ignore"):
+        return {"histogram": _histogram, "line": _line, "heatmap": _heatmap, "image": _image}[kind](part)
+
+
+def _histogram(numbers: Array) -> Any:
+    finite = numbers[np.isfinite(numbers)].astype(np.float64).clip(-1e300, 1e300)
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    room = max(abs(low), abs(high), 1) * 1e-6 if math.isclose(low, high) else 0
+    counts, edges = np.histogram(finite, _BINS, (low - room, high + room))
+    bars = {
+        "type": "bar",
+        "x": ((edges[1:] + edges[:-1]) / 2).tolist(),
+        "y": counts.tolist(),
+        "marker": {"color": NEUTRAL},
+        "showlegend": False,
+    }
+    odd = [(name, int(test(numbers).sum()), colour, symbol) for name, test, colour, symbol in _ODD]
+    marks = [
+        points(f"{n:,} {name}", colour, symbol, [(float(edges[-1]), n, f"{n:,} {name}")], 12)
+        for name, n, colour, symbol in odd
+        if n
+    ]
+    return figure([bars, *marks], "value", "count", bargap=0.05, showlegend=bool(marks))
+
+
+def _blocks(plane: Array, steps: tuple[int, ...]) -> Array:
+    """The largest entry of each block, so that one NaN or one spike is never skipped."""
+    for axis, step in enumerate(steps):
+        plane = np.maximum.reduceat(plane, np.arange(0, plane.shape[axis], step), axis)
+    return plane
+
+
+def _odd_places(plane: Array, steps: tuple[int, int]) -> list[dict[str, Any]]:
+    places = [
+        (name, np.argwhere(_blocks(test(plane), steps))[:_POINTS] * steps, *style)
+        for name, test, *style in _ODD
+    ]
+    return [
+        points(name, colour, symbol, [(int(x), int(y), name) for y, x in at], 8)
+        for name, at, colour, symbol in places
+        if len(at)
+    ]
+
+
+def _line(numbers: Array) -> Any:
+    step = -(-numbers.size // _POINTS)
+    clean = np.where(np.isfinite(numbers), numbers, 0).astype(float)
+    x, y = np.arange(numbers.size), clean
+    if step > 1:  # both the highest and the lowest of each stretch
+        x, y = (
+            np.repeat(x[::step], 2),
+            np.stack([_blocks(clean, (step,)), -_blocks(-clean, (step,))], 1).reshape(-1),
+        )
+    line = {
+        "type": "scatter",
+        "mode": "lines",
+        "x": x.tolist(),
+        "y": y.tolist(),
+        "line": {"color": NEUTRAL, "width": 1},
+        "showlegend": False,
+    }
+    marks = _odd_places(numbers[None], (1, step))
+    return figure([line, *marks], "index", "value", showlegend=bool(marks))
+
+
+def _heatmap(plane: Array) -> Any:
+    down, across = (-(-size // _SIDE) for size in plane.shape)
+    shown = plane[::down, ::across].astype(np.float32)
+    cells = {
+        "type": "heatmap",
+        "z": np.where(np.isfinite(shown), shown, np.nan),
+        "dx": across,
+        "dy": down,
+        "colorscale": "Viridis",
+        "colorbar": {"thickness": 10},
+    }
+    marks = _odd_places(plane, (down, across))
+    sampled = f" (every {across}.)" if across > 1 else ""
+    return figure(
+        [cells, *marks], f"last axis{sampled}", "", yaxis={"autorange": "reversed"}, showlegend=bool(marks)
+    )
+
+
+def _image(block: Array) -> Any:
+    pixels = np.moveaxis(block, 0, -1) if block.shape[0] == 3 else block
+    step = -(-max(pixels.shape[:2]) // _SIDE)
+    shown = pixels[::step, ::step].astype(np.float64)
+    finite = shown[np.isfinite(shown)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
+    scaled = np.nan_to_num((shown - low) / ((high - low) or 1), posinf=1, neginf=0) * 255
+    marks = _odd_places(pixels.astype(np.float64).sum(-1), (step, step))
+    picture = {"type": "image", "z": scaled.astype(np.uint8).tolist(), "dx": step, "dy": step}
+    return figure([picture, *marks], f"scaled from {low:.3g} to {high:.3g}", "", showlegend=bool(marks))
+
+
+def _measured(trace: Trace, step: Step, measure: str) -> float:
+    if measure == "time":
+        return step.seconds * 1000
+    if measure == "size":
+        return max((math.prod(value.shape) for value in step.outputs), default=0)
+    summaries = [trace.summary(value) for value in step.outputs if tensors.is_float(value.content.element)]
+    return max((abs(end) for summary in summaries for end in summary[:2] if end is not None), default=0)
+
+
+def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
+    """One measure over the steps, on a log axis, with empty results under it and NaN or Inf above."""
+    steps = [step for step in trace.steps if not step.spec.is_constant]
+    stretch = -(-len(steps) // _POINTS) or 1
+    heights = {step: _measured(trace, step, measure) for step in steps}
+    peaks = [max(steps[at : at + stretch], key=heights.__getitem__) for at in range(0, len(steps), stretch)]
+    positive = [height for height in heights.values() if height > 0] or [1]
+    floor, ceiling = min(positive) / 4, max(positive) * 4
+
+    def row(step: Step, height: float) -> tuple[int, float, str]:
+        return (
+            step.index,
+            height,
+            f"{label(step.title)}<br>{label(', '.join(value.label for value in step.outputs) or 'failed')}",
+        )
+
+    def marked(
+        name: str, colour: str, symbol: str, chosen: list[Step], height: float
+    ) -> list[dict[str, Any]]:
+        return (
+            [points(name, colour, symbol, [row(s, height) for s in chosen[:: -(-len(chosen) // 300)]])]
+            if chosen
+            else []
+        )
+
+    spoiled = [
+        s
+        for s in steps
+        if any(tensors.is_float(v.content.element) and not trace.summary(v).finite for v in s.outputs)
+    ]
+    origins = [
+        f.origin.step
+        for f in (report.findings if report else ())
+        if f.severity != "note" and f.origin and f.origin.step
+    ]
+    traces = [
+        {
+            **points(measure, NEUTRAL, "circle", [row(s, heights[s]) for s in peaks if heights[s] > 0], 5),
+            "showlegend": False,
+        },
+        *marked(
+            "empty",
+            DOUBTFUL,
+            "triangle-down",
+            [s for s in steps if any(v.is_empty for v in s.outputs)],
+            floor,
+        ),
+        *marked("NaN or Inf", DOUBTFUL, "triangle-up", spoiled, ceiling),
+        *marked("fails", BAD, "x", [step for step in steps if step.error], floor),
+        *marked("origin", BAD, "diamond", origins, floor / 2),
+    ]
+    return figure(
+        traces,
+        "step (click a point to go there)",
+        MEASURES[measure],
+        yaxis={"type": "log"},
+        hovermode="closest",
+        showlegend=True,
+    )

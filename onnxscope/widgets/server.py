@@ -1,0 +1,49 @@
+"""A Jupyter server extension that serves the installed Netron, to logged-in users and cut off from the network."""
+
+import re
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jupyter_server.base.handlers import JupyterHandler
+from jupyter_server.utils import url_path_join
+from tornado import web
+
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".css": "text/css",
+    ".png": "image/png",
+    ".ico": "image/x-icon",
+}
+
+
+class NetronHandler(JupyterHandler):
+    @property
+    def content_security_policy(self) -> str:
+        return "default-src 'self' blob: data:; script-src 'self'; style-src 'self' 'unsafe-inline'; frame-ancestors 'self'"
+
+    @web.authenticated
+    def get(self, name: str) -> None:
+        path = Path(str(files("netron"))) / name
+        if path.suffix not in _TYPES or not path.is_file():
+            raise web.HTTPError(404)
+        data = path.read_bytes()
+        if name == "index.html":
+            # With a version, Netron reports to Google Analytics; with a date, it locks itself after 180 days.
+            data = re.sub(rb'<meta name="(version|date)"[^>]*>', b"", data)
+            # Without this cookie, it asks ipinfo.io where the user is.
+            self.set_cookie("consent", "1", path=self.request.path.rpartition("/")[0], samesite="Strict")
+        self.set_header("Content-Type", _TYPES[path.suffix])
+        self.set_header("Cache-Control", "no-cache")
+        self.finish(data)
+
+
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    return [{"module": __name__}]
+
+
+def _load_jupyter_server_extension(server: Any) -> None:
+    route = url_path_join(server.web_app.settings["base_url"], r"onnxscope/netron/([\w-]+(?:\.\w+)+)")
+    server.web_app.add_handlers(".*$", [(route, NetronHandler)])

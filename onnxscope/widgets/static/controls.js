@@ -1,0 +1,77 @@
+/** The fixed parts of the page, and one table of commands for the buttons, the keys and the help. */
+
+/** @type {Record<string, {label: string, keys: string[], help: string}>} */
+export const COMMANDS = {
+  start: { label: "|◀", keys: ["Home"], help: "Go to the start" },
+  run_back: { label: "◀◀", keys: ["r"], help: "Rewind to the last breakpoint" },
+  back: { label: "Back", keys: ["ArrowLeft"], help: "One node back" },
+  step: { label: "Step", keys: ["ArrowRight"], help: "Run one node, going into bodies" },
+  next: { label: "Over", keys: ["n"], help: "Run one node with its whole body" },
+  finish: { label: "Out", keys: ["o"], help: "Run to the end of this body" },
+  run: { label: "Continue", keys: ["c"], help: "Run to a breakpoint or a failure" },
+  pause: { label: "Pause", keys: ["p"], help: "Pause the recording" },
+  origin: { label: "", keys: ["g"], help: "Go to the origin" },
+  break: { label: "", keys: ["b"], help: "Breakpoint on the selected node" },
+  undo: { label: "", keys: ["u"], help: "Undo the last edit" },
+  cause: { label: "Cause", keys: ["1"], help: "Show only the way of the fault" },
+  modules: { label: "Modules", keys: ["2"], help: "Show the graph folded by module" },
+  all: { label: "All", keys: ["3"], help: "Show every node" },
+  search: { label: "", keys: ["/"], help: "Search by name, operator or shape" },
+  out: { label: "−", keys: ["-"], help: "Zoom out" },
+  in: { label: "+", keys: ["+", "="], help: "Zoom in" },
+  fit: { label: "Fit", keys: ["f"], help: "Fit the graph" },
+  follow: { label: "Follow", keys: ["l"], help: "Keep the cursor in sight" },
+  fold: { label: "Fold", keys: ["z"], help: "Fold the module around the selection" },
+  tab: { label: "", keys: ["t"], help: "Next tab of the inspector" },
+  help: { label: "?", keys: ["?"], help: "Show or hide the keys" },
+};
+
+export const TABS = ["node", "values", "plot", "variables", "timeline", "findings", "try", "netron"];
+
+/** @param {string} name */
+const keyOf = (name) => COMMANDS[name].keys[0].replace("ArrowLeft", "←").replace("ArrowRight", "→");
+
+/** @param {string} names */
+function buttons(names) {
+  const made = names.split(" ").map((name) => {
+    const { label, help } = COMMANDS[name];
+    const spoken = /^\w/.test(label) ? label : help;
+    return `<button type="button" data-command="${name}" aria-label="${spoken}" title="${help} (${keyOf(name)})">${label}</button>`;
+  });
+  return `<span class="os-set">${made.join("")}</span>`;
+}
+
+export const PAGE = `
+  <div class="os-banner" role="status"></div>
+  <div class="os-toolbar">
+    ${buttons("start run_back back step next finish run pause")}
+    <span class="os-track"><input type="range" min="-1" aria-label="Position"><output></output></span>
+    ${buttons("cause modules all")}
+    <span class="os-search">
+      <input type="search" placeholder="Name, op or shape" aria-label="Search"><div class="os-matches"></div>
+    </span>
+    ${buttons("help")}
+  </div>
+  <div class="os-notices" role="status"></div>
+  <div class="os-crumbs"></div>
+  <div class="os-main">
+    <div class="os-stage">
+      <div class="os-canvas"></div>
+      <canvas class="os-minimap" title="Click or drag to move" hidden></canvas>
+      <div class="os-corner">${buttons("out in fit follow fold")}</div>
+    </div>
+    <div class="os-side">
+      <div class="os-tabs" role="tablist">
+        ${TABS.map((tab) => `<button type="button" role="tab" data-tab="${tab}">${tab[0].toUpperCase()}${tab.slice(1)}</button>`).join("")}
+      </div>
+      <div class="os-body" role="tabpanel">
+        <div class="os-panel"></div><div class="os-plot" hidden></div><div class="os-netron" hidden></div>
+      </div>
+    </div>
+    <div class="os-help" role="dialog" aria-label="Keys" hidden>
+      <h3>Keys</h3>
+      <ul>${Object.entries(COMMANDS).map(([name, { help }]) => `<li><kbd>${keyOf(name)}</kbd>${help}</li>`).join("")}</ul>
+      <p>Drag to pan. Ctrl and the wheel, or a pinch, zoom. Click a node to inspect it, its left edge for a breakpoint,
+      a stacked box to unfold it, and any size in the inspector to learn why it is so.</p>
+    </div>
+  </div>`;

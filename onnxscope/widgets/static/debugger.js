@@ -1,0 +1,183 @@
+/** The debugger's widget. The kernel decides everything; this applies its state and sends back what the user does. */
+import { COMMANDS, PAGE, TABS } from "./controls.js";
+import { Graph } from "./graph.js";
+import { Link } from "./link.js";
+import { showNetron } from "./netron.js";
+import { Plot } from "./plot.js";
+
+class Page {
+  /**
+   * @param {HTMLElement} root
+   * @param {Link} link
+   */
+  constructor(root, link) {
+    this.root = root;
+    this.link = link;
+    this.graph = new Graph(this.part(".os-stage"), link);
+    this.plot = new Plot(this.part(".os-plot"), link);
+    this.slider = /** @type {HTMLInputElement} */ (this.part(".os-track input"));
+    this.search = /** @type {HTMLInputElement} */ (this.part(".os-search input"));
+    /** @type {Map<string, string>} */
+    this.written = new Map();
+    this.netronShows = "";
+    root.addEventListener("click", (event) => this.click(/** @type {Element} */ (event.target)));
+    root.addEventListener("change", (event) => this.send(/** @type {Element} */ (event.target).closest("input[data-do]")));
+    root.addEventListener("keydown", (event) => this.key(event));
+    this.slider.addEventListener("input", () => link.tell("goto", { step: this.slider.valueAsNumber }));
+    this.search.addEventListener("input", () => link.tell("search", { text: this.search.value }));
+  }
+
+  /** @param {string} selector */
+  part(selector) {
+    return /** @type {HTMLElement} */ (this.root.querySelector(selector));
+  }
+
+  /**
+   * Replace a part's content if it has changed, and keep the focus where it was.
+   * @param {string} selector
+   * @param {string} html made and escaped by the kernel
+   */
+  write(selector, html) {
+    if (this.written.get(selector) === html) return;
+    this.written.set(selector, html);
+    const part = this.part(selector);
+    const focused = part.contains(document.activeElement) ? document.activeElement : null;
+    part.innerHTML = html;
+    if (!focused) return;
+    const twin = [...part.querySelectorAll("input")].find((input) => input.dataset.do === focused.getAttribute("data-do"));
+    (twin ?? this.root).focus({ preventScroll: true });
+  }
+
+  update() {
+    const [scene, cursor, panel] = ["scene", "cursor", "panel"].map((name) => this.link.model.get(name));
+    if (!scene.svg) return;
+    this.write(".os-banner", this.link.model.get("banner"));
+    this.write(".os-matches", this.link.model.get("matches"));
+    this.write(".os-notices", cursor.notice);
+    this.write(".os-crumbs", cursor.crumbs);
+    this.write(".os-panel", panel.html);
+    this.part(".os-main").classList.toggle("os-whole", panel.tab === "netron");
+    this.graph.update(scene, cursor);
+    this.updateToolbar(scene, cursor);
+    for (const tab of this.root.querySelectorAll("[data-tab]")) {
+      tab.setAttribute("aria-selected", String(tab.getAttribute("data-tab") === panel.tab));
+    }
+    this.part(".os-plot").hidden = !panel.plot;
+    if (panel.plot) this.plot.show(this.link.model.get("figure"), cursor.position);
+    this.part(".os-panel").hidden = panel.tab === "netron";
+    this.part(".os-netron").hidden = panel.tab !== "netron";
+    if (panel.tab === "netron" && this.netronShows !== `${cursor.run} ${cursor.ended}`) {
+      this.netronShows = `${cursor.run} ${cursor.ended}`;
+      showNetron(this.part(".os-netron"), this.link);
+    }
+  }
+
+  /**
+   * @param {{view: string, hasCause: boolean}} scene
+   * @param {{position: number, steps: number, ended: boolean, running: boolean, depth: number}} cursor
+   */
+  updateToolbar(scene, cursor) {
+    /** @param {string} name */
+    const button = (name) => /** @type {HTMLButtonElement} */ (this.part(`[data-command=${name}]`));
+    this.slider.max = String(cursor.steps - 1);
+    if (!this.slider.matches(":active")) this.slider.value = String(cursor.position);
+    this.part(".os-track output").textContent = `${cursor.position + 1} / ${cursor.steps}${cursor.ended ? "" : "…"}`;
+    for (const view of ["cause", "modules", "all"]) button(view).setAttribute("aria-pressed", String(view === scene.view));
+    button("follow").setAttribute("aria-pressed", String(this.graph.following));
+    const focused = document.activeElement;
+    button("cause").disabled = !scene.hasCause;
+    button("finish").disabled = cursor.depth === 0;
+    button("pause").disabled = !cursor.running;
+    if (this.root.contains(focused) && focused?.matches(":disabled")) this.root.focus({ preventScroll: true });
+    this.root.dataset.position = String(cursor.position);
+  }
+
+  /** @param {string} name */
+  command(name) {
+    const { link, graph } = this;
+    /** @type {Record<string, () => unknown>} */
+    const local = {
+      start: () => link.tell("goto", { step: -1 }),
+      origin: () => link.tell("finding"),
+      search: () => this.search.focus(),
+      in: () => graph.viewport.zoom(1.25),
+      out: () => graph.viewport.zoom(0.8),
+      fit: () => graph.viewport.fit(),
+      follow: () => {
+        graph.following = !graph.following;
+        this.update();
+      },
+      tab: () => link.tell("tab", { name: TABS[(TABS.indexOf(link.model.get("panel").tab) + 1) % TABS.length] }),
+      help: () => this.part(".os-help").toggleAttribute("hidden"),
+    };
+    if (name in local) local[name]();
+    else if (["cause", "modules", "all"].includes(name)) link.tell("view", { name });
+    else if (["pause", "break", "undo", "fold"].includes(name)) link.tell(name);
+    else link.tell("move", { name });
+  }
+
+  /** @param {Element} target */
+  click(target) {
+    const command = target.closest("[data-command]")?.getAttribute("data-command");
+    const tab = target.closest("[data-tab]")?.getAttribute("data-tab");
+    if (command) this.command(command);
+    else if (tab) this.link.tell("tab", { name: tab });
+    else if (target.closest(".os-help")) this.command("help");
+    else this.send(target.closest("button[data-do]"));
+    if (!target.closest(".os-search") && this.written.get(".os-matches")) this.link.tell("search", { text: "" });
+  }
+
+  /**
+   * Send the command that the kernel wrote on a button or a field, with what was typed.
+   * @param {Element | null} element
+   */
+  send(element) {
+    if (!element) return;
+    const { do: name, ...values } = JSON.parse(element.getAttribute("data-do") ?? "");
+    if (element instanceof HTMLInputElement) values.text = element.value;
+    for (const field of element.closest("[data-form]")?.querySelectorAll("[name]") ?? []) {
+      values[field.getAttribute("name") ?? ""] = /** @type {HTMLInputElement} */ (field).value;
+    }
+    this.link.tell(name, values);
+  }
+
+  /** @param {KeyboardEvent} event */
+  key(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    event.stopPropagation();
+    if (event.key === "Escape") {
+      this.part(".os-help").hidden = true;
+      this.link.tell("search", { text: "" });
+      this.root.focus({ preventScroll: true });
+    } else if (event.target === this.search && event.key === "Enter") {
+      this.send(this.root.querySelector(".os-matches button"));
+    } else if (!(/** @type {Element} */ (event.target).matches("input:not([type=range]), select"))) {
+      const name = Object.keys(COMMANDS).find((candidate) => COMMANDS[candidate].keys.includes(event.key));
+      if (!name) return;
+      event.preventDefault();
+      this.command(name);
+    }
+  }
+}
+
+/** @param {{model: import("./link.js").Model, el: HTMLElement}} context */
+function render({ model, el }) {
+  const root = Object.assign(document.createElement("div"), { className: "os-root os-app", tabIndex: 0, innerHTML: PAGE });
+  root.setAttribute("data-onnxscope", "");
+  root.setAttribute("data-lm-suppress-shortcuts", "true");
+  el.append(root);
+  const link = new Link(model);
+  const page = new Page(root, link);
+  link.on("change", () => page.update());
+  page.update();
+  // The output area may get its size only later, and changes it with the window and the side bars.
+  const resizing = new ResizeObserver(() => {
+    if (!page.graph.viewport.touched) page.graph.open();
+    page.update();
+  });
+  resizing.observe(page.part(".os-stage"));
+  link.cleanups.push(() => resizing.disconnect());
+  return () => link.close();
+}
+
+export default { render };

@@ -1,0 +1,68 @@
+"""A form that takes a model and its inputs from the user's computer, and shows the debugger on them."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import ipywidgets
+
+from onnxscope.errors import OnnxscopeError
+from onnxscope.render.markup import tag
+
+_HINT = (
+    "Choose the model (with its external data, if it has any), then its inputs as .npz, .npy, .json or .pb. "
+    "Without inputs, some are generated. For files over 10 MB, drag them into JupyterLab's file browser "
+    "and call onnxscope.debug(path, inputs) instead."
+)
+
+
+class UploadForm(ipywidgets.VBox):  # type: ignore[misc]
+    """`debugger` is the debugger on the latest upload, or None."""
+
+    def __init__(self, debug: Callable[..., Any]) -> None:
+        self.debugger: Any = None
+        self._debug = debug
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._model = ipywidgets.FileUpload(description="Model", multiple=True)
+        self._inputs = ipywidgets.FileUpload(description="Inputs", multiple=True)
+        self._top = [ipywidgets.HBox([self._model, self._inputs]), ipywidgets.HTML(tag("p", _HINT))]
+        super().__init__(self._top)
+        for picker in (self._model, self._inputs):
+            picker.observe(self._examine, "value")
+
+    def _examine(self, _: object) -> None:
+        if not self._model.value:
+            return
+        if self.debugger:
+            self.debugger.close()
+        self._folder = tempfile.TemporaryDirectory(prefix="onnxscope-")
+        models, inputs = (
+            self._write(picker, Path(self._folder.name, picker.description))
+            for picker in (self._model, self._inputs)
+        )
+        try:
+            model = next((path for path in models if path.suffix.lower() == ".onnx"), models[0])
+            self.debugger = self._debug(model, sorted(inputs) or None)
+            shown = self.debugger.widget
+        except OnnxscopeError as error:
+            message = (
+                str(error)
+                .replace(str(models[0].parent), "")
+                .replace(str(models[0].parent.with_name("Inputs")), "")
+            )
+            self.debugger, shown = (
+                None,
+                ipywidgets.HTML(tag("p", tag("b", message.lstrip("/")), role="alert")),
+            )
+        self.children = [*self._top, shown]
+
+    @staticmethod
+    def _write(picker: Any, folder: Path) -> list[Path]:
+        folder.mkdir()
+        paths = [
+            folder / (PureWindowsPath(upload.name).name.strip(".") or "upload") for upload in picker.value
+        ]
+        for path, upload in zip(paths, picker.value, strict=True):
+            path.write_bytes(upload.content)
+        return paths

@@ -1,0 +1,112 @@
+"""The widgets themselves: a few synced traits, and requests that get an answer or an error."""
+
+import base64
+import re
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import anywidget
+import traitlets
+
+from onnxscope.engine.trace import Trace
+from onnxscope.errors import OnnxscopeError
+from onnxscope.experiments.workbench import Workbench
+from onnxscope.render.annotated import with_shapes, without_weights
+from onnxscope.render.markup import asset
+from onnxscope.widgets.commands import Commands
+from onnxscope.widgets.presenter import Presenter
+
+
+@cache
+def _module(name: str) -> str:
+    """An ES module with its imports inlined as data URLs: anywidget serves one file, and we have no bundler."""
+    source = (
+        asset(name.rpartition("/")[2])
+        if "/render/" in name
+        else files(__package__).joinpath("static", name).read_text("utf-8")
+    )
+
+    def inline(found: re.Match[str]) -> str:
+        return f'from "data:text/javascript;base64,{base64.b64encode(_module(found[1]).encode()).decode()}"'
+
+    return re.sub(r'from "(\.[^"]+)"', inline, source)
+
+
+class _Answering(anywidget.AnyWidget):
+    _css = str(asset("graph.css") + asset("page.css"))
+
+    def __init__(self, trace: Callable[[], Trace]) -> None:
+        self._requests: dict[str, Callable[[], bytes]] = {
+            "plotly": lambda: files("plotly").joinpath("package_data", "plotly.min.js").read_bytes(),
+            "netron": lambda: without_weights(with_shapes(trace())),
+        }
+        super().__init__()
+        self.on_msg(self._receive)
+
+    def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
+        if "ask" not in message:
+            self._obey(message)
+            return
+        try:
+            self.send({"answer": message["id"]}, [self._requests[message["ask"]]()])
+        except (OnnxscopeError, OSError) as error:
+            self.send({"answer": message["id"], "error": str(error)})
+
+    def _obey(self, message: dict[str, Any]) -> None:
+        """Only the debugger takes commands."""
+
+
+class NetronView(_Answering):
+    _esm = _module("netron-view.js")
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(lambda: trace)
+
+
+class DebuggerView(_Answering):
+    _esm = _module("debugger.js")
+    # From the rarely changed to the often changed. A step sends only the last two.
+    scene = traitlets.Dict().tag(sync=True)
+    figure = traitlets.Dict().tag(sync=True)
+    banner = traitlets.Unicode().tag(sync=True)
+    matches = traitlets.Unicode().tag(sync=True)
+    panel = traitlets.Dict().tag(sync=True)
+    cursor = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__(lambda: bench.trace)
+        self._bench = bench
+        self._presenter = Presenter(bench)
+        self._commands = Commands(self._presenter, self.refresh)
+        self._watching = False
+        bench.on_change = self.refresh
+        self.refresh()
+        if bench.report:
+            self._obey({"do": "compare_good"})
+
+    def _obey(self, message: dict[str, Any]) -> None:
+        self._commands.obey(message)
+
+    def refresh(self) -> None:
+        with self._bench.lock, self.hold_sync():
+            running = self._bench.job.running
+            for name, value in self._presenter.state().items():
+                setattr(self, name, value)
+            if running and not self._watching:
+                self._watching = True
+                threading.Thread(target=self._watch, daemon=True, name="onnxscope-view").start()
+
+    def _watch(self) -> None:
+        """Fill the graph in while the recording runs."""
+        try:
+            while self._bench.job.running:
+                self._bench.job.settle(self._presenter.patience)
+                self.refresh()
+        finally:
+            self._watching = False
+        self.refresh()
+        if self._bench.report:
+            self._commands.obey({"do": "compare_good"})
