@@ -16,11 +16,13 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-import onnxscope
 from onnxscope import launch, words
+from onnxscope.debugger import debug
 from onnxscope.diagnosis.rules import RULES
-from onnxscope.engine.record import prepare
+from onnxscope.engine.record import prepare, record
 from onnxscope.errors import OnnxscopeError, not_found
+from onnxscope.experiments import compare as comparing
+from onnxscope.experiments import sweep as sweeping
 from onnxscope.files import refuse_existing
 from onnxscope.limits import Limits
 from onnxscope.render import terminal
@@ -85,8 +87,8 @@ def _show(lines: Iterable[Text | str]) -> None:
             print(line)
 
 
-def _print_json(record: dict[str, Any]) -> None:
-    print(json.dumps(record, allow_nan=False))
+def _print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, allow_nan=False))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -117,7 +119,7 @@ def check(
     """Say what is wrong, where it began, and what to do."""
     if html:
         refuse_existing(html, overwrite)
-    with onnxscope.debug(model, inputs, good=list(good) or None, **options) as debugger:
+    with debug(model, inputs, good=list(good) or None, **options) as debugger:
         report, comparison = debugger.report, debugger.comparison
         if html:
             debugger.to_html(html, overwrite=overwrite)
@@ -133,7 +135,7 @@ def check(
 @_as_json
 def trace(model: str, inputs: Any, options: Any, as_json: bool) -> int:
     """List every step with its shapes."""
-    with onnxscope.record(model, inputs, **options) as recorded:
+    with record(model, inputs, **options) as recorded:
         if as_json:
             _print_json(terminal.trace_dict(recorded))
         else:
@@ -174,7 +176,7 @@ def fix(model: str, inputs: Any, options: Any, as_json: bool, output: Path | Non
     if output:
         refuse_existing(output, overwrite)
     trials: dict[str, Any] = {}
-    with onnxscope.debug(model, inputs, **options) as debugger:
+    with debug(model, inputs, **options) as debugger:
         while found := next(
             (f for f in debugger.report.findings if f.fix and f.fix.description not in trials), None
         ):
@@ -217,7 +219,7 @@ def fix(model: str, inputs: Any, options: Any, as_json: bool, output: Path | Non
 @_overwrite
 def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) -> int:
     """Cut out the smallest model that fails the same way."""
-    with onnxscope.debug(model, inputs, **options) as debugger:
+    with debug(model, inputs, **options) as debugger:
         made = debugger.save_repro(output, overwrite=overwrite)
     _show([str(made)])
     return int(not made.verified)
@@ -237,10 +239,9 @@ def compare(
     if not (other or against):
         raise OnnxscopeError("Say what to compare with: --runtime, --python or --with.")
     with ExitStack() as stack:
-        traces = [
-            stack.enter_context(onnxscope.record(path, inputs, **options)) for path in (model, other) if path
-        ]
-        comparison = onnxscope.compare(*traces, **against, **tolerances)
+        first = stack.enter_context(record(model, inputs, **options))
+        second = stack.enter_context(record(other, inputs, **options)) if other else None
+        comparison = comparing.compare(first, second, **against, **tolerances)
     if as_json:
         _print_json(comparison.to_dict())
     else:
@@ -266,7 +267,7 @@ def _values(text: str) -> list[Any]:
 def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str, ...]) -> int:
     """Check a range of sizes or values; without --over, each of the INPUTS by itself."""
     ranges = {name: _values(text) for name, text in _pairs(over, "--over", "width=8..64").items()}
-    swept = onnxscope.sweep(model, inputs, ranges, **options)
+    swept = sweeping.sweep(model, inputs, ranges, **options)
     if as_json:
         _print_json(swept.to_dict())
     else:
@@ -277,7 +278,10 @@ def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str,
 @cli.command(context_settings=_PASSING_ON)
 @_examining
 def lab(model: str, inputs: Any, options: Any) -> None:
-    """Open JupyterLab on a new notebook that debugs this model. Options such as --port=9000 go to JupyterLab."""
+    """Open JupyterLab on a new notebook that debugs this model.
+
+    Options such as --port=9000 go to JupyterLab.
+    """
     passed_on = [item for item in inputs or () if item.startswith("-")]
     files = [item for item in inputs or () if item not in passed_on]
     with prepare(model, files or None, options) as checked:

@@ -116,7 +116,7 @@ class Debugger:
     def goto(
         self, target: str | int | Step | Finding | None, iteration: Iteration | None = None
     ) -> Step | None:
-        """Go to a node or value by name, to a step or its index, to a finding's origin, or with None to the start."""
+        """Go to a named node or value, a step or its index, a finding's origin, or (None) the start."""
         if isinstance(target, Finding):
             place = target.origin or target.symptom
             if not (place and place.step):
@@ -172,12 +172,15 @@ class Debugger:
         self._bench.edit(lambda trace: editing.fork(trace, [edit]))
 
     def set_value(self, name: str, value: Any) -> None:
-        """Replace a feed, or make a weight or an intermediate value a constant, and run again what depends on it."""
+        """Replace a feed, a weight or an intermediate value, and run again what depends on it."""
         step = self._bench.cursor.current
         self._bench.edit(lambda trace: editing.with_value(trace, name, value, step and step.frame))
 
     def try_fix(self, finding: Finding | int | None = None) -> Trial:
-        """Apply the fix that a finding suggests, by default the first, and say what it did. `undo` takes it back."""
+        """Apply the fix that a finding suggests, by default the first, and say what it did.
+
+        `undo` takes it back.
+        """
         return self._bench.try_fix(self._finding(finding, lambda found: found.fix, "suggests a fix"))
 
     def undo(self) -> None:
@@ -185,7 +188,10 @@ class Debugger:
         self._bench.undo()
 
     def save_model(self, path: PathLike, *, shapes: bool = False, overwrite: bool = False) -> Path:
-        """Write the model with its edits. With `shapes`, desktop Netron shows this run's shapes on its edges."""
+        """Write the model with its edits.
+
+        With `shapes`, desktop Netron shows this run's shapes on its edges.
+        """
         model, target = self._bench.trace.model, Path(path).expanduser()
         save(with_shapes(self.trace) if shapes else model.proto, model, target, overwrite)
         return target
@@ -193,7 +199,7 @@ class Debugger:
     def save_repro(
         self, folder: PathLike, finding: Finding | int | None = None, *, overwrite: bool = False
     ) -> Reproducer:
-        """Write the nodes from a finding's origin to its symptom, their inputs, and a script that runs them."""
+        """Write the nodes from a finding's origin to its symptom, with their inputs and a script."""
         chosen = self._finding(
             finding, lambda found: found.severity != "note" and found.symptom, "shows at a node"
         )

@@ -34,13 +34,16 @@ def trust(notebooks: Sequence[Path]) -> None:
     import nbformat
     from nbformat.sign import NotebookNotary
 
-    notary = NotebookNotary()
+    notary = NotebookNotary()  # type: ignore[no-untyped-call]
     for path in notebooks:
         notary.sign(nbformat.read(path, nbformat.NO_CONVERT))  # type: ignore[no-untyped-call]
 
 
 def write_notebook(folder: Path, model: Path, arguments: Sequence[str]) -> Path:
-    """A notebook that debugs a model. The arguments are Python source made with `repr`, so names stay text."""
+    """A notebook that debugs a model.
+
+    The arguments are Python source made with `repr`, so names stay text.
+    """
     call = ",\n    ".join(arguments)
     cells = [f"import onnxscope\n\ndbg = onnxscope.debug(\n    {call},\n)\ndbg", "print(dbg.report)"]
     notebook = {

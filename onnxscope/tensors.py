@@ -4,6 +4,7 @@ A type is written as ONNX's own schemas write it: `tensor(float)`, `seq(tensor(i
 """
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -67,7 +68,7 @@ def type_text(proto: TypeProto) -> str:
     return ""
 
 
-def type_proto(type_: str, shape: Shape | None = None) -> TypeProto:
+def type_proto(type_: str, shape: Sequence[int | str | None] | None = None) -> TypeProto:
     kind, _, inner = type_[:-1].partition("(")
     if kind == "seq":
         return helper.make_sequence_type_proto(type_proto(inner))

@@ -56,7 +56,10 @@ def on(
 
 
 def _spoils(trace: Trace, step: Step) -> bool:
-    """Whether a step makes NaN or Inf from numbers, or NaN from Inf. A constant's Inf counts where it is first used."""
+    """Whether a step makes NaN or Inf from numbers, or NaN from Inf.
+
+    A constant's Inf counts where it is first used.
+    """
     spoiled = [value for value in step.outputs if value.role == "result" and not is_finite(trace, value)]
     given = [
         value

@@ -98,7 +98,7 @@ class Examination:
 
 
 def _goes_first(model: Model) -> bool:
-    """A heavy model gets its plain run before the stepping, unless a Loop could keep that from ever ending."""
+    """A heavy model gets its plain run before the stepping, unless a Loop could make it endless."""
     weights = [
         t
         for t in model.graph.initializers.values()
@@ -108,6 +108,9 @@ def _goes_first(model: Model) -> bool:
 
 
 def check(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Report:
-    """Examine a model on these inputs. A fault of the model is a finding in the report, never an exception."""
+    """Examine a model on these inputs.
+
+    A fault of the model is a finding in the report, never an exception.
+    """
     with prepare(model, inputs, options) as trace:
         return Examination(trace).finished()

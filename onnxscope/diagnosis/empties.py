@@ -118,7 +118,7 @@ def _of_failure(evidence: Evidence, step: Step) -> ZeroFault | None:
 
 
 def _misread_targets(evidence: Evidence) -> dict[Step, ZeroFault]:
-    """Reshapes whose target has a size that was computed as 0, which the operator takes for "copy this axis"."""
+    """Reshapes with a size that was computed as 0, which the operator reads as: copy this axis."""
     found = {}
     for step in evidence.steps_of("Reshape"):
         if (
@@ -131,7 +131,8 @@ def _misread_targets(evidence: Evidence) -> dict[Step, ZeroFault]:
             zeros = [Ref("element", step.inputs[1], at) for at, size in enumerate(target) if size == 0]
             zeros = [ref for ref in zeros if not evidence.zeros.is_static(ref)]
             message = (
-                f"{step.title} got the target {words.brackets(target)}, silently took its 0 for “copy this axis”, "
+                f"{step.title} got the target {words.brackets(target)}, silently took its 0 for “copy "
+                "this axis”, "
                 f"and made {step.outputs[0].label}"
             )
             if fault := _following(evidence, zeros, message, "warning", step, onward=step.outputs):
@@ -157,11 +158,17 @@ def _mishandled(evidence: Evidence) -> Iterator[ZeroFault]:
     for step in evidence.steps_of("ConcatFromSequence"):
         if not step.error and any(0 in item.shape for item in step.inputs[0].content.items):
             for conflict in evidence.conflicts(step)[:1]:
-                message = f"{step.title} {conflict.text}; the runtime does not object, and puts data in the wrong rows"
+                message = (
+                    f"{step.title} {conflict.text}; the runtime does not object, and puts data in the "
+                    "wrong rows"
+                )
                 found.append(_following(evidence, _zeros_in(conflict), message, "error", step))
     for step in evidence.steps_of(" ".join(_MISHANDLED)):
         if step.outputs and step.inputs[0].is_empty and step.outputs[0] in evidence.shared(_reaching_outputs):
-            message = f"{step.title} got an empty input, {step.inputs[0].label}, and silently {_MISHANDLED[step.op]}"
+            message = (
+                f"{step.title} got an empty input, {step.inputs[0].label}, and silently "
+                f"{_MISHANDLED[step.op]}"
+            )
             found.append(_following(evidence, list(empty_axes(step.inputs[0])), message, "warning", step))
     return filter(None, found)
 
@@ -185,9 +192,9 @@ def _empty_outputs(evidence: Evidence) -> Iterator[ZeroFault]:
             "warning",
             value.step,
         )
-        if fault and fault.trail:
-            if not (_is_meant(fault.trail) and any(not other.is_empty for other in results)):
-                yield fault
+        beside_full = any(not other.is_empty for other in results)
+        if fault and fault.trail and not (beside_full and _is_meant(fault.trail)):
+            yield fault
 
 
 def _is_meant(trail: Trail) -> bool:

@@ -84,6 +84,14 @@ class Evidence:
         node = named_in(self.plain.message, self.model) if self.plain else None
         if node is None:
             return None
+        for _ in range(3):  # a fused node goes by the name of its last part, and its first is what failed
+            if any(step.spec is node for step in self.trace.steps) or not self.failures or not node.inputs:
+                break
+            node = (
+                node.graph.producers.get(node.inputs[0], node)
+                if self.plain and self.plain.stage == "run"
+                else node
+            )
         steps = [step for step in self.failures or self.trace.steps if step.node == node.name]
         return Place.at(steps[0]) if steps else Place(node)
 

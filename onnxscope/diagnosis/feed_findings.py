@@ -1,4 +1,7 @@
-"""Turn faults of the feeds into findings, with the failures that follow from them. The feed rules share this."""
+"""Turn faults of the feeds into findings, with the failures that follow from them.
+
+The feed rules share this.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Hold a plain run against the stepped one, and decide which further plain runs would tell why they differ."""
+"""Hold plain runs against the stepped one."""
 
 import numpy as np
 
@@ -15,14 +15,17 @@ def is_finite(outcome: Outcome) -> bool:
 
 
 def difference(trace: Trace, outcome: Outcome) -> str:
-    """How a plain run's outputs differ from the stepped ones; empty if they agree, or may differ by chance."""
+    """How a plain run's outputs differ from the stepped ones; empty if they agree or are random."""
     if any(node.is_random for node in trace.model.nodes):
         return ""
     for value, content in zip(trace.results, outcome.outputs, strict=False):
         if value is None or not value.is_tensor or content.kind != "tensor":
             continue
         if value.shape != content.shape:
-            return f"{value.name} has the shape {words.brackets(content.shape)} instead of {words.brackets(value.shape)}"
+            return (
+                f"{value.name} has the shape {words.brackets(content.shape)} instead of "
+                f"{words.brackets(value.shape)}"
+            )
         if (
             content.data is None
             or value.dtype == object

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 from onnxscope import words
 from onnxscope.engine.steps import Enclosing, Step, Value
@@ -13,12 +13,21 @@ from onnxscope.model.source import Source, source
 from onnxscope.provenance.terms import Ref
 
 Kind = Literal[
-    "zero-dim", "zero-in-shape", "shape-mismatch", "index-out-of-range", "non-finite", "bad-feed", "load-error",
-    "optimizer", "portability", "other",
-]  # fmt: skip
+    "zero-dim",
+    "zero-in-shape",
+    "shape-mismatch",
+    "index-out-of-range",
+    "non-finite",
+    "bad-feed",
+    "load-error",
+    "optimizer",
+    "portability",
+    "other",
+]
 Severity = Literal["error", "warning", "note"]
 
 
+@final
 @dataclass(frozen=True, repr=False)
 class Place:
     """A node, and for an origin, the value and axes at fault."""
@@ -76,6 +85,7 @@ class Place:
         return words.plain(self.title)
 
 
+@final
 @dataclass(frozen=True)
 class Fix:
     """A mechanical change that may cure a finding. It is only a suggestion until it has been tried."""
@@ -85,6 +95,7 @@ class Fix:
     repair_feeds: bool = field(default=False, repr=False)
 
 
+@final
 @dataclass(frozen=True, repr=False)
 class Finding:
     rule: str

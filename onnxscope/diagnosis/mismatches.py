@@ -112,7 +112,7 @@ def _effect(tracer: Tracer, ref: Ref, side: Side, other: Side, related: bool) ->
 
 
 def _hides_batch(tracer: Tracer, ref: Ref) -> bool:
-    """A Reshape whose target begins with a constant where its input has another size: the -1 takes the rest."""
+    """Whether a Reshape's target begins with a constant where its input has another size."""
     step = ref.value.step
     if not step or step.op != "Reshape" or ref.at == 0 or step.inputs[0].shape[:1] == ref.value.shape[:1]:
         return False

@@ -52,7 +52,10 @@ def _follow(trace: Trace, output: Value) -> Spoiled:
             if source not in towards:
                 towards[source] = value
                 order.append(source)
-    spelled_out = lambda value: not trace.summary(value).nan and _is_spelled_out(trace, value)  # noqa: E731
+
+    def spelled_out(value: Value) -> bool:
+        return not trace.summary(value).nan and _is_spelled_out(trace, value)
+
     route = [min(births, key=lambda value: (spelled_out(value), value.at))]
     while (following := towards[route[-1]]) is not None:
         route.append(following)
@@ -64,7 +67,10 @@ def _follow(trace: Trace, output: Value) -> Spoiled:
         if route[0].role == "input"
         else next((v.step for v in route if v.step and not v.is_literal), None)
     )
-    message = f"The output “{output.name}” has {oddities(summary)} among its {words.count(int(np.prod(output.shape)), 'value')}"
+    message = (
+        f"The output “{output.name}” has {oddities(summary)} among its "
+        f"{words.count(int(np.prod(output.shape)), 'value')}"
+    )
     return Spoiled(
         output, message, tuple(route), origin, deliberate and not summary.nan and summary.low is not None
     )

@@ -153,7 +153,8 @@ def _remarks(evidence: Evidence, findings: list[Finding]) -> list[str]:
             for name, value in trace.feeds.given.items()
         ]
         remarks.append(
-            f"the inputs were generated ({words.listing(made)}); pass real ones, or set sizes with dims= or --dim"
+            f"the inputs were generated ({words.listing(made)}); pass real ones, or set sizes with "
+            "dims= or --dim"
         )
     if trace.backend.runtime == "int32":
         remarks.append(
@@ -169,7 +170,8 @@ def _remarks(evidence: Evidence, findings: list[Finding]) -> list[str]:
         )
     elif plain and evidence.failures:
         remarks.append(
-            f"a plain run on {evidence.runtime} does not fail: its optimizer drops or rewrites the failing node"
+            f"a plain run on {evidence.runtime} does not fail: its optimizer drops or rewrites the "
+            "failing node"
         )
     guilty = {ref for finding in findings for ref in finding.births}
     if harmless := _harmless(evidence, guilty):

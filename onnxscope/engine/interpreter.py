@@ -1,10 +1,12 @@
 """Walk a graph and record a step for each node. It is a generator, so it can pause between any two steps."""
 
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from typing import TypeVar
 
 from onnxscope.engine import control
 from onnxscope.engine.content import Content
+from onnxscope.engine.lookahead import Lookahead
 from onnxscope.engine.narrowing import narrow
 from onnxscope.engine.runner import Runner, Typed, tidy, type_of
 from onnxscope.engine.steps import Frame, Step, Value
@@ -39,6 +41,10 @@ class Interpreter:
             self._question(s.spec, s.frame, [*s.inputs, *s.related]): s for s in earlier if not s.inner
         }
 
+        self._ahead = (
+            None if earlier or not runner.backend.is_onnxruntime else Lookahead(model, runner, self._constant)
+        )
+
     def bind_feeds(self, feeds: dict[str, Content]) -> Scope:
         declared = self.model.feedable
         given = [
@@ -66,11 +72,13 @@ class Interpreter:
     def walk(self, frame: Frame, scope: Scope) -> Walk[list[Value | None]]:
         """Run a graph and return its outputs. A node that lacks an operand is passed over."""
         graph = frame.graph
-        for node in graph.nodes:
+        for at, node in enumerate(graph.nodes):
             self.frame = frame
             operands = [scope.get(name) for name in node.inputs]
             if all(value or not name for value, name in zip(operands, node.inputs, strict=True)):
                 self.spend()
+                if self._ahead and not (node.is_constant or node.bodies or node in self._ahead.ready):
+                    yield from self.patiently(partial(self._ahead.run, graph, at, scope))
                 step = yield from self._step(node, frame, operands, scope)
                 if step:
                     self._record(step, scope)
@@ -101,7 +109,7 @@ class Interpreter:
         step = Step(-1, node, frame, tuple(operands))
         try:
             if node.is_constant:
-                content = self._literal(node, lambda: self.runner.constant(self.model, node))
+                content = self._constant(node)
                 self._results(step, [(type_of(content), content)])
             elif not (node.bodies and (yield from control.interpret(self, step, scope))):
                 if node.captures:
@@ -125,7 +133,9 @@ class Interpreter:
             )
         operands = [*filter(None, step.operands), *step.related]
         known = self._known.get(self._question(step.spec, step.frame, operands)) if self._known else None
-        if known is None:
+        if self._ahead and step.spec in self._ahead.ready:
+            results, step.seconds = self._ahead.ready.pop(step.spec)
+        elif known is None:
             results, step.seconds = self.runner.run(self.model, step.spec, operands)
         elif known.error:
             raise RefusedError(known.stage, known.error)
@@ -145,6 +155,9 @@ class Interpreter:
             typed = next(made, None) if name else None
             values.append(typed and Value(name, *typed, "result", step.frame, -1, step, slot))
         step.results = tuple(values)
+
+    def _constant(self, node: Node) -> Content:
+        return self._literal(node, lambda: self.runner.constant(self.model, node))
 
     def _literal(self, key: object, read: Callable[[], Content]) -> Content:
         if key not in self._literals:

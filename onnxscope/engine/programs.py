@@ -42,27 +42,33 @@ class Programs:
             for at, value in enumerate(operands)
         ]  # fmt: skip
 
+    def for_types(self, model: Model, node: Node, types: list[str]) -> Program:
+        """The program that serves operands of any shape."""
+        key = (self.signature(node), *types)
+        return self._made.get(key) or self._make(key, model, node, self._wrap(model, node, types))
+
     def program(self, model: Model, node: Node, operands: Sequence[Value], detailed: bool = False) -> Program:
         """`detailed` declares shapes and the oldest opset, for nodes that do not compile without."""
-        key: tuple[object, ...] = (self.signature(node), *[value.type for value in operands])
-        if shaped := detailed or self._static:
-            baked = self.baked(node, operands)
-            key += (
-                detailed,
-                *[v.content.identity if b else v.shape for v, b in zip(operands, baked, strict=True)],
-            )
-        program = self._made.get(key)
-        if program is None:
-            proto = self._wrap(model, node, operands, shaped, detailed)
-            holds_tensors = any(attribute.type in _HOLDS_TENSORS for attribute in node.proto.attribute)
-            data = to_bytes(proto, model.weights) if holds_tensors else proto.SerializeToString()
-            program = self._made[key] = Program(
-                data, _has_random(node), {"inputs": [given.name for given in proto.graph.input]}
-            )
-        return program
+        types = [value.type for value in operands]
+        if not (detailed or self._static):
+            return self.for_types(model, node, types)
+        baked = self.baked(node, operands)
+        fixed = [v.content.identity if b else v.shape for v, b in zip(operands, baked, strict=True)]
+        key = (self.signature(node), *types, detailed, *fixed)
+        return self._made.get(key) or self._make(
+            key, model, node, self._wrap(model, node, types, operands, detailed)
+        )
+
+    def _make(self, key: object, model: Model, node: Node, proto: ModelProto) -> Program:
+        holds_tensors = any(attribute.type in _HOLDS_TENSORS for attribute in node.proto.attribute)
+        data = to_bytes(proto, model.weights) if holds_tensors else proto.SerializeToString()
+        self._made[key] = Program(
+            data, _has_random(node), {"inputs": [given.name for given in proto.graph.input]}
+        )
+        return self._made[key]
 
     def _wrap(
-        self, model: Model, node: Node, operands: Sequence[Value], shaped: bool, oldest: bool
+        self, model: Model, node: Node, types: list[str], shaped: Sequence[Value] = (), oldest: bool = False
     ) -> ModelProto:
         proto = ModelProto(ir_version=_IR_VERSION)
         graph = proto.graph
@@ -75,9 +81,10 @@ class Programs:
         if node.is_random and node.attribute("seed") is None:
             _seed(lone, node)
         names = [*filter(None, lone.input), *node.captures]
-        for name, value, baked in zip(names, operands, self.baked(node, operands), strict=True):
-            if baked:
-                content = value.content
+        baked = self.baked(node, shaped)
+        for at, name in enumerate(names):
+            if shaped and baked[at]:
+                content = shaped[at].content
                 graph.initializer.append(
                     TensorProto(
                         name=name, data_type=content.element, dims=content.shape, raw_data=content.data
@@ -85,7 +92,7 @@ class Programs:
                 )
             else:
                 graph.input.add(
-                    name=name, type=tensors.type_proto(value.type, value.shape if shaped else None)
+                    name=name, type=tensors.type_proto(types[at], shaped[at].shape if shaped else None)
                 )
         for name in filter(None, lone.output):
             graph.output.add(name=name)

@@ -22,7 +22,8 @@ _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
 _NOISE = [
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : ",
     r"Non-zero status code returned while running \w+ node\. Name:'[^']*' Status Message: ",
-    r"(?:/|[A-Z]:\\)\S+\.(?:h|cc|cpp):\d+ .*?(?: was false\. |\)(?: const)?(?: \[with [^\]]*\])? (?=[A-Z\[]))",
+    r"(?:/|[A-Z]:\\)\S+\.(?:h|cc|cpp):\d+ .*?(?: was false\. |\)(?: const)?(?: \[with [^\]]*\])? "
+    r"(?=[A-Z\[]))",
     r"\S+\.(?:h|cc|cpp):\d+ (?:operator\(\)|\w+) ",
     r"ONNX Runtime only \*guarantees\*.*?versions\. |The operator schemas and or other.*?compatibility\. ",
     r"\[with .*? was false\. ",

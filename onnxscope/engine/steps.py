@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, final
 
 from onnxscope import tensors, words
 from onnxscope.engine.content import Content
@@ -21,6 +21,7 @@ class Enclosing(NamedTuple):
     iteration: int | None
 
 
+@final
 @dataclass(eq=False, slots=True, repr=False)
 class Frame:
     """One run through a graph: the main graph, a branch, an iteration or a call."""
@@ -51,6 +52,7 @@ class Frame:
         return [f.iteration for f in self.chain if f.iteration is not None][-len(wanted) :] == wanted
 
 
+@final
 @dataclass(eq=False, slots=True, repr=False)
 class Value:
     """A named tensor (or sequence, map or optional) at one moment. `name`, `dtype` and `shape` are public."""
@@ -96,6 +98,7 @@ class Value:
         return words.plain(f"{self.name}: {self.label}")
 
 
+@final
 @dataclass(eq=False, slots=True, repr=False)
 class Step:
     """One run of one node. The step of an If, Loop, Scan or call follows the steps of its body."""

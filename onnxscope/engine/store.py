@@ -1,6 +1,7 @@
 """Keep large tensors in the worker under a memory budget, and compute dropped ones again."""
 
 from collections import OrderedDict
+from collections.abc import Container, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,11 @@ from onnxscope.runtime.client import Worker
 from onnxscope.runtime.process import RefusedError
 from onnxscope.summary import Summary, summarize
 
+Earlier = tuple[int, int]  # a job of the same request, and which of its results
+Job = tuple[Program | Rearrange, Sequence[Content | Earlier]]
+Computed = tuple[list[Content], float]  # the results, and the seconds that they took
+
+_ROOM = 32 * 10**6  # how far one request may overshoot the budget
 _MOST_PROGRAMS = 1000
 _IN_NUMPY = 15  # element types above this code cannot be summarized in the worker
 
@@ -31,6 +37,7 @@ class Store:
         self._spare: OrderedDict[Content, None] = OrderedDict()  # not held; least recently used first
         self._dropped: list[int] = []
         self._programs: dict[Program, int] = {}
+        self._stale: list[int] = []
         self._numbers = count()
 
     def hold(self, content: Content) -> None:
@@ -43,25 +50,38 @@ class Store:
             with self.worker:
                 self._release(content)
 
-    def run(self, program: Program | Rearrange, operands: list[Content]) -> tuple[list[Content], float]:
+    def run(self, program: Program | Rearrange, operands: list[Content]) -> Computed:
         """Compute one node. Raises RefusedError if it fails, also by killing the worker."""
+        return self.run_many([(program, operands)])[0]
+
+    def run_many(self, jobs: Sequence[Job], passing: Container[Content] = ()) -> list[Computed]:
+        """Compute the first job, and as many more as go smoothly. `passing` are weights not worth keeping."""
         with self.worker:
             self._start()
-            seconds, replies = self._run(program, operands)
-            made: list[Content] = []
-            results = [self._content(reply, made) for reply in replies]
-            if made:
-                recipe = Recipe(program, operands, results, next(self._numbers))
-                random = isinstance(program, Program) and program.random
-                for content in made:
-                    content.source = recipe
-                    if random:  # it cannot be computed again
-                        content.data = self._data(content)
-                    if content.element > _IN_NUMPY:
-                        content.summary = summarize(
-                            tensors.decode(content.element, content.shape, self._data(content))
-                        )
-            return results, seconds
+            done: list[Computed] = []
+            for (program, given), (seconds, replies) in zip(jobs, self._run(jobs, passing), strict=False):
+                made: list[Content] = []
+                done.append(([self._content(reply, made) for reply in replies], seconds))
+                if made:
+                    operands = [done[o[0]][0][o[1]] if isinstance(o, tuple) else o for o in given]
+                    self._remember(made, Recipe(program, operands, done[-1][0], next(self._numbers)))
+            return done
+
+    def compile(self, program: Program) -> None:
+        """Learn the types of a program's outputs."""
+        with self.worker:
+            self._start()
+            self._compiled(program)
+
+    def _remember(self, made: list[Content], recipe: Recipe) -> None:
+        for content in made:
+            content.source = recipe
+            if isinstance(recipe.program, Program) and recipe.program.random:  # it cannot be computed again
+                content.data = self._data(content)
+            if content.element > _IN_NUMPY:
+                content.summary = summarize(
+                    tensors.decode(content.element, content.shape, self._data(content))
+                )
 
     def data(self, content: Content) -> Any:
         if content.data is not None:
@@ -97,7 +117,7 @@ class Store:
         self.worker.start()
         if self._life != self.worker.life:
             self._life, self.kept_bytes = self.worker.life, 0
-            for table in (self._handles, self._spare, self._dropped, self._programs):
+            for table in (self._handles, self._spare, self._dropped, self._programs, self._stale):
                 table.clear()
 
     def _hold(self, content: Content) -> None:
@@ -130,40 +150,47 @@ class Store:
         self._restore([content])
         return self.worker.call("get", self._handles[content])
 
-    def _run(self, program: Program | Rearrange, operands: list[Content]) -> tuple[float, list[Any]]:
-        key = self._compiled(program) if isinstance(program, Program) else program
-        needed = leaves(operands)
+    def _run(self, jobs: Sequence[Job], passing: Container[Content] = ()) -> list[tuple[float, list[Any]]]:
+        given = leaves(
+            [operand for _, operands in jobs for operand in operands if isinstance(operand, Content)]
+        )
+        needed = [content for content in given if content not in passing]
         for content in needed:
             self._hold(content)
         try:
-            if needed:
-                self._restore(needed)
-                key = self._compiled(program) if isinstance(program, Program) else program
-            self.runs += 1
-            answer: tuple[float, list[Any]]
-            answer = self.worker.call(
-                "run", key, [self._operand(content) for content in operands], self._make_room()
-            )
-            return answer
+            self._restore(needed)
+            self._forget_programs()
+            requests = [
+                (self._compiled(program), [self._operand(o) for o in operands]) for program, operands in jobs
+            ]
+            replies = list(self.worker.call("run", requests, self._make_room(), min(_ROOM, self.budget // 4)))
+            self.runs += len(replies)
+            return replies
         finally:
             for content in needed:
                 self._release(content)
 
-    def _compiled(self, program: Program) -> int:
+    def _forget_programs(self) -> None:
+        if len(self._programs) > _MOST_PROGRAMS:
+            self._stale += [
+                self._programs.pop(program) for program in list(self._programs) if not program.random
+            ]
+
+    def _compiled(self, program: Program | Rearrange) -> int | Rearrange:
+        if not isinstance(program, Program):
+            return program
         key = self._programs.get(program)
         if key is None:
-            full = len(self._programs) >= _MOST_PROGRAMS
-            stale = (
-                [self._programs.pop(old) for old in list(self._programs) if not old.random] if full else []
-            )
-            key = next(self._numbers)
+            key, stale, self._stale = next(self._numbers), self._stale, []
             program.types = self.worker.call("compile", key, program.model, program.options, stale)
             self._programs[program] = key
         return key
 
-    def _operand(self, content: Content) -> Any:
+    def _operand(self, content: Content | Earlier) -> Any:
+        if isinstance(content, tuple):
+            return content
         if content.large:
-            return self._handles[content]
+            return self._handles.get(content) or (content.element, content.shape, *self._source(content))
         if content.kind == "tensor":
             return content.element, content.shape, content.data
         if content.kind == "sequence":
@@ -193,7 +220,7 @@ class Store:
             self._hold(content)
         try:
             for recipe in plan:
-                self._adopt(recipe.results, self._run(recipe.program, recipe.operands)[1])
+                self._adopt(recipe.results, self._run([(recipe.program, recipe.operands)])[0][1])
                 for _ in leaves(recipe.operands):
                     self._release(holding.pop())
             for content in missing:
@@ -225,10 +252,11 @@ class Store:
                 self._adopt(content.items, reply)
 
     def _put(self, content: Content) -> int:
+        return int(self.worker.call("put", content.element, content.shape, *self._source(content)))
+
+    def _source(self, content: Content) -> list[Any]:
         extent = content.source
         if isinstance(extent, Extent) and isinstance(extent.source, Path):
             self.weights.verify(extent.source)
-            source = [str(extent.source), extent.offset, extent.length]
-        else:
-            source = [self.data(content)]
-        return int(self.worker.call("put", content.element, content.shape, *source))
+            return [str(extent.source), extent.offset, extent.length]
+        return [self.data(content)]

@@ -30,10 +30,11 @@ class Trace:
         self.ended = False  # nothing more can be recorded
         self.at_step_limit = False
         self._fed: dict[str, Content] = {
-            name: earlier._fed[name] if earlier and name in earlier._fed and earlier.feeds.values[name] is value
+            name: earlier._fed[name]
+            if earlier and name in earlier._fed and earlier.feeds.values[name] is value
             else Content.of(value)
             for name, value in feeds.values.items()
-        }  # fmt: skip
+        }
         self._walk = self.interpreter.walk(self.interpreter.root, self.interpreter.bind_feeds(self._fed))
 
     def advance(self, halt: threading.Event) -> None:

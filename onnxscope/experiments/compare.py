@@ -136,7 +136,10 @@ def _again(trace: Trace, step: Step, runner: Runner, rtol: float, atol: float) -
     except RefusedError as refusal:
         verb = "dies of it" if refusal.stage == "crash" else "rejects it"
         given = words.listing([value.label for value in step.inputs])
-        message = f"{runner.store.worker.version} {verb}, given {given or 'nothing'}: {words.shorten(tidy(refusal.message), 300)}"
+        message = (
+            f"{runner.store.worker.version} {verb}, given {given or 'nothing'}: "
+            f"{words.shorten(tidy(refusal.message), 300)}"
+        )
         return [] if step.error else [Difference(step, name, "failure", message)]
     if step.error:
         return [

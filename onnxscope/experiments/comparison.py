@@ -100,7 +100,8 @@ def _numeric(step: Step, name: str, ours: Array, theirs: Array, rtol: float, ato
         odd = int(np.count_nonzero(~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))))
         a, gap = a[finite], np.abs(a - b)[finite]
         error, power, lost = float(gap.max(initial=0)), float(a @ a), float(gap @ gap)
-        # Sums of large terms leave small results inexact, so the tolerance follows the tensor's typical size too.
+        # Sums of large terms leave small results inexact, so the tolerance follows the tensor's typical size
+        # too.
         far = int(
             np.count_nonzero(gap > atol + rtol * np.maximum(np.abs(a), math.sqrt(power / max(a.size, 1))))
         )
@@ -109,7 +110,10 @@ def _numeric(step: Step, name: str, ours: Array, theirs: Array, rtol: float, ato
     if odd:
         message, error = f"{name} is NaN or Inf in only one of them, in {words.count(odd, 'place')}", math.inf
     elif far:
-        message = f"{name} differs in {far:,} of {ours.size:,} values, by up to {error:.3g} ({decibels(noise):.0f} dB)"
+        message = (
+            f"{name} differs in {far:,} of {ours.size:,} values, by up to {error:.3g} "
+            f"({decibels(noise):.0f} dB)"
+        )
     return Difference(
         step, name, "value" if message else "same", message, (ours.shape, theirs.shape), error, noise
     )

@@ -27,7 +27,10 @@ from onnxscope.runtime.client import Worker
 
 @dataclass(frozen=True, repr=False)
 class Reproducer:
-    """A folder with model.onnx, inputs.npz and run.py. `verified` says that it was seen to fail the same way."""
+    """A folder with model.onnx, inputs.npz and run.py.
+
+    `verified` says that it was seen to fail the same way.
+    """
 
     folder: Path
     nodes: int
@@ -128,7 +131,7 @@ class _Cut:
                 else "tensor(float)"
             )
             dims = declared.dims if self.annotated and declared and declared.dims else [None] * len(shape)
-            self.graph.output.add(name=name, type=tensors.type_proto(type_, dims))  # type: ignore[arg-type]
+            self.graph.output.add(name=name, type=tensors.type_proto(type_, dims))
         opsets = {
             entry.domain.replace("ai.onnx", "") if entry.domain == "ai.onnx" else entry.domain: entry.version
             for entry in self.trace.model.proto.opset_import
@@ -163,7 +166,7 @@ class _Cut:
             if self.annotated and (declared := spec.graph.annotations.get(value.name)) and declared.type:
                 self.graph.value_info.add(
                     name=self.names[value], type=tensors.type_proto(declared.type, declared.dims)
-                )  # type: ignore[arg-type]
+                )
 
     def _name(self, value: Value) -> str:
         value = _unaliased(value)

@@ -73,9 +73,9 @@ class Sweep:
 
     def plot(self) -> Any:
         """A Plotly figure with a row for each group."""
-        place = lambda setting: str(setting) if isinstance(setting, tuple) else setting  # noqa: E731
+        places = [str(run.setting) if isinstance(run.setting, tuple) else run.setting for run in self.runs]
         return plots.outcomes(
-            self.swept, [(place(r.setting), r.verdict, r.group, r.message) for r in self.runs]
+            self.swept, [(x, r.verdict, r.group, r.message) for x, r in zip(places, self.runs, strict=True)]
         )
 
     def lines(self) -> list[str]:
@@ -143,7 +143,7 @@ def sweep(
         for future in futures:
             stack.callback(future.cancel)
         update = stack.enter_context(progress("Sweeping"))
-        runs = []
+        runs: list[Run] = []
         for future, (setting, *_) in zip(futures, tasks, strict=True):
             update(len(runs) / len(tasks), f"{len(runs):,} of {len(tasks):,}")
             runs.append(_outcome(future, setting))

@@ -44,7 +44,10 @@ class Workbench:
 
     @property
     def report(self) -> Report | None:
-        """The report, if it is ready. Once it is, the cursor goes to the origin, unless it was moved before."""
+        """The report, if it is ready.
+
+        Once it is, the cursor goes to the origin, unless it was moved before.
+        """
         with self.lock:
             report = self.examination.report
             if report and self.to_rest:

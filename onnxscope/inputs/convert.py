@@ -21,11 +21,7 @@ def convert(value: Any, declared: Declared) -> Any:
         if value is None:
             return None
         type_ = type_[len("optional(") : -1]
-    if (
-        type_.startswith("seq(")
-        and isinstance(value, list | tuple | np.ndarray)
-        and getattr(value, "ndim", 1)
-    ):
+    if type_.startswith("seq(") and isinstance(value, list | tuple):
         return [convert(item, Declared(declared.name, type_[len("seq(") : -1])) for item in value]
     if type_.startswith("map(") and isinstance(value, Mapping):
         return _map(value, declared.name, type_)

@@ -74,10 +74,12 @@ def _are_paths(inputs: Any, wanted: list[Declared]) -> bool:
     if not all(isinstance(item, str | os.PathLike) for item in inputs):
         return False
     takes_text = any("string" in declared.type for declared in wanted)
-    return not takes_text or all(
-        os.path.splitext(item)[1] in (".npz", ".npy", ".pb", ".json") or os.path.exists(item)
-        for item in inputs
-    )
+    return not takes_text or all(_is_path(item) for item in inputs)
+
+
+def _is_path(item: str | os.PathLike[str]) -> bool:
+    exists = os.path.exists(item)  # noqa: PTH110 (Path.exists raises on a long name)
+    return exists or Path(item).suffix in (".npz", ".npy", ".pb", ".json")
 
 
 def _from_files(items: list[Any], model: Model, limits: Limits) -> dict[str, Any]:
@@ -131,7 +133,8 @@ def _is_one_value(items: list[Any] | tuple[Any, ...], wanted: Declared) -> bool:
         return not (len(items) == 1 and isinstance(items[0], list))
     if any(hasattr(item, "shape") and not isinstance(item, np.generic) for item in items):
         return False
-    depth, inner = 0, items
+    depth = 0
+    inner: Any = items
     while isinstance(inner, list | tuple) and depth < 64:
         depth, inner = depth + 1, inner[0] if inner else None
     return len(items) != 1 or wanted.dims is None or depth != len(wanted.dims) + 1

@@ -154,7 +154,7 @@ def _protobuf(data: bytes, path: Path, wanted: list[Declared]) -> tuple[str, Any
 
 def _unpack(proto: Any, path: Path) -> Any:
     if isinstance(proto, OptionalProto):
-        held = next((name for name in ("tensor_value", "sequence_value") if proto.HasField(name)), None)  # type: ignore[arg-type]
+        held = next((name for name in ("tensor_value", "sequence_value") if proto.HasField(name)), None)
         return _unpack(getattr(proto, held), path) if held else None
     if isinstance(proto, SequenceProto):
         return [_unpack(tensor, path) for tensor in proto.tensor_values]

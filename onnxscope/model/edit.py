@@ -97,8 +97,8 @@ class SetVersions:
 
     def apply(self, model: Model) -> None:
         model.proto.ir_version = self.ir_version or model.proto.ir_version
-        for holder in (model.proto, *model.proto.functions):
-            for entry in holder.opset_import:
+        for imports in (model.proto.opset_import, *(f.opset_import for f in model.proto.functions)):
+            for entry in imports:
                 if entry.domain in ("", "ai.onnx") and self.opset:
                     entry.version = min(entry.version, self.opset)
 
@@ -115,14 +115,14 @@ def edited(model: Model, edits: Sequence[Edit], limits: Limits) -> Model:
 
 
 def _attribute(node: Node, name: str, value: Any) -> AttributeProto:
-    kind = next((a.type for a in node.proto.attribute if a.name == name), None)
+    kind: Any = next((a.type for a in node.proto.attribute if a.name == name), None)
     if defs.has(node.op, node.opset, node.domain) and not node.is_call:
-        known = defs.get_schema(node.op, node.opset, node.domain).attributes
+        known: dict[str, Any] = defs.get_schema(node.op, node.opset, node.domain).attributes
         if name not in known:
             later = name in defs.get_schema(node.op, node.domain).attributes
             why = f" It came after opset {node.opset}: export with a newer one." if later else ""
             raise OnnxscopeError(f"{not_found(f'attribute of {node.op} called', name, known)}{why}")
-        kind = int(known[name].type)  # type: ignore[assignment]
+        kind = known[name].type.value
     if kind == AttributeProto.TENSOR or (kind is None and isinstance(value, np.ndarray)):
         value = numpy_helper.from_array(np.asarray(value))
     elif isinstance(value, np.ndarray | np.generic):

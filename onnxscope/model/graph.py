@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 from onnx import AttributeProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
 
@@ -56,6 +56,7 @@ class Declared:
         return tensors.type_label(self.type) + ("" if self.dims is None else words.brackets(self.dims))
 
 
+@final
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
     """One node. Each call of a local function has its own copies of the function's nodes."""
@@ -110,6 +111,7 @@ class Node:
 FUNCTION = ""  # the key of a called function in Node.bodies; no attribute has this name
 
 
+@final
 @dataclass(eq=False, repr=False)
 class Graph:
     """The main graph, a body of If, Loop or Scan, or a called function. Its nodes are in running order."""

@@ -122,7 +122,7 @@ def _parse(
         raise ModelError(f"{subject} is not an ONNX model, or is cut off: {lacks}.")
     if isinstance(data, bytes):
         # A notebook keeps every debugger that it has shown: let those of one model share its bytes.
-        data = next((w.embedded for w in list(_in_memory) if w.embedded == data), data)  # type: ignore[assignment]
+        data = next((w.embedded for w in list(_in_memory) if w.embedded == data), data)
     weights = Weights(data if isinstance(data, bytes) else path or b"", folder)
     _in_memory.add(weights)
     if path:

@@ -3,13 +3,13 @@
 import ast
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import PureWindowsPath
 
 from onnxscope.model.graph import Node, text
 
 _SCRIPT_FRAME = re.compile(r"^(.+?)\((\d+)\): \S+", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'File "(.+?)", line (\d+)[^\n]*(?:\n +(?!File ")([^\n]+))?')
-_BUILT_IN = re.compile(r"'torch\.nn\.[\w.]+', '[^']+'\]$")
 _LIBRARY = re.compile(r"(^|[/\\])torch[/\\]|^<")
 
 
@@ -49,8 +49,9 @@ def scope(node: Node) -> tuple[str, ...]:
 def source(node: Node) -> Source:
     notes = _metadata(node, "pkg.torch.onnx.stack_trace") or text(node.proto.doc_string)[:20_000]
     frames = [(file, line, code) for file, line, code in reversed(_PYTHON_FRAME.findall(notes))]
-    if len(frames) > 1 and _BUILT_IN.search(_metadata(node, "pkg.torch.onnx.class_hierarchy")):
-        del frames[0]  # inside a layer of PyTorch's own
+    classes = re.findall(r"'([^']*)'", _metadata(node, "pkg.torch.onnx.class_hierarchy"))[-2::-1]
+    layers = len(list(takewhile(lambda name: name.startswith("torch.nn."), classes)))
+    frames = frames[layers:] or frames[-1:]  # leave out those inside PyTorch's own layers
     frames = frames or [(file, line, "") for file, line in _SCRIPT_FRAME.findall(notes)]
     module = "/".join(scope(node))
     for file, line, code in frames:

@@ -175,7 +175,8 @@ def _in_hub_cache(folder: Path, where: str, target: Path) -> bool:
 
 def graphs_in(proto: ModelProto) -> Iterator[Any]:
     """Every GraphProto and FunctionProto of a model."""
-    for holder in (proto.graph, *proto.functions):
+    holders: list[Any] = [proto.graph, *proto.functions]
+    for holder in holders:
         yield holder
         for node in holder.node:
             yield from _graphs_under(node)

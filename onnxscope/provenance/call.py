@@ -132,7 +132,10 @@ class Call:
         if bad.any():
             index = self.element(slot, int(bad.argmax()))
             valid = f"0 to {size.number - 1}" if size.number else "none"
-            text = f"got the index {index.number}, and {where} has {words.count(size.number, 'entry', 'entries')} ({valid})"
+            text = (
+                f"got the index {index.number}, and {where} has "
+                f"{words.count(size.number, 'entry', 'entries')} ({valid})"
+            )
             many = f"; {int(bad.sum()):,} indices are out of range" if bad.sum() > 1 else ""
             self.object("index", text + many, index, size)
 

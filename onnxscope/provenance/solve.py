@@ -46,7 +46,7 @@ class Formula:
             part.args and part.op not in _OPERATIONS for term in (*terms, *links) for part in term.parts()
         ):
             return None
-        order = sorted(reversed(behind), key=lambda ref: (ref.value.at, ref.value.step is not None))
+        order = sorted(behind, key=lambda ref: (ref.value.at, ref.value.step is not None))
         return Formula(tracer, terms, leaves[0], order)
 
     def __call__(self, number: int) -> list[Any]:

@@ -46,7 +46,7 @@ def why(tracer: Tracer, ref: Ref) -> Why:
         note = f" ({link(ref).note})" if link(ref).note else ""
         entries.insert(0, Entry(step, f"{step.title} passes it on from {root.name}{note}"))
     guessed = any(link(r).kind == "guess" for r in tracer.ways([ref], lambda term: term.operands))
-    question = f"Why is axis {ref.at} of {ref.value.name} {size}?"
+    question = f"Why does axis {ref.at} of {ref.value.name} have size {size}?"
     return Why(question, size, entries, tracer.deciding_inputs([ref]), guessed)
 
 
@@ -68,7 +68,8 @@ def tell(tracer: Tracer, refs: list[Ref], most: int = _MOST_ENTRIES) -> list[Ent
 
 
 def history(tracer: Tracer, refs: list[Ref], at_least: int = 1) -> list[str]:
-    """A line for each number on how it came about: `44 (image.shape[3]) → 22 (/down1/Conv) → 11 (/down2/Conv)`.
+    """A line for each number on how it came about: `44 (image.shape[3]) → 22 (/down1/Conv) → 11
+    (/down2/Conv)`.
 
     Numbers with a history of fewer than `at_least` + 1 stages are left out.
     """

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from onnxscope import tensors
-from onnxscope.engine.steps import Step, Value
+from onnxscope.engine.steps import Role, Step, Value
 from onnxscope.engine.trace import Trace
 from onnxscope.provenance import operators
 from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Conflict, Dims, dims_of
@@ -98,7 +98,7 @@ class Tracer:
             content, maker = sequence.content.data[index], sequence
             while maker.role == "alias":
                 maker = maker.sources[0]
-            role = "input" if maker.role == "input" else "item"
+            role: Role = "input" if maker.role == "input" else "item"
             name = maker.name if role == "input" else f"{maker.name}[{index}]"
             found = Value(
                 name,
@@ -109,7 +109,7 @@ class Tracer:
                 maker.at,
                 maker.step,
                 index,
-            )  # type: ignore[arg-type]
+            )
         self._items[sequence, index] = found
         return found
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import final
 
 from onnxscope.engine.steps import Step
 from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.provenance.tracer import Tracer, guards, way_from
 
 
+@final
 @dataclass(frozen=True)
 class Trail:
     """The way of a zero to some place."""

@@ -4,8 +4,8 @@ from onnxscope.model.graph import Graph, Node
 
 _MEASURING = {"Shape", "Size"}
 _CHEAP = set(
-    """Add Cast Ceil Concat ConstantOfShape Div Equal Floor Gather Identity Max Min Mod Mul Neg ReduceProd Reshape
-    Slice Split Sqrt Squeeze Sub Transpose Unsqueeze Where""".split()  # noqa: SIM905
+    """Add Cast Ceil Concat ConstantOfShape Div Equal Floor Gather Identity Max Min Mod Mul Neg ReduceProd
+    Reshape Slice Split Sqrt Squeeze Sub Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 # The first operand from which an operator takes sizes, bounds or axes instead of data.
 _SIZES_FROM = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(

@@ -86,15 +86,33 @@ def findings(report: Report, chosen: Finding | None = None, live: bool = True) -
     cards = [
         tag(
             "section",
-            tag("h4", tag("span", f"{_SIGNS[finding.severity]} {finding.rule}", cls=f"os-chip os-{finding.severity}"), " ",
-                button(finding.message, "finding", cls="os-link", at=at) if live else finding.message),
-            tag("dl", [[tag("dt", label), tag("dd", line)] for label, line in finding.rows() if not (live and label == "fix")]),
-            tag("div", link(finding.origin, "Origin"), link(finding.symptom, "Symptom"),
-                live and finding.fix and button(f"Try: {finding.fix.description}", "fix", at=at), cls="os-row"),
+            tag(
+                "h4",
+                tag(
+                    "span", f"{_SIGNS[finding.severity]} {finding.rule}", cls=f"os-chip os-{finding.severity}"
+                ),
+                " ",
+                button(finding.message, "finding", cls="os-link", at=at) if live else finding.message,
+            ),
+            tag(
+                "dl",
+                [
+                    [tag("dt", label), tag("dd", line)]
+                    for label, line in finding.rows()
+                    if not (live and label == "fix")
+                ],
+            ),
+            tag(
+                "div",
+                link(finding.origin, "Origin"),
+                link(finding.symptom, "Symptom"),
+                live and finding.fix and button(f"Try: {finding.fix.description}", "fix", at=at),
+                cls="os-row",
+            ),
             cls="os-finding" + (" os-chosen" if finding is chosen else ""),
         )
         for at, finding in enumerate(report.findings)
-    ]  # fmt: skip
+    ]
     return join(
         [cards or tag("p", "No findings."), [tag("p", remark, cls="os-dim") for remark in report.remarks]]
     )

@@ -1,4 +1,4 @@
-"""The scene of the Cause view: from the deciding input through the origin to the symptom, and nothing else."""
+"""The scene of the Cause view: from the deciding input through the origin to the symptom."""
 
 import itertools
 from collections.abc import Sequence
@@ -29,8 +29,9 @@ def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
     if origin and symptom and origin is not symptom and not any(a is origin for a, _ in links):
         links[(origin, symptom) if origin.index < symptom.index else (symptom, origin)] = None
     for step in dict.fromkeys(filter(None, (origin, symptom))):
-        for value in step.inputs[:2] if not any(b is step for _, b in links) else ():
-            if stop := _stop(value):  # with nothing that decides it, show at least what it works on
+        decided = any(b is step for _, b in links)
+        for value in step.inputs[: 2 if not decided else int(step is origin)]:  # what it works on
+            if (stop := _stop(value)) and (stop not in shown or not decided):
                 shown.setdefault(stop, value)
                 links[stop, step] = None
     if not shown:

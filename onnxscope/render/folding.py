@@ -97,9 +97,16 @@ def scene_of(graph: Graph, folds: Folds, everything: bool) -> Scene:
     for box in boxes:
         members = set(box.nodes)
         leaving = [
-            name for node in box.nodes[::-1] for name in node.outputs
-            if name and (box.kind == "node" or name in returned or not members.issuperset(r for r in graph.consumers.get(name, ()) if r in box_of))
-        ]  # fmt: skip
+            name
+            for node in box.nodes[::-1]
+            for name in node.outputs
+            if name
+            and (
+                box.kind == "node"
+                or name in returned
+                or not members.issuperset(r for r in graph.consumers.get(name, ()) if r in box_of)
+            )
+        ]
         box.shows = leaving or [name for name in box.nodes[-1].outputs if name]
     _host(graph, box_of, boxes)
     return Scene([*(box for box in inputs.values() if box in used or not graph.owner), *boxes], edges)

@@ -33,16 +33,26 @@ def _schema(node: Node) -> Any:
 
 
 def _first_sentences(doc: str | None) -> str:
-    return words.shorten(" ".join(re.split(r"(?<=\.)\s", " ".join((doc or "").split()))[:2]), 360)
+    return words.shorten(
+        " ".join(re.split(r"(?<=\.)\s", " ".join((doc or "").replace("`", "").split()))[:2]), 360
+    )
 
 
 def shape(value: Value, live: bool = True) -> Markup:
     """Type and shape. Each axis asks why it has its size."""
     axes = [
-        button(str(size), "why", cls="os-axis" + " os-nought" * (size == 0), title=f"Why is axis {axis} {size}?", value=value.name, axis=axis)
-        if live else tag("span", size, cls="os-nought" if size == 0 else None)
+        button(
+            str(size),
+            "why",
+            cls="os-axis" + " os-nought" * (size == 0),
+            title=f"Why is axis {axis} {size}?",
+            value=value.name,
+            axis=axis,
+        )
+        if live
+        else tag("span", size, cls="os-nought" if size == 0 else None)
         for axis, size in enumerate(value.shape)
-    ]  # fmt: skip
+    ]
     listed = [part for axis in axes for part in (",", axis)][1:]
     return tag(
         "code",
@@ -55,7 +65,9 @@ def gist(index: Index, value: Value) -> str:
     """The numbers of a tiny tensor, or the range of a larger one."""
     if value.is_empty or not value.is_tensor:
         return "empty" if value.is_empty else ""
-    if not value.content.large and (array := index.trace.read(value)).size <= 8:
+    if not value.content.large and (array := index.trace.read(value)).size <= (
+        4 if array.dtype.kind == "f" else 8
+    ):
         items = [
             repr(words.shorten(item, 20))
             if isinstance(item, str)
@@ -123,26 +135,58 @@ def node_panel(
     return join(
         [
             tag("h3", node.op, " ", tag("span", node.name, cls="os-node-name")),
-            tag("p", state, step and step.path and f" · in {step.title.partition(' (in ')[2][:-1]}", ran and step and step.seconds > 0 and f" · {step.seconds * 1000:.2g} ms",
-                live and step and step.index != position and [" ", button("Go here", "goto", cls="os-link", step=step.index)], cls="os-dim"),
-            (written.file or written.module) and tag("p", tag("code", written.place), written.module and f" in {written.module}" , written.code and tag("pre", written.code), cls="os-source"),
+            tag(
+                "p",
+                state,
+                step and step.path and f" · in {step.title.partition(' (in ')[2][:-1]}",
+                ran and step and step.seconds > 0 and f" · {step.seconds * 1000:.2g} ms",
+                live
+                and step
+                and not _is_at(index, step, position)
+                and [" ", button("Go here", "goto", cls="os-link", step=step.index)],
+                cls="os-dim",
+            ),
+            (written.file or written.module)
+            and tag(
+                "p",
+                tag("code", written.place),
+                written.module and f" in {written.module}",
+                written.code and tag("pre", written.code),
+                cls="os-source",
+            ),
             step and step.error and tag("p", step.error, cls="os-error"),
             story and why_panel(story, live),
             tag("table", rows(node.inputs, schema.inputs if schema else [], "input"), cls="os-ports"),
-            tag("table", rows(node.outputs, schema.outputs if schema else [], "output"), cls="os-ports os-results"),
+            tag(
+                "table",
+                rows(node.outputs, schema.outputs if schema else [], "output"),
+                cls="os-ports os-results",
+            ),
             _attributes(node, schema, live),
             schema and tag("p", _first_sentences(schema.doc), cls="os-dim"),
-            node.proto.doc_string and not written.file and tag("p", words.shorten(text(node.proto.doc_string), 400), cls="os-dim"),
+            node.proto.doc_string
+            and not written.file
+            and tag("p", words.shorten(text(node.proto.doc_string), 400), cls="os-dim"),
         ]
-    )  # fmt: skip
+    )
+
+
+def _is_at(index: Index, step: Step, position: int) -> bool:
+    following = range(step.index + 1, position + 1)
+    return step.index <= position and all(index.trace.steps[at].spec.is_constant for at in following)
 
 
 def why_panel(story: Why, live: bool = True) -> Markup:
     entries = [
-        tag("li", button(entry.head, "reveal", cls="os-link", node=entry.step.spec.id, step=entry.step.index) if live and entry.step else entry.head,
-            [tag("div", detail) for detail in entry.details])
+        tag(
+            "li",
+            button(entry.head, "reveal", cls="os-link", node=entry.step.spec.id, step=entry.step.index)
+            if live and entry.step
+            else entry.head,
+            [tag("div", detail) for detail in entry.details],
+        )
         for entry in story.entries[:12]
-    ]  # fmt: skip
+    ]
     return tag("section", tag("h4", story.question), tag("ul", entries), cls="os-why")
 
 
@@ -228,9 +272,19 @@ def variables(index: Index, frame: Frame, position: int, query: str, page: int) 
     ]
     return join(
         [
-            tag("div", tag("input", value=query, placeholder="Filter, then Enter", aria_label="Filter", data_do={"do": "variables"}),
+            tag(
+                "div",
+                tag(
+                    "input",
+                    value=query,
+                    placeholder="Filter, then Enter",
+                    aria_label="Filter",
+                    data_do={"do": "variables"},
+                ),
                 page > 0 and button("Later", "variables", text=query, page=page - 1),
-                len(rows) > (page + 1) * PAGE and button("Earlier", "variables", text=query, page=page + 1), cls="os-row"),
+                len(rows) > (page + 1) * PAGE and button("Earlier", "variables", text=query, page=page + 1),
+                cls="os-row",
+            ),
             tag("table", shown, cls="os-ports") if shown else tag("p", "No value matches."),
         ]
-    )  # fmt: skip
+    )

@@ -1,11 +1,12 @@
 """Place boxes in rows, and route the edges between them.
 
-Boxes that follow each other form strands, which are straight vertical lines. The longest is the spine, at
-x = 0. A value that is read further down runs in one lane, which all its readers share. Strands are set against
-the outline of those already placed, short ones first, so nothing overlaps and skip connections nest. Edges turn
-only in the gaps between rows, where there are no boxes.
+Boxes that follow each other form strands, which are straight vertical lines. The longest is the spine, at x =
+0. A value that is read further down runs in one lane, which all its readers share. Strands are set against
+the outline of those already placed, short ones first, so nothing overlaps and skip connections nest. Edges
+turn only in the gaps between rows, where there are no boxes.
 """
 
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -120,12 +121,12 @@ def _place(strands: list[_Strand], edges: list[Edge], row: dict[Box, int], lanes
     strand_of = {member: strand for strand in strands for member in strand.members}
     touching: dict[_Strand, list[_Strand]] = {strand: [] for strand in strands}
     for edge in edges:
-        way = [
+        way: list[Box | _Lane] = [
             edge.source,
             *([lanes[edge.source]] if row[edge.target] > row[edge.source] + 1 else []),
             edge.target,
         ]
-        for a, b in zip(way, way[1:], strict=False):  # noqa: RUF007
+        for a, b in itertools.pairwise(way):
             touching[strand_of[a]].append(strand_of[b])
             touching[strand_of[b]].append(strand_of[a])
     outline = {side: np.zeros(len(strands[0].halves)) + strands[0].halves for side in (1, -1)}

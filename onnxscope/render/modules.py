@@ -1,7 +1,8 @@
 """Group a graph's nodes into a tree of modules.
 
-Grouping by name alone makes cycles, because a module may run, be left, and run again. So the nodes are put in
-an order that keeps each computation together, and only unbroken runs of that order are grouped.
+Grouping by name alone makes cycles, because a module may run, be left, and run again. So only unbroken runs
+are grouped, in the file's order or in one that keeps each computation together, whichever breaks modules up
+less.
 """
 
 from __future__ import annotations
@@ -9,7 +10,6 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from dataclasses import dataclass, field
-from os.path import commonprefix
 
 from onnxscope.model.graph import Graph, Node
 from onnxscope.model.source import scope
@@ -33,12 +33,22 @@ class Module:
 
 
 def tree(graph: Graph, shown: list[Node]) -> Module:
-    order = _coherent(graph, set(shown))
-    scopes = {node: scope(node)[:32] for node in order}
-    for before, node in itertools.pairwise(order):  # an unnamed node belongs where the one before it does
-        if not node.proto.name:
-            scopes[node] = scopes[before]
+    own = {node: scope(node)[:32] for node in shown}
+    options = [(order, _inherited(order, own)) for order in (_coherent(graph, set(shown)), shown)]
+    order, scopes = min(
+        options,
+        key=lambda option: sum(option[1][a] != option[1][b] for a, b in itertools.pairwise(option[0])),
+    )
     return _Grouping(graph, order, scopes).module(order, 0, named_from=None)
+
+
+def _inherited(order: list[Node], own: dict[Node, tuple[str, ...]]) -> dict[Node, tuple[str, ...]]:
+    """A node that says nothing of its scope, such as `Add_57`, belongs where the one before it does."""
+    scopes = dict(own)
+    for before, node in itertools.pairwise(order):
+        if "/" not in node.name and not node.proto.metadata_props:
+            scopes[node] = scopes[before]
+    return scopes
 
 
 def _coherent(graph: Graph, shown: set[Node]) -> list[Node]:
@@ -75,7 +85,8 @@ class _Grouping:
         )  # edges that pass each node
 
     def module(self, nodes: list[Node], depth: int, named_from: int | None) -> Module:
-        shared = tuple(commonprefix([self.scopes[node] for node in nodes])) if nodes else ()
+        levels = zip(*{self.scopes[node] for node in nodes}, strict=False)
+        shared = [names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels)]
         depth = max(depth, len(shared))
         children: list[Module | Node] = []
         for key, run in itertools.groupby(nodes, lambda node: self.scopes[node][depth : depth + 1]):

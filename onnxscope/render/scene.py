@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, final
 
 from onnxscope.engine.steps import Step, Value
 from onnxscope.model.graph import Graph, Node
@@ -13,6 +13,7 @@ BOX_HEIGHT, PILL_ROOM, NARROWEST, WIDEST = 38, 24, 148, 220
 CHARACTER, BODY_MARGIN = 6.6, 14
 
 
+@final
 @dataclass(eq=False, slots=True, repr=False)
 class Box:
     id: str

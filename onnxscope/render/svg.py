@@ -157,11 +157,18 @@ class _Drawing:
         if roles == ["origin"] and finding and finding.births and box.kind == "node":
             texts = ["◆ zero is born"]
         text = " ".join(texts)
-        width = len(text) * 5.4 + 10
+        width = len(text) * 5 + 10
         return tag(
             "g",
-            tag("rect", x=6, y=-8, width=f"{width:.0f}", height=13, rx=3),
-            tag("text", text, x=f"{6 + width / 2:.0f}", y=2),
+            tag("rect", x=-10, y=-9, width=f"{width:.0f}", height=13, rx=3),
+            tag(
+                "text",
+                text,
+                x=f"{width / 2 - 10:.0f}",
+                y=1,
+                textLength=f"{width - 8:.0f}",
+                lengthAdjust="spacingAndGlyphs",
+            ),
             cls=f"os-tag os-tag-{roles[-1]}" + (" os-later" if at > self.position else ""),
             data_at=at,
         )

@@ -19,8 +19,6 @@ from onnxscope.runtime import protocol
 from onnxscope.runtime.backend import Backend
 
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
-# Freed tensors are reused without new page faults, and new ones get huge pages where Linux allows it.
-_MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=67108864"
 
 
 class RefusedError(Exception):
@@ -44,7 +42,9 @@ class Process:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, and lives as long as the process)
         environment = os.environ | _ENVIRONMENT
         if stepping:
-            environment = {"GLIBC_TUNABLES": _MALLOC} | environment | {"ALLOW_RELEASED_ONNX_OPSET_ONLY": "0"}
+            environment = environment | {
+                "ALLOW_RELEASED_ONNX_OPSET_ONLY": "0"
+            }  # step even what a plain run refuses
         if backend.python != sys.executable:
             environment = {k: v for k, v in environment.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
         boot = Path(__file__).with_name("boot.py")

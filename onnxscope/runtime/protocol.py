@@ -2,7 +2,9 @@
 
 Messages hold Python's built-in types alone, because the worker may be another Python with another NumPy.
 A tensor is `(element type, shape, data)`, a sequence is a list, an empty optional is None, and a map is
-`{"map": ...}`. A value that stays in the worker is named by an integer handle.
+`{"map": ...}`. A value that stays in the worker is named by an integer handle. An operand may also be
+`(job, output)`, the result of an earlier job of the same request, or `(element type, shape, path, offset,
+length)`, a weight to read and not to keep.
 """
 
 from __future__ import annotations

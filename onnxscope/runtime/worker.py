@@ -17,6 +17,8 @@ from onnxscope.runtime import protocol, values
 from onnxscope.runtime.adapters import Adapter, Program
 from onnxscope.summary import summarize
 
+_MOMENT = 0.1  # seconds after which the kernel gets an answer, so that it can show progress or pause
+
 
 class RefusalError(Exception):
     """The stage at which a command failed, and why."""
@@ -45,11 +47,32 @@ class Server:
         return self.programs[key].types
 
     def run(
-        self, key: int | tuple[Any, ...], operands: list[Any], drop: list[int]
-    ) -> tuple[float, list[Any]]:
+        self, jobs: list[tuple[Any, list[Any]]], drop: list[int], room: int
+    ) -> list[tuple[float, list[Any]]]:
+        """Run jobs in order, as many as take a moment and `room` bytes.
+
+        Only a failure of the first is reported.
+        """
         for handle in drop:
             del self.kept[handle]
-        given = [self._value(operand) for operand in operands]
+        made: list[list[Any]] = []
+        replies: list[tuple[float, list[Any]]] = []
+        due = time.perf_counter() + _MOMENT
+        for key, operands in jobs:
+            try:
+                seconds, results = self._job(key, [self._value(operand, made) for operand in operands])
+            except Exception:
+                if not replies:
+                    raise
+                break
+            made.append(results)
+            replies.append((seconds, [self._describe(result) for result in results]))
+            room -= sum([getattr(result, "nbytes", 0) for result in results])
+            if room < 0 or time.perf_counter() > due:
+                break
+        return replies
+
+    def _job(self, key: int | tuple[Any, ...], given: list[Any]) -> tuple[float, list[Any]]:
         started = time.perf_counter()
         results = self.programs[key].run(given) if isinstance(key, int) else [_rearrange(given, *key)]
         seconds = time.perf_counter() - started
@@ -58,7 +81,7 @@ class Server:
                 raise RefusalError(
                     "limit", f"Its result has the shape {list(result.shape)}, above the size limit."
                 )
-        return seconds, [self._describe(result) for result in results]
+        return seconds, results
 
     def put(self, element: int, shape: tuple[int, ...], *source: Any) -> int:
         return self._keep((values.tensor if len(source) == 1 else values.from_file)(element, shape, *source))
@@ -71,13 +94,15 @@ class Server:
         self.kept[self.handles] = value
         return self.handles
 
-    def _value(self, operand: Any) -> Any:
+    def _value(self, operand: Any, made: list[list[Any]]) -> Any:
         if isinstance(operand, int):
             return self.kept[operand]
         if isinstance(operand, tuple):
-            return values.tensor(*operand)
+            if len(operand) == 2:
+                return made[operand[0]][operand[1]]
+            return values.tensor(*operand) if len(operand) == 3 else values.from_file(*operand)
         if isinstance(operand, list):
-            return [self._value(item) for item in operand]
+            return [self._value(item, made) for item in operand]
         return operand and operand["map"]
 
     def _describe(self, result: Any) -> Any:

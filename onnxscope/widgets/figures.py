@@ -72,15 +72,11 @@ def _blocks(plane: Array, steps: tuple[int, ...]) -> Array:
 
 
 def _odd_places(plane: Array, steps: tuple[int, int]) -> list[dict[str, Any]]:
-    places = [
-        (name, np.argwhere(_blocks(test(plane), steps))[:_POINTS] * steps, *style)
-        for name, test, *style in _ODD
-    ]
-    return [
-        points(name, colour, symbol, [(int(x), int(y), name) for y, x in at], 8)
-        for name, at, colour, symbol in places
-        if len(at)
-    ]
+    marks = []
+    for name, test, colour, symbol in _ODD:
+        if len(places := np.argwhere(_blocks(test(plane), steps))[:_POINTS] * steps):
+            marks.append(points(name, colour, symbol, [(int(x), int(y), name) for y, x in places], 8))
+    return marks
 
 
 def _line(numbers: Array) -> Any:

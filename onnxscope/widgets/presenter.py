@@ -1,4 +1,7 @@
-"""What the page shows, as a function of the workbench and of what the user has chosen. It needs no browser."""
+"""What the page shows, as a function of the workbench and of what the user has chosen.
+
+It needs no browser.
+"""
 
 import time
 from typing import Any

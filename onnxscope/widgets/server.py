@@ -1,4 +1,4 @@
-"""A Jupyter server extension that serves the installed Netron, to logged-in users and cut off from the network."""
+"""A Jupyter server extension: the installed Netron, for logged-in users, cut off from the network."""
 
 import re
 from importlib.resources import files
@@ -22,7 +22,10 @@ _TYPES = {
 class NetronHandler(JupyterHandler):
     @property
     def content_security_policy(self) -> str:
-        return "default-src 'self' blob: data:; script-src 'self'; style-src 'self' 'unsafe-inline'; frame-ancestors 'self'"
+        return (
+            "default-src 'self' blob: data:; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+            "frame-ancestors 'self'"
+        )
 
     @web.authenticated
     def get(self, name: str) -> None:

@@ -22,7 +22,7 @@ from onnxscope.widgets.presenter import Presenter
 
 @cache
 def _module(name: str) -> str:
-    """An ES module with its imports inlined as data URLs: anywidget serves one file, and we have no bundler."""
+    """An ES module with its imports inlined as data URLs, because anywidget serves only one file."""
     source = (
         asset(name.rpartition("/")[2])
         if "/render/" in name

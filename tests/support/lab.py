@@ -1,4 +1,7 @@
-"""Start real JupyterLab and drive it with Chromium. The tests, the benchmarks and the screenshot script share this."""
+"""Start real JupyterLab and drive it with Chromium.
+
+The tests, the benchmarks and the screenshot script share this.
+"""
 
 import os
 import secrets
@@ -36,7 +39,10 @@ def browser():
 
 
 def new_page(launched, width=1440, height=1000, scale=1):
-    """A page that aborts what leaves loopback. `page.strays` and `page.errors` collect what should not happen."""
+    """A page that aborts what leaves loopback.
+
+    `page.strays` and `page.errors` collect what should not happen.
+    """
     context = launched.new_context(viewport={"width": width, "height": height}, device_scale_factor=scale)
     page = context.new_page()
     page.strays, page.errors = [], []
@@ -129,10 +135,17 @@ def jupyterlab(
         | {"ORT_DISABLE_TELEMETRY": "1"}
     )
     flags = [
-        "--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1", f"--port={port}",
-        f"--IdentityProvider.token={token}", f"--ServerApp.base_url={base_url}", "--LabApp.extension_manager=readonly",
-        "--LabApp.news_url=None", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    ]  # fmt: skip
+        "--no-browser",
+        "--allow-root",
+        "--expose-app-in-browser",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        f"--IdentityProvider.token={token}",
+        f"--ServerApp.base_url={base_url}",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
     with (home / "log").open("w") as log:
         process = subprocess.Popen(
             [*launcher, *flags, *extra], cwd=folder, env=environment, stdout=log, stderr=log

@@ -1,4 +1,7 @@
-"""The rules, one in each file. They run in this order, and a failure belongs to the first that explains it."""
+"""The rules, one in each file.
+
+They run in this order, and a failure belongs to the first that explains it.
+"""
 
 from importlib import import_module
 

@@ -1,7 +1,7 @@
 """A zero that comes in with a feed does harm.
 
-No node is at fault: the batch, the text or the list was empty before the model saw it, or a size was fed as 0.
-An empty feed that does no harm, such as a cache on the first step, is not reported.
+No node is at fault: the batch, the text or the list was empty before the model saw it, or a size was fed as
+0. An empty feed that does no harm, such as a cache on the first step, is not reported.
 """
 
 from collections.abc import Iterator

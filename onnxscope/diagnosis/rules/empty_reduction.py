@@ -28,7 +28,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             and not step.outputs[0].is_empty
         ):
             yield self.finding(
-                f"{step.title} reduces the empty {step.inputs[0].label}; this runtime allows that, and older ones fail",
+                f"{step.title} reduces the empty {step.inputs[0].label}; this runtime allows that, and "
+                "older ones fail",
                 "note",
                 symptom=Place.at(step),
                 origin=Place.at(step),

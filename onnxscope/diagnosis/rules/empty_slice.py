@@ -1,8 +1,8 @@
 """A Slice selects nothing, and the empty tensor does harm.
 
-Slice never fails. A negative bound counts from the end, a bound beyond the axis is cut to it, and a start at or
-after the end gives length 0. With `x[4 * p : 4 * p + 61]` and p = -12, the start lands near the far end while
-the end stays at 13. The nodes that follow pass the empty tensor on until one refuses it.
+Slice never fails. A negative bound counts from the end, a bound beyond the axis is cut to it, and a start at
+or after the end gives length 0. With `x[4 * p : 4 * p + 61]` and p = -12, the start lands near the far end
+while the end stays at 13. The nodes that follow pass the empty tensor on until one refuses it.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,10 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
 
     keep = advise(evidence.tracer, [size, *bounds.values()], selects)
     if end and end.number == 0 and start and start.number >= 0 and not keep:
-        return "an end of 0 means the beginning: write x[:length - n] in place of x[:-n], or keep the end above 0"
+        return (
+            "an end of 0 means the beginning: write x[:length - n] in place of x[:-n], or keep the end "
+            "above 0"
+        )
     return keep and f"{keep}, or clamp the bounds in the model"
 
 

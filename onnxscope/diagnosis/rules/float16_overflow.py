@@ -1,9 +1,9 @@
 """A float16 result passes 65504 and becomes Inf.
 
 Stepping rounds to float16 after every node, as float16 hardware does. A whole run on a CPU carries float32
-between many nodes and can hide the overflow, or show it only once the optimizer has rewritten the graph. It is
-reported even where a later node turns the Inf back into a number, because that number is wrong. A mask that
-overflows to -inf on its way into a Softmax is harmless.
+between many nodes and can hide the overflow, or show it only once the optimizer has rewritten the graph. It
+is reported even where a later node turns the Inf back into a number, because that number is wrong. A mask
+that overflows to -inf on its way into a Softmax is harmless.
 """
 
 from collections.abc import Iterator
@@ -53,12 +53,14 @@ def _finding(
     if level := fidelity.lowest_bad_level(trace, evidence.reruns):
         kind = "optimizer"
         also.append(
-            f"a plain run on this CPU shows it from {level} up; without optimizations it carries float32 and hides it"
+            f"a plain run on this CPU shows it from {level} up; without optimizations it carries "
+            "float32 and hides it"
         )
     elif numerics.plain_is_finite(evidence):
         kind = "portability"
         also.append(
-            "a plain run on this CPU has finite outputs; the values shown are stepped, rounded as on float16 hardware"
+            "a plain run on this CPU has finite outputs; the values shown are stepped, rounded as on "
+            "float16 hardware"
         )
     return self.finding(
         message,
@@ -68,7 +70,8 @@ def _finding(
         origin=Place.at(step, birth),
         inputs=evidence.inputs(numerics.behind(step)),
         cause=(
-            f"{step.title}: it made {numerics.oddities(trace.summary(birth))}, because float16 ends at {numerics.FLOAT16_MAX}",
+            f"{step.title}: it made {numerics.oddities(trace.summary(birth))}, because float16 ends at "
+            f"{numerics.FLOAT16_MAX}",
             numerics.ranges(trace, step),
         ),
         also=tuple(also),

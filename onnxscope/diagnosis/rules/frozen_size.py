@@ -21,7 +21,10 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     size = next((size for size in sizes if size is not None), None)
     if formula is None or size is None:
         return ""
-    return f"this node works when {formula.leaf.name} is {size}; for other sizes, compute the size from x.shape without int() or len(), and export again"
+    return (
+        f"this node works when {formula.leaf.name} is {size}; for other sizes, compute the size from "
+        "x.shape without int() or len(), and export again"
+    )
 
 
 @rule(

@@ -1,7 +1,7 @@
 """A ConvTranspose has groups, which importers have misread.
 
-Its weights have the shape [channels, outputs / group, ...]. TVM's old Relay importer took axis 1 for the number
-of outputs, and for a depthwise layer computed 1 // 256 = 0 channels. The model is valid.
+Its weights have the shape [channels, outputs / group, ...]. TVM's old Relay importer took axis 1 for the
+number of outputs, and for a depthwise layer computed 1 // 256 = 0 channels. The model is valid.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from onnxscope.diagnosis.rule import Rule, rule
 
 @rule(
     "portability",
-    "nothing, unless an importer reports 0 channels here: then use a newer one, or replace the layer by Resize and Conv",
+    "nothing, unless an importer reports 0 channels here: then use a newer one, or replace the layer "
+    "by Resize and Conv",
     "08-other-runtimes.ipynb",
 )
 def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
@@ -23,7 +24,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         if step.outputs and groups > 1:
             weights = step.inputs[1].shape
             yield self.finding(
-                f"{step.title} has {groups} groups and weights {words.brackets(weights)}, which make {weights[1] * groups} "
+                f"{step.title} has {groups} groups and weights {words.brackets(weights)}, which make "
+                f"{weights[1] * groups} "
                 f"channels; some importers have read that as {weights[1]}",
                 "note",
                 symptom=Place.at(step),

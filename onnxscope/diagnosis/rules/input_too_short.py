@@ -1,7 +1,7 @@
 """An axis is too short for a convolution's or a pooling's window.
 
-Each unpadded or strided layer shortens the axis. Pooling turns an axis that is too short into an empty tensor,
-and Conv refuses it, so in that case no empty tensor ever exists.
+Each unpadded or strided layer shortens the axis. Pooling turns an axis that is too short into an empty
+tensor, and Conv refuses it, so in that case no empty tensor ever exists.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
 """A Slice has a bound that does not survive a conversion to int32.
 
-PyTorch exports `F.pad` with a reversing Slice whose end is -9223372036854775807. That is valid, but on the way
-to TensorFlow.js the axis length is added and the sum is cut to 32 bits, so the Slice selects something else.
-`runtime="int32"` replays the model that way.
+PyTorch exports `F.pad` with a reversing Slice whose end is -9223372036854775807. That is valid, but on the
+way to TensorFlow.js the axis length is added and the sum is cut to 32 bits, so the Slice selects something
+else. `runtime="int32"` replays the model that way.
 """
 
 from collections.abc import Iterator
@@ -65,7 +65,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         at = int(evidence.tracer.read(old).argmin())
         was, becomes = (evidence.tracer.read(value).item(at) for value in (old, new))
         yield self.finding(
-            f"{step.title} has the {'start' if slot == 1 else 'end'} {was}, which is fine here and becomes {becomes} on the way to TensorFlow.js",
+            f"{step.title} has the {'start' if slot == 1 else 'end'} {was}, which is fine here and "
+            f"becomes {becomes} on the way to TensorFlow.js",
             "note",
             symptom=Place.at(step),
             origin=Place.at(step),

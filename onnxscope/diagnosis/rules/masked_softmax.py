@@ -1,7 +1,7 @@
 """A Softmax gets a row in which everything is masked, and gives NaN.
 
-Masking with -inf is harmless while one entry of each row stays finite. With left padding and a causal mask, or
-with a sequence that is all padding, a row has none, and its Softmax is 0 / 0.
+Masking with -inf is harmless while one entry of each row stays finite. With left padding and a causal mask,
+or with a sequence that is all padding, a row has none, and its Softmax is 0 / 0.
 """
 
 from collections.abc import Iterator

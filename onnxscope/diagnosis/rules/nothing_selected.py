@@ -16,8 +16,14 @@ from onnxscope.diagnosis.rule import Rule, rule
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     if fault.symptom and (fault.symptom.error or fault.onward):
-        return "handle the case that nothing passes: pad with one dummy row, mask instead of selecting, or lower the threshold"
-    return "if something should have passed, check the inputs' scaling and the threshold; if not, expect empty outputs"
+        return (
+            "handle the case that nothing passes: pad with one dummy row, mask instead of selecting, or "
+            "lower the threshold"
+        )
+    return (
+        "if something should have passed, check the inputs' scaling and the threshold; if not, expect "
+        "empty outputs"
+    )
 
 
 @rule("zero-dim", "handle the case that nothing passes the filter", "03-empty-tensors.ipynb")

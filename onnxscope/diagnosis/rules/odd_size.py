@@ -30,7 +30,10 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     fitting = [size for size in (below, below + period) if formula.holds(agree, size)]
     remedy = "or crop or resize to the other tensor's size in the model"
     if period > 1 and fitting and formula.holds(agree, below + 2 * period):
-        return f"make {formula.leaf.name} a multiple of {period}, such as {' or '.join(map(str, fitting))}, {remedy}"
+        return (
+            f"make {formula.leaf.name} a multiple of {period}, such as {' or '.join(map(str, fitting))}, "
+            f"{remedy}"
+        )
     nearest = [
         str(size) for size in (formula.nearest(agree, -1), formula.nearest(agree, 1)) if size is not None
     ]

@@ -13,8 +13,8 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 
-_AMPLIFYING = """ArgMax ArgMin Atan Ceil DynamicQuantizeLinear Floor Greater Less NonMaxSuppression QuantizeLinear Round Sign Sin
-    TopK com.microsoft::MatMulNBits"""
+_AMPLIFYING = """ArgMax ArgMin Atan Ceil DynamicQuantizeLinear Floor Greater Less NonMaxSuppression
+    QuantizeLinear Round Sign Sin TopK com.microsoft::MatMulNBits"""
 
 
 @rule("optimizer", "lower SessionOptions.graph_optimization_level, and report the model to ONNX Runtime")

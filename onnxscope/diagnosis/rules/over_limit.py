@@ -1,7 +1,7 @@
 """The run asks for more than a limit allows, or was cut short.
 
-A size that was computed wrongly can ask for hundreds of gigabytes, and a Loop whose condition stays true never
-ends. The trace up to that point is kept. If the demand is real, raise the limit.
+A size that was computed wrongly can ask for hundreds of gigabytes, and a Loop whose condition stays true
+never ends. The trace up to that point is kept. If the demand is real, raise the limit.
 """
 
 import math
@@ -17,7 +17,8 @@ from onnxscope.limits import how_to_raise
 from onnxscope.provenance import story
 
 _NO_MEMORY = re.compile(
-    r"bad_alloc|[Ff]ailed to allocate|Unable to allocate|MemoryError|[Ii]nteger overflow|size overflow|SIGKILL"
+    r"bad_alloc|[Ff]ailed to allocate|Unable to allocate|MemoryError|[Ii]nteger overflow|size "
+    r"overflow|SIGKILL"
 )
 
 
@@ -50,8 +51,12 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
     lines, mentioned = story.explain(evidence.tracer, largest)
     refs = [ref for size in dims for ref in size.sources]
     return self.finding(
-        f"{step.title} asks for {words.size(needed)}, a tensor of the shape {words.brackets(size.number for size in dims)}",
-        help=f"check that size; the limit is {words.size(getattr(limits, limit))}, and if more is meant, {how_to_raise(limit)}",
+        f"{step.title} asks for {words.size(needed)}, a tensor of the shape "
+        f"{words.brackets(size.number for size in dims)}",
+        help=(
+            f"check that size; the limit is {words.size(getattr(limits, limit))}, and if more is meant, "
+            f"{how_to_raise(limit)}"
+        ),
         symptom=Place.at(step),
         origin=Place.at(step),
         inputs=evidence.inputs(refs),
@@ -81,7 +86,10 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         place = Place(frame.graph.owner) if frame and frame.graph.owner else None
         where = f", in iteration {frame.iteration:,} of {place.title}" if frame and place else ""
         how = "reached the limit of" if trace.at_step_limit else "was interrupted after"
-        advice = f"check the Loop's condition and trip count; if the run is really this long, {how_to_raise('steps')}"
+        advice = (
+            "check the Loop's condition and trip count; if the run is really this long, "
+            f"{how_to_raise('steps')}"
+        )
         yield self.finding(
             f"The recording {how} {words.count(len(trace.steps), 'step')}{where}",
             "warning",

@@ -20,7 +20,10 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
         return f"feed {names[0]} and {names[1]} with the same size"
     step = mismatch.origin and mismatch.origin.value.step
     if step and mismatch.effect == "selected":
-        return f"the data decides how many {step.node} keeps: compute the other size from that count, or pad to a fixed one"
+        return (
+            f"the data decides how many {step.node} keeps: compute the other size from that count, or pad "
+            "to a fixed one"
+        )
     return (
         f"make {step.node} give the size that the other side has, or change the other side in the same way"
         if step

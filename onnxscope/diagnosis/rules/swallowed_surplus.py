@@ -14,7 +14,8 @@ from onnxscope.diagnosis.rule import Rule, rule
 
 @rule(
     "shape-mismatch",
-    "name the size that must not change, and use -1 or x.shape[0] for the batch; do not pass sizes through int()",
+    "name the size that must not change, and use -1 or x.shape[0] for the batch; do not pass sizes "
+    "through int()",
     "04-frozen-by-tracing.ipynb",
 )
 def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:

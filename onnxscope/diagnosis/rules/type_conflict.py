@@ -1,7 +1,7 @@
 """A node gets operands of types that do not go together.
 
-ONNX never promotes types, so a float64 or float16 value cannot meet float32 weights. The origin is the Cast or
-the constant that brought the odd type in.
+ONNX never promotes types, so a float64 or float16 value cannot meet float32 weights. The origin is the Cast
+or the constant that brought the odd type in.
 """
 
 from collections.abc import Iterator

@@ -23,7 +23,10 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             later = not node.domain and defs.has(node.op) and not defs.has(node.op, node.opset)
             yield self.finding(
                 f"{evidence.runtime} does not know the operator {node.kind} of {step.node}",
-                help=f"{node.op} came after opset {node.opset}, which the model declares: export with a newer one"
+                help=(
+                    f"{node.op} came after opset {node.opset}, which the model declares: export with a "
+                    "newer one"
+                )
                 if later
                 else "",
                 symptom=Place.at(step),

@@ -49,11 +49,11 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         and not plain.failed
         and not evidence.explained
         and not fidelity.lowest_bad_level(evidence.trace, evidence.reruns)
+        and (differs := fidelity.difference(evidence.trace, plain))
     ):
-        if differs := fidelity.difference(evidence.trace, plain):
-            yield self.finding(
-                f"A plain run gives other results than stepping: {differs}",
-                "note" if fidelity.is_finite(plain) else "warning",
-                kind="portability",
-                help="the values shown are the stepped ones; the model is sensitive to rounding",
-            )
+        yield self.finding(
+            f"A plain run gives other results than stepping: {differs}",
+            "note" if fidelity.is_finite(plain) else "warning",
+            kind="portability",
+            help="the values shown are the stepped ones; the model is sensitive to rounding",
+        )

@@ -18,7 +18,10 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     tracer, link = evidence.tracer, fault.link
     behind = tracer.ways(link.operands, lambda term: term.operands)
     if not tracer.feeds_behind(link.sources) and not any(ref.value.role == "counter" for ref in behind):
-        return "the size is a constant, so it is wrong for every input: export with an example on which it is not 0, and keep it a tensor"
+        return (
+            "the size is a constant, so it is wrong for every input: export with an example on which it "
+            "is not 0, and keep it a tensor"
+        )
     keep = advise(tracer, [link], lambda size: size > 0)
     if any(term.effect == "rounded" and term.number == 0 for term in (link, *map(tracer.link, behind))):
         return ", or ".join(

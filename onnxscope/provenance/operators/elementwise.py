@@ -8,11 +8,11 @@ from onnxscope.provenance.terms import Term
 @shape_of(
     """Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh
     CumProd CumSum DequantizeLinear Dropout Elu Erf Exp Expm1 EyeLike Floor Gelu HardSigmoid HardSwish Hardmax
-    Identity IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization
-    Mish Neg Not OptionalGetElement QuantizeLinear RandomNormalLike RandomUniformLike Reciprocal RegexFullMatch
-    Relu ReverseSequence RotaryEmbedding Round Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt
-    Swish Tan Tanh TensorScatter ThresholdedRelu Trilu GeGLU SwiGLU
-    ai.onnx.ml::Binarizer ai.onnx.ml::CategoryMapper ai.onnx.ml::Imputer ai.onnx.ml::LabelEncoder
+    Identity IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
+    MeanVarianceNormalization Mish Neg Not OptionalGetElement QuantizeLinear RandomNormalLike
+    RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence RotaryEmbedding Round Selu Shrink Sigmoid
+    Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh TensorScatter ThresholdedRelu Trilu GeGLU
+    SwiGLU ai.onnx.ml::Binarizer ai.onnx.ml::CategoryMapper ai.onnx.ml::Imputer ai.onnx.ml::LabelEncoder
     ai.onnx.ml::Normalizer ai.onnx.ml::Scaler com.microsoft::BiasGelu com.microsoft::DequantizeLinear
     com.microsoft::FastGelu com.microsoft::Gelu com.microsoft::QuantizeLinear com.microsoft::QuickGelu
     com.microsoft::RotaryEmbedding"""
@@ -59,8 +59,8 @@ def broadcast(call: Call, shapes: list[Dims]) -> Dims:
 
 
 @shape_of(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
-    Mul Or PRelu Pow StringConcat Sub Sum Where Xor"""
+    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual Max Mean
+    Min Mul Or PRelu Pow StringConcat Sub Sum Where Xor"""
 )
 def broadcasting(call: Call) -> Dims:
     if call.attribute("broadcast"):  # before opset 7, the second operand is fitted to the first

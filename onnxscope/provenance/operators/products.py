@@ -11,7 +11,8 @@ def _inner(call: Call, second: int, columns: Term, rows: Term) -> None:
 
 
 @shape_of(
-    "MatMul MatMulInteger QLinearMatMul com.microsoft::MatMulIntegerToFloat com.microsoft::DynamicQuantizeMatMul"
+    "MatMul MatMulInteger QLinearMatMul com.microsoft::MatMulIntegerToFloat "
+    "com.microsoft::DynamicQuantizeMatMul"
 )
 def matmul(call: Call) -> Dims:
     second = 3 if call.op == "QLinearMatMul" else 1

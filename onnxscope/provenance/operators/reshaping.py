@@ -52,7 +52,10 @@ def reshape(call: Call) -> Dims:
         elif target.number == 0 and call.attribute("allowzero", 0):
             targets[at] = target.but(inherits=empty)
         elif target.number == 0 and at >= len(dims):
-            text = f"got the target {shown}, whose 0 means “copy axis {at}”, and its input {label} has no such axis"
+            text = (
+                f"got the target {shown}, whose 0 means “copy axis {at}”, and its input {label} has no "
+                "such axis"
+            )
             call.object("target", text, target.but(inherits=empty))
         elif target.number == 0:
             targets[at] = dims[at].but(

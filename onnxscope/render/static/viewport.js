@@ -30,7 +30,8 @@ export class Viewport {
   }
 
   apply() {
-    if (this.svg) this.svg.style.transform = `translate(${Math.round(this.x)}px, ${Math.round(this.y)}px) scale(${this.scale})`;
+    if (this.svg)
+      this.svg.style.transform = `translate(${Math.round(this.x)}px, ${Math.round(this.y)}px) scale(${this.scale})`;
     this.moved();
   }
 
@@ -49,7 +50,8 @@ export class Viewport {
       this.apply();
     };
     window.addEventListener("pointermove", move, options);
-    for (const type of ["pointerup", "pointercancel"]) window.addEventListener(type, () => ended.abort(), options);
+    for (const type of ["pointerup", "pointercancel"])
+      window.addEventListener(type, () => ended.abort(), options);
   }
 
   /**
@@ -60,7 +62,11 @@ export class Viewport {
     if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
     const { left, top } = this.stage.getBoundingClientRect();
-    this.zoom(Math.exp(-Math.max(-40, Math.min(40, event.deltaY)) / 160), event.clientX - left, event.clientY - top);
+    this.zoom(
+      Math.exp(-Math.max(-40, Math.min(40, event.deltaY)) / 160),
+      event.clientX - left,
+      event.clientY - top,
+    );
   }
 
   /** @param {number} factor */

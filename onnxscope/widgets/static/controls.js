@@ -70,7 +70,9 @@ export const PAGE = `
     </div>
     <div class="os-help" role="dialog" aria-label="Keys" hidden>
       <h3>Keys</h3>
-      <ul>${Object.entries(COMMANDS).map(([name, { help }]) => `<li><kbd>${keyOf(name)}</kbd>${help}</li>`).join("")}</ul>
+      <ul>${Object.entries(COMMANDS)
+        .map(([name, { help }]) => `<li><kbd>${keyOf(name)}</kbd>${help}</li>`)
+        .join("")}</ul>
       <p>Drag to pan. Ctrl and the wheel, or a pinch, zoom. Click a node to inspect it, its left edge for a breakpoint,
       a stacked box to unfold it, and any size in the inspector to learn why it is so.</p>
     </div>

@@ -21,7 +21,9 @@ class Page {
     this.written = new Map();
     this.netronShows = "";
     root.addEventListener("click", (event) => this.click(/** @type {Element} */ (event.target)));
-    root.addEventListener("change", (event) => this.send(/** @type {Element} */ (event.target).closest("input[data-do]")));
+    root.addEventListener("change", (event) =>
+      this.send(/** @type {Element} */ (event.target).closest("input[data-do]")),
+    );
     root.addEventListener("keydown", (event) => this.key(event));
     this.slider.addEventListener("input", () => link.tell("goto", { step: this.slider.valueAsNumber }));
     this.search.addEventListener("input", () => link.tell("search", { text: this.search.value }));
@@ -44,7 +46,9 @@ class Page {
     const focused = part.contains(document.activeElement) ? document.activeElement : null;
     part.innerHTML = html;
     if (!focused) return;
-    const twin = [...part.querySelectorAll("input")].find((input) => input.dataset.do === focused.getAttribute("data-do"));
+    const twin = [...part.querySelectorAll("input")].find(
+      (input) => input.dataset.do === focused.getAttribute("data-do"),
+    );
     (twin ?? this.root).focus({ preventScroll: true });
   }
 
@@ -81,14 +85,17 @@ class Page {
     const button = (name) => /** @type {HTMLButtonElement} */ (this.part(`[data-command=${name}]`));
     this.slider.max = String(cursor.steps - 1);
     if (!this.slider.matches(":active")) this.slider.value = String(cursor.position);
-    this.part(".os-track output").textContent = `${cursor.position + 1} / ${cursor.steps}${cursor.ended ? "" : "…"}`;
-    for (const view of ["cause", "modules", "all"]) button(view).setAttribute("aria-pressed", String(view === scene.view));
+    this.part(".os-track output").textContent =
+      `${cursor.position + 1} / ${cursor.steps}${cursor.ended ? "" : "…"}`;
+    for (const view of ["cause", "modules", "all"])
+      button(view).setAttribute("aria-pressed", String(view === scene.view));
     button("follow").setAttribute("aria-pressed", String(this.graph.following));
     const focused = document.activeElement;
     button("cause").disabled = !scene.hasCause;
     button("finish").disabled = cursor.depth === 0;
     button("pause").disabled = !cursor.running;
-    if (this.root.contains(focused) && focused?.matches(":disabled")) this.root.focus({ preventScroll: true });
+    if (this.root.contains(focused) && focused?.matches(":disabled"))
+      this.root.focus({ preventScroll: true });
     this.root.dataset.position = String(cursor.position);
   }
 
@@ -107,7 +114,8 @@ class Page {
         graph.following = !graph.following;
         this.update();
       },
-      tab: () => link.tell("tab", { name: TABS[(TABS.indexOf(link.model.get("panel").tab) + 1) % TABS.length] }),
+      tab: () =>
+        link.tell("tab", { name: TABS[(TABS.indexOf(link.model.get("panel").tab) + 1) % TABS.length] }),
       help: () => this.part(".os-help").toggleAttribute("hidden"),
     };
     if (name in local) local[name]();
@@ -124,7 +132,8 @@ class Page {
     else if (tab) this.link.tell("tab", { name: tab });
     else if (target.closest(".os-help")) this.command("help");
     else this.send(target.closest("button[data-do]"));
-    if (!target.closest(".os-search") && this.written.get(".os-matches")) this.link.tell("search", { text: "" });
+    if (!target.closest(".os-search") && this.written.get(".os-matches"))
+      this.link.tell("search", { text: "" });
   }
 
   /**
@@ -162,7 +171,11 @@ class Page {
 
 /** @param {{model: import("./link.js").Model, el: HTMLElement}} context */
 function render({ model, el }) {
-  const root = Object.assign(document.createElement("div"), { className: "os-root os-app", tabIndex: 0, innerHTML: PAGE });
+  const root = Object.assign(document.createElement("div"), {
+    className: "os-root os-app",
+    tabIndex: 0,
+    innerHTML: PAGE,
+  });
   root.setAttribute("data-onnxscope", "");
   root.setAttribute("data-lm-suppress-shortcuts", "true");
   el.append(root);

@@ -36,7 +36,11 @@ export class Graph {
     this.canvas.addEventListener("click", (event) => {
       const target = /** @type {Element} */ (event.target);
       const box = target.closest("[data-box]")?.getAttribute("data-box");
-      const command = target.closest(".os-break") ? "break" : target.closest(".os-toggle") ? "toggle" : "select";
+      const command = target.closest(".os-break")
+        ? "break"
+        : target.closest(".os-toggle")
+          ? "toggle"
+          : "select";
       if (box && !this.viewport.dragged) link.tell(command, { box });
     });
     for (const type of ["pointerdown", "pointermove"]) {
@@ -54,7 +58,11 @@ export class Graph {
     if (scene !== before) this.draw(scene, before, cursor);
     this.mark(cursor);
     const sought = previous && cursor.sought !== previous.sought;
-    const stepped = previous && this.following && cursor.box !== previous.box && (scene.layout === before?.layout || scene.anchor);
+    const stepped =
+      previous &&
+      this.following &&
+      cursor.box !== previous.box &&
+      (scene.layout === before?.layout || scene.anchor);
     const wanted = this.rects.get((sought ? cursor.selected : stepped ? cursor.box : null) ?? "");
     if (wanted && sought && this.viewport.scale < LEGIBLE) this.viewport.fit(LEGIBLE, wanted);
     if (wanted) this.viewport.reveal(wanted);
@@ -68,15 +76,26 @@ export class Graph {
   draw(scene, before, cursor) {
     const old = this.rects;
     this.canvas.innerHTML = scene.svg;
-    this.rects = new Map(scene.boxes.map(([id, x, y, width, height]) => [id, { x: x + MARGIN, y: y + MARGIN, width, height }]));
-    this.elements = new Map(Array.from(this.canvas.querySelectorAll("g[data-box]"), (box) => [box.getAttribute("data-box") ?? "", /** @type {SVGElement} */ (box)]));
+    this.rects = new Map(
+      scene.boxes.map(([id, x, y, width, height]) => [id, { x: x + MARGIN, y: y + MARGIN, width, height }]),
+    );
+    this.elements = new Map(
+      Array.from(this.canvas.querySelectorAll("g[data-box]"), (box) => [
+        box.getAttribute("data-box") ?? "",
+        /** @type {SVGElement} */ (box),
+      ]),
+    );
     this.drawOutline();
     const anchor = old.get(scene.anchor ?? "");
     if (scene.layout === before?.layout) {
       this.viewport.apply();
     } else if (anchor && scene.view === before?.view) {
       // Something was unfolded: what takes its place stays under the pointer.
-      const fresh = [scene.anchor ?? "", ...[...this.rects.keys()].filter((id) => !old.has(id)), cursor.box ?? ""];
+      const fresh = [
+        scene.anchor ?? "",
+        ...[...this.rects.keys()].filter((id) => !old.has(id)),
+        cursor.box ?? "",
+      ];
       const heir = fresh.map((id) => this.rects.get(id)).find(Boolean) ?? anchor;
       this.viewport.x += (anchor.x + anchor.width / 2 - heir.x - heir.width / 2) * this.viewport.scale;
       this.viewport.y += (anchor.y - heir.y) * this.viewport.scale;
@@ -106,7 +125,11 @@ export class Graph {
       timed.classList.toggle("os-preview", preview);
       timed.classList.toggle("os-later", ahead && !preview);
     }
-    const classes = [[cursor.selected, "os-selected"], [cursor.drawn ? null : cursor.box, "os-holds"], ...cursor.breaks.map((id) => [id, "os-breaks"])];
+    const classes = [
+      [cursor.selected, "os-selected"],
+      [cursor.drawn ? null : cursor.box, "os-holds"],
+      ...cursor.breaks.map((id) => [id, "os-breaks"]),
+    ];
     for (const [id, name] of classes) {
       const list = this.elements.get(id ?? "")?.classList;
       list?.add(String(name));
@@ -116,7 +139,9 @@ export class Graph {
     if (!current) return;
     const roles = current.getAttribute("data-role");
     current.setAttribute("data-role", roles ? `${roles} current` : "current");
-    this.unmark.push(() => (roles ? current.setAttribute("data-role", roles) : current.removeAttribute("data-role")));
+    this.unmark.push(() =>
+      roles ? current.setAttribute("data-role", roles) : current.removeAttribute("data-role"),
+    );
   }
 
   /** The minimap is stretched to its frame, so that a graph of thousands of rows still fits. */
@@ -125,31 +150,60 @@ export class Graph {
     const [across, down] = [44, Math.round(Math.max(44, Math.min(200, (44 * height) / width)))];
     for (const canvas of [this.minimap, this.outline]) Object.assign(canvas, { width: across, height: down });
     const context = /** @type {CanvasRenderingContext2D} */ (this.outline.getContext("2d"));
-    const loud = [...this.canvas.querySelectorAll("[data-role~=origin], [data-role~=failure]")].map((box) => box.getAttribute("data-box") ?? "");
-    for (const [ids, colour, least] of /** @type {const} */ ([[[...this.rects.keys()], "#8892a066", 1], [loud, "#e5484d", 3]])) {
+    const loud = [...this.canvas.querySelectorAll("[data-role~=origin], [data-role~=failure]")].map(
+      (box) => box.getAttribute("data-box") ?? "",
+    );
+    for (const [ids, colour, least] of /** @type {const} */ ([
+      [[...this.rects.keys()], "#8892a066", 1],
+      [loud, "#e5484d", 3],
+    ])) {
       context.fillStyle = colour;
       for (const box of ids.map((id) => /** @type {Rect} */ (this.rects.get(id)))) {
-        context.fillRect((box.x * across) / width, (box.y * down) / height, Math.max(least, (box.width * across) / width), Math.max(least, (box.height * down) / height));
+        context.fillRect(
+          (box.x * across) / width,
+          (box.y * down) / height,
+          Math.max(least, (box.width * across) / width),
+          Math.max(least, (box.height * down) / height),
+        );
       }
     }
   }
 
   drawMinimap() {
     const { x, y, scale, stage, size } = this.viewport;
-    this.minimap.hidden = x > -MARGIN && y > -MARGIN && x + size.width * scale < stage.clientWidth + MARGIN && y + size.height * scale < stage.clientHeight + MARGIN;
+    this.minimap.hidden =
+      x > -MARGIN &&
+      y > -MARGIN &&
+      x + size.width * scale < stage.clientWidth + MARGIN &&
+      y + size.height * scale < stage.clientHeight + MARGIN;
     const context = /** @type {CanvasRenderingContext2D} */ (this.minimap.getContext("2d"));
-    const [across, down] = [this.minimap.width / size.width / scale, this.minimap.height / size.height / scale];
+    const [across, down] = [
+      this.minimap.width / size.width / scale,
+      this.minimap.height / size.height / scale,
+    ];
     context.clearRect(0, 0, this.minimap.width, this.minimap.height);
     context.drawImage(this.outline, 0, 0);
     context.fillStyle = "#4c8dd655";
-    context.fillRect(-x * across, -y * down, stage.clientWidth * across, Math.max(3, stage.clientHeight * down));
+    context.fillRect(
+      -x * across,
+      -y * down,
+      stage.clientWidth * across,
+      Math.max(3, stage.clientHeight * down),
+    );
   }
 
   /** @param {PointerEvent} event */
   jump(event) {
-    if (event.buttons !== 1 || (event.type === "pointermove" && !this.minimap.hasPointerCapture(event.pointerId))) return;
+    if (
+      event.buttons !== 1 ||
+      (event.type === "pointermove" && !this.minimap.hasPointerCapture(event.pointerId))
+    )
+      return;
     this.minimap.setPointerCapture(event.pointerId);
     const { width, height } = this.viewport.size;
-    this.viewport.centre((event.offsetX / this.minimap.width) * width, (event.offsetY / this.minimap.height) * height);
+    this.viewport.centre(
+      (event.offsetX / this.minimap.width) * width,
+      (event.offsetY / this.minimap.height) * height,
+    );
   }
 }

@@ -11,7 +11,8 @@ const MISSING =
  */
 export async function showNetron(holder, link) {
   /** @param {string} text */
-  const say = (text) => holder.replaceChildren(Object.assign(document.createElement("p"), { textContent: text }));
+  const say = (text) =>
+    holder.replaceChildren(Object.assign(document.createElement("p"), { textContent: text }));
   say("Loading Netron…");
   const config = JSON.parse(document.getElementById("jupyter-config-data")?.textContent ?? "{}");
   const page = `${config.baseUrl ?? "/"}onnxscope/netron/index.html`;

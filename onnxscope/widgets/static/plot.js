@@ -4,7 +4,11 @@ const shared = /** @type {{onnxscopePlotly?: Promise<any>}} */ (globalThis);
 
 /** @param {import("./link.js").Link} link */
 async function load(link) {
-  const parts = ["const module = {exports: {}}, exports = module.exports;", await link.ask("plotly"), "\nexport default module.exports;"];
+  const parts = [
+    "const module = {exports: {}}, exports = module.exports;",
+    await link.ask("plotly"),
+    "\nexport default module.exports;",
+  ];
   const url = URL.createObjectURL(new Blob(parts, { type: "text/javascript" }));
   const library = await import(url);
   URL.revokeObjectURL(url);
@@ -45,7 +49,9 @@ export class Plot {
       font: { color: style.color, size: 11, family: style.fontFamily },
       uirevision: figure.json,
       meta: figure.tab,
-      shapes: timeline ? [{ type: "line", x0: position, x1: position, yref: "paper", y0: 0, y1: 1, line }] : [],
+      shapes: timeline
+        ? [{ type: "line", x0: position, x1: position, yref: "paper", y0: 0, y1: 1, line }]
+        : [],
     });
     const plot = await Plotly.react(this.holder, data, layout, { displayModeBar: false });
     if (this.listening) return;
