@@ -14,9 +14,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Pitfall", "load", "names"]
+__all__ = ["Listing", "Pitfall", "load", "names"]
 
 _GALLERY = Path(__file__).parent / "gallery"
+
+
+@dataclass(frozen=True, repr=False)
+class Listing:
+    """Code to read: it prints as text, and a notebook highlights it."""
+
+    text: str
+    language: str
+
+    def _repr_markdown_(self) -> str:
+        return f"```{self.language}\n{self.text}\n```"
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +62,19 @@ class Pitfall:
     good_inputs: dict[str, NDArray[Any]] | None
     origin: str | None
     lesson: str
+
+    @property
+    def listing(self) -> Listing:
+        """`source` with the line numbers that a report refers to."""
+        lines = (f"{number:2}  {line}".rstrip() for number, line in enumerate(self.source.splitlines(), 1))
+        return Listing("\n".join(lines), "python")
+
+    @property
+    def diff(self) -> Listing:
+        """The change from `source` to `fixed_source`."""
+        before, after = self.source.splitlines(), self.fixed_source.splitlines()
+        lines = difflib.unified_diff(before, after, "faulty.py", "fixed.py", n=1, lineterm="")
+        return Listing("\n".join(lines), "diff")
 
     def __repr__(self) -> str:
         return f"<Pitfall {self.name}: {self.title}>"
