@@ -38,7 +38,6 @@ def executed(notebook: NotebookNode) -> Iterator[NotebookClient]:
             notebook,
             timeout=180,
             record_timing=False,
-            store_widget_state=False,
             coalesce_streams=True,
             resources={"metadata": {"path": folder}},
         )
