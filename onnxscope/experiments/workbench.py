@@ -29,6 +29,7 @@ class Workbench:
         self.cursor = Cursor(trace.steps, self._has, lambda: self.paused)
         self._good = None if good is None else read_feeds(good, trace.model, {}, 0, trace.backend.limits)
         self._compared: tuple[Trace, Comparison] | None = None
+        self._comparing = threading.Lock()  # the widget and a cell may both ask
         self._begin(Examination(trace), rest)
 
     def _begin(self, examination: Examination, rest: bool) -> None:
@@ -156,10 +157,11 @@ class Workbench:
         trace = self.trace
         if self._good is None or not trace.ended:
             return None
-        if not self._compared or self._compared[0] is not trace:
-            good = finish(Trace(trace.model, self._good, trace.runner, trace))
-            self._compared = trace, compare(trace, good).named("these inputs", "the good ones")
-        return self._compared[1]
+        with self._comparing:
+            if not self._compared or self._compared[0] is not trace:
+                good = finish(Trace(trace.model, self._good, trace.runner, trace))
+                self._compared = trace, compare(trace, good).named("these inputs", "the good inputs")
+            return self._compared[1]
 
     def close(self) -> None:
         self.job.pause()

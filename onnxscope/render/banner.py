@@ -7,7 +7,7 @@ from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report
 from onnxscope.render.markup import Markup, join, tag
 
-_SIGNS = {"healthy": "✔", "suspect": "▲", "fails": "✖", "error": "✖", "warning": "▲", "note": "ⓘ"}
+_SIGNS = {"healthy": "✔", "suspect": "▲", "fails": "✖", "error": "✖", "warning": "▲", "note": "●"}
 
 
 def button(text: str, do: str, /, cls: str = "", title: str | None = None, **arguments: Any) -> Markup:

@@ -89,7 +89,7 @@ def _assemble(
     for stop in stops:
         if stop not in box_of:
             for part in _parts(folded.get(stop, [stop]), opened):
-                box_of |= dict.fromkeys(part, _box(part, shown, 3 if part[0] in main else 1))
+                box_of |= dict.fromkeys(part, _box(part, shown, len(stops) if part[0] in main else 1))
     pairs = dict.fromkeys((box_of[a], box_of[b]) for a, b in links if box_of[a] is not box_of[b])
     return Scene(list(dict.fromkeys(box_of[stop] for stop in stops)), [Edge(*pair) for pair in pairs])
 

@@ -78,6 +78,9 @@ def scene_of(graph: Graph, folds: Folds, everything: bool) -> Scene:
     )
     boxes = [_box(unit, graph, folds, everything) for unit in units]
     box_of = {node: box for box in boxes for node in box.nodes}
+    for node in auxiliary(graph) if everything else ():
+        if node in box_of:
+            box_of[node].weight = -0.01  # so that no way round through the shapes outweighs the data's own
     prefix = f"{graph.owner.id}_" if graph.owner else ""
     given = [d.name for d in graph.inputs if d.name not in graph.initializers] + list(graph.captures)
     inputs = {

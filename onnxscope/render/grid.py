@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope import tensors, words
-from onnxscope.engine.steps import Value
+from onnxscope.engine.steps import Step, Value
 from onnxscope.render import inspector
 from onnxscope.render.banner import button
 from onnxscope.render.index import Index
@@ -58,7 +58,7 @@ def heading(index: Index, value: Value, array: Any, window: Window, paged: int) 
             tag("input", type="number", min=0, max=size - 1, value=at, data_do={"do": "index", "axis": axis}),
         )
         for axis, word, at, size in axes
-        if size > 1
+        if size > 1 and (axis < 0 or 0 not in shape)
     ]
     return join(
         [
@@ -72,6 +72,23 @@ def heading(index: Index, value: Value, array: Any, window: Window, paged: int) 
             pickers and tag("div", pickers, cls="os-row"),
         ]
     )
+
+
+def neighbours(step: Step | None, chosen: Value) -> Markup | None:
+    """Buttons for the other operands and results of a step."""
+    sides = (("in", step.inputs), ("out", step.outputs)) if step else ()
+    choices = [
+        button(
+            f"{side} {at}" if len(values) > 1 else side,
+            "values",
+            cls="os-on" * (value is chosen),
+            title=repr(value),
+            value=value.name,
+        )
+        for side, values in sides
+        for at, value in enumerate(values[:8])
+    ]
+    return tag("div", choices, cls="os-row") if len(choices) > 1 else None
 
 
 def _statistics(array: Any) -> str:

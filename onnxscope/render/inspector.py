@@ -1,10 +1,11 @@
 """One node, its operands, results and attributes, and the list of variables, as HTML."""
 
+import math
 import re
 from contextlib import suppress
 from typing import Any
 
-from onnx import AttributeProto, defs
+from onnx import AttributeProto, TensorProto, defs
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis.numerics import oddities
@@ -33,9 +34,8 @@ def _schema(node: Node) -> Any:
 
 
 def _first_sentences(doc: str | None) -> str:
-    return words.shorten(
-        " ".join(re.split(r"(?<=\.)\s", " ".join((doc or "").replace("`", "").split()))[:2]), 360
-    )
+    sentences = re.split(r"(?<=\.)\s", " ".join((doc or "").replace("`", "").split()))
+    return words.shorten(" ".join([sentences[0], *(s for s in sentences[1:2] if "://" not in s)]), 360)
 
 
 def shape(value: Value, live: bool = True) -> Markup:
@@ -81,6 +81,8 @@ def gist(index: Index, value: Value) -> str:
         return ""  # a large weight: not worth reading on every step
     summary = index.trace.summary(value)
     span = "" if summary.low is None or summary.high is None else f"{summary.low:.4g} to {summary.high:.4g}"
+    if span and summary.low == summary.high and summary.finite:
+        span = f"all {bool(summary.low) if value.dtype == bool else format(summary.low, '.4g')}"
     return ", ".join(filter(None, (span, oddities(summary))))
 
 
@@ -92,18 +94,20 @@ def value_row(index: Index, role: str, name: str, value: Value | None, live: boo
             words.shorten(name, 34), "values", cls="os-link", title=f"Show the values of {name}", value=name
         )
         if live
-        else name
+        else tag("span", name, cls="os-dim")
     )
-    numbers = (
-        gist(index, value)
-        if live or not (value.is_literal and tensors.is_float(value.content.element))
-        else ""
-    )
-    return tag(
-        "tr",
-        tag("th", role),
-        tag("td", shape(value, live), " ", tag("span", numbers, cls="os-gist"), tag("div", title)),
-    )
+    numbers = gist(index, value) if live or _may_leave(value) else ""
+    facts = tag("span", shape(value, live), " ", tag("span", numbers, cls="os-gist"))
+    return tag("tr", tag("th", role), tag("td", tag("div", facts, title, cls="os-port")))
+
+
+def _may_leave(value: Value) -> bool:
+    """Whether a report may tell of its numbers: sizes and indices, or the range of a large result."""
+    if not value.is_tensor or value.is_empty:
+        return True
+    if math.prod(value.shape) <= 8:
+        return value.content.element in (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+    return not value.is_literal
 
 
 def node_panel(
@@ -127,11 +131,7 @@ def node_panel(
             made += [value_row(index, role, name, value, live)] if name else []
         return made
 
-    state = (
-        "has not run"
-        if step is None
-        else f"step {step.index + 1:,}" + ("" if ran else ", ahead of the cursor")
-    )
+    state = "has not run" if step is None else f"step {step.index}" + ("" if ran else ", ahead of the cursor")
     return join(
         [
             tag("h3", node.op, " ", tag("span", node.name, cls="os-node-name")),
@@ -201,10 +201,11 @@ def _attributes(node: Node, schema: Any, live: bool) -> Markup | None:
     rows = []
     for name, attribute in (given | defaults).items():
         shown: Any = AttributeProto.AttributeType.Name(attribute.type).lower()
-        if attribute.type in _EDITABLE and len(attribute.ints) + len(attribute.floats) <= 16:
+        weights = not live and (attribute.type == AttributeProto.FLOATS or node.is_constant)
+        if attribute.type in _EDITABLE and len(attribute.ints) + len(attribute.floats) <= 16 and not weights:
             value = node.attribute(name) if name in given else _default(attribute)
             shown = (
-                words.shorten(value, 80)
+                (value if live else words.shorten(value, 80))
                 if isinstance(value, str)
                 else words.brackets(map(words.number, value))
                 if isinstance(value, list)

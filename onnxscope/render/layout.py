@@ -1,9 +1,9 @@
 """Place boxes in rows, and route the edges between them.
 
-Boxes that follow each other form strands, which are straight vertical lines. The longest is the spine, at x =
-0. A value that is read further down runs in one lane, which all its readers share. Strands are set against
-the outline of those already placed, short ones first, so nothing overlaps and skip connections nest. Edges
-turn only in the gaps between rows, where there are no boxes.
+Boxes that follow each other form strands, which are straight vertical lines. The heaviest path is the spine,
+at x = 0. A value that is read further down runs in one lane, which all its readers share. Strands are set
+against the outline of those already placed, short ones first, so nothing overlaps and skip connections nest.
+Edges turn only in the gaps between rows, where there are no boxes.
 """
 
 import itertools
@@ -51,13 +51,19 @@ def lay_out(scene: Scene) -> None:
     for edge in scene.edges:
         before[edge.target].append(edge.source)
         after[edge.source].append(edge.target)
-    row, spine = _rows(scene.boxes, before, after)
-    ends = {box: max((row[reader] for reader in after[box]), default=0) for box in scene.boxes}
+    row, spine = _rows(scene.boxes, before, after), _spine(scene.boxes, before)
+    straight = set(itertools.pairwise(spine))
+    ends = {a: max((row[b] for b in after[a] if (a, b) not in straight), default=0) for a in scene.boxes}
     lanes = {box: _Lane(box, end - 1) for box, end in ends.items() if end > row[box] + 1}
+    detours = {
+        edge: lanes[edge.source]
+        for edge in scene.edges
+        if row[edge.target] > row[edge.source] + 1 and (edge.source, edge.target) not in straight
+    }
     strands = _strands(scene.boxes, spine, row, after, lanes)
-    scene.width = _place(strands, scene.edges, row, lanes)
+    scene.width = _place(strands, scene.edges, detours)
     tops = _stack(scene, row)
-    _route(scene.edges, row, lanes, tops)
+    _route(scene.edges, row, detours, tops)
 
 
 def _size(box: Box) -> None:
@@ -69,21 +75,24 @@ def _size(box: Box) -> None:
         box.height = BOX_HEIGHT + box.inner.height + 2 * BODY_MARGIN
 
 
-def _rows(
-    boxes: list[Box], before: dict[Box, list[Box]], after: dict[Box, list[Box]]
-) -> tuple[dict[Box, int], list[Box]]:
-    longest: dict[Box, tuple[int, float]] = {}
+def _rows(boxes: list[Box], before: dict[Box, list[Box]], after: dict[Box, list[Box]]) -> dict[Box, int]:
+    row: dict[Box, int] = {}
     for box in boxes:
-        length, weight = max((longest[source] for source in before[box]), default=(-1, 0))
-        longest[box] = (length + 1, weight + box.weight)
-    spine = [max(boxes, key=longest.__getitem__)]
-    while before[spine[-1]]:
-        spine.append(max(before[spine[-1]], key=longest.__getitem__))
-    row = {box: length for box, (length, _) in longest.items()}
+        row[box] = max((row[source] + 1 for source in before[box]), default=0)
     for box in reversed(boxes):  # sink each side branch down to its reader
         if after[box]:
             row[box] = min(row[reader] for reader in after[box]) - 1
-    return row, spine[::-1]
+    return row
+
+
+def _spine(boxes: list[Box], before: dict[Box, list[Box]]) -> list[Box]:
+    weight: dict[Box, float] = {}
+    for box in boxes:
+        weight[box] = box.weight + max((weight[source] for source in before[box]), default=0)
+    spine = [max(boxes, key=weight.__getitem__)]
+    while before[spine[-1]]:
+        spine.append(max(before[spine[-1]], key=weight.__getitem__))
+    return spine[::-1]
 
 
 def _strands(
@@ -94,7 +103,11 @@ def _strands(
     lanes: dict[Box, _Lane],
 ) -> list[_Strand]:
     taken: set[Box | _Lane] = set(spine)
-    strands = [_Strand(0, list(spine), [box.width / 2 + _BESIDE for box in spine])]
+    strands = [_Strand(0, list(spine), [_LANE] * (max(row.values()) + 1))]
+    for box in spine:
+        strands[0].halves[row[box]] = box.width / 2 + _BESIDE
+    # A box goes on from a box right above it rather than from a lane, which would tear a chain apart.
+    chained = {b for a in boxes if a not in taken for b in after[a] if row[b] == row[a] + 1}
     starts: list[Box | _Lane] = [*sorted(boxes, key=row.__getitem__), *lanes.values()]
     for start in starts:
         if start in taken:
@@ -111,21 +124,18 @@ def _strands(
                 else [_LANE] * (member.last - row[source])
             )
             below = strand.top + len(strand.halves)
-            options = [*(reader for reader in after[source] if row[reader] == below), lanes.get(source)]
+            readers = [b for b in after[source] if row[b] == below and (member is source or b not in chained)]
+            options = [*sorted(readers, key=lambda reader: -reader.weight), lanes.get(source)]
             member = next((option for option in options if option and option not in taken), None)
         strands.append(strand)
     return strands
 
 
-def _place(strands: list[_Strand], edges: list[Edge], row: dict[Box, int], lanes: dict[Box, _Lane]) -> float:
+def _place(strands: list[_Strand], edges: list[Edge], detours: dict[Edge, _Lane]) -> float:
     strand_of = {member: strand for strand in strands for member in strand.members}
     touching: dict[_Strand, list[_Strand]] = {strand: [] for strand in strands}
     for edge in edges:
-        way: list[Box | _Lane] = [
-            edge.source,
-            *([lanes[edge.source]] if row[edge.target] > row[edge.source] + 1 else []),
-            edge.target,
-        ]
+        way: list[Box | _Lane] = [edge.source, *([detours[edge]] if edge in detours else []), edge.target]
         for a, b in itertools.pairwise(way):
             touching[strand_of[a]].append(strand_of[b])
             touching[strand_of[b]].append(strand_of[a])
@@ -154,13 +164,13 @@ def _stack(scene: Scene, row: dict[Box, int]) -> list[float]:
     return tops
 
 
-def _route(edges: list[Edge], row: dict[Box, int], lanes: dict[Box, _Lane], tops: list[float]) -> None:
+def _route(edges: list[Edge], row: dict[Box, int], detours: dict[Edge, _Lane], tops: list[float]) -> None:
     arriving: dict[Box, list[Edge]] = {}
     for edge in edges:
         source, target = edge.source, edge.target
         edge.points = [(source.x, source.y + source.height), (source.x, tops[row[source] + 1] - _ROW_GAP)]
-        if row[target] > row[source] + 1:
-            edge.points += [(lanes[source].x, tops[row[source] + 1]), (lanes[source].x, target.y - _ROW_GAP)]
+        if lane := detours.get(edge):
+            edge.points += [(lane.x, tops[row[source] + 1]), (lane.x, target.y - _ROW_GAP)]
         arriving.setdefault(target, []).append(edge)
     for target, incoming in arriving.items():
         for side in (1, -1):  # an edge from straight above keeps the middle; the others fan out beside it

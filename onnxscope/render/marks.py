@@ -8,11 +8,11 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.engine.steps import Step, Value
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.model.graph import Node
-from onnxscope.provenance.terms import Ref
+from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.render.index import Index
 from onnxscope.render.scene import Box
 
-Piece = tuple[str, str]  # text, and its class: "", "zero", "quiet" or "odd"
+Piece = tuple[str, str]  # text, and its class: "", "quiet", "zero", "harmless", "odd" or "other"
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,16 @@ class Marks:
             if not p.step or p.step.error or p.spec not in self.origins
         }
         self.bad_feeds = {name for f in faults if not f.origin for name in f.inputs}
+        self.repaired = {name for f in index.trace.feeds.faults if f.repaired for name in f.names}
+        self._guilty = dict.fromkeys(report.guilty if report else (), True)
         self.route = {value for route in (finding.routes if finding else ()) for value in route}
         self.route_nodes = {value.step.spec for value in self.route if value.step}
         self.route_nodes |= {finding.symptom.spec} if finding and finding.symptom and self.route else set()
         rest = finding and (finding.origin or finding.symptom)
         self.rest = rest.step.index if rest and rest.step else -1
         self.others = {(e.step, e.value): e for e in comparison.differences} if comparison else {}
+        reshaped = comparison and any(other.kind == "shape" for other in self.others.values())
+        self.legend = f"(size) with {comparison.names[1]}" if comparison and reshaped else ""
 
     def roles(self, box: Box) -> Roles:
         if box.kind == "input":
@@ -86,6 +90,19 @@ class Marks:
     def _is_harmless(self, step: Step) -> bool:
         births = self.index.zeros.births(step)
         return bool(births and self.report and self.report.guilty.isdisjoint(births))
+
+    def _is_loud(self, value: Value) -> bool:
+        """Whether an empty value may be to blame. While that is unknown, only a failure makes it so."""
+        if self.report is None or not self.report.guilty:
+            return bool(self.failures) or value in self.route
+        known, pending = self._guilty, list(empty_axes(value))
+        while pending:
+            parents = [] if pending[-1] in known else list(self.index.zeros.parents(pending[-1]))
+            if unknown := [parent for parent in parents if parent not in known]:
+                pending += unknown
+            else:
+                known.setdefault(pending.pop(), any(known[parent] for parent in parents))
+        return value in self.route or any(known[ref] for ref in empty_axes(value))
 
     def on_path(self, box: Box) -> bool:
         return bool(box.steps) or not self.route_nodes.isdisjoint(box.nodes)
@@ -123,16 +140,18 @@ class Marks:
             numbers = [words.number(number) for number in trace.read(value).reshape(-1).tolist()]
             return [("= " + (words.brackets(numbers) if value.shape else numbers[0]), "")]
         pieces: list[Piece] = []
+        zero = "zero" if value.is_empty and self._is_loud(value) else "harmless"
         for axis, size in enumerate(value.shape):
             odd = self.finding and Ref("axis", value, axis) in self.finding.marked
-            pieces += [("×", "quiet"), (str(size), "zero" if size == 0 else "odd" if odd else "")]
+            pieces += [("×", "quiet"), (str(size), zero if size == 0 else "odd" if odd else "")]
             if theirs and len(theirs) == len(value.shape) and theirs[axis] != size:
-                pieces.append((f"≠{theirs[axis]}", "other"))
+                pieces.append((f"({theirs[axis]})", "other"))
         if theirs is not None and len(theirs) != len(value.shape):
-            pieces.append((f" ≠ {'×'.join(map(str, theirs)) or 'scalar'}", "other"))
+            pieces.append((f" ({'×'.join(map(str, theirs)) or 'scalar'})", "other"))
         summary = trace.summary(value) if value.step and tensors.is_float(content.element) else None
         if summary and not summary.finite:
-            pieces.append((" NaN" if summary.nan else " Inf", "zero" if value in self.route else "quiet"))
+            word = "NaN" if summary.nan else "Inf"
+            pieces += [(" ", ""), (word, "zero" if value in self.route else "quiet")]
         return pieces[1:] if value.shape else [("scalar", ""), *pieces]
 
 

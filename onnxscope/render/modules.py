@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from onnxscope.model.graph import Graph, Node
 from onnxscope.model.source import scope
 
-_MOST_CHILDREN, _PARTS = 24, 8
+_MOST_CHILDREN, _PARTS, _LOOSE = 24, 8, 3
 
 
 @dataclass(eq=False, repr=False)
@@ -92,9 +92,19 @@ class _Grouping:
         for key, run in itertools.groupby(nodes, lambda node: self.scopes[node][depth : depth + 1]):
             members = list(run)
             children += [self.module(members, depth + 1, depth)] if key and len(members) > 1 else members
-        return Module(
-            "" if named_from is None else "/".join(shared), nodes, self._bundled(children, "/".join(shared))
-        )
+        name = "/".join(shared)
+        return Module("" if named_from is None else name, nodes, self._bundled(self._tidied(children), name))
+
+    def _tidied(self, children: list[Module | Node]) -> list[Module | Node]:
+        """In a long list, gather the loose nodes between modules, so that the modules stay in sight."""
+        if len(children) <= _MOST_CHILDREN or not any(isinstance(child, Module) for child in children):
+            return children
+        tidy: list[Module | Node] = []
+        for _, group in itertools.groupby(children, type):
+            run = list(group)
+            loose = [child for child in run if isinstance(child, Node)]
+            tidy += [Module("", loose, self._bundled(run, ""))] if len(loose) >= _LOOSE else run
+        return tidy
 
     def _bundled(self, children: list[Module | Node], name: str) -> list[Module | Node]:
         """Cut a long list into a few parts, where the fewest edges cross."""
@@ -108,9 +118,17 @@ class _Grouping:
             cuts.append(1 + min(near, key=lambda at: (self.crossing[members[at][-1]], abs(at - part * step))))
         return [
             Module(
-                f"{name} · part {at + 1}" if name else "",
+                _span(children[start:end]) or (f"{name} · part {at + 1}" if name else ""),
                 [node for nodes in members[start:end] for node in nodes],
                 self._bundled(children[start:end], name),
             )
             for at, (start, end) in enumerate(itertools.pairwise([*cuts, len(children)]))
         ]
+
+
+def _span(children: list[Module | Node]) -> str:
+    """Such as `encoder/layer.0 … layer.5`."""
+    names = [child.name for child in children if isinstance(child, Module) and child.name]
+    if len(set(names)) < 2:
+        return names[0] + " …" if names else ""
+    return f"{names[0].partition(' …')[0]} … {names[-1].rpartition('/')[2].rpartition('… ')[2]}"

@@ -34,6 +34,7 @@ class Picture:
         self.folds = Folds(lambda node: self.index.body(node, self.position))
         self.layouts = 0  # goes up whenever boxes may have moved
         self._scene: Scene | None = None
+        self._labelled: object = None
         self._box_of: dict[Node | Step, Box] = {}
         self.boxes: dict[str, Box] = {}
         self.marks = Marks(self.index, None, None, None)
@@ -133,12 +134,11 @@ class Picture:
             self.box_for(current) if current and self.is_drawn(current) else None,
         )
 
-    def repeating_labels(self) -> dict[str, Markup]:
-        """The labels inside open loops, which change with the iteration."""
-        if self.view == "cause" or len(self.index.frames) == 1:
-            return {}
-        return {
-            box.id: svg.label(box, self.marks, self.position)
-            for box in self.boxes.values()
-            if repeats(box.graph)
-        }
+    def repeating_labels(self) -> dict[str, Markup] | None:
+        """The labels inside open loops, which change with the iteration; None if they have not changed."""
+        inside = [] if self.view == "cause" else [box for box in self.boxes.values() if repeats(box.graph)]
+        frames = [self.index.frame(graph, self.position) for graph in dict.fromkeys(b.graph for b in inside)]
+        if (labelled := (self.layouts, self.marks, frames)) == self._labelled:
+            return None
+        self._labelled = labelled
+        return {box.id: svg.label(box, self.marks, self.position, timeless=True) for box in inside}

@@ -27,7 +27,7 @@ class Box:
     steps: list[Step] = field(default_factory=list)  # in the Cause view, a box stands for certain steps
     value: Value | None = None  # and shows a certain value
     inner: Scene | None = None  # an open body
-    weight: float = 1  # of those paths that are longest, the heaviest runs straight
+    weight: float = 1  # the heaviest path runs straight
     x: float = 0  # of its centre
     y: float = 0  # of its top
     width: float = NARROWEST

@@ -50,7 +50,7 @@ def snapshot(picture: Picture, report: Report, current: Step | None) -> Snapshot
             transform=f"translate({(_WIDTH - width * scale) / 2:.0f} {top}) scale({scale:.3f})",
         ),
         xmlns="http://www.w3.org/2000/svg",
-        cls="os-root",
+        cls="os-root os-still",
         width=_WIDTH,
         height=f"{top + height * scale:.0f}",
         role="img",
@@ -97,6 +97,8 @@ def html_page(picture: Picture, report: Report) -> str:
         tag("div", banner.findings(report, live=False), cls="os-panel"),
     ]
     body = tag(
-        "body", tag("main", content, cls="os-root os-app os-report"), tag("script", script, type="module")
+        "body",
+        tag("main", content, cls="os-root os-still os-app os-report"),
+        tag("script", script, type="module"),
     )
     return "<!doctype html>\n" + join([tag("html", tag("head", head), body, lang="en")])

@@ -26,8 +26,8 @@ def draw(scene: Scene, marks: Marks, position: int, current: Box | None = None) 
     )
 
 
-def label(box: Box, marks: Marks, position: int) -> Markup:
-    """The pill under a box."""
+def label(box: Box, marks: Marks, position: int, timeless: bool = False) -> Markup:
+    """The pill under a box. If `timeless`, the browser alone decides whether it shows yet."""
     made = marks.label(box, position)
     if made is None:
         return Markup()
@@ -38,7 +38,7 @@ def label(box: Box, marks: Marks, position: int) -> Markup:
     spans = [tag("tspan", text, cls=f"os-{kind}") if kind else text for text, kind in made.pieces]
     state = (
         ""
-        if made.at <= position
+        if timeless or made.at <= position
         else " os-preview"
         if made.preview is not None and made.preview <= position
         else " os-later"
@@ -86,10 +86,12 @@ class _Drawing:
         letters = int((box.width - 16) / CHARACTER)
         title = (
             words.shorten(box.title, int(letters / 1.12) - 3 * unfolds)
-            if box.kind != "group" or "/" in box.title
+            if box.kind != "group" or ", " not in box.title
             else _cut(box.title, int(letters / 1.12) - 3)
         )
         subtitle = words.shorten(box.subtitle, letters + 2) if node else _cut(box.subtitle, letters + 2)
+        if box.kind == "input" and not box.graph.owner and box.title in self.marks.repaired:
+            subtitle = "input, after repair"
         return tag(
             "g",
             tag("title", f"{box.title} {box.subtitle}"),
@@ -112,7 +114,7 @@ class _Drawing:
                 height=f"{box.height - 6:g}",
                 rx=16 if box.kind == "input" else 4,
             ),
-            tag("text", title, cls="os-title", x=f"{box.width / 2:g}", y=17),
+            tag("text", title, cls="os-title", x=f"{box.width / 2 - 7 * unfolds:g}", y=17),
             tag("text", subtitle, cls="os-name", x=f"{box.width / 2:g}", y=30),
             node and tag("path", cls="os-pointer", d=f"M{box.width + 2:g} 19l10-7v14z"),
             node
@@ -156,6 +158,8 @@ class _Drawing:
             texts[-1] = "✖ symptom"
         if roles == ["origin"] and finding and finding.births and box.kind == "node":
             texts = ["◆ zero is born"]
+        if box.kind == "input":
+            texts = ["◆ bad feed"]
         text = " ".join(texts)
         width = len(text) * 5 + 10
         return tag(
@@ -175,7 +179,11 @@ class _Drawing:
 
 
 def _cut(text: str, letters: int) -> str:
-    return text if len(text) <= letters else text[: letters - 1] + "…"
+    """Shorten a list by whole items."""
+    if len(text) <= letters:
+        return text
+    whole = text[:letters].rpartition(", ")[0]
+    return f"{whole} …" if whole else text[: letters - 1] + "…"
 
 
 def _edge(edge: Edge, guilty: bool) -> Markup:

@@ -20,7 +20,7 @@ def panel(bench: Workbench, report: Report | None, experiment: Comparison | Swee
     if report is None:
         return tag("p", "Still recording.")
     fixes = [
-        button(finding.fix.description, "fix", at=at)
+        button(finding.fix.description + " (for a note)" * (finding.severity == "note"), "fix", at=at)
         for at, finding in enumerate(report.findings)
         if finding.fix
     ]
@@ -32,7 +32,10 @@ def panel(bench: Workbench, report: Report | None, experiment: Comparison | Swee
     ]
     rows = {
         "Fix": [fixes, bool(bench.history) and button("Undo", "undo")] if fixes or bench.history else None,
-        "Compare": [button(_RUNTIMES[name], "compare", runtime=name) for name in installed],
+        "Compare": [
+            button(_RUNTIMES[name], "compare", title="Run each node there too, and compare", runtime=name)
+            for name in installed
+        ],
         "Sweep": _sweep_form(bench.trace, report),
         "Save": saving if any(saving) else None,
     }
@@ -82,7 +85,13 @@ def _sweep_form(trace: Trace, report: Report) -> Markup | None:
         "to",
         tag("input", type="number", name="last", value=now + 12, aria_label="To"),
     ]
-    return tag("span", fields, button("Go", "sweep"), cls="os-row", data_form=True)
+    return tag(
+        "span",
+        fields,
+        button("Go", "sweep", title="Check the model for each of these"),
+        cls="os-row",
+        data_form=True,
+    )
 
 
 def _result(experiment: Comparison | Sweep) -> Markup:

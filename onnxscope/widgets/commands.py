@@ -65,16 +65,25 @@ class Commands:
 
     def _finish(self, work: Callable[[], Any]) -> None:
         self._guarded(work)
-        self.shown.busy = ""
         self.refresh()
 
     def _later(self, doing: str, work: Callable[[], Any]) -> Callable[[], Any] | None:
         if self.shown.busy:
+            if self.shown.busy != "move" or doing != "move":
+                self._say("Something else is still running. Try again when it has ended.")
             return None
         self.shown.busy = doing
         if doing != "move":
             self._say(f"{doing}…")
-        return work
+
+        def busily() -> None:
+            try:
+                work()
+                self.refresh()  # takes in an edit while its notice still counts as fresh
+            finally:
+                self.shown.busy = ""
+
+        return busily
 
     def _say(self, text: str, tone: str = "note") -> None:
         undo = bool(self.bench.history) and button("Undo", "undo")
@@ -94,7 +103,8 @@ class Commands:
     def do_move(self, name: str) -> Any:
         bench = self.bench
         bench.to_rest = False
-        if name == "back" or (name == "step" and bench.trace.ended):
+        recorded = bench.trace.ended or bench.cursor.horizon + 1 < len(bench.trace.steps)
+        if self.shown.busy != "move" and (name == "back" or (name == "step" and recorded)):
             _MOVES[name](bench.cursor)
             return None
         if name == "run":
@@ -184,8 +194,12 @@ class Commands:
         if step := self.bench.cursor.current:
             self.do_reveal(step.spec.id, step.index)
 
-    def do_search(self, text: str) -> None:
-        self.shown.matches = search.results(self.shown.picture.index, text, self.shown.picture.position)
+    def do_search(self, text: str, go: bool = False) -> None:
+        picture = self.shown.picture
+        if go and (found := search.matches(picture.index, text, picture.position)):
+            self.do_reveal(found[0].id)
+        else:
+            self.shown.matches = search.results(picture.index, text, picture.position)
 
     def do_finding(self, at: int | None = None) -> None:
         picture = self.shown.picture
@@ -226,7 +240,8 @@ class Commands:
     def do_values(self, value: str) -> None:
         found = self._value(value)
         self.shown.select(self.shown.selected)
-        self.shown.value, self.shown.tab = found, "values"
+        self.shown.value = found
+        self.shown.tab = "plot" if self.shown.tab == "plot" else "values"
 
     def do_why(self, value: str, axis: int) -> None:
         found = self._value(value)
@@ -291,9 +306,14 @@ class Commands:
                 self.shown.picture.comparison = result
 
     def do_compare_good(self) -> Any:
-        if self.bench.has_good:
-            return lambda: self._experiment(self.bench.comparison(), compared=True)
-        return None
+        def work() -> None:
+            trace, comparison = self.bench.trace, self.bench.comparison()
+            with self.bench.lock:
+                if self.shown.picture.trace is trace:
+                    self.shown.picture.comparison = comparison
+                    self.shown.experiment = self.shown.experiment or comparison
+
+        return work
 
     def do_compare(self, runtime: str) -> Any:
         def work() -> None:

@@ -19,7 +19,7 @@ _ODD = (("NaN", np.isnan, BAD, "x"), ("Inf", np.isinf, DOUBTFUL, "triangle-up"))
 
 
 def kinds(array: Any) -> list[str]:
-    if not isinstance(array, np.ndarray) or array.dtype == object or not array.size:
+    if not isinstance(array, np.ndarray) or array.dtype == object or array.size < 2:
         return []
     planar = array.ndim > 1 and min(array.shape[-2:]) > 1
     coloured = array.ndim > 2 and planar and 3 in (array.shape[-3], array.shape[-1])

@@ -6,9 +6,10 @@ It needs no browser.
 import time
 from typing import Any
 
+from onnxscope.diagnosis.report import Report
 from onnxscope.engine.steps import Step, Value
 from onnxscope.errors import OnnxscopeError
-from onnxscope.experiments.workbench import Workbench
+from onnxscope.experiments.workbench import Workbench, resting_place
 from onnxscope.model.graph import Graph, Node
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref, empty_axes
@@ -16,6 +17,7 @@ from onnxscope.render import banner, grid, inspector, trying
 from onnxscope.render.banner import button
 from onnxscope.render.markup import Markup, join, tag
 from onnxscope.render.picture import Picture
+from onnxscope.render.scene import Box
 from onnxscope.widgets import figures
 
 
@@ -30,22 +32,27 @@ class Presenter:
         self.query, self.page = "", 0
         self.patience = 0.3  # seconds between pictures while recording
         self.runs = 0  # goes up with each edit
-        self._restart()
+        self.moves = 0  # goes up when the user moves the cursor, which the graph then follows
+        self._restart("modules")
 
-    def _restart(self) -> None:
+    def _restart(self, view: str) -> None:
         self.picture = Picture(self.bench.trace)
+        self.picture.show(view)
+        if not self.busy:  # an edit from Python: what was said of the last one no longer holds
+            self.notice = Markup()
         self.runs += 1
         self.experiment: Any = None  # a comparison or a sweep
         self.anchor: str | None = None  # the box that should stay where it is when the layout changes
         self.sought = 0  # goes up when the selection should be brought into sight
         self._position = self.bench.cursor.position
+        self._chosen = False  # whether the selection is the user's doing
         self._drawn: object = None
         self._plotted: object = None
-        self.select(self.bench.cursor.current)
+        self.select(self.bench.cursor.current, chosen=False)
 
-    def select(self, target: Step | Node | tuple[str, Graph] | None) -> None:
+    def select(self, target: Step | Node | tuple[str, Graph] | None, chosen: bool = True) -> None:
         """Choose a step, a node, or an input of a graph for the inspector."""
-        self.selected = target
+        self.selected, self._chosen = target, chosen
         self.value: Value | None = None
         self.axis: Ref | None = None
         self.window = grid.Window()
@@ -62,30 +69,42 @@ class Presenter:
                 "html": str(tag("p", str(error), cls="os-error")),
                 "plot": False,
             }
+        if (labels := self.picture.repeating_labels()) is not None:
+            state["labels"] = labels
         return state | {"cursor": self._cursor()}
 
     def _catch_up(self) -> None:
         bench = self.bench
         if self.picture.trace is not bench.trace:
-            self._restart()
+            self._restart(self.picture.view)
         picture, report, cursor = self.picture, bench.report, bench.cursor
-        picture.position = cursor.horizon
+        # Until the cursor has its place, the graph fills in as far as the recording has come.
+        picture.position = len(bench.trace.steps) - 1 if bench.to_rest else cursor.horizon
         arrived = report is not None and picture.report is not report
         if report and arrived:
-            view = picture.view
-            picture.set_report(report)
-            if view == "all":
-                picture.show(view)
-            if picture.finding and not picture.has_cause:
-                self.tab = "findings"
+            self._take(report)
         if cursor.position != self._position:
             self._position, step = cursor.position, cursor.current
             picture.index.update()
-            self.select(step)
+            self.select(step, chosen=not arrived)
+            self.moves += not arrived
             if step and not arrived:
                 box = picture.box_for(step)
                 self.anchor = box and box.id
                 picture.reveal(step.spec)
+
+    def _take(self, report: Report) -> None:
+        """Open the Cause view, unless the user is somewhere else, where it would not show the cursor."""
+        picture, cursor, view = self.picture, self.bench.cursor, self.picture.view
+        picture.set_report(report)
+        finding = picture.finding
+        if view == "all" or not cursor.position <= resting_place(report) <= cursor.horizon:
+            picture.show(view)
+            places = (finding.origin, finding.symptom) if finding else ()
+            for place in filter(None, (*places, cursor.current if finding else None)):
+                picture.reveal(place.spec)
+        if finding and not picture.has_cause:
+            self.tab = "findings"
 
     def _banner(self) -> Markup:
         bench, report = self.bench, self.picture.report
@@ -107,14 +126,14 @@ class Presenter:
             return {}
         self._drawn = drawn
         picture.refresh()
-        place = picture.finding and (picture.finding.origin or picture.finding.symptom)
-        focus = picture.box_for(place.step or place.spec) if place else None
+        focus = self._focus()
         scene = {
             "svg": str(picture.svg()),
             "view": picture.view,
             "hasCause": picture.has_cause,
             "layout": f"{self.runs}.{picture.layouts}",
             "anchor": self.anchor,
+            "legend": picture.marks.legend,
             "focus": focus and focus.id,
             "boxes": [
                 [box.id, round(x), round(y), box.width, box.height] for box, x, y in picture.scene.walk()
@@ -124,6 +143,18 @@ class Presenter:
         if self.bench.job.running:
             self.patience = max(self.patience, 5 * (time.monotonic() - started))
         return {"scene": scene}
+
+    def _focus(self) -> Box | None:
+        """What a new layout should show first: the user's choice, the origin, or the graph's first node."""
+        picture, finding = self.picture, self.picture.finding
+        place = finding and (finding.origin or finding.symptom)
+        chosen = (self.step or self.node) if self._chosen else None
+        waiting = self.bench.cursor.current is None and picture.view != "cause"
+        for target in (chosen, None if waiting else place and (place.step or place.spec)):
+            if target and (box := picture.box_for(target)):
+                return box
+        boxes = [box for box in picture.scene.boxes if box.kind != "input" and box.weight > 0]
+        return min(boxes, key=lambda box: box.y, default=None)
 
     def _cursor(self) -> dict[str, Any]:
         bench, picture = self.bench, self.picture
@@ -155,7 +186,7 @@ class Presenter:
             "selected": chosen and chosen.id,
             "sought": self.sought,
             "breaks": [box.id for node in stops if picture.is_drawn(node) and (box := picture.box_for(node))],
-            "labels": picture.repeating_labels(),
+            "moves": self.moves,
             "crumbs": str(self._crumbs(step)),
             "notice": str(self.notice),
         }
@@ -190,12 +221,14 @@ class Presenter:
                 parts += [" iteration ", picker, f" of 0…{last}"]
             parts.append(" › ")
         if step is None:
-            return tag("span", "Before the first node", cls="os-dim")
+            waiting = self.bench.to_rest
+            return tag("span", "Looking for a fault…" if waiting else "Before the first node", cls="os-dim")
         if picture.is_drawn(step):
             return join([parts, tag("span", f"▶ {step.op} {step.node}")])
         here = tag("span", f"▶ {step.op} {step.node}", data_node=step.node, data_role="current")
-        if picture.view == "cause":
-            return join([parts, here, " ", button("show in the graph", "show_cursor", cls="os-link")])
+        if picture.box_for(step) is None:
+            link = button("show it", "show_cursor", cls="os-link")
+            return join([parts, here, tag("span", " is off this path: ", cls="os-dim"), link])
         return join([parts, here, tag("span", " (inside the dashed box)", cls="os-dim")])
 
     @property
@@ -253,7 +286,7 @@ class Presenter:
         elif self.tab == "netron" or value is None:
             html = Markup() if self.tab == "netron" else tag("p", "Select a node that has run.", cls="os-dim")
         elif self.tab == "values":
-            html = grid.grid(index, value, self.window)
+            html = join([grid.neighbours(self.step, value), grid.grid(index, value, self.window)])
         else:
             array = grid.tensor_in(index, value, self.window)
             kinds = figures.kinds(array)
@@ -261,6 +294,7 @@ class Presenter:
             head = grid.heading(index, value, array, self.window, figures.axes_shown(array, kind))
             html = join(
                 [
+                    grid.neighbours(self.step, value),
                     head,
                     _choices("plot", kinds, kind)
                     if kinds

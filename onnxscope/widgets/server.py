@@ -48,5 +48,6 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(server: Any) -> None:
+    server.web_app.settings.setdefault("page_config_data", {})["onnxscopeNetron"] = True
     route = url_path_join(server.web_app.settings["base_url"], r"onnxscope/netron/([\w-]+(?:\.\w+)+)")
     server.web_app.add_handlers(".*$", [(route, NetronHandler)])

@@ -72,6 +72,7 @@ class DebuggerView(_Answering):
     scene = traitlets.Dict().tag(sync=True)
     figure = traitlets.Dict().tag(sync=True)
     banner = traitlets.Unicode().tag(sync=True)
+    labels = traitlets.Dict().tag(sync=True)
     matches = traitlets.Unicode().tag(sync=True)
     panel = traitlets.Dict().tag(sync=True)
     cursor = traitlets.Dict().tag(sync=True)
@@ -82,10 +83,9 @@ class DebuggerView(_Answering):
         self._presenter = Presenter(bench)
         self._commands = Commands(self._presenter, self.refresh)
         self._watching = False
+        self._compared = 0  # the run that was last compared with the good inputs
         bench.on_change = self.refresh
         self.refresh()
-        if bench.report:
-            self._obey({"do": "compare_good"})
 
     def _obey(self, message: dict[str, Any]) -> None:
         self._commands.obey(message)
@@ -98,6 +98,13 @@ class DebuggerView(_Answering):
             if running and not self._watching:
                 self._watching = True
                 threading.Thread(target=self._watch, daemon=True, name="onnxscope-view").start()
+            if (
+                self._bench.has_good
+                and self._presenter.picture.report
+                and self._compared != self._presenter.runs
+            ):
+                self._compared = self._presenter.runs
+                self._obey({"do": "compare_good"})
 
     def _watch(self) -> None:
         """Fill the graph in while the recording runs."""
@@ -108,5 +115,3 @@ class DebuggerView(_Answering):
         finally:
             self._watching = False
         self.refresh()
-        if self._bench.report:
-            self._commands.obey({"do": "compare_good"})

@@ -106,7 +106,7 @@ def run_cell(page, index):
 
 def set_theme(page, theme):
     command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
-    page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for()
+    page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for(state="attached")
     page.locator("#jupyterlab-splash").wait_for(state="detached")
 
 

@@ -6,8 +6,10 @@ export class Viewport {
   /**
    * @param {HTMLElement} stage
    * @param {() => void} moved
+   * @param {number} gutter pixels at the right that controls cover
    */
-  constructor(stage, moved = () => {}) {
+  constructor(stage, moved = () => {}, gutter = 0) {
+    this.gutter = gutter;
     this.stage = stage;
     this.moved = moved;
     this.x = 0;
@@ -19,6 +21,13 @@ export class Viewport {
     this.touched = false;
     stage.addEventListener("pointerdown", (event) => this.drag(event));
     stage.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    // Find in page scrolls the stage, which would take the controls along. Make a pan of it.
+    stage.addEventListener("scroll", () => {
+      this.x -= stage.scrollLeft;
+      this.y -= stage.scrollTop;
+      stage.scrollTo(0, 0);
+      this.apply();
+    });
   }
 
   get svg() {
@@ -27,6 +36,10 @@ export class Viewport {
 
   get size() {
     return { width: this.svg?.width.baseVal.value || 1, height: this.svg?.height.baseVal.value || 1 };
+  }
+
+  get across() {
+    return Math.max(0, this.stage.clientWidth - this.gutter);
   }
 
   apply() {
@@ -84,7 +97,7 @@ export class Viewport {
    */
   fit(smallest = 0, focus = undefined) {
     const { width, height } = this.size;
-    const [across, down] = [this.stage.clientWidth, this.stage.clientHeight];
+    const [across, down] = [this.across, this.stage.clientHeight];
     if (!across || !down) return;
     const whole = Math.min(across / width, down / height, 1.15);
     this.scale = whole >= smallest ? whole : Math.max(smallest, Math.min(0.85, across / width));
@@ -100,14 +113,17 @@ export class Viewport {
   }
 
   /**
-   * Pan no more than it takes to bring a box and its label into sight.
+   * Bring a box and its label into sight: with the least pan if it is near, and to the middle if it is far.
    * @param {Rect} box
    */
   reveal(box) {
     /** @type {(offset: number, start: number, length: number, room: number) => number} */
-    const slide = (offset, start, length, room) =>
-      Math.max(14 - start * this.scale, Math.min(offset, room - 6 - (start + length) * this.scale));
-    this.x = slide(this.x, box.x, box.width, this.stage.clientWidth);
+    const slide = (offset, start, length, room) => {
+      const [from, size] = [start * this.scale, length * this.scale];
+      const least = Math.max(24 - from, Math.min(offset, room - 24 - from - size));
+      return Math.abs(least - offset) > room / 2 && size < room ? (room - size) / 2 - from : least;
+    };
+    this.x = slide(this.x, box.x, box.width, this.across);
     this.y = slide(this.y, box.y, box.height + 26, this.stage.clientHeight);
     this.apply();
   }

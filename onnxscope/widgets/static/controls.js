@@ -58,7 +58,8 @@ export const PAGE = `
     <div class="os-stage">
       <div class="os-canvas"></div>
       <canvas class="os-minimap" title="Click or drag to move" hidden></canvas>
-      <div class="os-corner">${buttons("out in fit follow fold")}</div>
+      <div class="os-legend"></div>
+      <div class="os-corner">${buttons("in out fit follow fold")}</div>
     </div>
     <div class="os-side">
       <div class="os-tabs" role="tablist">

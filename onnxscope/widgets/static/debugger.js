@@ -20,6 +20,7 @@ class Page {
     /** @type {Map<string, string>} */
     this.written = new Map();
     this.netronShows = "";
+    this.subject = "";
     root.addEventListener("click", (event) => this.click(/** @type {Element} */ (event.target)));
     root.addEventListener("change", (event) =>
       this.send(/** @type {Element} */ (event.target).closest("input[data-do]")),
@@ -60,8 +61,12 @@ class Page {
     this.write(".os-notices", cursor.notice);
     this.write(".os-crumbs", cursor.crumbs);
     this.write(".os-panel", panel.html);
+    if (this.subject !== `${panel.tab} ${cursor.selected} ${cursor.sought}`)
+      this.part(".os-body").scrollTop = 0;
+    this.subject = `${panel.tab} ${cursor.selected} ${cursor.sought}`;
     this.part(".os-main").classList.toggle("os-whole", panel.tab === "netron");
-    this.graph.update(scene, cursor);
+    this.part(".os-legend").textContent = scene.legend;
+    this.graph.update(scene, cursor, this.link.model.get("labels"));
     this.updateToolbar(scene, cursor);
     for (const tab of this.root.querySelectorAll("[data-tab]")) {
       tab.setAttribute("aria-selected", String(tab.getAttribute("data-tab") === panel.tab));
@@ -86,7 +91,7 @@ class Page {
     this.slider.max = String(cursor.steps - 1);
     if (!this.slider.matches(":active")) this.slider.value = String(cursor.position);
     this.part(".os-track output").textContent =
-      `${cursor.position + 1} / ${cursor.steps}${cursor.ended ? "" : "…"}`;
+      `${cursor.position < 0 ? "–" : cursor.position} / ${Math.max(0, cursor.steps - 1)}${cursor.ended ? "" : "…"}`;
     for (const view of ["cause", "modules", "all"])
       button(view).setAttribute("aria-pressed", String(view === scene.view));
     button("follow").setAttribute("aria-pressed", String(this.graph.following));
@@ -159,7 +164,8 @@ class Page {
       this.link.tell("search", { text: "" });
       this.root.focus({ preventScroll: true });
     } else if (event.target === this.search && event.key === "Enter") {
-      this.send(this.root.querySelector(".os-matches button"));
+      this.link.tell("search", { text: this.search.value, go: true });
+      this.root.focus({ preventScroll: true });
     } else if (!(/** @type {Element} */ (event.target).matches("input:not([type=range]), select"))) {
       const name = Object.keys(COMMANDS).find((candidate) => COMMANDS[candidate].keys.includes(event.key));
       if (!name) return;
@@ -189,7 +195,13 @@ function render({ model, el }) {
     page.update();
   });
   resizing.observe(page.part(".os-stage"));
-  link.cleanups.push(() => resizing.disconnect());
+  // Plotly cannot follow CSS variables, so a plot is drawn again when the theme changes.
+  const theming = new MutationObserver(() => page.update());
+  theming.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
+  link.cleanups.push(
+    () => resizing.disconnect(),
+    () => theming.disconnect(),
+  );
   return () => link.close();
 }
 

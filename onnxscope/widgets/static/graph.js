@@ -5,12 +5,13 @@ import { Viewport } from "../../render/static/viewport.js";
  * @typedef {import("../../render/static/viewport.js").Rect} Rect
  * @typedef {{svg: string, view: string, layout: string, anchor: ?string, focus: ?string,
  *   boxes: [string, number, number, number, number][]}} Scene
- * @typedef {{horizon: number, box: ?string, drawn: boolean, selected: ?string, sought: number, breaks: string[],
- *   labels: Record<string, string>}} Cursor
+ * @typedef {{horizon: number, box: ?string, drawn: boolean, selected: ?string, sought: number, moves: number,
+ *   breaks: string[]}} Cursor
  */
 
 const MARGIN = 16;
 const LEGIBLE = 0.68;
+const GUTTER = 62; // kept free for the minimap and the buttons
 
 export class Graph {
   /**
@@ -21,7 +22,7 @@ export class Graph {
     this.canvas = /** @type {HTMLElement} */ (stage.querySelector(".os-canvas"));
     this.minimap = /** @type {HTMLCanvasElement} */ (stage.querySelector(".os-minimap"));
     this.outline = document.createElement("canvas");
-    this.viewport = new Viewport(stage, () => this.drawMinimap());
+    this.viewport = new Viewport(stage, () => this.drawMinimap(), GUTTER);
     this.following = true;
     /** @type {Scene | null} */
     this.scene = null;
@@ -33,6 +34,8 @@ export class Graph {
     this.elements = new Map();
     /** @type {(() => void)[]} */
     this.unmark = [];
+    /** @type {Record<string, string> | null} */
+    this.labels = null;
     this.canvas.addEventListener("click", (event) => {
       const target = /** @type {Element} */ (event.target);
       const box = target.closest("[data-box]")?.getAttribute("data-box");
@@ -51,18 +54,20 @@ export class Graph {
   /**
    * @param {Scene} scene
    * @param {Cursor} cursor
+   * @param {Record<string, string>} labels those of the iteration that the cursor is in
    */
-  update(scene, cursor) {
+  update(scene, cursor, labels) {
     const [before, previous] = [this.scene, this.cursor];
     [this.scene, this.cursor] = [scene, cursor];
     if (scene !== before) this.draw(scene, before, cursor);
+    for (const [id, label] of scene !== before || labels !== this.labels ? Object.entries(labels) : []) {
+      const slot = this.elements.get(id)?.querySelector(":scope > .os-slot");
+      if (slot) slot.innerHTML = label;
+    }
+    this.labels = labels;
     this.mark(cursor);
     const sought = previous && cursor.sought !== previous.sought;
-    const stepped =
-      previous &&
-      this.following &&
-      cursor.box !== previous.box &&
-      (scene.layout === before?.layout || scene.anchor);
+    const stepped = previous && this.following && cursor.moves !== previous.moves;
     const wanted = this.rects.get((sought ? cursor.selected : stepped ? cursor.box : null) ?? "");
     if (wanted && sought && this.viewport.scale < LEGIBLE) this.viewport.fit(LEGIBLE, wanted);
     if (wanted) this.viewport.reveal(wanted);
@@ -108,17 +113,12 @@ export class Graph {
 
   /** Show the whole graph if it stays legible, and otherwise the part that matters. */
   open() {
-    const first = this.scene?.boxes.find(([id]) => !id.startsWith("i"))?.[0];
-    this.viewport.fit(LEGIBLE, this.rects.get(this.scene?.focus ?? first ?? ""));
+    this.viewport.fit(LEGIBLE, this.rects.get(this.scene?.focus ?? ""));
   }
 
   /** @param {Cursor} cursor */
   mark(cursor) {
     for (const undo of this.unmark.splice(0)) undo();
-    for (const [id, label] of Object.entries(cursor.labels)) {
-      const slot = this.elements.get(id)?.querySelector(":scope > .os-slot");
-      if (slot) slot.innerHTML = label;
-    }
     for (const timed of this.canvas.querySelectorAll("[data-at]")) {
       const ahead = Number(timed.getAttribute("data-at")) > cursor.horizon;
       const preview = ahead && Number(timed.getAttribute("data-preview") ?? Infinity) <= cursor.horizon;
@@ -150,9 +150,9 @@ export class Graph {
     const [across, down] = [44, Math.round(Math.max(44, Math.min(200, (44 * height) / width)))];
     for (const canvas of [this.minimap, this.outline]) Object.assign(canvas, { width: across, height: down });
     const context = /** @type {CanvasRenderingContext2D} */ (this.outline.getContext("2d"));
-    const loud = [...this.canvas.querySelectorAll("[data-role~=origin], [data-role~=failure]")].map(
-      (box) => box.getAttribute("data-box") ?? "",
-    );
+    const loud = [
+      ...this.canvas.querySelectorAll(":is([data-role~=origin], [data-role~=failure]):not(.os-open)"),
+    ].map((box) => box.getAttribute("data-box") ?? "");
     for (const [ids, colour, least] of /** @type {const} */ ([
       [[...this.rects.keys()], "#8892a066", 1],
       [loud, "#e5484d", 3],

@@ -16,8 +16,7 @@ export async function showNetron(holder, link) {
   say("Loading Netron…");
   const config = JSON.parse(document.getElementById("jupyter-config-data")?.textContent ?? "{}");
   const page = `${config.baseUrl ?? "/"}onnxscope/netron/index.html`;
-  const response = await fetch(page).catch(() => null);
-  if (!response?.ok || response.redirected) return say(MISSING);
+  if (!config.onnxscopeNetron) return say(MISSING);
   try {
     const model = URL.createObjectURL(new Blob([await link.ask("netron")]));
     link.cleanups.push(() => URL.revokeObjectURL(model));

@@ -36,7 +36,13 @@ export class Plot {
     const Plotly = await shared.onnxscopePlotly;
     const style = getComputedStyle(this.holder);
     const timeline = figure.tab === "timeline";
-    const drawn = [figure.json, timeline && position, style.color, this.holder.clientWidth].join();
+    const drawn = [
+      figure.json,
+      timeline && position,
+      style.color,
+      this.holder.clientWidth,
+      this.holder.clientHeight,
+    ].join();
     if (drawn === this.drawn || !this.holder.clientWidth) return;
     this.drawn = drawn;
     const { data, layout } = JSON.parse(figure.json);
