@@ -1,5 +1,6 @@
 """A form that takes a model and its inputs from the user's computer, and shows the debugger on them."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
@@ -36,33 +37,31 @@ class UploadForm(ipywidgets.VBox):  # type: ignore[misc]
             return
         if self.debugger:
             self.debugger.close()
-        self._folder = tempfile.TemporaryDirectory(prefix="onnxscope-")
-        models, inputs = (
-            self._write(picker, Path(self._folder.name, picker.description))
-            for picker in (self._model, self._inputs)
+        if self._folder:
+            self._folder.cleanup()
+        self.debugger, self._folder = None, tempfile.TemporaryDirectory(prefix="onnxscope-")
+        model_folder, inputs_folder = (
+            Path(self._folder.name).resolve() / name for name in ("model", "inputs")
         )
         try:
+            models, inputs = self._write(self._model, model_folder), self._write(self._inputs, inputs_folder)
             model = next((path for path in models if path.suffix.lower() == ".onnx"), models[0])
             self.debugger = self._debug(model, sorted(inputs) or None)
             shown = self.debugger.widget
-        except OnnxscopeError as error:
+        except (OnnxscopeError, OSError) as error:
+            # The user knows the files by their names, not by where they were put.
             message = (
-                str(error)
-                .replace(str(models[0].parent), "")
-                .replace(str(models[0].parent.with_name("Inputs")), "")
+                str(error).replace(f"{model_folder}{os.sep}", "").replace(f"{inputs_folder}{os.sep}", "")
             )
-            self.debugger, shown = (
-                None,
-                ipywidgets.HTML(tag("p", tag("b", message.lstrip("/")), role="alert")),
-            )
+            shown = ipywidgets.HTML(tag("p", tag("b", message), role="alert"))
         self.children = [*self._top, shown]
 
     @staticmethod
     def _write(picker: Any, folder: Path) -> list[Path]:
         folder.mkdir()
         paths = [
-            folder / (PureWindowsPath(upload.name).name.strip(".") or "upload") for upload in picker.value
+            folder / (PureWindowsPath(upload["name"]).name.strip(".") or "upload") for upload in picker.value
         ]
         for path, upload in zip(paths, picker.value, strict=True):
-            path.write_bytes(upload.content)
+            path.write_bytes(upload["content"])
         return paths

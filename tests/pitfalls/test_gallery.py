@@ -98,6 +98,20 @@ def test_repr_is_one_short_line():
     assert repr(pitfalls.load("empty-crop")) == "<Pitfall empty-crop: A crop that goes empty>"
 
 
+def test_the_listing_has_the_line_numbers_of_the_file():
+    listing = pitfalls.load("frozen-batch").listing
+    assert "\n12          x = x.view(len(images), -1)\n" in str(listing)
+    assert listing._repr_markdown_().startswith("```python\n 1  from torch import nn\n 2\n")
+
+
+def test_the_diff_holds_only_the_change():
+    lines = str(pitfalls.load("late-iteration").diff).splitlines()[2:]
+    assert [line for line in lines if line[0] in "+-"] == [
+        "-        chunks = wave.size(2) // 16 + 1",
+        "+        chunks = (wave.size(2) + 15) // 16",
+    ]
+
+
 def test_loading_needs_neither_pytorch_nor_a_runtime():
     code = (
         "import sys; sys.modules.update(torch=None, onnxruntime=None)\n"

@@ -1,0 +1,120 @@
+"""A visit to Binder: the scripts of binder/, then JupyterLab under a base URL, in a real browser.
+
+ONNXSCOPE_BINDER_PYTHON names the environment to run it in; `.ci/binder` makes one with Binder's versions.
+"""
+
+import os
+import shutil
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from onnxscope import pitfalls
+from tests.support.lab import browser, chromium, command, jupyterlab, new_page, run_cell, wait_until_idle
+from tests.support.models import require
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+ROOT = Path(__file__).resolve().parents[2]
+SCRIPTS = Path(os.environ.get("ONNXSCOPE_BINDER_PYTHON") or sys.executable).parent
+BUILD_AND_START = 'PATH="$0:$PATH"; binder/postBuild && exec binder/start jupyter-lab "$@"'
+PATIENCE = 90_000  # milliseconds
+
+
+@contextmanager
+def watching_memory(pid):
+    """Sample the resident memory of a process and its descendants. Shared pages count once for each."""
+    samples, done = [], threading.Event()
+
+    def sample():
+        server = psutil.Process(pid)
+        while not done.wait(0.1):
+            sizes = []
+            for process in [server, *server.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    sizes.append(process.memory_info().rss)
+            samples.append((sum(sizes), len(sizes)))
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
+
+
+def in_front(page):
+    return page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+
+
+def see(locator):
+    expect(locator).to_be_visible(timeout=PATIENCE)
+
+
+def take_the_tour(page):
+    tour = in_front(page)
+    see(tour.locator(".jp-RenderedSVG img").first)  # the saved picture, before anything has run
+    run_cell(page, 1)
+    view = tour.locator("[data-onnxscope]")
+    see(view.locator("[data-node='/Slice'][data-role~=origin][data-role~=current]"))
+    view.get_by_role("button", name="Continue", exact=True).click()
+    see(view.locator("[data-role~=failure][data-role~=current]"))
+
+    command(page, "notebook:run-all-cells")
+    cells = page.evaluate("window.jupyterapp.shell.currentWidget.content.model.toJSON().cells")
+    code = [cell for cell in cells if cell["cell_type"] == "code"]
+    assert [cell["execution_count"] for cell in code] == list(range(2, len(code) + 2))
+    assert "error" not in [output["output_type"] for cell in code for output in cell["outputs"]]
+
+
+def upload_a_model(page):
+    command(page, "docmanager:open", path="notebooks/09-your-own-model.ipynb")
+    notebook, unet = in_front(page), pitfalls.load("odd-skip")
+    see(notebook.get_by_role("heading", name="Debug your own model"))
+    wait_until_idle(page)
+    run_cell(page, 1)
+    for button, path in [("Model", unet.model), ("Inputs", unet.model.with_name("inputs.npz"))]:
+        with page.expect_file_chooser() as chooser:
+            notebook.locator(".widget-upload", has_text=button).click()
+        chooser.value.set_files(path)
+        see(notebook.locator("[data-onnxscope]"))
+    view = notebook.locator("[data-onnxscope]")
+    see(view.locator(f"[data-node='{unet.origin}'][data-role~=origin]"))
+    see(view.get_by_text("24 against 25").first)
+    return view
+
+
+def open_netron(view):
+    view.get_by_role("tab", name="Netron").click()
+    netron = view.frame_locator("iframe[title=Netron]")
+    see(netron.locator(".graph-node", has_text="MaxPool"))
+    see(netron.locator(".edge-label", has_text="1×8×16×24"))
+
+
+def test_a_visitor_takes_the_tour_uploads_a_model_and_opens_netron(tmp_path, capsys):
+    require(chromium(), "Chromium is not on PATH")
+    for folder in ("binder", "notebooks"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    with (
+        jupyterlab(tmp_path, launcher=("bash", "-c", BUILD_AND_START, SCRIPTS)) as lab,
+        watching_memory(lab.process.pid) as samples,
+        browser() as launched,
+    ):
+        page = new_page(launched)
+        page.goto(f"{lab.url}lab?token={lab.token}")  # no path, as in the plainest launch link
+        wait_until_idle(page)
+        take_the_tour(page)
+        open_netron(upload_a_model(page))
+        assert page.strays == []
+    peak, processes = max(samples)
+    with capsys.disabled():
+        print(
+            f"\nPeak memory of server, two kernels and workers: {peak / 1e6:.0f} MB in {processes} processes"
+        )
+    assert peak < 1e9
