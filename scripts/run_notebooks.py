@@ -57,7 +57,7 @@ def is_static(output: NotebookNode) -> bool:
 
 
 def keep_static(notebook: NotebookNode) -> None:
-    notebook.metadata = nbformat.from_dict(METADATA)
+    notebook.metadata = nbformat.from_dict(METADATA)  # type: ignore[no-untyped-call]
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
         if cell.cell_type == "code":
@@ -71,10 +71,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("paths", nargs="*", type=Path, metavar="NOTEBOOK", help="default: all")
     for path in parser.parse_args().paths or NOTEBOOKS:
-        notebook = nbformat.read(path, as_version=4)
+        notebook = nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
         with executed(notebook):
             keep_static(notebook)
-        text = nbformat.writes(notebook) + "\n"
+        text = nbformat.writes(notebook) + "\n"  # type: ignore[no-untyped-call]
         if found := MACHINE_PATH.search(text):
             sys.exit(f"{path.name} was not saved: it shows a path of this machine, {found[0]}")
         path.write_text(text, encoding="utf-8")

@@ -13,8 +13,8 @@ from onnxscope.render.markup import tag
 
 _HINT = (
     "Choose the model (with its external data, if it has any), then its inputs as .npz, .npy, .json or .pb. "
-    "Without inputs, some are generated. For files over 10 MB, drag them into JupyterLab's file browser "
-    "and call onnxscope.debug(path, inputs) instead."
+    "Without inputs, some are generated. Jupyter silently drops more than 10 MB at once: drag such files "
+    "into JupyterLab's file browser and call onnxscope.debug(path, inputs) instead."
 )
 
 

@@ -64,7 +64,8 @@ def response(client, answer):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=NAMES)
-def test_run_all_then_answer_the_exercise(path):
+def test_run_all_then_answer_the_exercise(path, monkeypatch):
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")  # with it, ipykernel leaves C++ logs out of the cells
     notebook = read(path)
     with executed(notebook) as client:
         keep_static(notebook)
