@@ -49,8 +49,12 @@ def watching_memory(pid):
         thread.join()
 
 
-def in_front(page):
-    return page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+def in_front(page, name):
+    """Wait until this notebook is the current one and its kernel is ready, and return its panel."""
+    current = "window.jupyterapp?.shell.currentWidget"
+    page.wait_for_function(f"name => {current}?.title.label === name", arg=name)
+    wait_until_idle(page)
+    return page.locator("#" + page.evaluate(f"CSS.escape({current}.id)"))
 
 
 def see(locator):
@@ -58,7 +62,7 @@ def see(locator):
 
 
 def take_the_tour(page):
-    tour = in_front(page)
+    tour = in_front(page, "00-tour.ipynb")
     see(tour.locator(".jp-RenderedSVG img").first)  # the saved picture, before anything has run
     run_cell(page, 1)
     view = tour.locator("[data-onnxscope]")
@@ -75,9 +79,7 @@ def take_the_tour(page):
 
 def upload_a_model(page):
     command(page, "docmanager:open", path="notebooks/09-your-own-model.ipynb")
-    notebook, unet = in_front(page), pitfalls.load("odd-skip")
-    see(notebook.get_by_role("heading", name="Debug your own model"))
-    wait_until_idle(page)
+    notebook, unet = in_front(page, "09-your-own-model.ipynb"), pitfalls.load("odd-skip")
     run_cell(page, 1)
     for button, path in [("Model", unet.model), ("Inputs", unet.model.with_name("inputs.npz"))]:
         with page.expect_file_chooser() as chooser:
@@ -108,7 +110,6 @@ def test_a_visitor_takes_the_tour_uploads_a_model_and_opens_netron(tmp_path, cap
     ):
         page = new_page(launched)
         page.goto(f"{lab.url}lab?token={lab.token}")  # no path, as in the plainest launch link
-        wait_until_idle(page)
         take_the_tour(page)
         open_netron(upload_a_model(page))
         assert page.strays == []
