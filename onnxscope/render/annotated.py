@@ -33,6 +33,9 @@ def with_shapes(trace: Trace) -> ModelProto:
                 dims = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
                 info = infos[name] if name in infos else stored.value_info.add(name=name)
                 info.type.CopyFrom(tensors.type_proto(type_, dims))
+                for dim in info.type.tensor_type.shape.dim:
+                    if dim.HasField("dim_value") and not dim.dim_value:
+                        dim.dim_param = "0"  # Netron shows the number 0 as "?", and a name as it is
     return model.proto
 
 

@@ -33,7 +33,7 @@ def recording(name: str, fraction: float, detail: str, paused: bool) -> Markup:
 
 
 def trouble(message: str) -> Markup:
-    return _frame("fails", tag("div", tag("b", message), cls="os-words"))
+    return _frame("fails", tag("div", tag("b", "The recording stopped"), tag("p", message), cls="os-words"))
 
 
 def banner(report: Report, finding: Finding | None, live: bool = True) -> Markup:

@@ -97,7 +97,7 @@ class _Grouping:
 
     def _tidied(self, children: list[Module | Node]) -> list[Module | Node]:
         """In a long list, gather the loose nodes between modules, so that the modules stay in sight."""
-        if len(children) <= _MOST_CHILDREN or not any(isinstance(child, Module) for child in children):
+        if len(children) <= _PARTS or not any(isinstance(child, Module) for child in children):
             return children
         tidy: list[Module | Node] = []
         for _, group in itertools.groupby(children, type):

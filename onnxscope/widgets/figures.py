@@ -194,7 +194,7 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
         traces,
         "step (click a point to go there)",
         MEASURES[measure],
-        yaxis={"type": "log"},
+        yaxis={"type": "log", "tickformat": ".3~g"},
         hovermode="closest",
         showlegend=True,
     )

@@ -221,7 +221,7 @@ class Presenter:
                 parts += [" iteration ", picker, f" of 0…{last}"]
             parts.append(" › ")
         if step is None:
-            waiting = self.bench.to_rest
+            waiting = self.bench.to_rest and self.bench.job.running
             return tag("span", "Looking for a fault…" if waiting else "Before the first node", cls="os-dim")
         if picture.is_drawn(step):
             return join([parts, tag("span", f"▶ {step.op} {step.node}")])

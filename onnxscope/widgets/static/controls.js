@@ -48,7 +48,7 @@ export const PAGE = `
     <span class="os-track"><input type="range" min="-1" aria-label="Position"><output></output></span>
     ${buttons("cause modules all")}
     <span class="os-search">
-      <input type="search" placeholder="Name, op or shape" aria-label="Search"><div class="os-matches"></div>
+      <input type="search" placeholder="Search" title="By name, operator or shape, such as: conv 1x64 (/)" aria-label="Search"><div class="os-matches"></div>
     </span>
     ${buttons("help")}
   </div>
