@@ -104,6 +104,18 @@ def run_cell(page, index):
     command(page, "notebook:run-cell")
 
 
+def write_cell(page, index, source):
+    """Replace a cell's source, and clear its output."""
+    page.evaluate(
+        """([index, source]) => {
+            const cell = window.jupyterapp.shell.currentWidget.content.widgets[index].model;
+            cell.sharedModel.setSource(source);
+            cell.outputs.clear();
+        }""",
+        [index, source],
+    )
+
+
 def set_theme(page, theme):
     command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
     page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for(state="attached")
