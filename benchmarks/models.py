@@ -21,7 +21,9 @@ def minilm(file: str = "model.onnx", tokens: int = 128) -> Loaded:
 
 def piper(phonemes: int = 60) -> Loaded:
     feeds = {"input": _ids(phonemes), "input_lengths": np.array([phonemes]), "scales": np.float32([0, 1, 0])}
-    return hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), feeds
+    return hf_hub_download(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    ), feeds
 
 
 def kokoro() -> Loaded:

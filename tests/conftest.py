@@ -7,7 +7,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from onnxscope.runtime import process
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 

@@ -77,9 +77,7 @@ class Examination:
         halves = any(
             value.content.element == TensorProto.FLOAT16 for step in trace.steps for value in step.outputs
         )
-        if not (
-            plain.failed or fidelity.difference(trace, plain) or (halves and not fidelity.is_finite(plain))
-        ):
+        if not (plain.failed or fidelity.departs(trace, plain) or (halves and not fidelity.is_finite(plain))):
             return {}
         reruns: dict[str, Outcome] = {}
         if plain.failed and (

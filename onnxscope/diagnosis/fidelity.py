@@ -10,6 +10,23 @@ LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "defau
 _FAR_APART = 0.05  # of the output's norm; fused and prepacked kernels differ in the last bits
 
 
+# Operators that can turn a difference in the last bit into a large one.
+_AMPLIFYING = {
+    *(
+        "ArgMax",
+        "ArgMin",
+        "Atan",
+        "Ceil",
+        "DynamicQuantizeLinear",
+        "Floor",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+    ),
+    *("LessOrEqual", "MatMulNBits", "NonMaxSuppression", "QuantizeLinear", "Round", "Sign", "Sin", "TopK"),
+}
+
+
 def is_finite(outcome: Outcome) -> bool:
     return all(content.summary is None or content.summary.finite for content in outcome.outputs)
 
@@ -46,8 +63,18 @@ def difference(trace: Trace, outcome: Outcome) -> str:
     return ""
 
 
+def departs(trace: Trace, outcome: Outcome) -> bool:
+    """Whether a plain run differs from the stepped one by more than rounding can explain."""
+    sensitive = any(
+        step.op in _AMPLIFYING
+        and any(v.content.large and tensors.is_float(v.content.element) for v in step.inputs)
+        for step in trace.steps
+    )
+    return not (sensitive and is_finite(outcome)) and bool(difference(trace, outcome))
+
+
 def is_wrong(trace: Trace, outcome: Outcome) -> bool:
-    return outcome.failed or not is_finite(outcome) or bool(difference(trace, outcome))
+    return outcome.failed or not is_finite(outcome) or departs(trace, outcome)
 
 
 def lowest_bad_level(trace: Trace, reruns: dict[str, Outcome]) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, final
 
 from onnxscope import words
@@ -72,13 +72,6 @@ class Place:
         if detailed:
             shape = None if self.shape is None else list(self.shape)
             record |= {"value": self.value, "axes": list(self.axes), "shape": shape}
-        written = self.source
-        if written.file or written.module:
-            record["source"] = {
-                "module": written.module or None,
-                "file": written.file or None,
-                "line": written.line or None,
-            }
         return record
 
     def __repr__(self) -> str:
@@ -134,6 +127,10 @@ class Finding:
             "origin": self.origin and self.origin.to_dict(detailed=True),
             "inputs": list(self.inputs),
             "cause": list(self.cause),
+            "sources": {
+                role: asdict(place.source) if place else None
+                for role, place in (("origin", self.origin), ("symptom", self.symptom))
+            },
             "also": list(self.also),
             "other_symptoms": [place.to_dict() for place in self.other_symptoms],
             "other_origins": [place.to_dict(detailed=True) for place in self.other_origins],

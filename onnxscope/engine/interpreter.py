@@ -77,9 +77,7 @@ class Interpreter:
             operands = [scope.get(name) for name in node.inputs]
             if all(value or not name for value, name in zip(operands, node.inputs, strict=True)):
                 self.spend()
-                if self._ahead and not (node.is_constant or node.bodies or node in self._ahead.ready):
-                    yield from self.patiently(partial(self._ahead.run, graph, at, scope))
-                step = yield from self._step(node, frame, operands, scope)
+                step = yield from self._step(at, frame, operands, scope)
                 if step:
                     self._record(step, scope)
                     yield
@@ -89,6 +87,11 @@ class Interpreter:
         outputs = [scope.get(declared.name) for declared in graph.outputs]
         self._leave(graph, scope)
         return outputs
+
+    @property
+    def has_results(self) -> bool:
+        """Whether nodes have been computed that are not steps yet."""
+        return bool(self._ahead and self._ahead.ready)
 
     def spend(self) -> None:
         self._left -= 1
@@ -103,9 +106,8 @@ class Interpreter:
             except StoppedError:
                 yield
 
-    def _step(
-        self, node: Node, frame: Frame, operands: list[Value | None], scope: Scope
-    ) -> Walk[Step | None]:
+    def _step(self, at: int, frame: Frame, operands: list[Value | None], scope: Scope) -> Walk[Step | None]:
+        node = frame.graph.nodes[at]
         step = Step(-1, node, frame, tuple(operands))
         try:
             if node.is_constant:
@@ -116,6 +118,8 @@ class Interpreter:
                     if not all(name in scope for name in node.captures):
                         return None
                     step.related = tuple(scope[name] for name in node.captures)
+                if self._ahead and not node.bodies and node not in self._ahead.ready:
+                    yield from self.patiently(partial(self._ahead.run, frame.graph, at, scope))
                 yield from self.patiently(lambda: self._compute(step))
         except RefusedError as refusal:
             step.stage, step.error = refusal.stage, tidy(refusal.message)

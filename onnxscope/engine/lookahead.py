@@ -32,6 +32,8 @@ class Lookahead:
         try:
             done = self._runner.store.run_many(jobs, passing)
         except RefusedError as refusal:
+            if refusal.stage == "limit":  # always the first job's, and not worth waiting for twice
+                raise
             self._alone.update(nodes[:1] if refusal.stage == "run" else nodes)
             return
         self._length = max(_FEWEST, min(_MOST, 2 * len(done)))

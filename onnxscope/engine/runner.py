@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto
+from onnx import SparseTensorProto, TensorProto, defs
 
 from onnxscope import tensors
 from onnxscope.engine.content import Content
@@ -51,6 +51,12 @@ def type_of(content: Content, declared: str = "") -> str:
     return f"optional({type_})" if declared.startswith("optional") else type_
 
 
+def _is_expanded(node: Node) -> bool:
+    """Whether a runtime may replace the operator by a body that it builds from the operands' shapes."""
+    known = defs.has(node.op, node.opset, node.domain)
+    return known and defs.get_schema(node.op, node.opset, node.domain).has_context_dependent_function
+
+
 class Runner:
     """Outlives a trace: the traces that edits fork share its worker, its programs and its tensors."""
 
@@ -72,13 +78,14 @@ class Runner:
             program = self.programs.program(model, node, operands)
             results, seconds = self.store.run(program, contents)
         except RefusedError as refusal:
-            if refusal.stage != "compile" or not self.backend.is_onnxruntime:
+            needs_shapes = refusal.stage == "run" and _is_expanded(node)
+            if not (refusal.stage == "compile" or needs_shapes) or not self.backend.is_onnxruntime:
                 raise
             program = self.programs.program(model, node, operands, detailed=True)
             try:
                 results, seconds = self.store.run(program, contents)
             except RefusedError as second:
-                raise (refusal if second.stage == "compile" else second) from None
+                raise (refusal if needs_shapes or second.stage == "compile" else second) from None
         except UnreadableError as error:
             raise RefusedError("compile", str(error)) from None
         return list(zip(program.types or map(type_of, results), results, strict=False)), seconds

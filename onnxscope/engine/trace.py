@@ -43,7 +43,7 @@ class Trace:
         worker.recording = True
         try:
             for _ in self._walk:
-                if halt.is_set():
+                if halt.is_set() and not self.interpreter.has_results:
                     return
         except StepLimitError:
             self.at_step_limit = True

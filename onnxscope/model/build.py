@@ -99,7 +99,7 @@ class _Builder:
         outputs = tuple(map(text, proto.output))
         name = text(proto.name) or f"{op}#{scope.numbered[0]}"
         scope.numbered[0] += 1
-        opset = scope.opsets.get(domain, 1)
+        opset = max(0, min(scope.opsets.get(domain, 1), 2**30))  # onnx looks schemas up by a C int
         node = Node(len(self.nodes), name, op, domain, opset, inputs, outputs, proto, stored, graph, {})
         self.nodes.append(node)
         if self.functions and (function := self._function(proto)):

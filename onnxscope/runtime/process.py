@@ -76,11 +76,17 @@ class Process:
 
     def call(self, *request: Any) -> Any:
         self.deadline = time.monotonic() + self.limits.seconds
+        stage, answer = None, None
         try:
             protocol.send(self._requests, request)
             stage, answer = protocol.receive(self._replies)
+            while stage == protocol.SO_FAR:
+                stage, answer = protocol.receive(self._replies)
         except (EOFError, OSError, ValueError):
-            raise self._obituary() from None
+            obituary = self._obituary()
+            if stage == protocol.SO_FAR:  # the job that was under way is for the next process
+                return answer
+            raise obituary from None
         except BaseException:  # interrupted in mid-message: the conversation cannot go on
             self.close()
             raise

@@ -13,6 +13,8 @@ import io
 import pickle
 from typing import IO, Any
 
+SO_FAR = "so far"  # in the place of a failure's stage: not the reply yet, but the jobs that are done
+
 # Tensors of up to this many elements go to the kernel and stay there: they are shapes, indices and scalars.
 SMALL_INTEGERS, SMALL_FLOATS = 256, 64
 _INTEGERS = frozenset((2, 3, 4, 5, 6, 7, 9, 12, 13))

@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -30,6 +31,7 @@ class Server:
         self.programs: dict[int, Program] = {}
         self.kept: dict[int, Any] = {}
         self.handles = 0
+        self.finished: list[tuple[float, list[Any]]] = []  # the jobs of the current request
         self.settings: dict[str, Any] = {}
 
     def begin(self, settings: dict[str, Any]) -> str:
@@ -56,7 +58,7 @@ class Server:
         for handle in drop:
             del self.kept[handle]
         made: list[list[Any]] = []
-        replies: list[tuple[float, list[Any]]] = []
+        replies = self.finished
         due = time.perf_counter() + _MOMENT
         for key, operands in jobs:
             try:
@@ -132,10 +134,12 @@ def _rearrange(given: list[Any], how: str, axis: int, index: int = 0) -> Any:
     return values.Raw(first.element, array.shape, array.reshape(-1).view(np.uint8)) if raw else array
 
 
-def _leave_with(parent: int) -> None:
-    """The end of the pipe is not noticed during a long kernel, so a thread watches the parent."""
+def _watch(parent: int, report: Callable[[], None]) -> None:
+    """During a long kernel, only this notices that the parent is gone, or tells it what is done."""
     while os.getppid() == parent:
         time.sleep(0.2)
+        with suppress(OSError):
+            report()
     os._exit(1)
 
 
@@ -148,11 +152,18 @@ def _limit(memory: int) -> None:
 
 
 def main(runtime: str, parent: int, memory: int) -> None:
+    parent = parent if os.name == "posix" else os.getppid()  # on Windows, a launcher may stand between
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
-    if os.name == "posix":
-        threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
     server = Server(importlib.import_module(f"onnxscope.runtime.adapters.{runtime}").Runtime())
+    sending = threading.Lock()
+
+    def report() -> None:
+        with sending:
+            if server.finished:
+                protocol.send(replies, (protocol.SO_FAR, list(server.finished)))
+
+    threading.Thread(target=_watch, args=(parent, report), daemon=True).start()
     _limit(memory)
     np.seterr(all="ignore")
     while True:
@@ -166,4 +177,6 @@ def main(runtime: str, parent: int, memory: int) -> None:
             reply = refusal.args
         except Exception as error:  # whatever a runtime raises is the outcome of the command
             reply = (command, str(error) or type(error).__name__)
-        protocol.send(replies, reply)
+        with sending:
+            server.finished = []
+            protocol.send(replies, reply)

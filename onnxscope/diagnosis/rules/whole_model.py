@@ -2,7 +2,8 @@
 
 A runtime checks some things only when it loads a whole model: node names, the types of its outputs, and the
 branches that this run does not take. Its message is given as it is. Outputs that differ from the stepped ones
-at every optimization level are a note: a whole run carries float16 as float32, and prepacks weights.
+are a note where rounding can explain it: a whole run fuses nodes and carries float16 as float32, and a graph
+that rounds, sorts or quantizes amplifies the last bit.
 """
 
 from collections.abc import Iterator

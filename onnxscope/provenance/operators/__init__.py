@@ -2,6 +2,7 @@
 
 from onnxscope.provenance.operators import (
     arithmetic,
+    classical,
     elementwise,
     generating,
     indexing,
@@ -17,6 +18,7 @@ from onnxscope.provenance.operators import (
 
 __all__ = [
     "arithmetic",
+    "classical",
     "elementwise",
     "generating",
     "indexing",

@@ -12,8 +12,7 @@ from onnxscope.provenance.terms import Term
     MeanVarianceNormalization Mish Neg Not OptionalGetElement QuantizeLinear RandomNormalLike
     RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence RotaryEmbedding Round Selu Shrink Sigmoid
     Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh TensorScatter ThresholdedRelu Trilu GeGLU
-    SwiGLU ai.onnx.ml::Binarizer ai.onnx.ml::CategoryMapper ai.onnx.ml::Imputer ai.onnx.ml::LabelEncoder
-    ai.onnx.ml::Normalizer ai.onnx.ml::Scaler com.microsoft::BiasGelu com.microsoft::DequantizeLinear
+    SwiGLU com.microsoft::BiasGelu com.microsoft::DequantizeLinear
     com.microsoft::FastGelu com.microsoft::Gelu com.microsoft::QuantizeLinear com.microsoft::QuickGelu
     com.microsoft::RotaryEmbedding"""
 )

@@ -42,3 +42,12 @@ def loop(call: Call) -> tuple[Dims, ...]:
     trips = trips.but(note="its body never ran")
     stacks = [call.recorded(slot) or (0,) for slot in range(len(carried), len(call.step.spec.outputs))]
     return *carried, *([trips if size == 0 else Term(size) for size in shape] for shape in stacks)
+
+
+@shape_of("Scan")
+def batched_scan(call: Call) -> tuple[Dims, ...]:
+    """Only asked about opset 8, where operands begin with a batch axis, and scanned ones a length."""
+    states = len(call.step.operands) - 1 - call.attribute("num_scan_inputs")
+    stacks = [call.recorded(slot) or () for slot in range(states, len(call.step.spec.outputs))]
+    carried = [call.shape(1 + slot) for slot in range(states)]
+    return *carried, *([*call.shape(1 + states)[:2], *map(Term, shape[2:])] for shape in stacks)

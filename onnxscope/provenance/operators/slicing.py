@@ -116,7 +116,7 @@ def _split_sizes(call: Call) -> tuple[int, Dims]:
     rest = (whole - each * (parts - 1)).but(
         effect="rounded", before=whole, note=f"{note}; the last part gets the rest"
     )
-    if call.attribute("num_outputs") is None or rest.number <= 0:
+    if call.attribute("num_outputs") is None or rest.number < 0:
         call.object(
             "mismatch", f"cannot split axis {axis}, which has {whole.number}, in {parts} parts", whole, parts
         )

@@ -1,0 +1,149 @@
+"""Memory on Kokoro, growth with the number of steps, and how soon an interrupt is obeyed.
+
+    python -m benchmarks.scale
+
+Each trial runs in a fresh process. Memory is the peak sum of the resident sizes of that process and all its
+children, sampled every 10 ms.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx.parser
+import psutil
+
+import onnxscope
+from benchmarks.models import kokoro
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+HEADER = '<ir_version: 10, opset_import: ["" : 18]>'
+X = {"v0": np.ones(100, np.float32)}
+Work = Callable[[], object]
+
+
+def _chain(steps: int, first: str) -> bytes:
+    nodes = " ".join(f"v{at + 1} = Neg(v{at})" for at in range(1, steps))
+    text = f"{HEADER} g (float[?] v0) => (float[?] v{steps}) <int64[1] at = {{1}}> {{ v1 = {first} {nodes} }}"
+    return bytes(onnx.parser.parse_model(text).SerializeToString())
+
+
+def chain(steps: int) -> Work:
+    model = _chain(steps, "Neg(v0)")
+    return lambda: onnxscope.record(model, X)
+
+
+def diagnosed_chain(steps: int) -> Work:
+    """A zero that is born at the first node and followed back from the last."""
+    from onnxscope.diagnosis.evidence import Evidence
+    from onnxscope.diagnosis.report import diagnose
+
+    model = _chain(steps, "Slice(v0, at, at)")
+
+    def work() -> None:
+        (finding,) = diagnose(Evidence(onnxscope.record(model, X), None, {})).findings
+        assert finding.origin and finding.origin.op == "Slice"
+
+    return work
+
+
+def _looping(steps: int | None) -> Any:
+    return onnx.parser.parse_model(f"""{HEADER} g (float[?] v0) => (float[?] y) <int64 n = {{{
+        steps or 2**60
+    }}}> {{ y = Loop(n, "", v0) <body = b (int64 i, bool go, float[?] a) => (bool go, float[?] c) {{ c =
+    Neg(a) }}> }}""")
+
+
+def loop(steps: int) -> Work:
+    return lambda: onnxscope.record(_looping(steps), X)
+
+
+def plain_kokoro(_: int) -> Work:
+    import onnxruntime
+
+    path, feeds = kokoro()
+    return lambda: onnxruntime.InferenceSession(path).run(None, feeds)
+
+
+def debugged_kokoro(_: int) -> Work:
+    path, feeds = kokoro()
+
+    def work() -> None:
+        debugger = onnxscope.debug(path, feeds)
+        values = [value for step in debugger.trace.steps for value in step.outputs]
+        for value in (*values[::-200], *values):
+            assert debugger[value.name].shape == value.shape
+
+    return work
+
+
+def interrupt(long_kernel: int) -> float:
+    slow = (
+        f"{HEADER} g (float[?,?,?,?] v0) => (float[?,?,?,?] y) "
+        f"{{ y = MaxPool<kernel_shape = [999, 999]>(v0) }}"
+    )
+    model = onnx.parser.parse_model(slow) if long_kernel else _looping(None)
+    feeds = np.ones((1, 1, 2000, 2000), np.float32) if long_kernel else X
+    threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    started = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        onnxscope.record(model, feeds)
+    return time.perf_counter() - started - 2
+
+
+def resident(process: psutil.Process) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for member in (process, *process.children(recursive=True)):
+            total += member.memory_info().rss
+    return total
+
+
+def trial(work: Callable[[int], Work], steps: int = 0) -> tuple[float, float, float]:
+    """Seconds, megabytes at the peak, and megabytes before the work began."""
+    command = [sys.executable, "-m", "benchmarks.scale", work.__name__, str(steps)]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        peak = 0
+        while child.poll() is None:
+            peak = max(peak, resident(child))
+            time.sleep(0.01)
+        seconds, before = map(float, child.stdout.read().split())
+    return seconds, peak / 1e6, before / 1e6
+
+
+def main() -> None:
+    plain, ours = trial(plain_kokoro)[1], trial(debugged_kokoro)[1]
+    print(
+        f"Kokoro, debugged and every value read: {ours:.0f} MB, {ours / plain:.2f}x a plain run's "
+        f"{plain:.0f} MB"
+    )
+    for work in (chain, diagnosed_chain, loop):
+        (short, *small), (long, *large) = trial(work, 10_000), trial(work, 100_000)
+        grown = (small[0] - small[1], large[0] - large[1])
+        print(
+            f"{work.__name__}, 10,000 to 100,000 steps: {short:.1f} to {long:.1f} s ({long / short:.1f}x), "
+            f"{grown[0]:.0f} to {grown[1]:.0f} MB added ({grown[1] / grown[0]:.1f}x)"
+        )
+    print(
+        f"An interrupt ends an endless Loop after {interrupt(0):.2f} s, and a long kernel after "
+        f"{interrupt(1):.2f} s"
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        prepared = globals()[sys.argv[1]](int(sys.argv[2]))
+        before, started = resident(psutil.Process()), time.perf_counter()
+        prepared()
+        print(time.perf_counter() - started, before)
+    else:
+        main()

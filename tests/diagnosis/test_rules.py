@@ -1,0 +1,241 @@
+"""Faults and near misses that the stored cases do not have."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxscope
+from onnxscope.diagnosis.evidence import Evidence, named_in
+from onnxscope.diagnosis.report import diagnose
+from onnxscope.engine.plain import Outcome
+from tests.engine.test_fidelity_and_memory import chain
+from tests.support.models import case, floats, model
+
+
+def first(graph, feeds):
+    report = onnxscope.check(graph, feeds)
+    finding = report.findings[0]
+    return report.verdict, finding.rule, finding.origin and finding.origin.node, finding.inputs
+
+
+def halves(*numbers):
+    return np.array(numbers, np.float16)
+
+
+FAULTS = {
+    "an If returns a constant empty tensor because another was empty": (
+        """g (float[?] x) => (float[?] y) <float half = {100}, int64 none = {0}> {
+            mask = Greater(x, half)
+            kept = Compress(x, mask)
+            n = Size(kept)
+            nothing = Equal(n, none)
+            y = If(nothing) <then_branch = a () => (float[?] e) { e = Constant<value = float[0] {}>() },
+                else_branch = b () => (float[?] f) { f = Neg(kept) }>
+        }""",
+        floats(3),
+        ("suspect", "nothing-selected", "KEPT", ("x",)),
+    ),
+    "no box survives suppression": (
+        """g (float[1,2,4] boxes, float[1,1,2] scores) => (int64[?,3] y) <int64[1] most = {5}, float[1] t =
+        {0.5}> { y = NonMaxSuppression(boxes, scores, most, t, t) }""",
+        {"boxes": floats(1, 2, 4), "scores": [[[0.1, 0.31]]]},
+        ("suspect", "nothing-selected", "Y", ("boxes", "scores")),
+    ),
+    "a negative size": (
+        """g (float[?] x) => (float[?] y) <int64[1] five = {5}> {
+            n = Shape(x) rest = Sub(five, n) y = ConstantOfShape(rest) }""",
+        floats(7),
+        ("fails", "zero-size", "REST", ("x",)),
+    ),
+    "the mean of nothing is silently 0": (
+        """g (float[?] x) => (float y) <int64[1] a = {5}, int64[1] b = {9}> {
+            cut = Slice(x, a, b) y = ReduceMean<keepdims = 0>(cut) }""",
+        floats(3),
+        ("suspect", "empty-slice", "CUT", ("x",)),
+    ),
+    "RoiAlign on an empty map": (
+        """g (float[1,1,?,4] x) => (float[1,1,1,1] y) <float[1,4] r = {0, 0, 1, 1}, int64[1] i = {0}> {
+            y = RoiAlign(x, r, i) }""",
+        floats(1, 1, 0, 4),
+        (None, "empty-feed", None, ("x",)),
+    ),
+    "a computed 0 in a target copies an axis": (
+        """g (float[?,4] x) => (float[?,?] y) <int64[1] eight = {8}, int64[1] rest = {-1}> { n = Shape<end =
+        1>(x) groups = Div(n, eight) target = Concat<axis = 0>(groups, rest) y = Reshape(x, target) }""",
+        floats(3, 4),
+        ("suspect", "zero-size", "GROUPS", ("x",)),
+    ),
+    "one dimension with two sizes": (
+        "g (float[n] a, float[n] b) => (float[n] y) { r = Relu(a) y = Add(r, b) }",
+        {"a": floats(2), "b": floats(3)},
+        ("fails", "feed-dimension", None, ("a", "b")),
+    ),
+    "two feeds that must agree": (
+        "g (float[?] a, float[?] b) => (float[?] y) { y = Add(a, b) }",
+        {"a": floats(2), "b": floats(3)},
+        ("fails", "size-mismatch", None, ("a", "b")),
+    ),
+    "a missing feed": (
+        "g (float[1] a, float[1] b) => (float[1] y) { y = Add(a, b) }",
+        {"a": floats(1)},
+        ("fails", "feed-missing", None, ("b",)),
+    ),
+    "a missing batch axis": (
+        "g (float[n,3] a) => (float[n,3] y) { y = Neg(a) }",
+        floats(3),
+        ("fails", "feed-shape", None, ("a",)),
+    ),
+    "a frozen Reshape": (
+        "g (float[n,4] x) => (float[?,?,?] y) <int64[3] t = {1, 2, 2}> { r = Relu(x) y = Reshape(r, t) }",
+        floats(3, 4),
+        ("fails", "frozen-size", "Y", ("x",)),
+    ),
+    "a Squeeze that takes the batch": (
+        "g (float[n,4,1] x) => (float[?,?] y) { s = Squeeze(x) r = Relu(s) y = Transpose<perm = [1, 0]>(r) }",
+        floats(1, 4, 1),
+        ("fails", "wrong-rank", "S", ("x",)),
+    ),
+    "NaN in a feed": (
+        "g (float[2] x) => (float[2] y) { y = Neg(x) }",
+        [1, np.nan],
+        ("suspect", "non-finite", None, ("x",)),
+    ),
+    "a mask of -inf times 0": (
+        """g (float[2] x) => (float[2] y) <float big = {-inf}> { m = Mul(x, big) y = Softmax(m) }""",
+        [0, 1],
+        ("suspect", "non-finite", "M", ("x",)),
+    ),
+    "the NaN that is chosen, not the one that is dropped": (
+        """g (float[2] x) => (float[2] y) <bool[2] c = {0, 0}> {
+            a = Sqrt(x) b = Log(x) y = Where(c, a, b) }""",
+        [-1, 1],
+        ("suspect", "non-finite", "B", ("x",)),
+    ),
+    "an overflow that a later node absorbs": (
+        "g (float16[2] x) => (float16[2] y) { s = Mul(x, x) y = Div(x, s) }",
+        halves(300, 1),
+        ("suspect", "float16-overflow", "S", ("x",)),
+    ),
+    "a node that is refused for another reason": (
+        'g (float[2] x) => (float[2] y) <int64[2] p = {1, 1}> { y = Pad<mode = "sideways">(x, p) }',
+        floats(2),
+        ("fails", "node-fails", "Y", ()),
+    ),
+    "a fault in the branch that is not taken": (
+        """g (float[2] x) => (float[2] y) <bool c = {1}, double d = {1}> { y = If(c) <then_branch = a () =>
+        (float[2] e) { e = Neg(x) }, else_branch = b () => (float[2] f) { f = Add(x, d) }> }""",
+        floats(2),
+        ("fails", "whole-model", "F", ()),
+    ),
+}
+
+HEALTHY = {
+    "an empty cache": (
+        "g (float[?] past, float[?] x) => (float[?] y) { y = Concat<axis = 0>(past, x) }",
+        {"past": floats(0), "x": floats(2)},
+    ),
+    "a cache that is handed through": (
+        "g (float[?] past, float[?] x) => (float[?] y, float[?] present) "
+        "{ y = Neg(x) present = Identity(past) }",
+        {"past": floats(0), "x": floats(2)},
+    ),
+    "one name for sizes that never meet": (
+        "g (float[n] a, float[n] b) => (float[?] y) { y = Concat<axis = 0>(a, b) }",
+        {"a": floats(2), "b": floats(3)},
+    ),
+    "float16 masks that add up to -inf": (
+        "g (float16[2] x, float16[2] m) => (float16[2] y) "
+        "{ both = Add(m, m) s = Add(x, both) y = Softmax(s) }",
+        {"x": halves(1, 2), "m": halves(0, -65504)},
+    ),
+    "logits that are masked on purpose": (
+        "g (float[2] x) => (float[2] y) <float[2] m = {0, -inf}> { y = Add(x, m) }",
+        floats(2),
+    ),
+    "a NaN that is not chosen": (
+        "g (float[2] x) => (float[2] y) <bool[2] c = {0, 1}> { a = Sqrt(x) y = Where(c, a, x) }",
+        [-1, 1],
+    ),
+    "a constant 0 in a target": (
+        "g (float[?,4] x) => (float[?,?,?] y) <int64[3] t = {0, 2, 2}> { y = Reshape(x, t) }",
+        floats(3, 4),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_fault(name):
+    text, feeds, (verdict, *rest) = FAULTS[name]
+    found = first(model(text), feeds)
+    assert found[0] == verdict if verdict else found[0] != "healthy"
+    assert list(found[1:]) == rest
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_no_alarm(name):
+    text, feeds = HEALTHY[name]
+    report = onnxscope.check(model(text), feeds)
+    assert report.verdict == "healthy", report
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("light_*.onnx")),
+    ids=lambda path: path.stem,
+)
+def test_no_alarm_on_onnxs_light_models(path):
+    report = onnxscope.check(path)
+    assert report.verdict == "healthy", report
+
+
+def test_a_selection_says_what_came_nearest():
+    text, feeds, _ = FAULTS["no box survives suppression"]
+    assert "no score is above 0.5; the largest is 0.31" in str(onnxscope.check(model(text), feeds))
+
+
+def test_a_repaired_feed_lets_the_next_fault_be_found():
+    text, feeds, _ = FAULTS["a frozen Reshape"]
+    report = onnxscope.check(model(text), feeds.astype(np.float64))
+    assert [finding.rule for finding in report.findings] == ["feed-dtype", "frozen-size"]
+    with pytest.warns(UserWarning, match="x is float64, and the model takes float32"):
+        onnxscope.record(model(text), feeds.astype(np.float64))
+
+
+def test_a_fault_of_the_optimizer_is_given_with_its_lowest_level():
+    graph = model("g (float[1] x) => (float[1] y) { first = Neg(x) y = Abs(first) }")
+    good = onnxscope.check(graph, floats(1)).evidence.plain
+    bad = Outcome(
+        "run", "Non-zero status code returned while running Fused node. Name:'first_nchwc' Status Message: no"
+    )
+    report = diagnose(
+        Evidence(onnxscope.record(graph, floats(1)), bad, {"none": good, "basic": good, "extended": bad})
+    )
+    (finding,) = report.findings
+    assert (report.verdict, finding.kind, finding.origin.node) == ("fails", "optimizer", "FIRST")
+    assert finding.message == "From ORT_ENABLE_EXTENDED up, the run fails: no"
+    assert "ORT_ENABLE_BASIC" in finding.help
+
+
+@pytest.mark.parametrize(
+    ("name", "renamed", "node"),
+    [
+        ("crop-window-empty", "/fine/Conv_output_0_nchwc", "/fine/Conv"),
+        ("function-second-call-crops-all", "_inlfunc_Rim_token_0_Pad_37", "Pad_37"),
+    ],
+)
+def test_optimized_names_are_mapped_back(name, renamed, node):
+    assert named_in(f"Name:'{renamed}'", onnxscope.record(*case(name)).model).name == node
+
+
+def test_a_long_chain_does_not_overflow_the_stack():
+    graph = chain(5000)
+    graph.graph.node.insert(0, onnx.helper.make_node("Slice", ["x", "from", "from"], ["v0"], "cut"))
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([1]), "from"))
+    graph.graph.input[0].name = "x"
+    debugger = onnxscope.debug(graph, floats(3))
+    assert debugger.report.findings[0].origin.node == "cut"
+    assert re.search(r"… 4,99\d more", str(debugger.report))
+    assert debugger.why("v5000", 0).size == 0

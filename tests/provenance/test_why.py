@@ -1,0 +1,54 @@
+import numpy as np
+
+import onnxscope
+from onnxscope.provenance.tracer import Tracer
+from onnxscope.provenance.zeros import Zeros
+from tests.engine.test_control_flow import FEEDS, NESTED
+from tests.support.models import case, floats, model
+
+
+def test_a_size_is_told_down_to_the_input_with_its_arithmetic():
+    why = onnxscope.debug(*case("unet-odd-size-skip-concat")).why("relu_3", -1)
+    heads = [entry.head for entry in why.entries]
+    assert (why.size, why.inputs, why.guessed) == (6, ["image"], False)
+    assert "Conv node_conv2d_3: axis 3 is floor((11 + 2 - 3) / 2) + 1 = 6" in heads
+    assert heads[-1] == "the input image.shape[3] is 44"
+
+
+def test_shape_arithmetic_is_written_out():
+    graph = model("""g (float[?,?] x, int64[1] n) => (float[?] y) <int64[1] one = {1}, int64[1] three = {3}> {
+        shape = Shape(x)
+        width = Gather(shape, one)
+        third = Div(width, three)
+        size = Sub(third, n)
+        y = ConstantOfShape(size)
+    }""")
+    why = onnxscope.debug(graph, {"x": floats(2, 20), "n": [4]}).why("y", 0)
+    assert "floor(x.shape[1] / 3) - n[0], where the input x.shape[1] is 20 and the input n[0] is 4" in str(
+        why
+    )
+    assert why.inputs == ["x", "n"]
+
+
+def test_sizes_are_followed_across_borders():
+    debugger = onnxscope.debug(NESTED, FEEDS)
+    assert debugger.why("all", 0).inputs == ["n"]
+    assert "x.shape[0] is 2" in str(debugger.why(("each", 2), 0))
+
+
+def test_an_operator_without_a_rule_is_marked_as_a_guess():
+    graph = model(
+        "g (float[?,?] x) => (float[?,?] y) { y = com.microsoft.Inverse(x) }", domains=', "com.microsoft" : 1'
+    )
+    why = onnxscope.debug(graph, np.eye(3, dtype=np.float32)).why("y", 0)
+    assert why.guessed
+    assert "a guess: onnxscope has no rule for com.microsoft::Inverse" in str(why)
+
+
+def test_a_zero_is_born_once_and_inherited_as_an_axis_and_as_a_number():
+    graph = model("""g (float[?] x) => (float[?] z, int64[?,?] picked) <int64[1] five = {5}, int64[1] nine =
+    {9}> { cut = Slice(x, five, nine) same = Relu(cut) size = Shape(same) z = ConstantOfShape(size) picked =
+    NonZero(z) }""")
+    trace = onnxscope.record(graph, floats(3))
+    zeros = Zeros(Tracer(trace))
+    assert [step.node for step in trace.steps if zeros.births(step)] == ["CUT"]
