@@ -16,6 +16,7 @@ from onnxscope.provenance.call import Conflict
 from onnxscope.provenance.terms import Ref, Term, empty_axes
 from onnxscope.provenance.tracer import way_from
 from onnxscope.provenance.zeros import Trail
+from onnxscope.runtime.backend import INT32
 
 # Operands that are empty on purpose, to mean "not given" or "a scalar".
 _PLACEHOLDERS = {"Resize": (1, 2), "Reshape": (1,), "Expand": (1,), "ConstantOfShape": (0,), "Squeeze": (1,)}
@@ -268,6 +269,7 @@ def _finding(rule: Rule, evidence: Evidence, fault: ZeroFault, advice: str) -> F
         roots=tuple(roots),
         births=births,
         fix=_allow_zero(fault),
+        lesson=_lesson(evidence, fault),
     )
 
 
@@ -293,7 +295,7 @@ def _cause(evidence: Evidence, fault: ZeroFault) -> tuple[str, ...]:
     else:
         head = f"axis {ref.at} is 0"
     lines, mentioned = story.explain(evidence.tracer, link)
-    if ref and ref.kind == "axis" and link.args and not link.named:
+    if ref and ref.kind == "axis" and link.args and step.op != "Slice":
         lines.insert(0, link.equation)
     if ref and ref.kind == "element" and link.args:
         lines += story.explain(evidence.tracer, Term(0, named=((ref.name, link),)))[0]
@@ -302,6 +304,19 @@ def _cause(evidence: Evidence, fault: ZeroFault) -> tuple[str, ...]:
         f"{step.title}: {head}",
         *lines,
         *story.history(evidence.tracer, [*(link.before.operands if link.before else ()), *mentioned]),
+    )
+
+
+def _lesson(evidence: Evidence, fault: ZeroFault) -> str:
+    """Where the circumstances have a lesson of their own, it beats the rule's."""
+    if evidence.trace.backend.runtime == INT32:
+        return "08-other-runtimes.ipynb"
+    if story.late_iteration(fault.origin):
+        return "06-tables-and-loops.ipynb"
+    return (
+        "02-reshape-zero.ipynb"
+        if fault.symptom and fault.symptom.error and fault.symptom.op == "Reshape"
+        else ""
     )
 
 

@@ -159,9 +159,7 @@ class Finding:
             "fix": [f"{self.fix.description} (try it with dbg.try_fix() or onnxscope fix)"]
             if self.fix
             else [],
-            "lesson": [f"{self.lesson}, in onnxscope demo"]
-            if self.lesson and self.severity != "note"
-            else [],
+            "lesson": [f"{self.lesson}, in onnxscope demo"] if self.lesson else [],
         }
         return [
             ("" if at else label, line) for label, lines in sections.items() for at, line in enumerate(lines)

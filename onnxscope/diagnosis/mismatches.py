@@ -152,6 +152,8 @@ def _finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) ->
         what = f"axis {ref.at} is" if ref.kind == "axis" else "it computed"
         if link.before and link.before.number != link.number:
             what = f"axis {ref.at} went from {link.before.number} to"
+        elif link.before:
+            what = f"axis {ref.at} stays at"
         shown = words.number(link.number) if link.before else link.equation
         cause = [
             f"{origin.title}: {what} {shown}",
@@ -164,7 +166,10 @@ def _finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) ->
             cause.append(_whence(tracer, side.term))
     else:
         cause = [_whence(tracer, side.term), *story.history(tracer, side.term.operands, at_least=2)]
-    cause.append(_whence(tracer, other.term))
+    told = other.term.ref and story.describe(tracer, tracer.root(other.term.ref), "which is") in " ".join(
+        cause
+    )
+    cause.append("" if told else _whence(tracer, other.term))
     far = mismatch.parting or next((r for r in other.ways if r.value.role == "input"), None)
     start = ref or next((r for r in side.ways if r.value.role == "input"), None)
     routes = [

@@ -146,7 +146,7 @@ def is_masked_softmax(trace: Trace, spoiled: Spoiled) -> bool:
 def ranges(trace: Trace, step: Step) -> str:
     """The operands of a step in numbers: `x runs from -3 to 5, and c is 2`."""
     told = []
-    for value in step.inputs[:3]:
+    for value in dict.fromkeys(step.inputs[:3]):
         summary = trace.summary(value)
         if summary.low is None or summary.high is None:
             told += [f"{value.name} has only {oddities(summary)}"] if not summary.finite else []

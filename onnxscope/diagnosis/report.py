@@ -35,7 +35,9 @@ class Report:
         if self.verdict == "healthy":
             return f"{trace.model.name} ran to the end in {steps}, and nothing is wrong"
         faults = [finding for finding in self.findings if finding.severity != "note"]
-        return f"{trace.model.name}: {words.count(len(faults), 'finding')} in {steps}"
+        rest = len(self.findings) - len(faults)
+        notes = f" and {words.count(rest, 'note')}" if rest else ""
+        return f"{trace.model.name}: {words.count(len(faults), 'fault')}{notes} in {steps}"
 
     def to_dict(self) -> dict[str, Any]:
         evidence = self.evidence
@@ -91,8 +93,16 @@ def _groups(findings: list[Finding]) -> list[list[Finding]]:
     known: dict[object, list[Finding]] = {}
     for finding in findings:
         origin, symptom = finding.origin, finding.symptom
-        keys: list[object] = [(finding.rule, origin.spec if origin else finding.inputs or finding.message)]
-        if finding.inputs or finding.severity == "note" or finding.kind == "load-error":
+        keys: list[object] = [
+            (
+                finding.rule,
+                finding.severity == "note",
+                origin.spec if origin else finding.inputs or finding.message,
+            )
+        ]
+        if finding.severity == "note":
+            keys.append((finding.rule, "note"))
+        elif finding.inputs or finding.kind == "load-error":
             keys.append((finding.rule, origin and origin.op, symptom and symptom.op, finding.inputs))
         group = next((known[key] for key in keys if key in known), None)
         if group is None:

@@ -26,8 +26,8 @@ class Rule:
         return self.explanation.partition("\n")[0]
 
     def finding(self, message: str, severity: Severity = "error", **fields: Any) -> Finding:
-        fields = {"kind": self.kind, **fields, "help": fields.get("help") or self.help}
-        return Finding(rule=self.name, severity=severity, message=message, lesson=self.lesson, **fields)
+        fields |= {name: fields.get(name) or getattr(self, name) for name in ("kind", "help", "lesson")}
+        return Finding(rule=self.name, severity=severity, message=message, **fields)
 
 
 def rule(kind: Kind, help: str, lesson: str = "") -> Callable[[Find], Rule]:

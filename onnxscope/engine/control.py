@@ -16,7 +16,7 @@ from onnx import TensorProto
 from onnxscope import tensors
 from onnxscope.engine.content import Content
 from onnxscope.engine.runner import type_of
-from onnxscope.engine.steps import Frame, Role, Step, Value
+from onnxscope.engine.steps import Frame, Step, Value
 from onnxscope.model.graph import FUNCTION, Declared, Graph
 from onnxscope.runtime.process import RefusedError
 
@@ -105,9 +105,17 @@ def _passed(declared: Sequence[Declared], values: Sequence[Value | None], frame:
     ]
 
 
-def _made(declared: Declared, number: int, dtype: type, role: Role, frame: Frame) -> Value:
+def _counter(declared: Declared, number: int, dtype: type, frame: Frame, limit: Value | None = None) -> Value:
     content = Content.of(np.full((1,) if len(declared.dims or ()) == 1 else (), number, dtype))
-    return Value(declared.name, tensors.tensor_type(content.element), content, role, frame, frame.start)
+    return Value(
+        declared.name,
+        tensors.tensor_type(content.element),
+        content,
+        "counter",
+        frame,
+        frame.start,
+        sources=(limit,) if limit else (),
+    )
 
 
 def _call(bodies: _Bodies) -> Walk[bool]:
@@ -141,8 +149,8 @@ def _loop(bodies: _Bodies) -> Walk[bool]:
     while going and len(bodies.frames) < trips:
         frame = bodies.open(body, len(bodies.frames))
         given = [
-            _made(body.inputs[0], frame.iteration or 0, np.int64, "counter", frame),
-            _made(body.inputs[1], 1, np.bool_, "counter", frame),
+            _counter(body.inputs[0], frame.iteration or 0, np.int64, frame, limit),
+            _counter(body.inputs[1], 1, np.bool_, frame),
             *_passed(body.inputs[2:], carried, frame),
         ]
         condition, *results = yield from bodies.run(frame, given)

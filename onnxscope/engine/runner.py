@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, defs
@@ -53,8 +54,10 @@ def type_of(content: Content, declared: str = "") -> str:
 
 def _is_expanded(node: Node) -> bool:
     """Whether a runtime may replace the operator by a body that it builds from the operands' shapes."""
-    known = defs.has(node.op, node.opset, node.domain)
-    return known and defs.get_schema(node.op, node.opset, node.domain).has_context_dependent_function
+    schema: Any = defs.has(node.op, node.opset, node.domain) and defs.get_schema(
+        node.op, node.opset, node.domain
+    )
+    return bool(schema and schema.has_context_dependent_function)
 
 
 class Runner:

@@ -164,7 +164,7 @@ class Comparison:
             f"{head}{len(differences):,} of {words.count(len(self.values), 'value')} differ",
             f"first: {first}",
         ]
-        if first.kind == "value" and len(differences) > 1:
+        if first.kind == "value" and math.isfinite(first.error) and len(differences) > 1:
             for entry in self.worst():
                 before = f"{decibels(entry.inherited):.0f} dB" if entry.inherited else "exact"
                 lines.append(f"loses most: {entry.step.title}, from {before} to {entry.snr:.0f} dB")

@@ -99,6 +99,8 @@ def judge(finding: Finding, before: Report, after: Report) -> Trial:
         return trial(
             "hides", f"That only hides the fault: the model runs, and is still suspect. {same.message}."
         )
+    if before.verdict == after.verdict == "healthy":
+        return trial("cures", "That settles the note, and the model is still healthy.")
     if after.verdict == "healthy":
         return trial("cures", "That cures it: the model is healthy.")
     known = {identity(other) for other in before.findings}

@@ -37,14 +37,18 @@ def frozen(array: Array, name: str) -> Array:
     """Copy into native byte order and C layout, which is all that runtimes read correctly."""
     if array.dtype.kind in "OUS":
         if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
-            raise InputsError(f"The input {name!r} is an array of Python objects. Give numbers or strings.")
+            raise InputsError(
+                f"The value for {name!r} is an array of Python objects. Give numbers or strings."
+            )
         copy = np.array(tensors.encode(array), dtype=object).reshape(array.shape)
     else:
         copy = np.array(
             array, dtype=array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C"
         )
         if not tensors.element_for(copy.dtype):
-            raise InputsError(f"The input {name!r} has the dtype {array.dtype}, which ONNX does not have.")
+            raise InputsError(
+                f"The value for {name!r} has the dtype {array.dtype}, which ONNX does not have."
+            )
     copy.flags.writeable = False
     return copy
 
@@ -55,7 +59,7 @@ def _map(value: Mapping[Any, Any], name: str, type_: str) -> dict[Any, Any]:
     try:
         return {key(k): item(v) for k, v in value.items()}
     except (TypeError, ValueError, OverflowError) as error:
-        raise InputsError(f"The input {name!r} is not a {tensors.type_label(type_)}: {error}.") from None
+        raise InputsError(f"The value for {name!r} is not a {tensors.type_label(type_)}: {error}.") from None
 
 
 def _typed(value: Any, name: str) -> Array | None:
@@ -81,20 +85,22 @@ def _typed(value: Any, name: str) -> Array | None:
             else None
         )
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputsError(f"The input {name!r} cannot be read as an array: {error}") from None
+        raise InputsError(f"The value for {name!r} cannot be read as an array: {error}") from None
 
 
 def _untyped(value: Any, name: str, element: int) -> Array:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError, RecursionError):
-        raise InputsError(f"The input {name!r} is not a regular array: its rows differ in length.") from None
+        raise InputsError(
+            f"The value for {name!r} is not a regular array: its rows differ in length."
+        ) from None
     wanted = tensors.dtype_of(element) if element else array.dtype
     if array.dtype == object:
         odd = next((item for item in array.flat if not isinstance(item, float | str)), None)
         odd = next((i for i in array.flat if not isinstance(i, int | float) or abs(i) >= 2**63), odd)
         raise InputsError(
-            f"The input {name!r} holds {words.shorten(repr(odd), 40)}, which no tensor can hold."
+            f"The value for {name!r} holds {words.shorten(repr(odd), 40)}, which no tensor can hold."
         )
     if array.size and (array.dtype.kind in "US") != (wanted.kind in "OUS"):
         held = "text" if array.dtype.kind in "US" else "numbers"
@@ -102,7 +108,7 @@ def _untyped(value: Any, name: str, element: int) -> Array:
             (i for i in np.asarray(value, dtype=object).flat if isinstance(i, str)), array.flat[0].item()
         )
         raise InputsError(
-            f"The input {name!r} is {tensors.type_label(tensors.tensor_type(element))}, "
+            f"{name!r} is {tensors.type_label(tensors.tensor_type(element))}, "
             f"but was given {held}, such as {words.shorten(repr(first), 40)}."
         )
     if wanted.kind in "OUS":
@@ -114,5 +120,5 @@ def _untyped(value: Any, name: str, element: int) -> Array:
     else:
         lost = np.asarray(cast != array)
     if lost.any():
-        raise InputsError(f"The input {name!r} is {wanted.name}, which cannot hold {array[lost].flat[0]}.")
+        raise InputsError(f"{name!r} is {wanted.name}, which cannot hold {array[lost].flat[0]}.")
     return cast

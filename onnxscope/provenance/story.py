@@ -151,7 +151,7 @@ def where(tracer: Tracer, leaves: list[Ref]) -> str:
 
 
 def describe(tracer: Tracer, leaf: Ref, verb: str = "is") -> str:
-    kind = {"input": "the input ", "counter": "the iteration "}.get(leaf.value.role, "")
+    kind = {"input": "the input ", "counter": "the "}.get(leaf.value.role, "")
     return f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {words.number(tracer.link(leaf).number)}"
 
 
@@ -189,3 +189,11 @@ def spell(tracer: Tracer, term: Term) -> tuple[str, list[Ref]]:
         return leaf.ref.name
 
     return expand(term).write(name), list(leaves)
+
+
+def late_iteration(step: Step | None) -> str:
+    """Such as `/Loop gets through 4 iterations first`; empty outside a Loop and in its first iteration."""
+    for node, iteration in reversed(step.path if step else ()):
+        if iteration:
+            return f"{node} gets through {words.count(iteration, 'iteration')} before this happens"
+    return ""

@@ -33,6 +33,8 @@ class Ref(NamedTuple):
     @property
     def name(self) -> str:
         name, shape = self.value.name, self.value.shape
+        if self.value.role == "counter":
+            return "iteration"
         if self.kind == "axis":
             return f"{name}.shape[{self.at}]" if self.value.is_tensor else f"len({name})"
         if self.kind == "element" and shape:

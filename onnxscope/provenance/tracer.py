@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from onnxscope import tensors
+from onnxscope import tensors, words
 from onnxscope.engine.steps import Role, Step, Value
 from onnxscope.engine.trace import Trace
 from onnxscope.provenance import operators
@@ -147,7 +147,12 @@ class Tracer:
         if value.is_literal:
             return Term(number)
         if value.role == "counter":
-            return Term(number, how="data", note="the number of the iteration")
+            return Term(
+                number,
+                how="data",
+                note="the number of the iteration",
+                also=tuple(Ref("element", trips) for trips in value.sources),
+            )
         if value.role == "alias":
             return Term(number, ref=ref._replace(value=value.sources[0]), also=guards(value))
         return None
@@ -218,7 +223,21 @@ class Tracer:
         inherits = (
             tuple(axis for source in data.also for axis in empty_axes(source.value)) if number == 0 else ()
         )
-        return data.but(number=number, inherits=inherits)
+        return data.but(number=number, inherits=inherits, note=self._made_from(step) or data.note)
+
+    def _made_from(self, step: Step | None) -> str:
+        operand = next((value for value in step.inputs if not value.is_literal), None) if step else None
+        if operand is None or not operand.is_tensor:
+            return ""
+        low, high = (end if end is None else words.number(end) for end in self.trace.summary(operand)[:2])
+        span = (
+            ""
+            if low is None
+            else f", in which every element is {low}"
+            if low == high
+            else f", which runs from {low} to {high}"
+        )
+        return f"it is computed from the data of {operand.name}{span}"
 
     def _data(self, ref: Ref) -> Term:
         value, step = ref.value, ref.value.step

@@ -6,6 +6,7 @@ an error instead.
 
 from collections.abc import Iterator
 
+from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
@@ -20,8 +21,9 @@ _DEFINED = ("ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare"
     "03-empty-tensors.ipynb",
 )
 def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
+    harmful = {spoiled.origin for spoiled in evidence.shared(numerics.non_finite_outputs)}
     for step in evidence.steps_of(REDUCTIONS):
-        if (
+        if step not in harmful and (
             step.op not in _DEFINED
             and step.outputs
             and step.inputs[0].is_empty

@@ -12,6 +12,7 @@ from onnxscope.diagnosis.empties import ZeroFault
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.provenance import story
 from onnxscope.provenance.solve import advise
 
 
@@ -31,12 +32,18 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
         return not wraps and bool(range(int(length))[named.get("start") : named.get("end")])
 
     keep = advise(evidence.tracer, [size, *bounds.values()], selects)
-    if end and end.number == 0 and start and start.number >= 0 and not keep:
+    if end and end.number == 0 and (not keep or story.spell(evidence.tracer, end)[0].startswith("-1 ×")):
         return (
             "an end of 0 means the beginning: write x[:length - n] in place of x[:-n], or keep the end "
             "above 0"
         )
-    return keep and f"{keep}, or clamp the bounds in the model"
+    if not keep and (late := story.late_iteration(fault.origin)):
+        return f"{late}: correct its trip count, or skip an empty part"
+    fixed = not evidence.tracer.feeds_behind([ref for bound in bounds.values() for ref in bound.operands])
+    return (
+        keep
+        and f"{keep}, or {'make the model handle an empty result' if fixed else 'clamp the bounds in the model'}"
+    )
 
 
 @rule(

@@ -30,6 +30,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             mentioned = [root] if tracer.link(root).kind == "data" else mentioned
             behind = tracer.ways([index.ref], lambda link: link.operands)
             advice = advise(tracer, [index, size], lambda at, length: -length <= at < length)
+            if not advice and (late := story.late_iteration(step)):
+                advice = f"{late}: stop it sooner, or enlarge the table before export"
             if root.value.role == "input":
                 advice = f"keep {root.value.name} between 0 and {size.number - 1}"
                 if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2:

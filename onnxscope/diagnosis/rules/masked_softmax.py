@@ -25,7 +25,8 @@ def _rows(trace: Trace, step: Step) -> str:
     first = [str(at) for at in np.argwhere(np.atleast_1d(rows))[0]][: rows.ndim]
     first.insert(axis, ":")
     return (
-        f"{int(rows.sum()):,} of its {rows.size:,} rows hold only -inf, the first at {words.brackets(first)}"
+        f"there is only -inf in {int(rows.sum()):,} of its {rows.size:,} rows, first at "
+        f"{words.brackets(first)}"
     )
 
 

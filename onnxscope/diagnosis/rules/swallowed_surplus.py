@@ -9,7 +9,18 @@ from collections.abc import Iterator
 from onnxscope.diagnosis import mismatches
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
+
+
+def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
+    leading = mismatch.origin and mismatch.origin.at == 0
+    return (
+        "the other entries of the target suit one input size only: feed that size, or compute them "
+        "from x.shape"
+        if leading
+        else ""
+    )
 
 
 @rule(
@@ -19,4 +30,4 @@ from onnxscope.diagnosis.rule import Rule, rule
     "04-frozen-by-tracing.ipynb",
 )
 def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return mismatches.findings(self, evidence, lambda mismatch: mismatch.effect == "swallowed", lambda *_: "")
+    return mismatches.findings(self, evidence, lambda mismatch: mismatch.effect == "swallowed", _advice)

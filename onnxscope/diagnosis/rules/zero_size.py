@@ -23,7 +23,8 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
             "is not 0, and keep it a tensor"
         )
     keep = advise(tracer, [link], lambda size: size > 0)
-    if any(term.effect == "rounded" and term.number == 0 for term in (link, *map(tracer.link, behind))):
+    rounded = [term for term in (link, *map(tracer.link, behind)) if term.effect == "rounded"]
+    if any(term.number == 0 and term.op in ("floor", "trunc") for term in rounded):
         return ", or ".join(
             filter(None, (keep, "multiply before dividing so that the size does not round down to 0"))
         )

@@ -77,6 +77,9 @@ def reshape(call: Call) -> Dims:
             if want.number or not free
             else "beside a 0, the -1 could be anything"
         )
+        copied = [at for at, target in enumerate(given) if target.number == 0 != targets[at].number]
+        if copied:
+            why = f"its 0 means “copy axis {copied[0]}”, which is {targets[copied[0]].number}, and {why}"
         call.object("mismatch", f"{text}: {why}", product(rest[::-1]), product(others[::-1]))
     for at in free:
         targets[at] = _inferred(dims, targets, at)
