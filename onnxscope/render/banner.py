@@ -26,9 +26,8 @@ def _frame(state: str, *content: Any) -> Markup:
 
 
 def recording(name: str, fraction: float, detail: str, paused: bool) -> Markup:
-    text = tag(
-        "div", tag("b", f"{'Paused' if paused else 'Recording'} {name}"), f" · {detail}", cls="os-words"
-    )
+    head = tag("b", f"{'Paused' if paused else 'Recording'} {name}")
+    text = tag("div", head, f" · {detail}", paused and " · Step or Continue records more", cls="os-words")
     return _frame("recording", text, tag("progress", value=f"{fraction:.3f}", max=1))
 
 

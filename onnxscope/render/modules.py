@@ -118,7 +118,7 @@ class _Grouping:
             cuts.append(1 + min(near, key=lambda at: (self.crossing[members[at][-1]], abs(at - part * step))))
         return [
             Module(
-                _span(children[start:end]) or (f"{name} · part {at + 1}" if name else ""),
+                f"{name} · part {at + 1}" if name else _span(children[start:end]),
                 [node for nodes in members[start:end] for node in nodes],
                 self._bundled(children[start:end], name),
             )
@@ -127,7 +127,7 @@ class _Grouping:
 
 
 def _span(children: list[Module | Node]) -> str:
-    """Such as `encoder/layer.0 … layer.5`."""
+    """Such as `layer.0 … layer.5`."""
     names = [child.name for child in children if isinstance(child, Module) and child.name]
     if len(set(names)) < 2:
         return names[0] + " …" if names else ""

@@ -146,7 +146,7 @@ class Commands:
 
     def do_view(self, name: str) -> None:
         self.shown.picture.show(name)
-        if (node := self.shown.node) and self.shown.picture.finding:
+        if (node := self.shown.node) and (self.shown.chosen or self.shown.picture.finding):
             self.shown.picture.reveal(node)
 
     def do_select(self, box: str) -> None:

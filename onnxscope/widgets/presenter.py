@@ -45,14 +45,14 @@ class Presenter:
         self.anchor: str | None = None  # the box that should stay where it is when the layout changes
         self.sought = 0  # goes up when the selection should be brought into sight
         self._position = self.bench.cursor.position
-        self._chosen = False  # whether the selection is the user's doing
+        self.chosen = False  # whether the selection is the user's doing
         self._drawn: object = None
         self._plotted: object = None
         self.select(self.bench.cursor.current, chosen=False)
 
     def select(self, target: Step | Node | tuple[str, Graph] | None, chosen: bool = True) -> None:
         """Choose a step, a node, or an input of a graph for the inspector."""
-        self.selected, self._chosen = target, chosen
+        self.selected, self.chosen = target, chosen
         self.value: Value | None = None
         self.axis: Ref | None = None
         self.window = grid.Window()
@@ -148,7 +148,7 @@ class Presenter:
         """What a new layout should show first: the user's choice, the origin, or the graph's first node."""
         picture, finding = self.picture, self.picture.finding
         place = finding and (finding.origin or finding.symptom)
-        chosen = (self.step or self.node) if self._chosen else None
+        chosen = (self.step or self.node) if self.chosen else None
         waiting = self.bench.cursor.current is None and picture.view != "cause"
         for target in (chosen, None if waiting else place and (place.step or place.spec)):
             if target and (box := picture.box_for(target)):

@@ -112,6 +112,20 @@ def test_search_minimap_fit_and_drag(notebook):
     assert widget.node("V1").bounding_box()["x"] == pytest.approx(before["x"] + 50, abs=1)
 
 
+def test_a_large_graph_displays_only_what_is_near_the_stage(notebook):
+    widget = notebook.debug("*chain(600)")
+    widget.view("All")
+    expect(widget.node("V1")).to_be_visible()
+    expect(widget.node("V500")).to_be_hidden()
+    widget.find("V500")
+    expect(widget.label("V500")).to_be_visible()
+    expect(widget.node("V1")).to_be_hidden()
+    shown = widget.stage.locator(".os-graph > g > g:not(.os-far)")
+    assert shown.locator(".os-box").count() == pytest.approx(shown.locator(".os-edge").count(), abs=2)
+    widget.button("Fit").click()
+    expect(widget.stage.locator(".os-far")).to_have_count(0)
+
+
 def test_the_wheel_scrolls_the_notebook_and_zooms_only_with_ctrl(notebook):
     page = notebook.page
     widget = notebook.debug("*chain(30)")

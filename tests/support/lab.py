@@ -13,6 +13,7 @@ import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import nbformat
@@ -38,7 +39,7 @@ def browser():
         launched.close()
 
 
-def new_page(launched, width=1440, height=1000, scale=1):
+def new_page(launched: Any, width: int = 1440, height: int = 1000, scale: float = 1) -> Any:
     """A page that aborts what leaves loopback.
 
     `page.strays` and `page.errors` collect what should not happen.
@@ -97,7 +98,7 @@ def command(page, name, **arguments):
     )
 
 
-def run_cell(page, index):
+def run_cell(page: Any, index: int) -> None:
     page.evaluate(
         "index => { window.jupyterapp.shell.currentWidget.content.activeCellIndex = index; }", index
     )

@@ -110,10 +110,10 @@ class Headless:
         def note(change):
             sent[change.name] = change.new
 
-        self.view.observe(note, self.view.keys)
+        self.view.observe(note, set(self.view.keys))
         self.view._handle_custom_msg({"do": command, **arguments}, [])
         self.settle()
-        self.view.unobserve(note, self.view.keys)
+        self.view.unobserve(note, set(self.view.keys))
         return sent
 
     def box(self, name):

@@ -35,6 +35,15 @@ def test_every_tab_works_on_every_box(name):
             assert page.view.panel["tab"] == tab and page.view.cursor["notice"] == ""
 
 
+def test_a_model_without_nodes_can_be_shown():
+    page = Headless(model("g (float[2] x) => (float[2] x) {}"), {"x": floats(2)})
+    for tab in TABS:
+        page.do("tab", name=tab)
+        page.do("move", name="step")
+        assert page.view.cursor["notice"] == ""
+    assert len(page.view.scene["boxes"]) == 1
+
+
 def test_the_grid_pages_through_a_high_rank_and_sends_one_page():
     x = floats(2, 3, 40, 50)
     page = Headless(model("g (float[2,3,40,50] x) => (float[2,3,40,50] y) { y = Relu(x) }"), {"x": x})

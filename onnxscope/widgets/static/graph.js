@@ -1,5 +1,6 @@
 /** The graph: put the kernel's SVG on the stage, apply the cursor to it, and draw the minimap. */
 import { Viewport } from "../../render/static/viewport.js";
+import { Bands } from "./bands.js";
 
 /**
  * @typedef {import("../../render/static/viewport.js").Rect} Rect
@@ -22,7 +23,8 @@ export class Graph {
     this.canvas = /** @type {HTMLElement} */ (stage.querySelector(".os-canvas"));
     this.minimap = /** @type {HTMLCanvasElement} */ (stage.querySelector(".os-minimap"));
     this.outline = document.createElement("canvas");
-    this.viewport = new Viewport(stage, () => this.drawMinimap(), GUTTER);
+    this.viewport = new Viewport(stage, () => this.moved(), GUTTER);
+    this.bands = new Bands(null, new Map());
     this.following = true;
     /** @type {Scene | null} */
     this.scene = null;
@@ -90,6 +92,8 @@ export class Graph {
         /** @type {SVGElement} */ (box),
       ]),
     );
+    this.bands = new Bands(this.canvas.querySelector(".os-graph > g"), this.rects);
+    this.bands.show(0, 0); // before anything makes the browser lay all of it out
     this.drawOutline();
     const anchor = old.get(scene.anchor ?? "");
     if (scene.layout === before?.layout) {
@@ -167,6 +171,12 @@ export class Graph {
         );
       }
     }
+  }
+
+  moved() {
+    const { y, scale, stage } = this.viewport;
+    this.bands.show(-y / scale, (stage.clientHeight - y) / scale);
+    this.drawMinimap();
   }
 
   drawMinimap() {
