@@ -176,8 +176,14 @@ def _json(data: bytes, path: Path, limits: Limits) -> Any:
     try:
         value = json.loads(data, object_pairs_hook=record)
     except json.JSONDecodeError as error:
+        before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+        reason = f"{error.msg}, at {words.shorten(after[:20], 20)!r}"
+        if after.startswith(("//", "/*", "#", "```")):
+            reason = "remove the comment or the code fence"
+        elif "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("}", "]"))):
+            reason = "remove the comma before the closing bracket"
         raise InputsError(
-            f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}."
+            f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {reason}."
         ) from None
     except UnicodeDecodeError:
         raise InputsError(f"{path} is not in UTF-8 or UTF-16. Save it as UTF-8.") from None

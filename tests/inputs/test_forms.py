@@ -154,7 +154,8 @@ REFUSED = {
     ),
     "a pickle": (lambda: written("in.npy", pickle.dumps(Trap())), "never loaded"),
     "a PyTorch file": (torch_file, "saved by PyTorch"),
-    "broken JSON": (lambda: written("in.json", b'{\n"x": [1,]}'), "line 2"),
+    "broken JSON": (lambda: written("in.json", b'{\n"x": [1,]}'), "line 2.*remove the comma"),
+    "a comment": (lambda: written("in.json", b"// feeds\n{}"), "line 1.*remove the comment"),
     "a key twice": (lambda: written("in.json", b'{"x": 1, "x": 2}'), "gives 'x' twice"),
     "several sets": (
         lambda: written("in.json", json.dumps([LISTS, LISTS]).encode()),
