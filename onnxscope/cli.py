@@ -1,6 +1,8 @@
 """The command line. It exits with 0 for healthy, 1 for a fault or a difference, and 2 if it cannot tell."""
 
+import codecs
 import functools
+import io
 import json
 import os
 import re
@@ -32,6 +34,7 @@ Command = Callable[..., Any]
 _LIMITS = [limit.name for limit in fields(Limits)]
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+_ASCII = {"×": "*", "→": "->", "…": "...", "“": '"', "”": '"', "›": ">", "│": "|"}
 _PASSING_ON = {"ignore_unknown_options": True}
 
 
@@ -314,13 +317,20 @@ def demo(folder: Path, copy_only: bool, passed_on: tuple[str, ...]) -> None:
         launch.open_lab(folder / launch.TOUR, passed_on)
 
 
+def _in_ascii(error: Any) -> tuple[str, int]:
+    """For a terminal that lacks our few signs."""
+    return "".join(_ASCII.get(sign, "?") for sign in error.object[error.start : error.end]), error.end
+
+
 def main() -> None:
+    codecs.register_error("onnxscope", _in_ascii)
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="onnxscope")
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     try:
         status = cli(prog_name="onnxscope", standalone_mode=False)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except OnnxscopeError as error:
         print(f"error: {error}", file=sys.stderr)
         status = 2
@@ -329,7 +339,9 @@ def main() -> None:
         status = 2
     except click.Abort:
         status = 130
-    except BrokenPipeError:  # as in `onnxscope trace ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try the unwritten rest again
+        status = 2
+        if not isinstance(error, BrokenPipeError):  # as in `onnxscope trace ... | head`
+            print(f"error: {words.plain(str(error))}", file=sys.stderr)
     sys.exit(status)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+import numpy as np
+
 from onnxscope import words
 from onnxscope.diagnosis import breakpoints
 from onnxscope.diagnosis.finding import Finding
@@ -85,9 +87,9 @@ class Debugger:
             found = self._bench.value(value)
         except NotFoundError:
             found = self.trace.find(value)
-        if not isinstance(axis, int) or not -len(found.shape) <= axis < len(found.shape):
+        if not isinstance(axis, int | np.integer) or not -len(found.shape) <= axis < len(found.shape):
             raise NotFoundError(f"{found.name} is {found.label}, so it has no axis {axis!r}.")
-        return story.why(Tracer(self._bench.trace), Ref("axis", found, axis % len(found.shape)))
+        return story.why(Tracer(self._bench.trace), Ref("axis", found, int(axis) % len(found.shape)))
 
     def step(self) -> Step | None:
         """Run the next node, going into the bodies of If, Loop, Scan and functions."""
@@ -126,8 +128,8 @@ class Debugger:
         return self._bench.move(lambda cursor: cursor.goto(self._index_of(where, iteration, cursor)))
 
     def _index_of(self, target: str | int, iteration: Iteration | None, cursor: Cursor) -> int:
-        if not isinstance(target, str):
-            return target
+        if isinstance(target, int | np.integer):
+            return int(target)
         model = self._bench.trace.model
         nodes = [
             node for node in model.nodes if target in node.outputs and target not in model.by_name
@@ -173,6 +175,8 @@ class Debugger:
 
     def set_value(self, name: str, value: Any) -> None:
         """Replace a feed, a weight or an intermediate value, and run again what depends on it."""
+        if name not in self._bench.trace.model.feedable:
+            self._bench.wait()  # for the value's dtype
         step = self._bench.cursor.current
         self._bench.edit(lambda trace: editing.with_value(trace, name, value, step and step.frame))
 
@@ -207,6 +211,8 @@ class Debugger:
 
     def _finding(self, given: Finding | int | None, suits: Callable[[Finding], object], what: str) -> Finding:
         findings = self.report.findings
+        if not isinstance(given, Finding | int | None):
+            raise OnnxscopeError(f"Give a finding of dbg.report.findings, or its position, not {given!r}.")
         if isinstance(given, int) and not -len(findings) <= given < len(findings):
             raise NotFoundError(f"There is no finding {given}: the report has {len(findings)}.")
         if isinstance(given, Finding) and not any(given is finding for finding in findings):

@@ -24,6 +24,8 @@ def on(
     """`trace` gives the current trace, so that a breakpoint outlasts edits."""
     model = trace().model
     operators = {candidate.op for candidate in model.nodes}
+    if when is not None and not callable(when):
+        raise OnnxscopeError("when= takes a function of the step, such as lambda step: step.seconds > 0.1.")
     if callable(node):
         node, when = None, node
     elif node is not None and node not in model.by_name:  # the first argument may say any of the others, too

@@ -4,6 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -38,6 +39,10 @@ class Options(TypedDict, total=False):
 def backend_for(model: Any, options: Options) -> Backend:
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"There is no option {name!r}. The options are {', '.join(Options.__annotations__)}.")
+    if not isinstance(options.get("dims") or {}, Mapping):
+        raise OnnxscopeError("Give dims as a dict, such as {'batch': 2}.")
+    if not isinstance(seed := options.get("seed", 0), Integral) or seed < 0:
+        raise OnnxscopeError(f"The seed must be a whole number of 0 or more, not {seed!r}.")
     limits = options.get("limits") or Limits()
     if not isinstance(limits, Limits):
         raise OnnxscopeError("Give limits as onnxscope.Limits(...).")

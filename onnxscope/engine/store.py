@@ -256,7 +256,11 @@ class Store:
 
     def _source(self, content: Content) -> list[Any]:
         extent = content.source
-        if isinstance(extent, Extent) and isinstance(extent.source, Path):
+        if (
+            isinstance(extent, Extent)
+            and isinstance(extent.source, Path)
+            and not self.weights.in_memory(extent.source)
+        ):
             self.weights.verify(extent.source)
             return [str(extent.source), extent.offset, extent.length]
         return [self.data(content)]

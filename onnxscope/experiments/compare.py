@@ -32,6 +32,8 @@ def compare(
     The other runtime gets, for each node, the operands that the trace had, so that errors do not pile up.
     """
     first = _trace(a)
+    if not (rtol >= 0 and atol >= 0):
+        raise OnnxscopeError("rtol and atol must be numbers of 0 or more.")
     if (b is None) == (runtime is None and python is None):
         raise OnnxscopeError("Give either a second trace, or runtime= or python= to compare with.")
     if b is not None:
@@ -84,7 +86,13 @@ def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
                             step, value.name, "failure", f"it fails only in the second: {failure.error}"
                         )
                     )
-    remarks = [] if entries else ["no value has the same name in both"]
+    if not entries:
+        raise OnnxscopeError("The two runs have no value of the same name, so there is nothing to compare.")
+    remarks = [
+        f"the {which} was cut short, so later values were not compared"
+        for which, trace in (("first", a), ("second", b))
+        if not trace.complete
+    ]
     names = (a.model.name, b.model.name) if a.model.name != b.model.name else ("the first run", "the second")
     return Comparison(names, entries, remarks)
 

@@ -159,7 +159,8 @@ class Comparison:
         differences, first = self.differences, self.first
         head = f"{self.names[0]} against {self.names[1]}: "
         if first is None:
-            return [f"{head}all {words.count(len(self.values), 'value')} agree", *self.remarks]
+            agree = f"all {len(self.values):,} values agree" if self.values[1:] else "nothing differs"
+            return [head + agree, *self.remarks]
         lines = [
             f"{head}{len(differences):,} of {words.count(len(self.values), 'value')} differ",
             f"first: {first}",

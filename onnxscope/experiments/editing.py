@@ -1,8 +1,11 @@
 """Fork a trace with an edit. The fork runs only those nodes again whose operands or attributes changed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from onnx import shape_inference
 
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Fix
@@ -13,8 +16,8 @@ from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.edit import Edit, SetValue, edited
-from onnxscope.model.graph import Declared
-from onnxscope.tensors import tensor_type
+from onnxscope.model.graph import Declared, Model
+from onnxscope.model.weights import graphs_in
 
 
 def fork(trace: Trace, edits: Sequence[Edit] = (), given: dict[str, Any] | None = None) -> Trace:
@@ -41,18 +44,29 @@ def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trac
                 f"{name!r} is an input of a body. Set the value that is passed to it instead."
             )
         raise not_found("value", name, [output for node in model.nodes for output in node.outputs])
-    producer = graph.producers.get(name)
-    if name in trace:
-        type_ = trace.find(name).type
-    else:  # it was never made: most operators give the type of their first operand
-        like = next((n for n in (producer.inputs if producer else ()) if n in trace), None)
-        type_ = trace.find(like).type if like else ""
+    made = (
+        value.type
+        for value in trace.interpreter.named.get(name, ())
+        if value.frame.graph.stored is graph.stored
+    )
+    type_ = next(made, "") or _inferred_type(model, name)
+    if not (type_ or hasattr(value, "dtype")):
+        raise OnnxscopeError(f"{name!r} was never made, so its dtype is not known. Give a NumPy array.")
     if type_ and not type_.startswith("tensor"):
         raise OnnxscopeError(f"{name!r} is not a tensor, and ONNX has constants only for tensors.")
-    array = convert(value, Declared(name, type_ or tensor_type(0)))
+    array = convert(value, Declared(name, type_))
     owner = graph.owner
     body = next(key for key, inner in owner.bodies.items() if inner is graph) if owner else ""
     return fork(trace, [SetValue(owner and owner.id, body, name, array)])
+
+
+def _inferred_type(model: Model, name: str) -> str:
+    with suppress(shape_inference.InferenceError, ValueError):
+        for holder in graphs_in(shape_inference.infer_shapes(model.proto)):
+            for info in (*holder.value_info, *holder.output):
+                if getattr(info, "name", None) == name:
+                    return Declared.read(info).type
+    return ""
 
 
 def with_fix(trace: Trace, fix: Fix) -> Trace:

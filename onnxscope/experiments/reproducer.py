@@ -217,12 +217,14 @@ def _fails_alike(report: Report, finding: Finding, last: Step, data: bytes, feed
     with Trace(model, Feeds.of(feeds, model), Runner(backend, Worker(backend), model, 2**28)) as trace:
         again = Examination(trace).finished()
     if last.error:
-        gist = (last.op, last.stage, last.error.partition(":")[0] if last.stage == "crash" else last.error)
-        errors = [
-            (s.op, s.stage, (s.error or "").partition(":")[0] if s.stage == "crash" else s.error)
-            for s in trace.failures
-        ]
-        return again.verdict == "fails" and gist in errors
+
+        def gist(
+            step: Step,
+        ) -> object:  # a crash and other runtimes say things that differ from model to model
+            worded = backend.is_onnxruntime and step.stage != "crash"
+            return step.op, step.stage, [value.label for value in step.inputs], worded and step.error
+
+        return again.verdict == "fails" and gist(last) in map(gist, trace.failures)
     return again.verdict == report.verdict and any(
         other.rule in (finding.rule, "empty-feed") for other in again.findings
     )

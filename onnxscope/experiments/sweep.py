@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,8 +13,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from onnxscope import words
-from onnxscope.diagnosis.check import check
-from onnxscope.engine.record import Options, backend_for
+from onnxscope.diagnosis.check import Examination
+from onnxscope.engine.record import Options, backend_for, prepare
 from onnxscope.errors import InputsError, OnnxscopeError
 from onnxscope.experiments import plots
 from onnxscope.inputs.convert import convert
@@ -42,6 +43,8 @@ class Run:
 
     @property
     def group(self) -> str:
+        if self.verdict == "error":
+            return words.shorten(f"error: {self.message}", 60)
         return f"{self.rule} at {self.origin}" if self.origin else self.rule or self.verdict
 
 
@@ -126,20 +129,29 @@ def sweep(
     """
     limits = backend_for(model, options).limits
     loaded = load(model, limits)
+    if over is not None and not (
+        isinstance(over, Mapping) and all(isinstance(v, Iterable) for v in over.values())
+    ):
+        raise InputsError("over= takes a dict of names and their values, such as {'width': range(8, 65)}.")
     if over:
         swept, tasks = ", ".join(over), list(_variations(loaded, inputs, over, options, limits))
     elif isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | np.ndarray):
         swept, tasks = "inputs", [(at, feeds, options) for at, feeds in enumerate(inputs)]
     else:
         raise InputsError("Give a list of inputs, or say what to vary, as in over={'width': range(8, 65)}.")
+    if not tasks:
+        raise InputsError("There is nothing to sweep: the range or the list is empty.")
     with ExitStack() as stack:
         source: Any = loaded
+        cancelled = None
         if executor is None:  # the threads only wait: each check runs its nodes in processes of its own
             stack.enter_context(reusing())
             executor = stack.enter_context(ThreadPoolExecutor(min(4, os.cpu_count() or 1)))
+            cancelled = threading.Event()
+            stack.callback(cancelled.set)
         else:
             source = str(loaded.path) if loaded.path else to_bytes(loaded.proto, loaded.weights)
-        futures = [executor.submit(_examine, source, *task) for task in tasks]
+        futures = [executor.submit(_examine, source, *task, cancelled) for task in tasks]
         for future in futures:
             stack.callback(future.cancel)
         update = stack.enter_context(progress("Sweeping"))
@@ -157,8 +169,17 @@ def _outcome(future: "Future[Run]", setting: Any) -> Run:
         return Run(setting, "error", message=str(error) or type(error).__name__)
 
 
-def _examine(model: Any, setting: Any, inputs: Any, options: Options) -> Run:
-    report = check(model, inputs, **options)
+def _examine(
+    model: Any, setting: Any, inputs: Any, options: Options, cancelled: threading.Event | None
+) -> Run:
+    stop = (cancelled or threading.Event()).is_set
+    with prepare(model, inputs, options) as trace:
+        examination = Examination(trace)
+        while not (examination.report or stop()):
+            examination.job.wait(stop)
+        examination.job.pause()
+    if (report := examination.report) is None:
+        return Run(setting, "error", message="It was interrupted.")
     if report.verdict == "healthy":
         return Run(setting, report.verdict)
     first = report.findings[0]

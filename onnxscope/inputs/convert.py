@@ -25,6 +25,8 @@ def convert(value: Any, declared: Declared) -> Any:
         return [convert(item, Declared(declared.name, type_[len("seq(") : -1])) for item in value]
     if type_.startswith("map(") and isinstance(value, Mapping):
         return _map(value, declared.name, type_)
+    if isinstance(value, list | tuple):  # such as a list of PyTorch scalars that need grad
+        value = [_typed(item, declared.name) if hasattr(item, "detach") else item for item in value]
     array = _typed(value, declared.name)
     if array is None:
         array = _untyped(value, declared.name, tensors.element_of(type_))

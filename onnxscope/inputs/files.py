@@ -42,6 +42,8 @@ def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
     try:
         if path.is_dir():
             return _folder(path, wanted, limits)
+        if path.exists() and not path.is_file():
+            raise InputsError(f"{path} is a pipe or a device. Save the inputs to a file first.")
         if not path.is_file():
             raise InputsError(f"There is no file {path}.")
         _within(path.stat().st_size, path, limits)

@@ -61,6 +61,8 @@ def model_file(source: str | os.PathLike[str]) -> Path:
                 held = words.listing([file.name for file in found]) or "no .onnx file"
                 raise ModelError(f"The folder {path} holds {held}. Give the path of one model.")
             path = found[0]
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{path} is a pipe or a device. Save the model to a file first.")
         if not path.is_file():
             raise ModelError(f"There is no file {words.shorten(str(path), 200)}.")
     except (OSError, ValueError) as error:

@@ -1,5 +1,6 @@
 """Make a whole model again from one whose tensors are references: as bytes, or as files."""
 
+import itertools
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto
@@ -42,18 +43,22 @@ def save(proto: ModelProto, model: Model, path: Path, overwrite: bool) -> None:
     """Write a model, with `<name>.data` beside it if the original had external data."""
     refuse_existing(path, overwrite)
     proto, weights = copy(proto), model.weights
+    weights.outlast(path)
     references = referenced(proto)
     if all(location(tensor) == EMBEDDED for tensor in references) and _fits(proto, weights, references):
         with writing(path, overwrite) as file:
             file.write(to_bytes(proto, weights))
         return
-    # The old model must stay whole until the new one replaces it, so their data never share a name.
-    data, number = path.with_name(f"{path.name}.data"), 1
-    while data.exists():
-        number += 1
-        data = path.with_name(f"{path.name}.{number}.data")
+    # The data that is being read must stay whole, so the new data takes another name if that is the usual
+    # one.
+    for tensor in references:
+        weights.locate(tensor)
+    names = (
+        path.with_name(f"{path.name}{f'.{number}' * (number > 1)}.data") for number in itertools.count(1)
+    )
+    data = next(name for name in names if not weights.has_read(name.resolve()))
     with writing(path, overwrite) as file:
-        with writing(data) as out:
+        with writing(data, overwrite) as out:
             for tensor in references:
                 extent = weights.locate(tensor)
                 out.write(bytes(-out.tell() % _PAGE))

@@ -51,6 +51,7 @@ class Weights:
     def __init__(self, embedded: Path | bytes, folder: Path | None) -> None:
         self.embedded = embedded
         self.folder = folder
+        self._outlasting: bytes | None = None
         self._stamps: dict[Path, tuple[int, int]] = {}
         if isinstance(embedded, Path):
             self._size(embedded)
@@ -71,15 +72,17 @@ class Weights:
             offset = length = -1
         if offset < 0 or length != needed or tensor.data_type == TensorProto.STRING:
             raise UnreadableError(f"The data of {tensor.name!r} does not fit its type and shape.", file)
-        available = len(source) if isinstance(source, bytes) else self._size(source)
+        held = self.in_memory(source)
+        available = self._size(source) if held is None and isinstance(source, Path) else len(held or b"")
         if offset + length > available:
             message = f"{where} is cut off: it has {available:,} bytes, and {offset + length:,} are needed."
             raise UnreadableError(message, file)
         return Extent(source, offset, length)
 
     def read(self, extent: Extent) -> bytes:
-        if isinstance(extent.source, bytes):
-            return extent.source[extent.offset : extent.offset + extent.length]
+        if (held := self.in_memory(extent.source)) is not None:
+            return held[extent.offset : extent.offset + extent.length]
+        assert isinstance(extent.source, Path)
         self.verify(extent.source)
         with extent.source.open("rb") as file:
             file.seek(extent.offset)
@@ -125,6 +128,19 @@ class Weights:
             tensor.raw_data = self.read(extent)
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
+
+    def in_memory(self, source: Path | bytes) -> bytes | None:
+        return source if isinstance(source, bytes) else self._outlasting if source == self.embedded else None
+
+    def outlast(self, path: Path) -> None:
+        """Take the model's own file into memory if that is the path, because it is about to be replaced."""
+        own = self.embedded
+        if isinstance(own, Path) and self._outlasting is None and own.resolve() == path.resolve():
+            self.verify(own)
+            self._outlasting = own.read_bytes()
+
+    def has_read(self, path: Path) -> bool:
+        return path in self._stamps
 
     def verify(self, path: Path) -> None:
         self._size(path)

@@ -139,3 +139,15 @@ def test_a_crash_loses_no_other_result_on_a_dask_cluster():
         ("healthy", None),
         ("healthy", None),
     ]
+
+
+def test_nothing_to_compare_or_to_sweep_is_refused():
+    with pytest.raises(onnxscope.OnnxscopeError, match="no value of the same name"):
+        onnxscope.compare(recorded("pad-int64-sentinel"), onnxscope.record(model(SCALED % (1, "Mul"))))
+    with pytest.raises(onnxscope.OnnxscopeError, match="nothing to sweep"):
+        onnxscope.sweep(*case("crop-window-empty"), {"pos[0]": range(5, 1)})
+
+
+def test_the_reference_evaluator_agrees_on_an_optional():
+    graph = model("g (float[2] x) => (float[2] y) { p = Optional(x) y = OptionalGetElement(p) }")
+    assert onnxscope.compare(onnxscope.record(graph, floats(2)), runtime="reference").first is None

@@ -144,3 +144,14 @@ def test_a_reproducer_is_small_and_its_script_shows_the_error(tmp_path):
 
 def test_an_empty_output_has_a_reproducer_too(tmp_path):
     assert onnxscope.debug(*case("no-detections-reducemax")).save_repro(tmp_path).verified
+
+
+def test_a_list_takes_the_dtype_of_the_value_that_it_replaces_even_if_that_was_never_made():
+    graph = model(
+        "g (float[?] x, float[?] z) => (float[?] y) { c = Less(x, z) n = Not(c) y = Where(n, x, x) }"
+    )
+    for name in ("c", "n"):
+        debugger = onnxscope.debug(graph, {"x": floats(2), "z": floats(3)})
+        debugger.set_value(name, [1, 0])
+        assert debugger.trace[name].dtype == bool
+        assert debugger.trace["y"].tolist() == [1, 2]

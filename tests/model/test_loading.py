@@ -193,3 +193,21 @@ def test_a_model_over_2_gb_is_stepped():
     assert (debugger.report.verdict, debugger["y"]) == ("healthy", 10)
     debugger.set_value("p0", 5)
     assert (debugger.report.verdict, debugger["y"]) == ("healthy", 15)
+
+
+def test_saving_again_leaves_one_data_file():
+    debugger = onnxscope.debug(external(), [1])
+    for _ in range(3):
+        debugger.save_model("out/m.onnx", overwrite=True)
+    assert sorted(file.name for file in Path("out").iterdir()) == ["m.onnx", "m.onnx.data"]
+
+
+def test_a_debugger_outlasts_saving_over_its_own_large_file():
+    graph = weighted()
+    graph.graph.initializer.insert(0, numpy_helper.from_array(np.zeros(5 * 10**6, np.float32), "ballast"))
+    onnx.save(graph, "large.onnx")
+    debugger = onnxscope.debug("large.onnx", [1])
+    debugger.set_value("ballast", [0])
+    debugger.save_model("large.onnx", overwrite=True)
+    debugger.set_value("x", [5])
+    assert (debugger.report.verdict, debugger["y"][0]) == ("healthy", 6)

@@ -141,3 +141,14 @@ def test_a_long_recording_shows_progress_in_a_terminal():
     print(b"Recording" in seen)
     """
     assert run(script) == ["True"]
+
+
+def test_an_interrupt_ends_a_sweep_and_its_workers():
+    script = """
+    interrupt_when(at_work)
+    try:
+        onnxscope.sweep(ENDLESS, [floats(1)] * 3)
+    except KeyboardInterrupt:
+        print(len(workers()))
+    """
+    assert run(script) == ["0"]

@@ -47,6 +47,13 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
         else step.inputs[0].content.element
     )
     needed = math.prod(size.number for size in dims) * tensors.bits_of(element or 1) // 8
+    if needed * 100 < getattr(limits, limit):
+        message = f"{step.title} needs only {words.size(needed)}, and the worker has no memory left"
+        return self.finding(
+            message,
+            help=f"the limit is {words.size(limits.worker_memory)}; {how_to_raise(limit)}",
+            symptom=Place.at(step),
+        )
     largest = max(dims, key=lambda size: size.number)
     lines, mentioned = story.explain(evidence.tracer, largest)
     refs = [ref for size in dims for ref in size.sources]

@@ -17,11 +17,18 @@ class Evaluation:
 
     def __init__(self, model: onnx.ModelProto, names: list[str] | None) -> None:
         self.evaluator = ReferenceEvaluator(model)
+        # The evaluator returns the result of Optional as a list of one.
+        optional = {node.output[0] for node in model.graph.node if node.op_type == "Optional"}
+        self.boxed = [made.name in optional for made in model.graph.output]
         self.inputs = [given.name for given in model.graph.input] if names is None else names
 
     def run(self, operands: list[Any]) -> list[Any]:
         feeds = {name: _given(operands[at]) for at, name in enumerate(self.inputs)}
-        return [_made(result) for result in self.evaluator.run(None, feeds)]
+        results = enumerate(self.evaluator.run(None, feeds))
+        return [
+            _made(result[0] if self.boxed[at] and isinstance(result, list) else result)
+            for at, result in results
+        ]
 
 
 def _given(value: Any) -> Any:
