@@ -165,20 +165,13 @@ def _mishandled(evidence: Evidence) -> Iterator[ZeroFault]:
                 )
                 found.append(_following(evidence, _zeros_in(conflict), message, "error", step))
     for step in evidence.steps_of(" ".join(_MISHANDLED)):
-        if step.outputs and step.inputs[0].is_empty and step.outputs[0] in evidence.shared(_reaching_outputs):
+        if step.outputs and step.inputs[0].is_empty and step.outputs[0] in evidence.reaching_outputs:
             message = (
                 f"{step.title} got an empty input, {step.inputs[0].label}, and silently "
                 f"{_MISHANDLED[step.op]}"
             )
             found.append(_following(evidence, list(empty_axes(step.inputs[0])), message, "warning", step))
     return filter(None, found)
-
-
-def _reaching_outputs(evidence: Evidence) -> set[Value]:
-    """The values whose data ends up in an output."""
-    starts = [Ref("data", value) for value in evidence.trace.results if value and not value.is_empty]
-    follow = lambda link: [ref for ref in link.also if ref.kind == "data" and not ref.value.is_empty]  # noqa: E731
-    return {ref.value for ref in evidence.tracer.ways(starts, follow)}
 
 
 def _empty_outputs(evidence: Evidence) -> Iterator[ZeroFault]:
@@ -245,7 +238,10 @@ def _finding(rule: Rule, evidence: Evidence, fault: ZeroFault, advice: str) -> F
         axes += [axis for dims in predicted for axis, size in enumerate(dims) if size is fault.link]
         origin = Place.at(step, value, tuple(axes))
     as_number = (
-        conflict and conflict.kind in ("target", "size") and trail and trail.path[-1].kind == "element"
+        conflict
+        and conflict.kind in ("target", "copied", "size")
+        and trail
+        and trail.path[-1].kind == "element"
     )
     inputs = evidence.inputs(roots)
     if (
@@ -294,6 +290,10 @@ def _cause(evidence: Evidence, fault: ZeroFault) -> tuple[str, ...]:
         head = f"axis {ref.at} went from {link.before.number} to 0"
     else:
         head = f"axis {ref.at} is 0"
+    if step.op == "Loop" and not step.inner and not link.named and step.operands[0]:
+        link = Term(
+            0, note="its body never ran", named=(("trip count", evidence.tracer.call(step).element(0)),)
+        )
     lines, mentioned = story.explain(evidence.tracer, link)
     if ref and ref.kind == "axis" and link.args and step.op != "Slice":
         lines.insert(0, link.equation)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from onnxscope.diagnosis.finding import Place
 from onnxscope.engine.plain import Outcome
 from onnxscope.engine.runner import tidy
-from onnxscope.engine.steps import Step
+from onnxscope.engine.steps import Step, Value
 from onnxscope.engine.trace import Trace
 from onnxscope.model.graph import Model, Node
 from onnxscope.provenance.call import Conflict
@@ -64,7 +64,20 @@ class Evidence:
         return found
 
     def conflicts(self, step: Step) -> list[Conflict]:
-        return self.tracer.predict(step).conflicts
+        """What a step's operands break. A 0 that the model spells out in a Reshape's target is meant."""
+        found = self.tracer.predict(step).conflicts
+        return [
+            c for c in found if not (c.kind == "copied" and c.left.ref and self.zeros.is_static(c.left.ref))
+        ]
+
+    @cached_property
+    def reaching_outputs(self) -> set[Value]:
+        """The values whose data ends up in an output."""
+        starts = [Ref("data", value) for value in self.trace.results if value and not value.is_empty]
+        ways = self.tracer.ways(
+            starts, lambda link: [r for r in link.also if r.kind == "data" and not r.value.is_empty]
+        )
+        return {ref.value for ref in ways}
 
     def involved(self, step: Step) -> list[Ref]:
         """The numbers that a failure is about, or else all of its operands."""

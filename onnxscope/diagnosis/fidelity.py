@@ -5,6 +5,7 @@ import numpy as np
 from onnxscope import tensors, words
 from onnxscope.engine.plain import Outcome
 from onnxscope.engine.trace import Trace
+from onnxscope.provenance.terms import Ref
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "default": "ORT_ENABLE_ALL"}
 _FAR_APART = 0.05  # of the output's norm; fused and prepacked kernels differ in the last bits
@@ -59,7 +60,9 @@ def difference(trace: Trace, outcome: Outcome) -> str:
         with np.errstate(all="ignore"):
             error, norm = np.linalg.norm(ours[both] - theirs[both]), np.linalg.norm(ours[both])
         if error > _FAR_APART * norm + 1e-4:
-            return f"{value.name} differs by {error / norm:.0%}" if norm else f"{value.name} is not all zeros"
+            at = int(np.abs(np.where(both, ours - theirs, 0)).argmax())
+            where = Ref("element", value, at).name
+            return f"{where} is {words.number(theirs.item(at))} instead of {words.number(ours.item(at))}"
     return ""
 
 

@@ -107,7 +107,7 @@ class Finding:
     lesson: str = ""
     routes: tuple[
         tuple[Value, ...], ...
-    ] = ()  # from the origin to the symptom; then the other side of a mismatch
+    ] = ()  # origin to symptom; the other side of a mismatch; a way to the origin
     roots: tuple[Ref, ...] = ()  # the numbers at the origin, from which the deciding inputs are found
     marked: frozenset[Ref] = frozenset()  # the axes that disagree, all along the routes
     births: frozenset[Ref] = frozenset()  # the guilty ones

@@ -1,5 +1,6 @@
 """Follow two sizes that disagree back to where they part, and find the node that changed one of them."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from onnxscope.diagnosis.rule import Rule
 from onnxscope.engine.steps import Step
 from onnxscope.provenance import story
 from onnxscope.provenance.call import Conflict
+from onnxscope.provenance.solve import Formula
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.provenance.tracer import Tracer, way_from
 
@@ -25,19 +27,7 @@ _SUSPICION = {
 class Side:
     term: Term
     ways: dict[Ref, Ref | None]
-
-    @property
-    def varies(self) -> bool:
-        """Whether feeds decide it."""
-        return (
-            any(
-                ref.value.role in ("input", "counter") or (ref.kind == "axis" and ref.value.role == "stack")
-                for ref in self.ways
-            )
-            or self._selected
-        )
-
-    _selected: bool = False
+    varies: bool  # whether feeds or data decide it
 
 
 @dataclass(frozen=True)
@@ -66,7 +56,21 @@ def mismatches(evidence: Evidence) -> list[Mismatch]:
 
 def _side(tracer: Tracer, term: Term) -> Side:
     ways = tracer.ways(term.operands, lambda link: link.operands)
-    return Side(term, ways, any(tracer.link(ref).kind in ("data", "guess") for ref in ways))
+    varies = any(tracer.link(ref).kind in ("input", "data", "guess") for ref in ways)
+    for ref in [] if varies else list(ways):
+        # A Reshape that only repeats a constant size is not the one that froze it.
+        while (step := ref.value.step) and ref.kind == "axis" and step.op == "Reshape":
+            earlier = Ref("axis", step.inputs[0], ref.at)
+            repeats = earlier.value.shape[: ref.at + 1] == ref.value.shape[: ref.at + 1]
+            if not repeats or earlier in ways or tracer.feeds_behind([earlier]):
+                break
+            ways |= {
+                r: to or ref
+                for r, to in tracer.ways([earlier], lambda link: link.operands).items()
+                if r not in ways
+            }
+            ref = story.source(tracer, earlier)
+    return Side(term, ways, varies)
 
 
 def _examine(tracer: Tracer, step: Step, conflict: Conflict, right: Term) -> Mismatch:
@@ -83,15 +87,16 @@ def _examine(tracer: Tracer, step: Step, conflict: Conflict, right: Term) -> Mis
     if suspects:
         score, _, ref, effect, side, other = max(suspects, key=lambda suspect: suspect[:2])
         # A Reshape to a constant target is itself the frozen node, unless something odder came before it.
-        if not (step.op == "Reshape" and not sides[1].varies and score < _SUSPICION["frozen"]):
+        # So is a node that only needs more, such as a TopK.
+        demanding = step.op == "Reshape" or conflict.holds is not operator.eq
+        if not (demanding and not sides[1].varies and score < _SUSPICION["frozen"]):
             own = tracer.link(ref).effect
             return Mismatch(
                 step, conflict, side, other, parting, ref, own if effect == "accounts" else effect
             )
     side, other = sorted(sides, key=lambda side: not side.varies)
-    return Mismatch(
-        step, conflict, side, other, parting, None, "frozen" if side.varies and not other.varies else ""
-    )
+    frozen = side.varies and not other.varies and conflict.holds is operator.eq
+    return Mismatch(step, conflict, side, other, parting, None, "frozen" if frozen else "")
 
 
 def _effect(tracer: Tracer, ref: Ref, side: Side, other: Side, related: bool) -> str:
@@ -130,10 +135,26 @@ def findings(
             yield _finding(rule, evidence, mismatch, advice(evidence, mismatch))
 
 
+def formulas(tracer: Tracer, mismatch: Mismatch) -> list[Formula]:
+    assert mismatch.conflict.right
+    return Formula.all_of(tracer, [mismatch.conflict.left, mismatch.conflict.right])
+
+
+def what_works(tracer: Tracer, mismatch: Mismatch) -> str:
+    """The nearest sizes of the feeds that get past the failing node; empty if none are found."""
+    for formula in formulas(tracer, mismatch):
+        runs = [formula.stretch(mismatch.conflict.holds, direction) for direction in (-1, 1)]
+        if found := " or ".join(filter(None, runs)):
+            verb = "are" if formula.leaves[1:] else "is"
+            return f"{formula.name} {verb} {formula.given}, and this node accepts {found}"
+    return ""
+
+
 def between_feeds(tracer: Tracer, mismatch: Mismatch) -> bool:
-    """Whether both sizes come straight from feeds."""
-    terms = (mismatch.side.term, mismatch.other.term)
-    return all(term.ref and tracer.root(term.ref).value.role == "input" for term in terms)
+    """Whether both sizes come from feeds, copied or added up, so that no node is to blame."""
+    links = [tracer.link(ref) for side in (mismatch.side, mismatch.other) for ref in side.ways]
+    plain = all(link.kind in ("input", "copied") or link.op == "+" for link in links)
+    return plain and mismatch.side.varies and mismatch.other.varies and mismatch.parting is None
 
 
 def _finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) -> Finding:
@@ -153,7 +174,7 @@ def _finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) ->
         if link.before and link.before.number != link.number:
             what = f"axis {ref.at} went from {link.before.number} to"
         elif link.before:
-            what = f"axis {ref.at} stays at"
+            what = f"axis {ref.at} of {ref.value.step.inputs[0].name} stays at"
         shown = words.number(link.number) if link.before else link.equation
         cause = [
             f"{origin.title}: {what} {shown}",
@@ -170,6 +191,7 @@ def _finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) ->
         cause
     )
     cause.append("" if told else _whence(tracer, other.term))
+    before = tracer.link(ref).before if ref else None
     far = mismatch.parting or next((r for r in other.ways if r.value.role == "input"), None)
     start = ref or next((r for r in side.ways if r.value.role == "input"), None)
     routes = [
@@ -177,15 +199,15 @@ def _finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) ->
         route_of(way_from(far, other.ways)) if far else (),
     ]
     if ref and mismatch.parting:
-        before = way_from(mismatch.parting, side.ways)
-        routes.append(route_of(before[: before.index(ref) + 1] if ref in before else []))
+        lead = way_from(mismatch.parting, side.ways)
+        routes.append(route_of(lead[: lead.index(ref) + 1] if ref in lead else []))
     return rule.finding(
         f"{step.title} {mismatch.conflict.text}",
         kind=rule.kind if origin else "bad-feed",
         help=advice,
         symptom=Place.at(step),
         origin=origin,
-        inputs=evidence.inputs(evidence.involved(step)),
+        inputs=evidence.inputs([*evidence.involved(step), *(before.operands if before else ())]),
         cause=tuple(filter(None, dict.fromkeys(cause))),
         routes=tuple(routes),
         marked=frozenset(r for r in (*side.ways, *other.ways) if r.kind == "axis"),

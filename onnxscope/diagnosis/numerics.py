@@ -1,6 +1,6 @@
 """Follow NaN and Inf in an output back to the node that made them from finite numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import TensorProto
@@ -38,7 +38,24 @@ def is_finite(trace: Trace, value: Value) -> bool:
 
 def non_finite_outputs(evidence: Evidence) -> list[Spoiled]:
     trace = evidence.trace
-    return [_follow(trace, value) for value in trace.results if value and not is_finite(trace, value)]
+    found = [_follow(trace, value) for value in trace.results if value and not is_finite(trace, value)]
+    for step in () if found else evidence.steps_of("ArgMax ArgMin"):  # they turn NaN into a plausible index
+        if (
+            step.outputs
+            and trace.summary(step.inputs[0]).nan
+            and step.outputs[0] in evidence.reaching_outputs
+        ):
+            spoiled = _follow(trace, step.inputs[0])
+            message = (
+                f"{step.title} chooses among {trace.summary(step.inputs[0]).nan:,} NaN, so its index means "
+                "nothing"
+            )
+            found.append(
+                replace(
+                    spoiled, output=step.outputs[0], message=message, route=(*spoiled.route, step.outputs[0])
+                )
+            )
+    return found
 
 
 def _follow(trace: Trace, output: Value) -> Spoiled:
@@ -146,7 +163,7 @@ def is_masked_softmax(trace: Trace, spoiled: Spoiled) -> bool:
 def ranges(trace: Trace, step: Step) -> str:
     """The operands of a step in numbers: `x runs from -3 to 5, and c is 2`."""
     told = []
-    for value in dict.fromkeys(step.inputs[:3]):
+    for value in dict.fromkeys(step.inputs[:5]):
         summary = trace.summary(value)
         if summary.low is None or summary.high is None:
             told += [f"{value.name} has only {oddities(summary)}"] if not summary.finite else []

@@ -8,6 +8,7 @@ from onnxscope.engine import control
 from onnxscope.engine.content import Content
 from onnxscope.engine.lookahead import Lookahead
 from onnxscope.engine.narrowing import narrow
+from onnxscope.engine.programs import with_own_names
 from onnxscope.engine.runner import Runner, Typed, tidy, type_of
 from onnxscope.engine.steps import Frame, Step, Value
 from onnxscope.model.graph import Graph, Model, Node
@@ -122,7 +123,7 @@ class Interpreter:
                     yield from self.patiently(partial(self._ahead.run, frame.graph, at, scope))
                 yield from self.patiently(lambda: self._compute(step))
         except RefusedError as refusal:
-            step.stage, step.error = refusal.stage, tidy(refusal.message)
+            step.stage, step.error = refusal.stage, with_own_names(tidy(refusal.message), node)
         except UnreadableError as error:
             if error.file:
                 self.unreadable[node.outputs[0]] = error

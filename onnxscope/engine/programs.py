@@ -1,5 +1,6 @@
 """Wrap one node in a model of its own, and share that model among all nodes that are alike."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -108,6 +109,20 @@ class Programs:
             with suppress(shape_inference.InferenceError):
                 return shape_inference.infer_shapes(proto, data_prop=True)
         return proto
+
+
+def with_own_names(message: str, node: Node) -> str:
+    """Put the node's names back into what a runtime says about its program."""
+    names = {
+        f"step_{side}_{at}": name
+        for side, ports in (("in", node.inputs), ("out", node.outputs))
+        for at, name in enumerate(ports)
+    }
+    return re.sub(
+        r"""step_(?:in|out)_\d+|(?<=["'(])step(?=["')])""",
+        lambda found: names.get(found[0], node.name),
+        message,
+    )
 
 
 def _place(node: Node) -> str:

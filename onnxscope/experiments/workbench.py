@@ -89,8 +89,9 @@ class Workbench:
         cursor = self.settled()
         if isinstance(key, tuple):  # an iteration may lie ahead of the cursor
             self.wait()
-        while self._has(cursor.horizon + 1) and self.trace.steps[cursor.horizon + 1].spec.is_constant:
-            pass
+        next(
+            (step for step in cursor.ahead(cursor.position + 1) if not step.spec.is_constant), None
+        )  # wait for the horizon
         return self.trace.find(key, cursor.horizon, cursor.current and cursor.current.frame)
 
     def move(self, command: Callable[[Cursor], object]) -> Step | None:

@@ -3,7 +3,6 @@
 import ast
 import re
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import PureWindowsPath
 
 from onnxscope.model.graph import Node, text
@@ -49,9 +48,8 @@ def scope(node: Node) -> tuple[str, ...]:
 def source(node: Node) -> Source:
     notes = _metadata(node, "pkg.torch.onnx.stack_trace") or text(node.proto.doc_string)[:20_000]
     frames = [(file, line, code) for file, line, code in reversed(_PYTHON_FRAME.findall(notes))]
-    classes = re.findall(r"'([^']*)'", _metadata(node, "pkg.torch.onnx.class_hierarchy"))[-2::-1]
-    layers = len(list(takewhile(lambda name: name.startswith("torch.nn."), classes)))
-    frames = frames[layers:] or frames[-1:]  # leave out those inside PyTorch's own layers
+    layers = re.findall(r"'torch\.nn\.modules\.(\w+)\.", _metadata(node, "pkg.torch.onnx.class_hierarchy"))
+    frames = [frame for frame in frames if PureWindowsPath(frame[0]).stem not in layers]  # PyTorch's own
     frames = frames or [(file, line, "") for file, line in _SCRIPT_FRAME.findall(notes)]
     module = "/".join(scope(node))
     for file, line, code in frames:

@@ -1,5 +1,6 @@
 """What an operator's rule sees of a step, and the table that rules are entered in."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -18,10 +19,15 @@ Dims = list[Term]
 class Conflict:
     """A requirement of the operator that its operands do not meet."""
 
-    kind: Literal["mismatch", "size", "target", "index", "division", "rank"]
+    kind: Literal["mismatch", "size", "target", "copied", "index", "division", "rank"]
     text: str  # continues a sentence that begins with the node
     left: Term
     right: Term | None = None
+    holds: Callable[[Any, Any], bool] = operator.eq  # what a mismatch requires of its two sides
+
+
+def multiple(size: int, factor: int) -> bool:
+    return size % factor == 0
 
 
 class Call:
@@ -102,8 +108,10 @@ class Call:
         inherits = tuple(ref for value in values for ref in empty_axes(value))
         return Term(number, how="data", note=note, effect="selected", also=also, inherits=inherits)
 
-    def object(self, kind: Any, text: str, left: Number, right: Number | None = None) -> None:
-        self.conflicts.append(Conflict(kind, text, term(left), None if right is None else term(right)))
+    def object(
+        self, kind: Any, text: str, left: Number, right: Number | None = None, holds: Any = operator.eq
+    ) -> None:
+        self.conflicts.append(Conflict(kind, text, term(left), None if right is None else term(right), holds))
 
     def agree(self, left: Term, right: Number, text: str) -> None:
         """Require two sizes to be equal. In the text, `{0}` and `{1}` are the sizes."""
@@ -136,8 +144,9 @@ class Call:
                 f"got the index {index.number}, and {where} has "
                 f"{words.count(size.number, 'entry', 'entries')} ({valid})"
             )
-            many = f"; {int(bad.sum()):,} indices are out of range" if bad.sum() > 1 else ""
-            self.object("index", text + many, index, size)
+            worst = self.element(slot, int(np.where(bad, np.abs(indices.astype(float)), -1).argmax()))
+            many = f"; {int(bad.sum()):,} are out of range, as far as {worst.number}" if bad.sum() > 1 else ""
+            self.object("index", text + many, worst, size)
 
 
 def dims_of(value: Value) -> Dims:

@@ -20,34 +20,48 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
 }
-_FARTHEST = 2**24
+_FARTHEST, _LONGEST_RUN = 2**24, 1024
 
 
 class Formula:
-    """Some terms as functions of the one number in the feeds that they depend on."""
+    """Some terms as functions of one number in the feeds, or of equal ones, such as the sides of a square."""
 
-    def __init__(self, tracer: Tracer, terms: list[Term], leaf: Ref, between: list[Ref]) -> None:
-        self.leaf = leaf
-        self.given = tracer.link(leaf).number
+    def __init__(self, tracer: Tracer, terms: list[Term], leaves: list[Ref], between: list[Ref]) -> None:
+        self.leaves = leaves
+        self.name = " and ".join(leaf.name for leaf in leaves)
+        self.given = tracer.link(leaves[0]).number
         self._terms = terms
         self._links = [(ref, tracer.link(ref)) for ref in between]
 
     @staticmethod
-    def of(tracer: Tracer, terms: list[Term]) -> "Formula | None":
-        """None unless it is one whole number, and the arithmetic on the way holds for other numbers too."""
+    def all_of(tracer: Tracer, terms: list[Term]) -> list["Formula"]:
+        """One for each thing that could be changed, the likeliest first.
+
+        There are none if the arithmetic on the way might not hold for other numbers.
+        """
         behind = tracer.ways([ref for term in terms for ref in term.operands], lambda link: link.operands)
-        leaves = [ref for ref in behind if ref.value.role == "input" and not tracer.is_fixed(ref)]
         links = [tracer.link(ref) for ref in behind]
-        if len(leaves) != 1 or len(behind) > 2000 or not isinstance(tracer.link(leaves[0]).number, int):
-            return None
-        if any(link.kind in ("data", "guess") or link.effect == "clamped" for link in links):
-            return None
+        if len(behind) > 2000 or any(
+            link.kind in ("data", "guess") or link.effect == "clamped" for link in links
+        ):
+            return []
         if any(
             part.args and part.op not in _OPERATIONS for term in (*terms, *links) for part in term.parts()
         ):
-            return None
+            return []
+        groups: dict[object, list[Ref]] = {}
+        for ref in behind:
+            number = tracer.link(ref).number
+            if ref.value.role == "input" and not tracer.is_fixed(ref) and isinstance(number, int):
+                groups.setdefault((ref.value, number) if ref.kind == "axis" and ref.at else ref, []).append(
+                    ref
+                )
+        copied = {tracer.root(term.ref) for term in terms if term.ref}
         order = sorted(behind, key=lambda ref: (ref.value.at, ref.value.step is not None))
-        return Formula(tracer, terms, leaves[0], order)
+        choices = sorted(
+            groups.values(), key=lambda g: (g[0] not in copied, g[0].kind == "axis" and not g[0].at)
+        )
+        return [Formula(tracer, terms, sorted(group, key=lambda ref: ref.at), order) for group in choices[:4]]
 
     def __call__(self, number: int) -> list[Any]:
         known: dict[Ref, Any] = {}
@@ -58,12 +72,12 @@ class Formula:
             return known.get(term.ref, term.number) if term.ref else term.number
 
         for ref, link in self._links:
-            known[ref] = number if ref == self.leaf else evaluate(link)
+            known[ref] = number if ref in self.leaves else evaluate(link)
         return [evaluate(term) for term in self._terms]
 
     def holds(self, accept: Callable[..., bool], number: int) -> bool:
         try:
-            return (number > 0 or self.leaf.kind != "axis") and accept(*self(number))
+            return (number > 0 or self.leaves[0].kind != "axis") and accept(*self(number))
         except (ArithmeticError, ValueError, TypeError):
             return False
 
@@ -84,16 +98,28 @@ class Formula:
             bad = good
         return None
 
+    def stretch(self, accept: Callable[..., bool], direction: int) -> str:
+        """The closest run of accepted numbers in a direction, such as `28 to 31` or `9 or more`."""
+        near = far = self.nearest(accept, direction)
+        if near is None or far is None:
+            return ""
+        while self.holds(accept, far + direction):
+            far += direction
+            if abs(far - near) > _LONGEST_RUN:
+                return f"{near} or {'more' if direction > 0 else 'less'}"
+        return str(near) if near == far else f"{min(near, far)} to {max(near, far)}"
+
     def advice(self, accept: Callable[..., bool], directions: tuple[int, ...] = (1, -1)) -> str:
         """Such as `keep pos[0] at 0 or above`; empty if no number will do."""
         for direction in directions:
             if (number := self.nearest(accept, direction)) is not None:
-                return f"keep {self.leaf.name} at {number} or {'above' if direction > 0 else 'below'}"
+                return f"keep {self.name} at {number} or {'above' if direction > 0 else 'below'}"
         return ""
 
 
 def advise(
     tracer: Tracer, terms: list[Term], accept: Callable[..., bool], directions: tuple[int, ...] = (1, -1)
 ) -> str:
-    formula = Formula.of(tracer, terms)
-    return formula.advice(accept, directions) if formula else ""
+    return next(
+        filter(None, (formula.advice(accept, directions) for formula in Formula.all_of(tracer, terms))), ""
+    )

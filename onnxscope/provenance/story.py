@@ -155,7 +155,7 @@ def describe(tracer: Tracer, leaf: Ref, verb: str = "is") -> str:
     return f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {words.number(tracer.link(leaf).number)}"
 
 
-def spell(tracer: Tracer, term: Term) -> tuple[str, list[Ref]]:
+def spell(tracer: Tracer, term: Term, through_axes: bool = False) -> tuple[str, list[Ref]]:
     """A formula with the graph's arithmetic written out, such as `4 × pos[0]`, and the names in it."""
     leaves: dict[Ref, None] = {}
     budget = _MOST_EXPANDED
@@ -167,7 +167,7 @@ def spell(tracer: Tracer, term: Term) -> tuple[str, list[Ref]]:
             link = tracer.link(root)
             if link.kind == "constant":
                 return Term(part.number)
-            if root.kind == "axis" or link.kind != "computed" or budget <= 0:
+            if (root.kind == "axis" and not through_axes) or link.kind != "computed" or budget <= 0:
                 variable = link.kind in ("input", "data", "guess") or tracer.feeds_behind([root])
                 return Term(part.number, ref=root if variable else None)
             budget -= 1

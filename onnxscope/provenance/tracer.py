@@ -262,9 +262,13 @@ def way_from(ref: Ref, towards: dict[Ref, Ref | None]) -> list[Ref]:
 def guards(value: Value) -> tuple[Ref, ...]:
     """The condition of the If, or the trip count and conditions of the Loop, that a value came out of."""
     step = value.step
-    if not step or value.role not in ("alias", "stack") or step.spec.kind not in ("If", "Loop"):
+    if not step or step.spec.kind not in ("If", "Loop"):
         return ()
-    return tuple(Ref("element", guard) for guard in (*step.operands[:2], *step.related) if guard)
+    return tuple(
+        Ref("element", guard)
+        for guard in (*step.operands[:2], *(step.related if step.inner else ()))
+        if guard
+    )
 
 
 def _guess(step: Step, ref: Ref) -> Term:

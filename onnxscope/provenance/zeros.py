@@ -30,7 +30,10 @@ class Zeros:
         if ref not in self._carriers:
             found = self.tracer.link(ref).carriers()
             if guards(ref.value) and found and self.is_static(found[0]):
-                found = [*self._tested(guards(ref.value)), *found]
+                # A constant empty result is not the cause. What made the If or the Loop return it is.
+                idle = ref.value.step and ref.value.step.op == "Loop" and not ref.value.step.inner
+                trips = [g for g in guards(ref.value)[:1] if idle and self.tracer.link(g).number == 0]
+                found = self._tested(guards(ref.value)) or trips or found
             self._carriers[ref] = found
         return self._carriers[ref]
 
@@ -62,7 +65,7 @@ class Zeros:
         pending, seen = list(self.carriers(ref)), set()
         while pending:
             carrier = pending.pop()
-            if carrier.kind == "axis":
+            if carrier.kind == "axis" and carrier.value.is_tensor:
                 yield carrier
             elif carrier not in seen:
                 seen.add(carrier)
@@ -88,7 +91,7 @@ class Zeros:
                 if carrier not in towards:
                     towards[carrier] = ref
                     order.append(carrier)
-        births = [ref for ref in order if ref.kind == "axis" and self.is_birth(ref)]
+        births = [ref for ref in order if ref.kind == "axis" and ref.value.is_tensor and self.is_birth(ref)]
         ends = births or [ref for ref in order if not self.carriers(ref)]
         if not ends:
             return None

@@ -18,9 +18,11 @@ def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
     shown: dict[Stop, Value | None] = dict.fromkeys(filter(None, (origin, symptom)))
     links: dict[tuple[Stop, Stop], None] = {}
     ends = [origin or symptom, symptom, symptom, origin]
-    ways = [(lead, ends[0]) for lead in _leads(finding, tracer)] + list(
-        zip(finding.routes, ends[1:], strict=False)
-    )
+    onward = [
+        value for route in finding.routes[2:] for value in route
+    ]  # a lead may join this way to the origin
+    ways = [(lead, None if lead[-1] in onward else ends[0]) for lead in _leads(finding, tracer)]
+    ways += zip(finding.routes, ends[1:], strict=False)
     for route, end in ways:
         stops = {stop: value for value in route if (stop := _stop(value))}
         shown |= {stop: value for stop, value in stops.items() if shown.get(stop) is None}
@@ -38,7 +40,8 @@ def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
         named = tracer.trace.interpreter.named
         shown = {named[name][0]: named[name][0] for name in finding.inputs if name in named}
     main = {origin, symptom, *(_stop(value) for route in finding.routes[:1] for value in route)}
-    return _assemble(shown, list(links), {origin, symptom}, main, opened)
+    named_too = {stop for stop in shown if isinstance(stop, Step) and f"{stop.title} " in finding.message}
+    return _assemble(shown, list(links), {origin, symptom, *named_too}, main, opened)
 
 
 def _leads(finding: Finding, tracer: Tracer) -> list[tuple[Value, ...]]:

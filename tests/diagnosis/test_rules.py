@@ -98,6 +98,43 @@ FAULTS = {
         floats(1, 4, 1),
         ("fails", "wrong-rank", "S", ("x",)),
     ),
+    "a Loop that never fills its sequence": (
+        """g (float[?] x) => (float[?] y) <int64 four = {4}> {
+            n = Size(x) trips = Div(n, four) none = SequenceEmpty()
+            all = Loop(trips, "", none)
+            <body = b (int64 i, bool go, seq(float[?]) s) => (bool go, seq(float[?]) t) {
+                t = SequenceInsert(s, x) }>
+            y = ConcatFromSequence<axis = 0>(all) }""",
+        floats(3),
+        ("fails", "zero-size", "TRIPS", ("x",)),
+    ),
+    "a constant 0 in a target is not why it fails": (
+        "g (float[?,?] x) => (float[?,?,?] y) <int64[3] t = {0, -1, 2}> { y = Reshape(x, t) }",
+        floats(2, 15),
+        ("fails", "size-mismatch", "Y", ("x",)),
+    ),
+    "the first of two frozen Reshapes": (
+        """g (float[n,4] x) => (float[?,?] y) <int64[3] t = {2, 1, -1}, int64[2] u = {2, -1}> {
+            a = Reshape(x, t) b = Reshape(a, u) y = Add(b, x) }""",
+        floats(4, 4),
+        ("fails", "frozen-size", "A", ("x",)),
+    ),
+    "a batch that a Reshape multiplies": (
+        "g (float[n,?] x) => (float[n,4] y) <int64[2] t = {-1, 4}> { r = Reshape(x, t) y = Relu(r) }",
+        floats(2, 12),
+        ("suspect", "silent-mismatch", "R", ("x",)),
+    ),
+    "a table that runs out and is broadcast": (
+        """g (float[?] x, int64[1] at) => (float[?] y) <float[4] table = {1, 2, 3, 4}> {
+            n = Shape(x) end = Add(at, n) part = Slice(table, at, end) y = Mul(x, part) }""",
+        {"x": floats(3), "at": [3]},
+        ("suspect", "silent-mismatch", "PART", ("x", "at")),
+    ),
+    "NaN that ArgMax hides": (
+        "g (float[2] x) => (int64[1] y) { l = Log(x) y = ArgMax(l) }",
+        [-1, -2],
+        ("suspect", "non-finite", "L", ("x",)),
+    ),
     "NaN in a feed": (
         "g (float[2] x) => (float[2] y) { y = Neg(x) }",
         [1, np.nan],
@@ -154,6 +191,10 @@ HEALTHY = {
     "logits that are masked on purpose": (
         "g (float[2] x) => (float[2] y) <float[2] m = {0, -inf}> { y = Add(x, m) }",
         floats(2),
+    ),
+    "an overflow that is clipped at once": (
+        """g (float16[2] x, float16 most) => (float16[2] y) { s = Add(x, x) y = Clip(s, "", most) }""",
+        {"x": halves(60000, 1), "most": 64000},
     ),
     "a NaN that is not chosen": (
         "g (float[2] x) => (float[2] y) <bool[2] c = {0, 1}> { a = Sqrt(x) y = Where(c, a, x) }",
@@ -239,3 +280,46 @@ def test_a_long_chain_does_not_overflow_the_stack():
     assert debugger.report.findings[0].origin.node == "cut"
     assert re.search(r"… 4,99\d more", str(debugger.report))
     assert debugger.why("v5000", 0).size == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "feeds", "advice"),
+    [
+        (
+            """g (float[1,1,?,?] x, float[4,1] w) => (float[?,?] y) {
+                p = MaxPool<kernel_shape = [4, 4], strides = [4, 4]>(x) f = Flatten(p) y = MatMul(f, w) }""",
+            {"x": floats(1, 1, 16, 16), "w": floats(4, 1)},
+            "x.shape[2] and x.shape[3] are 16, and this node accepts 8 to 11",
+        ),
+        (
+            'g (float[?] x) => (float[?] y) <int64[2] p = {8, 0}> { y = Pad<mode = "reflect">(x, p) }',
+            floats(5),
+            "x.shape[0] is 5, and this node accepts 9 or more",
+        ),
+        (
+            """g (float[?] past, float[?] x, float[?] mask) => (float[?] y) {
+                k = Concat<axis = 0>(past, x) y = Add(k, mask) }""",
+            {"past": floats(5), "x": floats(2), "mask": floats(2)},
+            "feed sizes such that past.shape[0] + x.shape[0] equals mask.shape[0]",
+        ),
+        (
+            """g (float[?] x) => (float[?] y) <float[3] t = {1, 2, 3}, int64 zero = {0}, int64 one = {1}> {
+                n = Size(x) at = Range(zero, n, one) y = Gather(t, at) }""",
+            floats(6),
+            "keep x.shape[0] at 3 or below",
+        ),
+    ],
+)
+def test_the_help_gives_sizes_that_work(text, feeds, advice):
+    assert onnxscope.check(model(text), feeds).findings[0].help.startswith(advice)
+
+
+def test_a_fused_attention_is_followed_to_the_slice_of_its_mask():
+    graph = model(
+        """g (float[1,?,2] x, float[2,6] w, float[6] b, int32[1,?] mask) => (float[1,?,2] y)
+        <int64[1] zero = {0}, int64[1] two = {2}, int64[1] one = {1}> {
+            cut = Slice(mask, zero, two, one) y = com.microsoft.Attention<num_heads = 1>(x, w, b, cut) }""",
+        domains=', "com.microsoft" : 1',
+    )
+    feeds = {"x": floats(1, 3, 2), "w": floats(2, 6), "b": floats(6), "mask": [[1, 1, 1]]}
+    assert first(graph, feeds) == ("fails", "frozen-size", "CUT", ("x", "mask"))

@@ -22,7 +22,7 @@ _NAMES = (
     *("type-conflict", "no-kernel", "unknown-operator", "over-limit"),
     *("division-by-zero", "empty-slice", "nothing-selected", "input-too-short", "zero-size"),
     *("swallowed-surplus", "clamped-slice", "odd-size", "frozen-size", "size-mismatch", "wrong-rank"),
-    *("index-out-of-range", "node-fails"),
+    *("index-out-of-range", "node-fails", "silent-mismatch"),
     *("masked-softmax", "float16-overflow", "non-finite", "optimizer-fault", "whole-model"),
     *("empty-reduction", "int32-slice-bound", "grouped-convtranspose", "unsorted-nodes"),
 )

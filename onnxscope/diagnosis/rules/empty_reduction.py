@@ -6,7 +6,6 @@ an error instead.
 
 from collections.abc import Iterator
 
-from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
@@ -21,16 +20,15 @@ _DEFINED = ("ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare"
     "03-empty-tensors.ipynb",
 )
 def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    harmful = {spoiled.origin for spoiled in evidence.shared(numerics.non_finite_outputs)}
     for step in evidence.steps_of(REDUCTIONS):
-        if step not in harmful and (
+        if (
             step.op not in _DEFINED
             and step.outputs
             and step.inputs[0].is_empty
             and not step.outputs[0].is_empty
         ):
             yield self.finding(
-                f"{step.title} reduces the empty {step.inputs[0].label}; this runtime allows that, and "
+                f"{step.title} reduces the empty {step.inputs[0].label}; this runtime makes up a result, and "
                 "older ones fail",
                 "note",
                 symptom=Place.at(step),

@@ -37,13 +37,15 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
             "an end of 0 means the beginning: write x[:length - n] in place of x[:-n], or keep the end "
             "above 0"
         )
-    if not keep and (late := story.late_iteration(fault.origin)):
-        return f"{late}: correct its trip count, or skip an empty part"
-    fixed = not evidence.tracer.feeds_behind([ref for bound in bounds.values() for ref in bound.operands])
-    return (
-        keep
-        and f"{keep}, or {'make the model handle an empty result' if fixed else 'clamp the bounds in the model'}"
-    )
+    leaves = [leaf for bound in bounds.values() for leaf in story.spell(evidence.tracer, bound)[1]]
+    if not keep and any(leaf.value.role == "counter" for leaf in leaves):
+        return (
+            f"{story.late_iteration(fault.origin) or 'it is empty from the start'}: correct the trip "
+            "count, or skip an empty part"
+        )
+    if evidence.tracer.feeds_behind([ref for ref in leaves if ref.kind == "element"]):
+        return keep and f"{keep}, or clamp the bounds in the model"
+    return keep and f"{keep}, or make the model handle such a size"
 
 
 @rule(

@@ -3,7 +3,8 @@
 Stepping rounds to float16 after every node, as float16 hardware does. A whole run on a CPU carries float32
 between many nodes and can hide the overflow, or show it only once the optimizer has rewritten the graph. It
 is reported even where a later node turns the Inf back into a number, because that number is wrong. A mask
-that overflows to -inf on its way into a Softmax is harmless.
+that overflows to -inf on its way into a Softmax is harmless,
+and so is an overflow that is at once clipped to just under 65504.
 """
 
 from collections.abc import Iterator
@@ -44,6 +45,16 @@ def _absorbers(trace: Trace, birth: Value) -> list[Step]:
     return found
 
 
+def _guards(trace: Trace, step: Step, birth: Value) -> bool:
+    """A Clip just under the largest float16 is there to catch this, and gives what float32 would."""
+    summary = (
+        trace.summary(step.outputs[0])
+        if step.op == "Clip" and step.outputs and birth in step.inputs
+        else None
+    )
+    return bool(summary and max(abs(summary.low or 0), abs(summary.high or 0)) > 0.9 * numerics.FLOAT16_MAX)
+
+
 def _finding(
     self: Rule, evidence: Evidence, birth: Value, message: str, symptom: Step | None, route: tuple[Value, ...]
 ) -> Finding:
@@ -57,7 +68,10 @@ def _finding(
             "float32 and hides it"
         )
     elif numerics.plain_is_finite(evidence):
-        kind = "portability"
+        kind, message = (
+            "portability",
+            f"{message}, when each node rounds to float16" if route[1:] else message,
+        )
         also.append(
             "a plain run on this CPU has finite outputs; the values shown are stepped, rounded as on "
             "float16 hardware"
@@ -102,7 +116,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         if step and step.spec not in seen and numerics.overflowed(trace, birth):
             seen.add(step.spec)
             absorbers = _absorbers(trace, birth)
-            if trace.summary(birth).posinf or any(later.op not in _TAKES_MASKS for later in absorbers):
+            masked = not trace.summary(birth).posinf and all(later.op in _TAKES_MASKS for later in absorbers)
+            if not (masked or (absorbers and all(_guards(trace, later, birth) for later in absorbers))):
                 hidden = next(
                     (
                         f", and {a.title} turns the Inf back into a number"

@@ -12,18 +12,15 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.provenance.solve import Formula
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
-    formula = Formula.of(evidence.tracer, [mismatch.side.term, mismatch.other.term])
-    sizes = [formula.nearest(lambda a, b: a == b, way) for way in (-1, 1)] if formula else []
-    size = next((size for size in sizes if size is not None), None)
-    if formula is None or size is None:
-        return ""
+    works = mismatches.what_works(evidence.tracer, mismatch)
+    fixed = mismatch.other.term.ref and evidence.tracer.root(mismatch.other.term.ref)
+    if works and fixed and fixed.kind == "axis" and fixed.value.role == "weight" and not mismatch.origin:
+        return f"{works}; for other sizes, the model needs other weights"
     return (
-        f"this node works when {formula.leaf.name} is {size}; for other sizes, compute the size from "
-        "x.shape without int() or len(), and export again"
+        works and f"{works}; for other sizes, take it from x.shape without int() or len(), and export again"
     )
 
 

@@ -32,6 +32,12 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             advice = advise(tracer, [index, size], lambda at, length: -length <= at < length)
             if not advice and (late := story.late_iteration(step)):
                 advice = f"{late}: stop it sooner, or enlarge the table before export"
+            table = size.ref and tracer.root(size.ref)
+            if table and table.value.role == "input" and not tracer.is_fixed(table) and index.number > 0:
+                advice = (
+                    f"the input {table.name} is {size.number}, and this index needs {index.number + 1} or "
+                    "more"
+                )
             if root.value.role == "input":
                 advice = f"keep {root.value.name} between 0 and {size.number - 1}"
                 if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2:

@@ -13,7 +13,7 @@ from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Step
+from onnxscope.engine.steps import Step, Value
 from onnxscope.engine.trace import Trace
 from onnxscope.provenance.terms import Ref
 
@@ -30,18 +30,20 @@ def _rows(trace: Trace, step: Step) -> str:
     )
 
 
-def _mask(trace: Trace, step: Step) -> list[Ref]:
-    """The conditions that put -inf where it is."""
-    found, pending = {}, [step.inputs[0]]
+def _mask(trace: Trace, step: Step) -> list[list[Value]]:
+    """The ways to a Softmax from the conditions that put -inf where it is."""
+    ways, pending, seen = [], [[step.inputs[0]]], set()
     while pending:
-        value = pending.pop()
+        value = (way := pending.pop())[0]
         operands = value.sources or (value.step.inputs if value.step else ())
         spoiled = [operand for operand in operands if not numerics.is_finite(trace, operand)]
-        if value not in found:
-            choosing = value.step and value.step.op == "Where" and not value.sources
-            found[value] = operands[:1] if choosing else () if spoiled else (value,)
-            pending += spoiled
-    return [Ref("data", value) for values in found.values() for value in values]
+        if value.step and value.step.op == "Where" and not value.sources:
+            ways.append([operands[0], *way])
+        elif not (spoiled or value.is_literal):
+            ways.append(way)
+        pending += [[operand, *way] for operand in spoiled if operand not in seen]
+        seen.update(spoiled)
+    return ways
 
 
 @rule(
@@ -54,7 +56,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
     for spoiled in evidence.shared(numerics.non_finite_outputs):
         step = spoiled.origin
         if step and numerics.is_masked_softmax(trace, spoiled):
-            mask = _mask(trace, step)
+            ways = _mask(trace, step)
+            mask = [Ref("data", way[0]) for way in ways]
             yield self.finding(
                 spoiled.message,
                 "warning",
@@ -65,6 +68,6 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
                     f"{step.title}: {_rows(trace, step)}",
                     "such a row has nothing to attend to, so its Softmax is 0 / 0",
                 ),
-                routes=(spoiled.route,),
-                roots=tuple(mask),
+                routes=(spoiled.route, (), tuple(ways[0] if ways else ())),
+                roots=tuple(mask[:1]),
             )

@@ -11,7 +11,9 @@ from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.engine.steps import Step
 from onnxscope.engine.trace import Trace
+from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref
 
 _KNOWN = {
@@ -22,6 +24,10 @@ _KNOWN = {
         "clamp the argument to a small positive number",
     ),
     "Sqrt": ("the root of a negative number is NaN", "clamp the argument to 0 or more"),
+    "BatchNormalization": (
+        "it takes the root of its variance",
+        "check the running variance, which must be above 0",
+    ),
     "Pow": ("the power is undefined or too large", "clamp the base"),
     "Exp": ("the exponential overflows", "subtract the largest value first, or clamp the argument"),
     **dict.fromkeys(
@@ -49,10 +55,26 @@ def _told(trace: Trace, spoiled: numerics.Spoiled) -> tuple[tuple[str, ...], str
         )
     else:
         why, advice = _KNOWN.get(step.op, ("", ""))
+    if birth.type == "tensor(float16)" and advice:
+        advice += (
+            "; float16 holds nothing beyond 65504 or below 6e-8, so use 1e4 for large and 1e-4 for small"
+        )
     return (
         f"{step.title}: it made {held}" + (f"; {why}" if why else ""),
         numerics.ranges(trace, step),
     ), advice
+
+
+def _zero_divisor(evidence: Evidence, step: Step | None) -> tuple[str, ...]:
+    """Where the 0 comes from that a node divides by."""
+    if not step or step.op not in ("Div", "Reciprocal"):
+        return ()
+    tracer, divisor = evidence.tracer, step.inputs[-1]
+    zero = tracer.read(divisor) == 0
+    root = tracer.root(Ref("element", divisor, int(zero.argmax()))) if zero.any() else None
+    if root is None or root.value.role == "input" or root.value.is_literal:
+        return ()
+    return tuple("; ".join((entry.head, *entry.details)) for entry in story.tell(tracer, [root])[:2])
 
 
 @rule("non-finite", "keep this node's operands in the range where it is defined", "07-nan-and-inf.ipynb")
@@ -67,6 +89,7 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             continue
         cause, advice = _told(trace, spoiled)
         roots = numerics.behind(step) if step else [Ref("data", spoiled.route[0])]
+        cause += _zero_divisor(evidence, step)
         hidden = "a plain run has finite outputs; the values shown are stepped, each rounded to its own type"
         yield self.finding(
             spoiled.message,
@@ -76,7 +99,9 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             origin=step and Place.at(step),
             inputs=evidence.inputs(roots),
             cause=tuple(filter(None, cause)),
-            also=(hidden,) if numerics.plain_is_finite(evidence) else (),
+            also=(hidden,)
+            if numerics.plain_is_finite(evidence) and not numerics.is_finite(trace, output)
+            else (),
             routes=(spoiled.route,),
             roots=tuple(roots),
         )

@@ -15,7 +15,7 @@ from onnxscope.diagnosis.rule import Rule, rule
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
-    if fault.symptom and (fault.symptom.error or fault.onward):
+    if fault.symptom and (fault.symptom.error or not all(value.is_empty for value in fault.symptom.outputs)):
         return (
             "handle the case that nothing passes: pad with one dummy row, mask instead of selecting, or "
             "lower the threshold"

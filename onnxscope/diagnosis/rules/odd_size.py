@@ -12,18 +12,15 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.provenance.solve import Formula
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     tracer = evidence.tracer
-    formula = Formula.of(tracer, [mismatch.side.term, mismatch.other.term])
+    formula = next(iter(mismatches.formulas(tracer, mismatch)), None)
     if formula is None:
         return ""
 
-    def agree(ours: float, theirs: float) -> bool:
-        return ours == theirs
-
+    agree = mismatch.conflict.holds
     links = [tracer.link(ref) for ref in mismatch.side.ways]
     period = int(math.prod(part.args[1].number for link in links for part in link.parts() if part.op == "/"))
     below = formula.given // max(period, 1) * period
@@ -31,14 +28,13 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     remedy = "or crop or resize to the other tensor's size in the model"
     if period > 1 and fitting and formula.holds(agree, below + 2 * period):
         return (
-            f"make {formula.leaf.name} a multiple of {period}, such as {' or '.join(map(str, fitting))}, "
-            f"{remedy}"
+            f"make {formula.name} a multiple of {period}, such as {' or '.join(map(str, fitting))}, {remedy}"
         )
     nearest = [
         str(size) for size in (formula.nearest(agree, -1), formula.nearest(agree, 1)) if size is not None
     ]
     return (
-        f"this node accepts {' or '.join(nearest)} for {formula.leaf.name}; pad the input, {remedy}"
+        f"this node accepts {' or '.join(nearest)} for {formula.name}; pad the input, {remedy}"
         if nearest
         else ""
     )

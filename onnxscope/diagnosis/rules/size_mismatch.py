@@ -11,13 +11,18 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.provenance import story
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     tracer = evidence.tracer
     if mismatches.between_feeds(tracer, mismatch):
-        names = [tracer.root(term.ref).name for term in (mismatch.side.term, mismatch.other.term) if term.ref]
-        return f"feed {names[0]} and {names[1]} with the same size"
+        ours, theirs = (
+            story.spell(tracer, side.term, through_axes=True)[0] for side in (mismatch.side, mismatch.other)
+        )
+        return f"feed sizes such that {ours} equals {theirs}"
+    if works := mismatches.what_works(tracer, mismatch):
+        return works
     step = mismatch.origin and mismatch.origin.value.step
     if step and mismatch.effect == "selected":
         return (

@@ -12,6 +12,11 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.engine.steps import Value
 from onnxscope.provenance.terms import Ref
 
+_ADVICE = (
+    "name the axis to remove, as in squeeze(-1), so that other axes of 1 stay",
+    "this Squeeze runs only if the axis happens to be 1: drop it, or index the axis so that it always goes",
+)
+
 
 def _squeezed(value: Value) -> list[Value]:
     """The way from a Squeeze that was not told which axes to remove; empty if none shaped this value."""
@@ -39,9 +44,7 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             origin = (way[0].step if way else None) or step
             yield self.finding(
                 f"{step.title} {conflict.text}",
-                help="name the axis to remove, as in squeeze(-1), so that other axes of 1 stay"
-                if way
-                else "",
+                help=_ADVICE[bool(origin.frame.depth)] if way else "",
                 symptom=Place.at(step),
                 origin=Place.at(origin),
                 inputs=evidence.inputs([Ref("data", value) for value in origin.inputs]),

@@ -102,6 +102,8 @@ def range_shape(call: Call) -> Dims:
 @element_of("Range")
 def range_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
     start, limit, delta = (call.element(operand) for operand in range(3))
+    if delta.number == 1 and position[0] and start.number + position[0] + 1 == limit.number:
+        return limit - 1  # the last one follows the limit, and is the one that outgrows a table
     note = f"it counts up to {words.number(limit.number)}"
     return (start + delta * position[0]).but(how="data", note=note, named=(("limit", limit),))
 

@@ -1,11 +1,12 @@
 """Operators that arrange the same elements in another shape, or join tensors."""
 
 import math
+import operator
 
 import numpy as np
 
 from onnxscope import words
-from onnxscope.provenance.call import Call, Dims, dims_of, element_at, element_of, shape_of
+from onnxscope.provenance.call import Call, Dims, dims_of, element_at, element_of, multiple, shape_of
 from onnxscope.provenance.terms import Ref, Term, empty_axes, exactly, product, total
 
 
@@ -67,10 +68,11 @@ def reshape(call: Call) -> Dims:
         text = f"cannot reshape {label} to {shown}"
         for target in given:
             if target.number == 0 and have.number and not call.conflicts:
-                call.object("target", f"{text}: a size in the target is 0", target)
-        known = [target for target in targets if target.number != -1]
-        rest, others = _cancel(dims, known)
-        rest, others = _cancel(rest[::-1], others[::-1])
+                call.object("copied", f"{text}: a size in the target is 0", target)
+        split = free[0] if free else len(targets)
+        rest, front = _cancel(dims, targets[:split])
+        rest, others = _cancel(rest[::-1], targets[:split:-1] if free else front[::-1])
+        others += front[::-1] if free else []
         fits = f"do not divide by {want.number:,}" if free else f"are not {want.number:,}"
         why = (
             f"{have.number:,} elements {fits}"
@@ -78,9 +80,15 @@ def reshape(call: Call) -> Dims:
             else "beside a 0, the -1 could be anything"
         )
         copied = [at for at, target in enumerate(given) if target.number == 0 != targets[at].number]
-        if copied:
+        if copied and not have.number:
             why = f"its 0 means “copy axis {copied[0]}”, which is {targets[copied[0]].number}, and {why}"
-        call.object("mismatch", f"{text}: {why}", product(rest[::-1]), product(others[::-1]))
+        call.object(
+            "mismatch",
+            f"{text}: {why}",
+            product(rest[::-1]),
+            product(others[::-1]),
+            multiple if free else operator.eq,
+        )
     for at in free:
         targets[at] = _inferred(dims, targets, at)
     return targets
@@ -185,7 +193,11 @@ def blocks(call: Call) -> Dims:
     for size, factor in shrinking:
         if size.number % factor:
             call.object(
-                "mismatch", f"needs a multiple of {factor}, and got an axis of {size.number}", size, factor
+                "mismatch",
+                f"needs a multiple of {factor}, and got an axis of {size.number}",
+                size,
+                factor,
+                multiple,
             )
     if call.op == "DepthToSpace":
         return [batch, exactly(channels, block * block), *(size * block for size in space)]

@@ -1,7 +1,9 @@
 """Operators that cut a stretch out of an axis, or add one."""
 
+import operator
+
 from onnxscope import words
-from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
+from onnxscope.provenance.call import Call, Dims, element_at, element_of, multiple, shape_of
 from onnxscope.provenance.terms import Term, divided, exactly, greatest, least, not_negative, total
 
 _OPEN_END = 2**31 - 1  # exporters write "to the end" as a number at least this large
@@ -118,7 +120,11 @@ def _split_sizes(call: Call) -> tuple[int, Dims]:
     )
     if call.attribute("num_outputs") is None or rest.number < 0:
         call.object(
-            "mismatch", f"cannot split axis {axis}, which has {whole.number}, in {parts} parts", whole, parts
+            "mismatch",
+            f"cannot split axis {axis}, which has {whole.number}, in {parts} parts",
+            whole,
+            parts,
+            multiple,
         )
     return axis, [each] * (parts - 1) + [rest]
 
@@ -165,7 +171,7 @@ def pad(call: Call) -> Dims:
                 and (not size.number or (mode == "reflect" and widest.number >= size.number))
             ):
                 text = f"cannot pad axis {axis}, which has {size.number}, by {widest.number} in {mode} mode"
-                call.object("mismatch", text, size, widest)
+                call.object("mismatch", text, size, widest, operator.gt)
     return dims
 
 
@@ -187,6 +193,7 @@ def top_k(call: Call) -> Dims:
             f"wants the best {k.number}, and axis {axis} has only {dims[axis].number}",
             dims[axis],
             k,
+            operator.ge,
         )
     inherits = tuple(dims[axis].operands) if dims[axis].number == 0 else ()
     made = k.but(
