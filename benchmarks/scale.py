@@ -2,8 +2,8 @@
 
     python -m benchmarks.scale
 
-Each trial runs in a fresh process. Memory is the peak sum of the resident sizes of that process and all its
-children, sampled every 10 ms.
+Each trial runs in a fresh process, and growth is the median of three. Memory is the peak sum of the resident
+sizes of that process and all its children, sampled every 10 ms.
 """
 
 import os
@@ -127,7 +127,8 @@ def main() -> None:
         f"{plain:.0f} MB"
     )
     for work in (chain, diagnosed_chain, loop):
-        (short, *small), (long, *large) = trial(work, 10_000), trial(work, 100_000)
+        rounds = [(trial(work, 10_000), trial(work, 100_000)) for _ in range(3)]
+        (short, *small), (long, *large) = np.median(rounds, axis=0)
         grown = (small[0] - small[1], large[0] - large[1])
         print(
             f"{work.__name__}, 10,000 to 100,000 steps: {short:.1f} to {long:.1f} s ({long / short:.1f}x), "

@@ -37,6 +37,7 @@ def dtype_of(element: int) -> np.dtype[Any]:
     return np.dtype(helper.tensor_dtype_to_np_dtype(element))
 
 
+@cache
 def element_for(dtype: np.dtype[Any]) -> int:
     """The ONNX element type that holds this NumPy dtype; 0 if there is none."""
     if dtype.kind in "OUS":
