@@ -71,8 +71,11 @@ TRIALS = {
         ["warning[over-limit]"],
     ),
     "seconds": (
-        """ graph = model("g (float[1,1,?,?] x) => (float[1,1,?,?] y) { y = MaxPool<kernel_shape = [1000,
-        1000]>(x) }") show(graph, np.ones((1, 1, 2000, 2000), np.float32), limits=Limits(seconds=2)) """,
+        """
+        graph = model('''g (float[1,1,?,?] x) => (float[1,1,?,?] y) {
+            y = MaxPool<kernel_shape = [1000, 1000]>(x) }''')
+        show(graph, np.ones((1, 1, 2000, 2000), np.float32), limits=Limits(seconds=2))
+        """,
         ["error[over-limit]: MaxPool Y went over the limit on seconds"],
     ),
     "400 GB": (
@@ -99,8 +102,12 @@ TRIALS = {
         ["refused:", "unpacks to 40 MB, above the limit of 1 MB"],
     ),
     "an inputs file that claims too much": (
-        """ with open(sys.argv[1] + "/in.npy", "wb") as file: np.lib.format.write_array_header_1_0(file,
-        {"descr": "<f4", "fortran_order": False, "shape": (10**11,)}) show(NEG, sys.argv[1] + "/in.npy") """,
+        """
+        header = {"descr": "<f4", "fortran_order": False, "shape": (10**11,)}
+        with open(sys.argv[1] + "/in.npy", "wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+        show(NEG, sys.argv[1] + "/in.npy")
+        """,
         ["unpacks to 400 GB"],
     ),
     "generated inputs": (

@@ -14,23 +14,14 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def noise(graph):
-    """Unseeded noise, up to where Piper multiplies it by a feed of 0. That product keeps the noise's sign."""
-    found, carrying = set(), set()
-    for node in graph.node:
-        if node.op_type.startswith("Random") or carrying & set(node.input):
-            found.update(node.output)
-            if node.op_type.startswith("Random") or not any(
-                name.startswith("/Gather") for name in node.input
-            ):
-                carrying.update(node.output)
-    return found
-
-
 @pytest.mark.parametrize("name", MODELS)
-def test_every_deterministic_value_is_bit_identical_to_a_whole_run(name):
+def test_every_value_is_bit_identical_to_a_whole_run(name):
     path, feeds = MODELS[name]()
     whole = onnx.load(path)
+    if random := [node for node in whole.graph.node if node.op_type.startswith("Random")]:
+        for seed, node in enumerate(random):  # with seeds, the noise is deterministic too
+            node.attribute.append(onnx.helper.make_attribute("seed", float(seed)))
+        path = whole.SerializeToString()
     names = [value for node in whole.graph.node for value in node.output if value]
     del whole.graph.output[:]
     whole.graph.output.extend(onnx.ValueInfoProto(name=value) for value in names)
@@ -42,7 +33,7 @@ def test_every_deterministic_value_is_bit_identical_to_a_whole_run(name):
             if (got := trace[value]).shape != array.shape or got.tobytes() != array.tobytes()
         }
     print(f"{name}: {len(wanted) - len(different)} of {len(wanted)} values are bit-identical")
-    assert different <= noise(whole.graph)
+    assert different == set()
 
 
 @pytest.mark.parametrize(

@@ -89,9 +89,9 @@ class Workbench:
         cursor = self.settled()
         if isinstance(key, tuple):  # an iteration may lie ahead of the cursor
             self.wait()
-        next(
-            (step for step in cursor.ahead(cursor.position + 1) if not step.spec.is_constant), None
-        )  # wait for the horizon
+        for step in cursor.ahead(cursor.position + 1):  # wait for the Constants that follow the cursor
+            if not step.spec.is_constant:
+                break
         return self.trace.find(key, cursor.horizon, cursor.current and cursor.current.frame)
 
     def move(self, command: Callable[[Cursor], object]) -> Step | None:
