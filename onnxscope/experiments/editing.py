@@ -98,7 +98,11 @@ def judge(finding: Finding, before: Report, after: Report) -> Trial:
     assert finding.fix
 
     def identity(other: Finding) -> object:
-        return (other.origin.node, other.origin.path) if other.origin else (other.rule, other.inputs)
+        return (
+            (other.origin.node, other.origin.path)
+            if other.origin
+            else (other.rule, other.inputs, other.fix and other.fix.description)
+        )
 
     def trial(outcome: Any, message: str) -> Trial:
         return Trial(finding.fix.description if finding.fix else "", outcome, message, after)

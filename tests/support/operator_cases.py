@@ -13,7 +13,7 @@ def operator_cases():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        return collect_testcases()
+        return collect_testcases(None)
 
 
 def plain(value):
