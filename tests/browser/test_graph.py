@@ -79,11 +79,19 @@ def test_stepping_back_into_an_if_opens_the_branch_that_ran(notebook):
 
 def test_nothing_moves_while_stepping_and_the_view_follows_the_cursor(notebook):
     widget = notebook.debug("*chain(30), run=False")
-    place = widget.node("V1").locator("> .os-shape").bounding_box()
+
+    def on_stage():  # within the stage, because the notebook may scroll to a button that is clicked
+        return widget.node("V1").evaluate("""node => {
+            const box = node.querySelector('.os-shape').getBoundingClientRect();
+            const stage = node.closest('.os-stage').getBoundingClientRect();
+            return [box.x - stage.x, box.y - stage.y, box.width, box.height];
+        }""")
+
+    place = on_stage()
     for name in ("V1", "V2", "V3"):
         widget.button("Step").click()
         widget.is_at(name)
-        assert widget.node("V1").locator("> .os-shape").bounding_box() == pytest.approx(place, abs=2)
+        assert on_stage() == pytest.approx(place, abs=2)
     assert not widget.shows(widget.node("V30"))
     widget.button("Continue").click()
     widget.is_at("V30")
