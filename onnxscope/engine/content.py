@@ -23,7 +23,7 @@ class Program:
     types: list[str] | None = None  # of its outputs, once a runtime has said
 
 
-Rearrange = tuple[Any, ...]  # ("take", axis, index) or ("stack", axis)
+Rearrange = tuple[Any, ...]  # ("take", axis, index), ("stack", axis) or protocol.WHILE
 
 
 @dataclass(eq=False, slots=True)

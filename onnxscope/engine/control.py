@@ -10,10 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 from onnx import TensorProto
 
-from onnxscope import tensors
 from onnxscope.engine.content import Content
 from onnxscope.engine.runner import type_of
 from onnxscope.engine.steps import Frame, Step, Value
@@ -22,6 +20,8 @@ from onnxscope.runtime.process import RefusedError
 
 if TYPE_CHECKING:
     from onnxscope.engine.interpreter import Interpreter, Scope, Walk
+
+_TRUE = {shape: Content("tensor", TensorProto.BOOL, shape, b"\x01") for shape in ((), (1,))}
 
 
 def interpret(interpreter: Interpreter, step: Step, scope: Scope) -> Walk[bool]:
@@ -60,7 +60,7 @@ class _Bodies:
 
     def scalar(self, value: Value | None, element: int) -> int | None:
         if value and value.content.element == element and math.prod(value.shape) == 1:
-            return int(self.store.read(value.content).item())
+            return int.from_bytes(self.store.data(value.content), "little", signed=True)
         return None
 
     def finish(self, outputs: Sequence[Value | None], stacks: Sequence[Value | None] = ()) -> None:
@@ -105,17 +105,10 @@ def _passed(declared: Sequence[Declared], values: Sequence[Value | None], frame:
     ]
 
 
-def _counter(declared: Declared, number: int, dtype: type, frame: Frame, limit: Value | None = None) -> Value:
-    content = Content.of(np.full((1,) if len(declared.dims or ()) == 1 else (), number, dtype))
-    return Value(
-        declared.name,
-        tensors.tensor_type(content.element),
-        content,
-        "counter",
-        frame,
-        frame.start,
-        sources=(limit,) if limit else (),
-    )
+def loop_counters(body: Graph, iteration: int) -> tuple[Content, Content]:
+    """The first two inputs of a Loop's body: the iteration, and a condition that holds."""
+    count, going = ((1,) if len(declared.dims or ()) == 1 else () for declared in body.inputs[:2])
+    return Content("tensor", TensorProto.INT64, count, iteration.to_bytes(8, "little")), _TRUE[going]
 
 
 def _call(bodies: _Bodies) -> Walk[bool]:
@@ -146,11 +139,14 @@ def _loop(bodies: _Bodies) -> Walk[bool]:
     parts: list[list[Value]] = [[] for _ in outputs[len(carried) :]]
     if parts and not (going and trips > 0):
         return False
+    bounds = (limit,) if limit else ()
     while going and len(bodies.frames) < trips:
         frame = bodies.open(body, len(bodies.frames))
+        frame.trips = trips
+        count, true = loop_counters(body, frame.iteration or 0)
         given = [
-            _counter(body.inputs[0], frame.iteration or 0, np.int64, frame, limit),
-            _counter(body.inputs[1], 1, np.bool_, frame),
+            Value(body.inputs[0].name, type_of(count), count, "counter", frame, frame.start, sources=bounds),
+            Value(body.inputs[1].name, type_of(true), true, "counter", frame, frame.start),
             *_passed(body.inputs[2:], carried, frame),
         ]
         condition, *results = yield from bodies.run(frame, given)

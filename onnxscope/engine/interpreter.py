@@ -119,9 +119,13 @@ class Interpreter:
                     if not all(name in scope for name in node.captures):
                         return None
                     step.related = tuple(scope[name] for name in node.captures)
-                if self._ahead and not node.bodies and node not in self._ahead.ready:
-                    yield from self.patiently(partial(self._ahead.run, frame.graph, at, scope))
-                yield from self.patiently(lambda: self._compute(step))
+                if self._ahead and not node.bodies and not self._ahead.has(node):
+                    yield from self.patiently(partial(self._ahead.run, frame, at, scope))
+                if self._ahead and self._ahead.has(node):
+                    _, results, step.seconds = self._ahead.ready.popleft()
+                    self._results(step, results)
+                else:
+                    yield from self.patiently(partial(self._compute, step))
         except RefusedError as refusal:
             step.stage, step.error = refusal.stage, with_own_names(tidy(refusal.message), node)
         except UnreadableError as error:
@@ -138,9 +142,7 @@ class Interpreter:
             )
         operands = [*filter(None, step.operands), *step.related]
         known = self._known.get(self._question(step.spec, step.frame, operands)) if self._known else None
-        if self._ahead and step.spec in self._ahead.ready:
-            results, step.seconds = self._ahead.ready.pop(step.spec)
-        elif known is None:
+        if known is None:
             results, step.seconds = self.runner.run(self.model, step.spec, operands)
         elif known.error:
             raise RefusedError(known.stage, known.error)

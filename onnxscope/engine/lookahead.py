@@ -4,87 +4,126 @@ This only saves time. Whatever does not go smoothly is left for the interpreter 
 or a crash is always pinned to one node.
 """
 
+from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from onnxscope.engine.content import Content, Program
+from onnxscope.engine.control import loop_counters
 from onnxscope.engine.runner import Runner, Typed, type_of
-from onnxscope.engine.steps import Value
-from onnxscope.engine.store import Earlier
+from onnxscope.engine.steps import Frame, Value
+from onnxscope.engine.store import Earlier, Job
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.model.weights import Extent, UnreadableError
 from onnxscope.runtime.process import RefusedError
+from onnxscope.runtime.protocol import WHILE
 
 _FEWEST, _MOST = 8, 256
+Operand = tuple[str, Content | Earlier]
+
+
+@dataclass
+class _Plan:
+    scope: Mapping[str, Value]
+    jobs: list[Job] = field(default_factory=list)
+    nodes: list[Node | None] = field(default_factory=list)  # of the jobs; None tests a Loop's condition
+    made: dict[str, Operand] = field(default_factory=dict)
+    passing: set[Content] = field(default_factory=set)  # weights that are read once, and not worth keeping
+
+    def operand(self, name: str) -> Operand:
+        return self.made.get(name) or (self.scope[name].type, self.scope[name].content)
+
+    def carry(self, body: Graph, iteration: int) -> bool:
+        """Go on into a Loop's next iteration, which the worker runs only if the condition holds."""
+        if not all(declared.name in self.made or declared.name in self.scope for declared in body.outputs):
+            return False
+        (_, condition), *carried = (self.operand(declared.name) for declared in body.outputs)
+        for declared, (type_, operand) in zip(body.inputs[2:], carried, strict=False):
+            if not type_.startswith("tensor") or declared.type.startswith("optional"):
+                return False
+            self.made[declared.name] = type_, operand
+        for declared, counter in zip(body.inputs, loop_counters(body, iteration), strict=False):
+            self.made[declared.name] = type_of(counter), counter
+        self.jobs.append((WHILE, [condition]))
+        self.nodes.append(None)
+        return True
 
 
 class Lookahead:
     def __init__(self, model: Model, runner: Runner, constant: Callable[[Node], Content]) -> None:
-        self.ready: dict[Node, tuple[list[Typed], float]] = {}
+        self.ready: deque[tuple[Node, list[Typed], float]] = deque()  # in the order of their steps
         self._model, self._runner, self._constant = model, runner, constant
         self._length = _FEWEST
         self._alone: set[Node] = set()
 
-    def run(self, graph: Graph, start: int, scope: Mapping[str, Value]) -> None:
+    def has(self, node: Node) -> bool:
+        return bool(self.ready) and self.ready[0][0] is node
+
+    def run(self, frame: Frame, start: int, scope: Mapping[str, Value]) -> None:
         """Compute the node at `start` and some that follow it, and leave their results in `ready`."""
-        nodes, jobs, passing = self._plan(graph, start, scope)
-        if not jobs:
+        self.ready.clear()
+        plan = self._plan(frame, start, scope)
+        if not plan.jobs:
             return
         try:
-            done = self._runner.store.run_many(jobs, passing)
+            done = self._runner.store.run_many(plan.jobs, plan.passing)
         except RefusedError as refusal:
             if refusal.stage == "limit":  # always the first job's, and not worth waiting for twice
                 raise
-            self._alone.update(nodes[:1] if refusal.stage == "run" else nodes)
+            self._alone.update(filter(None, plan.nodes[:1] if refusal.stage == "run" else plan.nodes))
             return
         self._length = max(_FEWEST, min(_MOST, 2 * len(done)))
-        for node, (program, _), (results, seconds) in zip(nodes, jobs, done, strict=False):
-            self.ready[node] = list(zip(program.types or (), results, strict=False)), seconds
+        for node, (program, _), (results, seconds) in zip(plan.nodes, plan.jobs, done, strict=False):
+            if node and isinstance(program, Program):
+                self.ready.append((node, list(zip(program.types or (), results, strict=False)), seconds))
 
-    def _plan(
-        self, graph: Graph, start: int, scope: Mapping[str, Value]
-    ) -> tuple[list[Node], list[tuple[Program, list[Content | Earlier]]], set[Content]]:
-        nodes: list[Node] = []
-        jobs: list[tuple[Program, list[Content | Earlier]]] = []
-        passing: set[Content] = set()
-        made: dict[str, tuple[str, Content | Earlier]] = {}
-        try:
-            for at in range(start, len(graph.nodes)):
-                node = graph.nodes[at]
+    def _plan(self, frame: Frame, start: int, scope: Mapping[str, Value]) -> _Plan:
+        plan, graph, iteration = _Plan(scope), frame.graph, (frame.iteration or 0) + 1
+        # Later in an iteration, the scope has let go of values that the next one needs.
+        repeats = iteration < frame.trips and all(node.is_constant for node in graph.nodes[:start])
+        while (
+            self._extend(plan, graph, start)
+            and repeats
+            and iteration < frame.trips
+            and len(plan.jobs) + len(graph.nodes) < self._length
+            and plan.carry(graph, iteration)
+        ):
+            iteration += 1
+        return plan
+
+    def _extend(self, plan: _Plan, graph: Graph, start: int) -> bool:
+        """Add the nodes from `start` on, and say whether that reached the end of the graph."""
+        for at in range(start, len(graph.nodes)):
+            node = graph.nodes[at]
+            try:
                 if node.is_constant:
                     content = self._constant(node)
-                    made[node.outputs[0]] = type_of(content), content
-                    continue
-                if (
-                    len(jobs) == self._length
-                    or node.bodies
-                    or node.is_random
-                    or "Sequence" in node.op
-                    or node in self._alone
-                ):
-                    break
-                given = [
-                    made.get(name) or (scope[name].type, scope[name].content) for name in node.inputs if name
-                ]
-                program = self._runner.programs.for_types(self._model, node, [type_ for type_, _ in given])
-                if program.types is None:
-                    self._runner.store.compile(program)
-                for slot, (name, type_) in enumerate(
-                    zip(filter(None, node.outputs), program.types or (), strict=False)
-                ):
-                    made[name] = type_, (len(jobs), slot)
-                nodes.append(node)
-                jobs.append((program, [operand for _, operand in given]))
-                if graph.owner is None:  # a weight that is read once need not take room from the values
-                    weights = (
-                        scope[name].content
-                        for name in node.last_reads
-                        if name in graph.initializers and name in scope
-                    )
-                    passing.update(weight for weight in weights if isinstance(weight.source, Extent))
-        except (
-            KeyError,
-            RefusedError,
-            UnreadableError,
-        ):  # an operand was never made, or the node does not compile
-            self._alone.add(node)
-        return nodes, jobs, passing
+                    plan.made[node.outputs[0]] = type_of(content), content
+                elif len(plan.jobs) >= self._length or self._runs_alone(node):
+                    return False
+                else:
+                    self._add(plan, node)
+            except (KeyError, RefusedError, UnreadableError):  # it lacks an operand, or does not compile
+                self._alone.add(node)
+                return False
+        return True
+
+    def _runs_alone(self, node: Node) -> bool:
+        return bool(node.bodies) or node.is_random or "Sequence" in node.op or node in self._alone
+
+    def _add(self, plan: _Plan, node: Node) -> None:
+        given = [plan.operand(name) for name in node.inputs if name]
+        program = self._runner.programs.for_types(self._model, node, [type_ for type_, _ in given])
+        if program.types is None:
+            self._runner.store.compile(program)
+        for slot, (name, type_) in enumerate(
+            zip(filter(None, node.outputs), program.types or (), strict=False)
+        ):
+            plan.made[name] = type_, (len(plan.jobs), slot)
+        plan.nodes.append(node)
+        plan.jobs.append((program, [operand for _, operand in given]))
+        if node.graph.owner is None:
+            for name in node.last_reads:
+                weight = plan.scope.get(name) if name in node.graph.initializers else None
+                if weight and isinstance(weight.content.source, Extent):
+                    plan.passing.add(weight.content)

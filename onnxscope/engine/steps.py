@@ -31,6 +31,7 @@ class Frame:
     iteration: int | None = None
     depth: int = 0
     start: int = 0  # the index of its first step
+    trips: float = 0  # of an iteration of a Loop: how many there may be
 
     @property
     def chain(self) -> list[Frame]:

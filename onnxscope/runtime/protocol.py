@@ -14,6 +14,7 @@ import pickle
 from typing import IO, Any
 
 SO_FAR = "so far"  # in the place of a failure's stage: not the reply yet, but the jobs that are done
+WHILE = ("while",)  # in the place of a program: run the jobs after it only if its operand is one True
 
 # Tensors of up to this many elements go to the kernel and stay there: they are shapes, indices and scalars.
 SMALL_INTEGERS, SMALL_FLOATS = 256, 64

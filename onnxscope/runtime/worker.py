@@ -62,7 +62,10 @@ class Server:
         due = time.perf_counter() + _MOMENT
         for key, operands in jobs:
             try:
-                seconds, results = self._job(key, [self._value(operand, made) for operand in operands])
+                given = [self._value(operand, made) for operand in operands]
+                if key == protocol.WHILE and given[0].item() is not True:
+                    break
+                seconds, results = (0.0, []) if key == protocol.WHILE else self._job(key, given)
             except Exception:
                 if not replies:
                     raise

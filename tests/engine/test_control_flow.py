@@ -62,6 +62,45 @@ def test_a_loop_that_never_runs_gives_what_the_runtime_gives():
     assert (finding.origin.node, finding.inputs) == ("Y", ("n",))
 
 
+@pytest.mark.parametrize("memory", [None, 0])
+@pytest.mark.parametrize(("trips", "bound"), [(300, 10**6), (10**9, 2), (10**9, 10**6), (7, 10**6)])
+def test_a_loop_that_is_run_ahead_ends_where_the_runtime_ends_it(trips, bound, memory):
+    growth = model("""g (int64 n, double bound, double[100] x)
+        => (double[100] y, double[100] z, int64[?] all) {
+        y, z, all = Loop(n, "", x, x) <body = body (int64 i, bool going, double[100] a, double[100] b)
+            => (bool on, double[100] b, double[100] sum, int64 square) <double slow = {0.01}> {
+                less = Mul(a, slow)
+                sum = Add(less, b)
+                square = Mul(i, i)
+                least = ReduceMin<keepdims = 0>(sum)
+                on = Less(least, bound)
+        }> }""")
+    feeds = {"n": np.array(trips), "bound": np.array(float(bound)), "x": floats(100).astype(float)}
+    trace = onnxscope.record(growth, feeds, memory=memory)
+    a = b = feeds["x"]
+    sums = []
+    while len(sums) < trips and b.min() < bound:
+        a, b = b, a * 0.01 + b
+        sums.append(b)
+    np.testing.assert_equal(trace.outputs, [a, b, np.arange(len(sums)) ** 2])
+    np.testing.assert_equal(trace["sum", 5], sums[5])
+    assert len(trace.steps) == 5 * len(sums) + 1
+
+
+def test_an_iteration_past_the_last_is_never_run():
+    """It would give the GRU an empty sequence, which kills the worker."""
+    shrinking = model("""g (float[?,1,1] x) => (float[?,1,1] y)
+        <float[1,3,1] w = {1, 1, 1}, int64[1] one = {1}, int64[1] far = {999}, int64 zero = {0}> {
+        y = Loop("", "", x) <body = body (int64 i, bool going, float[?,1,1] a) => (bool on, float[?,1,1] b) {
+            heard = GRU<hidden_size = 1>(a, w, w)
+            b = Slice(a, one, far)
+            left = Size(b)
+            on = Greater(left, zero)
+        }> }""")
+    trace = onnxscope.record(shrinking, floats(50, 1, 1))
+    assert (len(trace.steps), trace.failures, trace.runner.store.worker.life) == (201, [], 1)
+
+
 def test_functions_get_their_attributes_and_defaults():
     trace = onnxscope.record(CALLS, floats(2))
     assert trace.outputs[0].tolist() == [30, 60]
