@@ -26,7 +26,6 @@ from onnxscope.files import writing
 from onnxscope.model.edit import SetAttribute
 from onnxscope.model.save import save
 from onnxscope.provenance import story
-from onnxscope.provenance.terms import Ref
 from onnxscope.provenance.tracer import Tracer
 from onnxscope.render import static_pages
 from onnxscope.render.annotated import with_shapes
@@ -81,15 +80,16 @@ class Debugger:
         """The latest value of that name at the cursor. `dbg[name, 2]` is that of iteration 2."""
         return self._bench.trace.read(self._bench.value(key))
 
-    def why(self, value: Key, axis: int) -> story.Why:
-        """Tell why an axis of a value has its size."""
+    def why(self, value: Key, axis: int | None = None, *, element: int | None = None) -> story.Why:
+        """Tell why an axis of a value has its size, or how one of its numbers was computed.
+
+        `element` counts through the flattened value. A value with one number needs neither.
+        """
         try:
             found = self._bench.value(value)
         except NotFoundError:
             found = self.trace.find(value)
-        if not isinstance(axis, int | np.integer) or not -len(found.shape) <= axis < len(found.shape):
-            raise NotFoundError(f"{found.name} is {found.label}, so it has no axis {axis!r}.")
-        return story.why(Tracer(self._bench.trace), Ref("axis", found, int(axis) % len(found.shape)))
+        return story.why(Tracer(self._bench.trace), story.asked_about(found, axis, element))
 
     def step(self) -> Step | None:
         """Run the next node, going into the bodies of If, Loop, Scan and functions."""

@@ -6,13 +6,15 @@ from typing import Any, Unpack
 from onnx import TensorProto
 
 from onnxscope.diagnosis import fidelity
+from onnxscope.diagnosis.bisection import first_wrong
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.job import Job
 from onnxscope.engine.plain import Outcome, PlainRun
 from onnxscope.engine.record import Options, prepare
+from onnxscope.engine.steps import Step
 from onnxscope.engine.trace import Trace
-from onnxscope.model.edit import ClearAnnotations, edited
+from onnxscope.model.edit import AddOutputs, ClearAnnotations, edited
 from onnxscope.model.graph import Model
 from onnxscope.model.weights import byte_length, is_external
 from onnxscope.runtime.backend import INT32
@@ -57,9 +59,10 @@ class Examination:
             if beside:
                 beside.cancel()
         reruns = self._reruns(halt) if not halt.is_set() else {}
+        spoiled = self._spoiled(reruns, halt)
         if halt.is_set():
             return False
-        self.report = diagnose(Evidence(trace, self._plain, reruns))
+        self.report = diagnose(Evidence(trace, self._plain, reruns, spoiled))
         return True
 
     def _start(self, model: Model, level: str = "default") -> PlainRun:
@@ -93,6 +96,25 @@ class Examination:
             if fidelity.is_wrong(trace, outcome):
                 break
         return reruns
+
+    def _spoiled(self, reruns: dict[str, Outcome], halt: threading.Event) -> Step | None:
+        """Where an optimization gives wrong numbers and no error, the first step that it changes."""
+        trace, plain = self.trace, self._plain
+        if not plain or plain.failed or not fidelity.lowest_bad_level(trace, reruns):
+            return None
+
+        def is_wrong(step: Step) -> bool | None:
+            model = edited(
+                trace.model, [AddOutputs(tuple(v.name for v in step.outputs))], trace.backend.limits
+            )
+            outcome = self._start(model).wait(halt)
+            if not outcome or outcome.failed:
+                return None
+            got = dict(zip((declared.name for declared in model.graph.outputs), outcome.outputs, strict=True))
+            return any(fidelity.differences(trace, step.outputs, [got[value.name] for value in step.outputs]))
+
+        wrong = next(fidelity.differences(trace, trace.results, plain.outputs), None)
+        return first_wrong(trace, wrong[0], is_wrong) if wrong else None
 
 
 def _goes_first(model: Model) -> bool:

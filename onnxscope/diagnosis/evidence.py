@@ -21,11 +21,16 @@ _NAMED = re.compile(r"Name:'([^']+)'|[Nn]ode \(([^)]+)\)|with name '([^']+)'|Nod
 
 
 class Evidence:
-    """`reruns` holds further plain runs: by optimization level, and `unannotated` without value_info."""
+    """`reruns` holds further plain runs: by optimization level, and `unannotated` without value_info.
 
-    def __init__(self, trace: Trace, plain: Outcome | None, reruns: dict[str, Outcome]) -> None:
+    `spoiled` is the first step whose result the plain run's optimizations change.
+    """
+
+    def __init__(
+        self, trace: Trace, plain: Outcome | None, reruns: dict[str, Outcome], spoiled: Step | None = None
+    ) -> None:
         self.trace, self.model = trace, trace.model
-        self.plain, self.reruns = plain, reruns
+        self.plain, self.reruns, self.spoiled = plain, reruns, spoiled
         self.tracer = Tracer(trace)
         self.zeros = Zeros(self.tracer)
         self.failures = trace.failures

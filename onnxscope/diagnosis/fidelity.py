@@ -1,9 +1,13 @@
 """Hold plain runs against the stepped one."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from onnxscope import tensors, words
+from onnxscope.engine.content import Content
 from onnxscope.engine.plain import Outcome
+from onnxscope.engine.steps import Value
 from onnxscope.engine.trace import Trace
 from onnxscope.provenance.terms import Ref
 
@@ -34,35 +38,42 @@ def is_finite(outcome: Outcome) -> bool:
 
 def difference(trace: Trace, outcome: Outcome) -> str:
     """How a plain run's outputs differ from the stepped ones; empty if they agree or are random."""
+    return next((how for _, how in differences(trace, trace.results, outcome.outputs)), "")
+
+
+def differences(
+    trace: Trace, stepped: Sequence[Value | None], plain: Sequence[Content]
+) -> Iterator[tuple[Value, str]]:
     if any(node.is_random for node in trace.model.nodes):
-        return ""
-    for value, content in zip(trace.results, outcome.outputs, strict=False):
-        if value is None or not value.is_tensor or content.kind != "tensor":
-            continue
-        if value.shape != content.shape:
-            return (
-                f"{value.name} has the shape {words.brackets(content.shape)} instead of "
-                f"{words.brackets(value.shape)}"
-            )
-        if (
-            content.data is None
-            or value.dtype == object
-            or content.data == trace.runner.store.data(value.content)
-        ):
-            continue
-        theirs = tensors.as_numbers(tensors.decode(content.element, content.shape, content.data)).astype(
-            float
+        return
+    for value, content in zip(stepped, plain, strict=False):
+        if value and value.is_tensor and content.kind == "tensor" and (how := _how(trace, value, content)):
+            yield value, how
+
+
+def _how(trace: Trace, value: Value, content: Content) -> str:
+    if value.shape != content.shape:
+        return (
+            f"{value.name} has the shape {words.brackets(content.shape)} instead of "
+            f"{words.brackets(value.shape)}"
         )
-        ours = tensors.as_numbers(trace.read(value)).astype(float)
-        both = np.isfinite(ours) & np.isfinite(theirs)
-        if (np.isfinite(ours) & ~both).any():
-            return f"{value.name} has NaN or Inf where stepping gives numbers"
-        with np.errstate(all="ignore"):
-            error, norm = np.linalg.norm(ours[both] - theirs[both]), np.linalg.norm(ours[both])
-        if error > _FAR_APART * norm + 1e-4:
-            at = int(np.abs(np.where(both, ours - theirs, 0)).argmax())
-            where = Ref("element", value, at).name
-            return f"{where} is {words.number(theirs.item(at))} instead of {words.number(ours.item(at))}"
+    if (
+        content.data is None
+        or value.dtype == object
+        or content.data == trace.runner.store.data(value.content)
+    ):
+        return ""
+    theirs = tensors.as_numbers(tensors.decode(content.element, content.shape, content.data)).astype(float)
+    ours = tensors.as_numbers(trace.read(value)).astype(float)
+    both = np.isfinite(ours) & np.isfinite(theirs)
+    if (np.isfinite(ours) & ~both).any():
+        return f"{value.name} has NaN or Inf where stepping gives numbers"
+    with np.errstate(all="ignore"):
+        error, norm = np.linalg.norm(ours[both] - theirs[both]), np.linalg.norm(ours[both])
+    if error > _FAR_APART * norm + 1e-4:
+        at = int(np.abs(np.where(both, ours - theirs, 0)).argmax())
+        where = Ref("element", value, at).name
+        return f"{where} is {words.number(theirs.item(at))} instead of {words.number(ours.item(at))}"
     return ""
 
 

@@ -82,6 +82,16 @@ class ClearAnnotations:
 
 
 @dataclass(frozen=True)
+class AddOutputs:
+    names: tuple[str, ...]
+
+    def apply(self, model: Model) -> None:
+        for name in self.names:
+            if name not in [declared.name for declared in model.graph.outputs]:
+                model.proto.graph.output.add(name=name)
+
+
+@dataclass(frozen=True)
 class SortNodes:
     def apply(self, model: Model) -> None:
         graphs = {id(node.graph.stored): node.graph for node in model.nodes if node.graph.early_read}
@@ -103,7 +113,7 @@ class SetVersions:
                     entry.version = min(entry.version, self.opset)
 
 
-Edit = SetAttribute | SetValue | SetOperand | ClearAnnotations | SortNodes | SetVersions
+Edit = SetAttribute | SetValue | SetOperand | ClearAnnotations | AddOutputs | SortNodes | SetVersions
 
 
 def edited(model: Model, edits: Sequence[Edit], limits: Limits) -> Model:

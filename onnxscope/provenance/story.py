@@ -1,9 +1,13 @@
 """Tell, in words and real numbers, why an axis has its size."""
 
+import math
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal
 
 from onnxscope import words
-from onnxscope.engine.steps import Step
+from onnxscope.engine.steps import Step, Value
+from onnxscope.errors import NotFoundError
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.provenance.tracer import Tracer
 
@@ -22,10 +26,10 @@ class Entry:
 
 @dataclass(frozen=True)
 class Why:
-    """The story of one axis, from the value back to inputs and constants. Print it."""
+    """The story of one axis or number, from the value back to inputs and constants. Print it."""
 
     question: str
-    size: int
+    size: int | float
     entries: list[Entry]
     inputs: list[str]  # the feeds that decide it
     guessed: bool  # whether it crosses an operator that onnxscope has no rule for
@@ -39,14 +43,30 @@ class Why:
     __repr__ = __str__
 
 
+def asked_about(value: Value, axis: int | None, element: int | None) -> Ref:
+    numbers = math.prod(value.shape) if value.is_tensor and value.dtype != object else 0
+    if axis is None and element is None and numbers == 1:
+        element = 0
+    if (axis is None) == (element is None):
+        raise NotFoundError(f"{value.name} is {value.label}: ask about either an axis or an element=.")
+    kind: Literal["axis", "element"] = "element" if axis is None else "axis"
+    at, count = (element, numbers) if axis is None else (axis, len(value.shape))
+    if not isinstance(at, Integral) or not -count <= int(at) < count:
+        raise NotFoundError(f"{value.name} is {value.label}, so it has no {kind} {at!r}.")
+    return Ref(kind, value, int(at) % count)
+
+
 def why(tracer: Tracer, ref: Ref) -> Why:
-    size, link = ref.value.shape[ref.at], tracer.link
+    link = tracer.link
+    size = link(ref).number
     entries = tell(tracer, [ref])
     if (root := tracer.root(ref)) != ref and (step := ref.value.step):
         note = f" ({link(ref).note})" if link(ref).note else ""
         entries.insert(0, Entry(step, f"{step.title} passes it on from {root.name}{note}"))
     guessed = any(link(r).kind == "guess" for r in tracer.ways([ref], lambda term: term.operands))
     question = f"Why does axis {ref.at} of {ref.value.name} have size {size}?"
+    if ref.kind == "element":
+        question = f"Why is {ref.name} {words.number(size)}?"
     return Why(question, size, entries, tracer.deciding_inputs([ref]), guessed)
 
 

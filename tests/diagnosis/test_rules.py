@@ -156,6 +156,16 @@ FAULTS = {
         halves(300, 1),
         ("suspect", "float16-overflow", "S", ("x",)),
     ),
+    "a node of an older opset": (
+        "g (float[2] x) => (float[1,2] y) { y = Unsqueeze<axes = [0]>(x) }",
+        floats(2),
+        ("fails", "wrong-opset", "Y", ()),
+    ),
+    "an attribute that no opset has": (
+        "g (float[2] x) => (float[2] y) { y = Relu<slope = 2>(x) }",
+        floats(2),
+        ("fails", "node-fails", "Y", ()),
+    ),
     "a node that is refused for another reason": (
         'g (float[2] x) => (float[2] y) <int64[2] p = {1, 1}> { y = Pad<mode = "sideways">(x, p) }',
         floats(2),
@@ -260,6 +270,21 @@ def test_a_fault_of_the_optimizer_is_given_with_its_lowest_level():
     assert "ORT_ENABLE_BASIC" in finding.help
 
 
+def test_a_wrong_optimization_is_pinned_to_its_node():
+    """The runtime rewrites `1 / x * k` as `k / x`, which differs for integers."""
+    graph = model("""g (int64[3] x) => (int64[3] y) <int64 one = {1}, int64[3] k = {10, 20, 30}> {
+        a = Abs(x) b = Add(a, one) share = Div(one, b) scaled = Mul(share, k)
+        c = Neg(scaled) side = Neg(x) d = Add(c, side) y = Abs(d) }""")
+    assert first(graph, [2, 3, 4]) == ("suspect", "optimizer-fault", "SCALED", ())
+
+
+def test_a_node_of_another_opset_says_which():
+    graph = model("g (float[2,2] x, int64[1] axes) => (float[1,2] y) { y = ReduceMax(x, axes) }", opset=13)
+    (finding,) = onnxscope.check(graph, [floats(2, 2), [0]]).findings
+    assert finding.message == "ReduceMax Y is written for opset 18 or newer, and the model declares opset 13"
+    assert finding.cause == ("in opset 13, ReduceMax takes 1 input at most, not 2",)
+
+
 @pytest.mark.parametrize(
     ("name", "renamed", "node"),
     [
@@ -307,6 +332,13 @@ def test_a_long_chain_does_not_overflow_the_stack():
                 n = Size(x) at = Range(zero, n, one) y = Gather(t, at) }""",
             floats(6),
             "keep x.shape[0] at 3 or below",
+        ),
+        (
+            """g (int64[1,?] x) => (float[1,?] y) <int64 one = {1}, float[6] t = {1, 2, 3, 4, 5, 6}> {
+                pad = Equal(x, one) real = Not(pad) mask = Cast<to = 7>(real) count = CumSum(mask, one)
+                kept = Mul(count, mask) at = Add(kept, one) y = Gather(t, at) }""",
+            [[5, 6, 7, 8, 9, 3, 4]],
+            "keep x.shape[1] at 4 or below",
         ),
     ],
 )

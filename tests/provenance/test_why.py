@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import onnxscope
 from onnxscope.provenance.tracer import Tracer
@@ -52,3 +53,16 @@ def test_a_zero_is_born_once_and_inherited_as_an_axis_and_as_a_number():
     trace = onnxscope.record(graph, floats(3))
     zeros = Zeros(Tracer(trace))
     assert [step.node for step in trace.steps if zeros.births(step)] == ["CUT"]
+
+
+def test_a_number_is_told_like_a_size():
+    graph = model("""g (float[?,?] x) => (int64[2] halves, int64 n) <int64 two = {2}> {
+        shape = Shape(x) halves = Div(shape, two) n = Size(x) }""")
+    debugger = onnxscope.debug(graph, floats(2, 11))
+    why = debugger.why("halves", element=-1)
+    assert (why.question, why.size, why.inputs) == ("Why is halves[1] 5?", 5, ["x"])
+    assert "floor(11 / 2) = 5" in str(why) and "the input x.shape[1] is 11" in str(why)
+    assert "2 × 11 = 22" in str(debugger.why("n"))
+    for asked in ({}, {"axis": 0, "element": 0}, {"element": 2}, {"element": 0.5}):
+        with pytest.raises(onnxscope.OnnxscopeError, match=r"halves is int64\[2\]"):
+            debugger.why("halves", **asked)

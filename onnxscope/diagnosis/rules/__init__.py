@@ -19,7 +19,7 @@ _NAMES = (
         "empty-feed",
     ),
     *FILE_RULES,
-    *("type-conflict", "no-kernel", "unknown-operator", "over-limit"),
+    *("type-conflict", "no-kernel", "unknown-operator", "wrong-opset", "over-limit"),
     *("division-by-zero", "empty-slice", "nothing-selected", "input-too-short", "zero-size"),
     *("swallowed-surplus", "clamped-slice", "odd-size", "frozen-size", "size-mismatch", "wrong-rank"),
     *("index-out-of-range", "node-fails", "silent-mismatch"),

@@ -6,12 +6,29 @@ as a position, has outgrown a table of fixed size.
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.engine.steps import Value
 from onnxscope.provenance import story
 from onnxscope.provenance.solve import advise
-from onnxscope.provenance.tracer import way_from
+from onnxscope.provenance.terms import Ref
+from onnxscope.provenance.tracer import Tracer, way_from
+
+
+def _longest(tracer: Tracer, indices: Value, entries: int) -> str:
+    """Where indices count up along an axis of a feed, as positions do: how long that axis may be."""
+    array = tracer.read(indices)
+    for axis in reversed(range(array.ndim)):
+        length = tracer.root(Ref("axis", indices, axis))
+        if length.value.role == "input" and length.kind == "axis" and array.size:
+            highest = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1).max(axis=1)
+            fitting = int((highest >= entries).argmax())
+            if fitting > 1 and (np.diff(highest[: fitting + 1]) == 1).all():
+                return f"keep {length.name} at {fitting} or below, or enlarge the table before export"
+    return ""
 
 
 @rule(
@@ -30,6 +47,7 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             mentioned = [root] if tracer.link(root).kind == "data" else mentioned
             behind = tracer.ways([index.ref], lambda link: link.operands)
             advice = advise(tracer, [index, size], lambda at, length: -length <= at < length)
+            advice = advice or _longest(tracer, index.ref.value, size.number)
             if not advice and (late := story.late_iteration(step)):
                 advice = f"{late}: stop it sooner, or enlarge the table before export"
             table = size.ref and tracer.root(size.ref)
