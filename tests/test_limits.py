@@ -58,9 +58,21 @@ TRIALS = {
         """
         graph = model('''g (float[1] x) => (float[1] y) { y = Loop("", "", x)
             <body = body (int64 i, bool going, float[1] a) => (bool going, float[1] b) { b = Neg(a) }> }''')
-        show(graph, floats(1), limits=Limits(steps=2001))
+        show(graph, floats(1), limits=Limits(steps=2000))
         """,
-        ["warning[over-limit]: The recording reached the limit of 2,000 steps, in iteration 2,000 of Loop Y"],
+        [
+            "warning[over-limit]: The recording reached the limit of 2,000 steps, in iteration 1,999 of Loop",
+            "it has no trip count, and its body never changes the condition",
+        ],
+    ),
+    "a condition that stays true": (
+        """
+        graph = model('''g (float x) => (float y) <float zero = {0}> { y = Loop("", "", x)
+            <body = body (int64 i, bool going, float a) => (bool on, float b) {
+                b = Abs(a) on = Greater(b, zero) }> }''')
+        show(graph, 3.0, limits=Limits(steps=100))
+        """,
+        ["Greater ON (in Y, iteration 48): on is 3 > 0"],
     ),
     "a loop without nodes": (
         """

@@ -12,9 +12,10 @@ from onnxscope import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Step
+from onnxscope.engine.steps import Frame, Step
 from onnxscope.limits import how_to_raise
 from onnxscope.provenance import story
+from onnxscope.provenance.terms import Ref
 
 _NO_MEMORY = re.compile(
     r"bad_alloc|[Ff]ailed to allocate|Unable to allocate|MemoryError|[Ii]nteger overflow|size "
@@ -76,6 +77,20 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
     )
 
 
+def _why_it_goes_on(evidence: Evidence, frame: Frame) -> tuple[str, ...]:
+    """What a Loop's trip count and its latest condition are."""
+    if not frame.trips:
+        return ()
+    trips = "it has no trip count" if math.isinf(frame.trips) else f"its trip count is {frame.trips:,}"
+    given = evidence.trace.interpreter.named.get(frame.graph.outputs[0].name, [])
+    if not given or given[-1].is_empty:
+        return (trips,)
+    root = evidence.tracer.root(Ref("element", given[-1]))
+    if root.value.role == "counter" or root.value.is_literal:
+        return (f"{trips}, and its body never changes the condition",)
+    return (trips, *(entry.head for entry in story.tell(evidence.tracer, [root], most=3)[:3]))
+
+
 @rule("other", "check the size or the condition; if it is meant, raise the limit")
 def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
     for step in evidence.open_failures:
@@ -93,14 +108,16 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         place = Place(frame.graph.owner) if frame and frame.graph.owner else None
         where = f", in iteration {frame.iteration:,} of {place.title}" if frame and place else ""
         how = "reached the limit of" if trace.at_step_limit else "was interrupted after"
+        steps = trace.backend.limits.steps if trace.at_step_limit else len(trace.steps)
         advice = (
             "check the Loop's condition and trip count; if the run is really this long, "
             f"{how_to_raise('steps')}"
         )
         yield self.finding(
-            f"The recording {how} {words.count(len(trace.steps), 'step')}{where}",
+            f"The recording {how} {words.count(steps, 'step')}{where}",
             "warning",
             help=advice if trace.at_step_limit else "dbg.run() records more",
             symptom=place,
             origin=place,
+            cause=_why_it_goes_on(evidence, frame) if frame and trace.at_step_limit else (),
         )

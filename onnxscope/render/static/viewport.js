@@ -2,6 +2,8 @@
 
 /** @typedef {{x: number, y: number, width: number, height: number}} Rect */
 
+const LARGE = 4e6; // square pixels
+
 export class Viewport {
   /**
    * @param {HTMLElement} stage
@@ -43,8 +45,12 @@ export class Viewport {
   }
 
   apply() {
-    if (this.svg)
-      this.svg.style.transform = `translate(${Math.round(this.x)}px, ${Math.round(this.y)}px) scale(${this.scale})`;
+    const { svg, size } = this;
+    if (svg) {
+      svg.style.transform = `translate(${Math.round(this.x)}px, ${Math.round(this.y)}px) scale(${this.scale})`;
+      // A layer of its own pans smoothly, but is drawn once and stretched, which blurs its text.
+      svg.style.willChange = size.width * size.height > LARGE && this.scale <= 1 ? "transform" : "auto";
+    }
     this.moved();
   }
 
