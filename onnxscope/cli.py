@@ -200,13 +200,10 @@ def fix(model: str, inputs: Any, options: Any, as_json: bool, output: Path | Non
             }
         )
     else:
-        ending = (
-            f"Saved to {saved}."
-            if saved
-            else "No fix cures the model's file, so nothing was written."
-            if output
-            else ""
+        why = (
+            "The fault is in the inputs and the model needs no change" if cured else "No fix cures the model"
         )
+        ending = f"Saved to {saved}." if saved else f"{why}, so nothing was written." if output else ""
         _show(
             [
                 *(map(str, trials.values()) if trials else ["No finding has a mechanical fix."]),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -10,7 +12,7 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.diagnosis import breakpoints
-from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.cursor import BEFORE_START, Breakpoint, Cursor, Predicate
 from onnxscope.engine.record import Options, prepare
@@ -23,7 +25,6 @@ from onnxscope.experiments.editing import Trial
 from onnxscope.experiments.reproducer import Reproducer, save_reproducer
 from onnxscope.experiments.workbench import Workbench
 from onnxscope.files import writing
-from onnxscope.model.edit import SetAttribute
 from onnxscope.model.save import save
 from onnxscope.provenance import story
 from onnxscope.provenance.tracer import Tracer
@@ -80,6 +81,13 @@ class Debugger:
         """The latest value of that name at the cursor. `dbg[name, 2]` is that of iteration 2."""
         return self._bench.trace.read(self._bench.value(key))
 
+    def __contains__(self, key: Key) -> bool:
+        with suppress(NotFoundError):
+            return self._bench.value(key) is not None
+        return False
+
+    __iter__ = None  # or Python would try dbg[0], dbg[1], …
+
     def why(self, value: Key, axis: int | None = None, *, element: int | None = None) -> story.Why:
         """Tell why an axis of a value has its size, or how one of its numbers was computed.
 
@@ -105,7 +113,14 @@ class Debugger:
 
     def run(self) -> Step | None:
         """Run to the next breakpoint or failure, or to the end."""
-        return self._bench.move(Cursor.run)
+        bench = self._bench
+        before, untouched = bench.settled().position, not bench.moved
+        step = bench.move(Cursor.run)
+        if untouched and self.breakpoints and bench.cursor.position == before:
+            warnings.warn(
+                "The cursor rests at the end. Call goto(None) first, or use run_back().", stacklevel=2
+            )
+        return step
 
     def back(self) -> Step | None:
         """Go one node back."""
@@ -116,11 +131,11 @@ class Debugger:
         return self._bench.move(Cursor.run_back)
 
     def goto(
-        self, target: str | int | Step | Finding | None, iteration: Iteration | None = None
+        self, target: str | int | Step | Place | Finding | None, iteration: Iteration | None = None
     ) -> Step | None:
-        """Go to a named node or value, a step or its index, a finding's origin, or (None) the start."""
-        if isinstance(target, Finding):
-            place = target.origin or target.symptom
+        """Go to a named node or value, a step or its index, a finding or its place, or (None) the start."""
+        if isinstance(target, Finding | Place):
+            place = target if isinstance(target, Place) else target.origin or target.symptom
             if not (place and place.step):
                 raise NotFoundError("That finding has no step to go to.")
             target = place.step
@@ -131,6 +146,8 @@ class Debugger:
         if isinstance(target, int | np.integer):
             return int(target)
         model = self._bench.trace.model
+        if target in model.feedable and target not in model.by_name:
+            return BEFORE_START
         nodes = [
             node for node in model.nodes if target in node.outputs and target not in model.by_name
         ] or model.named(target)
@@ -144,7 +161,7 @@ class Debugger:
 
     def break_on(
         self,
-        node: str | Predicate | None = None,
+        node: str | Step | Place | Predicate | None = None,
         *,
         op: str | None = None,
         zero: bool = False,
@@ -168,10 +185,10 @@ class Debugger:
         """Remove one breakpoint, or all."""
         self._bench.remove(breakpoint)
 
-    def set_attribute(self, node: str, name: str, value: Any) -> None:
+    def set_attribute(self, node: str | Step | Place, name: str, value: Any) -> None:
         """Change an attribute, or remove it with None, and run again what depends on it."""
-        edit = SetAttribute(self._bench.trace.model.named(node)[0].id, name, value)
-        self._bench.edit(lambda trace: editing.fork(trace, [edit]))
+        found = self._bench.trace.model.named(node.node if isinstance(node, Step | Place) else node)[0]
+        self._bench.edit(lambda trace: editing.with_attribute(trace, found.id, name, value))
 
     def set_value(self, name: str, value: Any) -> None:
         """Replace a feed, a weight or an intermediate value, and run again what depends on it."""
@@ -194,7 +211,7 @@ class Debugger:
     def save_model(self, path: PathLike, *, shapes: bool = False, overwrite: bool = False) -> Path:
         """Write the model with its edits.
 
-        With `shapes`, desktop Netron shows this run's shapes on its edges.
+        With `shapes`, desktop Netron shows this run's shapes on its edges, and the copy takes no others.
         """
         model, target = self._bench.trace.model, Path(path).expanduser()
         save(with_shapes(self.trace) if shapes else model.proto, model, target, overwrite)

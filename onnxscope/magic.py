@@ -2,28 +2,55 @@
 
 import sys
 import traceback
+from dataclasses import dataclass
 from typing import Any
 
+from onnxscope import words
 from onnxscope.debugger import Debugger, debug
 from onnxscope.errors import OnnxscopeError
 
-_last_failure: list[tuple[Any, Any]] = []
+
+@dataclass(frozen=True)
+class _Failure:
+    model: Any = None
+    feeds: Any = None
+    refusal: str = ""  # why there is nothing to debug
 
 
-def _failed_call(error: BaseException | None) -> tuple[Any, Any] | None:
-    """The model and the feeds in the frames of an exception, or of those that it was raised from."""
+_last_failure: list[_Failure] = []
+
+
+def _failure_in(names: dict[str, Any]) -> _Failure | None:
+    """From the variables of one of InferenceSession's methods."""
+    if "path_or_bytes" in names:  # it did not load, so there are no feeds yet
+        return _Failure(names["path_or_bytes"])
+    if "iobinding" in names:
+        return _Failure(
+            refusal="An IOBinding does not give its inputs back. Call onnxscope.debug(session, inputs)."
+        )
+    feeds = [names[name] for name in ("input_feed", "input_dict_ort_values") if name in names]
+    if not feeds:
+        return None
+    outputs = [output.name for output in names["self"].get_outputs()]
+    asked = names.get("output_names")
+    for name in asked if isinstance(asked, list | tuple) else ():
+        if name not in outputs:
+            return _Failure(
+                refusal=f"The call asked for {name!r}. The outputs are {words.listing(outputs, 8)}."
+            )
+    return _Failure(names["self"], feeds[0])
+
+
+def _failed_call(error: BaseException | None) -> _Failure | None:
+    """Search the frames of an exception, and of those that it was raised from."""
     seen = set()
     while error and id(error) not in seen:
         seen.add(id(error))
         for frame, _ in traceback.walk_tb(error.__traceback__):
             names = frame.f_locals
-            if frame.f_globals.get("__name__", "").startswith("onnxruntime.") and "self" in names:
-                if "path_or_bytes" in names:  # it did not load, so there are no feeds yet
-                    return names["path_or_bytes"], None
-                if feeds := [
-                    names[name] for name in ("input_feed", "input_dict_ort_values") if name in names
-                ]:
-                    return names["self"], feeds[0]
+            inside = frame.f_globals.get("__name__", "").startswith("onnxruntime.") and "self" in names
+            if inside and (failure := _failure_in(names)):
+                return failure
         error = error.__cause__ or error.__context__
     return None
 
@@ -39,7 +66,15 @@ def post_mortem(line: str = "") -> Debugger:
         raise OnnxscopeError(
             "No InferenceSession has raised yet. Run the failing cell first, without catching its error."
         )
-    return debug(*_last_failure[0])
+    (failure,) = _last_failure
+    if failure.refusal:
+        raise OnnxscopeError(failure.refusal)
+    if not _failed_call(getattr(sys, "last_value", None)):
+        print(
+            "The last error was not ONNX Runtime's, so this is the run that failed before it.",
+            file=sys.stderr,
+        )
+    return debug(failure.model, failure.feeds)
 
 
 def _remember(error: BaseException | None) -> None:

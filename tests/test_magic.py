@@ -25,9 +25,17 @@ def test_it_opens_on_the_very_model_and_feeds_that_raised():
         "%onnxscope",
         f"onnxruntime.InferenceSession({unloadable!r})",
         "dbg = %onnxscope\nprint(dbg.report.findings[0].rule)",
+        f"session = onnxruntime.InferenceSession({path!r})\n"
+        f"session.run(['nope'], {{**numpy.load({inputs!r})}})",
+        "%onnxscope",
+        "session.run_with_iobinding(session.io_binding())",
+        "%onnxscope",
     )
     assert outputs[1][0].traceback == [f"OnnxscopeError: {outputs[1][0].evalue}"]
     assert "No InferenceSession has raised yet" in outputs[1][0].evalue
-    assert outputs[4][0].text == "/Slice_1 [-3  2]\n"
-    assert "application/vnd.jupyter.widget-view+json" in outputs[5][0].data
+    said = {output.name: output.text for output in outputs[4]}
+    assert said["stdout"] == "/Slice_1 [-3  2]\n" and "the run that failed before it" in said["stderr"]
+    assert "The call asked for 'nope'" in outputs[9][0].evalue
+    assert "An IOBinding does not give its inputs back" in outputs[11][0].evalue
+    assert "application/vnd.jupyter.widget-view+json" in outputs[5][-1].data
     assert outputs[7][0].text == "no-kernel\n"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import is_finite
 from onnxscope.engine.cursor import Breakpoint, Predicate
 from onnxscope.engine.steps import Iteration, Step
@@ -14,7 +15,7 @@ from onnxscope.provenance.zeros import Zeros
 
 def on(
     trace: Callable[[], Trace],
-    node: str | Predicate | None,
+    node: str | Step | Place | Predicate | None,
     op: str | None,
     zero: bool,
     nan: bool,
@@ -26,6 +27,11 @@ def on(
     operators = {candidate.op for candidate in model.nodes}
     if when is not None and not callable(when):
         raise OnnxscopeError("when= takes a function of the step, such as lambda step: step.seconds > 0.1.")
+    node = node.node if isinstance(node, Step | Place) else node
+    if not (callable(node) or isinstance(node, str | None)) or not isinstance(op, str | None):
+        raise OnnxscopeError(
+            "A breakpoint takes one node or operator, by name. For several, add one for each."
+        )
     if callable(node):
         node, when = None, node
     elif node is not None and node not in model.by_name:  # the first argument may say any of the others, too

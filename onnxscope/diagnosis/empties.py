@@ -1,5 +1,6 @@
 """Find the symptoms that a zero causes, and follow each to its origin. The zero rules share this."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,8 @@ from onnxscope.diagnosis.rule import Rule
 from onnxscope.engine.steps import Step, Value
 from onnxscope.model.edit import SetAttribute
 from onnxscope.provenance import story
-from onnxscope.provenance.call import Conflict
+from onnxscope.provenance.call import Conflict, multiple
+from onnxscope.provenance.solve import Formula
 from onnxscope.provenance.terms import Ref, Term, empty_axes
 from onnxscope.provenance.tracer import way_from
 from onnxscope.provenance.zeros import Trail
@@ -210,6 +212,21 @@ def _reduced_to_infinity(evidence: Evidence) -> Iterator[ZeroFault]:
                 evidence, refs, message, "warning", spoiled.output.step, onward=spoiled.route
             ):
                 yield fault
+
+
+def least_needed(evidence: Evidence, fault: ZeroFault) -> int:
+    """The size at the origin that gets past the symptom. A window, for one, needs more than 1."""
+    conflict, trail = fault.conflict, fault.trail
+    if not (conflict and trail) or len(trail.path) > 200:
+        return 1
+    if conflict.kind == "size":
+        return (
+            Formula.of(evidence.tracer, [conflict.left], trail.origin).nearest(lambda size: size > 0, 1) or 1
+        )
+    if conflict.kind == "mismatch" and conflict.right and conflict.holds not in (operator.eq, multiple):
+        sides = [conflict.left, conflict.right]
+        return Formula.of(evidence.tracer, sides, trail.origin).nearest(conflict.holds, 1) or 1
+    return 1
 
 
 def findings(

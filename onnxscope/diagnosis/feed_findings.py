@@ -23,7 +23,8 @@ def findings(rule: Rule, evidence: Evidence, *problems: str) -> Iterator[Finding
     ]
     refused = evidence.plain is None or evidence.plain.failed
     harmful = symptoms or (refused and faults[0].problem != "dimension")
-    repaired = [name for fault in faults if fault.repaired for name in fault.names[:1]]
+    repaired = [name for fault in faults if fault.repair for name in fault.names[:1]]
+    repairs = [fault.repair for fault in faults if fault.repair]
     lead = (
         "The feeds disagree: "
         if faults[0].problem == "dimension"
@@ -44,12 +45,12 @@ def findings(rule: Rule, evidence: Evidence, *problems: str) -> Iterator[Finding
             *([f"stepping went on with {words.listing(repaired)} repaired"] if repaired else []),
         ),
         roots=tuple(evidence.involved(symptoms[0].step)) if symptoms and symptoms[0].step else (),
-        fix=Fix(f"repair {words.listing(repaired)} as above", repair_feeds=True) if repaired else None,
+        fix=Fix(words.listing(repairs), repair_feeds=True) if repairs else None,
     )
 
 
 def _follows(evidence: Evidence, step: Step, fault: FeedFault) -> bool:
-    if fault.repaired or fault.problem in ("missing", "extra"):
+    if fault.repair or fault.problem in ("missing", "extra"):
         return False
     refs = (
         [Ref("data", value) for value in step.inputs]

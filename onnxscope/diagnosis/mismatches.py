@@ -146,7 +146,8 @@ def what_works(tracer: Tracer, mismatch: Mismatch) -> str:
         runs = [formula.stretch(mismatch.conflict.holds, direction) for direction in (-1, 1)]
         if found := " or ".join(filter(None, runs)):
             verb = "are" if formula.leaves[1:] else "is"
-            return f"{formula.name} {verb} {formula.given}, and this node accepts {found}"
+            more = ", among others" * formula.has_gaps(mismatch.conflict.holds)
+            return f"{formula.name} {verb} {formula.given}, and this node accepts {found}{more}"
     return ""
 
 

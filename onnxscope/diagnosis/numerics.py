@@ -1,5 +1,6 @@
 """Follow NaN and Inf in an output back to the node that made them from finite numbers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from onnxscope.summary import Summary
 
 SOFTMAXES = ("Softmax", "LogSoftmax")
 FLOAT16_MAX = 65504
+_MASKING = ("And", "Clip", "Compress", "Max", "Min", "Mul", "Or", "Shape", "Size", "Slice", "Split", "Where")
 
 
 @dataclass(frozen=True)
@@ -38,27 +40,60 @@ def is_finite(trace: Trace, value: Value) -> bool:
 
 def non_finite_outputs(evidence: Evidence) -> list[Spoiled]:
     trace = evidence.trace
-    found = [_follow(trace, value) for value in trace.results if value and not is_finite(trace, value)]
-    for step in () if found else evidence.steps_of("ArgMax ArgMin"):  # they turn NaN into a plausible index
-        if (
-            step.outputs
-            and trace.summary(step.inputs[0]).nan
-            and step.outputs[0] in evidence.reaching_outputs
+    found = [follow(trace, value) for value in trace.results if value and not is_finite(trace, value)]
+    return found or list(_disguised(evidence))
+
+
+def _disguised(evidence: Evidence) -> Iterator[Spoiled]:
+    """NaN that a node turns into a plausible index, integer or truth value, which then reaches an output."""
+    trace = evidence.trace
+    for step in evidence.steps_of("ArgMax ArgMin Cast CastLike Greater GreaterOrEqual Less LessOrEqual"):
+        value = next((value for value in step.inputs if not is_finite(trace, value)), None)
+        if not (value and step.outputs) or tensors.is_float(step.outputs[0].content.element):
+            continue
+        result, summary, what = step.outputs[0], trace.summary(value), ""
+        if step.op.startswith("Arg"):
+            if summary.nan and result in evidence.reaching_outputs:
+                what = f"chooses among {summary.nan:,} NaN, so its index means nothing"
+        elif is_undefined_cast(trace, step):
+            if result in evidence.shared(_unmasked):
+                what = f"turns {oddities(summary)} into {result.dtype}, so those numbers mean nothing"
+        elif summary.nan and summary.low is None and result in evidence.shared(_unmasked):
+            what = f"got only NaN in {value.name}, so its result means nothing"
+        if what:
+            spoiled, message = follow(trace, value), f"{step.title} {what}"
+            yield replace(
+                spoiled, output=result, message=message, route=(*spoiled.route, result), deliberate=False
+            )
+
+
+def is_undefined_cast(trace: Trace, step: Step) -> bool:
+    to_integer = step.op in ("Cast", "CastLike") and any(
+        v.is_tensor and v.dtype.kind in "iu" for v in step.outputs
+    )
+    return to_integer and not is_finite(trace, step.inputs[0])
+
+
+def _unmasked(evidence: Evidence) -> set[Value]:
+    """The values that reach an output without passing a node that could pick or bound their elements.
+
+    T5, for one, casts the logarithm of 0 to an integer, and then chooses another number with Where.
+    """
+    pending = [value for value in evidence.trace.results if value]
+    found = set(pending)
+    while pending:
+        step = (value := pending.pop()).step
+        operands = value.sources or (step.inputs if step and step.op not in _MASKING else ())
+        for operand in (
+            operands[1:] if step and step.op.startswith("Gather") and not value.sources else operands
         ):
-            spoiled = _follow(trace, step.inputs[0])
-            message = (
-                f"{step.title} chooses among {trace.summary(step.inputs[0]).nan:,} NaN, so its index means "
-                "nothing"
-            )
-            found.append(
-                replace(
-                    spoiled, output=step.outputs[0], message=message, route=(*spoiled.route, step.outputs[0])
-                )
-            )
+            if operand not in found:
+                found.add(operand)
+                pending.append(operand)
     return found
 
 
-def _follow(trace: Trace, output: Value) -> Spoiled:
+def follow(trace: Trace, output: Value) -> Spoiled:
     towards: dict[Value, Value | None] = {output: None}
     order, births = [output], []
     for value in order:

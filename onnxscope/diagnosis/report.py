@@ -8,6 +8,7 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rules import FILE_RULES, RULES
+from onnxscope.engine.trace import Trace
 from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref, empty_axes
 
@@ -32,12 +33,13 @@ class Report:
     def headline(self) -> str:
         trace = self.evidence.trace
         steps = words.count(len(trace.steps), "step")
+        name = trace.model.name + " (edited)" * bool(trace.changes)
         if self.verdict == "healthy":
-            return f"{trace.model.name} ran to the end in {steps}, and nothing is wrong"
+            return f"{name} ran to the end in {steps}, and nothing is wrong"
         faults = [finding for finding in self.findings if finding.severity != "note"]
         rest = len(self.findings) - len(faults)
         notes = f" and {words.count(rest, 'note')}" if rest else ""
-        return f"{trace.model.name}: {words.count(len(faults), 'fault')}{notes} in {steps}"
+        return f"{name}: {words.count(len(faults), 'fault')}{notes} in {steps}"
 
     def to_dict(self) -> dict[str, Any]:
         evidence = self.evidence
@@ -155,8 +157,9 @@ def _with_enclosing(finding: Finding) -> Finding:
     return replace(finding, other_symptoms=tuple(places.values())[bool(finding.symptom) :])
 
 
-def _remarks(evidence: Evidence, findings: list[Finding]) -> list[str]:
-    trace, plain, remarks = evidence.trace, evidence.plain, []
+def caveats(trace: Trace) -> list[str]:
+    """In what way this is not the user's own run."""
+    remarks = [f"this is after your edits: {words.listing(trace.changes)}"] if trace.changes else []
     if trace.feeds.generated:
         made = [
             f"{name} {words.brackets(getattr(value, 'shape', ()))}"
@@ -170,6 +173,11 @@ def _remarks(evidence: Evidence, findings: list[Finding]) -> list[str]:
         remarks.append(
             "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
         )
+    return remarks
+
+
+def _remarks(evidence: Evidence, findings: list[Finding]) -> list[str]:
+    plain, remarks = evidence.plain, caveats(evidence.trace)
     if evidence.refusal:
         where = f" at {evidence.blamed.node}" if evidence.blamed else ""
         verb = {"compile": "does not load the model", "crash": "dies"}.get(

@@ -99,10 +99,10 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
     """
     trace = prepare(model, inputs, options)
     notices = [
-        f"{fault.message}; recording with that repaired" for fault in trace.feeds.faults if fault.repaired
+        f"{fault.message}; recording with that repaired" for fault in trace.feeds.faults if fault.repair
     ]
     notices += [
-        fault.message for fault in trace.feeds.faults if fault.problem == "missing" and not fault.repaired
+        fault.message for fault in trace.feeds.faults if fault.problem == "missing" and not fault.repair
     ]
     try:
         finish(trace)

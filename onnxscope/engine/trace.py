@@ -2,6 +2,7 @@
 
 import threading
 from bisect import bisect_right
+from collections.abc import Iterator
 from typing import Any, Self
 
 from onnxscope import words
@@ -14,7 +15,7 @@ from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
 from onnxscope.summary import Summary
 
-Key = str | tuple[str, Iteration]
+Key = str | tuple[str, Iteration] | Value
 
 
 class Trace:
@@ -27,6 +28,7 @@ class Trace:
         self.backend = runner.backend
         self.interpreter = Interpreter(model, runner, earlier.steps if earlier else [])
         self.steps: list[Step] = self.interpreter.steps
+        self.changes: tuple[str, ...] = ()  # what was edited since the model and the feeds were given
         self.ended = False  # nothing more can be recorded
         self.at_step_limit = False
         self._fed: dict[str, Content] = {
@@ -82,9 +84,19 @@ class Trace:
 
     def find(self, key: Key, until: int | None = None, frame: Frame | None = None) -> Value:
         """The latest value of that name up to a step. In a function, names mean the function's own values."""
+        if isinstance(key, Value):
+            if key not in self.interpreter.named.get(key.name, ()):
+                raise NotFoundError(f"That record of {key.name!r} belongs to another run. Ask by name.")
+            return key
         name, iteration = key if isinstance(key, tuple) and len(key) == 2 else (key, None)
         values = self.interpreter.named.get(name, []) if isinstance(name, str) else []
-        if not values:
+        ahead = (
+            not values
+            and until is not None
+            and not self.ended
+            and any(name in node.outputs for node in self.model.nodes)
+        )
+        if not (values or ahead):
             raise self._never_made(name)
         if until is not None and iteration is None:
             values = values[: bisect_right(values, until, key=lambda value: value.at)]
@@ -122,6 +134,9 @@ class Trace:
 
     def __contains__(self, name: object) -> bool:
         return name in self.interpreter.named
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self.interpreter.named))
 
     def close(self) -> None:
         """End the worker. Reading a large value afterwards starts it again."""

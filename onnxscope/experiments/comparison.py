@@ -166,9 +166,13 @@ class Comparison:
             f"first: {first}",
         ]
         if first.kind == "value" and math.isfinite(first.error) and len(differences) > 1:
-            for entry in self.worst():
+            for at, entry in enumerate(self.worst()):
                 before = f"{decibels(entry.inherited):.0f} dB" if entry.inherited else "exact"
-                lines.append(f"loses most: {entry.step.title}, from {before} to {entry.snr:.0f} dB")
+                added = 100 * math.sqrt(entry.noise - entry.inherited)
+                lines.append(
+                    f"{'then' if at else 'loses most'}: {entry.step.title} adds an error of {added:.3g}%, "
+                    f"from {before} to {entry.snr:.0f} dB"
+                )
         else:
             lines += [
                 f"then: {entry}" for entry in differences if entry.kind == "failure" and entry is not first

@@ -15,15 +15,21 @@ from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.feeds import Feeds
-from onnxscope.model.edit import Edit, SetValue, edited
+from onnxscope.model.edit import Edit, SetAttribute, SetValue, edited
 from onnxscope.model.graph import Declared, Model
 from onnxscope.model.weights import graphs_in
 
 
-def fork(trace: Trace, edits: Sequence[Edit] = (), given: dict[str, Any] | None = None) -> Trace:
+def fork(trace: Trace, change: str, edits: Sequence[Edit] = (), given: dict[str, Any] | None = None) -> Trace:
     model = edited(trace.model, edits, trace.backend.limits) if edits else trace.model
     feeds = trace.feeds if given is None else Feeds.of(given, model, trace.feeds.generated)
-    return Trace(model, feeds, trace.runner, trace)
+    forked = Trace(model, feeds, trace.runner, trace)
+    forked.changes = (*trace.changes, change)
+    return forked
+
+
+def with_attribute(trace: Trace, node: int, name: str, value: Any) -> Trace:
+    return fork(trace, f"set {name} of {trace.model.nodes[node].name}", [SetAttribute(node, name, value)])
 
 
 def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trace:
@@ -31,7 +37,7 @@ def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trac
     model = trace.model
     if name in trace.feeds.given or any(declared.name == name for declared in model.required):
         declared = model.feedable.get(name, Declared(name))
-        return fork(trace, given=trace.feeds.given | {name: convert(value, declared)})
+        return fork(trace, f"set {name}", given=trace.feeds.given | {name: convert(value, declared)})
     graphs = [
         *([frame.graph] if frame else []),
         model.graph,
@@ -57,7 +63,7 @@ def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trac
     array = convert(value, Declared(name, type_))
     owner = graph.owner
     body = next(key for key, inner in owner.bodies.items() if inner is graph) if owner else ""
-    return fork(trace, [SetValue(owner and owner.id, body, name, array)])
+    return fork(trace, f"set {name}", [SetValue(owner and owner.id, body, name, array)])
 
 
 def _inferred_type(model: Model, name: str) -> str:
@@ -70,7 +76,7 @@ def _inferred_type(model: Model, name: str) -> str:
 
 
 def with_fix(trace: Trace, fix: Fix) -> Trace:
-    return fork(trace, fix.edits, trace.feeds.values if fix.repair_feeds else None)
+    return fork(trace, fix.description, fix.edits, trace.feeds.values if fix.repair_feeds else None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,7 +126,8 @@ def judge(finding: Finding, before: Report, after: Report) -> Trial:
     if before.verdict == after.verdict == "healthy":
         return trial("cures", "That settles the note, and the model is still healthy.")
     if after.verdict == "healthy":
-        return trial("cures", "That cures it: the model is healthy.")
+        on = " on inputs that are changed so" * finding.fix.repair_feeds
+        return trial("cures", f"That cures it: the model is healthy{on}.")
     known = {identity(other) for other in before.findings}
     again = "remains" if identity(rest[0]) in known else "shows now"
     return trial("cures", f"That cures this finding, but another {again}: {rest[0].message}.")

@@ -21,6 +21,9 @@ def figure(traces: Sequence[dict[str, Any]], x: str, y: str, **layout: Any) -> A
     grid = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": True}
     made = go.Figure(list(traces), {"template": "none", "margin": {"l": 48, "r": 12, "t": 28, "b": 40}})
     made.update_layout(
+        paper_bgcolor="rgba(0,0,0,0)",  # with grey text, it suits a light and a dark page
+        plot_bgcolor="rgba(0,0,0,0)",
+        font={"color": "#808891"},
         xaxis={**grid, "title": x},
         yaxis={**grid, "title": y},
         legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
@@ -63,8 +66,8 @@ def signal_to_noise(rows: Sequence[tuple[int, str, float, float, str]]) -> Any:
     return figure(traces, "step", "signal to noise (dB)", showlegend=True)
 
 
-def outcomes(swept: str, rows: Sequence[tuple[Any, str, str, str]]) -> Any:
-    """From rows of the swept value, the verdict, the group and the message."""
+def outcomes(swept: str, rows: Sequence[tuple[Any, str, Any, str]], second: str = "") -> Any:
+    """From rows of the swept value, the verdict, the group or a second swept value, and the message."""
     styles = {
         "healthy": (GOOD, "circle"),
         "suspect": (DOUBTFUL, "diamond"),
@@ -76,11 +79,17 @@ def outcomes(swept: str, rows: Sequence[tuple[Any, str, str, str]]) -> Any:
             verdict,
             *style,
             [
-                (x, label(group, 40), f"{label(str(x))}: {label(message, 120)}")
+                (
+                    label(x) if isinstance(x, str) else x,
+                    group if second else label(group, 40),
+                    f"{label(str(x))}: {label(message, 120)}",
+                )
                 for x, v, group, message in rows
                 if v == verdict
             ],
         )
         for verdict, style in styles.items()
     ]
-    return figure(traces, label(swept), "", showlegend=True, yaxis={"type": "category"})
+    return figure(
+        traces, label(swept), label(second), showlegend=True, yaxis={} if second else {"type": "category"}
+    )

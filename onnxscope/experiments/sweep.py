@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import textwrap
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -28,6 +29,7 @@ from onnxscope.progress import progress
 from onnxscope.runtime.process import reusing
 
 _MOST_RUNS = 100_000
+_BETWEEN_NAMES = re.compile(r", ?(?![^\[]*\])")  # a comma outside brackets
 _ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, ?-?\d+)*)\]")
 
 
@@ -44,7 +46,7 @@ class Run:
     @property
     def group(self) -> str:
         if self.verdict == "error":
-            return words.shorten(f"error: {self.message}", 60)
+            return textwrap.shorten(f"error: {self.message}", 60, placeholder="…")
         return f"{self.rule} at {self.origin}" if self.origin else self.rule or self.verdict
 
 
@@ -54,6 +56,7 @@ class Sweep:
 
     swept: str
     runs: list[Run]
+    files: tuple[str, ...] = ()  # of a sweep over a list of files
 
     @property
     def working(self) -> list[Any]:
@@ -75,19 +78,29 @@ class Sweep:
         return groups
 
     def plot(self) -> Any:
-        """A Plotly figure with a row for each group."""
-        places = [str(run.setting) if isinstance(run.setting, tuple) else run.setting for run in self.runs]
+        """A Plotly figure with a row for each group; for two keys, a grid."""
+        if all(isinstance(run.setting, tuple) and len(run.setting) == 2 for run in self.runs):
+            across, _, up = self.swept.partition("; ")
+            rows = [(run.setting[0], run.verdict, run.setting[1], run.message) for run in self.runs]
+            return plots.outcomes(across, rows, up)
+        places = [
+            str(run.setting) if isinstance(run.setting, tuple) else self._name(run) for run in self.runs
+        ]
         return plots.outcomes(
             self.swept, [(x, r.verdict, r.group, r.message) for x, r in zip(places, self.runs, strict=True)]
         )
 
+    def _name(self, run: Run) -> Any:
+        return self.files[run.setting] if self.files else run.setting
+
     def lines(self) -> list[str]:
         lines = [f"{self.swept}: {len(self.working):,} of {len(self.runs):,} work"]
-        lines += [f"works: {_ranges(self.working)}"] if self.working else []
+        working = [self._name(run) for run in self.runs if run.verdict == "healthy"]
+        lines += [f"works: {_ranges(working)}"] if working else []
         for group, runs in self.groups.items():
             lines += [
-                f"{group}: {_ranges([run.setting for run in runs])}",
-                f"    at {runs[0].setting}: {runs[0].message}",
+                f"{group}: {_ranges([self._name(run) for run in runs])}",
+                f"    at {self._name(runs[0])}: {runs[0].message}",
             ]
         return lines
 
@@ -126,15 +139,17 @@ def sweep(
     """Check a model on a list of feeds, or on one set of feeds while `over` varies parts of it.
 
     A key of `over` is a dimension (`"width"`, `"image:3"`), a scalar input, or one element (`"pos[0]"`).
+    Those in one key, such as `"height,width"`, get the same value.
     """
     limits = backend_for(model, options).limits
     loaded = load(model, limits)
     if over is not None and not (
-        isinstance(over, Mapping) and all(isinstance(v, Iterable) for v in over.values())
+        isinstance(over, Mapping)
+        and all(isinstance(k, str) and isinstance(v, Iterable) for k, v in over.items())
     ):
-        raise InputsError("over= takes a dict of names and their values, such as {'width': range(8, 65)}.")
+        raise InputsError("over= takes a dict of names and their values, such as {'h,w': range(8, 65)}.")
     if over:
-        swept, tasks = ", ".join(over), list(_variations(loaded, inputs, over, options, limits))
+        swept, tasks = "; ".join(over), list(_variations(loaded, inputs, over, options, limits))
     elif isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | np.ndarray):
         swept, tasks = "inputs", [(at, feeds, options) for at, feeds in enumerate(inputs)]
     else:
@@ -159,7 +174,8 @@ def sweep(
         for future, (setting, *_) in zip(futures, tasks, strict=True):
             update(len(runs) / len(tasks), f"{len(runs):,} of {len(tasks):,}")
             runs.append(_outcome(future, setting))
-    return Sweep(swept, runs)
+    files = [os.fspath(feeds) for _, feeds, _ in tasks if isinstance(feeds, str | os.PathLike)]
+    return Sweep(swept, runs, tuple(files) if len(files) == len(tasks) else ())
 
 
 def _outcome(future: "Future[Run]", setting: Any) -> Run:
@@ -191,25 +207,34 @@ def _variations(
 ) -> Iterator[tuple[Any, Any, Options]]:
     free, fixed = dimensions(model.required), dict(options.get("dims") or {})
     base = read_feeds(inputs, model, fixed, options.get("seed", 0), limits).given
+    groups = [[key] if key in free or key in base else _BETWEEN_NAMES.split(key) for key in over]
     ranges = [
-        [np.asarray(value).item() for value in itertools.islice(values, _MOST_RUNS + 1)]
-        for values in over.values()
+        [_number(value, names[0] in free) for value in itertools.islice(values, _MOST_RUNS + 1)]
+        for names, values in zip(groups, over.values(), strict=True)
     ]
     if np.prod([float(len(values)) for values in ranges]) > _MOST_RUNS:
         raise OnnxscopeError(f"That is more than {_MOST_RUNS:,} runs. Sweep in larger steps first.")
     for values in itertools.product(*ranges):
         feeds, dims = dict(base), dict(fixed)
-        for name, value in zip(over, values, strict=True):
-            if name in free:
-                dims[name] = value
-            else:
-                _set(feeds, name, value, model)
-        generated = inputs is None and set(over) <= set(free)
+        for names, value in zip(groups, values, strict=True):
+            for name in names:
+                if name in free:
+                    dims[name] = value
+                else:
+                    _set(feeds, name, value, model)
+        generated = inputs is None and all(name in free for names in groups for name in names)
         yield (
             values[0] if len(values) == 1 else values,
             None if generated else feeds,
             {**options, "dims": dims},
         )
+
+
+def _number(value: Any, is_size: bool) -> Any:
+    number = np.asarray(value).item()
+    if is_size and not (isinstance(number, int | float) and number >= 0 and number % 1 == 0):
+        raise InputsError(f"A dimension must be a whole number of 0 or more, not {number!r}.")
+    return int(number) if is_size else number
 
 
 def _set(feeds: dict[str, Any], key: str, value: Any, model: Model) -> None:

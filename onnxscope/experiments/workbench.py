@@ -25,6 +25,7 @@ class Workbench:
         self.lock = threading.RLock()  # widget messages can be handled beside a running cell
         self.on_change: Callable[[], None] = lambda: None
         self.paused = False  # by an interrupt or by Pause: nothing is recorded until the cursor asks for more
+        self.moved = False  # whether a command has moved the cursor yet
         self.history: list[tuple[Examination, int]] = []
         self.cursor = Cursor(trace.steps, self._has, lambda: self.paused)
         self._good = None if good is None else read_feeds(good, trace.model, {}, 0, trace.backend.limits)
@@ -96,7 +97,7 @@ class Workbench:
 
     def move(self, command: Callable[[Cursor], object]) -> Step | None:
         cursor, was_paused = self.settled(), self.paused
-        self.paused = False
+        self.paused, self.moved = False, True
         try:
             command(cursor)
         except KeyboardInterrupt:

@@ -20,7 +20,7 @@ class FeedFault:
     names: tuple[str, ...]
     message: str
     advice: str
-    repaired: bool = False
+    repair: str = ""  # what stepping did about it, where that is certain
     dimension: str = ""
 
 
@@ -28,7 +28,7 @@ def validate(given: dict[str, Any], model: Model) -> tuple[dict[str, Any], list[
     """Return the feeds to step with, and what was wrong with those given."""
     declared = model.feedable
     feeds = {name: value for name, value in given.items() if name in declared}
-    faults = list(_names(given, feeds, model))
+    faults = [*_names(given, feeds, model), *_swapped(feeds, model)]
     for name, value in list(feeds.items()):
         wanted = declared[name]
         if not isinstance(value, np.ndarray):
@@ -67,9 +67,8 @@ def _names(given: dict[str, Any], feeds: dict[str, Any], model: Model) -> Iterat
         if len(model.required) == 1 or (fits(value.shape, wanted) and not _dtype(value, wanted)[1]):
             feeds[wanted.name] = value
             message = f"{wanted.name} is not fed, and the feed {extra[0]} is not an input of the model"
-            yield FeedFault(
-                "missing", (wanted.name, extra[0]), message, f"rename {extra[0]!r} to {wanted.name!r}", True
-            )
+            advice = f"rename {extra[0]!r} to {wanted.name!r}"
+            yield FeedFault("missing", (wanted.name, extra[0]), message, advice, advice)
             return
     for wanted in missing:
         yield FeedFault(
@@ -81,9 +80,29 @@ def _names(given: dict[str, Any], feeds: dict[str, Any], model: Model) -> Iterat
         advice = (
             f"leave {name!r} out; if it should matter, the model never reads it and the exporter dropped it"
         )
-        yield FeedFault(
-            "extra", (name,), message, f"rename {name!r}, or leave it out" if missing else advice, not missing
-        )
+        if missing:
+            yield FeedFault("extra", (name,), message, f"rename {name!r}, or leave it out")
+        else:
+            yield FeedFault("extra", (name,), message, advice, f"leave {name} out")
+
+
+def _swapped(feeds: dict[str, Any], model: Model) -> Iterator[FeedFault]:
+    """Two feeds, each of which has the shape and the dtype that the other should have."""
+    declared = model.feedable
+    arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
+    odd = [
+        name
+        for name, value in arrays.items()
+        if declared[name].dims and not fits(value.shape, declared[name])
+    ]
+    if len(odd) == 2 and all(
+        fits(arrays[one].shape, declared[other]) and not _dtype(arrays[one], declared[other])[1]
+        for one, other in permutations(odd)
+    ):
+        first, second = odd
+        feeds[first], feeds[second] = feeds[second], feeds[first]
+        message = f"{first} has the shape that the model takes for {second}, and the other way round"
+        yield FeedFault("shape", (first, second), message, "swap the two", f"swap {first} and {second}")
 
 
 def _sequence(name: str, feeds: dict[str, Any], wanted: Declared) -> list[FeedFault]:
@@ -113,7 +132,8 @@ def _dtype(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
             f"feed {name!r} as {want}; a plain cast would change its values, so check where they come from"
         )
         return array, FeedFault("dtype", (name,), message, advice)
-    return cast, FeedFault("dtype", (name,), message, f"cast it: feeds[{name!r}].astype({want!r})", True)
+    advice = f"cast it: feeds[{name!r}].astype({want!r})"
+    return cast, FeedFault("dtype", (name,), message, advice, f"cast {name} to {want}")
 
 
 def _shape(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
@@ -124,16 +144,29 @@ def _shape(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
     message = f"{name} has the shape {words.brackets(shape)}, and the model takes {words.brackets(dims)}"
     if len(shape) != len(dims):
         if target := _with_rank(shape, wanted):
-            advice = f"reshape it: feeds[{name!r}].reshape{target}"
-            return array.reshape(target), FeedFault("rank", (name,), message, advice, True)
+            advice, repair = f"reshape it: feeds[{name!r}].reshape{target}", f"reshape {name} to {target}"
+            return array.reshape(target), FeedFault("rank", (name,), message, advice, repair)
+        if len(dims) == len(shape) + 1 and (order := _transposition((1, *shape), wanted)):
+            advice = f"add a batch axis and transpose it: feeds[{name!r}][None].transpose{order}"
+            repair = f"add a batch axis to {name} and transpose it by {order}"
+            return np.ascontiguousarray(array[None].transpose(order)), FeedFault(
+                "layout", (name,), message, advice, repair
+            )
         return array, FeedFault(
             "rank", (name,), message, f"feed {name!r} with {words.count(len(dims), 'axis', 'axes')}"
         )
     if order := _transposition(shape, wanted):
-        advice = f"transpose it: feeds[{name!r}].transpose{order}"
+        advice, repair = f"transpose it: feeds[{name!r}].transpose{order}", f"transpose {name} by {order}"
         return np.ascontiguousarray(array.transpose(order)), FeedFault(
-            "layout", (name,), message, advice, True
+            "layout", (name,), message, advice, repair
         )
+    for ours, theirs, order in ((-1, 1, (0, 3, 1, 2)), (1, -1, (0, 2, 3, 1))) if len(dims) == 4 else ():
+        if shape[ours] == dims[theirs] != shape[theirs] and shape[ours] in (1, 3, 4):
+            advice = (
+                f"its channels seem to be on axis {ours % 4}: use feeds[{name!r}].transpose{order}, "
+                f"and resize it to {words.brackets(dims)}"
+            )
+            return array, FeedFault("shape", (name,), message, advice)
     wrong = [
         f"axis {a} must be {d}, not {shape[a]}"
         for a, d in enumerate(dims)

@@ -11,7 +11,7 @@ from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.limits import Limits
 from onnxscope.model.build import build
 from onnxscope.model.graph import Graph, Model, Node
-from onnxscope.model.save import copy
+from onnxscope.model.save import copy, embed_small
 from onnxscope.model.weights import graphs_in
 from onnxscope.tensors import Array
 
@@ -92,6 +92,12 @@ class AddOutputs:
 
 
 @dataclass(frozen=True)
+class EmbedSmallTensors:
+    def apply(self, model: Model) -> None:
+        embed_small(model.proto, model.weights)
+
+
+@dataclass(frozen=True)
 class SortNodes:
     def apply(self, model: Model) -> None:
         graphs = {id(node.graph.stored): node.graph for node in model.nodes if node.graph.early_read}
@@ -113,7 +119,16 @@ class SetVersions:
                     entry.version = min(entry.version, self.opset)
 
 
-Edit = SetAttribute | SetValue | SetOperand | ClearAnnotations | AddOutputs | SortNodes | SetVersions
+Edit = (
+    SetAttribute
+    | SetValue
+    | SetOperand
+    | ClearAnnotations
+    | AddOutputs
+    | EmbedSmallTensors
+    | SortNodes
+    | SetVersions
+)
 
 
 def edited(model: Model, edits: Sequence[Edit], limits: Limits) -> Model:

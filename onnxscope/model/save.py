@@ -10,7 +10,7 @@ from onnxscope.model.graph import Model
 from onnxscope.model.weights import EMBEDDED, Weights, byte_length, is_external, location, tensors_in
 
 _PROTOBUF_HOLDS = 2**31 - 2**26
-_PAGE = 4096
+_PAGE, _SMALL = 4096, 1024
 
 
 def copy(proto: ModelProto) -> ModelProto:
@@ -23,6 +23,13 @@ def referenced(proto: ModelProto) -> list[TensorProto]:
     return [tensor for tensor in tensors_in(proto) if is_external(tensor)]
 
 
+def embed_small(proto: ModelProto, weights: Weights) -> None:
+    """ONNX Runtime reads shapes, axes and bounds only from the model's own file."""
+    for tensor in referenced(proto):
+        if weights.locate(tensor) and byte_length(tensor) < _SMALL:
+            weights.embed(tensor)
+
+
 def _fits(proto: ModelProto, weights: Weights, references: list[TensorProto]) -> bool:
     total = sum(extent.length for extent in map(weights.locate, references) if extent)
     return bool(total + proto.ByteSize() < _PROTOBUF_HOLDS)
@@ -31,6 +38,7 @@ def _fits(proto: ModelProto, weights: Weights, references: list[TensorProto]) ->
 def to_bytes(proto: ModelProto, weights: Weights) -> bytes:
     """Serialize with the weights inside. Past 2 GB, external data stays in the model's folder."""
     proto = copy(proto)
+    embed_small(proto, weights)
     references = referenced(proto)
     everything = _fits(proto, weights, references)
     for tensor in references:
@@ -44,6 +52,7 @@ def save(proto: ModelProto, model: Model, path: Path, overwrite: bool) -> None:
     refuse_existing(path, overwrite)
     proto, weights = copy(proto), model.weights
     weights.outlast(path)
+    embed_small(proto, weights)
     references = referenced(proto)
     if all(location(tensor) == EMBEDDED for tensor in references) and _fits(proto, weights, references):
         with writing(path, overwrite) as file:

@@ -1,5 +1,6 @@
 """Work the recorded arithmetic again with another number in one place, to find one that would do."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -21,6 +22,10 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "max": max,
 }
 _FARTHEST, _LONGEST_RUN = 2**24, 1024
+
+
+def _when_made(ref: Ref) -> tuple[int, bool]:
+    return ref.value.at, ref.value.step is not None
 
 
 class Formula:
@@ -57,11 +62,18 @@ class Formula:
                     ref
                 )
         copied = {tracer.root(term.ref) for term in terms if term.ref}
-        order = sorted(behind, key=lambda ref: (ref.value.at, ref.value.step is not None))
+        order = sorted(behind, key=_when_made)
         choices = sorted(
             groups.values(), key=lambda g: (g[0] not in copied, g[0].kind == "axis" and not g[0].at)
         )
         return [Formula(tracer, terms, sorted(group, key=lambda ref: ref.at), order) for group in choices[:4]]
+
+    @staticmethod
+    def of(tracer: Tracer, terms: list[Term], leaf: Ref) -> "Formula":
+        """The terms as functions of one number on their way."""
+        starts, last = [ref for term in terms for ref in term.operands], tracer.link(leaf)
+        behind = tracer.ways(starts, lambda link: () if link is last else link.operands)
+        return Formula(tracer, terms, [leaf], sorted(behind, key=_when_made))
 
     def __call__(self, number: int) -> list[Any]:
         known: dict[Ref, Any] = {}
@@ -78,7 +90,7 @@ class Formula:
     def holds(self, accept: Callable[..., bool], number: int) -> bool:
         try:
             return (number > 0 or self.leaves[0].kind != "axis") and accept(*self(number))
-        except (ArithmeticError, ValueError, TypeError):
+        except (ArithmeticError, ValueError, TypeError, KeyError):
             return False
 
     def nearest(self, accept: Callable[..., bool], direction: int) -> int | None:
@@ -108,6 +120,14 @@ class Formula:
             if abs(far - near) > _LONGEST_RUN:
                 return f"{near} or {'more' if direction > 0 else 'less'}"
         return str(near) if near == far else f"{min(near, far)} to {max(near, far)}"
+
+    def has_gaps(self, accept: Callable[..., bool]) -> bool:
+        """Whether the accepted numbers near the given one come in more runs than the two nearest."""
+        for direction in (-1, 1):
+            accepted = (self.holds(accept, self.given + direction * step) for step in range(1, 129))
+            if sum(bool(holds) for holds, _ in itertools.groupby(accepted)) > 1:
+                return True
+        return False
 
     def advice(self, accept: Callable[..., bool], directions: tuple[int, ...] = (1, -1)) -> str:
         """Such as `keep pos[0] at 0 or above`; empty if no number will do."""

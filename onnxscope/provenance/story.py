@@ -160,6 +160,10 @@ def explain(tracer: Tracer, link: Term, subject: str = "the size") -> tuple[list
                 f"{word} = {text}{known}" if new else f"{word} = {text} = {words.number(operand.number)}"
             )
         mentioned += new
+    for trips in (t for leaf in mentioned if leaf.value.role == "counter" for t in leaf.value.sources):
+        count = Term(tracer.read(trips).item(), ref=Ref("element", trips))
+        if spell(tracer, count)[1]:
+            lines += explain(tracer, Term(0, named=(("the Loop's trip count", count),)))[0]
     if formulas and not variable:
         fixed = words.listing([word for word, *_ in formulas])
         lines.append(f"{fixed} {'is a constant' if len(formulas) == 1 else 'are constants'} of the model")

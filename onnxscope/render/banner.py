@@ -4,10 +4,11 @@ from typing import Any
 
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.report import Report
+from onnxscope.diagnosis.report import Report, caveats
 from onnxscope.render.markup import Markup, join, tag
 
 _SIGNS = {"healthy": "✔", "suspect": "▲", "fails": "✖", "error": "✖", "warning": "▲", "note": "●"}
+_BRIEF = 260  # characters
 
 
 def button(text: str, do: str, /, cls: str = "", title: str | None = None, **arguments: Any) -> Markup:
@@ -35,6 +36,12 @@ def trouble(message: str) -> Markup:
     return _frame("fails", tag("div", tag("b", "The recording stopped"), tag("p", message), cls="os-words"))
 
 
+def _briefly(cause: tuple[str, ...]) -> str:
+    """As much as fits in about two lines. The first lines say what happened, and the last where it began."""
+    whole = "; ".join(cause)
+    return whole if len(whole) <= _BRIEF or len(cause) <= 3 else "; ".join((*cause[:2], cause[-1]))
+
+
 def banner(report: Report, finding: Finding | None, live: bool = True) -> Markup:
     if finding is None:
         notes = words.count(len(report.findings), "note") + " under Findings" if report.findings else ""
@@ -47,17 +54,12 @@ def banner(report: Report, finding: Finding | None, live: bool = True) -> Markup
         )
     at = report.findings.index(finding)
     more = sum(other.severity != "note" for other in report.findings) - (finding.severity != "note")
-    generated = (
-        report.remarks[:1]
-        if report.evidence.trace.feeds.generated or report.evidence.trace.backend.runtime == "int32"
-        else []
-    )
     text = tag(
         "div",
         tag("b", finding.message),
-        finding.cause and tag("p", tag("strong", "Why: "), "; ".join(finding.cause[:3]), "."),
+        finding.cause and tag("p", tag("strong", "Why: "), _briefly(finding.cause), "."),
         tag("p", tag("strong", "Help: "), finding.help, "."),
-        [tag("p", remark, cls="os-dim") for remark in generated],
+        [tag("p", remark, cls="os-dim") for remark in caveats(report.evidence.trace)],
         cls="os-words",
     )
     actions = [

@@ -10,7 +10,7 @@ from onnxscope.provenance.tracer import Tracer, way_from
 from onnxscope.render.scene import Box, Edge, Scene
 
 _ROWS = 6  # as many as can be read without scrolling
-Stop = Step | Value  # a step, or a feed
+Stop = Step | Value  # a step; or a feed, or the counter of a Loop
 
 
 def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
@@ -56,13 +56,13 @@ def _leads(finding: Finding, tracer: Tracer) -> list[tuple[Value, ...]]:
 
 
 def _stop(value: Value) -> Stop | None:
-    if value.role == "input":
+    if value.role in ("input", "counter"):
         return value
     return None if value.is_literal else value.step
 
 
-def _time(stop: Stop) -> int:
-    return stop.index if isinstance(stop, Step) else -1
+def _time(stop: Stop) -> float:
+    return stop.index if isinstance(stop, Step) else stop.at - 0.5
 
 
 def _assemble(
@@ -120,7 +120,8 @@ def _parts(run: list[Stop], opened: set[str]) -> list[list[Stop]]:
 def _box(run: list[Stop], shown: dict[Stop, Value | None], weight: float) -> Box:
     last = run[-1]
     if isinstance(last, Value):
-        return Box(f"i{list(shown).index(last)}", "input", last.name, "input", last.frame.graph, value=last)
+        what = f"iteration of {last.frame.path[-1].node}" if last.role == "counter" else "input"
+        return Box(f"i{list(shown).index(last)}", "input", last.name, what, last.frame.graph, value=last)
     steps = [stop for stop in run if isinstance(stop, Step)]
     value = shown[last] or next(iter(last.outputs), None)
     box = Box(
@@ -138,6 +139,6 @@ def _box(run: list[Stop], shown: dict[Stop, Value | None], weight: float) -> Box
         box.kind, box.subtitle = "group", words.count(len(run), "step")
         box.title = ", ".join(dict.fromkeys(step.op for step in steps))
     elif last.path:
-        node, iteration = last.path[-1]
+        node, iteration = next((e for e in last.path[::-1] if e.iteration is not None), last.path[-1])
         box.subtitle += f" in {node}" if iteration is None else f" · iteration {iteration}"
     return box

@@ -47,6 +47,9 @@ class Folds:
                 boxes + len(module.children) - 1 > BUDGET or len(module.nodes) * BUDGET < len(root.nodes)
             ):
                 return
+            loose = sum(isinstance(child, Node) for child in module.children)
+            if not everything and boxes >= BUDGET // 3 and loose > len(module.children) / 2:
+                continue  # raw nodes would crowd out the modules beside it
             boxes += len(module.children) - 1
             self.opened.add(module.id)
             closed += [child for child in module.children if isinstance(child, Module)]

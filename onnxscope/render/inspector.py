@@ -221,6 +221,11 @@ def _attributes(node: Node, schema: Any, live: bool) -> Markup | None:
                     title="Edit, and press Enter to run again",
                     spellcheck="false",
                 )
+        elif live and (items := attribute.strings or attribute.ints or attribute.floats):
+            first = [
+                words.shorten(text(i), 24) if isinstance(i, bytes) else words.number(i) for i in items[:8]
+            ]
+            shown = ", ".join(first) + (f", … ({len(items):,} in all)" if len(items) > 8 else "")
         description = _first_sentences(known[name].description) if name in known else None
         rows.append(
             tag(

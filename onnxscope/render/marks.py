@@ -50,7 +50,7 @@ class Marks:
             if not p.step or p.step.error or p.spec not in self.origins
         }
         self.bad_feeds = {name for f in faults if not f.origin for name in f.inputs}
-        self.repaired = {name for f in index.trace.feeds.faults if f.repaired for name in f.names}
+        self.repaired = {name for f in index.trace.feeds.faults if f.repair for name in f.names}
         self._guilty = dict.fromkeys(report.guilty if report else (), True)
         self.route = {value for route in (finding.routes if finding else ()) for value in route}
         self.route_nodes = {value.step.spec for value in self.route if value.step}

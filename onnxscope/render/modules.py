@@ -118,7 +118,7 @@ class _Grouping:
             cuts.append(1 + min(near, key=lambda at: (self.crossing[members[at][-1]], abs(at - part * step))))
         return [
             Module(
-                f"{name} · part {at + 1}" if name else _span(children[start:end]),
+                f"{name} ({at + 1})" if name else _span(children[start:end]),
                 [node for nodes in members[start:end] for node in nodes],
                 self._bundled(children[start:end], name),
             )

@@ -85,7 +85,7 @@ class _Drawing:
         unfolds = box.kind == "group" or bool(node and node.bodies and not box.steps)
         letters = int((box.width - 16) / CHARACTER)
         title = (
-            words.shorten(box.title, int(letters / 1.12) - 3 * unfolds)
+            (_without_prefix if unfolds else words.shorten)(box.title, int(letters / 1.12) - 3 * unfolds)
             if box.kind != "group" or ", " not in box.title
             else _cut(box.title, int(letters / 1.12) - 3)
         )
@@ -194,3 +194,14 @@ def _edge(edge: Edge, guilty: bool) -> Markup:
         path += f"V{y:.0f}" if x == x0 else f"C{x0:g} {middle:.0f} {x:g} {middle:.0f} {x:g} {y:.0f}"
     kind = " os-guilty" if guilty else " os-indirect" if edge.indirect else ""
     return Markup(f'<path class="os-edge{kind}" d="{path}m-3.5-5l3.5 5 3.5-5"/>')
+
+
+def _without_prefix(title: str, width: int) -> str:
+    """Shorten a module's path from the front, and then in its last part, so that a layer's number stays."""
+    parts = title.split("/")
+    numbered = max((at for at, part in enumerate(parts[:-1]) if part[-1:].isdigit()), default=len(parts) - 1)
+    while len("/".join(parts)) > width and numbered:
+        parts, numbered = parts[1:], numbered - 1
+    if len(parts) == 1 or len("/".join(parts)) <= width or len(parts[0]) + 6 > width:
+        return words.shorten("/".join(parts), width)
+    return f"{parts[0]}/…{title[len(parts[0]) + 2 - width :]}"

@@ -26,9 +26,10 @@ def panel(bench: Workbench, report: Report | None, experiment: Comparison | Swee
     ]
     installed = [name for name in _RUNTIMES if name in ("int32", "reference") or find_spec(name)]
     shows = any(finding.severity != "note" and finding.symptom for finding in report.findings)
+    edited = any(earlier.trace.model is not bench.trace.model for earlier, _ in bench.history)
     saving = [
         shows and button("A reproducer", "save_repro"),
-        bool(bench.history) and button("The edited model", "save_model"),
+        edited and button("The edited model", "save_model"),
     ]
     rows = {
         "Fix": [fixes, bool(bench.history) and button("Undo", "undo")] if fixes or bench.history else None,
@@ -60,11 +61,15 @@ def _sweep_form(trace: Trace, report: Report) -> Markup | None:
                 f"{declared.name}[{at}]" if feed.ndim else declared.name: int(n)
                 for at, n in enumerate(feed.flat)
             }
-        for axis, (dim, size) in reversed(
-            list(enumerate(zip(declared.dims or (), feed.shape, strict=False)))
-        ):
-            if not isinstance(dim, int):
-                offers.setdefault(dim or f"{declared.name}:{axis}", size)
+        sizes = enumerate(zip(declared.dims or (), feed.shape, strict=False))
+        free = {
+            dim or f"{declared.name}:{axis}": size for axis, (dim, size) in sizes if not isinstance(dim, int)
+        }
+        sides = list(free)[-2:]
+        if feed.ndim > 3 and len(sides) == 2 and free[sides[0]] == free[sides[1]]:  # a square stays one
+            offers.setdefault(",".join(sides), free[sides[0]])
+        for name in reversed(free):
+            offers.setdefault(name, free[name])
     if not offers:
         return None
     now = next(iter(offers.values()))
@@ -79,7 +84,7 @@ def _sweep_form(trace: Trace, report: Report) -> Markup | None:
             "input",
             type="number",
             name="first",
-            value=now - 4 if now < 0 else max(1, now - 8),
+            value=now - 4 if now < 0 else max(1, now - 16),
             aria_label="From",
         ),
         "to",

@@ -4,6 +4,7 @@ import itertools
 import json
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from onnxscope.experiments import editing
 from onnxscope.experiments.compare import compare
 from onnxscope.experiments.reproducer import save_reproducer
 from onnxscope.experiments.sweep import sweep
-from onnxscope.model.edit import SetAttribute
 from onnxscope.model.save import save
 from onnxscope.provenance.terms import Ref
 from onnxscope.render import search
@@ -39,6 +39,7 @@ class Commands:
 
     def __init__(self, presenter: Presenter, refresh: Callable[[], None]) -> None:
         self.shown, self.bench, self.refresh = presenter, presenter.bench, refresh
+        self._sought = ""  # searching for the same again goes to the next match
 
     def obey(self, message: dict[str, Any]) -> None:
         arguments = dict(message)
@@ -197,7 +198,10 @@ class Commands:
     def do_search(self, text: str, go: bool = False) -> None:
         picture = self.shown.picture
         if go and (found := search.matches(picture.index, text, picture.position)):
-            self.do_reveal(found[0].id)
+            node = self.shown.node
+            after = found.index(node) + 1 if node and node in found and text == self._sought else 0
+            self._sought = text
+            self.do_reveal(found[after % len(found)].id)
         else:
             self.shown.matches = search.results(picture.index, text, picture.position)
 
@@ -260,8 +264,8 @@ class Commands:
         return self._later("Running again", work)
 
     def do_set_attribute(self, node: int, name: str, text: str) -> Any:
-        edit = SetAttribute(node, name, _parsed(text) if text.strip() else None)
-        return self._edit(f"{name} to {text}", lambda trace: editing.fork(trace, [edit]))
+        value = _parsed(text) if text.strip() else None
+        return self._edit(f"{name} to {text}", lambda trace: editing.with_attribute(trace, node, name, value))
 
     def do_set_value(self, name: str, text: str) -> Any:
         frame = self._value(name).frame
@@ -337,10 +341,10 @@ class Commands:
 
 
 def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
+    for attempt in (text, f"[{text.strip('() ')}]"):
+        with suppress(ValueError):
+            return json.loads(attempt)
+    return text
 
 
 def _fresh(stem: str, suffix: str) -> Path:

@@ -113,8 +113,14 @@ def _heatmap(plane: Array) -> Any:
     }
     marks = _odd_places(plane, (down, across))
     sampled = f" (every {across}.)" if across > 1 else ""
+    rows, columns = ({"dtick": 1} if size <= 8 else {} for size in plane.shape)  # no ticks between cells
     return figure(
-        [cells, *marks], f"last axis{sampled}", "", yaxis={"autorange": "reversed"}, showlegend=bool(marks)
+        [cells, *marks],
+        f"last axis{sampled}",
+        "",
+        xaxis=columns,
+        yaxis={"autorange": "reversed", **rows},
+        showlegend=bool(marks),
     )
 
 
@@ -140,28 +146,17 @@ def _measured(trace: Trace, step: Step, measure: str) -> float:
 
 
 def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
-    """One measure over the steps, on a log axis, with empty results under it and NaN or Inf above."""
+    """One measure over the steps, on a log axis, under a strip that marks what has no height."""
     steps = [step for step in trace.steps if not step.spec.is_constant]
     stretch = -(-len(steps) // _POINTS) or 1
     heights = {step: _measured(trace, step, measure) for step in steps}
     peaks = [max(steps[at : at + stretch], key=heights.__getitem__) for at in range(0, len(steps), stretch)]
-    positive = [height for height in heights.values() if height > 0] or [1]
-    floor, ceiling = min(positive) / 4, max(positive) * 4
 
-    def row(step: Step, height: float) -> tuple[int, float, str]:
+    def row(step: Step, height: float | str) -> tuple[int, float | str, str]:
         return (
             step.index,
             height,
             f"{label(step.title)}<br>{label(', '.join(value.label for value in step.outputs) or 'failed')}",
-        )
-
-    def marked(
-        name: str, colour: str, symbol: str, chosen: list[Step], height: float
-    ) -> list[dict[str, Any]]:
-        return (
-            [points(name, colour, symbol, [row(s, height) for s in chosen[:: -(-len(chosen) // 300)]])]
-            if chosen
-            else []
         )
 
     spoiled = [
@@ -174,27 +169,33 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
         for f in (report.findings if report else ())
         if f.severity != "note" and f.origin and f.origin.step
     ]
-    traces = [
-        {
-            **points(measure, NEUTRAL, "circle", [row(s, heights[s]) for s in peaks if heights[s] > 0], 5),
-            "showlegend": False,
-        },
-        *marked(
-            "empty",
-            DOUBTFUL,
-            "triangle-down",
-            [s for s in steps if any(v.is_empty for v in s.outputs)],
-            floor,
-        ),
-        *marked("NaN or Inf", DOUBTFUL, "triangle-up", spoiled, ceiling),
-        *marked("fails", BAD, "x", [step for step in steps if step.error], floor),
-        *marked("origin", BAD, "diamond", origins, floor / 2),
+    events = [
+        ("empty", DOUBTFUL, "triangle-down", [s for s in steps if any(v.is_empty for v in s.outputs)]),
+        ("NaN or Inf", DOUBTFUL, "triangle-up", spoiled),
+        ("fails", BAD, "x", [step for step in steps if step.error]),
+        ("origin", BAD, "diamond", origins),
     ]
+    strip = [
+        points(name, colour, symbol, [row(s, name) for s in chosen[:: -(-len(chosen) // 300)]])
+        | {"yaxis": "y2"}
+        for name, colour, symbol, chosen in events
+        if chosen
+    ]
+    dots = [row(step, heights[step]) for step in peaks if heights[step] > 0]
+    border = 1 - 0.07 * len(strip)
     return figure(
-        traces,
+        [points(measure, NEUTRAL, "circle", dots, 5), *strip],
         "step (click a point to go there)",
         MEASURES[measure],
-        yaxis={"type": "log", "tickformat": ".3~g"},
+        yaxis={"type": "log", "dtick": _decades([heights[s] for s in peaks]), "domain": [0, border - 0.03]},
+        yaxis2={"type": "category", "domain": [min(border, 0.99), 1], "automargin": True, "showgrid": False},
         hovermode="closest",
-        showlegend=True,
+        showlegend=False,
     )
+
+
+def _decades(heights: list[float]) -> int | None:
+    """How many powers of ten lie between two ticks; None if the heights are too close for that."""
+    powers = [math.log10(height) for height in heights if height > 0] or [0]
+    span = max(powers) - min(powers)
+    return math.ceil(span / 7) if span >= 1.5 else None

@@ -228,7 +228,10 @@ class Presenter:
         here = tag("span", f"▶ {step.op} {step.node}", data_node=step.node, data_role="current")
         if picture.box_for(step) is None:
             link = button("show it", "show_cursor", cls="os-link")
-            return join([parts, here, tag("span", " is off this path: ", cls="os-dim"), link])
+            where = (
+                "is drawn in another iteration or call" if picture.box_for(step.spec) else "is off this path"
+            )
+            return join([parts, here, tag("span", f" {where}: ", cls="os-dim"), link])
         return join([parts, here, tag("span", " (inside the dashed box)", cls="os-dim")])
 
     @property

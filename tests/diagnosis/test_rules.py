@@ -135,6 +135,28 @@ FAULTS = {
         [-1, -2],
         ("suspect", "non-finite", "L", ("x",)),
     ),
+    "NaN that is cast to an integer": (
+        "g (float[2] x) => (uint8[2] y) { m = ReduceMax(x) a = Div(x, m) y = Cast<to = 2>(a) }",
+        [0, 0],
+        ("suspect", "non-finite", "A", ("x",)),
+    ),
+    "NaN that becomes an index": (
+        """g (float[2] x) => (float[2] y) <float[2] t = {1, 2}> {
+            m = ReduceMax(x) a = Div(x, m) i = Cast<to = 7>(a) y = Gather(t, i) }""",
+        [0, 0],
+        ("fails", "index-out-of-range", "A", ("x",)),
+    ),
+    "a threshold that only NaN is held against": (
+        """g (float[2] x) => (int64[1,?] y) <float half = {0.5}> {
+            a = Div(x, x) above = Greater(a, half) y = NonZero(above) }""",
+        [0, 0],
+        ("suspect", "non-finite", "A", ("x",)),
+    ),
+    "an output that is not as declared": (
+        "g (float[n,1] p, float[n] t) => (float[n,1] y) { y = Sub(p, t) }",
+        {"p": floats(3, 1), "t": floats(3)},
+        ("healthy", "output-shape", None, ("t",)),
+    ),
     "NaN in a feed": (
         "g (float[2] x) => (float[2] y) { y = Neg(x) }",
         [1, np.nan],
@@ -205,6 +227,15 @@ HEALTHY = {
     "an overflow that is clipped at once": (
         """g (float16[2] x, float16 most) => (float16[2] y) { s = Add(x, x) y = Clip(s, "", most) }""",
         {"x": halves(60000, 1), "most": 64000},
+    ),
+    "the logarithm of 0 as an integer, where it is not chosen": (
+        """g (float[2] x) => (int64[2] y) <float one = {1}, int64 zero = {0}> {
+            l = Log(x) far = Cast<to = 7>(l) near = Less(x, one) y = Where(near, zero, far) }""",
+        [0, 9],
+    ),
+    "a threshold that one NaN among numbers fails": (
+        "g (float[2] x) => (bool[2] y) <float half = {0.5}> { a = Div(x, x) y = Greater(a, half) }",
+        [0, 1],
     ),
     "a NaN that is not chosen": (
         "g (float[2] x) => (float[2] y) <bool[2] c = {0, 1}> { a = Sqrt(x) y = Where(c, a, x) }",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope
+from onnxscope.engine.record import prepare
 from tests.engine.test_control_flow import FEEDS, NESTED
 from tests.support.models import case, floats, model
 
@@ -95,3 +96,31 @@ def test_a_nan_breakpoint_stops_where_it_is_made():
 def test_wrong_names_get_a_clear_error(debugger, command, message):
     with pytest.raises(onnxscope.OnnxscopeError, match=message):
         command(debugger)
+
+
+def test_the_calls_take_the_records_that_they_gave():
+    debugger = onnxscope.debug(*case("crop-window-empty"))
+    finding = debugger.report.findings[0]
+    assert debugger.goto(finding.symptom).error
+    step = debugger.goto(finding.origin)
+    (value,) = step.outputs
+    assert debugger[value].shape == value.shape and debugger.why(value, 2).size == 0
+    assert value.name in debugger and value.name in list(debugger.trace)
+    assert debugger.goto("pos") is None and value.name not in debugger
+    debugger.break_on(step)
+    assert debugger.run() is step
+    with pytest.raises(onnxscope.OnnxscopeError, match="add one for each"):
+        debugger.break_on(op=["Conv", "Slice"])
+
+
+def test_running_from_the_end_to_a_breakpoint_says_why_nothing_happens():
+    debugger = onnxscope.debug(*case("crop-window-empty", "good.npz"))
+    debugger.break_on("Slice")
+    with pytest.warns(UserWarning, match="rests at the end"):
+        debugger.run()
+
+
+def test_a_value_that_is_not_recorded_yet_is_not_called_lost():
+    trace = prepare(*case("crop-window-empty"), {})
+    with pytest.raises(onnxscope.OnnxscopeError, match="not been made yet"):
+        trace.find("/Slice_1_output_0", -1)

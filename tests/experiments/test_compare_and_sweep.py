@@ -151,3 +151,20 @@ def test_nothing_to_compare_or_to_sweep_is_refused():
 def test_the_reference_evaluator_agrees_on_an_optional():
     graph = model("g (float[2] x) => (float[2] y) { p = Optional(x) y = OptionalGetElement(p) }")
     assert onnxscope.compare(onnxscope.record(graph, floats(2)), runtime="reference").first is None
+
+
+def test_names_in_one_key_vary_together_and_two_keys_make_a_grid():
+    square = model("g (float[h,w] x) => (float[?,?] y) { y = MatMul(x, x) }")
+    assert onnxscope.sweep(square, over={"h,w": np.linspace(2, 4, 3)}).working == [2, 3, 4]
+    grid = onnxscope.sweep(square, over={"h": [2, 3], "w": [2, 3]})
+    healthy = grid.plot().data[0]
+    assert (grid.working, healthy.x, healthy.y) == ([(2, 2), (3, 3)], (2, 3), (2, 3))
+    with pytest.raises(onnxscope.OnnxscopeError, match=r"not 2\.5"):
+        onnxscope.sweep(square, over={"h": [2.5]})
+
+
+def test_a_sweep_over_files_names_them():
+    path, bad = case("crop-window-empty")
+    assert f"works: {bad.with_name('good.npz')}" in str(
+        onnxscope.sweep(path, [bad, bad.with_name("good.npz")])
+    )

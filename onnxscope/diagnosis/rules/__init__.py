@@ -7,7 +7,7 @@ from importlib import import_module
 
 from onnxscope.diagnosis.rule import Rule
 
-FILE_RULES = ("missing-data", "opset-too-new", "stale-annotation")
+FILE_RULES = ("missing-data", "opset-too-new", "external-constant", "stale-annotation")
 _NAMES = (
     *(
         "feed-missing",
@@ -24,6 +24,6 @@ _NAMES = (
     *("swallowed-surplus", "clamped-slice", "odd-size", "frozen-size", "size-mismatch", "wrong-rank"),
     *("index-out-of-range", "node-fails", "silent-mismatch"),
     *("masked-softmax", "float16-overflow", "non-finite", "optimizer-fault", "whole-model"),
-    *("empty-reduction", "int32-slice-bound", "grouped-convtranspose", "unsorted-nodes"),
+    *("empty-reduction", "int32-slice-bound", "grouped-convtranspose", "unsorted-nodes", "output-shape"),
 )
 RULES: dict[str, Rule] = {name: import_module(f"{__name__}.{name.replace('-', '_')}").find for name in _NAMES}

@@ -26,10 +26,12 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     ):
         return "it is empty for every input: correct its bounds, which a converter may have cut to 32 bits"
 
+    least = empties.least_needed(evidence, fault)
+
     def selects(length: int, *given: int) -> bool:
         named = dict(zip(bounds, map(int, given), strict=True))
         wraps = start and end and start.number < 0 <= end.number and named["start"] < 0
-        return not wraps and bool(range(int(length))[named.get("start") : named.get("end")])
+        return not wraps and len(range(int(length))[named.get("start") : named.get("end")]) >= least
 
     keep = advise(evidence.tracer, [size, *bounds.values()], selects)
     if end and end.number == 0 and (not keep or story.spell(evidence.tracer, end)[0].startswith("-1 ×")):

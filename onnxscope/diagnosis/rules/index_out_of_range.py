@@ -5,17 +5,31 @@ as a position, has outgrown a table of fixed size.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
+from onnxscope.diagnosis.nan_birth import told
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.engine.steps import Value
 from onnxscope.provenance import story
 from onnxscope.provenance.solve import advise
 from onnxscope.provenance.terms import Ref
 from onnxscope.provenance.tracer import Tracer, way_from
+
+
+def _from_nan(evidence: Evidence, index: Ref) -> numerics.Spoiled | None:
+    trace = evidence.trace
+    for ref in evidence.tracer.ways([index], lambda link: link.operands):
+        step = ref.value.step
+        cast = ref.kind == "element" and step and numerics.is_undefined_cast(trace, step)
+        if step and cast and not np.isfinite(trace.read(step.inputs[0]).item(ref.at)):
+            spoiled = numerics.follow(trace, step.inputs[0])
+            return replace(spoiled, route=(*spoiled.route, ref.value))
+    return None
 
 
 def _longest(tracer: Tracer, indices: Value, entries: int) -> str:
@@ -42,6 +56,20 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         for conflict in [c for c in evidence.conflicts(step) if c.kind == "index"][:1]:
             index, size = conflict.left, conflict.right
             assert index.ref and size
+            if spoiled := _from_nan(evidence, index.ref):
+                cause, advice = told(evidence, spoiled)
+                yield self.finding(
+                    f"{step.title} {conflict.text}, because NaN or Inf was cast to an integer",
+                    help=advice,
+                    symptom=Place.at(step),
+                    origin=spoiled.origin and Place.at(spoiled.origin),
+                    inputs=evidence.inputs([Ref("data", spoiled.route[0])]),
+                    cause=cause,
+                    routes=(spoiled.route,),
+                    roots=(Ref("data", spoiled.route[0]),),
+                    lesson="07-nan-and-inf.ipynb",
+                )
+                continue
             root = tracer.root(index.ref)
             lines, mentioned = story.explain(tracer, index.but(named=(("the index", index),)))
             mentioned = [root] if tracer.link(root).kind == "data" else mentioned
@@ -56,6 +84,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
                     f"the input {table.name} is {size.number}, and this index needs {index.number + 1} or "
                     "more"
                 )
+                if late := story.late_iteration(step):
+                    advice = f"{late}: stop it sooner, or make {table.name} large enough for every iteration"
             if root.value.role == "input":
                 advice = f"keep {root.value.name} between 0 and {size.number - 1}"
                 if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2:

@@ -17,7 +17,8 @@ _WINDOWS = {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "Ma
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
-    keep = advise(evidence.tracer, [fault.link], lambda size: size > 0, (1,))
+    least = empties.least_needed(evidence, fault)
+    keep = advise(evidence.tracer, [fault.link], lambda size: size >= least, (1,))
     return (
         keep
         and f"pad the input: to get past this node, {keep}; onnxscope.sweep finds what the whole model needs"

@@ -109,10 +109,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         where = f", in iteration {frame.iteration:,} of {place.title}" if frame and place else ""
         how = "reached the limit of" if trace.at_step_limit else "was interrupted after"
         steps = trace.backend.limits.steps if trace.at_step_limit else len(trace.steps)
-        advice = (
-            "check the Loop's condition and trip count; if the run is really this long, "
-            f"{how_to_raise('steps')}"
-        )
+        doubt = "check the Loop's condition and trip count; " if frame else ""
+        advice = f"{doubt}if the run is really this long, {how_to_raise('steps')}"
         yield self.finding(
             f"The recording {how} {words.count(steps, 'step')}{where}",
             "warning",

@@ -38,7 +38,7 @@ def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:
 @rule("load-error", "remove the annotations: del model.graph.value_info[:]")
 def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
     cleared = evidence.reruns.get("unannotated")
-    if cleared is None or cleared.failed:
+    if cleared is None or cleared.failed or evidence.plain_explained:
         return
     stale = list(_stale(evidence.trace))
     fix = Fix("clear the shape annotations", (ClearAnnotations(),))

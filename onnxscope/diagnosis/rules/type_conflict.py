@@ -5,6 +5,7 @@ or the constant that brought the odd type in.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from onnx import defs
 
@@ -27,14 +28,22 @@ def _type_source(value: Value) -> list[Value]:
         way.append(alike[0])
 
 
+def _formal(step: Step) -> list[Any]:
+    key = (step.op, step.spec.opset, step.spec.domain)
+    return list(defs.get_schema(*key).inputs) if defs.has(*key) else []
+
+
+def _not_taken(step: Step) -> tuple[Value, str, list[str]] | None:
+    """An operand of a type that the operator never takes there, with that input's name and its types."""
+    for value, formal in zip(step.operands, _formal(step), strict=False):
+        if value and formal.types and value.type not in formal.types:
+            return value, formal.name, sorted(map(tensors.type_label, formal.types))
+    return None
+
+
 def _clashing(step: Step) -> list[Value]:
     """The operands that must share a type and do not; or else all of them."""
-    node = step.spec
-    formal = (
-        defs.get_schema(node.op, node.opset, node.domain).inputs
-        if defs.has(node.op, node.opset, node.domain)
-        else []
-    )
+    formal = _formal(step)
     groups: dict[str, list[Value]] = {}
     for slot, value in enumerate(step.operands):
         if value and formal:
@@ -48,7 +57,8 @@ def _clashing(step: Step) -> list[Value]:
 def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
     for step in evidence.open_failures:
         if step.stage == "compile" and "Type Error" in (step.error or "") and step.inputs:
-            operands = _clashing(step)
+            refused = None if "different types" in (step.error or "") else _not_taken(step)
+            operands = [refused[0]] if refused else _clashing(step)
             types = list(dict.fromkeys(tensors.type_label(value.type) for value in operands))
             ways = [way for way in map(_type_source, operands) if way[0].step and not way[0].is_literal]
             way = min(ways, key=lambda way: (way[0].type == "tensor(float)", -way[0].at), default=[])
@@ -58,11 +68,17 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
                 if "different types" in (step.error or "")
                 else "which it does not take"
             )
+            advice = (
+                f"make {origin.node} give the other type, or add a Cast before {step.node}"
+                if way and types[1:]
+                else ""
+            )
+            if refused:
+                clash = f"which it does not take for its input {refused[1]}"
+                advice = f"cast {refused[0].name} to {' or '.join(refused[2])}"
             yield self.finding(
                 f"{step.title} got {words.listing(types)}, {clash}",
-                help=f"make {origin.node} give the other type, or add a Cast before {step.node}"
-                if way and types[1:]
-                else "",
+                help=advice,
                 symptom=Place.at(step),
                 origin=Place.at(origin),
                 cause=(

@@ -36,14 +36,17 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         verb = {"compile": "does not load the model", "crash": "dies on the whole model"}.get(
             plain.stage, "fails on the whole model"
         )
+        complete, unseen = evidence.trace.complete, "record to the end, since the cause may lie further on"
         doubled = "two nodes with same node name" in plain.message
         yield self.finding(
             f"{evidence.runtime} {verb}: {words.shorten(evidence.refusal, 400)}",
             kind=self.kind if plain.stage == "compile" else "other",
-            help="give each node a name of its own, or none" if doubled else "",
+            help="give each node a name of its own, or none" if doubled else "" if complete else unseen,
             symptom=evidence.blamed,
             origin=evidence.blamed,
-            also=() if evidence.failures else ("every node that this run reaches works by itself",),
+            also=()
+            if evidence.failures or not complete
+            else ("every node that this run reaches works by itself",),
         )
     elif (
         plain

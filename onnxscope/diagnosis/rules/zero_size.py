@@ -22,13 +22,19 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
             "the size is a constant, so it is wrong for every input: export with an example on which it "
             "is not 0, and keep it a tensor"
         )
-    keep = advise(tracer, [link], lambda size: size > 0)
-    rounded = [term for term in (link, *map(tracer.link, behind)) if term.effect == "rounded"]
-    if any(term.number == 0 and term.op in ("floor", "trunc") for term in rounded):
-        return ", or ".join(
-            filter(None, (keep, "multiply before dividing so that the size does not round down to 0"))
+    least = empties.least_needed(evidence, fault)
+    keep = advise(tracer, [link], lambda size: size >= least)
+    onward = [ref for ref in (fault.trail.path if fault.trail else ()) if ref.kind == "element"]
+    zeros = [term for term in (link, *map(tracer.link, (*behind, *onward))) if term.number == 0]
+    change = f"clamp the size to at least {least} in the model"
+    if any(term.effect == "rounded" and term.op in ("floor", "trunc") for term in zeros):
+        scaled = any(term.op == "×" for term in zeros)
+        change = (
+            "multiply before dividing so that the size does not round down to 0"
+            if scaled
+            else "make the model round it up"
         )
-    return keep and f"{keep}, or clamp the size to at least 1 in the model"
+    return ", or ".join(filter(None, (keep, change)))
 
 
 @rule("zero-dim", "keep the size at 1 or more, or clamp it in the model", "02-reshape-zero.ipynb")

@@ -31,7 +31,9 @@ def _slide(call: Call, space: Dims, kernel: list[int]) -> Dims:
             result.append(size)
             continue
         room = size + padding - reach
-        note = f"a window of {reach} with stride {stride}" + (f" and padding {padding}" if padding else "")
+        note = f"a window of {reach} with stride {stride}" + (
+            f" and padding {front} + {back}" if padding else ""
+        )
         if same:
             made, note = divided(size, stride, "ceil"), f"stride {stride}, with padding to fit"
         elif call.attribute("ceil_mode", 0):

@@ -41,6 +41,9 @@ function buttons(names) {
   return `<span class="os-set">${made.join("")}</span>`;
 }
 
+export const LOST = `<div class="os-notice os-suspect">
+  <span>The kernel that made this debugger is gone. Run the cell again.</span></div>`;
+
 export const PAGE = `
   <div class="os-banner" role="status"></div>
   <div class="os-toolbar">

@@ -1,5 +1,5 @@
 /** The debugger's widget. The kernel decides everything; this applies its state and sends back what the user does. */
-import { COMMANDS, PAGE, TABS } from "./controls.js";
+import { COMMANDS, LOST, PAGE, TABS } from "./controls.js";
 import { Graph } from "./graph.js";
 import { Link } from "./link.js";
 import { showNetron } from "./netron.js";
@@ -21,6 +21,7 @@ class Page {
     this.written = new Map();
     this.netronShows = "";
     this.subject = "";
+    link.lost = () => this.write(".os-notices", LOST);
     root.addEventListener("click", (event) => this.click(/** @type {Element} */ (event.target)));
     root.addEventListener("change", (event) =>
       this.send(/** @type {Element} */ (event.target).closest("input[data-do]")),
@@ -165,7 +166,6 @@ class Page {
       this.root.focus({ preventScroll: true });
     } else if (event.target === this.search && event.key === "Enter") {
       this.link.tell("search", { text: this.search.value, go: true });
-      this.root.focus({ preventScroll: true });
     } else if (!(/** @type {Element} */ (event.target).matches("input:not([type=range]), select"))) {
       const name = Object.keys(COMMANDS).find((candidate) => COMMANDS[candidate].keys.includes(event.key));
       if (!name) return;

@@ -14,6 +14,8 @@ export class Link {
     this.model = model;
     /** @type {(() => void)[]} */
     this.cleanups = [];
+    /** Called when a command finds the kernel gone. */
+    this.lost = () => {};
   }
 
   /**
@@ -27,7 +29,11 @@ export class Link {
 
   /** @param {string} name */
   tell(name, values = {}) {
-    this.model.send({ ...values, do: name });
+    try {
+      this.model.send({ ...values, do: name });
+    } catch {
+      this.lost();
+    }
   }
 
   /**

@@ -50,8 +50,6 @@ export class Plot {
     Object.assign(layout, {
       width: this.holder.clientWidth,
       height: this.holder.clientHeight,
-      paper_bgcolor: "rgba(0,0,0,0)",
-      plot_bgcolor: "rgba(0,0,0,0)",
       font: { color: style.color, size: 11, family: style.fontFamily },
       uirevision: figure.json,
       meta: figure.tab,

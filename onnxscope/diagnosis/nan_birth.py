@@ -1,0 +1,70 @@
+"""Say how a node made NaN or Inf, and what to do about it."""
+
+from onnxscope.diagnosis import numerics
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.engine.steps import Step
+from onnxscope.provenance import story
+from onnxscope.provenance.terms import Ref
+
+_KNOWN = {
+    "Div": ("it divides by 0", "add a small epsilon to the divisor, or clamp it"),
+    "Reciprocal": ("it divides by 0", "add a small epsilon to the divisor, or clamp it"),
+    "Log": (
+        "the logarithm of 0 is -Inf, and that of a negative number NaN",
+        "clamp the argument to a small positive number",
+    ),
+    "Sqrt": ("the root of a negative number is NaN", "clamp the argument to 0 or more"),
+    "BatchNormalization": (
+        "it takes the root of its variance",
+        "check the running variance, which must be above 0",
+    ),
+    "Pow": (
+        "a root of a negative number is NaN, and 0 to a negative power or too large a power is Inf",
+        "clamp the base",
+    ),
+    "Exp": ("the exponential overflows", "subtract the largest value first, or clamp the argument"),
+    **dict.fromkeys(
+        ("Acos", "Asin", "Atanh"), ("the argument must lie between -1 and 1", "clamp the argument")
+    ),
+}
+
+
+def told(evidence: Evidence, spoiled: numerics.Spoiled) -> tuple[tuple[str, ...], str]:
+    """The cause and the advice."""
+    trace, birth, step = evidence.trace, spoiled.route[0], spoiled.origin
+    held = numerics.oddities(trace.summary(birth))
+    if birth.role == "input":
+        return (
+            f"the input {birth.name} already has {held}",
+        ), f"find what puts them into {birth.name}, or replace them with np.nan_to_num"
+    if birth.is_literal or not step:
+        return (
+            f"the constant {birth.name} has {held}",
+        ), "check the weights that the model was exported with"
+    if any(not numerics.is_finite(trace, value) for value in step.inputs):
+        why, advice = (
+            "0 × Inf and Inf - Inf are NaN",
+            "use a large finite number in place of the infinity, or choose with Where",
+        )
+    else:
+        why, advice = _KNOWN.get(step.op, ("", ""))
+    if birth.type == "tensor(float16)" and advice:
+        advice += (
+            "; float16 holds nothing beyond 65504 or below 6e-8, so use 1e4 for large and 1e-4 for small"
+        )
+    head = f"{step.title}: it made {held}" + (f"; {why}" if why else "")
+    return tuple(filter(None, (head, numerics.ranges(trace, step), *_zero(evidence, step)))), advice
+
+
+def _zero(evidence: Evidence, step: Step) -> tuple[str, ...]:
+    """Where the 0 comes from that a node divides by, or takes the logarithm or a negative power of."""
+    tracer = evidence.tracer
+    inverts = step.op == "Pow" and (evidence.trace.summary(step.inputs[1]).low or 0) < 0
+    if not inverts and step.op not in ("Div", "Log", "Reciprocal"):
+        return ()
+    operand = step.inputs[step.op == "Div"]
+    zero = tracer.read(operand) == 0
+    root = tracer.root(Ref("element", operand, int(zero.argmax()))) if zero.any() else None
+    if root is None or root.value.role == "input" or root.value.is_literal:
+        return ()
+    return tuple("; ".join((entry.head, *entry.details)) for entry in story.tell(tracer, [root])[:2])
