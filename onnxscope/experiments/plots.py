@@ -19,7 +19,7 @@ def figure(traces: Sequence[dict[str, Any]], x: str, y: str, **layout: Any) -> A
     import plotly.graph_objects as go
 
     grid = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": True}
-    made = go.Figure(list(traces), {"template": "none", "margin": {"l": 48, "r": 12, "t": 28, "b": 40}})
+    made = go.Figure(list(traces), {"template": "none", "margin": {"l": 48, "r": 12, "t": 28, "b": 48}})
     made.update_layout(
         paper_bgcolor="rgba(0,0,0,0)",  # with grey text, it suits a light and a dark page
         plot_bgcolor="rgba(0,0,0,0)",

@@ -8,7 +8,7 @@ from onnxscope.diagnosis.report import Report, caveats
 from onnxscope.render.markup import Markup, join, tag
 
 _SIGNS = {"healthy": "✔", "suspect": "▲", "fails": "✖", "error": "✖", "warning": "▲", "note": "●"}
-_BRIEF = 260  # characters
+_BRIEF = 330  # characters
 
 
 def button(text: str, do: str, /, cls: str = "", title: str | None = None, **arguments: Any) -> Markup:
@@ -37,7 +37,7 @@ def trouble(message: str) -> Markup:
 
 
 def _briefly(cause: tuple[str, ...]) -> str:
-    """As much as fits in about two lines. The first lines say what happened, and the last where it began."""
+    """As much as fits in three lines. The first lines say what happened, and the last where it began."""
     whole = "; ".join(cause)
     return whole if len(whole) <= _BRIEF or len(cause) <= 3 else "; ".join((*cause[:2], cause[-1]))
 

@@ -23,8 +23,10 @@ def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
     ]  # a lead may join this way to the origin
     ways = [(lead, None if lead[-1] in onward else ends[0]) for lead in _leads(finding, tracer)]
     ways += zip(finding.routes, ends[1:], strict=False)
+    read = {ref.value for ref in tracer.ways(finding.roots, lambda link: link.operands)}
     for route, end in ways:
-        stops = {stop: value for value in route if (stop := _stop(value))}
+        kept = (value for value in route if value.role != "counter" or value in read)
+        stops = {stop: value for value in kept if (stop := _stop(value))}
         shown |= {stop: value for stop, value in stops.items() if shown.get(stop) is None}
         order = [*stops, *([end] if end and end not in stops else [])]
         links |= {(a, b): None for a, b in itertools.pairwise(order) if _time(a) < _time(b)}

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.conftest import PRELUDE
 from tests.support.notebook import Widget
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -85,3 +86,14 @@ def test_two_debuggers_keep_apart_and_survive_a_reload(notebook):
     first.is_at("V1")
     first.button("Step").click()
     first.is_at("V2")
+
+
+def test_a_debugger_whose_kernel_is_gone_says_so(notebook):
+    widget = notebook.debug("*chain(5), run=False")
+    notebook.python("dbg.close()")
+    notebook.page.evaluate(
+        "window.jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => null)"
+    )
+    notebook.python(PRELUDE)
+    widget.button("Step").click()
+    expect(widget.root).to_contain_text("The kernel that made this debugger is gone")

@@ -43,7 +43,7 @@ def test_plots_mark_nan_and_the_timeline_moves_the_cursor(notebook):
     expect(plot.locator(".legend")).to_have_text("12 NaN")
     notebook.python("dbg.goto(None)")
     widget.tab("Timeline")
-    expect(plot.locator(".legend")).to_contain_text("origin")
+    expect(plot.locator(".y2tick").last).to_have_text("origin")
     plot.locator(".scatterlayer .trace").last.locator(".point").click(force=True)
     widget.is_at("node_softmax")
 

@@ -6,7 +6,7 @@ from onnx import helper
 import onnxscope
 from onnxscope.render.folding import BUDGET
 from onnxscope.render.picture import Picture
-from tests.support.models import case
+from tests.support.models import case, floats, model
 from tests.support.views import chain, tangle
 
 
@@ -66,3 +66,16 @@ def test_constants_and_shape_arithmetic_fold_into_their_readers():
     picture.show("all")
     titles = {box.title for box in picture.scene.boxes}
     assert {"Shape", "Unsqueeze"} <= titles and "Constant" not in titles
+
+
+def test_the_cause_shows_the_counter_that_an_index_is_computed_from():
+    graph = model("""g (int64 n, float[?] x) => (float[?] y) <int64 two = {2}> {
+        y = Loop(n, "") <body = b (int64 i, bool go) => (bool go, float one) {
+            at = Mul(i, two) one = Gather(x, at) }> }""")
+    debugger = onnxscope.debug(graph, {"n": 5, "x": floats(6)})
+    picture = Picture(debugger.trace)
+    picture.set_report(debugger.report)
+    assert [(edge.source.title, edge.target.title) for edge in picture.scene.edges][:3] == [
+        ("n", "i"), ("i", "Mul"), ("Mul", "Gather"),
+    ]  # fmt: skip
+    assert "the Loop's trip count is the input n, which is 5" in picture.finding.cause

@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pytest
 
+import onnxscope
 from onnxscope.render.grid import Window
 from onnxscope.widgets import figures
+from onnxscope.widgets.commands import _parsed
 from tests.support.models import case, floats, model
 from tests.support.views import Headless, text_of
 
@@ -130,3 +132,25 @@ def test_the_try_tab_sweeps_compares_and_saves(tmp_path, monkeypatch):
     for _ in range(2):
         page.do("save_repro")
     assert (tmp_path / "reproducer/run.py").exists() and (tmp_path / "reproducer-2/run.py").exists()
+
+
+def test_searching_again_goes_to_the_next_match_and_a_list_needs_no_brackets():
+    graph = model("g (float[2,3] x) => (float[?,?] y) { t = Transpose<perm = [1, 0]>(x) y = Transpose(t) }")
+    page = Headless(graph, {"x": floats(2, 3)})
+    found = []
+    for _ in range(3):
+        page.do("search", text="transpose", go=True)
+        found.append(page.view.cursor["selected"])
+    assert found == ["n0", "n1", "n0"]
+    assert [_parsed(text) for text in ("0, 1", "(0, 1)", "2", "reflect")] == [[0, 1], [0, 1], 2, "reflect"]
+
+
+def test_the_timeline_gives_no_height_to_what_has_none():
+    report = onnxscope.check(*case("crop-window-empty"))
+    sizes, *strip = figures.timeline(report.evidence.trace, "size", report).data
+    assert min(sizes.y) >= 1
+    assert [(marks.yaxis, *set(marks.y)) for marks in strip] == [
+        ("y2", "empty"),
+        ("y2", "fails"),
+        ("y2", "origin"),
+    ]

@@ -15,13 +15,12 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.engine.steps import Step
 
 
-def _cause(step: Step) -> tuple[str, ...]:
-    feeding = [value.step.title for value in step.inputs if value.step and not value.is_literal]
-    fused = f"the runtime rewrites it, perhaps together with {words.listing(list(dict.fromkeys(feeding)))}"
-    return (
-        f"{step.title}: its result is the first that the optimizations change",
-        *([fused] * bool(feeding)),
-    )
+def _cause(step: Step) -> Iterator[str]:
+    yield f"{step.title}: its result is the first that the optimizations change"
+    if feeding := [value.step.title for value in step.inputs if value.step and not value.is_literal]:
+        yield f"the runtime rewrites it, perhaps together with {words.listing(list(dict.fromkeys(feeding)))}"
+    if any(value.type == "tensor(float16)" for value in step.outputs):
+        yield "in float16, a scale that is folded into weights or moved can overflow; float32 has room for it"
 
 
 @rule("optimizer", "lower SessionOptions.graph_optimization_level, and report the model to ONNX Runtime")
@@ -40,6 +39,6 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
         help=f"set SessionOptions.graph_optimization_level to {lower}, and report the model to ONNX Runtime",
         symptom=place,
         origin=place,
-        cause=_cause(evidence.spoiled) if evidence.spoiled else (),
+        cause=tuple(_cause(evidence.spoiled)) if evidence.spoiled else (),
         also=("the values shown are stepped, without optimizations",),
     )
