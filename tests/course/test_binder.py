@@ -49,6 +49,22 @@ def watching_memory(pid):
         thread.join()
 
 
+def keep_connecting(page):
+    """Binder's ipykernel 7.0 can leave a request unread until the next connection, so make one now and then.
+
+    See https://github.com/ipython/ipykernel/issues/1554. A cell that really hangs still fails the test.
+    """
+    page.evaluate(
+        """() => setInterval(() => {
+            const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
+            if (!kernel) return;
+            const channels = `${kernel.serverSettings.wsUrl}api/kernels/${kernel.id}/channels`;
+            const socket = new WebSocket(`${channels}?session_id=${crypto.randomUUID()}`);
+            socket.onopen = () => setTimeout(() => socket.close(), 1000);
+        }, 5000)"""
+    )
+
+
 def in_front(page, name):
     """Wait until this notebook is the current one and its kernel is ready, and return its panel."""
     current = "window.jupyterapp?.shell.currentWidget"
@@ -63,6 +79,7 @@ def see(locator):
 
 def take_the_tour(page):
     tour = in_front(page, "00-tour.ipynb")
+    keep_connecting(page)
     see(tour.locator(".jp-RenderedSVG img").first)  # the saved picture, before anything has run
     run_cell(page, 1)
     view = tour.locator("[data-onnxscope]")
