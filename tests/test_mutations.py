@@ -177,3 +177,15 @@ def test_every_outcome_is_a_report_or_a_clear_error(start, tmp_path):
             error.add_note(f"seed {seed}")
             raise
     assert {"fails", "refused"} <= outcomes
+
+
+def test_an_attribute_whose_name_is_not_utf8_fails_at_its_node():
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> '
+        "g (float[2] x) => (float[2] y) { [relu] y = Relu<slope = 2, offset = 1>(x) }"
+    )
+    data = model.SerializeToString().replace(b"slope", b"slop\xff")
+    with onnxscope.debug(data, {"x": floats(2)}) as debugger:
+        report = debugger.report
+    assert report.verdict == "fails"
+    assert (report.findings[0].rule, report.findings[0].symptom.node) == ("node-fails", "relu")

@@ -12,14 +12,15 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.model.graph import Node
+from onnxscope.model.graph import Node, text
 
 
 def _misfit(node: Node, opset: int) -> str:
     """What an opset's version of the operator objects to in a node; empty if nothing."""
     if not defs.has(node.op, opset, node.domain):
         return "does not exist"
-    schema, given = defs.get_schema(node.op, opset, node.domain), {a.name for a in node.proto.attribute}
+    schema = defs.get_schema(node.op, opset, node.domain)
+    given = {text(attribute.name) for attribute in node.proto.attribute}
     if extra := sorted(given - schema.attributes.keys()):
         moved = extra[0] in [operand.name for operand in schema.inputs]
         return (
