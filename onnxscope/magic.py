@@ -61,7 +61,7 @@ def post_mortem(line: str = "") -> Debugger:
         raise OnnxscopeError(
             "%onnxscope takes no arguments. For another model, call onnxscope.debug(model, inputs)."
         )
-    _remember(getattr(sys, "last_value", None))
+    is_latest = _remember(getattr(sys, "last_value", None))
     if not _last_failure:
         raise OnnxscopeError(
             "No InferenceSession has raised yet. Run the failing cell first, without catching its error."
@@ -69,7 +69,7 @@ def post_mortem(line: str = "") -> Debugger:
     (failure,) = _last_failure
     if failure.refusal:
         raise OnnxscopeError(failure.refusal)
-    if not _failed_call(getattr(sys, "last_value", None)):
+    if not is_latest:
         print(
             "The last error was not ONNX Runtime's, so this is the run that failed before it.",
             file=sys.stderr,
@@ -77,9 +77,11 @@ def post_mortem(line: str = "") -> Debugger:
     return debug(failure.model, failure.feeds)
 
 
-def _remember(error: BaseException | None) -> None:
+def _remember(error: BaseException | None) -> bool:
+    """Keep the failed call behind an error, and say whether there was one."""
     if call := _failed_call(error):
         _last_failure[:] = [call]
+    return call is not None
 
 
 def load_ipython_extension(shell: Any) -> None:

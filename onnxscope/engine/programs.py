@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, defs, helper, shape_inference
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, shape_inference
 
 from onnxscope import tensors
 from onnxscope.engine.content import Program
@@ -99,9 +99,8 @@ class Programs:
             graph.output.add(name=name)
         opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.proto.opset_import}
         opsets = (opsets if node.bodies else {"": min(opsets.get("", 17), 17)}) | {node.domain: node.opset}
-        if oldest:
-            with suppress(defs.SchemaError, TypeError):
-                opsets[node.domain] = defs.get_schema(node.op, node.opset, node.domain).since_version
+        if oldest and (schema := node.schema):
+            opsets[node.domain] = schema.since_version
         proto.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in opsets.items())
         if node.bodies:
             proto.functions.extend(model.proto.functions)

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, defs
+from onnx import SparseTensorProto, TensorProto
 
 from onnxscope import tensors
 from onnxscope.engine.content import Content
@@ -54,9 +53,7 @@ def type_of(content: Content, declared: str = "") -> str:
 
 def _is_expanded(node: Node) -> bool:
     """Whether a runtime may replace the operator by a body that it builds from the operands' shapes."""
-    schema: Any = defs.has(node.op, node.opset, node.domain) and defs.get_schema(
-        node.op, node.opset, node.domain
-    )
+    schema = node.schema
     return bool(schema and schema.has_context_dependent_function)
 
 

@@ -141,8 +141,8 @@ def edited(model: Model, edits: Sequence[Edit], limits: Limits) -> Model:
 
 def _attribute(node: Node, name: str, value: Any) -> AttributeProto:
     kind: Any = next((a.type for a in node.proto.attribute if a.name == name), None)
-    if defs.has(node.op, node.opset, node.domain) and not node.is_call:
-        known: dict[str, Any] = defs.get_schema(node.op, node.opset, node.domain).attributes
+    if (schema := node.schema) and not node.is_call:
+        known: dict[str, Any] = schema.attributes
         if name not in known:
             later = name in defs.get_schema(node.op, node.domain).attributes
             why = f" It came after opset {node.opset}: export with a newer one." if later else ""

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, final
 
-from onnx import AttributeProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
+from onnx import (
+    AttributeProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+    defs,
+    helper,
+)
 
 from onnxscope import tensors, words
 from onnxscope.errors import not_found
@@ -96,6 +106,13 @@ class Node:
     def is_random(self) -> bool:
         training = self.op == "Dropout" and len(self.inputs) > 2 and bool(self.inputs[2])
         return not self.domain and (training or self.op in _RANDOM)
+
+    @property
+    def schema(self) -> Any:
+        """ONNX's definition of the operator in this opset; None if it has none."""
+        with suppress(defs.SchemaError, TypeError):  # TypeError: an opset that does not fit 32 bits
+            return defs.get_schema(self.op, self.opset, self.domain)
+        return None
 
     def attribute(self, name: str, default: Any = None) -> Any:
         for attribute in self.proto.attribute:

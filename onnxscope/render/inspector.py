@@ -2,10 +2,9 @@
 
 import math
 import re
-from contextlib import suppress
 from typing import Any
 
-from onnx import AttributeProto, TensorProto, defs
+from onnx import AttributeProto, TensorProto
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis.numerics import oddities
@@ -28,9 +27,7 @@ PAGE = 40
 
 
 def _schema(node: Node) -> Any:
-    with suppress(defs.SchemaError, TypeError):
-        return None if node.is_call else defs.get_schema(node.op, node.opset, node.domain)
-    return None
+    return None if node.is_call else node.schema
 
 
 def _first_sentences(doc: str | None) -> str:

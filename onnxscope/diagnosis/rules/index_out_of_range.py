@@ -76,7 +76,8 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
             behind = tracer.ways([index.ref], lambda link: link.operands)
             advice = advise(tracer, [index, size], lambda at, length: -length <= at < length)
             advice = advice or _longest(tracer, index.ref.value, size.number)
-            if not advice and (late := story.late_iteration(step)):
+            late = story.late_iteration(step)
+            if late and not advice:
                 advice = f"{late}: stop it sooner, or enlarge the table before export"
             table = size.ref and tracer.root(size.ref)
             if table and table.value.role == "input" and not tracer.is_fixed(table) and index.number > 0:
@@ -84,7 +85,7 @@ def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
                     f"the input {table.name} is {size.number}, and this index needs {index.number + 1} or "
                     "more"
                 )
-                if late := story.late_iteration(step):
+                if late:
                     advice = f"{late}: stop it sooner, or make {table.name} large enough for every iteration"
             if root.value.role == "input":
                 advice = f"keep {root.value.name} between 0 and {size.number - 1}"

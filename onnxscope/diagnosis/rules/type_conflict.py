@@ -7,8 +7,6 @@ or the constant that brought the odd type in.
 from collections.abc import Iterator
 from typing import Any
 
-from onnx import defs
-
 from onnxscope import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
@@ -29,8 +27,8 @@ def _type_source(value: Value) -> list[Value]:
 
 
 def _formal(step: Step) -> list[Any]:
-    key = (step.op, step.spec.opset, step.spec.domain)
-    return list(defs.get_schema(*key).inputs) if defs.has(*key) else []
+    schema = step.spec.schema
+    return list(schema.inputs) if schema else []
 
 
 def _not_taken(step: Step) -> tuple[Value, str, list[str]] | None:
