@@ -1,8 +1,10 @@
 """A progress bar for waits that turn out to be long, in a terminal or a notebook."""
 
+import html
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 Update = Callable[[float, str], None]  # the fraction done, and a few words on it
 
@@ -29,7 +31,9 @@ def _open(title: str, stack: ExitStack) -> Update:
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):
+    if console.is_jupyter:
+        return _open_in_notebook(title, stack)
+    if not console.is_terminal:
         return lambda fraction, detail: None
     columns = (title, BarColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     bar = Progress(
@@ -42,3 +46,25 @@ def _open(title: str, stack: ExitStack) -> Update:
     )
     task = stack.enter_context(bar).add_task("", total=1)
     return lambda fraction, detail: bar.update(task, completed=fraction, description=detail, refresh=True)
+
+
+def _open_in_notebook(title: str, stack: ExitStack) -> Update:
+    """Update a plain output. Rich would use an Output widget, on which nbclient now and then stalls."""
+    from IPython.display import DisplayHandle
+
+    handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+    blank = {"text/plain": ""}
+    handle.display(blank, raw=True)
+    stack.callback(handle.update, blank, raw=True)
+    started = time.monotonic()
+
+    def update(fraction: float, detail: str) -> None:
+        state = f"{detail} · {time.monotonic() - started:.0f} s"
+        bar = f'<progress value="{fraction:.3f}" style="margin: 0 0.5em; vertical-align: middle"></progress>'
+        shown = {
+            "text/plain": f"{title}: {state}",
+            "text/html": html.escape(title) + bar + html.escape(state),
+        }
+        handle.update(shown, raw=True)
+
+    return update

@@ -6,10 +6,15 @@ from nbclient import NotebookClient
 from tests.support.models import case
 
 
+def is_blank(output):
+    """What a progress bar leaves behind. It appears only when the machine is slow."""
+    return output.get("data") == {"text/plain": ""}
+
+
 def execute(*cells):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     NotebookClient(notebook, allow_errors=True, kernel_name="python3").execute()
-    return [cell.outputs for cell in notebook.cells]
+    return [[output for output in cell.outputs if not is_blank(output)] for cell in notebook.cells]
 
 
 def test_it_opens_on_the_very_model_and_feeds_that_raised():

@@ -7,7 +7,7 @@ import pytest
 
 from onnxscope import pitfalls
 from onnxscope.diagnosis.rules import RULES
-from scripts.run_notebooks import MACHINE_PATH, NOTEBOOKS, STATIC, executed, keep_static
+from scripts.run_notebooks import MACHINE_PATH, NOTEBOOKS, STATIC, executed, is_static, keep_static
 
 NAMES = [path.name for path in NOTEBOOKS]
 
@@ -60,7 +60,7 @@ def response(client, answer):
     blank.source = f"answer = {answer!r}"
     for cell in (blank, check):
         client.execute_cell(cell, client.nb.cells.index(cell))
-    return text(check.outputs)
+    return text(filter(is_static, check.outputs))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=NAMES)

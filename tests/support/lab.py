@@ -98,11 +98,14 @@ def command(page, name, **arguments):
     )
 
 
-def run_cell(page: Any, index: int) -> None:
+def run_cell(page: Any, index: int, wait: bool = True) -> None:
     page.evaluate(
         "index => { window.jupyterapp.shell.currentWidget.content.activeCellIndex = index; }", index
     )
-    command(page, "notebook:run-cell")
+    if wait:
+        command(page, "notebook:run-cell")
+    else:
+        page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-cell'); }")
 
 
 def write_cell(page, index, source):

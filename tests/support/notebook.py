@@ -27,9 +27,9 @@ class Notebook:
         assert reply["status"] == "ok", reply
         return printed.strip()
 
-    def run(self, source, cell=0):
+    def run(self, source, cell=0, wait=True):
         jupyter.write_cell(self.page, cell, source)
-        jupyter.run_cell(self.page, cell)
+        jupyter.run_cell(self.page, cell, wait)
         return self.page.locator(".jp-Cell").nth(cell).locator(".jp-OutputArea")
 
     def debug(self, arguments, name="dbg", cell=0, verdict=":not([data-verdict=recording])"):
