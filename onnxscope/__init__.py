@@ -5,17 +5,17 @@ from typing import Any
 
 from onnxscope import pitfalls
 from onnxscope.debugger import Debugger, debug
-from onnxscope.diagnosis.check import check
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import record
-from onnxscope.engine.steps import Step
-from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError
+from onnxscope.examination.examination import check
 from onnxscope.experiments.compare import compare
 from onnxscope.experiments.sweep import sweep
 from onnxscope.limits import Limits
 from onnxscope.magic import load_ipython_extension
+from onnxscope.trace.steps import Step
+from onnxscope.trace.trace import Trace
 
 __all__ = [
     "Debugger",

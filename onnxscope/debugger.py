@@ -11,19 +11,14 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import numpy as np
 
 from onnxscope import words
-from onnxscope.diagnosis import breakpoints
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.cursor import BEFORE_START, Breakpoint, Cursor, Predicate
 from onnxscope.engine.record import Options, prepare
-from onnxscope.engine.steps import Iteration, Step
-from onnxscope.engine.trace import Key, Trace
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.experiments import editing
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.experiments.editing import Trial
 from onnxscope.experiments.reproducer import Reproducer, save_reproducer
-from onnxscope.experiments.workbench import Workbench
 from onnxscope.files import writing
 from onnxscope.model.save import save
 from onnxscope.provenance import story
@@ -33,6 +28,11 @@ from onnxscope.render.annotated import with_shapes
 from onnxscope.render.picture import Picture
 from onnxscope.render.static_pages import Snapshot
 from onnxscope.runtime.backend import PathLike
+from onnxscope.trace.steps import Iteration, Step
+from onnxscope.trace.trace import Key, Trace
+from onnxscope.workbench import breakpoints
+from onnxscope.workbench.cursor import BEFORE_START, Breakpoint, Cursor, Predicate
+from onnxscope.workbench.workbench import Workbench
 
 if TYPE_CHECKING:
     from onnxscope.widgets.view import DebuggerView

@@ -10,7 +10,6 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Fix, Place, Severity, route_of
 from onnxscope.diagnosis.numerics import non_finite_outputs
 from onnxscope.diagnosis.rule import Rule
-from onnxscope.engine.steps import Step, Value
 from onnxscope.model.edit import SetAttribute
 from onnxscope.provenance import story
 from onnxscope.provenance.call import Conflict, multiple
@@ -19,6 +18,7 @@ from onnxscope.provenance.terms import Ref, Term, empty_axes
 from onnxscope.provenance.tracer import way_from
 from onnxscope.provenance.zeros import Trail
 from onnxscope.runtime.backend import INT32
+from onnxscope.trace.steps import Step, Value
 
 # Operands that are empty on purpose, to mean "not given" or "a scalar".
 _PLACEHOLDERS = {"Resize": (1, 2), "Reshape": (1,), "Expand": (1,), "ConstantOfShape": (0,), "Squeeze": (1,)}

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 from onnxscope.diagnosis.finding import Place
 from onnxscope.engine.plain import Outcome
 from onnxscope.engine.runner import tidy
-from onnxscope.engine.steps import Step, Value
-from onnxscope.engine.trace import Trace
 from onnxscope.model.graph import Model, Node
 from onnxscope.provenance.call import Conflict
 from onnxscope.provenance.terms import Ref
 from onnxscope.provenance.tracer import Tracer
 from onnxscope.provenance.zeros import Zeros
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 T = TypeVar("T")
 _NAMED = re.compile(r"Name:'([^']+)'|[Nn]ode \(([^)]+)\)|with name '([^']+)'|Node:(\S+)|Node \(?\"([^\"]+)\"")

@@ -9,9 +9,9 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Fix, Place
 from onnxscope.diagnosis.rule import Rule
-from onnxscope.engine.steps import Step
 from onnxscope.inputs.validate import FeedFault
 from onnxscope.provenance.terms import Ref
+from onnxscope.trace.steps import Step
 
 
 def findings(rule: Rule, evidence: Evidence, *problems: str) -> Iterator[Finding]:

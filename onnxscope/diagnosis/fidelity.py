@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnxscope import tensors, words
-from onnxscope.engine.content import Content
 from onnxscope.engine.plain import Outcome
-from onnxscope.engine.steps import Value
-from onnxscope.engine.trace import Trace
 from onnxscope.provenance.terms import Ref
+from onnxscope.trace.content import Content
+from onnxscope.trace.steps import Value
+from onnxscope.trace.trace import Trace
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "default": "ORT_ENABLE_ALL"}
 _FAR_APART = 0.05  # of the output's norm; fused and prepacked kernels differ in the last bits

@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, final
 
 from onnxscope import words
-from onnxscope.engine.steps import Enclosing, Step, Value
 from onnxscope.model.edit import Edit
 from onnxscope.model.graph import Node
 from onnxscope.model.source import Source, source
 from onnxscope.provenance.terms import Ref
+from onnxscope.trace.steps import Enclosing, Step, Value
 
 Kind = Literal[
     "zero-dim",

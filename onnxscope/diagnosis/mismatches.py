@@ -8,12 +8,12 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule
-from onnxscope.engine.steps import Step
 from onnxscope.provenance import story
 from onnxscope.provenance.call import Conflict
 from onnxscope.provenance.solve import Formula
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.provenance.tracer import Tracer, way_from
+from onnxscope.trace.steps import Step
 
 # How likely a node is to be the origin, by what it did to the size. "accounts" is a change by exactly the
 # amount or factor that the two sides differ by.

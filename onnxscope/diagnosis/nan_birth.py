@@ -2,9 +2,9 @@
 
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.engine.steps import Step
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref
+from onnxscope.trace.steps import Step
 
 _KNOWN = {
     "Div": ("it divides by 0", "add a small epsilon to the divisor, or clamp it"),

@@ -8,10 +8,10 @@ from onnx import TensorProto
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.engine.steps import Step, Value
-from onnxscope.engine.trace import Trace
 from onnxscope.provenance.terms import Ref
 from onnxscope.summary import Summary
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 SOFTMAXES = ("Softmax", "LogSoftmax")
 FLOAT16_MAX = 65504

@@ -8,9 +8,9 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rules import FILE_RULES, RULES
-from onnxscope.engine.trace import Trace
 from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref, empty_axes
+from onnxscope.trace.trace import Trace
 
 Verdict = Literal["healthy", "suspect", "fails"]
 SCHEMA = 1

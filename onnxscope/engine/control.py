@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from onnx import TensorProto
 
-from onnxscope.engine.content import Content
 from onnxscope.engine.runner import type_of
-from onnxscope.engine.steps import Frame, Step, Value
 from onnxscope.model.graph import FUNCTION, Declared, Graph
 from onnxscope.runtime.process import RefusedError
+from onnxscope.trace.content import Content
+from onnxscope.trace.steps import Frame, Step, Value
 
 if TYPE_CHECKING:
     from onnxscope.engine.interpreter import Interpreter, Scope, Walk

@@ -5,16 +5,16 @@ from functools import partial
 from typing import TypeVar
 
 from onnxscope.engine import control
-from onnxscope.engine.content import Content
 from onnxscope.engine.lookahead import Lookahead
-from onnxscope.engine.narrowing import narrow
 from onnxscope.engine.programs import with_own_names
 from onnxscope.engine.runner import Runner, Typed, tidy, type_of
-from onnxscope.engine.steps import Frame, Step, Value
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import INT32
 from onnxscope.runtime.process import RefusedError, StoppedError
+from onnxscope.trace.content import Content
+from onnxscope.trace.narrowing import narrow
+from onnxscope.trace.steps import Frame, Step, Value
 
 T = TypeVar("T")
 Walk = Generator[None, None, T]

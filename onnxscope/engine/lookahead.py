@@ -8,15 +8,15 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from onnxscope.engine.content import Content, Program
 from onnxscope.engine.control import loop_counters
 from onnxscope.engine.runner import Runner, Typed, type_of
-from onnxscope.engine.steps import Frame, Value
 from onnxscope.engine.store import Earlier, Job
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.model.weights import Extent, UnreadableError
 from onnxscope.runtime.process import RefusedError
 from onnxscope.runtime.protocol import WHILE
+from onnxscope.trace.content import Content, Program
+from onnxscope.trace.steps import Frame, Value
 
 _FEWEST, _MOST = 8, 256
 Operand = tuple[str, Content | Earlier]

@@ -4,7 +4,6 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxscope.engine.content import Content, Program, leaves
 from onnxscope.engine.store import Store
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.graph import Model
@@ -13,6 +12,7 @@ from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.process import RefusedError, StoppedError
+from onnxscope.trace.content import Content, Program, leaves
 
 _LARGEST_COMPARED = 64 * 2**20  # of a larger output only the shape and the summary come back
 

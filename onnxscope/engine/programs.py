@@ -8,10 +8,10 @@ from contextlib import suppress
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, shape_inference
 
 from onnxscope import tensors
-from onnxscope.engine.content import Program
-from onnxscope.engine.steps import Value
 from onnxscope.model.graph import Model, Node
 from onnxscope.model.save import to_bytes
+from onnxscope.trace.content import Program
+from onnxscope.trace.steps import Value
 
 _IR_VERSION = 8  # old enough for old runtimes; newer ones do not hold types or operators against it
 _HOLDS_TENSORS = {AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.GRAPH, AttributeProto.GRAPHS}

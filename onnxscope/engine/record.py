@@ -11,7 +11,6 @@ from typing import Any, TypedDict, Unpack
 from onnxscope import words
 from onnxscope.engine.job import Job
 from onnxscope.engine.runner import Runner
-from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.feeds import read_feeds
 from onnxscope.inputs.files import test_data
@@ -19,6 +18,7 @@ from onnxscope.limits import Limits, how_to_raise, parse_size
 from onnxscope.model.load import load
 from onnxscope.runtime.backend import Backend, PathLike
 from onnxscope.runtime.client import Worker
+from onnxscope.trace.trace import Trace
 
 DEFAULT_MEMORY = 256 * 10**6
 

@@ -7,15 +7,15 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from onnxscope import tensors
-from onnxscope.engine.content import Content
 from onnxscope.engine.programs import Programs
-from onnxscope.engine.steps import Value
 from onnxscope.engine.store import Store
 from onnxscope.model.graph import Model, Node
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.process import RefusedError
+from onnxscope.trace.content import Content
+from onnxscope.trace.steps import Value
 
 Typed = tuple[str, Content]
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}

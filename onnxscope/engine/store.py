@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope import tensors
-from onnxscope.engine.content import Content, Program, Rearrange, Recipe, leaves
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.weights import Extent, Weights
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.process import RefusedError
 from onnxscope.summary import Summary, summarize
+from onnxscope.trace.content import Content, Program, Rearrange, Recipe, leaves
 
 Earlier = tuple[int, int]  # a job of the same request, and which of its results
 Job = tuple[Program | Rearrange, Sequence[Content | Earlier]]

@@ -4,18 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 from onnxscope import words
-from onnxscope.engine.content import Content
 from onnxscope.engine.plain import PlainRun
 from onnxscope.engine.record import DEFAULT_MEMORY, finish
 from onnxscope.engine.runner import Runner, tidy
-from onnxscope.engine.steps import Step, Value
-from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError
 from onnxscope.experiments.comparison import Comparison, Difference, measure
 from onnxscope.progress import progress
 from onnxscope.runtime.backend import INT32, Backend, PathLike
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.process import RefusedError
+from onnxscope.trace.content import Content
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 
 def compare(

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from onnxscope import tensors, words
-from onnxscope.engine.steps import Enclosing, Step
 from onnxscope.experiments import plots
 from onnxscope.tensors import Array, Shape
+from onnxscope.trace.steps import Enclosing, Step
 
 Kind = Literal["same", "value", "shape", "failure"]
 

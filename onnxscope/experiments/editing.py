@@ -10,14 +10,14 @@ from onnx import shape_inference
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.steps import Frame
-from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.edit import Edit, SetAttribute, SetValue, edited
 from onnxscope.model.graph import Declared, Model
 from onnxscope.model.weights import graphs_in
+from onnxscope.trace.steps import Frame
+from onnxscope.trace.trace import Trace
 
 
 def fork(trace: Trace, change: str, edits: Sequence[Edit] = (), given: dict[str, Any] | None = None) -> Trace:

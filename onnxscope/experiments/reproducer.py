@@ -11,18 +11,18 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, checker, helper, numpy_helper
 
 from onnxscope import tensors, words
-from onnxscope.diagnosis.check import Examination
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.runner import Runner
-from onnxscope.engine.steps import Step, Value
-from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError
+from onnxscope.examination.examination import Examination
 from onnxscope.files import refuse_existing, writing
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.load import load
 from onnxscope.model.save import to_bytes
 from onnxscope.runtime.client import Worker
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 
 @dataclass(frozen=True, repr=False)

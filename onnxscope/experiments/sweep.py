@@ -14,9 +14,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from onnxscope import words
-from onnxscope.diagnosis.check import Examination
 from onnxscope.engine.record import Options, backend_for, prepare
 from onnxscope.errors import InputsError, OnnxscopeError
+from onnxscope.examination.examination import Examination
 from onnxscope.experiments import plots
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.feeds import read_feeds

@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from onnxscope import words
-from onnxscope.engine.steps import Step, Value
 from onnxscope.provenance.terms import Number, Ref, Term, empty_axes, term
 from onnxscope.tensors import Array
+from onnxscope.trace.steps import Step, Value
 
 Dims = list[Term]
 

@@ -6,10 +6,10 @@ from numbers import Integral
 from typing import Literal
 
 from onnxscope import words
-from onnxscope.engine.steps import Step, Value
 from onnxscope.errors import NotFoundError
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.provenance.tracer import Tracer
+from onnxscope.trace.steps import Step, Value
 
 _MOST_EXPANDED = 12  # operations in one formula; beyond that, a value is named instead
 _MOST_ENTRIES = 40

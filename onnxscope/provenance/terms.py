@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from onnxscope import words
-from onnxscope.engine.steps import Value
+from onnxscope.trace.steps import Value
 
 How = Literal["copied", "computed", "constant", "input", "data", "guess"]
 # What a node did to a size, as far as it makes the node a suspect for a mismatch.

@@ -8,12 +8,12 @@ from functools import lru_cache
 import numpy as np
 
 from onnxscope import tensors, words
-from onnxscope.engine.steps import Role, Step, Value
-from onnxscope.engine.trace import Trace
 from onnxscope.provenance import operators
 from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Conflict, Dims, dims_of
 from onnxscope.provenance.terms import Ref, Term, empty_axes
 from onnxscope.tensors import Array
+from onnxscope.trace.steps import Role, Step, Value
+from onnxscope.trace.trace import Trace
 
 # A rule that is given operands which make no sense says nothing, rather than something untrue.
 _NO_ANSWER = (LookupError, ValueError, TypeError, ArithmeticError, AttributeError, StopIteration)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import final
 
-from onnxscope.engine.steps import Step
 from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.provenance.tracer import Tracer, guards, way_from
+from onnxscope.trace.steps import Step
 
 
 @final

@@ -3,10 +3,10 @@
 from onnx import FunctionProto, ModelProto, TensorProto
 
 from onnxscope import tensors
-from onnxscope.engine.trace import Trace
 from onnxscope.model.build import build
 from onnxscope.model.save import copy
 from onnxscope.model.weights import is_external, tensors_in
+from onnxscope.trace.trace import Trace
 
 _KEPT_ELEMENTS = 64
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, route_of
-from onnxscope.engine.steps import Step, Value
 from onnxscope.provenance.tracer import Tracer, way_from
 from onnxscope.render.scene import Box, Edge, Scene
+from onnxscope.trace.steps import Step, Value
 
 _ROWS = 6  # as many as can be read without scrolling
 Stop = Step | Value  # a step; or a feed, or the counter of a Loop

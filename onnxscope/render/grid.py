@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from onnxscope import tensors, words
-from onnxscope.engine.steps import Step, Value
 from onnxscope.render import inspector
 from onnxscope.render.banner import button
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, join, tag
 from onnxscope.tensors import Array
+from onnxscope.trace.steps import Step, Value
 
 ROWS, COLUMNS = 12, 6
 

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left, bisect_right
 
-from onnxscope.engine.steps import Frame, Step, Value
-from onnxscope.engine.trace import Trace
 from onnxscope.model.graph import Graph, Node
 from onnxscope.provenance.tracer import Tracer
 from onnxscope.provenance.zeros import Zeros
+from onnxscope.trace.steps import Frame, Step, Value
+from onnxscope.trace.trace import Trace
 
 
 class Index:

@@ -8,13 +8,13 @@ from onnx import AttributeProto, TensorProto
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis.numerics import oddities
-from onnxscope.engine.steps import Frame, Step, Value
 from onnxscope.model.graph import Node, text
 from onnxscope.model.source import source
 from onnxscope.provenance.story import Why
 from onnxscope.render.banner import button
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, join, tag
+from onnxscope.trace.steps import Frame, Step, Value
 
 _EDITABLE = (
     AttributeProto.INT,

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from onnxscope import tensors, words
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.steps import Step, Value
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.render.index import Index
 from onnxscope.render.scene import Box
+from onnxscope.trace.steps import Step, Value
 
 Piece = tuple[str, str]  # text, and its class: "", "quiet", "zero", "harmless", "odd" or "other"
 

@@ -4,8 +4,6 @@ from typing import Literal
 
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.steps import Step
-from onnxscope.engine.trace import Trace
 from onnxscope.errors import not_found
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.model.graph import Node
@@ -17,6 +15,8 @@ from onnxscope.render.layout import lay_out
 from onnxscope.render.marks import Marks
 from onnxscope.render.markup import Markup
 from onnxscope.render.scene import Box, Scene
+from onnxscope.trace.steps import Step
+from onnxscope.trace.trace import Trace
 
 View = Literal["cause", "modules", "all"]
 VIEWS = ("cause", "modules", "all")

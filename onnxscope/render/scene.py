@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, final
 
-from onnxscope.engine.steps import Step, Value
 from onnxscope.model.graph import Graph, Node
+from onnxscope.trace.steps import Step, Value
 
 # Sizes in pixels. A box has a pill under it for its shape, whose room is kept even while it is empty.
 BOX_HEIGHT, PILL_ROOM, NARROWEST, WIDEST = 38, 24, 148, 220

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from onnxscope import words
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.steps import Step
 from onnxscope.render import banner, inspector, svg
 from onnxscope.render.markup import Markup, asset, join, tag
 from onnxscope.render.picture import Picture
+from onnxscope.trace.steps import Step
 
 _WIDTH, _LINE, _TALLEST = 640, 17, 1100
 

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis.report import SCHEMA, Report
-from onnxscope.engine.steps import Value
-from onnxscope.engine.trace import Trace
+from onnxscope.trace.steps import Value
+from onnxscope.trace.trace import Trace
 
 _COLOURS = {
     "error": "red",

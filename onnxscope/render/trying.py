@@ -6,12 +6,12 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.trace import Trace
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.experiments.sweep import Sweep
-from onnxscope.experiments.workbench import Workbench
 from onnxscope.render.banner import button
 from onnxscope.render.markup import Markup, join, tag
+from onnxscope.trace.trace import Trace
+from onnxscope.workbench.workbench import Workbench
 
 _RUNTIMES = {"int32": "int32 what-if", "reference": "ONNX reference", "openvino": "OpenVINO", "tvm": "TVM"}
 

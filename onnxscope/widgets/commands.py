@@ -9,9 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope import words
-from onnxscope.diagnosis import breakpoints
-from onnxscope.engine.cursor import Cursor
-from onnxscope.engine.steps import Value
 from onnxscope.errors import OnnxscopeError
 from onnxscope.experiments import editing
 from onnxscope.experiments.compare import compare
@@ -22,7 +19,10 @@ from onnxscope.provenance.terms import Ref
 from onnxscope.render import search
 from onnxscope.render.banner import button
 from onnxscope.render.markup import Markup, tag
+from onnxscope.trace.steps import Value
 from onnxscope.widgets.presenter import Presenter
+from onnxscope.workbench import breakpoints
+from onnxscope.workbench.cursor import Cursor
 
 _MOVES = {
     "step": Cursor.step,

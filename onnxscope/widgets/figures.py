@@ -7,11 +7,11 @@ import numpy as np
 
 from onnxscope import tensors
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.steps import Step
-from onnxscope.engine.trace import Trace
 from onnxscope.experiments.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
 from onnxscope.render.grid import Window
 from onnxscope.tensors import Array
+from onnxscope.trace.steps import Step
+from onnxscope.trace.trace import Trace
 
 MEASURES = {"size": "elements", "range": "largest magnitude", "time": "milliseconds"}
 _SIDE, _BINS, _POINTS = 160, 60, 1200

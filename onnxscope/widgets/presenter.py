@@ -7,9 +7,7 @@ import time
 from typing import Any
 
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.steps import Step, Value
 from onnxscope.errors import OnnxscopeError
-from onnxscope.experiments.workbench import Workbench, resting_place
 from onnxscope.model.graph import Graph, Node
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref, empty_axes
@@ -18,7 +16,9 @@ from onnxscope.render.banner import button
 from onnxscope.render.markup import Markup, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.render.scene import Box
+from onnxscope.trace.steps import Step, Value
 from onnxscope.widgets import figures
+from onnxscope.workbench.workbench import Workbench, resting_place
 
 
 class Presenter:

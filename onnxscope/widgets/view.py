@@ -11,13 +11,13 @@ from typing import Any
 import anywidget
 import traitlets
 
-from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError
-from onnxscope.experiments.workbench import Workbench
 from onnxscope.render.annotated import with_shapes, without_weights
 from onnxscope.render.markup import asset
+from onnxscope.trace.trace import Trace
 from onnxscope.widgets.commands import Commands
 from onnxscope.widgets.presenter import Presenter
+from onnxscope.workbench.workbench import Workbench
 
 
 @cache

@@ -15,8 +15,8 @@ from onnxscope.diagnosis import fidelity, numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Step, Value
-from onnxscope.engine.trace import Trace
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 _TAKES_MASKS = (
     *numerics.SOFTMAXES,

@@ -14,11 +14,11 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.nan_birth import told
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Value
 from onnxscope.provenance import story
 from onnxscope.provenance.solve import advise
 from onnxscope.provenance.terms import Ref
 from onnxscope.provenance.tracer import Tracer, way_from
+from onnxscope.trace.steps import Value
 
 
 def _from_nan(evidence: Evidence, index: Ref) -> numerics.Spoiled | None:

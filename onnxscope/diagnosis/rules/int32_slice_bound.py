@@ -11,9 +11,9 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Fix, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.narrowing import INT32_MAX, INT32_MIN, narrow
-from onnxscope.engine.steps import Step, Value
 from onnxscope.model.edit import SetOperand
+from onnxscope.trace.narrowing import INT32_MAX, INT32_MIN, narrow
+from onnxscope.trace.steps import Step, Value
 
 
 def _fragile(evidence: Evidence, step: Step) -> dict[int, tuple[Value, Value]]:

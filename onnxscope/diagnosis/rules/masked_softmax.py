@@ -13,9 +13,9 @@ from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Step, Value
-from onnxscope.engine.trace import Trace
 from onnxscope.provenance.terms import Ref
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 
 def _rows(trace: Trace, step: Step) -> str:

@@ -12,7 +12,7 @@ from onnxscope.diagnosis import fidelity, numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Step
+from onnxscope.trace.steps import Step
 
 
 def _cause(step: Step) -> Iterator[str]:

@@ -12,10 +12,10 @@ from onnxscope import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Frame, Step
 from onnxscope.limits import how_to_raise
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref
+from onnxscope.trace.steps import Frame, Step
 
 _NO_MEMORY = re.compile(
     r"bad_alloc|[Ff]ailed to allocate|Unable to allocate|MemoryError|[Ii]nteger overflow|size "

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Step
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref
 from onnxscope.provenance.tracer import way_from
+from onnxscope.trace.steps import Step
 
 
 def _finding(

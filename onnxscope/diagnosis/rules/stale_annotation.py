@@ -11,10 +11,10 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Fix, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Value
-from onnxscope.engine.trace import Trace
 from onnxscope.model.edit import ClearAnnotations
 from onnxscope.model.graph import Declared
+from onnxscope.trace.steps import Value
+from onnxscope.trace.trace import Trace
 
 
 def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:

@@ -11,7 +11,7 @@ from onnxscope import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Step, Value
+from onnxscope.trace.steps import Step, Value
 
 
 def _type_source(value: Value) -> list[Value]:

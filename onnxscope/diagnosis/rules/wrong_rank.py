@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.engine.steps import Value
 from onnxscope.provenance.terms import Ref
+from onnxscope.trace.steps import Value
 
 _ADVICE = (
     "name the axis to remove, as in squeeze(-1), so that other axes of 1 stay",

@@ -3,10 +3,10 @@
 import numpy as np
 
 from onnxscope import words
-from onnxscope.engine.steps import Value
 from onnxscope.provenance.call import Call, Dims, shape_of
 from onnxscope.provenance.terms import Term, product
 from onnxscope.tensors import as_numbers
+from onnxscope.trace.steps import Value
 
 _PASSING = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _TESTS = {

@@ -6,8 +6,8 @@ shows from its last node on, and halving the suspects finds that node in a few r
 
 from collections.abc import Callable
 
-from onnxscope.engine.steps import Step, Value
-from onnxscope.engine.trace import Trace
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 _MOST_RUNS = 20
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from onnxscope.engine.steps import Step
 from onnxscope.errors import NotFoundError
+from onnxscope.trace.steps import Step
 
 Predicate = Callable[[Step], object]
 BEFORE_START = -1

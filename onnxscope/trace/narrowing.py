@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope.engine.content import Content
-from onnxscope.engine.steps import Value
 from onnxscope.model.graph import Node
 from onnxscope.tensors import Array
+from onnxscope.trace.content import Content
+from onnxscope.trace.steps import Value
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 # The converter folds these before it narrows, so a large number passes through them whole.

@@ -6,18 +6,18 @@ from typing import Any, Unpack
 from onnx import TensorProto
 
 from onnxscope.diagnosis import fidelity
-from onnxscope.diagnosis.bisection import first_wrong
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.job import Job
 from onnxscope.engine.plain import Outcome, PlainRun
 from onnxscope.engine.record import Options, prepare
-from onnxscope.engine.steps import Step
-from onnxscope.engine.trace import Trace
+from onnxscope.examination.bisection import first_wrong
 from onnxscope.model.edit import AddOutputs, ClearAnnotations, edited
 from onnxscope.model.graph import Model
 from onnxscope.model.weights import byte_length, is_external
 from onnxscope.runtime.backend import INT32
+from onnxscope.trace.steps import Step
+from onnxscope.trace.trace import Trace
 
 _HEAVY = 128 * 10**6  # bytes of weights from which two runs at once could overfill a small machine
 _GRACE = 2.0  # seconds that a plain run may outlast a recording that was cut short

@@ -5,12 +5,12 @@ from functools import lru_cache
 
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import is_finite
-from onnxscope.engine.cursor import Breakpoint, Predicate
-from onnxscope.engine.steps import Iteration, Step
-from onnxscope.engine.trace import Trace
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.provenance.tracer import Tracer
 from onnxscope.provenance.zeros import Zeros
+from onnxscope.trace.steps import Iteration, Step
+from onnxscope.trace.trace import Trace
+from onnxscope.workbench.cursor import Breakpoint, Predicate
 
 
 def on(

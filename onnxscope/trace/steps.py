@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, final
 
 from onnxscope import tensors, words
-from onnxscope.engine.content import Content
 from onnxscope.model.graph import Graph, Node
 from onnxscope.tensors import Shape
+from onnxscope.trace.content import Content
 
 Iteration = int | tuple[int, ...]  # of the innermost Loop or Scan, or of several, outermost first
 Role = Literal["input", "weight", "result", "alias", "counter", "slice", "stack", "item", "narrowed"]

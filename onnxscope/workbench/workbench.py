@@ -5,19 +5,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from onnxscope.diagnosis.check import Examination
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.cursor import Breakpoint, Cursor
 from onnxscope.engine.job import Job
 from onnxscope.engine.record import finish
-from onnxscope.engine.steps import Step, Value
-from onnxscope.engine.trace import Key, Trace
 from onnxscope.errors import OnnxscopeError
+from onnxscope.examination.examination import Examination
 from onnxscope.experiments import editing
 from onnxscope.experiments.compare import compare
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.inputs.feeds import read_feeds
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Key, Trace
+from onnxscope.workbench.cursor import Breakpoint, Cursor
 
 
 class Workbench:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from onnxscope import words
-from onnxscope.engine.content import Content
 from onnxscope.engine.interpreter import Interpreter, StepLimitError
 from onnxscope.engine.runner import Runner
-from onnxscope.engine.steps import Frame, Iteration, Step, Value
 from onnxscope.errors import NotFoundError, not_found
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
 from onnxscope.summary import Summary
+from onnxscope.trace.content import Content
+from onnxscope.trace.steps import Frame, Iteration, Step, Value
 
 Key = str | tuple[str, Iteration] | Value
 
