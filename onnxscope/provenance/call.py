@@ -24,6 +24,7 @@ class Conflict:
     left: Term
     right: Term | None = None
     holds: Callable[[Any, Any], bool] = operator.eq  # what a mismatch requires of its two sides
+    code: Literal["", "ambiguous-minus-one"] = ""  # tells apart conflicts of one kind
 
 
 def multiple(size: int, factor: int) -> bool:

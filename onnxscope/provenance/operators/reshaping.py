@@ -2,6 +2,7 @@
 
 import math
 import operator
+from dataclasses import replace
 
 import numpy as np
 
@@ -89,6 +90,8 @@ def reshape(call: Call) -> Dims:
             product(others[::-1]),
             multiple if free else operator.eq,
         )
+        if free and not want.number:
+            call.conflicts[-1] = replace(call.conflicts[-1], code="ambiguous-minus-one")
     for at in free:
         targets[at] = _inferred(dims, targets, at)
     return targets
