@@ -25,7 +25,8 @@ from onnxscope.engine.record import prepare, record
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.experiments import compare as comparing
 from onnxscope.experiments import sweep as sweeping
-from onnxscope.files import refuse_existing
+from onnxscope.files import check_writable
+from onnxscope.fixing import fix_model
 from onnxscope.limits import Limits
 from onnxscope.render import terminal
 from onnxscope.runtime.backend import RUNTIMES
@@ -121,7 +122,7 @@ def check(
 ) -> int:
     """Say what is wrong, where it began, and what to do."""
     if html:
-        refuse_existing(html, overwrite)
+        check_writable(html, overwrite)
     with debug(model, inputs, good=list(good) or None, **options) as debugger:
         report, comparison = debugger.report, debugger.comparison
         if html:
@@ -177,40 +178,13 @@ def explain(rule: str | None) -> None:
 def fix(model: str, inputs: Any, options: Any, as_json: bool, output: Path | None, overwrite: bool) -> int:
     """Try the suggested fixes, and say which cure and which only hide."""
     if output:
-        refuse_existing(output, overwrite)
-    trials: dict[str, Any] = {}
-    with debug(model, inputs, **options) as debugger:
-        while found := next(
-            (f for f in debugger.report.findings if f.fix and f.fix.description not in trials), None
-        ):
-            trial = debugger.try_fix(found)
-            trials[trial.fix] = trial
-            if trial.outcome != "cures":
-                debugger.undo()
-        verdict, changed = debugger.report.verdict, debugger.trace.model.path is None
-        cured = any(trial.outcome == "cures" for trial in trials.values())
-        saved = debugger.save_model(output, overwrite=overwrite) if output and changed and cured else None
+        check_writable(output, overwrite)
+    result = fix_model(model, inputs, options, output, overwrite)
     if as_json:
-        _print_json(
-            {
-                "schema": 1,
-                "verdict": verdict,
-                "trials": [t.to_dict() for t in trials.values()],
-                "saved": saved and str(saved),
-            }
-        )
+        _print_json(result.to_dict())
     else:
-        why = (
-            "The fault is in the inputs and the model needs no change" if cured else "No fix cures the model"
-        )
-        ending = f"Saved to {saved}." if saved else f"{why}, so nothing was written." if output else ""
-        _show(
-            [
-                *(map(str, trials.values()) if trials else ["No finding has a mechanical fix."]),
-                words.plain(f"Verdict: {verdict}. {ending}".strip()),
-            ]
-        )
-    return int(verdict != "healthy")
+        _show(result.lines())
+    return int(result.verdict != "healthy")
 
 
 @cli.command()

@@ -214,7 +214,13 @@ class Debugger:
         With `shapes`, desktop Netron shows this run's shapes on its edges, and the copy takes no others.
         """
         model, target = self._bench.trace.model, Path(path).expanduser()
-        save(with_shapes(self.trace) if shapes else model.proto, model, target, overwrite)
+        save(
+            with_shapes(self.trace) if shapes else model.proto,
+            model,
+            target,
+            overwrite,
+            self._bench.input_files,
+        )
         return target
 
     def save_repro(
@@ -224,7 +230,9 @@ class Debugger:
         chosen = self._finding(
             finding, lambda found: found.severity != "note" and found.symptom, "shows at a node"
         )
-        return save_reproducer(self.report, chosen, Path(folder).expanduser(), overwrite)
+        return save_reproducer(
+            self.report, chosen, Path(folder).expanduser(), overwrite, self._bench.input_files
+        )
 
     def _finding(self, given: Finding | int | None, suits: Callable[[Finding], object], what: str) -> Finding:
         findings = self.report.findings
@@ -253,7 +261,8 @@ class Debugger:
         picture, target = self._picture(), Path(path).expanduser()
         picture.position = len(picture.trace.steps)
         page = static_pages.html_page(picture, self.report)
-        with writing(target, overwrite) as file:
+        examined = [*picture.trace.model.weights.files, *self._bench.input_files]
+        with writing(target, overwrite, examined) as file:
             file.write(page.encode())
         return target
 

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -16,7 +17,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.engine.runner import Runner
 from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.examination import Examination
-from onnxscope.files import refuse_existing, writing
+from onnxscope.files import check_writable, writing_together
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.load import load
 from onnxscope.model.save import to_bytes
@@ -41,7 +42,10 @@ class Reproducer:
         return words.plain(f"Saved {words.count(self.nodes, 'node')} to {self.folder}; {seen}.")
 
 
-def save_reproducer(report: Report, finding: Finding, folder: Path, overwrite: bool) -> Reproducer:
+def save_reproducer(
+    report: Report, finding: Finding, folder: Path, overwrite: bool, input_files: Collection[Path] = ()
+) -> Reproducer:
+    """Write all three files or none, and never over the model, its data or the `input_files`."""
     trace = report.evidence.trace
     symptom = finding.symptom and finding.symptom.step
     if symptom is None:
@@ -49,15 +53,16 @@ def save_reproducer(report: Report, finding: Finding, folder: Path, overwrite: b
             f"This finding shows at no node, so there is nothing to cut out: {finding.message}."
         )
     paths = [folder / name for name in ("model.onnx", "inputs.npz", "run.py")]
+    examined = [*trace.model.weights.files, *input_files]
     for path in paths:
-        refuse_existing(path, overwrite)
+        check_writable(path, overwrite, examined)
     cut = _Cut(report, annotated=finding.rule == "stale-annotation")
     steps = _between((finding.origin and finding.origin.step) or symptom, symptom)
     model = to_bytes(cut.model(steps), trace.model.weights)
     verified = _passes_checker(model) and _fails_alike(report, finding, steps[-1], model, cut.feeds)
     script = files(__package__).joinpath("run.py.txt").read_bytes()
-    for path, data in zip(paths, (model, _archive(cut.feeds), script), strict=True):
-        with writing(path, overwrite) as file:
+    with writing_together(paths, overwrite, examined) as opened:
+        for file, data in zip(opened, (model, _archive(cut.feeds), script), strict=True):
             file.write(data)
     return Reproducer(folder, len(steps), verified)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from onnxscope import words
 from onnxscope.errors import InputsError
 from onnxscope.inputs.convert import convert
-from onnxscope.inputs.files import Positional, read_file
+from onnxscope.inputs.files import Positional, files_at, read_file
 from onnxscope.inputs.generate import generate, resize
 from onnxscope.inputs.validate import FeedFault, validate
 from onnxscope.limits import Limits
@@ -24,6 +24,7 @@ class Feeds:
     values: dict[str, Any]  # what stepping gets: the same, after the repairs that are certain
     faults: list[FeedFault]
     generated: bool = False
+    files: tuple[Path, ...] = ()  # those that were read, which no save may replace
 
     @staticmethod
     def of(given: dict[str, Any], model: Model, generated: bool = False) -> "Feeds":
@@ -35,14 +36,18 @@ def read_feeds(inputs: Any, model: Model, dims: Mapping[str, int], seed: int, li
         return Feeds.of(generate(model.required, dims, seed, limits), model, bool(model.required))
     declared = model.feedable
     given = {}
-    for name, value in _named(inputs, model, limits).items():
+    files: list[Path] = []
+    for name, value in _named(inputs, model, limits, files).items():
         if not isinstance(name, str):
             raise InputsError(f"The inputs are named by strings, not by {name!r}.")
         wanted = declared.get(name, Declared(name))
-        given[name] = convert(
-            _one(value, wanted, limits) if isinstance(value, os.PathLike) else value, wanted
-        )
-    return Feeds.of(resize(given, model.required, dims, limits) if dims else given, model)
+        if isinstance(value, os.PathLike):
+            path = Path(value)
+            value = _one(path, wanted, limits)
+            files += files_at(path)
+        given[name] = convert(value, wanted)
+    feeds = Feeds.of(resize(given, model.required, dims, limits) if dims else given, model)
+    return replace(feeds, files=tuple(files))
 
 
 def _one(path: os.PathLike[str], wanted: Declared, limits: Limits) -> Any:
@@ -59,12 +64,12 @@ def _one(path: os.PathLike[str], wanted: Declared, limits: Limits) -> Any:
     return value
 
 
-def _named(inputs: Any, model: Model, limits: Limits) -> Mapping[Any, Any]:
+def _named(inputs: Any, model: Model, limits: Limits, files: list[Path]) -> Mapping[Any, Any]:
     wanted = model.required
     if isinstance(inputs, str | os.PathLike):
         inputs = [inputs]
     if _are_paths(inputs, wanted):
-        return _from_files(inputs, model, limits)
+        return _from_files(inputs, model, limits, files)
     return _by_position(inputs, wanted)
 
 
@@ -82,8 +87,8 @@ def _is_path(item: str | os.PathLike[str]) -> bool:
     return exists or Path(item).suffix in (".npz", ".npy", ".pb", ".json")
 
 
-def _from_files(items: list[Any], model: Model, limits: Limits) -> dict[str, Any]:
-    """Read files, some of which may be given as `name=file`."""
+def _from_files(items: list[Any], model: Model, limits: Limits, files: list[Path]) -> dict[str, Any]:
+    """Read files, some of which may be given as `name=file`. Those that are read are added to `files`."""
     named: dict[str, Any] = {}
     unnamed = Positional()
     for item in map(os.fspath, items):
@@ -91,7 +96,9 @@ def _from_files(items: list[Any], model: Model, limits: Limits) -> dict[str, Any
             name = next((n for n in model.feedable if item.startswith(f"{n}=")), item.partition("=")[0])
             found: Any = {name: Path(os.path.expanduser(item[len(name) + 1 :]))}  # noqa: PTH111
         else:
-            found = read_file(Path(os.path.expanduser(item)), model.required, limits)  # noqa: PTH111
+            path = Path(os.path.expanduser(item))  # noqa: PTH111
+            found = read_file(path, model.required, limits)
+            files += files_at(path)
         if isinstance(found, dict):
             for name in found.keys() & named.keys():
                 raise InputsError(f"The input {name!r} is given twice.")

@@ -76,11 +76,21 @@ def _numbered(path: Path) -> list[object]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
 
 
-def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:
-    folder = test_data(folder) or folder
-    files = sorted(
+def files_at(path: Path) -> list[Path]:
+    """The absolute paths of the files that `read_file` reads for this path."""
+    path = path.absolute()
+    return _numbered_inputs(test_data(path) or path) if path.is_dir() else [path]
+
+
+def _numbered_inputs(folder: Path) -> list[Path]:
+    return sorted(
         (p for p in folder.iterdir() if re.fullmatch(r"input_\d+\.pb", p.name.lower())), key=_numbered
     )
+
+
+def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:
+    folder = test_data(folder) or folder
+    files = _numbered_inputs(folder)
     if not files:
         raise InputsError(f"The folder {folder} holds no input_0.pb and no test_data_set_0.")
     _within(sum(file.stat().st_size for file in files), folder, limits)

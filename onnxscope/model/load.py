@@ -104,16 +104,33 @@ def _serialized(proto: Any) -> bytes:
 
 
 def _parse(
-    data: bytes | mmap.mmap, name: str, path: Path | None, limits: Limits, folder: Path | None = None
+    data: bytes | mmap.mmap, name: str, file: Path | None, limits: Limits, folder: Path | None = None
 ) -> Model:
-    subject = str(path) if path else "What was given as the model"
+    """Make a model of the content of `file`, or of bytes whose external data is in `folder`."""
+    subject = str(file) if file else "What was given as the model"
     if what := recognize(data[:4096]):
         raise ModelError(f"{subject} {what}")
-    folder = path.parent if path else folder
+    loadable = file
     if (written := _from_text(data, subject)) is not None:
-        data, path = _serialized(written), None
+        data, loadable = _serialized(written), None  # no runtime reads text
+    proto = _from_binary(data, subject)
+    embedded = _shared(data) if isinstance(data, bytes) else file
+    assert embedded, "only a file is mapped"
+    weights = Weights(embedded, file.parent if file else folder, file)
+    weights.stamp_data_files(proto)
+    _in_memory.add(weights)
+    return build(proto, weights, name, loadable, limits)
+
+
+def _shared(data: bytes) -> Path | bytes:
+    """A notebook keeps every debugger that it has shown: let those of one model share its bytes."""
+    return next((weights.embedded for weights in list(_in_memory) if weights.embedded == data), data)
+
+
+def _from_binary(data: bytes | mmap.mmap, subject: str) -> ModelProto:
+    """Parse a model, with references in place of its large tensors."""
     try:
-        proto = ModelProto.FromString(without_weights(data))
+        proto: ModelProto = ModelProto.FromString(without_weights(data))
     except (ValueError, DecodeError) as error:
         if data[:1] != b"\x08":  # every exporter writes ir_version first
             raise ModelError(f"{subject} is not an ONNX model.") from None
@@ -122,14 +139,17 @@ def _parse(
     if not proto.graph.output:
         lacks = "its graph has no outputs" if proto.HasField("graph") else "it has no graph"
         raise ModelError(f"{subject} is not an ONNX model, or is cut off: {lacks}.")
-    if isinstance(data, bytes):
-        # A notebook keeps every debugger that it has shown: let those of one model share its bytes.
-        data = next((w.embedded for w in list(_in_memory) if w.embedded == data), data)
-    weights = Weights(data if isinstance(data, bytes) else path or b"", folder)
-    _in_memory.add(weights)
-    if path:
-        weights.unchanged(path)  # notes how the file is now
-    return build(proto, weights, name, path, limits)
+    return proto
+
+
+def _text_format(source: str) -> str:
+    """Which of the three text formats this is, by its first line that is no comment."""
+    start = next((line.strip() for line in source.splitlines() if line.strip()[:1] not in ("", "#")), "")
+    if start.startswith("{"):
+        return "json"
+    if start.startswith("<") or "=>" in source:
+        return "onnxtxt"
+    return "textproto"
 
 
 def _from_text(data: bytes | mmap.mmap, subject: str) -> ModelProto | None:
@@ -139,17 +159,9 @@ def _from_text(data: bytes | mmap.mmap, subject: str) -> ModelProto | None:
     if not start or not all(character.isprintable() or character.isspace() for character in start):
         return None
     source = data[:].decode(encoding, errors="replace")
-    start = next((line.strip() for line in source.splitlines() if line.strip()[:1] not in ("", "#")), "")
-    form = (
-        "json"
-        if start.startswith("{")
-        else "onnxtxt"
-        if start.startswith("<") or "=>" in source
-        else "textproto"
-    )
     try:
         with warnings.catch_warnings(action="ignore"):
-            return onnx.load_model_from_string(source, format=form)
+            return onnx.load_model_from_string(source, format=_text_format(source))
     except Exception as error:  # each of the three parsers has errors of its own
         detail = words.shorten(" ".join(str(error).split()), 160)
         raise ModelError(f"{subject} is text, but not an ONNX model ({detail}).") from None

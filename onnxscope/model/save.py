@@ -1,11 +1,15 @@
 """Make a whole model again from one whose tensors are references: as bytes, or as files."""
 
 import itertools
+import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto
 
-from onnxscope.files import refuse_existing, writing
+from onnxscope.errors import OnnxscopeError
+from onnxscope.files import check_writable, is_among, real_path, writing, writing_together
 from onnxscope.model.graph import Model
 from onnxscope.model.weights import EMBEDDED, Weights, byte_length, is_external, location, tensors_in
 
@@ -47,33 +51,54 @@ def to_bytes(proto: ModelProto, weights: Weights) -> bytes:
     return bytes(proto.SerializeToString())
 
 
-def save(proto: ModelProto, model: Model, path: Path, overwrite: bool) -> None:
-    """Write a model, with `<name>.data` beside it if the original had external data."""
-    refuse_existing(path, overwrite)
+def save(
+    proto: ModelProto, model: Model, path: Path, overwrite: bool, input_files: Collection[Path] = ()
+) -> None:
+    """Write a model, with `<name>.data` beside it if the original had external data.
+
+    With `overwrite` it may replace the model's own file, but never its data or the `input_files`.
+    """
     proto, weights = copy(proto), model.weights
-    weights.outlast(path)
+    examined = [*weights.data_files, *input_files]
+    check_writable(path, overwrite, examined)
+    weights.read_before_replacing(path)
     embed_small(proto, weights)
     references = referenced(proto)
     if all(location(tensor) == EMBEDDED for tensor in references) and _fits(proto, weights, references):
-        with writing(path, overwrite) as file:
+        with writing(path, overwrite, examined) as file:
             file.write(to_bytes(proto, weights))
         return
-    # The data that is being read must stay whole, so the new data takes another name if that is the usual
-    # one.
-    for tensor in references:
-        weights.locate(tensor)
-    names = (
-        path.with_name(f"{path.name}{f'.{number}' * (number > 1)}.data") for number in itertools.count(1)
-    )
-    data = next(name for name in names if not weights.has_read(name.resolve()))
-    with writing(path, overwrite) as file:
-        with writing(data, overwrite) as out:
-            for tensor in references:
-                extent = weights.locate(tensor)
-                out.write(bytes(-out.tell() % _PAGE))
-                entries = {"location": data.name, "offset": out.tell(), "length": byte_length(tensor)}
-                out.write(weights.read(extent) if extent else b"")
-                del tensor.external_data[:]
-                for key, value in entries.items():
-                    tensor.external_data.add(key=key, value=str(value))
+    data_path = _data_path(path, [*weights.files, *input_files])
+    with writing_together([path, data_path], overwrite, examined) as (file, data_file):
+        for tensor in references:
+            _move_data(tensor, weights, data_file, data_path.name)
         file.write(proto.SerializeToString())
+
+
+def _data_path(path: Path, examined: Collection[Path]) -> Path:
+    """`<name>.data`, or `<name>.2.data` and so on if that is being read or is a link, which onnx refuses."""
+    target = real_path(path)
+    if target.parent != real_path(path.parent):
+        raise OnnxscopeError(
+            f"{path} is a link into another folder, and the model's external data cannot lie in both. "
+            f"Save to {target}, or choose another name."
+        )
+    endings = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(2)))
+    candidates = (path.with_name(target.name + ending) for ending in endings)
+    return next(data for data in candidates if not (_is_link(data) or is_among(data, examined)))
+
+
+def _is_link(path: Path) -> bool:
+    return os.path.islink(path)  # noqa: PTH114 (Path.is_symlink raises on a name that is too long)
+
+
+def _move_data(tensor: TensorProto, weights: Weights, file: BinaryIO, file_name: str) -> None:
+    """Append a referenced tensor's bytes to a data file, and make it refer to them there."""
+    file.write(bytes(-file.tell() % _PAGE))
+    entries = {"location": file_name, "offset": file.tell(), "length": byte_length(tensor)}
+    extent = weights.locate(tensor)
+    assert extent, "a referenced tensor lies somewhere"
+    file.write(weights.read(extent))
+    del tensor.external_data[:]
+    for key, value in entries.items():
+        tensor.external_data.add(key=key, value=str(value))

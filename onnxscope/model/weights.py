@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, SparseTensorProto, Tenso
 
 from onnxscope import tensors
 from onnxscope.errors import ModelError
+from onnxscope.files import is_among, is_hub_blob, real_path
 
 EMBEDDED = "#embedded"  # the location of a tensor that lies in the model file itself
 
@@ -48,13 +50,32 @@ def byte_length(tensor: TensorProto) -> int:
 class Weights:
     """The model's own bytes and its folder. A file that changes afterwards is refused, never misread."""
 
-    def __init__(self, embedded: Path | bytes, folder: Path | None) -> None:
+    def __init__(self, embedded: Path | bytes, folder: Path | None, model_file: Path | None = None) -> None:
         self.embedded = embedded
         self.folder = folder
-        self._outlasting: bytes | None = None
+        self.model_file = model_file  # what the model was read from, in whatever format
+        self._replaced_file: bytes | None = None  # the bytes of `embedded`, once a save was to replace it
+        self._data_files: dict[str, Path] = {}  # where each external location led when the model was loaded
         self._stamps: dict[Path, tuple[int, int]] = {}
-        if isinstance(embedded, Path):
-            self._size(embedded)
+        if model_file:
+            self.verify(model_file)
+
+    def stamp_data_files(self, proto: ModelProto) -> None:
+        """Note how every external data file is now, so that a later export is not mixed with this one."""
+        if self.folder is None:
+            return
+        for where in {location(tensor) for tensor in tensors_in(proto) if is_external(tensor)} - {EMBEDDED}:
+            with suppress(ModelError):  # it is raised again when the tensor is needed
+                self._data_file(where)
+
+    @property
+    def data_files(self) -> list[Path]:
+        return list(self._data_files.values())
+
+    @property
+    def files(self) -> list[Path]:
+        """The model's own file, if it has one, and its external data."""
+        return [self.model_file, *self.data_files] if self.model_file else self.data_files
 
     def locate(self, tensor: TensorProto) -> Extent | None:
         """Say where a tensor's bytes are; None if the proto holds them."""
@@ -63,7 +84,7 @@ class Weights:
         if not is_external(tensor):
             return None
         where, needed = location(tensor), byte_length(tensor)
-        source = self.embedded if where == EMBEDDED else self._inside_folder(where)
+        source = self.embedded if where == EMBEDDED else self._data_file(where)
         file = "" if where == EMBEDDED else where
         entries = {entry.key: entry.value for entry in tensor.external_data}
         try:
@@ -86,7 +107,9 @@ class Weights:
         self.verify(extent.source)
         with extent.source.open("rb") as file:
             file.seek(extent.offset)
-            return file.read(extent.length)
+            data = file.read(extent.length)
+        self.verify(extent.source)  # an export may have begun during the read
+        return data
 
     def data(self, tensor: TensorProto) -> tensors.Data:
         if extent := self.locate(tensor):
@@ -130,19 +153,19 @@ class Weights:
             tensor.ClearField("data_location")
 
     def in_memory(self, source: Path | bytes) -> bytes | None:
-        return source if isinstance(source, bytes) else self._outlasting if source == self.embedded else None
+        """The bytes of a source, if they need not be read from a file."""
+        if isinstance(source, bytes):
+            return source
+        return self._replaced_file if source == self.embedded else None
 
-    def outlast(self, path: Path) -> None:
-        """Take the model's own file into memory if that is the path, because it is about to be replaced."""
+    def read_before_replacing(self, path: Path) -> None:
+        """If the path is the model's own file, take that into memory, so that a save can replace it."""
         own = self.embedded
-        if isinstance(own, Path) and self._outlasting is None and own.resolve() == path.resolve():
-            self.verify(own)
-            self._outlasting = own.read_bytes()
-
-    def has_read(self, path: Path) -> bool:
-        return path in self._stamps
+        if isinstance(own, Path) and self._replaced_file is None and is_among(path, [own]):
+            self._replaced_file = self.read(Extent(own, 0, self._size(own)))
 
     def verify(self, path: Path) -> None:
+        """Raise if the file has changed since it was first seen."""
         self._size(path)
 
     def unchanged(self, path: Path) -> bool:
@@ -162,6 +185,16 @@ class Weights:
             raise ModelError(f"{path} has changed since it was loaded. Open the model again.")
         return stamp[0]
 
+    def _data_file(self, where: str) -> Path:
+        """The file that an external location names, which must be as it was at the load."""
+        if where not in self._data_files:
+            self._data_files[where] = self._inside_folder(where)
+        path = self._data_files[where]
+        self.verify(path)
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+            raise UnreadableError(f"{where} is not beside the model.", where)
+        return path
+
     def _inside_folder(self, where: str) -> Path:
         if self.folder is None:
             raise UnreadableError(
@@ -170,21 +203,17 @@ class Weights:
         outside = ModelError(f"The model asks for {where!r}, which is outside its folder. It was not read.")
         if "\0" in where or Path(where).is_absolute():
             raise outside
-        path = Path(os.path.realpath(self.folder / where))
+        path = real_path(self.folder / where)
         if not (path.is_relative_to(self.folder) or _in_hub_cache(self.folder, where, path)):
             raise outside
-        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-            raise UnreadableError(f"{where} is not beside the model.", where)
         return path
 
 
 def _in_hub_cache(folder: Path, where: str, target: Path) -> bool:
     """Hugging Face keeps `models--*/snapshots/<revision>/name` as a link to `models--*/blobs/<hash>`."""
-    repository = target.parent.parent
     return (
-        target.parent.name == "blobs"
-        and repository.name.startswith("models--")
-        and folder.is_relative_to(repository / "snapshots")
+        is_hub_blob(target)
+        and folder.is_relative_to(target.parent.parent / "snapshots")
         and ".." not in Path(where).parts
     )
 

@@ -29,6 +29,7 @@ class Workbench:
         self.history: list[tuple[Examination, int]] = []
         self.cursor = Cursor(trace.steps, self._has, lambda: self.paused)
         self._good = None if good is None else read_feeds(good, trace.model, {}, 0, trace.backend.limits)
+        self.input_files = trace.feeds.files + (self._good.files if self._good else ())
         self._compared: tuple[Trace, Comparison] | None = None
         self._comparing = threading.Lock()  # the widget and a cell may both ask
         self._begin(Examination(trace), rest)
