@@ -29,7 +29,7 @@ def fork(trace: Trace, change: str, edits: Sequence[Edit] = (), given: dict[str,
 
 
 def with_attribute(trace: Trace, node: int, name: str, value: Any) -> Trace:
-    return fork(trace, f"set {name} of {trace.model.nodes[node].name}", [SetAttribute(node, name, value)])
+    return fork(trace, f"set {name} of {trace.model.node(node).name}", [SetAttribute(node, name, value)])
 
 
 def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trace:

@@ -1,15 +1,15 @@
 """Turn a ModelProto into graphs of named, ordered nodes, or say why that cannot be done."""
 
-import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
-from onnxscope import words
 from onnxscope.errors import ModelError
 from onnxscope.limits import Limits, how_to_raise
+from onnxscope.model.connect import connect, refuse_captures
 from onnxscope.model.graph import FUNCTION, Declared, Graph, Model, Node, text
 from onnxscope.model.weights import Weights
 
@@ -17,10 +17,25 @@ _DEEPEST = 200  # whatever the limit says: Python's own stack ends not far beyon
 
 
 def build(proto: ModelProto, weights: Weights, name: str, path: Path | None, limits: Limits) -> Model:
-    builder = _Builder(proto, limits)
-    graph = builder.graph(proto.graph, None, _Scope(_opsets(proto)), 0)
-    _refuse_captures(graph)
-    return Model(name, proto, weights, graph, builder.nodes, path)
+    """A model whose nodes are numbered in the order of the file."""
+    builder = _Builder(proto, limits, [], 0)
+    graph = builder.main_graph()
+    return Model(name, proto, weights, graph, builder.nodes, path, builder.next_id)
+
+
+def rebuild(model: Model, limits: Limits) -> Model:
+    """Read a model's proto again after it was changed in place. Nodes keep their ids and their names."""
+    builder = _Builder(model.proto, limits, model.nodes, model.next_id)
+    graph = builder.main_graph()
+    return Model(model.name, model.proto, model.weights, graph, builder.nodes, None, builder.next_id)
+
+
+def _place(graph: Graph, stored: NodeProto) -> tuple[int | None, str, int]:
+    """What tells a node from all others while its proto is edited in place.
+
+    The NodeProto object alone does not: every call of a function has a node for the same one.
+    """
+    return graph.owner.id if graph.owner else None, graph.key, id(stored)
 
 
 def _domain(name: str) -> str:
@@ -42,11 +57,19 @@ class _Scope:
 
 
 class _Builder:
-    def __init__(self, proto: ModelProto, limits: Limits) -> None:
+    def __init__(self, proto: ModelProto, limits: Limits, earlier: list[Node], next_id: int) -> None:
+        self.proto = proto
         self.limits = limits
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in proto.functions}
+        self.earlier = {_place(node.graph, node.stored): node for node in earlier}
+        self.first_new_id = self.next_id = next_id
         self.nodes: list[Node] = []
-        self._refuse_too_many(self._count(proto.graph, {}, 0))
+
+    def main_graph(self) -> Graph:
+        self._refuse_too_many(self._count(self.proto.graph, {}, 0))
+        graph = self._graph(self.proto.graph, None, "", _Scope(_opsets(self.proto)), 0)
+        refuse_captures(graph)
+        return graph
 
     def _count(self, holder: Any, known: dict[int, int], depth: int) -> int:
         """Count nodes without expanding calls: a few functions that call each other can make billions."""
@@ -74,10 +97,10 @@ class _Builder:
     def _function(self, node: NodeProto) -> FunctionProto | None:
         return self.functions.get((_domain(node.domain), node.op_type, node.overload))
 
-    def graph(self, stored: Any, owner: Node | None, scope: _Scope, depth: int) -> Graph:
+    def _graph(self, stored: Any, owner: Node | None, key: str, scope: _Scope, depth: int) -> Graph:
         self._refuse_too_deep(depth)
         self._refuse_too_many(len(self.nodes) + len(stored.node))
-        graph = Graph(owner, stored=stored)
+        graph = Graph(owner, key, stored=stored)
         if isinstance(stored, FunctionProto):
             graph.inputs = [Declared(text(name)) for name in stored.input]
             graph.outputs = [Declared(text(name)) for name in stored.output]
@@ -88,8 +111,8 @@ class _Builder:
             graph.initializers |= {text(sparse.values.name): sparse for sparse in stored.sparse_initializer}
             scope = replace(scope, absent=scope.absent - {declared.name for declared in graph.inputs})
         graph.nodes = [self._node(proto, graph, scope, depth) for proto in stored.node]
-        _name(graph.nodes)
-        _connect(graph)
+        _make_names_unique(graph.nodes, self.first_new_id)
+        connect(graph)
         return graph
 
     def _node(self, stored: NodeProto, graph: Graph, scope: _Scope, depth: int) -> Node:
@@ -97,28 +120,53 @@ class _Builder:
         domain, op = _domain(proto.domain), text(proto.op_type)
         inputs = tuple(["" if name in scope.absent else text(name) for name in proto.input])
         outputs = tuple(map(text, proto.output))
-        name = text(proto.name) or f"{op}#{scope.numbered[0]}"
+        node_id, name = self._identity(graph, stored, text(proto.name) or f"{op}#{scope.numbered[0]}")
         scope.numbered[0] += 1
         opset = max(0, min(scope.opsets.get(domain, 1), 2**30))  # onnx looks schemas up by a C int
-        node = Node(len(self.nodes), name, op, domain, opset, inputs, outputs, proto, stored, graph, {})
+        node = Node(node_id, name, op, domain, opset, inputs, outputs, proto, stored, graph, {})
         self.nodes.append(node)
         if self.functions and (function := self._function(proto)):
-            attributes = {a.name: a for a in (*function.attribute_proto, *proto.attribute)}
-            absent = frozenset(function.input) - {
-                p for p, given in zip(function.input, inputs, strict=False) if given
-            }
-            inner = _Scope(scope.opsets | _opsets(function), attributes, absent)
-            node.bodies[FUNCTION] = self.graph(function, node, inner, depth + 1)
-            _refuse_captures(node.bodies[FUNCTION])
+            self._add_function(node, function, scope, depth + 1)
         elif op != "Constant":
-            for attribute in proto.attribute:
-                if attribute.type == AttributeProto.GRAPH and attribute.name:
-                    node.bodies[text(attribute.name)] = self.graph(attribute.g, node, scope, depth + 1)
-            if node.bodies:
-                node.captures = tuple(
-                    dict.fromkeys(c for body in node.bodies.values() for c in body.captures)
-                )
+            self._add_bodies(node, scope, depth + 1)
         return node
+
+    def _identity(self, graph: Graph, stored: NodeProto, name: str) -> tuple[int, str]:
+        """The id and the name that a node had before an edit; for a new node, the next id and `name`."""
+        if self.earlier and (earlier := self.earlier.get(_place(graph, stored))):
+            return earlier.id, earlier.name
+        self.next_id += 1
+        return self.next_id - 1, name
+
+    def _add_function(self, call: Node, function: FunctionProto, scope: _Scope, depth: int) -> None:
+        attributes = {default.name: default for default in function.attribute_proto}
+        attributes.update(_attributes(call.stored, scope.attributes))
+        passed = {name for name, given in zip(function.input, call.inputs, strict=False) if given}
+        inner = _Scope(scope.opsets | _opsets(function), attributes, frozenset(function.input) - passed)
+        call.bodies[FUNCTION] = self._graph(function, call, FUNCTION, inner, depth)
+        refuse_captures(call.bodies[FUNCTION])
+
+    def _add_bodies(self, node: Node, scope: _Scope, depth: int) -> None:
+        for name, attribute in _attributes(node.stored, scope.attributes):
+            if attribute.type == AttributeProto.GRAPH and name:
+                node.bodies[text(name)] = self._graph(attribute.g, node, text(name), scope, depth)
+        if node.bodies:
+            captures = (name for body in node.bodies.values() for name in body.captures)
+            node.captures = tuple(dict.fromkeys(captures))
+
+
+def _attributes(
+    stored: NodeProto, given: dict[str, AttributeProto] | None
+) -> Iterator[tuple[str, AttributeProto]]:
+    """A node's attributes by name, with references to those `given` to its function followed.
+
+    They are the model's own objects and no copies, so that an edit inside a body reaches the model.
+    """
+    for attribute in stored.attribute:
+        if given is None or not attribute.ref_attr_name:
+            yield attribute.name, attribute
+        elif attribute.ref_attr_name in given:
+            yield attribute.name, given[attribute.ref_attr_name]
 
 
 def _resolved(stored: NodeProto, given: dict[str, AttributeProto]) -> NodeProto:
@@ -128,21 +176,21 @@ def _resolved(stored: NodeProto, given: dict[str, AttributeProto]) -> NodeProto:
     proto = NodeProto()
     proto.CopyFrom(stored)
     del proto.attribute[:]
-    for attribute in stored.attribute:
-        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-        if source is not None:
-            proto.attribute.append(source)
-            proto.attribute[-1].name = text(attribute.name)
+    for name, attribute in _attributes(stored, given):
+        proto.attribute.append(attribute)
+        proto.attribute[-1].name = text(name)
     return proto
 
 
-def _name(nodes: list[Node]) -> None:
-    """Tell nodes of one name apart: the second becomes `name#2`."""
+def _make_names_unique(nodes: list[Node], first_new_id: int) -> None:
+    """Tell nodes of one name apart: the second becomes `name#2`. Only new nodes are renamed."""
     taken = {node.name for node in nodes}
     if len(taken) == len(nodes):
         return
-    seen: dict[str, int] = {}
+    seen = {node.name: 1 for node in nodes if node.id < first_new_id}
     for node in nodes:
+        if node.id < first_new_id:
+            continue
         name = node.name
         seen[name] = seen.get(name, 0) + 1
         if seen[name] > 1:
@@ -150,67 +198,3 @@ def _name(nodes: list[Node]) -> None:
                 seen[name] += 1
             node.name = f"{name}#{seen[name]}"
             taken.add(node.name)
-
-
-def _connect(graph: Graph) -> None:
-    given = {declared.name for declared in graph.inputs} | graph.initializers.keys()
-    producers = graph.producers
-    for node in graph.nodes:
-        for name in node.outputs:
-            if name in producers or (name and name in given):
-                first = f"by {producers[name]}" if name in producers else "as an input or initializer"
-                raise ModelError(f"The value {name!r} is defined twice: {first}, and by {node}. Rename one.")
-            if name:
-                producers[name] = node
-    captures: dict[str, None] = {}
-    for node in graph.nodes:
-        for name in node.reads:
-            if producer := producers.get(name):
-                if producer.id >= node.id and not graph.early_read:
-                    graph.early_read = (node, producer)
-            elif name not in given:
-                captures[name] = None
-    needed = {declared.name for declared in graph.outputs}
-    captures |= dict.fromkeys(sorted(needed - given - producers.keys()))
-    graph.captures = tuple(captures)
-    if graph.early_read:
-        graph.nodes = _sorted(graph)
-    needed |= {"", *captures}
-    for node in reversed(graph.nodes):
-        node.last_reads = tuple({*node.inputs, *node.captures, *node.outputs} - needed)
-        needed.update(node.last_reads)
-
-
-def _sorted(graph: Graph) -> list[Node]:
-    """Order nodes so that each follows what it reads, and otherwise as in the file."""
-    waiting = {node: {graph.producers[n] for n in node.reads if n in graph.producers} for node in graph.nodes}
-    followers: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
-    for node, producers in waiting.items():
-        for producer in producers:
-            followers[producer].append(node)
-    ready = [(node.id, node) for node in graph.nodes if not waiting[node]]
-    order: list[Node] = []
-    while ready:
-        order.append(heapq.heappop(ready)[1])
-        for follower in followers[order[-1]]:
-            waiting[follower].remove(order[-1])
-            if not waiting[follower]:
-                heapq.heappush(ready, (follower.id, follower))
-    if len(order) == len(graph.nodes):
-        return order
-    walked: dict[Node, int] = {}
-    node = next(node for node in graph.nodes if waiting[node])
-    while node not in walked:
-        walked[node] = len(walked)
-        node = min(waiting[node], key=lambda producer: producer.id)
-    cycle = words.listing([str(member) for member in list(walked)[walked[node] :]])
-    raise ModelError(f"The graph has a cycle through {cycle}, so it cannot run. Repeat with a Loop instead.")
-
-
-def _refuse_captures(graph: Graph) -> None:
-    for name in graph.captures:
-        reader = next((f"{node} reads" for node in graph.nodes if name in node.reads), "The graph returns")
-        raise ModelError(
-            f"{reader} the value {name!r}, which no node, input or initializer provides. "
-            "Restore what made it, or export the model again."
-        )

@@ -1,6 +1,9 @@
-"""Edits of a model. Each is data, so that a finding can suggest it, and applying it makes a new model."""
+"""Edits of a model. Each is data, so that a finding can suggest it, and applying it makes a new model.
 
-from collections.abc import Sequence
+An edit names a node by its `id`, which no edit changes. An edit inside a function reaches all its calls.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,24 +12,28 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs, hel
 
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.limits import Limits
-from onnxscope.model.build import build
+from onnxscope.model.draft import Draft
 from onnxscope.model.graph import Graph, Model, Node
-from onnxscope.model.save import copy, embed_small
+from onnxscope.model.save import embed_small
 from onnxscope.model.weights import graphs_in
 from onnxscope.tensors import Array
 
 
 @dataclass(frozen=True)
 class SetAttribute:
+    """Change, add or remove one attribute of a node."""
+
     node: int
     name: str
     value: Any  # None removes it
 
-    def apply(self, model: Model) -> None:
-        node = model.nodes[self.node]
-        kept = [a for a in node.stored.attribute if a.name != self.name]
+    def apply(self, draft: Draft) -> None:
+        node = draft.node(self.node)
         made = [] if self.value is None else [_attribute(node, self.name, self.value)]
-        _replace(node.stored.attribute, [*kept, *made])
+        _remove(node.stored.attribute, lambda attribute: attribute.name == self.name)
+        node.stored.attribute.extend(made)
+        if self.name in node.bodies:
+            draft.rebuilt()  # the nodes of the old body are gone
 
 
 @dataclass(frozen=True)
@@ -38,27 +45,27 @@ class SetValue:
     name: str
     array: Array
 
-    def apply(self, model: Model) -> None:
-        graph = model.graph if self.owner is None else model.nodes[self.owner].bodies[self.body]
-        stored, producer = graph.stored, graph.producers.get(self.name)
-        _remove(stored.value_info, self.name)
+    def apply(self, draft: Draft) -> None:
+        model = draft.connected()
+        graph = model.graph if self.owner is None else model.node(self.owner).bodies[self.body]
+        producer = graph.producers.get(self.name)
         if producer is None:
-            _remove(stored.initializer, self.name)
-            _replace(
-                stored.sparse_initializer,
-                [s for s in stored.sparse_initializer if s.values.name != self.name],
-            )
-            stored.initializer.append(numpy_helper.from_array(self.array, self.name))
+            self._set_initializer(graph)
         elif len(list(filter(None, producer.outputs))) == 1:
-            producer.stored.CopyFrom(_constant(self.name, self.array, producer.name))
-        else:
-            producer.stored.output[producer.outputs.index(self.name)] = _unused(
-                model, f"{self.name}_replaced"
+            draft.replace(producer, _constant(self.name, self.array, producer.name))
+        else:  # the node still makes its other outputs
+            producer.stored.output[producer.outputs.index(self.name)] = draft.new_name(
+                f"{self.name}_replaced"
             )
-            _insert_before(
-                graph, producer, _constant(self.name, self.array, _unused(model, f"{self.name}_edit"))
+            draft.insert_before(
+                producer, _constant(self.name, self.array, draft.new_name(f"{self.name}_edit"))
             )
-        _forget_shapes(model.proto)
+        _forget_shapes(draft.proto)
+
+    def _set_initializer(self, graph: Graph) -> None:
+        _remove(graph.stored.initializer, lambda tensor: tensor.name == self.name)
+        _remove(graph.stored.sparse_initializer, lambda sparse: sparse.values.name == self.name)
+        graph.stored.initializer.append(numpy_helper.from_array(self.array, self.name))
 
 
 @dataclass(frozen=True)
@@ -69,51 +76,64 @@ class SetOperand:
     slot: int
     array: Array
 
-    def apply(self, model: Model) -> None:
-        node = model.nodes[self.node]
-        name = node.stored.input[self.slot] = _unused(model, f"{node.name}_operand_{self.slot}")
-        _insert_before(node.graph, node, _constant(name, self.array, name))
+    def apply(self, draft: Draft) -> None:
+        node = draft.node(self.node)
+        if self.slot >= len(node.stored.input):
+            raise OnnxscopeError(f"{node} has no operand {self.slot}.")
+        name = draft.new_name(f"{node.name}_operand_{self.slot}")
+        draft.insert_before(node, _constant(name, self.array, name))
+        draft.set_input(node, self.slot, name)
 
 
 @dataclass(frozen=True)
 class ClearAnnotations:
-    def apply(self, model: Model) -> None:
-        _forget_shapes(model.proto)
+    """Drop what the file claims about shapes."""
+
+    def apply(self, draft: Draft) -> None:
+        _forget_shapes(draft.proto)
 
 
 @dataclass(frozen=True)
 class AddOutputs:
+    """Make values of the main graph outputs too."""
+
     names: tuple[str, ...]
 
-    def apply(self, model: Model) -> None:
+    def apply(self, draft: Draft) -> None:
         for name in self.names:
-            if name not in [declared.name for declared in model.graph.outputs]:
-                model.proto.graph.output.add(name=name)
+            if name not in [output.name for output in draft.proto.graph.output]:
+                draft.proto.graph.output.add(name=name)
 
 
 @dataclass(frozen=True)
 class EmbedSmallTensors:
-    def apply(self, model: Model) -> None:
-        embed_small(model.proto, model.weights)
+    """Move small tensors from external data into the model's own file."""
+
+    def apply(self, draft: Draft) -> None:
+        embed_small(draft.proto, draft.weights)
 
 
 @dataclass(frozen=True)
 class SortNodes:
-    def apply(self, model: Model) -> None:
-        graphs = {id(node.graph.stored): node.graph for node in model.nodes if node.graph.early_read}
-        for graph in sorted(graphs.values(), key=lambda graph: -graph.nodes[0].id):  # inner ones first
-            place = {tuple(node.stored.output): at for at, node in enumerate(graph.nodes)}
-            graph.stored.node.sort(key=lambda proto: place[tuple(proto.output)])
+    """List the nodes of every graph in running order."""
+
+    def apply(self, draft: Draft) -> None:
+        nodes = draft.connected().nodes
+        for graph in {id(node.graph.stored): node.graph for node in nodes if node.graph.early_read}.values():
+            _sort(graph)
 
 
 @dataclass(frozen=True)
 class SetVersions:
+    """Lower the opset or set the IR version that the model is stamped with. No node is converted."""
+
     opset: int | None = None
     ir_version: int | None = None
 
-    def apply(self, model: Model) -> None:
-        model.proto.ir_version = self.ir_version or model.proto.ir_version
-        for imports in (model.proto.opset_import, *(f.opset_import for f in model.proto.functions)):
+    def apply(self, draft: Draft) -> None:
+        proto = draft.proto
+        proto.ir_version = self.ir_version or proto.ir_version
+        for imports in (proto.opset_import, *(function.opset_import for function in proto.functions)):
             for entry in imports:
                 if entry.domain in ("", "ai.onnx") and self.opset:
                     entry.version = min(entry.version, self.opset)
@@ -132,14 +152,15 @@ Edit = (
 
 
 def edited(model: Model, edits: Sequence[Edit], limits: Limits) -> Model:
-    """A new model; the old one is left as it is. Node numbers in the edits are those of the old one."""
-    draft = build(copy(model.proto), model.weights, model.name, None, limits)
+    """A new model; the old one is left as it is. Every node that stays keeps its id and its name."""
+    draft = Draft(model, limits)
     for edit in edits:
         edit.apply(draft)
-    return build(draft.proto, model.weights, model.name, None, limits)
+    return draft.rebuilt()
 
 
 def _attribute(node: Node, name: str, value: Any) -> AttributeProto:
+    """Make an attribute of the type that the operator's schema, or else the node, has for that name."""
     kind: Any = next((a.type for a in node.proto.attribute if a.name == name), None)
     if (schema := node.schema) and not node.is_call:
         known: dict[str, Any] = schema.attributes
@@ -165,27 +186,16 @@ def _constant(output: str, array: Array, name: str) -> NodeProto:
     return helper.make_node("Constant", [], [output], name, value=numpy_helper.from_array(array))
 
 
-def _unused(model: Model, name: str) -> str:
-    taken = {n for node in model.nodes for n in (node.name, *node.stored.input, *node.stored.output)}
-    while name in taken:
-        name += "_"
-    return name
+def _sort(graph: Graph) -> None:
+    position = {id(node.stored): at for at, node in enumerate(graph.nodes)}
+    graph.stored.node.sort(key=lambda stored: position[id(stored)])
 
 
-def _insert_before(graph: Graph, node: Node, new: NodeProto) -> None:
-    at = next(at for at, proto in enumerate(graph.stored.node) if proto is node.stored)
-    graph.stored.node.insert(at, new)
-
-
-def _replace(field: Any, items: list[Any]) -> None:
-    copies = [type(item).FromString(item.SerializeToString()) for item in items]
-    del field[:]
-    field.extend(copies)
-
-
-def _remove(field: Any, name: str) -> None:
-    for at in reversed([at for at, item in enumerate(field) if item.name == name]):
-        del field[at]
+def _remove(field: Any, unwanted: Callable[[Any], bool]) -> None:
+    """Delete items from a repeated field in place, so that the others stay the same objects."""
+    for at in reversed(range(len(field))):
+        if unwanted(field[at]):
+            del field[at]
 
 
 def _forget_shapes(proto: ModelProto) -> None:

@@ -14,13 +14,14 @@ from onnx import (
     NodeProto,
     SparseTensorProto,
     TensorProto,
+    TensorShapeProto,
     ValueInfoProto,
     defs,
     helper,
 )
 
 from onnxscope import tensors, words
-from onnxscope.errors import not_found
+from onnxscope.errors import NotFoundError, not_found
 from onnxscope.model.weights import Weights
 
 Dim = int | str | None  # fixed, named, or unknown
@@ -40,6 +41,14 @@ def text(name: str | bytes) -> str:
     return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
+def _dim(dim: TensorShapeProto.Dimension) -> Dim:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return int(dim.dim_value)
+    if dim.dim_param in ("", "?", "-1", "None"):  # how exporters write an unknown size
+        return None
+    return text(dim.dim_param)
+
+
 @dataclass(frozen=True, slots=True)
 class Declared:
     """What the file says about a value. An empty type, or no dims, means that it does not say."""
@@ -52,14 +61,7 @@ class Declared:
     def read(info: ValueInfoProto) -> Declared:
         dims = None
         if info.type.tensor_type.HasField("shape"):
-            dims = tuple(
-                dim.dim_value
-                if dim.HasField("dim_value") and dim.dim_value >= 0
-                else None
-                if dim.dim_param in ("", "?", "-1", "None")
-                else text(dim.dim_param)
-                for dim in info.type.tensor_type.shape.dim
-            )
+            dims = tuple(_dim(dim) for dim in info.type.tensor_type.shape.dim)
         return Declared(text(info.name), tensors.type_text(info.type), dims)
 
     def __str__(self) -> str:
@@ -69,9 +71,12 @@ class Declared:
 @final
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
-    """One node. Each call of a local function has its own copies of the function's nodes."""
+    """One node. Each call of a local function has its own copies of the function's nodes.
 
-    id: int  # its position in Model.nodes
+    Its `id` and its `name` stay the same through edits, and no later node is given that `id`.
+    """
+
+    id: int  # for Model.node; after an edit, it is no longer the position in Model.nodes
     name: str
     op: str
     domain: str
@@ -134,6 +139,7 @@ class Graph:
     """The main graph, a body of If, Loop or Scan, or a called function. Its nodes are in running order."""
 
     owner: Node | None
+    key: str = ""  # its key in the owner's bodies
     inputs: list[Declared] = field(default_factory=list)
     outputs: list[Declared] = field(default_factory=list)
     initializers: dict[str, TensorProto | SparseTensorProto] = field(default_factory=dict)
@@ -170,8 +176,19 @@ class Model:
     proto: ModelProto
     weights: Weights
     graph: Graph
-    nodes: list[Node]  # at every depth
+    nodes: list[Node]  # at every depth, in the order of the file
     path: Path | None  # the file that a runtime can load as it is; None once edited
+    next_id: int  # above the id of every node that it has or had
+
+    @cached_property
+    def by_id(self) -> dict[int, Node]:
+        return {node.id: node for node in self.nodes}
+
+    def node(self, node_id: int) -> Node:
+        """The node with that `id`, which may be taken from the model before any number of edits."""
+        if node_id not in self.by_id:
+            raise NotFoundError("That node is not in the model. An edit may have removed it.")
+        return self.by_id[node_id]
 
     @cached_property
     def feedable(self) -> dict[str, Declared]:

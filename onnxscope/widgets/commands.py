@@ -181,12 +181,12 @@ class Commands:
 
     def do_reveal(self, node: int, step: int | None = None) -> None:
         picture, trace = self.shown.picture, self.bench.trace
-        target = trace.model.nodes[node] if step is None else trace.steps[step]
+        target = trace.model.node(node) if step is None else trace.steps[step]
         if picture.box_for(target) is None:
             picture.show("modules")
-        picture.folds.want([trace.model.nodes[node]])
+        picture.folds.want([trace.model.node(node)])
         picture.show(picture.view)
-        picture.reveal(trace.model.nodes[node])
+        picture.reveal(trace.model.node(node))
         self.shown.select(target)
         self.shown.tab, self.shown.matches = "node", Markup()
         self.shown.sought += 1
