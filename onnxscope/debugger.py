@@ -173,7 +173,7 @@ class Debugger:
 
         `zero` is the birth of a zero axis, `nan` the birth of NaN or Inf, and `when` a function of the step.
         """
-        return self._bench.add(
+        return self._bench.add_breakpoint(
             breakpoints.on(lambda: self._bench.trace, node, op, zero, nan, when, iteration)
         )
 
@@ -183,7 +183,7 @@ class Debugger:
 
     def clear(self, breakpoint: Breakpoint | None = None) -> None:
         """Remove one breakpoint, or all."""
-        self._bench.remove(breakpoint)
+        self._bench.remove_breakpoint(breakpoint)
 
     def set_attribute(self, node: str | Step | Place, name: str, value: Any) -> None:
         """Change an attribute, or remove it with None, and run again what depends on it."""

@@ -1,6 +1,5 @@
 """A progress bar for waits that turn out to be long, in a terminal or a notebook."""
 
-import html
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,22 +48,25 @@ def _open(title: str, stack: ExitStack) -> Update:
 
 
 def _open_in_notebook(title: str, stack: ExitStack) -> Update:
-    """Update a plain output. Rich would use an Output widget, on which nbclient now and then stalls."""
-    from IPython.display import DisplayHandle
+    """Show a line of text and IPython's own bar.
 
-    handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+    Rich would use an Output widget, on which nbclient now and then stalls.
+    """
+    from IPython import display as untyped
+
+    display: Any = untyped
+    line_output, bar_output, bar = display.DisplayHandle(), display.DisplayHandle(), display.ProgressBar(1000)
     blank = {"text/plain": ""}
-    handle.display(blank, raw=True)
-    stack.callback(handle.update, blank, raw=True)
+    for output in (line_output, bar_output):
+        output.display(blank, raw=True)
+        stack.callback(output.update, blank, raw=True)
     started = time.monotonic()
 
     def update(fraction: float, detail: str) -> None:
-        state = f"{detail} · {time.monotonic() - started:.0f} s"
-        bar = f'<progress value="{fraction:.3f}" style="margin: 0 0.5em; vertical-align: middle"></progress>'
-        shown = {
-            "text/plain": f"{title}: {state}",
-            "text/html": html.escape(title) + bar + html.escape(state),
-        }
-        handle.update(shown, raw=True)
+        line_output.update(
+            {"text/plain": f"{title}: {detail} · {time.monotonic() - started:.0f} s"}, raw=True
+        )
+        bar.progress = round(fraction * bar.total)
+        bar_output.update(bar)
 
     return update

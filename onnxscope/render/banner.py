@@ -5,15 +5,10 @@ from typing import Any
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report, caveats
-from onnxscope.render.markup import Markup, join, tag
+from onnxscope.render.markup import Markup, button, join, tag
 
 _SIGNS = {"healthy": "✔", "suspect": "▲", "fails": "✖", "error": "✖", "warning": "▲", "note": "●"}
 _BRIEF = 330  # characters
-
-
-def button(text: str, do: str, /, cls: str = "", title: str | None = None, **arguments: Any) -> Markup:
-    """A button that sends a command to the kernel."""
-    return tag("button", text, type="button", cls=cls or None, title=title, data_do={"do": do, **arguments})
 
 
 def _frame(state: str, *content: Any) -> Markup:

@@ -8,9 +8,8 @@ import numpy as np
 
 from onnxscope import tensors, words
 from onnxscope.render import inspector
-from onnxscope.render.banner import button
 from onnxscope.render.index import Index
-from onnxscope.render.markup import Markup, join, tag
+from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.tensors import Array
 from onnxscope.trace.steps import Step, Value
 

@@ -11,9 +11,8 @@ from onnxscope.diagnosis.numerics import oddities
 from onnxscope.model.graph import Node, text
 from onnxscope.model.source import source
 from onnxscope.provenance.story import Why
-from onnxscope.render.banner import button
 from onnxscope.render.index import Index
-from onnxscope.render.markup import Markup, join, tag
+from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.trace.steps import Frame, Step, Value
 
 _EDITABLE = (
@@ -65,14 +64,7 @@ def gist(index: Index, value: Value) -> str:
     if not value.content.large and (array := index.trace.read(value)).size <= (
         4 if array.dtype.kind == "f" else 8
     ):
-        items = [
-            repr(words.shorten(item, 20))
-            if isinstance(item, str)
-            else str(item)
-            if isinstance(item, bool | complex)
-            else words.number(item)
-            for item in array.reshape(-1).tolist()
-        ]
+        items = [_item(item) for item in array.reshape(-1).tolist()]
         return "= " + (f"[{', '.join(items)}]" if value.shape else items[0])
     if value.content.summary is None and value.content.nbytes > 2**24:
         return ""  # a large weight: not worth reading on every step
@@ -81,6 +73,12 @@ def gist(index: Index, value: Value) -> str:
     if span and summary.low == summary.high and summary.finite:
         span = f"all {bool(summary.low) if value.dtype == bool else format(summary.low, '.4g')}"
     return ", ".join(filter(None, (span, oddities(summary))))
+
+
+def _item(item: Any) -> str:
+    if isinstance(item, str):
+        return repr(words.shorten(item, 20))
+    return str(item) if isinstance(item, bool | complex) else words.number(item)
 
 
 def value_row(index: Index, role: str, name: str, value: Value | None, live: bool) -> Markup:
@@ -112,19 +110,16 @@ def node_panel(
 ) -> Markup:
     schema, written = _schema(node), source(node)
     ran = step is not None and step.index <= position
+    operands, results = (step.operands, step.results) if step else ((), ())
 
     def rows(names: tuple[str, ...], formal: list[Any], plain: str) -> list[Markup]:
         made = []
         for slot, name in list(enumerate(names))[:24]:
             role = formal[min(slot, len(formal) - 1)].name if formal else plain
-            values = (step.operands if plain == "input" else step.results) if step else ()
-            value = (
-                values[slot]
-                if slot < len(values)
-                else index.value(name, node.graph, position)
-                if name and plain == "input"
-                else None
-            )
+            recorded = operands if plain == "input" else results
+            value = recorded[slot] if slot < len(recorded) else None
+            if slot >= len(recorded) and name and plain == "input":
+                value = index.value(name, node.graph, position)
             made += [value_row(index, role, name, value, live)] if name else []
         return made
 
@@ -187,6 +182,14 @@ def why_panel(story: Why, live: bool = True) -> Markup:
     return tag("section", tag("h4", story.question), tag("ul", entries), cls="os-why")
 
 
+def _attribute_text(value: Any, live: bool) -> str:
+    if isinstance(value, str):
+        return value if live else words.shorten(value, 80)
+    if isinstance(value, list):
+        return words.brackets(map(words.number, value))
+    return words.number(value or 0)
+
+
 def _attributes(node: Node, schema: Any, live: bool) -> Markup | None:
     known = schema.attributes if schema else {}
     given = {text(attribute.name): attribute for attribute in node.proto.attribute}
@@ -201,13 +204,7 @@ def _attributes(node: Node, schema: Any, live: bool) -> Markup | None:
         weights = not live and (attribute.type == AttributeProto.FLOATS or node.is_constant)
         if attribute.type in _EDITABLE and len(attribute.ints) + len(attribute.floats) <= 16 and not weights:
             value = node.attribute(name) if name in given else _default(attribute)
-            shown = (
-                (value if live else words.shorten(value, 80))
-                if isinstance(value, str)
-                else words.brackets(map(words.number, value))
-                if isinstance(value, list)
-                else words.number(value or 0)
-            )
+            shown = _attribute_text(value, live)
             if live:
                 command = {"do": "set_attribute", "node": node.id, "name": name}
                 shown = tag(

@@ -143,7 +143,8 @@ class Marks:
         zero = "zero" if value.is_empty and self._is_loud(value) else "harmless"
         for axis, size in enumerate(value.shape):
             odd = self.finding and Ref("axis", value, axis) in self.finding.marked
-            pieces += [("×", "quiet"), (str(size), zero if size == 0 else "odd" if odd else "")]
+            kind = "odd" if odd else ""
+            pieces += [("×", "quiet"), (str(size), zero if size == 0 else kind)]
             if theirs and len(theirs) == len(value.shape) and theirs[axis] != size:
                 pieces.append((f"({theirs[axis]})", "other"))
         if theirs is not None and len(theirs) != len(value.shape):

@@ -3,8 +3,6 @@
 import html
 import json
 from collections.abc import Iterable
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
 from onnxscope.words import plain
@@ -34,15 +32,19 @@ def tag(element: str, /, *children: Any, **attributes: Any) -> Markup:
     written = ""
     for key, value in attributes.items():
         if value is not None and value is not False:
-            text = (
-                json.dumps(value) if isinstance(value, dict) else "" if value is True else plain(str(value))
-            )
+            text = _attribute_text(value)
             written += f' {"class" if key == "cls" else key.replace("_", "-")}="{html.escape(text)}"'
     if element == "input":
         return Markup(f"<input{written}>")
     return Markup(f"<{element}{written}>{join(children)}</{element}>")
 
 
-@cache
-def asset(name: str) -> Markup:
-    return Markup(files(__package__).joinpath("static", name).read_text(encoding="utf-8"))
+def _attribute_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return json.dumps(value)
+    return "" if value is True else plain(str(value))
+
+
+def button(text: str, do: str, /, cls: str = "", title: str | None = None, **arguments: Any) -> Markup:
+    """A button that sends a command to the kernel."""
+    return tag("button", text, type="button", cls=cls or None, title=title, data_do={"do": do, **arguments})

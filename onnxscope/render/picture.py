@@ -22,6 +22,17 @@ View = Literal["cause", "modules", "all"]
 VIEWS = ("cause", "modules", "all")
 
 
+def counterpart(finding: Finding, earlier: Report, later: Report) -> Finding | None:
+    """The finding of a later report that has the same rule and places. Its words and its fix may differ."""
+
+    def identity(other: Finding) -> object:
+        return other.rule, [place and (place.spec, place.step) for place in (other.origin, other.symptom)]
+
+    before = [other for other in earlier.findings if identity(other) == identity(finding)]
+    after = [other for other in later.findings if identity(other) == identity(finding)]
+    return next((new for old, new in zip(before, after, strict=False) if old is finding), None)
+
+
 class Picture:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -45,6 +56,17 @@ class Picture:
         faults = [finding for finding in report.findings if finding.severity != "note"]
         self.folds.want(place.spec for f in faults for place in (f.origin, *f.symptoms) if place)
         self.focus(next(iter(faults), None))
+
+    def replace_report(self, report: Report) -> None:
+        """Take a later report on the same trace, and keep the view, the folds and the chosen finding."""
+        earlier, chosen = self.report, self.finding
+        self.report = report
+        self.finding = counterpart(chosen, earlier, report) if chosen and earlier else None
+        if self.finding is None:
+            self.finding = next((finding for finding in report.findings if finding.severity != "note"), None)
+            if self.view == "cause":  # It shows the path of a finding that is gone.
+                self.show("cause")
+        self.refresh()
 
     def focus(self, finding: Finding | None) -> None:
         self.finding = finding

@@ -47,11 +47,7 @@ def results(index: Index, query: str, position: int) -> Markup:
         shape = words.brackets(step.outputs[0].shape) if step and step.outputs else ""
         content = tag("b", node.op), " ", words.shorten(node.name, 44), " ", tag("code", shape)
         rows.append(tag("button", content, type="button", data_do={"do": "reveal", "node": node.id}))
-    more = (
-        f"{len(found) - _MOST:,} more: add a word"
-        if len(found) > _MOST
-        else ""
-        if found
-        else "No node matches"
-    )
+    more = "" if found else "No node matches"
+    if len(found) > _MOST:
+        more = f"{len(found) - _MOST:,} more: add a word"
     return join([rows, more and tag("p", more, cls="os-dim")]) if query.strip() else Markup()

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from onnxscope import words
 from onnxscope.diagnosis.report import Report
 from onnxscope.render import banner, inspector, svg
-from onnxscope.render.markup import Markup, asset, join, tag
+from onnxscope.render.assets import asset
+from onnxscope.render.markup import Markup, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Step
 

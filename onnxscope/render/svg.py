@@ -36,13 +36,12 @@ def label(box: Box, marks: Marks, position: int, timeless: bool = False) -> Mark
     width = min(room, letters * CHARACTER + 10)
     squeezed = {"textLength": f"{room - 8:g}", "lengthAdjust": "spacingAndGlyphs"} if width == room else {}
     spans = [tag("tspan", text, cls=f"os-{kind}") if kind else text for text, kind in made.pieces]
-    state = (
-        ""
-        if timeless or made.at <= position
-        else " os-preview"
-        if made.preview is not None and made.preview <= position
-        else " os-later"
-    )
+    if timeless or made.at <= position:
+        state = ""
+    elif made.preview is not None and made.preview <= position:
+        state = " os-preview"
+    else:
+        state = " os-later"
     return tag(
         "g",
         tag("title", made.tooltip),
@@ -192,7 +191,9 @@ def _edge(edge: Edge, guilty: bool) -> Markup:
     for (x0, y0), (x, y) in itertools.pairwise(edge.points):
         middle = (y0 + y) / 2
         path += f"V{y:.0f}" if x == x0 else f"C{x0:g} {middle:.0f} {x:g} {middle:.0f} {x:g} {y:.0f}"
-    kind = " os-guilty" if guilty else " os-indirect" if edge.indirect else ""
+    kind = " os-indirect" if edge.indirect else ""
+    if guilty:
+        kind = " os-guilty"
     return Markup(f'<path class="os-edge{kind}" d="{path}m-3.5-5l3.5 5 3.5-5"/>')
 
 

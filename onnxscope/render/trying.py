@@ -7,18 +7,16 @@ import numpy as np
 from onnxscope import words
 from onnxscope.diagnosis.report import Report
 from onnxscope.experiments.comparison import Comparison
-from onnxscope.experiments.sweep import Sweep
-from onnxscope.render.banner import button
-from onnxscope.render.markup import Markup, join, tag
-from onnxscope.trace.trace import Trace
-from onnxscope.workbench.workbench import Workbench
+from onnxscope.experiments.sweep_result import Sweep
+from onnxscope.render.markup import Markup, button, join, tag
 
 _RUNTIMES = {"int32": "int32 what-if", "reference": "ONNX reference", "openvino": "OpenVINO", "tvm": "TVM"}
 
 
-def panel(bench: Workbench, report: Report | None, experiment: Comparison | Sweep | None) -> Markup:
-    if report is None:
-        return tag("p", "Still recording.")
+def panel(
+    report: Report, experiment: Comparison | Sweep | None, can_undo: bool, model_edited: bool
+) -> Markup:
+    """The buttons that suit a report, and the result of the last experiment."""
     fixes = [
         button(finding.fix.description + " (for a note)" * (finding.severity == "note"), "fix", at=at)
         for at, finding in enumerate(report.findings)
@@ -26,18 +24,17 @@ def panel(bench: Workbench, report: Report | None, experiment: Comparison | Swee
     ]
     installed = [name for name in _RUNTIMES if name in ("int32", "reference") or find_spec(name)]
     shows = any(finding.severity != "note" and finding.symptom for finding in report.findings)
-    edited = any(earlier.trace.model is not bench.trace.model for earlier, _ in bench.history)
     saving = [
         shows and button("A reproducer", "save_repro"),
-        edited and button("The edited model", "save_model"),
+        model_edited and button("The edited model", "save_model"),
     ]
     rows = {
-        "Fix": [fixes, bool(bench.history) and button("Undo", "undo")] if fixes or bench.history else None,
+        "Fix": [fixes, can_undo and button("Undo", "undo")] if fixes or can_undo else None,
         "Compare": [
             button(_RUNTIMES[name], "compare", title="Run each node there too, and compare", runtime=name)
             for name in installed
         ],
-        "Sweep": _sweep_form(bench.trace, report),
+        "Sweep": _sweep_form(report),
         "Save": saving if any(saving) else None,
     }
     table = [
@@ -48,8 +45,9 @@ def panel(bench: Workbench, report: Report | None, experiment: Comparison | Swee
     return join([tag("table", table, cls="os-try"), experiment and _result(experiment)])
 
 
-def _sweep_form(trace: Trace, report: Report) -> Markup | None:
-    """Offer the free dimensions and small integer inputs, those of the deciding inputs first."""
+def _sweepable(report: Report) -> dict[str, int]:
+    """The free dimensions and small integer inputs with their values, those of the deciding inputs first."""
+    trace = report.evidence.trace
     deciding = {name for finding in report.findings[:1] for name in finding.inputs}
     offers: dict[str, int] = {}
     for declared in sorted(trace.model.required, key=lambda declared: declared.name not in deciding):
@@ -70,6 +68,11 @@ def _sweep_form(trace: Trace, report: Report) -> Markup | None:
             offers.setdefault(",".join(sides), free[sides[0]])
         for name in reversed(free):
             offers.setdefault(name, free[name])
+    return offers
+
+
+def _sweep_form(report: Report) -> Markup | None:
+    offers = _sweepable(report)
     if not offers:
         return None
     now = next(iter(offers.values()))

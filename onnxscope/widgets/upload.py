@@ -9,7 +9,7 @@ from typing import Any
 import ipywidgets
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.render.markup import tag
+from onnxscope.render import notices
 
 _HINT = (
     "Choose the model (with its external data, if it has any), then its inputs as .npz, .npy, .json or .pb. "
@@ -27,7 +27,7 @@ class UploadForm(ipywidgets.VBox):  # type: ignore[misc]
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._model = ipywidgets.FileUpload(description="Model", multiple=True)
         self._inputs = ipywidgets.FileUpload(description="Inputs", multiple=True)
-        self._top = [ipywidgets.HBox([self._model, self._inputs]), ipywidgets.HTML(tag("p", _HINT))]
+        self._top = [ipywidgets.HBox([self._model, self._inputs]), ipywidgets.HTML(notices.paragraph(_HINT))]
         super().__init__(self._top)
         for picker in (self._model, self._inputs):
             picker.observe(self._examine, "value")
@@ -53,7 +53,7 @@ class UploadForm(ipywidgets.VBox):  # type: ignore[misc]
             message = (
                 str(error).replace(f"{model_folder}{os.sep}", "").replace(f"{inputs_folder}{os.sep}", "")
             )
-            shown = ipywidgets.HTML(tag("p", tag("b", message), role="alert"))
+            shown = ipywidgets.HTML(notices.alert(message))
         self.children = [*self._top, shown]
 
     @staticmethod

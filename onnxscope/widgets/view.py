@@ -2,7 +2,6 @@
 
 import base64
 import re
-import threading
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
@@ -13,10 +12,11 @@ import traitlets
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.render.annotated import with_shapes, without_weights
-from onnxscope.render.markup import asset
+from onnxscope.render.assets import asset
 from onnxscope.trace.trace import Trace
-from onnxscope.widgets.commands import Commands
+from onnxscope.widgets import commands
 from onnxscope.widgets.presenter import Presenter
+from onnxscope.widgets.state import ViewState
 from onnxscope.workbench.workbench import Workbench
 
 
@@ -80,38 +80,21 @@ class DebuggerView(_Answering):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(lambda: bench.trace)
         self._bench = bench
-        self._presenter = Presenter(bench)
-        self._commands = Commands(self._presenter, self.refresh)
-        self._watching = False
-        self._compared = 0  # the run that was last compared with the good inputs
-        bench.on_change = self.refresh
-        self.refresh()
+        with bench.lock:
+            self._state = ViewState(bench)
+        self._presenter = Presenter(self._state)
+        self._compared_run = 0  # the run that was last compared with the good inputs
+        bench.watch(self.repaint, lambda: self._presenter.repaint_interval)
 
     def _obey(self, message: dict[str, Any]) -> None:
-        self._commands.obey(message)
+        commands.obey(self._state, message, self.repaint)
 
-    def refresh(self) -> None:
+    def repaint(self) -> None:
+        """Send the page what has changed. Any thread may call it."""
+        state = self._state
         with self._bench.lock, self.hold_sync():
-            running = self._bench.job.running
-            for name, value in self._presenter.state().items():
+            for name, value in self._presenter.traits().items():
                 setattr(self, name, value)
-            if running and not self._watching:
-                self._watching = True
-                threading.Thread(target=self._watch, daemon=True, name="onnxscope-view").start()
-            if (
-                self._bench.has_good
-                and self._presenter.picture.report
-                and self._compared != self._presenter.runs
-            ):
-                self._compared = self._presenter.runs
+            if self._bench.has_good and state.picture.report and self._compared_run != state.runs:
+                self._compared_run = state.runs
                 self._obey({"do": "compare_good"})
-
-    def _watch(self) -> None:
-        """Fill the graph in while the recording runs."""
-        try:
-            while self._bench.job.running:
-                self._bench.job.settle(self._presenter.patience)
-                self.refresh()
-        finally:
-            self._watching = False
-        self.refresh()

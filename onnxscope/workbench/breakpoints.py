@@ -16,11 +16,11 @@ from onnxscope.workbench.cursor import Breakpoint, Predicate
 def on(
     trace: Callable[[], Trace],
     node: str | Step | Place | Predicate | None,
-    op: str | None,
-    zero: bool,
-    nan: bool,
-    when: Predicate | None,
-    iteration: Iteration | None,
+    op: str | None = None,
+    zero: bool = False,
+    nan: bool = False,
+    when: Predicate | None = None,
+    iteration: Iteration | None = None,
 ) -> Breakpoint:
     """`trace` gives the current trace, so that a breakpoint outlasts edits."""
     model = trace().model
@@ -49,7 +49,7 @@ def on(
         (op, f"the operator {op}", lambda step: step.op == op),
         (iteration is not None, f"iteration {iteration}", lambda step: step.frame.is_in(iteration)),
         (zero, "the birth of a zero", lambda step: zeros(trace()).births(step)),
-        (nan, "the birth of NaN or Inf", lambda step: _spoils(trace(), step)),
+        (nan, "the birth of NaN or Inf", lambda step: _makes_non_finite(trace(), step)),
         (when, getattr(when, "__name__", "a predicate"), lambda step: when and when(step)),
     ]
     chosen = [(words, holds) for given, words, holds in conditions if given]
@@ -63,19 +63,20 @@ def on(
     )
 
 
-def _spoils(trace: Trace, step: Step) -> bool:
+def _makes_non_finite(trace: Trace, step: Step) -> bool:
     """Whether a step makes NaN or Inf from numbers, or NaN from Inf.
 
     A constant's Inf counts where it is first used.
     """
-    spoiled = [value for value in step.outputs if value.role == "result" and not is_finite(trace, value)]
-    given = [
+    results = [value for value in step.outputs if value.role == "result" and not is_finite(trace, value)]
+    if not results:
+        return False
+    operands = [
         value
         for value in step.inputs
-        if spoiled and not (value.is_literal or value.role == "input" or is_finite(trace, value))
+        if not (value.is_literal or value.role == "input" or is_finite(trace, value))
     ]
-    if not spoiled or not given:
-        return bool(spoiled)
-    return any(trace.summary(value).nan for value in spoiled) and not any(
-        trace.summary(value).nan for value in given
-    )
+    if not operands:
+        return True
+    gives_nan = any(trace.summary(value).nan for value in results)
+    return gives_nan and not any(trace.summary(value).nan for value in operands)

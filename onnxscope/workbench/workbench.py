@@ -114,12 +114,12 @@ class Workbench:
         self.paused, self.to_rest = True, False
         self.job.pause()
 
-    def add(self, point: Breakpoint) -> Breakpoint:
+    def add_breakpoint(self, point: Breakpoint) -> Breakpoint:
         self.cursor.breakpoints = [*self.cursor.breakpoints, point]
         self.on_change()
         return point
 
-    def remove(self, point: Breakpoint | None) -> None:
+    def remove_breakpoint(self, point: Breakpoint | None) -> None:
         self.cursor.breakpoints = [other for other in self.cursor.breakpoints if point and other is not point]
         self.on_change()
 
@@ -165,6 +165,75 @@ class Workbench:
                 good = finish(Trace(trace.model, self._good, trace.runner, trace))
                 self._compared = trace, compare(trace, good).named("these inputs", "the good inputs")
             return self._compared[1]
+
+    @property
+    def breakpoints(self) -> list[Breakpoint]:
+        return list(self.cursor.breakpoints)
+
+    @property
+    def cursor_awaits_report(self) -> bool:
+        return self.to_rest
+
+    @property
+    def recording(self) -> bool:
+        return self.job.running
+
+    @property
+    def error(self) -> BaseException | None:
+        return self.job.error
+
+    @property
+    def edits(self) -> int:
+        return len(self.history)
+
+    @property
+    def model_edited(self) -> bool:
+        return any(earlier.trace.model is not self.trace.model for earlier, _ in self.history)
+
+    def status(self) -> tuple[float, str]:
+        return self.examination.status()
+
+    def wait_for_diagnosis(self) -> Report:
+        return self.wait()
+
+    def take_cursor(self) -> None:
+        self.to_rest = False
+
+    def place_cursor(self, index: int) -> None:
+        self.to_rest = False
+        self.cursor.goto(max(-1, min(index, len(self.trace.steps) - 1)))
+
+    def unpause(self) -> None:
+        self.paused = False
+
+    def pause_soon(self) -> None:
+        self.paused = True
+        self.start_task(self.pause)
+
+    def start_task(self, work: Callable[[], object]) -> None:
+        threading.Thread(target=work, daemon=True, name="onnxscope-command").start()
+
+    def watch(self, repaint: Callable[[], None], interval: Callable[[], float]) -> None:
+        watching = threading.Event()
+
+        def keep_repainting() -> None:
+            try:
+                while self.job.running:
+                    self.job.settle(interval())
+                    repaint()
+            finally:
+                watching.clear()
+            repaint()
+
+        def changed() -> None:
+            with self.lock:
+                if self.job.running and not watching.is_set():
+                    watching.set()
+                    threading.Thread(target=keep_repainting, daemon=True, name="onnxscope-view").start()
+                repaint()
+
+        self.on_change = changed
+        changed()
 
     def close(self) -> None:
         self.job.pause()

@@ -62,9 +62,9 @@ class Page {
     this.write(".os-notices", cursor.notice);
     this.write(".os-crumbs", cursor.crumbs);
     this.write(".os-panel", panel.html);
-    if (this.subject !== `${panel.tab} ${cursor.selected} ${cursor.sought}`)
+    if (this.subject !== `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`)
       this.part(".os-body").scrollTop = 0;
-    this.subject = `${panel.tab} ${cursor.selected} ${cursor.sought}`;
+    this.subject = `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`;
     this.part(".os-main").classList.toggle("os-whole", panel.tab === "netron");
     this.part(".os-legend").textContent = scene.legend;
     this.graph.update(scene, cursor, this.link.model.get("labels"));

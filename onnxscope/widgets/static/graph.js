@@ -6,7 +6,7 @@ import { Bands } from "./bands.js";
  * @typedef {import("../../render/static/viewport.js").Rect} Rect
  * @typedef {{svg: string, view: string, layout: string, anchor: ?string, focus: ?string,
  *   boxes: [string, number, number, number, number][]}} Scene
- * @typedef {{horizon: number, box: ?string, drawn: boolean, selected: ?string, sought: number, moves: number,
+ * @typedef {{horizon: number, box: ?string, drawn: boolean, selected: ?string, scrollRequests: number, moves: number,
  *   breaks: string[]}} Cursor
  */
 
@@ -68,10 +68,10 @@ export class Graph {
     }
     this.labels = labels;
     this.mark(cursor);
-    const sought = previous && cursor.sought !== previous.sought;
+    const scrolls = previous && cursor.scrollRequests !== previous.scrollRequests;
     const stepped = previous && this.following && cursor.moves !== previous.moves;
-    const wanted = this.rects.get((sought ? cursor.selected : stepped ? cursor.box : null) ?? "");
-    if (wanted && sought && this.viewport.scale < LEGIBLE) this.viewport.fit(LEGIBLE, wanted);
+    const wanted = this.rects.get((scrolls ? cursor.selected : stepped ? cursor.box : null) ?? "");
+    if (wanted && scrolls && this.viewport.scale < LEGIBLE) this.viewport.fit(LEGIBLE, wanted);
     if (wanted) this.viewport.reveal(wanted);
   }
 

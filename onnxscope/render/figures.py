@@ -159,7 +159,7 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
             f"{label(step.title)}<br>{label(', '.join(value.label for value in step.outputs) or 'failed')}",
         )
 
-    spoiled = [
+    non_finite = [
         s
         for s in steps
         if any(tensors.is_float(v.content.element) and not trace.summary(v).finite for v in s.outputs)
@@ -171,7 +171,7 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
     ]
     events = [
         ("empty", DOUBTFUL, "triangle-down", [s for s in steps if any(v.is_empty for v in s.outputs)]),
-        ("NaN or Inf", DOUBTFUL, "triangle-up", spoiled),
+        ("NaN or Inf", DOUBTFUL, "triangle-up", non_finite),
         ("fails", BAD, "x", [step for step in steps if step.error]),
         ("origin", BAD, "diamond", origins),
     ]

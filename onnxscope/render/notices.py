@@ -1,0 +1,32 @@
+"""Short messages to the user, as HTML."""
+
+from onnxscope.render.markup import Markup, button, tag
+
+
+def notice(text: str, tone: str, can_undo: bool) -> Markup:
+    """The outcome of a command, which the user can dismiss. `tone` is a verdict or `note`."""
+    return tag(
+        "div",
+        tag("span", text),
+        can_undo and button("Undo", "undo"),
+        button("×", "dismiss", title="Dismiss"),
+        cls=f"os-notice os-{tone}",
+    )
+
+
+def paragraph(text: str) -> Markup:
+    return tag("p", text)
+
+
+def hint(text: str) -> Markup:
+    """Dim text in the place of something that is not there to show."""
+    return tag("p", text, cls="os-dim")
+
+
+def error(text: str) -> Markup:
+    return tag("p", text, cls="os-error")
+
+
+def alert(text: str) -> Markup:
+    """An error outside the debugger, where its style sheet does not reach."""
+    return tag("p", tag("b", text), role="alert")

@@ -1,0 +1,158 @@
+"""The commands that edit, fix, save, compare and sweep. Each runs in the background."""
+
+import itertools
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from onnxscope import words
+from onnxscope.errors import OnnxscopeError
+from onnxscope.experiments import editing
+from onnxscope.experiments.compare import compare
+from onnxscope.experiments.comparison import Comparison
+from onnxscope.experiments.reproducer import save_reproducer
+from onnxscope.experiments.sweep import sweep
+from onnxscope.experiments.sweep_result import Sweep
+from onnxscope.model.save import save
+from onnxscope.render.picture import counterpart
+from onnxscope.trace.trace import Trace
+from onnxscope.widgets.commands.inspector import value_named
+from onnxscope.widgets.commands.task import Command, Task
+from onnxscope.widgets.state import ViewState
+
+_TONES = {"cures": "healthy", "hides": "suspect"}  # of a notice on a fix, by its outcome
+
+
+def set_attribute(state: ViewState, node: int, name: str, text: str) -> Task:
+    value = parse_field(text) if text.strip() else None
+    return _edit(state, f"{name} to {text}", lambda run: editing.with_attribute(run, node, name, value))
+
+
+def set_value(state: ViewState, name: str, text: str) -> Task:
+    frame, value = value_named(state, name).frame, parse_field(text)
+    return _edit(state, f"{name} to {text}", lambda run: editing.with_value(run, name, value, frame))
+
+
+def _edit(state: ViewState, change: str, fork: Callable[[Trace], Trace]) -> Task:
+    def work() -> None:
+        state.bench.edit(fork)
+        report = state.bench.wait_for_diagnosis()
+        state.say(f"Changed {change}. The verdict is now: {report.verdict}.", report.verdict)
+
+    return Task(work, "Running again")
+
+
+def fix(state: ViewState, at: int) -> Task:
+    """Try the fix of the finding that the page shows at that position."""
+    shown = state.picture.report
+
+    def work() -> None:
+        finding = shown and counterpart(shown.findings[at], shown, state.bench.wait())
+        if not (finding and finding.fix):
+            raise OnnxscopeError("The report has changed, and it no longer offers that fix.")
+        trial = state.bench.try_fix(finding)
+        state.say(str(trial), _TONES.get(trial.outcome, "fails"))
+
+    return Task(work, "Trying the fix")
+
+
+def undo(state: ViewState) -> Task:
+    def work() -> None:
+        state.bench.undo()
+        state.say("Took the last edit back.")
+
+    return Task(work, "Undoing")
+
+
+def save_model(state: ViewState) -> Task:
+    def work() -> None:
+        model, path = state.bench.trace.model, _unused_path("edited", ".onnx")
+        save(model.proto, model, path, overwrite=False)
+        state.say(f"Saved the model to {path}.")
+
+    return Task(work, "Saving")
+
+
+def save_repro(state: ViewState) -> Task:
+    def work() -> None:
+        report = state.bench.wait()
+        with state.bench.lock:
+            state.catch_up()
+            finding = state.picture.finding or report.findings[0]
+        state.say(str(save_reproducer(report, finding, _unused_path("reproducer", ""), overwrite=False)))
+
+    return Task(work, "Cutting out the reproducer")
+
+
+def compare_with_good(state: ViewState) -> Task:
+    """Mark the graph with the shapes that the good inputs give."""
+    trace = state.bench.trace
+
+    def work() -> None:
+        comparison = state.bench.comparison()
+        with state.bench.lock:
+            if state.picture.trace is trace:
+                state.picture.comparison = comparison
+                state.experiment = state.experiment or comparison
+
+    return Task(work)
+
+
+def compare_with_runtime(state: ViewState, runtime: str) -> Task:
+    trace = state.bench.trace
+
+    def work() -> None:
+        state.bench.wait()
+        _show_result(state, trace, compare(trace, runtime=runtime))
+
+    return Task(work, f"Comparing with {runtime}")
+
+
+def sweep_range(state: ViewState, name: str, first: str, last: str) -> Task:
+    trace, settings = state.bench.trace, range(int(first), int(last) + 1)
+    keys = ("runtime", "python", "providers", "custom_ops", "limits")
+    options = {key: getattr(trace.backend, key) for key in keys}
+
+    def work() -> None:
+        _show_result(state, trace, sweep(trace.model, trace.feeds.given, {name: settings}, **options))
+
+    return Task(work, f"Checking {words.count(len(settings), 'input')}")
+
+
+def _show_result(state: ViewState, trace: Trace, result: Comparison | Sweep) -> None:
+    """Show the result of an experiment on `trace`, unless an edit has replaced that trace since."""
+    with state.bench.lock:
+        state.notice = ""
+        if state.picture.trace is not trace:
+            return
+        state.experiment = result
+        if isinstance(result, Comparison):
+            state.picture.comparison = result
+
+
+def parse_field(text: str) -> Any:
+    """What the user typed, as JSON or as a list without its brackets, or else as text."""
+    for attempt in (text, f"[{text.strip('() ')}]"):
+        with suppress(ValueError):
+            return json.loads(attempt)
+    return text
+
+
+def _unused_path(stem: str, suffix: str) -> Path:
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for name in names if not (path := Path(name + suffix).absolute()).exists())
+
+
+COMMANDS: dict[str, Command] = {
+    "set_attribute": set_attribute,
+    "set_value": set_value,
+    "fix": fix,
+    "undo": undo,
+    "save_model": save_model,
+    "save_repro": save_repro,
+    "compare_good": compare_with_good,
+    "compare": compare_with_runtime,
+    "sweep": sweep_range,
+}

@@ -1,0 +1,96 @@
+"""The commands that fold the graph, select in it and search it."""
+
+from onnxscope.render import search
+from onnxscope.widgets.commands.task import Command
+from onnxscope.widgets.state import ViewState
+
+
+def view(state: ViewState, name: str) -> None:
+    state.picture.show(name)
+    if state.node and (state.selected_by_user or state.picture.finding):
+        state.picture.reveal(state.node)
+
+
+def select(state: ViewState, box: str) -> None:
+    """Show a box in the inspector. A folded module opens instead."""
+    chosen = state.picture.boxes[box]
+    if chosen.kind == "group":
+        toggle(state, box)
+        return
+    if chosen.kind == "input":
+        state.select((chosen.title, chosen.graph))
+    else:
+        state.select((chosen.steps or chosen.nodes)[0])
+    if state.tab not in ("values", "plot"):
+        state.tab = "node"
+
+
+def toggle(state: ViewState, box: str) -> None:
+    state.anchor = box
+    state.picture.toggle(box)
+
+
+def fold(state: ViewState) -> None:
+    """Fold the module around the selected node; with none to fold, fold everything as it was at first."""
+    picture, node = state.picture, state.node
+    around = picture.folds.around(node) if node and picture.view == "modules" else []
+    if opened := [module for module in around if module.id in picture.folds.opened]:
+        picture.toggle(opened[-1].id)
+        state.scroll_requests += 1
+    else:
+        picture.refold()
+
+
+def reveal(state: ViewState, node: int, step: int | None = None) -> None:
+    """Select a node or one of its steps, and bring it into sight, in another view if need be."""
+    picture = state.picture
+    spec = picture.trace.model.node(node)
+    target = spec if step is None else picture.trace.steps[step]
+    if picture.box_for(target) is None:
+        picture.show("modules")
+    picture.folds.want([spec])
+    picture.show(picture.view)
+    picture.reveal(spec)
+    state.select(target)
+    state.tab = "node"
+    state.matches = ""
+    state.scroll_requests += 1
+
+
+def show_cursor(state: ViewState) -> None:
+    if step := state.bench.cursor.current:
+        reveal(state, step.spec.id, step.index)
+
+
+def find(state: ViewState, text: str, go: bool = False) -> None:
+    """List the nodes that match. With `go`, go to the first, or to the next if the text is the same."""
+    picture, node = state.picture, state.node
+    if go and (found := search.matches(picture.index, text, picture.position)):
+        after = found.index(node) + 1 if node and node in found and text == state.last_search else 0
+        state.last_search = text
+        reveal(state, found[after % len(found)].id)
+    else:
+        state.matches = search.results(picture.index, text, picture.position)
+
+
+def show_finding(state: ViewState, at: int | None = None) -> None:
+    """Choose a finding, by default the chosen one again, and go to its origin."""
+    picture = state.picture
+    finding = picture.finding if at is None or not picture.report else picture.report.findings[at]
+    picture.focus(finding)
+    if place := finding and (finding.origin or finding.symptom):
+        if place.step:
+            state.bench.place_cursor(place.step.index)
+        reveal(state, place.spec.id, place.step and place.step.index)
+
+
+COMMANDS: dict[str, Command] = {
+    "view": view,
+    "select": select,
+    "toggle": toggle,
+    "fold": fold,
+    "reveal": reveal,
+    "show_cursor": show_cursor,
+    "search": find,
+    "finding": show_finding,
+}

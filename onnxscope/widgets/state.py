@@ -1,0 +1,127 @@
+"""What the user has chosen in one widget: the view, the selection and the tab. It needs no browser."""
+
+from onnxscope.diagnosis.report import Report
+from onnxscope.experiments.comparison import Comparison
+from onnxscope.experiments.sweep_result import Sweep
+from onnxscope.model.graph import Graph, Node
+from onnxscope.provenance.terms import Ref
+from onnxscope.render import notices
+from onnxscope.render.grid import Window
+from onnxscope.render.picture import Picture
+from onnxscope.trace.steps import Step, Value
+from onnxscope.workbench.workbench import Workbench, resting_place
+
+Selection = Step | Node | tuple[str, Graph] | None  # a tuple is an input of a graph
+MOVING = "move"  # what `ViewState.busy` holds while the cursor moves in the background
+
+
+class ViewState:
+    """Commands change it, and the presenter shows it. The workbench's lock guards it."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self.bench = bench
+        self.tab = "node"
+        self.notice = ""  # HTML on the outcome of the last command
+        self.busy = ""  # the command that runs in the background
+        self.matches = ""  # HTML of the search's results
+        self.last_search = ""  # searching for the same again goes to the next match
+        self.plot_kind = ""
+        self.timeline_measure = "size"
+        self.variables_filter = ""
+        self.variables_page = 0
+        self.runs = 0  # goes up with each edit and undo
+        self.moves = 0  # goes up when the user moves the cursor, which the graph then follows
+        self._start_run("modules")
+
+    def _start_run(self, view: str) -> None:
+        """Forget all that belongs to the previous trace."""
+        self.picture = Picture(self.bench.trace)
+        self.picture.show(view)
+        if not self.busy:  # The edit came from Python, and the notice is about an earlier one.
+            self.notice = ""
+        self.runs += 1
+        self.experiment: Comparison | Sweep | None = None
+        self.anchor: str | None = None  # the box that should stay where it is when the layout changes
+        self.scroll_requests = 0  # goes up when the selection should be brought into sight
+        self._cursor_position = self.bench.cursor.position
+        self.select(self.bench.cursor.current, by_user=False)
+
+    def select(self, target: Selection, by_user: bool = True) -> None:
+        """Choose what the inspector shows."""
+        self.selected = target
+        self.selected_by_user = by_user
+        self.value: Value | None = None
+        self.axis: Ref | None = None
+        self.window = Window()
+
+    def say(self, text: str, tone: str = "note") -> None:
+        """Show a notice. `tone` is a verdict or `note`."""
+        with self.bench.lock:
+            self.notice = notices.notice(text, tone, can_undo=self.bench.edits > 0)
+
+    @property
+    def step(self) -> Step | None:
+        """The selected step, or that of the selected node at the cursor."""
+        if isinstance(self.selected, Node):
+            return self.picture.index.step(self.selected, self.picture.position)
+        return self.selected if isinstance(self.selected, Step) else None
+
+    @property
+    def node(self) -> Node | None:
+        if isinstance(self.selected, Step):
+            return self.selected.spec
+        return self.selected if isinstance(self.selected, Node) else None
+
+    def shown_value(self) -> Value | None:
+        """What the Values and Plot tabs are about."""
+        if self.value:
+            return self.value
+        if isinstance(self.selected, tuple):
+            return self.picture.index.value(*self.selected, self.picture.position)
+        step = self.step
+        return next(iter((*step.outputs, *step.inputs)), None) if step else None
+
+    def catch_up(self) -> None:
+        """Follow what has changed in the workbench: the trace, the report and the cursor."""
+        bench = self.bench
+        if self.picture.trace is not bench.trace:
+            self._start_run(self.picture.view)
+        picture, report = self.picture, bench.report
+        # Until the cursor has its place, the graph fills in as far as the recording has come.
+        picture.position = len(bench.trace.steps) - 1 if bench.cursor_awaits_report else bench.cursor.horizon
+        if report and picture.report is None:
+            self._show_first_report(report)
+            self._follow_cursor(by_user=False)
+            return
+        if report and picture.report is not report:
+            picture.replace_report(report)
+        self._follow_cursor(by_user=True)
+
+    def _follow_cursor(self, by_user: bool) -> None:
+        """Select the cursor's step if it has moved. If the user moved it, unfold the graph around it."""
+        picture, step = self.picture, self.bench.cursor.current
+        position = step.index if step else -1
+        if position == self._cursor_position:
+            return
+        self._cursor_position = position
+        picture.index.update()
+        self.select(step, by_user)
+        if by_user:
+            self.moves += 1
+        if by_user and step:
+            box = picture.box_for(step)
+            self.anchor = box.id if box else None
+            picture.reveal(step.spec)
+
+    def _show_first_report(self, report: Report) -> None:
+        """Open the Cause view, unless the user is somewhere else, where it would not show the cursor."""
+        picture, cursor, view = self.picture, self.bench.cursor, self.picture.view
+        picture.set_report(report)
+        finding = picture.finding
+        if view == "all" or not cursor.position <= resting_place(report) <= cursor.horizon:
+            picture.show(view)
+            places = (finding.origin, finding.symptom, cursor.current) if finding else ()
+            for place in filter(None, places):
+                picture.reveal(place.spec)
+        if finding and not picture.has_cause:
+            self.tab = "findings"

@@ -1,0 +1,115 @@
+"""What each tab beside the graph shows."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from onnxscope.provenance import story
+from onnxscope.provenance.terms import Ref, empty_axes
+from onnxscope.render import banner, figures, grid, inspector, notices, trying, value_panels
+from onnxscope.widgets.state import ViewState
+
+_NO_VALUE = "Select a node that has run."
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A Plotly figure that is made and sent only when its key has changed."""
+
+    key: Hashable
+    make: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Panel:
+    html: str
+    plot: Plot | None = None
+
+
+def panel(state: ViewState, scene_key: Hashable) -> Panel:
+    """The open tab. `scene_key` changes whenever the graph is drawn again, and the timeline follows it."""
+    if state.tab == "timeline":
+        return _timeline(state, scene_key)
+    return _TABS[state.tab](state)
+
+
+def _node(state: ViewState) -> Panel:
+    index = state.picture.index
+    axis = state.axis or _axis_in_question(state)
+    why = story.why(index.tracer, axis) if axis else None
+    if state.node:
+        return Panel(inspector.node_panel(index, state.node, state.step, state.picture.position, why))
+    if isinstance(state.selected, tuple):
+        return Panel(inspector.input_panel(index, state.selected[0], state.shown_value(), why))
+    return Panel(inspector.why_panel(why) if why else notices.hint("Press Step, or click a node."))
+
+
+def _axis_in_question(state: ViewState) -> Ref | None:
+    """The axis that the finding blames on the selected step, or else its first empty one."""
+    step, finding = state.step, state.picture.finding
+    if step is None:
+        return None
+    origin = finding.origin if finding else None
+    if origin and origin.step is step and origin.axes:
+        blamed = (Ref("axis", value, origin.axes[0]) for value in step.outputs if value.name == origin.value)
+        return next(blamed, None)
+    return next((ref for value in step.outputs or step.inputs for ref in empty_axes(value)), None)
+
+
+def _values(state: ViewState) -> Panel:
+    value = state.shown_value()
+    if value is None:
+        return Panel(notices.hint(_NO_VALUE))
+    return Panel(value_panels.values(state.picture.index, state.step, value, state.window))
+
+
+def _plot(state: ViewState) -> Panel:
+    index, value, window = state.picture.index, state.shown_value(), state.window
+    if value is None:
+        return Panel(notices.hint(_NO_VALUE))
+    array = grid.tensor_in(index, value, window)
+    kinds = figures.kinds(array)
+    kind = state.plot_kind if state.plot_kind in kinds else next(iter(kinds), "")
+    html = value_panels.plot(index, state.step, value, window, array, kind)
+    if not kind:
+        return Panel(html)
+    return Panel(html, Plot((value, kind, window), lambda: figures.of_value(array, kind, window)))
+
+
+def _variables(state: ViewState) -> Panel:
+    picture, step = state.picture, state.bench.cursor.current
+    frame = step.frame if step else picture.trace.interpreter.root
+    query, page = state.variables_filter, state.variables_page
+    return Panel(inspector.variables(picture.index, frame, picture.position, query, page))
+
+
+def _timeline(state: ViewState, scene_key: Hashable) -> Panel:
+    picture, measure = state.picture, state.timeline_measure
+    plot = Plot((scene_key, measure), lambda: figures.timeline(picture.trace, measure, picture.report))
+    return Panel(value_panels.timeline(measure), plot)
+
+
+def _findings(state: ViewState) -> Panel:
+    report = state.picture.report
+    if report is None:
+        return Panel(notices.paragraph("Still recording."))
+    return Panel(banner.findings(report, state.picture.finding))
+
+
+def _try(state: ViewState) -> Panel:
+    bench, report, experiment = state.bench, state.picture.report, state.experiment
+    if report is None:
+        return Panel(notices.paragraph("Still recording."))
+    html = trying.panel(report, experiment, can_undo=bench.edits > 0, model_edited=bench.model_edited)
+    return Panel(html, Plot(id(experiment), experiment.plot) if experiment else None)
+
+
+_TABS: dict[str, Callable[[ViewState], Panel]] = {
+    "node": _node,
+    "values": _values,
+    "plot": _plot,
+    "variables": _variables,
+    "findings": _findings,
+    "try": _try,
+    "netron": lambda state: Panel(""),  # The browser fills this one.
+}
