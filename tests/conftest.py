@@ -5,7 +5,10 @@ from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+from onnxscope.provenance import running
 from onnxscope.runtime import process
+
+running.RAISE_BUGS = True  # users get a report that owns up to a bug in a rule; tests get the traceback
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

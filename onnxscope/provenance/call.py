@@ -1,48 +1,88 @@
 """What an operator's rule sees of a step, and the table that rules are entered in."""
 
+import math
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
 from onnxscope import words
-from onnxscope.provenance.terms import Number, Ref, Term, empty_axes, term
+from onnxscope.provenance.conditions import (
+    RELATIONS,
+    Branch,
+    BranchKind,
+    Conflict,
+    ConflictCode,
+    ConflictKind,
+    Relation,
+    Requirement,
+    multiple,
+)
+from onnxscope.provenance.terms import DeclinedError, Number, Ref, Term, empty_axes, exactly, greatest, term
+from onnxscope.summary import Summary
 from onnxscope.tensors import Array
 from onnxscope.trace.steps import Step, Value
 
+__all__ = [
+    "ELEMENTS",
+    "SHAPES",
+    "Call",
+    "Conflict",
+    "Dims",
+    "dims_of",
+    "element_at",
+    "element_of",
+    "multiple",
+    "shape_of",
+]
+
 Dims = list[Term]
-
-
-@dataclass(frozen=True)
-class Conflict:
-    """A requirement of the operator that its operands do not meet."""
-
-    kind: Literal["mismatch", "size", "target", "copied", "index", "division", "rank"]
-    text: str  # continues a sentence that begins with the node
-    left: Term
-    right: Term | None = None
-    holds: Callable[[Any, Any], bool] = operator.eq  # what a mismatch requires of its two sides
-    code: Literal["", "ambiguous-minus-one"] = ""  # tells apart conflicts of one kind
-
-
-def multiple(size: int, factor: int) -> bool:
-    return size % factor == 0
+_MOST_NUMBERS = 4096  # a longer operand is data, not a list of sizes
 
 
 class Call:
+    """A step's operands as terms, and the record of what its rule required and decided."""
+
     def __init__(
-        self, step: Step, read: Callable[[Value], Array], item: Callable[[Value, int], Value]
+        self,
+        step: Step,
+        read: Callable[[Value], Array],
+        item: Callable[[Value, int], Value],
+        summary: Callable[[Value], Summary],
     ) -> None:
         self.step = step
         self.op, self.opset = step.op, step.spec.opset
+        self.read, self.item, self.summary = read, item, summary
+        self.requirements: list[Requirement] = []
+        self.branches: list[Branch] = []
         self.conflicts: list[Conflict] = []
-        self.item = item
-        self.read = read
+        self._axis: int | None = None
+
+    # Reading the step. Each of these declines where the step does not have what is asked for.
+
+    def expect(self, sensible: object, what: str) -> None:
+        """Decline unless something holds that the rest of the rule relies on."""
+        if not sensible:
+            raise DeclinedError(f"the rule for {self.op} expects {what}")
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        return self.step.spec.attribute(name, default)
+        given = self.step.spec.attribute(name, default)
+        self.expect(default is None or type(given) is type(default), f"another type for {name}")
+        return given
+
+    def integer(self, name: str) -> int:
+        """An attribute that must be there, although the schema may not say so."""
+        given = self.attribute(name)
+        self.expect(isinstance(given, int), f"an integer {name}")
+        return int(given)
+
+    def integers(self, name: str, count: int, default: int) -> list[int]:
+        """An attribute with a known number of entries."""
+        given = self.attribute(name, []) or [default] * count
+        self.expect(len(given) == count and all(isinstance(n, int) for n in given), f"{count} {name}")
+        return given
 
     def has(self, slot: int) -> bool:
         return slot < len(self.step.operands) and self.step.operands[slot] is not None
@@ -52,16 +92,23 @@ class Call:
         return [slot for slot, value in enumerate(self.step.operands) if value]
 
     def value(self, slot: int) -> Value:
-        value = self.step.operands[slot]
+        value = self.step.operands[slot] if self.has(slot) else None
         if value is None:
-            raise LookupError(slot)
+            raise DeclinedError(f"operand {slot} is missing")
         return value
 
     def array(self, slot: int) -> Array:
+        self.expect(self.value(slot).is_tensor, "a tensor")
         return self.read(self.value(slot))
 
-    def shape(self, slot: int) -> Dims:
-        return dims_of(self.value(slot))
+    def shape(self, slot: int, rank: int | None = None, *, min_rank: int = 0) -> Dims:
+        dims = dims_of(self.value(slot))
+        self.expect(rank in (None, len(dims)) and len(dims) >= min_rank, "another rank")
+        return dims
+
+    def size(self, slot: int, axis: int) -> Term:
+        """One axis of an operand."""
+        return self.shape(slot, min_rank=axis + 1 if axis >= 0 else -axis)[axis]
 
     def recorded(self, slot: int = 0) -> tuple[int, ...] | None:
         """The shape that the step gave, for rules whose answer only the data or the runtime decides."""
@@ -72,11 +119,23 @@ class Call:
         return self.read(self.step.outputs[0])
 
     def element_in(self, value: Value, position: tuple[int, ...] | list[int]) -> Term:
+        inside = all(0 <= at < size for at, size in zip(position, value.shape, strict=True))
+        self.expect(inside, "a position inside its operand")
         at = int(np.ravel_multi_index(tuple(position), value.shape)) if value.shape else 0
         return Term(self.read(value).item(at), ref=Ref("element", value, at))
 
     def element(self, slot: int, at: int = 0) -> Term:
-        return Term(self.array(slot).item(at), ref=Ref("element", self.value(slot), at))
+        array = self.array(slot)
+        self.expect(at < array.size, "more elements")
+        return Term(array.item(at), ref=Ref("element", self.value(slot), at))
+
+    def number(self, slot: int, at: int = 0) -> Term:
+        """An element that a size is computed from, so it must be finite."""
+        return self.finite(self.element(slot, at))
+
+    def finite(self, given: Term) -> Term:
+        self.expect(isinstance(given.number, int | float) and math.isfinite(given.number), "a finite number")
+        return given
 
     def numbers(self, slot: int, attribute: str = "") -> Dims:
         """The elements of an operand, or the attribute that held them in older opsets."""
@@ -84,23 +143,22 @@ class Call:
             return [Term(number) for number in (given if isinstance(given, list) else [given])]
         if not self.has(slot):
             return []
-        array = self.array(slot)
-        if array.size > 4096:
-            raise ValueError("too long to be sizes")
-        return [Term(array.item(at), ref=Ref("element", self.value(slot), at)) for at in range(array.size)]
+        count = math.prod(self.value(slot).shape)
+        self.expect(count <= _MOST_NUMBERS, "a short list of numbers")
+        for size in self.shape(slot):
+            self.pin(size)
+        return [self.number(slot, at) for at in range(count)]
 
     def axis(self, axis: int, rank: int) -> int:
-        if not -rank <= axis < rank:
-            self.object(
-                "rank",
-                f"works on axis {axis}, and its input {self.value(0).label} has no such axis",
-                Term(rank),
-            )
-            raise IndexError(axis)
+        """An axis counted from the front. One that does not exist is a conflict, and ends the rule."""
+        if self.violates(rank, ">=", axis + 1 if axis >= 0 else -axis):
+            text = f"works on axis {axis}, and its input {self.value(0).label} has no such axis"
+            self.add_conflict("rank", text, rank)
+            raise DeclinedError(text)
         return axis % rank
 
     def axes(self, slot: int, rank: int) -> list[int]:
-        return [self.axis(int(axis.number), rank) for axis in self.numbers(slot, "axes")]
+        return [self.axis(int(self.pin(axis)), rank) for axis in self.numbers(slot, "axes")]
 
     def decided_by_data(self, number: int, note: str, *slots: int) -> Term:
         """A count of selected things. Selecting from nothing inherits the zero."""
@@ -109,45 +167,88 @@ class Call:
         inherits = tuple(ref for value in values for ref in empty_axes(value))
         return Term(number, how="data", note=note, effect="selected", also=also, inherits=inherits)
 
-    def object(
-        self, kind: Any, text: str, left: Number, right: Number | None = None, holds: Any = operator.eq
-    ) -> None:
-        self.conflicts.append(Conflict(kind, text, term(left), None if right is None else term(right), holds))
+    # Branches
 
-    def agree(self, left: Term, right: Number, text: str) -> None:
-        """Require two sizes to be equal. In the text, `{0}` and `{1}` are the sizes."""
-        if left.number != term(right).number:
-            self.object("mismatch", text.format(left.number, term(right).number), left, right)
+    def branch(
+        self, kind: BranchKind, left: Number, relation: Relation, right: Number, binding: bool = True
+    ) -> bool:
+        """Ask a question about a size, and record it. A rule writes `if call.branch(…)` for `if size…`."""
+        branch = Branch(term(left), relation, term(right), kind, self._axis, binding)
+        if _may_vary(branch.left) or _may_vary(branch.right):
+            self.branches.append(branch)
+        return branch.met
 
-    def need_rank(self, slot: int, rank: int) -> None:
-        if (actual := len(self.value(slot).shape)) != rank:
-            text = (
-                f"needs an input with {words.count(rank, 'axis', 'axes')}, and got {self.value(slot).label}"
-            )
-            self.object("rank", text, Term(actual, also=(Ref("data", self.value(slot)),)), rank)
-            raise ValueError(text)
+    @contextmanager
+    def for_axis(self, axis: int | None) -> Iterator[None]:
+        """The branches that are taken in here concern only this axis of the results."""
+        outer, self._axis = self._axis, axis
+        try:
+            yield
+        finally:
+            self._axis = outer
 
-    def at_least(self, size: Term, smallest: int, what: str) -> Term:
-        if size.number < smallest:
-            self.object("size", f"got {size.number} as {what}, which must be {smallest} or more", size)
+    def pin(self, given: Term) -> Any:
+        """The plain number, for a rule that cannot carry it along in a formula."""
+        self.branch("pinned", given, "==", given.number)
+        return given.number
+
+    def not_negative(self, size: Term) -> Term:
+        if self.branch("clamped", size, "<", 0, binding=size.number >= 0):
+            return greatest(0, size)
         return size
 
-    def in_range(self, slot: int, size: Term, where: str, column: int | None = None) -> None:
-        """Require every index in an operand (or in one column of it) to lie on an axis."""
-        indices = self.array(slot)
-        bad = (indices < -size.number) | (indices >= size.number)
-        if column is not None:
-            bad &= np.arange(indices.shape[-1]) == column
-        if bad.any():
-            index = self.element(slot, int(bad.argmax()))
-            valid = f"0 to {size.number - 1}" if size.number else "none"
-            text = (
-                f"got the index {index.number}, and {where} has "
-                f"{words.count(size.number, 'entry', 'entries')} ({valid})"
-            )
-            worst = self.element(slot, int(np.where(bad, np.abs(indices.astype(float)), -1).argmax()))
-            many = f"; {int(bad.sum()):,} are out of range, as far as {worst.number}" if bad.sum() > 1 else ""
-            self.object("index", text + many, worst, size)
+    # Requirements
+
+    def violates(self, left: Number, relation: Relation, right: Number) -> bool:
+        """Record a requirement. If it is unmet, the rule goes on to word it with `add_conflict`."""
+        requirement = Requirement(term(left), relation, term(right))
+        self.requirements.append(requirement)
+        return not requirement.met
+
+    def add_conflict(
+        self,
+        kind: ConflictKind,
+        text: str,
+        left: Number,
+        right: Number | None = None,
+        holds: Callable[[Any, Any], bool] = operator.eq,
+        code: ConflictCode = "",
+    ) -> None:
+        other = None if right is None else term(right)
+        self.conflicts.append(Conflict(kind, text, term(left), other, holds, code))
+
+    def require(self, left: Term, relation: Relation, right: Number, text: str) -> None:
+        """Require a relation of two sizes. In the text, `{0}` and `{1}` are the sizes."""
+        if self.violates(left, relation, right):
+            worded = text.format(left.number, term(right).number)
+            self.add_conflict("mismatch", worded, left, right, RELATIONS[relation])
+
+    def agree(self, left: Term, right: Number, text: str) -> None:
+        self.require(left, "==", right, text)
+
+    def divide(self, size: Term, factor: Number) -> Term:
+        """A division that the operator requires to leave nothing over."""
+        self.require(size, "multiple-of", factor, "needs a multiple of {1}, and got an axis of {0}")
+        return exactly(size, factor)
+
+    def need_rank(self, slot: int, rank: int) -> None:
+        value = self.value(slot)
+        if self.violates(len(value.shape), "==", rank):
+            text = f"needs an input with {words.count(rank, 'axis', 'axes')}, and got {value.label}"
+            self.add_conflict("rank", text, Term(len(value.shape), also=(Ref("data", value),)), rank)
+            raise DeclinedError(text)
+
+    def at_least(self, size: Term, smallest: int, what: str) -> Term:
+        if self.violates(size, ">=", smallest):
+            self.add_conflict("size", f"got {size.number} as {what}, which must be {smallest} or more", size)
+        return size
+
+
+def _may_vary(given: Term) -> bool:
+    """Whether anything but constants of the model goes into it."""
+    if given.ref:
+        return not given.ref.value.is_literal
+    return given.how == "data" or any(map(_may_vary, given.args))
 
 
 def dims_of(value: Value) -> Dims:
@@ -182,6 +283,7 @@ def element_of(operators: str) -> Callable[[R], R]:
 def element_at(call: Call, slot: int, position: tuple[int, ...] | list[int]) -> Term:
     """An operand's element at a position of the result, under broadcasting."""
     shape = call.value(slot).shape
+    call.expect(len(position) >= len(shape), "an operand that broadcasts to its result")
     own = [
         0 if size == 1 else index
         for size, index in zip(shape, position[len(position) - len(shape) :], strict=True)

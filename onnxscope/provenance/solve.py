@@ -3,9 +3,11 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
+from onnxscope.provenance.conditions import RELATIONS, Branch
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.provenance.tracer import Tracer
 
@@ -20,12 +22,105 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "trunc": math.trunc,
     "min": min,
     "max": max,
+    "abs": abs,
+    "bool": bool,
+    "not": operator.not_,
+    "and": lambda a, b: bool(a and b),
+    "or": lambda a, b: bool(a or b),
+    "xor": lambda a, b: bool(a) != bool(b),
+    **{str(sign): holds for sign, holds in RELATIONS.items()},
 }
 _FARTHEST, _LONGEST_RUN = 2**24, 1024
 
 
 def _when_made(ref: Ref) -> tuple[int, bool]:
     return ref.value.at, ref.value.step is not None
+
+
+def evaluate(term: Term, known: dict[Ref, Any]) -> Any:
+    """A term's number when some of its operands have other numbers."""
+    if term.args:
+        return _OPERATIONS[term.op](*(evaluate(arg, known) for arg in term.args))
+    return known.get(term.ref, term.number) if term.ref else term.number
+
+
+def _is_computable(term: Term) -> bool:
+    return all(part.op in _OPERATIONS for part in term.parts() if part.args)
+
+
+def _operands(branch: Branch) -> list[Ref]:
+    return [*branch.left.operands, *branch.right.operands]
+
+
+class _Replay:
+    """The links that change with some leaves. Chains of copies are cut short, since most links are copies."""
+
+    def __init__(self, tracer: Tracer, leaves: list[Ref], refs: Iterable[Ref]) -> None:
+        self._leaves = leaves
+        self._computed: list[tuple[Ref, Term, list[Ref]]] = []
+        # For each ref that changes: the leaf or computed ref whose number it has.
+        self.source: dict[Ref, Ref] = dict.fromkeys(leaves, leaves[0])
+        for ref in sorted(refs, key=_when_made):
+            link = tracer.link(ref)
+            changing = [operand for operand in link.operands if operand in self.source]
+            if ref in leaves or not changing:
+                continue
+            self.source[ref] = ref if link.args else self.source[changing[0]]
+            if link.args:
+                self._computed.append((ref, link, changing))
+        self._computable = all(_is_computable(link) for _, link, _ in self._computed)
+
+    def numbers(self, terms: list[Term], number: int) -> list[Any] | None:
+        """The terms when the leaves have this number; None where the arithmetic is undefined."""
+        known: dict[Ref, Any] = {self._leaves[0]: number}
+
+        def work_out(term: Term, operands: list[Ref]) -> Any:
+            return evaluate(term, {ref: known[self.source[ref]] for ref in operands if ref in self.source})
+
+        if not self._computable:
+            return None
+        try:
+            for ref, link, changing in self._computed:
+                known[ref] = work_out(link, changing)
+            return [work_out(term, term.operands) for term in terms]
+        except (ArithmeticError, ValueError):
+            return None
+
+
+class _Branches:
+    """The binding branches on the way to some refs, and on the way to what those branches ask about."""
+
+    def __init__(self, tracer: Tracer, leaves: list[Ref], between: list[Ref]) -> None:
+        refs, seen = list(between), {*between, *leaves}
+        branches: list[Branch] = []
+        for ref in refs:
+            if ref not in leaves:
+                binding = [branch for branch in tracer.branches(ref) if branch.binding]
+                branches += binding
+                further = [*tracer.link(ref).operands, *(r for branch in binding for r in _operands(branch))]
+                refs += [r for r in dict.fromkeys(further) if r not in seen]
+                seen.update(further)
+        self._replay = _Replay(tracer, leaves, refs)
+        self._branches = [branch for branch in branches if self._may_turn(branch)]
+        self._sides = [side for branch in self._branches for side in (branch.left, branch.right)]
+        # A branch may ask about a number that has no formula and yet changes with the leaves.
+        opaque = [ref for ref in refs[len(between) :] if tracer.link(ref).kind in ("data", "guess")]
+        deciding = {ref.value for ref in tracer.ways(opaque, lambda link: link.sources)}
+        self._unknown = any(leaf.value in deciding for leaf in leaves)
+
+    def _may_turn(self, branch: Branch) -> bool:
+        source = self._replay.source
+        if branch.left.ref in source and branch.right.ref in source:
+            return source[branch.left.ref] != source[branch.right.ref]
+        return any(ref in source for ref in _operands(branch))
+
+    def stay(self, number: int) -> bool:
+        """Whether all of them are known to go the same way when the leaves have this number."""
+        sides = None if self._unknown else self._replay.numbers(self._sides, number)
+        return sides is not None and all(
+            RELATIONS[branch.relation](left, right) == branch.met
+            for branch, left, right in zip(self._branches, sides[::2], sides[1::2], strict=True)
+        )
 
 
 class Formula:
@@ -36,7 +131,12 @@ class Formula:
         self.name = " and ".join(leaf.name for leaf in leaves)
         self.given = tracer.link(leaves[0]).number
         self._terms = terms
-        self._links = [(ref, tracer.link(ref)) for ref in between]
+        self._tracer, self._between = tracer, between
+        self._replay = _Replay(tracer, leaves, between)
+
+    @cached_property
+    def _branches(self) -> _Branches:
+        return _Branches(self._tracer, self.leaves, self._between)
 
     @staticmethod
     def all_of(tracer: Tracer, terms: list[Term]) -> list["Formula"]:
@@ -50,9 +150,7 @@ class Formula:
             link.kind in ("data", "guess") or link.effect == "clamped" for link in links
         ):
             return []
-        if any(
-            part.args and part.op not in _OPERATIONS for term in (*terms, *links) for part in term.parts()
-        ):
+        if not all(map(_is_computable, (*terms, *links))):
             return []
         groups: dict[object, list[Ref]] = {}
         for ref in behind:
@@ -75,23 +173,14 @@ class Formula:
         behind = tracer.ways(starts, lambda link: () if link is last else link.operands)
         return Formula(tracer, terms, [leaf], sorted(behind, key=_when_made))
 
-    def __call__(self, number: int) -> list[Any]:
-        known: dict[Ref, Any] = {}
-
-        def evaluate(term: Term) -> Any:
-            if term.args:
-                return _OPERATIONS[term.op](*map(evaluate, term.args))
-            return known.get(term.ref, term.number) if term.ref else term.number
-
-        for ref, link in self._links:
-            known[ref] = number if ref in self.leaves else evaluate(link)
-        return [evaluate(term) for term in self._terms]
-
     def holds(self, accept: Callable[..., bool], number: int) -> bool:
-        try:
-            return (number > 0 or self.leaves[0].kind != "axis") and accept(*self(number))
-        except (ArithmeticError, ValueError, TypeError, KeyError):
+        """Whether the terms are accepted at this number. They never are where a branch on their way turns."""
+        if (number <= 0 and self.leaves[0].kind == "axis") or not all(map(_is_computable, self._terms)):
             return False
+        numbers = self._replay.numbers(self._terms, number)
+        if numbers is None or not all(map(math.isfinite, numbers)):
+            return False
+        return bool(accept(*numbers)) and self._branches.stay(number)
 
     def nearest(self, accept: Callable[..., bool], direction: int) -> int | None:
         """The closest number above (1) or below (-1) the given one that is accepted."""

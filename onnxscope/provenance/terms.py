@@ -23,6 +23,10 @@ Effect = Literal[
 ]
 
 
+class DeclinedError(Exception):
+    """A rule has nothing true to say, because the operands make no sense or are beyond it."""
+
+
 class Ref(NamedTuple):
     """One axis of a value, one of its elements (by flat position), or all of its data."""
 
@@ -77,7 +81,8 @@ class Term:
         return Term(self.number * other.number, "×", (self, other))
 
     def __truediv__(self, other: Number) -> Term:
-        return Term(self.number / term(other).number, "/", (self, term(other)))
+        other = _divisor(other)
+        return Term(self.number / other.number, "/", (self, other))
 
     def __floordiv__(self, other: Number) -> Term:
         return divided(self, other, "floor")
@@ -109,7 +114,11 @@ class Term:
 
     @property
     def kind(self) -> How:
-        return self.how or ("copied" if self.ref else "computed" if self.args else "constant")
+        if self.how:
+            return self.how
+        if self.ref:
+            return "copied"
+        return "computed" if self.args else "constant"
 
     def carriers(self) -> list[Ref]:
         """The zeros that make this zero: a factor or a numerator, but not a start or a padding."""
@@ -153,8 +162,21 @@ def term(number: Number) -> Term:
     return number if isinstance(number, Term) else Term(number)
 
 
+def among(value: Value, number: Number) -> Term:
+    """An extreme of a value's elements. Which element that is depends on the data, so it has no formula."""
+    if value.is_literal:
+        return Term(number)
+    return Term(number, how="data", also=(Ref("data", value),))
+
+
+def _divisor(number: Number) -> Term:
+    if term(number).number == 0:
+        raise DeclinedError("a division by 0")
+    return term(number)
+
+
 def divided(a: Term, b: Number, rounding: Literal["floor", "ceil", "trunc"]) -> Term:
-    b = term(b)
+    b = _divisor(b)
     if b._is(1):
         return a
     down = rounding == "floor" or (rounding == "trunc" and (a.number < 0) == (b.number < 0))
@@ -163,9 +185,13 @@ def divided(a: Term, b: Number, rounding: Literal["floor", "ceil", "trunc"]) -> 
 
 
 def exactly(a: Term, b: Number) -> Term:
-    """A division that leaves nothing over."""
-    b = term(b)
-    return a if b._is(1) else Term(a.number // b.number, "/", (a, b)) if a.number % b.number == 0 else a // b
+    """A division that should leave nothing over. The caller records that, as a requirement or a branch."""
+    b = _divisor(b)
+    if b._is(1):
+        return a
+    if a.number % b.number:
+        return a // b
+    return Term(a.number // b.number, "/", (a, b))
 
 
 def floor(a: Term) -> Term:
@@ -182,10 +208,6 @@ def greatest(*terms: Number) -> Term:
     return Term(max(arg.number for arg in args), "max", args)
 
 
-def not_negative(a: Term) -> Term:
-    return a if a.number >= 0 else greatest(0, a)
-
-
 def product(terms: Iterable[Term]) -> Term:
     return reduce(Term.__mul__, terms, Term(1))
 
@@ -193,4 +215,6 @@ def product(terms: Iterable[Term]) -> Term:
 def total(terms: Iterable[Term]) -> Term:
     """A sum, kept flat: a Concat may have thousands of operands."""
     args = tuple(terms)
-    return Term(sum(arg.number for arg in args), "+", args) if len(args) > 1 else args[0] if args else Term(0)
+    if len(args) > 1:
+        return Term(sum(arg.number for arg in args), "+", args)
+    return args[0] if args else Term(0)

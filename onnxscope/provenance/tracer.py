@@ -9,14 +9,13 @@ import numpy as np
 
 from onnxscope import tensors, words
 from onnxscope.provenance import operators
-from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Conflict, Dims, dims_of
+from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Dims, dims_of
+from onnxscope.provenance.conditions import Branch, Conflict, Requirement
+from onnxscope.provenance.running import Outcome, excuse, run_rule
 from onnxscope.provenance.terms import Ref, Term, empty_axes
 from onnxscope.tensors import Array
 from onnxscope.trace.steps import Role, Step, Value
 from onnxscope.trace.trace import Trace
-
-# A rule that is given operands which make no sense says nothing, rather than something untrue.
-_NO_ANSWER = (LookupError, ValueError, TypeError, ArithmeticError, AttributeError, StopIteration)
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,10 @@ class Prediction:
     """What an operator's rule makes of a step's operands, whether or not the step succeeded."""
 
     shapes: tuple[Dims, ...]
-    conflicts: list[Conflict]
+    conflicts: list[Conflict]  # the unmet requirements, in words
+    requirements: list[Requirement]
+    branches: list[Branch]
+    outcome: Outcome  # unless the rule answered, there are no shapes and the lists may be incomplete
 
 
 class Tracer:
@@ -34,21 +36,50 @@ class Tracer:
         self._inserted = lru_cache(2)(self._replay)
         self._predictions: dict[Step, Prediction] = {}
         self._links: dict[Ref, Term] = {}
+        self._element_branches: dict[Ref, list[Branch]] = {}
         self._items: dict[tuple[Value, int], Value] = {}
 
     def call(self, step: Step) -> Call:
-        return Call(step, self.read, self.item)
+        return Call(step, self.read, self.item, self.trace.summary)
 
     def predict(self, step: Step) -> Prediction:
         if step not in self._predictions:
-            call = self.call(step)
-            try:
-                made = SHAPES[step.spec.kind](call)
-            except _NO_ANSWER:
-                made = ()
-            shapes = made if isinstance(made, tuple) else (made,) * len(step.spec.outputs)
-            self._predictions[step] = Prediction(shapes, call.conflicts)
+            self._predictions[step] = self._predict(step)
         return self._predictions[step]
+
+    def _predict(self, step: Step) -> Prediction:
+        rule, call = SHAPES.get(step.spec.kind), self.call(step)
+        if rule is None:
+            return Prediction((), [], [], [], "no-rule")
+        made, outcome = run_rule(step, lambda: rule(call))
+        if isinstance(made, list):
+            made = (made,) * len(step.spec.outputs)
+        return Prediction(made or (), call.conflicts, call.requirements, call.branches, outcome)
+
+    def branches(self, ref: Ref) -> list[Branch]:
+        """The branches that were taken for a ref's link. Those that are binding limit where it holds."""
+        link, value, step = self.link(ref), ref.value, ref.value.step
+        if ref.kind == "data" or step is None or link.kind == "guess":
+            return []
+        if value.role == "alias" and step.spec.kind == "If":
+            condition = self.call(step).element(0)
+            return [Branch(condition, "!=", Term(0), "side")]
+        if ref.kind == "element":
+            return self._element_branches.get(ref, [])
+        if value.role == "item":
+            return self._chunk(step, value.slot).branches
+        if value.role != "result":
+            return []
+        concerned = (None, ref.at, ref.at - len(value.shape))
+        return [branch for branch in self.predict(step).branches if branch.axis in concerned]
+
+    def _chunk(self, step: Step, index: int) -> Prediction:
+        """The prediction for one tensor in a sequence that a step made."""
+        if step.op != "SplitToSequence":
+            return Prediction((), [], [], [], "no-rule")
+        call = self.call(step)
+        dims, outcome = run_rule(step, lambda: operators.sequences.chunk_shape(call, index))
+        return Prediction(() if dims is None else (dims,), [], call.requirements, call.branches, outcome)
 
     def link(self, ref: Ref) -> Term:
         """One step back. Its number is always the recorded one."""
@@ -171,23 +202,21 @@ class Tracer:
         if step is None:
             return Term(size, how="guess")
         if value.role == "item":
-            shapes = (
-                [operators.sequences.chunk_shape(self.call(step), value.slot)]
-                if step.op == "SplitToSequence"
-                else []
-            )
+            prediction, slot = self._chunk(step, value.slot), 0
         else:
-            shapes = list(self.predict(step).shapes[value.slot : value.slot + 1])
-        if shapes and len(shapes[0]) == len(value.shape) and shapes[0][axis].number == size:
-            return shapes[0][axis]
-        return _guess(step, ref)
+            prediction, slot = self.predict(step), value.slot
+        for dims in prediction.shapes[slot : slot + 1]:
+            if len(dims) == len(value.shape) and dims[axis].number == size:
+                return dims[axis]
+        uncovered = prediction.outcome == "answered" and slot >= len(prediction.shapes)
+        return _guess(step, ref, excuse(step, "no-rule" if uncovered else prediction.outcome))
 
     def _stacked(self, value: Value) -> Dims:
         step, dims = value.step, dims_of(value.sources[0])
         assert step
         trips = Term(len(value.sources), how="data", note="one entry for each iteration", also=guards(value))
         if step.op == "Loop":
-            limit = self.call(step).numbers(0)
+            limit = [self.call(step).element(0)] if step.operands[0] else []
             return [limit[0] if limit and limit[0].number == trips.number else trips, *dims]
         scanned = step.spec.attribute("num_scan_inputs")
         trips = dims_of(step.inputs[-scanned])[step.spec.attribute("scan_input_axes", [0])[0]]
@@ -203,41 +232,42 @@ class Tracer:
         if value.role == "narrowed":
             wide = self.read(value.sources[0]).item(ref.at)
             return Term(number, note=f"{wide} becomes {number} in int32" if wide != number else "")
-        if (
-            step
-            and value.role == "result"
-            and step.spec.kind in ELEMENTS
-            and not isinstance(number, str | complex)
-        ):
-            position = tuple(int(at) for at in np.unravel_index(ref.at, value.shape))
-            try:
-                made = ELEMENTS[step.spec.kind](self.call(step), position, value.slot)
-                if made and (
-                    made.number == number
-                    or (isinstance(number, float) and math.isclose(made.number, number, rel_tol=1e-3))
-                ):
-                    return made.but(number=number)
-            except _NO_ANSWER:
-                pass
+        if step and value.role == "result" and (made := self._by_rule(step, ref, number)):
+            return made
         data = self._data(ref)
         inherits = (
             tuple(axis for source in data.also for axis in empty_axes(source.value)) if number == 0 else ()
         )
         return data.but(number=number, inherits=inherits, note=self._made_from(step) or data.note)
 
+    def _by_rule(self, step: Step, ref: Ref, number: object) -> Term | None:
+        """An element's formula, if its operator has a rule that gives the recorded number."""
+        rule, call = ELEMENTS.get(step.spec.kind), self.call(step)
+        if rule is None or not isinstance(number, int | float):
+            return None
+        position = tuple(int(at) for at in np.unravel_index(ref.at, ref.value.shape))
+        made, outcome = run_rule(step, lambda: rule(call, position, ref.value.slot))
+        if outcome == "bug":
+            return self._data(ref).but(number=number, how="guess", note=excuse(step, outcome))
+        if made is None or not isinstance(made.number, int | float):
+            return None
+        close = isinstance(number, float) and math.isclose(made.number, number, rel_tol=1e-3)
+        if made.number != number and not close:
+            return None
+        self._element_branches[ref] = call.branches
+        return made.but(number=number)
+
     def _made_from(self, step: Step | None) -> str:
         operand = next((value for value in step.inputs if not value.is_literal), None) if step else None
         if operand is None or not operand.is_tensor:
             return ""
         low, high = (end if end is None else words.number(end) for end in self.trace.summary(operand)[:2])
-        span = (
-            ""
-            if low is None
-            else f", in which every element is {low}"
-            if low == high
-            else f", which runs from {low} to {high}"
-        )
-        return f"it is computed from the data of {operand.name}{span}"
+        text = f"it is computed from the data of {operand.name}"
+        if low is None:
+            return text
+        if low == high:
+            return f"{text}, in which every element is {low}"
+        return f"{text}, which runs from {low} to {high}"
 
     def _data(self, ref: Ref) -> Term:
         value, step = ref.value, ref.value.step
@@ -271,12 +301,11 @@ def guards(value: Value) -> tuple[Ref, ...]:
     )
 
 
-def _guess(step: Step, ref: Ref) -> Term:
-    """For an operator without a rule: an operand's axis of the same size is the likeliest source."""
+def _guess(step: Step, ref: Ref, reason: str) -> Term:
+    """Where no rule gives the size, an operand's axis of the same size is the likeliest source."""
     size = ref.value.shape[ref.at]
     alike = [dim for operand in step.inputs for dim in dims_of(operand) if dim.number == size]
     alike.sort(key=lambda dim: (dim.ref and dim.ref.value.is_literal, dim.ref and dim.ref.at != ref.at))
-    reason = f"onnxscope has no rule for {step.spec.kind} here"
     if alike and alike[0].ref:
         return alike[0].but(how="guess", note=f"a guess: {reason}, and {alike[0].ref.name} has the same size")
     also = tuple(Ref("data", operand) for operand in step.inputs)

@@ -1,6 +1,7 @@
 """The operators of classical machine learning, as scikit-learn's converter writes them."""
 
 from onnxscope.provenance.call import Call, Dims, shape_of
+from onnxscope.provenance.operators.indexing import in_range
 from onnxscope.provenance.terms import Term, product
 
 
@@ -30,10 +31,10 @@ def per_sample(call: Call) -> tuple[Dims, ...]:
 
 @shape_of(_in_ml("ArrayFeatureExtractor"))
 def extract(call: Call) -> Dims:
-    call.in_range(1, call.shape(0)[-1], f"the last axis of {call.value(0).name}")
+    in_range(call, 1, call.size(0, -1), f"the last axis of {call.value(0).name}")
     return [*(call.shape(0)[:-1] or [Term(1)]), product(call.shape(1))]
 
 
 @shape_of(_in_ml("OneHotEncoder"))
 def one_hot(call: Call) -> Dims:
-    return [*call.shape(0), Term(len(call.attribute("cats_int64s") or call.attribute("cats_strings")))]
+    return [*call.shape(0), Term(len(call.attribute("cats_int64s") or call.attribute("cats_strings", [])))]

@@ -1,8 +1,12 @@
 """Operators that keep a shape, or broadcast several."""
 
+import math
+
+import numpy as np
+
 from onnxscope import tensors, words
 from onnxscope.provenance.call import Call, Dims, shape_of
-from onnxscope.provenance.terms import Term
+from onnxscope.provenance.terms import Term, among
 
 
 @shape_of(
@@ -35,26 +39,40 @@ def dynamic_quantize(call: Call) -> tuple[Dims, ...]:
     return call.shape(0), [], []
 
 
-def broadcast(call: Call, shapes: list[Dims]) -> Dims:
+def broadcast(call: Call, shapes: list[Dims], trailing: int | None = 0) -> Dims:
+    """The common shape. `trailing` axes follow it in the result; None if it has no fixed place there."""
+    call.expect(shapes, "an operand")
     shapes = sorted(shapes, key=lambda dims: bool(dims and dims[0].ref and dims[0].ref.value.is_literal))
     result = []
     for back in range(max(map(len, shapes)), 0, -1):
-        sizes = [dims[-back] for dims in shapes if len(dims) >= back]
-        first, *rest = [size for size in sizes if size.number != 1] or sizes
-        if other := next((size for size in rest if size.number != first.number), None):
+        with call.for_axis(None if trailing is None else -back - trailing):
+            result.append(_broadcast_axis(call, shapes, back))
+    return result
+
+
+def _broadcast_axis(call: Call, shapes: list[Dims], back: int) -> Term:
+    """One axis of a broadcast, counted from the end."""
+    sizes = [dims[-back] for dims in shapes if len(dims) >= back]
+    if len(sizes) == 1:
+        wide = sizes
+    else:
+        wide = [size for size in sizes if not call.branch("one", size, "==", 1, binding=False)]
+    first = (wide or sizes)[0]
+    for other in wide[1:]:
+        if call.violates(first, "==", other):
             both = " with ".join(words.brackets(size.number for size in dims) for dims in shapes[:3])
             axis = max(map(len, shapes)) - back
-            call.object(
-                "mismatch",
-                f"cannot broadcast {both}: axis {axis} is {first.number} against {other.number}",
-                first,
-                other,
-            )
-        twins = tuple(size.ref for size in rest if size.ref and size.number == 0)
-        stretched = first.number == 0 and any(size.number == 1 for size in sizes)
-        note = "an axis of 1 broadcast against 0 gives 0" if stretched else first.note
-        result.append(first.but(inherits=twins, note=note) if first.number == 0 else first)
-    return result
+            text = f"cannot broadcast {both}: axis {axis} is {first.number} against {other.number}"
+            call.add_conflict("mismatch", text, first, other)
+    for other in sizes:
+        # Where the step succeeds, this says "the other is 1 or the same", so the result is still `first`.
+        if other is not first and other.number in (1, first.number):
+            call.branch("broadcast", first, "multiple-of", other)
+    if first.number:
+        return first
+    twins = tuple(size.ref for size in wide[1:] if size.ref and size.number == 0)
+    note = "an axis of 1 broadcast against 0 gives 0" if len(wide) < len(sizes) else first.note
+    return first.but(inherits=twins, note=note)
 
 
 @shape_of(
@@ -69,18 +87,33 @@ def broadcasting(call: Call) -> Dims:
 
 @shape_of("Div Mod")
 def dividing(call: Call) -> Dims:
-    if call.step.error and not tensors.is_float(call.value(1).content.element):
-        zero = call.array(1) == 0
-        if zero.any():
-            call.object("division", "divides an integer by 0", call.element(1, int(zero.argmax())))
+    divisor = call.value(1)
+    if divisor.is_tensor and not divisor.is_empty and not tensors.is_float(divisor.content.element):
+        nearest = _nearest_to_zero(call)
+        if call.violates(nearest, "!=", 0):
+            call.add_conflict("division", "divides an integer by 0", nearest)
     return broadcasting(call)
+
+
+def _nearest_to_zero(call: Call) -> Term:
+    """The divisor that is most in danger. The data is read only if its range includes 0."""
+    divisor = call.value(1)
+    if math.prod(divisor.shape) == 1:
+        for size in call.shape(1):
+            call.branch("one", size, "==", 1, binding=False)
+        return call.element(1)
+    low, high = call.summary(divisor)[:2]
+    if low is not None and high is not None and (low > 0 or high < 0):
+        return among(divisor, low if low > 0 else high)
+    nearest = call.element(1, int(np.abs(call.array(1).astype(float)).argmin()))
+    return among(divisor, nearest.number) if nearest.number else nearest
 
 
 @shape_of("BatchNormalization InstanceNormalization GroupNormalization")
 def per_channel(call: Call) -> tuple[Dims, ...]:
     data, scale = call.shape(0), call.shape(1)
     if len(data) > 1 and not (call.op == "GroupNormalization" and call.opset < 21):
-        call.agree(data[1], scale[0], "got {0} channels, and its scale has {1}")
+        call.agree(data[1], call.size(1, 0), "got {0} channels, and its scale has {1}")
     return data, *[scale] * 4
 
 
@@ -89,7 +122,7 @@ def layer_norm(call: Call) -> tuple[Dims, ...]:
     data = call.shape(0)
     axis = call.axis(call.attribute("axis", -1), len(data))
     for size, scale in zip(data[::-1], call.shape(1)[::-1], strict=False):
-        if scale.number != 1:
+        if not call.branch("one", scale, "==", 1, binding=False):
             call.agree(size, scale, "normalizes an axis of {0}, and its scale has {1}")
     statistics = data[:axis] + [Term(1)] * (len(data) - axis)
     return data, statistics, statistics

@@ -1,16 +1,15 @@
 """The fused operators that ONNX Runtime's transformer optimizer writes into models."""
 
-import operator
-
 from onnxscope.provenance.call import Call, Dims, shape_of
-from onnxscope.provenance.terms import Term, exactly
+from onnxscope.provenance.operators.indexing import in_range
+from onnxscope.provenance.terms import Term
 
 
 @shape_of("com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization")
 def skip_layer_norm(call: Call) -> tuple[Dims, ...]:
     data = call.shape(0)
     for back, (size, skipped) in enumerate(zip(data[::-1], call.shape(1)[::-1], strict=False)):
-        if back < 2 or skipped.number != 1:
+        if back < 2 or not call.branch("one", skipped, "==", 1, binding=False):
             call.agree(
                 size, skipped, f"got {{0}} on axis {len(data) - 1 - back}, and its skip input has {{1}}"
             )
@@ -19,12 +18,14 @@ def skip_layer_norm(call: Call) -> tuple[Dims, ...]:
 
 @shape_of("com.microsoft::EmbedLayerNormalization")
 def embed_layer_norm(call: Call) -> tuple[Dims, ...]:
-    (batch, length), (vocabulary, width), (positions, _) = call.shape(0), call.shape(2), call.shape(3)
-    if call.step.error:
-        call.in_range(0, vocabulary, "its table of words")
-        if not call.has(8) and length.number > positions.number:
-            text = f"got {length.number} tokens, and its table has {positions.number} positions"
-            call.object("mismatch", text, length, positions, operator.le)
+    (batch, length), (vocabulary, width), (positions, _) = (
+        call.shape(0, 2),
+        call.shape(2, 2),
+        call.shape(3, 2),
+    )
+    in_range(call, 0, vocabulary, "its table of words")
+    if not call.has(8):
+        call.require(length, "<=", positions, "got {0} tokens, and its table has {1} positions")
     return [batch, length, width], [batch], [batch, length, width]
 
 
@@ -35,16 +36,16 @@ def _covers(call: Call, slot: int, keys: Term) -> None:
 
 @shape_of("com.microsoft::Attention")
 def attention(call: Call) -> tuple[Dims, ...]:
-    (batch, length, width), (expected, packed) = call.shape(0), call.shape(1)
+    (batch, length, width), (expected, packed) = call.shape(0, 3), call.shape(1, 2)
     call.agree(width, expected, "got {0} features, and its weights expect {1}")
-    _covers(call, 3, call.shape(4)[3] + length if call.has(4) else length)
-    widths = call.attribute("qkv_hidden_sizes")
-    return ([batch, length, Term(widths[2]) if widths else exactly(packed, 3)],)
+    _covers(call, 3, call.size(4, 3) + length if call.has(4) else length)
+    widths = call.integers("qkv_hidden_sizes", 3, 0)
+    return ([batch, length, Term(widths[2]) if widths[2] else call.divide(packed, 3)],)
 
 
 @shape_of("com.microsoft::MultiHeadAttention")
 def multi_head_attention(call: Call) -> tuple[Dims, ...]:
-    (batch, length, _), (_, keys, _), (_, values, width) = call.shape(0), call.shape(1), call.shape(2)
+    (batch, length, _), (_, keys, _), (_, values, width) = (call.shape(slot, 3) for slot in range(3))
     call.agree(keys, values, "got {0} keys and {1} values")
-    _covers(call, 4, call.shape(6)[2] + keys if call.has(6) else keys)
+    _covers(call, 4, call.size(6, 2) + keys if call.has(6) else keys)
     return ([batch, length, width],)

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from onnxscope import tensors, words
 from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
 from onnxscope.provenance.operators.elementwise import broadcast
-from onnxscope.provenance.terms import Term, divided, not_negative
+from onnxscope.provenance.terms import Term, divided, product
 
 
 def _sizes(call: Call, slot: int, smallest: int = 0) -> Dims:
@@ -31,7 +31,7 @@ def constant_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
 
 @shape_of("RandomNormal RandomUniform")
 def random(call: Call) -> Dims:
-    return [Term(size) for size in call.attribute("shape")]
+    return [Term(size) for size in call.attribute("shape", [])]
 
 
 @shape_of("DequantizePacked")
@@ -41,12 +41,13 @@ def dequantize_packed(call: Call) -> Dims:
 
 @shape_of("Pack Unpack")
 def packing(call: Call) -> Dims:
-    dims, axis = call.shape(0), call.attribute("axis", -1)
+    dims = call.shape(0)
+    axis = call.axis(call.attribute("axis", -1), len(dims))
     if call.op == "Unpack":
-        dims[axis] = call.element(1)
+        dims[axis] = call.number(1)
         return dims
     group = 1 if call.attribute("bits") else call.attribute("group_size", 1)
-    width = call.attribute("bits") or (call.attribute("radix") ** group - 1).bit_length()
+    width = call.attribute("bits") or (call.integer("radix") ** group - 1).bit_length()
     word = tensors.bits_of(call.attribute("output_type", TensorProto.UINT8))
     dims[axis] = divided(divided(dims[axis], group, "ceil") * width, word, "ceil")
     return dims
@@ -54,7 +55,7 @@ def packing(call: Call) -> Dims:
 
 @shape_of("Multinomial")
 def multinomial(call: Call) -> Dims:
-    return [call.shape(0)[0], Term(call.attribute("sample_size", 1))]
+    return [call.size(0, 0), Term(call.attribute("sample_size", 1))]
 
 
 @shape_of("Expand")
@@ -65,7 +66,8 @@ def expand(call: Call) -> Dims:
 @shape_of("Tile")
 def tile(call: Call) -> Dims:
     dims, repeats = call.shape(0), _sizes(call, 1)
-    call.agree(call.shape(1)[0], len(dims), "got {0} repeat counts for {1} axes")
+    call.agree(call.size(1, 0), len(dims), "got {0} repeat counts for {1} axes")
+    call.expect(len(repeats) == len(dims), "a repeat count for each axis")
     return [
         (size * times).but(
             effect="changed" if times.number != 1 else "",
@@ -87,11 +89,16 @@ def repeated_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
 
 @shape_of("Range")
 def range_shape(call: Call) -> Dims:
-    start, limit, delta = (call.element(slot) for slot in range(3))
-    if delta.number == 0:
-        call.object("size", "got 0 as its step", delta)
-    span = limit - start if start.number else limit
-    length = not_negative(divided(span, delta, "ceil") if delta.number != 1 or span.number % 1 else span)
+    start, limit, delta = (call.number(slot) for slot in range(3))
+    if call.violates(delta, "!=", 0):
+        call.add_conflict("size", "got 0 as its step", delta)
+    span = limit if call.branch("zero", start, "==", 0, binding=start.number == 0) else limit - start
+    if delta.number == 1 and span.number % 1 == 0:
+        call.pin(delta)
+        call.branch("exact", span, "multiple-of", 1)
+        length = call.not_negative(span)
+    else:
+        length = call.not_negative(divided(span, delta, "ceil"))
     steps = "" if delta.number == 1 else f" in steps of {words.number(delta.number)}"
     note = f"it counts from {words.number(start.number)} to {words.number(limit.number)}{steps}"
     effect = "rounded" if span.number % delta.number else ""
@@ -103,19 +110,21 @@ def range_shape(call: Call) -> Dims:
 def range_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
     start, limit, delta = (call.element(operand) for operand in range(3))
     if delta.number == 1 and position[0] and start.number + position[0] + 1 == limit.number:
+        call.pin(delta)
         return limit - 1  # the last one follows the limit, and is the one that outgrows a table
     note = f"it counts up to {words.number(limit.number)}"
     return (start + delta * position[0]).but(how="data", note=note, named=(("limit", limit),))
 
 
 def _scaled(call: Call, size: Term, scale: Term, rounding: str = "floor") -> Term:
-    if scale.number <= 0:
-        call.object("size", f"got the scale {words.number(scale.number)}, which must be above 0", scale)
-    if scale.number == 1:
+    if call.violates(scale, ">", 0):
+        call.add_conflict("size", f"got the scale {words.number(scale.number)}, which must be above 0", scale)
+    if call.branch("one", scale, "==", 1, binding=scale.number == 1):
         return size
     exact = (size * scale).but(
         number=float(np.float32(size.number) * np.float32(scale.number))
     )  # as runtimes do
+    call.finite(exact)
     made = Term(math.floor(exact.number + (0.5 if rounding == "round" else 0)), rounding, (exact,))
     effect = "rounded" if exact.number % 1 else "strided"
     return call.at_least(made.but(effect=effect, before=size, named=(("scale", scale),)), 0, "a new size")
@@ -125,26 +134,41 @@ def _scaled(call: Call, size: Term, scale: Term, rounding: str = "floor") -> Ter
 def resize(call: Call) -> Dims:
     dims = call.shape(0)
     axes = [call.axis(axis, len(dims)) for axis in call.attribute("axes") or range(len(dims))]
-    slot = 3 if call.has(3) and not call.value(3).is_empty else 1 if call.opset < 11 else 2
+    slot = 1 if call.opset < 11 else 2
+    if call.has(3) and not call.value(3).is_empty:
+        slot = 3
     if call.has(slot):
-        call.agree(call.shape(slot)[0], len(axes), "got {0} sizes or scales for {1} axes")
-    if slot != 3:
-        for axis, scale in zip(axes, call.numbers(slot, "scales"), strict=True):
-            dims[axis] = _scaled(call, dims[axis], scale)
-        return dims
-    sizes = _sizes(call, 3, 1 if call.step.error and not call.value(0).is_empty else 0)
-    if (policy := call.attribute("keep_aspect_ratio_policy", "stretch")) != "stretch":
-        ratios = [size / dims[axis] for axis, size in zip(axes, sizes, strict=True)]
-        scale = (min if policy == "not_larger" else max)(ratios, key=lambda ratio: ratio.number)
-        sizes = [_scaled(call, dims[axis], scale, "round") for axis in axes]
-    for axis, size in zip(axes, sizes, strict=True):
-        dims[axis] = size.but(before=dims[axis], inherits=tuple(dims[axis].carriers()))
+        call.agree(call.size(slot, 0), len(axes), "got {0} sizes or scales for {1} axes")
+    given = _resized(call, axes) if slot == 3 else call.numbers(slot, "scales")
+    call.expect(len(given) == len(axes), "a size or a scale for each axis")
+    for axis, number in zip(axes, given, strict=True):
+        if slot == 3:
+            dims[axis] = number.but(before=dims[axis], inherits=tuple(dims[axis].carriers()))
+        else:
+            with call.for_axis(axis):
+                dims[axis] = _scaled(call, dims[axis], number)
     return dims
+
+
+def _resized(call: Call, axes: list[int]) -> Dims:
+    """The new lengths of these axes, for a Resize that is given sizes."""
+    dims = call.shape(0)
+    empty = call.branch("zero", product(dims), "==", 0, binding=False)
+    sizes = _sizes(call, 3, 0 if empty else 1)
+    policy = call.attribute("keep_aspect_ratio_policy", "stretch")
+    if policy == "stretch":
+        return sizes
+    call.expect(axes and len(sizes) == len(axes), "a size for each axis")
+    ratios = [size / dims[axis] for axis, size in zip(axes, sizes, strict=True)]
+    scale = (min if policy == "not_larger" else max)(ratios, key=lambda ratio: ratio.number)
+    for ratio in ratios:
+        call.branch("side", scale, "<=" if policy == "not_larger" else ">=", ratio)
+    return [_scaled(call, dims[axis], scale, "round") for axis in axes]
 
 
 @shape_of("OneHot")
 def one_hot(call: Call) -> Dims:
-    dims, depth = call.shape(0), call.element(1)
+    dims, depth = call.shape(0), call.number(1)
     dims.insert(
         call.attribute("axis", -1) % (len(dims) + 1),
         call.at_least(depth.but(number=int(depth.number)), 1, "its depth"),
@@ -159,10 +183,12 @@ def window(call: Call) -> Dims:
 
 @shape_of("MelWeightMatrix")
 def mel_weights(call: Call) -> Dims:
-    return [call.element(1) // 2 + 1, call.element(0)]
+    return [call.number(1) // 2 + 1, call.number(0)]
 
 
 @shape_of("AffineGrid")
 def affine_grid(call: Call) -> Dims:
-    batch, _, *space = _sizes(call, 1)
+    sizes = _sizes(call, 1)
+    call.expect(len(sizes) >= 2, "a batch and channels")
+    batch, _, *space = sizes
     return [batch, *space, Term(len(space))]

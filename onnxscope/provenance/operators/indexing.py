@@ -1,13 +1,54 @@
 """Operators that read or write at given indices."""
 
+import numpy as np
+
+from onnxscope import words
 from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.provenance.terms import Term
+from onnxscope.provenance.terms import Term, among
+
+
+def in_range(call: Call, slot: int, size: Term, where: str, column: int | None = None) -> None:
+    """Require every index in an operand (or in one column of it) to lie on an axis."""
+    if call.value(slot).is_empty:
+        for length in call.shape(slot):
+            call.branch("zero", length, "==", 0, binding=False)
+        return
+    low, high = _extremes(call, slot, column)
+    too_low, too_high = call.violates(low + size, ">=", 0), call.violates(high, "<", size)
+    if not (too_low or too_high):
+        return
+    indices = call.array(slot)
+    bad = (indices < -size.number) | (indices >= size.number)
+    if column is not None:
+        bad &= np.arange(indices.shape[-1]) == column
+    index = call.element(slot, int(bad.argmax()))
+    valid = f"0 to {size.number - 1}" if size.number else "none"
+    entries = words.count(size.number, "entry", "entries")
+    text = f"got the index {index.number}, and {where} has {entries} ({valid})"
+    worst = call.element(slot, int(np.where(bad, np.abs(indices.astype(float)), -1).argmax()))
+    if bad.sum() > 1:
+        text += f"; {int(bad.sum()):,} are out of range, as far as {worst.number}"
+    call.add_conflict("index", text, worst, size)
+
+
+def _extremes(call: Call, slot: int, column: int | None) -> tuple[Term, Term]:
+    """The lowest and the highest index. The recorded summary has them without reading a large operand."""
+    value = call.value(slot)
+    call.expect(value.is_tensor and value.dtype.kind in "iu", "integer indices")
+    counts = call.shape(slot) if column is None else call.shape(slot)[:-1]
+    if all(call.branch("one", count, "==", 1, binding=False) for count in counts):
+        only = call.element(slot, column or 0)
+        return only, only
+    low, high = call.summary(value)[:2]
+    if low is None or high is None or column is not None:
+        indices = call.array(slot) if column is None else call.array(slot)[..., column]
+        low, high = int(indices.min()), int(indices.max())
+    return among(value, low), among(value, high)
 
 
 def _check(call: Call, axis: int, column: int | None = None) -> None:
-    if call.step.error:  # reading the indices is not free, and the runtime has checked those of a good step
-        table = call.value(0)
-        call.in_range(1, call.shape(0)[axis], f"axis {axis} of {table.name} {table.label}", column)
+    table = call.value(0)
+    in_range(call, 1, call.size(0, axis), f"axis {axis} of {table.name} {table.label}", column)
 
 
 def _axis(call: Call) -> int:
@@ -15,7 +56,10 @@ def _axis(call: Call) -> int:
 
 
 def _looked_up(call: Call, source: list[int], indices: Dims) -> Term:
-    source = [at % size for at, size in zip(source, call.value(0).shape, strict=True)]
+    """The element at a position that the indices chose."""
+    for index in indices:
+        call.pin(index)
+    source = [at + call.pin(size) if at < 0 else at for at, size in zip(source, call.shape(0), strict=True)]
     return element_at(call, 0, source).but(also=tuple(ref for index in indices for ref in index.operands))
 
 
@@ -34,9 +78,11 @@ def gather_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
 
 
 def _fits_elsewhere(call: Call, axis: int) -> None:
-    for other, (wanted, size) in enumerate(zip(call.shape(1), call.shape(0), strict=True)):
-        if other != axis and wanted.number > size.number:
-            call.agree(wanted, size, f"got indices with {{0}} on axis {other}, where its data has {{1}}")
+    dims = call.shape(0)
+    for other, (wanted, size) in enumerate(zip(call.shape(1, len(dims)), dims, strict=True)):
+        if other != axis and call.violates(wanted, "<=", size):
+            text = f"got indices with {wanted.number} on axis {other}, where its data has {size.number}"
+            call.add_conflict("mismatch", text, wanted, size)
 
 
 @shape_of("GatherElements")
@@ -54,8 +100,9 @@ def gather_elements_element(call: Call, position: tuple[int, ...], slot: int) ->
 
 def _addressed(call: Call, batch: int) -> Dims:
     """The shape of what a table of index tuples selects."""
-    *outer, depth = call.shape(1)
-    for column in range(depth.number):
+    *outer, depth = call.shape(1, min_rank=1)
+    call.expect(batch >= 0, "batch_dims of 0 or more")
+    for column in range(call.pin(depth)):
         _check(call, batch + column, column)
     return [*outer, *call.shape(0)[batch + depth.number :]]
 

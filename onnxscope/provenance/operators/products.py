@@ -1,13 +1,18 @@
 """Matrix products and attention."""
 
+import re
+
+from onnxscope import words
 from onnxscope.provenance.call import Call, Dims, shape_of
 from onnxscope.provenance.operators.elementwise import broadcast
-from onnxscope.provenance.terms import Term, exactly
+from onnxscope.provenance.terms import Term
 
 
 def _inner(call: Call, second: int, columns: Term, rows: Term) -> None:
-    both = f"{call.value(0).label} by {call.value(second).label}"
-    call.agree(columns, rows, f"cannot multiply {both}: the inner sizes are {{0}} and {{1}}")
+    if call.violates(columns, "==", rows):
+        both = f"{call.value(0).label} by {call.value(second).label}"
+        text = f"cannot multiply {both}: the inner sizes are {columns.number} and {rows.number}"
+        call.add_conflict("mismatch", text, columns, rows)
 
 
 @shape_of(
@@ -16,60 +21,76 @@ def _inner(call: Call, second: int, columns: Term, rows: Term) -> None:
 )
 def matmul(call: Call) -> Dims:
     second = 3 if call.op == "QLinearMatMul" else 1
-    a, b = call.shape(0), call.shape(second)
+    a, b = call.shape(0, min_rank=1), call.shape(second, min_rank=1)
     _inner(call, second, a[-1], b[-2] if len(b) > 1 else b[0])
-    return [*broadcast(call, [a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]
+    matrix = [*a[-2:-1], *(b[-1:] if len(b) > 1 else [])]
+    return [*broadcast(call, [a[:-2], b[:-2]], len(matrix)), *matrix]
 
 
 @shape_of("com.microsoft::MatMulNBits")
 def matmul_bits(call: Call) -> Dims:
-    *outer, columns = call.shape(0)
-    call.agree(columns, call.attribute("K"), "got an inner size of {0}, and its weights have {1}")
-    return [*outer, Term(call.attribute("N"))]
+    *outer, columns = call.shape(0, min_rank=1)
+    call.agree(columns, call.integer("K"), "got an inner size of {0}, and its weights have {1}")
+    return [*outer, Term(call.integer("N"))]
+
+
+def _stretches_to(call: Call, wanted: Dims, given: Dims) -> None:
+    """Require an operand to broadcast to a shape that does not give way itself."""
+    for back, (size, other) in enumerate(zip(wanted[::-1], given[::-1], strict=False), 1):
+        if not call.branch("one", other, "==", 1, binding=False) and call.violates(size, "==", other):
+            both = " with ".join(words.brackets(each.number for each in dims) for dims in (wanted, given))
+            text = (
+                f"cannot broadcast {both}: axis {len(wanted) - back} is {size.number} against {other.number}"
+            )
+            call.add_conflict("mismatch", text, size, other)
 
 
 @shape_of("Gemm")
 def gemm(call: Call) -> Dims:
     call.need_rank(0, 2)
     rows, inner = call.shape(0)[:: -1 if call.attribute("transA", 0) else 1]
-    depth, columns = call.shape(1)[:: -1 if call.attribute("transB", 0) else 1]
+    depth, columns = call.shape(1, 2)[:: -1 if call.attribute("transB", 0) else 1]
     _inner(call, 1, inner, depth)
     if call.has(2):
-        broadcast(call, [[rows, columns], call.shape(2)])
+        _stretches_to(call, [rows, columns], call.shape(2))
     return [rows, columns]
 
 
 @shape_of("Einsum")
 def einsum(call: Call) -> Dims:
-    given, arrow, wanted = call.attribute("equation").replace(" ", "").replace("...", ".").partition("->")
+    equation = call.attribute("equation", "").replace(" ", "").replace("...", ".")
+    call.expect(re.fullmatch(r"[a-zA-Z.,]*(->[a-zA-Z.]*)?", equation), "an equation of letters")
+    given, arrow, wanted = equation.partition("->")
     uses: dict[str, list[Dims]] = {}
     for slot, letters in enumerate(given.split(",")):
-        dims = call.shape(slot)
+        call.expect(letters.count(".") <= 1, "one ellipsis at most")
         if "." not in letters:
             call.need_rank(slot, len(letters))
+        dims = call.shape(slot, min_rank=len(letters) - 1)
         spare = len(dims) - len(letters) + 1
         for letter in letters:
             width = spare if letter == "." else 1
             uses.setdefault(letter, []).append(dims[:width])
             dims = dims[width:]
     for letter, places in uses.items():
-        first, *rest = [dims[0] for dims in places if letter != "." and dims[0].number != 1] or [Term(1)]
-        for other in rest:
-            call.agree(first, other, f"got both {{0}} and {{1}} for the letter {letter}")
+        sizes = [dims[0] for dims in places if letter != "."]
+        wide = [size for size in sizes if not call.branch("one", size, "==", 1, binding=False)]
+        for other in wide[1:]:
+            call.agree(wide[0], other, f"got both {{0}} and {{1}} for the letter {letter}")
     if not arrow:
         wanted = "".join(
             sorted(letter for letter, places in uses.items() if letter == "." or len(places) == 1)
         )
-    return [size for letter in wanted if letter in uses for size in broadcast(call, uses[letter])]
+    return [size for letter in wanted if letter in uses for size in broadcast(call, uses[letter], None)]
 
 
 def _heads(call: Call, slot: int, attribute: str) -> Dims:
     """An operand of attention as batch, heads, length and width."""
-    dims = call.shape(slot)
+    dims = call.shape(slot, min_rank=3)
     if len(dims) == 4:
         return dims
-    heads = Term(call.attribute(attribute))
-    return [dims[0], heads, dims[1], exactly(dims[2], heads)]
+    heads = Term(call.integer(attribute))
+    return [dims[0], heads, dims[1], call.divide(dims[2], heads)]
 
 
 @shape_of("Attention")
@@ -79,9 +100,12 @@ def attention(call: Call) -> tuple[Dims, ...]:
     *_, values, value_width = _heads(call, 2, "kv_num_heads")
     call.agree(width, key_width, "got queries of width {0} and keys of width {1}")
     call.agree(keys, values, "got {0} keys and {1} values")
-    seen = call.shape(4)[2] + keys if call.has(4) else keys
-    if call.has(3) and call.step.error:
-        broadcast(call, [[batch, heads, length, seen], call.shape(3)])
+    seen = call.size(4, 2) + keys if call.has(4) else keys
+    if call.has(3):
+        mask = call.shape(3, min_rank=1)
+        # From opset 24 on, a mask for fewer keys is padded.
+        padded = call.opset >= 24 and call.branch("fits", mask[-1], "<=", seen, binding=False)
+        _stretches_to(call, [batch, heads, length, mask[-1] if padded else seen], mask)
     result = (
         [batch, heads, length, value_width]
         if len(call.shape(0)) == 4
@@ -110,7 +134,7 @@ def linear_attention(call: Call) -> tuple[Dims, ...]:
 
 @shape_of("GroupedMatMul")
 def grouped_matmul(call: Call) -> Dims:
-    (rows, inner), (_, *matrix) = call.shape(0), call.shape(1)
+    (rows, inner), (_, *matrix) = call.shape(0, 2), call.shape(1, 3)
     depth, columns = matrix[:: -1 if call.attribute("transB", 0) else 1]
     _inner(call, 1, inner, depth)
-    return [rows, call.shape(2)[1], columns]
+    return [rows, call.size(2, 1), columns]

@@ -1,7 +1,7 @@
 """Recurrent layers, and control flow that the runtime ran as one step."""
 
 from onnxscope.provenance.call import Call, Dims, dims_of, shape_of
-from onnxscope.provenance.terms import Ref, Term, not_negative
+from onnxscope.provenance.terms import Ref, Term
 
 
 @shape_of("RNN GRU LSTM")
@@ -10,13 +10,13 @@ def recurrent(call: Call) -> tuple[Dims, ...]:
     batch_first = call.attribute("layout", 0)
     *outer, width = call.shape(0)
     length, batch = outer[::-1] if batch_first else outer
-    directions, hidden = call.shape(1)[0], call.shape(2)[2]
-    call.agree(width, call.shape(1)[2], "got {0} features, and its weights expect {1}")
+    directions, hidden = call.size(1, 0), call.size(2, 2)
+    call.agree(width, call.size(1, 2), "got {0} features, and its weights expect {1}")
     for slot in (5, 6):
         if call.has(slot):
             call.agree(
                 batch,
-                call.shape(slot)[0 if batch_first else 1],
+                call.size(slot, 0 if batch_first else 1),
                 "got a batch of {0}, and a first state for {1}",
             )
     if batch_first:
@@ -27,6 +27,7 @@ def recurrent(call: Call) -> tuple[Dims, ...]:
 @shape_of("Loop")
 def loop(call: Call) -> tuple[Dims, ...]:
     """Only asked about a Loop that never ran its body, or whose results could not be stacked."""
+    # Only a failed Loop keeps the two results that could not be stacked.
     if call.step.error and len(call.step.related) == 2 and call.step.inner:
         first, odd = (dims_of(value) for value in call.step.related)
         for axis, sizes in enumerate(zip(first, odd, strict=False)):
@@ -35,8 +36,10 @@ def loop(call: Call) -> tuple[Dims, ...]:
                 f"cannot stack its iterations' results: axis {axis} is {{0}} in one and {{1}} in another",
             )
     carried = [call.shape(slot) for slot in range(2, len(call.step.operands))]
-    if call.has(0) and call.element(0).number <= 0:
-        trips = not_negative(call.element(0)).but(how="computed", named=(("trip count", call.element(0)),))
+    if call.has(0) and call.branch("clamped", call.number(0), "<=", 0):
+        trips = call.not_negative(call.element(0)).but(
+            how="computed", named=(("trip count", call.element(0)),)
+        )
     else:
         trips = Term(0, how="data", also=(Ref("element", call.value(1)),))
     trips = trips.but(note="its body never ran")

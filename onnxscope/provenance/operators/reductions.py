@@ -3,7 +3,8 @@
 import itertools
 
 from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.provenance.terms import Term, greatest, least, product, total
+from onnxscope.provenance.operators.arithmetic import largest, smallest
+from onnxscope.provenance.terms import Term, product, total
 
 REDUCTIONS = """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
     ReduceProd ReduceSum ReduceSumSquare"""
@@ -29,6 +30,8 @@ def reduced_element(call: Call, position: tuple[int, ...], slot: int) -> Term | 
     shape, axes = call.value(0).shape, reduced_axes(call)
     if not 0 < call.array(0).size <= 8 or call.array(0).dtype == bool:
         return None
+    for axis in axes:
+        call.pin(call.size(0, axis))
     given = iter(
         at for axis, at in enumerate(position) if not (call.attribute("keepdims", 1) and axis in axes)
     )
@@ -38,11 +41,11 @@ def reduced_element(call: Call, position: tuple[int, ...], slot: int) -> Term | 
         return terms[0]
     if call.op in ("ReduceProd", "ReduceSum"):
         return product(terms) if call.op == "ReduceProd" else total(terms)
-    return greatest(*terms) if call.op == "ReduceMax" else least(*terms)
+    return largest(call, terms) if call.op == "ReduceMax" else smallest(call, terms)
 
 
 @shape_of("Det")
 def determinant(call: Call) -> Dims:
-    *batch, rows, columns = call.shape(0)
+    *batch, rows, columns = call.shape(0, min_rank=2)
     call.agree(rows, columns, "needs a square matrix, and got {0} by {1}")
     return batch

@@ -2,12 +2,12 @@
 
 import math
 import operator
-from dataclasses import replace
 
 import numpy as np
 
 from onnxscope import words
-from onnxscope.provenance.call import Call, Dims, dims_of, element_at, element_of, multiple, shape_of
+from onnxscope.provenance.call import Call, Dims, dims_of, element_at, element_of, shape_of
+from onnxscope.provenance.conditions import multiple
 from onnxscope.provenance.terms import Ref, Term, empty_axes, exactly, product, total
 
 
@@ -24,11 +24,23 @@ def _cancel(sizes: Dims, targets: Dims) -> tuple[Dims, Dims]:
     return sizes[taken:], targets[used:]
 
 
-def _inferred(dims: Dims, targets: Dims, at: int) -> Term:
+def _regrouped(call: Call, sizes: Dims, targets: Dims) -> tuple[Dims, Dims]:
+    """Like `_cancel`, for a formula that holds only while the struck runs stay equal."""
+    rest, others = _cancel(sizes, targets)
+    struck = product(sizes[: len(sizes) - len(rest)])
+    call.branch("regrouped", struck, "==", product(targets[: len(targets) - len(others)]))
+    return rest, others
+
+
+def _inferred(call: Call, dims: Dims, targets: Dims, at: int) -> Term:
     """What -1 stands for, in terms of only those axes that it takes its elements from."""
-    rest, front = _cancel(dims, targets[:at])
-    rest, back = _cancel(rest[::-1], targets[:at:-1])
-    rest, others = [size for size in rest[::-1] if size.number != 1] or rest[:1], front + back[::-1]
+    rest, front = _regrouped(call, dims, targets[:at])
+    rest, back = _regrouped(call, rest[::-1], targets[:at:-1])
+    kept, others = [size for size in rest[::-1] if size.number != 1] or rest[:1], front + back[::-1]
+    for size in rest:
+        if size not in kept:
+            call.branch("one", size, "==", 1)
+    rest = kept
     if len(rest) == 1 and not others:
         return rest[0]
     made = exactly(product(rest), product(others))
@@ -46,55 +58,78 @@ def _inferred(dims: Dims, targets: Dims, at: int) -> Term:
 @shape_of("Reshape")
 def reshape(call: Call) -> Dims:
     dims, given = call.shape(0), call.numbers(1, "shape")
-    shown, label = words.brackets(target.number for target in given), call.value(0).label
-    targets, empty = list(given), empty_axes(call.value(0))
+    targets, free = [], []
     for at, target in enumerate(given):
-        if target.number < -1:
-            call.at_least(target, -1, f"entry {at} of its target {shown}")
-        elif target.number == 0 and call.attribute("allowzero", 0):
-            targets[at] = target.but(inherits=empty)
-        elif target.number == 0 and at >= len(dims):
-            text = (
-                f"got the target {shown}, whose 0 means “copy axis {at}”, and its input {label} has no "
-                "such axis"
-            )
-            call.object("target", text, target.but(inherits=empty))
-        elif target.number == 0:
-            targets[at] = dims[at].but(
-                also=tuple(target.operands), note="a 0 in the target copies the input's axis"
-            )
-    free = [at for at, target in enumerate(given) if target.number == -1]
-    have, want = product(dims), product(target for target in targets if target.number != -1)
-    if (have.number % want.number if want.number else True) if free else have.number != want.number:
-        text = f"cannot reshape {label} to {shown}"
-        for target in given:
-            if target.number == 0 and have.number and not call.conflicts:
-                call.object("copied", f"{text}: a size in the target is 0", target)
-        split = free[0] if free else len(targets)
-        rest, front = _cancel(dims, targets[:split])
-        rest, others = _cancel(rest[::-1], targets[:split:-1] if free else front[::-1])
-        others += front[::-1] if free else []
-        fits = f"do not divide by {want.number:,}" if free else f"are not {want.number:,}"
-        why = (
-            f"{have.number:,} elements {fits}"
-            if want.number or not free
-            else "beside a 0, the -1 could be anything"
-        )
-        copied = [at for at, target in enumerate(given) if target.number == 0 != targets[at].number]
-        if copied and not have.number:
-            why = f"its 0 means “copy axis {copied[0]}”, which is {targets[copied[0]].number}, and {why}"
-        call.object(
-            "mismatch",
-            f"{text}: {why}",
-            product(rest[::-1]),
-            product(others[::-1]),
-            multiple if free else operator.eq,
-        )
-        if free and not want.number:
-            call.conflicts[-1] = replace(call.conflicts[-1], code="ambiguous-minus-one")
+        with call.for_axis(at):
+            targets.append(_target(call, given, at))
+            if call.branch("inferred", target, "==", -1):
+                free.append(at)
+    have = product(dims)
+    want = product(target for at, target in enumerate(targets) if at not in free)
+    if free:
+        refused = call.violates(want, "!=", 0) or call.violates(have, "multiple-of", want)
+    else:
+        refused = call.violates(have, "==", want)
+    if refused:
+        _add_count_conflict(call, given, targets, free)
+    call.expect(len(free) <= 1, "one -1 at most")
     for at in free:
-        targets[at] = _inferred(dims, targets, at)
+        with call.for_axis(at):
+            for other in given[:at] + given[at + 1 :]:  # its formula reads the other entries as they are
+                call.branch("zero", other, "==", 0)
+                call.branch("inferred", other, "==", -1)
+            targets[at] = _inferred(call, dims, targets, at)
     return targets
+
+
+def _target(call: Call, given: Dims, at: int) -> Term:
+    """What one entry of a Reshape's target asks for. A -1 stays as it is."""
+    target, data = given[at], call.value(0)
+    if call.violates(target, ">=", -1):
+        shown = words.brackets(each.number for each in given)
+        text = f"got {target.number} as entry {at} of its target {shown}, which must be -1 or more"
+        call.add_conflict("size", text, target)
+    copies = not call.attribute("allowzero", 0)
+    if not call.branch("zero", target, "==", 0, binding=copies):
+        return target
+    if not copies:
+        return target.but(inherits=empty_axes(data))
+    if call.violates(len(data.shape), ">", at):
+        shown = words.brackets(each.number for each in given)
+        text = (
+            f"got the target {shown}, whose 0 means “copy axis {at}”, "
+            f"and its input {data.label} has no such axis"
+        )
+        call.add_conflict("target", text, target.but(inherits=empty_axes(data)))
+        return target
+    return call.size(0, at).but(also=tuple(target.operands), note="a 0 in the target copies the input's axis")
+
+
+def _add_count_conflict(call: Call, given: Dims, targets: Dims, free: list[int]) -> None:
+    """Word that the elements do not fill the target, with only the axes that differ as its sides."""
+    dims = call.shape(0)
+    have, want = product(dims).number, math.prod(each.number for each in targets if each.number != -1)
+    text = f"cannot reshape {call.value(0).label} to {words.brackets(each.number for each in given)}"
+    zeros = [at for at, target in enumerate(given) if target.number == 0]
+    if zeros and have and not call.conflicts:
+        call.add_conflict("copied", f"{text}: a size in the target is 0", given[zeros[0]])
+    ambiguous = bool(free) and want == 0
+    if ambiguous:
+        why = "beside a 0, the -1 could be anything"
+    else:
+        why = f"{have:,} elements {'do not divide by' if free else 'are not'} {want:,}"
+    copied = [at for at in zeros if targets[at].number]
+    if copied and not have:
+        why = f"its 0 means “copy axis {copied[0]}”, which is {targets[copied[0]].number}, and {why}"
+    split = free[0] if free else len(targets)
+    rest, front = _cancel(dims, targets[:split])
+    rest, others = _cancel(rest[::-1], targets[:split:-1] if free else front[::-1])
+    others += front[::-1] if free else []
+    left, right = product(rest[::-1]), product(others[::-1])
+    holds = multiple if free else operator.eq
+    call.add_conflict(
+        "mismatch", f"{text}: {why}", left, right, holds, "ambiguous-minus-one" if ambiguous else ""
+    )
 
 
 @shape_of("Flatten")
@@ -110,7 +145,9 @@ def flatten(call: Call) -> Dims:
 @shape_of("Squeeze")
 def squeeze(call: Call) -> Dims:
     dims = call.shape(0)
-    axes = call.axes(1, len(dims)) or [axis for axis, size in enumerate(dims) if size.number == 1]
+    axes = call.axes(1, len(dims)) or [
+        axis for axis, size in enumerate(dims) if call.branch("one", size, "==", 1)
+    ]
     for axis in axes:
         call.agree(dims[axis], 1, f"cannot remove axis {axis}, which has {{0}}, not 1")
     return [size for axis, size in enumerate(dims) if axis not in axes]
@@ -136,7 +173,7 @@ def _permutation(call: Call) -> list[int]:
 @shape_of("Transpose")
 def transpose(call: Call) -> Dims:
     call.need_rank(0, len(_permutation(call)))
-    return [call.shape(0)[axis] for axis in _permutation(call)]
+    return [call.size(0, axis) for axis in _permutation(call)]
 
 
 @element_of("Transpose")
@@ -147,22 +184,25 @@ def transpose_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
 def joined(call: Call, parts: list[Dims], axis: int, stacking: bool = False) -> Dims:
     """Parts laid end to end on an axis, or with `stacking`, their common shape."""
     first = max(parts, key=lambda dims: all(size.number for size in dims))
+    call.expect(stacking or axis < len(first), "parts that have the axis")
     result = list(first)
     for dims in parts:
-        if len(dims) != len(first):
+        if call.violates(len(dims), "==", len(first)):
             shapes = " and ".join(words.brackets(size.number for size in each) for each in (first, dims))
             also = tuple(
                 Ref("data", size.ref.value) for each in (first, dims) for size in each[:1] if size.ref
             )
-            call.object(
+            call.add_conflict(
                 "rank", f"cannot join {shapes}, which differ in rank", Term(len(first), also=also), len(dims)
             )
             continue
         for at, (ours, theirs) in enumerate(zip(first, dims, strict=True)):
-            if (stacking or at != axis) and ours.number != theirs.number:
+            if (stacking or at != axis) and dims is not first and call.violates(ours, "==", theirs):
                 shapes = " and ".join(words.brackets(size.number for size in each) for each in (first, dims))
                 verb = f"cannot stack {shapes}" if stacking else f"cannot join {shapes} on axis {axis}"
-                call.agree(ours, theirs, f"{verb}: axis {at} is {{0}} against {{1}}")
+                call.add_conflict(
+                    "mismatch", f"{verb}: axis {at} is {ours.number} against {theirs.number}", ours, theirs
+                )
             elif theirs.number == 0 and theirs.ref and len(parts) < 100:
                 result[at] = result[at].but(inherits=(*result[at].inherits, theirs.ref))
     if not stacking and len(parts) > 1:
@@ -181,30 +221,18 @@ def concat(call: Call) -> Dims:
 def concat_element(call: Call, position: tuple[int, ...], slot: int) -> Term | None:
     source, axis = list(position), call.attribute("axis", 1)
     for part in call.slots:
-        if source[axis] < (length := call.value(part).shape[axis]):
+        if source[axis] < call.value(part).shape[axis]:
             return element_at(call, part, source)
-        source[axis] -= length
+        source[axis] -= call.pin(call.size(part, axis))
     return None
 
 
 @shape_of("DepthToSpace SpaceToDepth")
 def blocks(call: Call) -> Dims:
-    (batch, channels, *space), block = call.shape(0), call.attribute("blocksize")
-    shrinking = (
-        [(channels, block * block)] if call.op == "DepthToSpace" else [(size, block) for size in space]
-    )
-    for size, factor in shrinking:
-        if size.number % factor:
-            call.object(
-                "mismatch",
-                f"needs a multiple of {factor}, and got an axis of {size.number}",
-                size,
-                factor,
-                multiple,
-            )
+    (batch, channels, *space), block = call.shape(0, min_rank=2), call.integer("blocksize")
     if call.op == "DepthToSpace":
-        return [batch, exactly(channels, block * block), *(size * block for size in space)]
-    return [batch, channels * (block * block), *(exactly(size, block) for size in space)]
+        return [batch, call.divide(channels, block * block), *(size * block for size in space)]
+    return [batch, channels * (block * block), *(call.divide(size, block) for size in space)]
 
 
 def _measured(call: Call) -> Dims:

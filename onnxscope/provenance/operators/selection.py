@@ -95,9 +95,15 @@ def non_zero(call: Call) -> Dims:
     ]
 
 
+def _optional_axis(call: Call) -> int | None:
+    axis = call.attribute("axis")
+    return None if axis is None else call.axis(axis, len(call.shape(0)))
+
+
 @shape_of("Compress")
 def compress(call: Call) -> Dims:
-    dims, axis = call.shape(0), call.attribute("axis")
+    dims, axis = call.shape(0), _optional_axis(call)
+    call.expect(call.shape(1), "a condition with an axis")
     length = call.array(0).size if axis is None else dims[axis].number
     kept = _selected(call, 1, int(np.count_nonzero(call.array(1)[:length])))
     if not length:
@@ -110,7 +116,7 @@ def compress(call: Call) -> Dims:
 
 @shape_of("NonMaxSuppression")
 def non_max_suppression(call: Call) -> Dims:
-    call.agree(call.shape(0)[1], call.shape(1)[2], "got {0} boxes and {1} scores")
+    call.agree(call.size(0, 1), call.size(1, 2), "got {0} boxes and {1} scores")
     kept, most = (call.recorded() or [0])[0], call.numbers(2)
     if kept or call.value(1).is_empty:
         note = f"it keeps {kept:,} of {call.value(0).shape[1]:,} boxes"
@@ -125,7 +131,7 @@ def non_max_suppression(call: Call) -> Dims:
 
 @shape_of("Unique")
 def unique(call: Call) -> tuple[Dims, ...]:
-    dims, axis = call.shape(0), call.attribute("axis")
+    dims, axis = call.shape(0), _optional_axis(call)
     data = call.array(0)
     number = (
         len(set(data.flat))
