@@ -61,7 +61,7 @@ def diagnosis(path: str, feeds: dict[str, Any]) -> Callable[[], object]:
     from onnxscope.diagnosis.report import diagnose
 
     evidence = onnxscope.debug(path, feeds).report.evidence
-    return lambda: diagnose(Evidence(evidence.trace, evidence.plain, evidence.reruns))
+    return lambda: diagnose(Evidence(evidence.trace, evidence.outcome, evidence.reruns))
 
 
 CONTENDERS: dict[str, Contender] = {f.__name__: f for f in (plain, polygraphy, record, check, diagnosis)}

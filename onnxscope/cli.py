@@ -36,6 +36,7 @@ _LIMITS = [limit.name for limit in fields(Limits)]
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
 _ASCII = {"×": "*", "→": "->", "…": "...", "“": '"', "”": '"', "›": ">", "│": "|"}
+_STATUS = {"healthy": 0, "suspect": 1, "fails": 1, "unknown": 2}
 _PASSING_ON = {"ignore_unknown_options": True}
 
 
@@ -131,7 +132,7 @@ def check(
         _print_json(report.to_dict() | ({"comparison": comparison.to_dict()} if comparison else {}))
     else:
         _show([*terminal.report_lines(report), *(["", str(comparison)] if comparison else [])])
-    return int(report.verdict != "healthy")
+    return _STATUS[report.verdict]
 
 
 @cli.command()
@@ -184,7 +185,7 @@ def fix(model: str, inputs: Any, options: Any, as_json: bool, output: Path | Non
         _print_json(result.to_dict())
     else:
         _show(result.lines())
-    return int(result.verdict != "healthy")
+    return _STATUS[result.verdict]
 
 
 @cli.command()
@@ -258,7 +259,7 @@ def lab(model: str, inputs: Any, options: Any) -> None:
     """
     passed_on = [item for item in inputs or () if item.startswith("-")]
     files = [item for item in inputs or () if item not in passed_on]
-    with prepare(model, files or None, options) as checked:
+    with prepare(model, files or None, options).trace as checked:
         name = Path(checked.model.name)
     arguments = [ascii(model), *([ascii(files if files[1:] else files[0])] if files else [])]
     arguments += [f"{key}={'onnxscope.' * (key == 'limits')}{value!a}" for key, value in options.items()]

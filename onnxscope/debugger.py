@@ -313,7 +313,7 @@ class Debugger:
 
     def __repr__(self) -> str:
         bench = self._bench
-        state = bench.report.verdict if bench.report else f"{bench.trace.progress[1]} recorded"
+        state = bench.report.verdict if bench.report else f"{bench.examination.recorder.progress[1]} recorded"
         step = bench.cursor.current
         return words.plain(
             f"<Debugger on {bench.trace.model.name}: {state}, at {step.title if step else 'the start'}>"

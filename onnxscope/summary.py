@@ -39,3 +39,14 @@ def summarize(array: np.ndarray[Any, Any]) -> Summary:
     if finite.size == 0:
         return Summary(None, None, nan, posinf, neginf)
     return Summary(float(finite.min()), float(finite.max()), nan, posinf, neginf)
+
+
+def combined(parts: list[Summary]) -> Summary:
+    ends = [end for part in parts for end in (part.low, part.high) if end is not None]
+    return Summary(
+        min(ends, default=None),
+        max(ends, default=None),
+        sum(part.nan for part in parts),
+        sum(part.posinf for part in parts),
+        sum(part.neginf for part in parts),
+    )

@@ -1,61 +1,87 @@
-"""Everything that rules may read: the trace, its provenance, and the outcomes of plain runs."""
+"""Everything that a diagnosis may read: the trace, its provenance, and the outcomes of plain runs.
 
-import re
-from collections.abc import Callable
+Nothing here changes once it is made. What is worked out on demand is only remembered.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
 
+from onnxscope.diagnosis import disguised, fidelity, numerics
 from onnxscope.diagnosis.finding import Place
-from onnxscope.engine.plain import Outcome
-from onnxscope.engine.runner import tidy
+from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.model.graph import Model, Node
 from onnxscope.provenance.call import Conflict
 from onnxscope.provenance.terms import Ref
 from onnxscope.provenance.tracer import Tracer
 from onnxscope.provenance.zeros import Zeros
+from onnxscope.runtime.failure import Failure
+from onnxscope.trace.outcome import Outcome, Rerun
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
-T = TypeVar("T")
-_NAMED = re.compile(r"Name:'([^']+)'|[Nn]ode \(([^)]+)\)|with name '([^']+)'|Node:(\S+)|Node \(?\"([^\"]+)\"")
+_LONGEST_FUSION = 3  # how many nodes the optimizer may have put behind the one that fails
 
 
+@dataclass(frozen=True, eq=False)
 class Evidence:
-    """`reruns` holds further plain runs: by optimization level, and `unannotated` without value_info.
-
-    `spoiled` is the first step whose result the plain run's optimizations change.
-    """
-
-    def __init__(
-        self, trace: Trace, plain: Outcome | None, reruns: dict[str, Outcome], spoiled: Step | None = None
-    ) -> None:
-        self.trace, self.model = trace, trace.model
-        self.plain, self.reruns, self.spoiled = plain, reruns, spoiled
-        self.tracer = Tracer(trace)
-        self.zeros = Zeros(self.tracer)
-        self.failures = trace.failures
-        self.explained: set[Step] = set()  # symptoms that an earlier rule has a finding for
-        self.plain_explained = False
-        self._shared: dict[object, Any] = {}
-
-    def shared(self, analysis: Callable[["Evidence"], T]) -> T:
-        """The result of an analysis that several rules pick from, made once."""
-        if analysis not in self._shared:
-            self._shared[analysis] = analysis(self)
-        return self._shared[analysis]  # type: ignore[no-any-return]
+    trace: Trace
+    outcome: Outcome | None  # of the plain run, if one was made
+    reruns: Mapping[Rerun, Outcome] = field(default_factory=dict)
+    first_changed: Step | None = None  # the first step whose result the plain run's optimizations change
 
     @property
-    def open_failures(self) -> list[Step]:
-        return [step for step in self.failures if step not in self.explained]
+    def model(self) -> Model:
+        return self.trace.model
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        return Tracer(self.trace)
+
+    @cached_property
+    def zeros(self) -> Zeros:
+        return Zeros(self.tracer)
+
+    @cached_property
+    def failures(self) -> tuple[Step, ...]:
+        return tuple(self.trace.failures)
+
+    @cached_property
+    def lost(self) -> Failure | None:
+        """What ended the plain run, if that says nothing about the model.
+
+        It does say something if a single step cannot be run either, for lack of memory or within a limit.
+        """
+        failure = self.outcome.failure if self.outcome else None
+        if failure is None or not failure.is_inconclusive:
+            return None
+        too_large = (s.stage == "limit" or (s.failure and s.failure.is_inconclusive) for s in self.failures)
+        return None if any(too_large) else failure
+
+    @property
+    def plain(self) -> Outcome | None:
+        """The plain run, if it came to a conclusion."""
+        return None if self.lost else self.outcome
+
+    @property
+    def plain_is_finite(self) -> bool:
+        return bool(self.plain and not self.plain.failed and self.plain.is_finite)
+
+    def finishes(self, rerun: Rerun) -> bool:
+        return rerun in self.reruns and not self.reruns[rerun].failed
+
+    @cached_property
+    def lowest_bad_level(self) -> str | None:
+        return fidelity.lowest_bad_level(self.trace, self.reruns)
 
     @property
     def runtime(self) -> str:
-        return self.trace.runner.store.worker.version or (self.plain and self.plain.runtime) or "The runtime"
+        return self.trace.runtime or (self.plain and self.plain.runtime) or "The runtime"
 
     @property
     def refusal(self) -> str:
         """What the plain run said when it failed."""
-        return tidy(self.plain.message) if self.plain and self.plain.failed else ""
+        return self.plain.message if self.plain else ""
 
     def steps_of(self, operators: str) -> list[Step]:
         found = [step for kind in operators.split() for step in self._by_operator.get(kind, ())]
@@ -84,50 +110,65 @@ class Evidence:
         )
         return {ref.value for ref in ways}
 
+    @cached_property
+    def non_finite(self) -> tuple[NonFinite, ...]:
+        """The outputs with NaN or Inf; if there are none, those in which a node has disguised them."""
+        trace = self.trace
+        outputs = [value for value in trace.results if value and not numerics.is_finite(trace, value)]
+        if outputs:
+            return tuple(numerics.follow(trace, value) for value in outputs)
+        steps = self.steps_of(disguised.OPERATORS)
+        return tuple(disguised.disguised(trace, steps, lambda: self.reaching_outputs))
+
     def involved(self, step: Step) -> list[Ref]:
         """The numbers that a failure is about, or else all of its operands."""
-        sides = [
-            side for conflict in self.conflicts(step)[:1] for side in (conflict.left, conflict.right) if side
-        ]
-        return [ref for side in sides for ref in side.sources] or [
-            Ref("data", value) for value in step.inputs
-        ]
+        sides = [side for c in self.conflicts(step)[:1] for side in (c.left, c.right) if side]
+        numbers = [ref for side in sides for ref in side.sources]
+        return numbers or [Ref("data", value) for value in step.inputs]
 
     def inputs(self, refs: list[Ref]) -> tuple[str, ...]:
         return tuple(self.tracer.deciding_inputs(refs))
 
+    def dimension_of(self, feed: Ref) -> int | str | None:
+        """What the model declares for an axis of a feed."""
+        dims = self.model.feedable[feed.value.name].dims or ()
+        return dims[feed.at] if feed.kind == "axis" and feed.at < len(dims) else None
+
     @cached_property
     def blamed(self) -> Place | None:
-        """The node of the file that the plain run's message is about."""
-        node = named_in(self.plain.message, self.model) if self.plain else None
-        if node is None:
+        """The node of the file that the plain run's failure is about."""
+        failure = self.plain.failure if self.plain else None
+        node = named_in(failure, self.model) if failure else None
+        if failure is None or node is None:
             return None
-        for _ in range(3):  # a fused node goes by the name of its last part, and its first is what failed
-            if any(step.spec is node for step in self.trace.steps) or not self.failures or not node.inputs:
-                break
-            node = (
-                node.graph.producers.get(node.inputs[0], node)
-                if self.plain and self.plain.stage == "run"
-                else node
-            )
+        if failure.stage == "run" and self.failures:
+            node = self._first_of_fusion(node)
         steps = [step for step in self.failures or self.trace.steps if step.node == node.name]
         return Place.at(steps[0]) if steps else Place(node)
 
+    def _first_of_fusion(self, node: Node) -> Node:
+        """A fused node is named after its last part, which stepping never reached if the first failed."""
+        reached = {step.spec for step in self.trace.steps}
+        for _ in range(_LONGEST_FUSION):
+            if node in reached or not node.inputs:
+                break
+            node = node.graph.producers.get(node.inputs[0], node)
+        return node
 
-def named_in(message: str, model: Model) -> Node | None:
+
+def named_in(failure: Failure, model: Model) -> Node | None:
     """Optimizers rename nodes after a node or a value that they replace: find the longest such name."""
-    for groups in reversed(_NAMED.findall(message)):
-        name = "".join(groups)
+    for name in failure.nodes:
         if name in model.by_name:
             return model.by_name[name][0]
         matches = [
-            (len(n), node)
+            (len(own), node)
             for node in model.nodes
-            for n in (node.name, *node.outputs)
-            if len(n) > 1 and n in name
+            for own in (node.name, *node.outputs)
+            if len(own) > 1 and own in name
         ]
-        if name.startswith("_inlfunc_"):
-            matches = [match for match in matches if match[1].graph.owner] or matches
+        if failure.inlined:
+            matches = [(length, node) for length, node in matches if node.graph.owner] or matches
         if matches:
             return max(matches, key=lambda match: match[0])[1]
     return None

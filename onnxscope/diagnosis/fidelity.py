@@ -1,13 +1,13 @@
 """Hold plain runs against the stepped one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from onnxscope import tensors, words
-from onnxscope.engine.plain import Outcome
 from onnxscope.provenance.terms import Ref
 from onnxscope.trace.content import Content
+from onnxscope.trace.outcome import Outcome, Rerun
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
@@ -17,23 +17,9 @@ _FAR_APART = 0.05  # of the output's norm; fused and prepacked kernels differ in
 
 # Operators that can turn a difference in the last bit into a large one.
 _AMPLIFYING = {
-    *(
-        "ArgMax",
-        "ArgMin",
-        "Atan",
-        "Ceil",
-        "DynamicQuantizeLinear",
-        "Floor",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-    ),
-    *("LessOrEqual", "MatMulNBits", "NonMaxSuppression", "QuantizeLinear", "Round", "Sign", "Sin", "TopK"),
-}
-
-
-def is_finite(outcome: Outcome) -> bool:
-    return all(content.summary is None or content.summary.finite for content in outcome.outputs)
+    "ArgMax", "ArgMin", "Atan", "Ceil", "DynamicQuantizeLinear", "Floor", "Greater", "GreaterOrEqual", "Less",
+    "LessOrEqual", "MatMulNBits", "NonMaxSuppression", "QuantizeLinear", "Round", "Sign", "Sin", "TopK",
+}  # fmt: skip
 
 
 def difference(trace: Trace, outcome: Outcome) -> str:
@@ -57,14 +43,12 @@ def _how(trace: Trace, value: Value, content: Content) -> str:
             f"{value.name} has the shape {words.brackets(content.shape)} instead of "
             f"{words.brackets(value.shape)}"
         )
-    if (
-        content.data is None
-        or value.dtype == object
-        or content.data == trace.runner.store.data(value.content)
-    ):
+    if content.data is None or value.dtype == object:
         return ""
-    theirs = tensors.as_numbers(tensors.decode(content.element, content.shape, content.data)).astype(float)
-    ours = tensors.as_numbers(trace.read(value)).astype(float)
+    plain, stepped = tensors.decode(content.element, content.shape, content.data), trace.read(value)
+    if np.array_equal(plain, stepped):
+        return ""
+    theirs, ours = tensors.as_numbers(plain).astype(float), tensors.as_numbers(stepped).astype(float)
     both = np.isfinite(ours) & np.isfinite(theirs)
     if (np.isfinite(ours) & ~both).any():
         return f"{value.name} has NaN or Inf where stepping gives numbers"
@@ -84,18 +68,16 @@ def departs(trace: Trace, outcome: Outcome) -> bool:
         and any(v.content.large and tensors.is_float(v.content.element) for v in step.inputs)
         for step in trace.steps
     )
-    return not (sensitive and is_finite(outcome)) and bool(difference(trace, outcome))
+    return not (sensitive and outcome.is_finite) and bool(difference(trace, outcome))
 
 
 def is_wrong(trace: Trace, outcome: Outcome) -> bool:
-    return outcome.failed or not is_finite(outcome) or departs(trace, outcome)
+    return outcome.failed or not outcome.is_finite or departs(trace, outcome)
 
 
-def lowest_bad_level(trace: Trace, reruns: dict[str, Outcome]) -> str | None:
+def lowest_bad_level(trace: Trace, reruns: Mapping[Rerun, Outcome]) -> str | None:
     """The optimization level from which the run goes wrong; None if it is no better without optimizations."""
     if "none" not in reruns or is_wrong(trace, reruns["none"]):
         return None
-    return next(
-        (name for level, name in LEVELS.items() if level in reruns and is_wrong(trace, reruns[level])),
-        LEVELS["default"],
-    )
+    wrong = (level for level, outcome in reruns.items() if level in LEVELS and is_wrong(trace, outcome))
+    return LEVELS[next(wrong, "default")]

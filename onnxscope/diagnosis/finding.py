@@ -105,9 +105,8 @@ class Finding:
     also: tuple[str, ...] = ()
     fix: Fix | None = None
     lesson: str = ""
-    routes: tuple[
-        tuple[Value, ...], ...
-    ] = ()  # origin to symptom; the other side of a mismatch; a way to the origin
+    # From the origin to the symptom; along the other side of a mismatch; and a way to the origin.
+    routes: tuple[tuple[Value, ...], ...] = ()
     roots: tuple[Ref, ...] = ()  # the numbers at the origin, from which the deciding inputs are found
     marked: frozenset[Ref] = frozenset()  # the axes that disagree, all along the routes
     births: frozenset[Ref] = frozenset()  # the guilty ones

@@ -1,13 +1,11 @@
 """Follow NaN and Inf in an output back to the node that made them from finite numbers."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto
 
 from onnxscope import tensors, words
-from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.provenance.terms import Ref
 from onnxscope.summary import Summary
 from onnxscope.trace.steps import Step, Value
@@ -15,11 +13,10 @@ from onnxscope.trace.trace import Trace
 
 SOFTMAXES = ("Softmax", "LogSoftmax")
 FLOAT16_MAX = 65504
-_MASKING = ("And", "Clip", "Compress", "Max", "Min", "Mul", "Or", "Shape", "Size", "Slice", "Split", "Where")
 
 
 @dataclass(frozen=True)
-class Spoiled:
+class NonFinite:
     """An output with NaN or Inf, and their way there. The route begins at the birth."""
 
     output: Value
@@ -38,35 +35,6 @@ def is_finite(trace: Trace, value: Value) -> bool:
     return not tensors.is_float(tensors.element_of(value.type)) or trace.summary(value).finite
 
 
-def non_finite_outputs(evidence: Evidence) -> list[Spoiled]:
-    trace = evidence.trace
-    found = [follow(trace, value) for value in trace.results if value and not is_finite(trace, value)]
-    return found or list(_disguised(evidence))
-
-
-def _disguised(evidence: Evidence) -> Iterator[Spoiled]:
-    """NaN that a node turns into a plausible index, integer or truth value, which then reaches an output."""
-    trace = evidence.trace
-    for step in evidence.steps_of("ArgMax ArgMin Cast CastLike Greater GreaterOrEqual Less LessOrEqual"):
-        value = next((value for value in step.inputs if not is_finite(trace, value)), None)
-        if not (value and step.outputs) or tensors.is_float(step.outputs[0].content.element):
-            continue
-        result, summary, what = step.outputs[0], trace.summary(value), ""
-        if step.op.startswith("Arg"):
-            if summary.nan and result in evidence.reaching_outputs:
-                what = f"chooses among {summary.nan:,} NaN, so its index means nothing"
-        elif is_undefined_cast(trace, step):
-            if result in evidence.shared(_unmasked):
-                what = f"turns {oddities(summary)} into {result.dtype}, so those numbers mean nothing"
-        elif summary.nan and summary.low is None and result in evidence.shared(_unmasked):
-            what = f"got only NaN in {value.name}, so its result means nothing"
-        if what:
-            spoiled, message = follow(trace, value), f"{step.title} {what}"
-            yield replace(
-                spoiled, output=result, message=message, route=(*spoiled.route, result), deliberate=False
-            )
-
-
 def is_undefined_cast(trace: Trace, step: Step) -> bool:
     to_integer = step.op in ("Cast", "CastLike") and any(
         v.is_tensor and v.dtype.kind in "iu" for v in step.outputs
@@ -74,26 +42,29 @@ def is_undefined_cast(trace: Trace, step: Step) -> bool:
     return to_integer and not is_finite(trace, step.inputs[0])
 
 
-def _unmasked(evidence: Evidence) -> set[Value]:
-    """The values that reach an output without passing a node that could pick or bound their elements.
+def follow(trace: Trace, output: Value) -> NonFinite:
+    """Find where a value's NaN or Inf were born. A birth that nobody meant counts before one that was."""
 
-    T5, for one, casts the logarithm of 0 to an integer, and then chooses another number with Where.
-    """
-    pending = [value for value in evidence.trace.results if value]
-    found = set(pending)
-    while pending:
-        step = (value := pending.pop()).step
-        operands = value.sources or (step.inputs if step and step.op not in _MASKING else ())
-        for operand in (
-            operands[1:] if step and step.op.startswith("Gather") and not value.sources else operands
-        ):
-            if operand not in found:
-                found.add(operand)
-                pending.append(operand)
-    return found
+    def is_meant(value: Value) -> bool:
+        return not trace.summary(value).nan and _is_spelled_out(trace, value)
+
+    births, towards = _births(trace, output)
+    route = [min(births, key=lambda value: (is_meant(value), value.at))]
+    while (following := towards[route[-1]]) is not None:
+        route.append(following)
+    summary, meant = trace.summary(output), is_meant(route[0])
+    if meant and summary.nan:  # the infinity was meant; the fault is where it turned into NaN
+        route = route[next(at for at, value in enumerate(route) if trace.summary(value).nan) :]
+    computed = (value.step for value in route if value.step and not value.is_literal)
+    origin = None if route[0].role == "input" else next(computed, None)
+    among = words.count(int(np.prod(output.shape)), "value")
+    message = f"The output “{output.name}” has {oddities(summary)} among its {among}"
+    deliberate = meant and not summary.nan and summary.low is not None
+    return NonFinite(output, message, tuple(route), origin, deliberate)
 
 
-def follow(trace: Trace, output: Value) -> Spoiled:
+def _births(trace: Trace, output: Value) -> tuple[list[Value], dict[Value, Value | None]]:
+    """Where a value's NaN or Inf begin, and for each value on their way, the next one."""
     towards: dict[Value, Value | None] = {output: None}
     order, births = [output], []
     for value in order:
@@ -104,28 +75,7 @@ def follow(trace: Trace, output: Value) -> Spoiled:
             if source not in towards:
                 towards[source] = value
                 order.append(source)
-
-    def spelled_out(value: Value) -> bool:
-        return not trace.summary(value).nan and _is_spelled_out(trace, value)
-
-    route = [min(births, key=lambda value: (spelled_out(value), value.at))]
-    while (following := towards[route[-1]]) is not None:
-        route.append(following)
-    summary, deliberate = trace.summary(output), spelled_out(route[0])
-    if deliberate and summary.nan:  # the infinity was meant; the fault is where it turned into NaN
-        route = route[next(at for at, value in enumerate(route) if trace.summary(value).nan) :]
-    origin = (
-        None
-        if route[0].role == "input"
-        else next((v.step for v in route if v.step and not v.is_literal), None)
-    )
-    message = (
-        f"The output “{output.name}” has {oddities(summary)} among its "
-        f"{words.count(int(np.prod(output.shape)), 'value')}"
-    )
-    return Spoiled(
-        output, message, tuple(route), origin, deliberate and not summary.nan and summary.low is not None
-    )
+    return births, towards
 
 
 def _is_spelled_out(trace: Trace, value: Value) -> bool:
@@ -142,21 +92,21 @@ def _sources(trace: Trace, value: Value) -> list[Value]:
     """The operands that a value has its NaN from or, if they have none, its infinities. None at a birth."""
     step, summary = value.step, trace.summary(value)
     operands = value.sources or ((*step.inputs, *step.related) if step else ())
-    spoiled = [operand for operand in operands if not is_finite(trace, operand)]
+    odd = [operand for operand in operands if not is_finite(trace, operand)]
     if step and not value.sources:
-        if step.op == "Where" and len(spoiled) > 1:
-            spoiled = _chosen(trace, step)
-        if step.op in SOFTMAXES and summary.nan and all(_only_minus_inf(trace.summary(v)) for v in spoiled):
+        if step.op == "Where" and len(odd) > 1:
+            odd = _chosen(trace, step)
+        if step.op in SOFTMAXES and summary.nan and all(_only_minus_inf(trace.summary(v)) for v in odd):
             return []
         if (
             step.op in ("Add", "Sum")
             and summary.posinf
-            and all(_only_minus_inf(trace.summary(v)) for v in spoiled)
+            and all(_only_minus_inf(trace.summary(v)) for v in odd)
         ):
             return []
     if summary.nan:
-        return [operand for operand in spoiled if trace.summary(operand).nan] or spoiled
-    return [operand for operand in spoiled if trace.summary(operand).posinf or trace.summary(operand).neginf]
+        return [operand for operand in odd if trace.summary(operand).nan] or odd
+    return [operand for operand in odd if trace.summary(operand).posinf or trace.summary(operand).neginf]
 
 
 def _only_minus_inf(summary: Summary) -> bool:
@@ -184,15 +134,11 @@ def overflowed(trace: Trace, value: Value) -> bool:
     return step.op not in ("Log", "Atanh", "ReduceLogSum") and not any(v.is_empty for v in step.inputs)
 
 
-def is_masked_softmax(trace: Trace, spoiled: Spoiled) -> bool:
-    step = spoiled.origin
-    born = (
-        step
-        and step.op in SOFTMAXES
-        and spoiled.route[0].step is step
-        and trace.summary(spoiled.route[0]).nan
-    )
-    return bool(step and born and trace.summary(step.inputs[0]).neginf)
+def is_masked_softmax(trace: Trace, found: NonFinite) -> bool:
+    step, birth = found.origin, found.route[0]
+    if not step or step.op not in SOFTMAXES or birth.step is not step:
+        return False
+    return bool(trace.summary(birth).nan and trace.summary(step.inputs[0]).neginf)
 
 
 def ranges(trace: Trace, step: Step) -> str:
@@ -213,8 +159,3 @@ def ranges(trace: Trace, step: Step) -> str:
 
 def behind(step: Step) -> list[Ref]:
     return [Ref("data", value) for value in step.inputs]
-
-
-def plain_is_finite(evidence: Evidence) -> bool:
-    plain = evidence.plain
-    return bool(plain and not plain.failed and all(not c.summary or c.summary.finite for c in plain.outputs))

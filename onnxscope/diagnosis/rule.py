@@ -1,15 +1,15 @@
-"""What a rule is: a name, an explanation, and a function from evidence to findings."""
+"""What a rule is: a name, an explanation, and a function that words one symptom."""
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Kind, Severity
 
-Find = Callable[["Rule", Evidence], Iterable[Finding]]
+Word = Callable[["Rule", Evidence, Any], Finding]  # the last is the facts of a symptom
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Rule:
     help: str  # the general advice; a finding may have one with the real numbers
     lesson: str
     explanation: str
-    find: Find
+    word: Word
 
     @property
     def summary(self) -> str:
@@ -30,11 +30,11 @@ class Rule:
         return Finding(rule=self.name, severity=severity, message=message, **fields)
 
 
-def rule(kind: Kind, help: str, lesson: str = "") -> Callable[[Find], Rule]:
+def rule(kind: Kind, help: str, lesson: str = "") -> Callable[[Word], Rule]:
     """Make a rule of a function. Its name is that of the file, and its explanation the file's docstring."""
 
-    def make(find: Find) -> Rule:
-        name = find.__module__.rpartition(".")[2].replace("_", "-")
-        return Rule(name, kind, help, lesson, inspect.getdoc(sys.modules[find.__module__]) or "", find)
+    def make(word: Word) -> Rule:
+        name = word.__module__.rpartition(".")[2].replace("_", "-")
+        return Rule(name, kind, help, lesson, inspect.getdoc(sys.modules[word.__module__]) or "", word)
 
     return make

@@ -4,33 +4,27 @@ Whatever is irregular (a condition that is no boolean, scan inputs of unequal le
 left to the runtime as a single step, so that its result or its error is the runtime's own.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from onnxscope.engine.runner import type_of
-from onnxscope.model.graph import FUNCTION, Declared, Graph
-from onnxscope.runtime.process import RefusedError
-from onnxscope.trace.content import Content
+from onnxscope.engine.walk import Scope, Walk, Walker, loop_counters, retry_after_interrupt
+from onnxscope.model.graph import FUNCTION, Declared, Graph, Node
+from onnxscope.runtime import protocol
+from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.trace.content import type_of
 from onnxscope.trace.steps import Frame, Step, Value
 
-if TYPE_CHECKING:
-    from onnxscope.engine.interpreter import Interpreter, Scope, Walk
 
-_TRUE = {shape: Content("tensor", TensorProto.BOOL, shape, b"\x01") for shape in ((), (1,))}
-
-
-def interpret(interpreter: Interpreter, step: Step, scope: Scope) -> Walk[bool]:
+def interpret(walker: Walker, step: Step, scope: Scope) -> Walk[bool]:
     """Fill in the step. Return False, having done nothing, if the runtime must run it whole."""
     node = step.spec
     rule = _call if node.is_call else {"If": _if, "Loop": _loop, "Scan": _scan}.get(node.kind)
     if rule is None:
         return False
-    bodies = _Bodies(interpreter, step, scope)
+    bodies = _Bodies(walker, step, scope)
     try:
         return (yield from rule(bodies))
     finally:
@@ -40,23 +34,18 @@ def interpret(interpreter: Interpreter, step: Step, scope: Scope) -> Walk[bool]:
 class _Bodies:
     """The runs of one step's bodies."""
 
-    def __init__(self, interpreter: Interpreter, step: Step, scope: Scope) -> None:
-        self.interpreter, self.step, self.scope = interpreter, step, scope
-        self.node, self.store = step.spec, interpreter.store
+    def __init__(self, walker: Walker, step: Step, scope: Scope) -> None:
+        self.walker, self.step, self.scope = walker, step, scope
+        self.node, self.store = step.spec, walker.store
         self.frames: list[Frame] = []
 
     def open(self, graph: Graph, iteration: int | None = None) -> Frame:
         outer = self.step.frame
-        self.frames.append(Frame(graph, outer, iteration, outer.depth + 1, len(self.interpreter.steps)))
+        self.frames.append(Frame(graph, outer, iteration, outer.depth + 1, len(self.walker.steps)))
         return self.frames[-1]
 
     def run(self, frame: Frame, given: list[Value]) -> Walk[list[Value | None]]:
-        interpreter = self.interpreter
-        outputs = yield from interpreter.walk(frame, interpreter.enter(frame, given, self.scope))
-        if frame.start == len(interpreter.steps):  # a body without nodes can be endless too
-            interpreter.spend()
-            yield
-        return outputs
+        return self.walker.run_body(frame, given, self.scope)
 
     def scalar(self, value: Value | None, element: int) -> int | None:
         if value and value.content.element == element and math.prod(value.shape) == 1:
@@ -79,18 +68,18 @@ class _Bodies:
         if odd := next((part for part in parts if part.label != parts[0].label or not part.is_tensor), None):
             self.step.related = (parts[0], odd)
             message = f"Inconsistent shape in the output {name}: first {parts[0].label}, then {odd.label}."
-            raise RefusedError("run", message)
+            raise RefusedError(Failure("run", message))
         contents = [part.content for part in parts]
-        (content,), _ = yield from self.interpreter.patiently(
-            lambda: self.store.run(("stack", axis), contents)
+        (content,), _ = yield from retry_after_interrupt(
+            lambda: self.store.run((protocol.STACK, axis), contents)
         )
         return Value(
             name, type_of(content), content, "stack", self.step.frame, -1, self.step, slot, tuple(parts)
         )
 
     def take(self, declared: Declared, whole: Value, axis: int, index: int, frame: Frame) -> Walk[Value]:
-        (content,), _ = yield from self.interpreter.patiently(
-            lambda: self.store.run(("take", axis, index), [whole.content])
+        (content,), _ = yield from retry_after_interrupt(
+            lambda: self.store.run((protocol.TAKE, axis, index), [whole.content])
         )
         return Value(declared.name, whole.type, content, "slice", frame, frame.start, None, axis, (whole,))
 
@@ -103,12 +92,6 @@ def _passed(declared: Sequence[Declared], values: Sequence[Value | None], frame:
         for d, v in zip(declared, values, strict=False)
         if v
     ]
-
-
-def loop_counters(body: Graph, iteration: int) -> tuple[Content, Content]:
-    """The first two inputs of a Loop's body: the iteration, and a condition that holds."""
-    count, going = ((1,) if len(declared.dims or ()) == 1 else () for declared in body.inputs[:2])
-    return Content("tensor", TensorProto.INT64, count, iteration.to_bytes(8, "little")), _TRUE[going]
 
 
 def _call(bodies: _Bodies) -> Walk[bool]:
@@ -127,6 +110,22 @@ def _if(bodies: _Bodies) -> Walk[bool]:
     return True
 
 
+def _loop_inputs(frame: Frame, limit: Value | None, carried: Sequence[Value | None]) -> list[Value]:
+    counter, condition, *states = frame.graph.inputs
+    count, true = loop_counters(frame.graph, frame.iteration or 0)
+    bounds = (limit,) if limit else ()
+    return [
+        Value(counter.name, type_of(count), count, "counter", frame, frame.start, sources=bounds),
+        Value(condition.name, type_of(true), true, "counter", frame, frame.start),
+        *_passed(states, carried, frame),
+    ]
+
+
+def _collect(parts: list[list[Value]], results: Sequence[Value | None]) -> None:
+    for collected, part in zip(parts, filter(None, results), strict=True):
+        collected.append(part)
+
+
 def _loop(bodies: _Bodies) -> Walk[bool]:
     body, outputs = bodies.node.bodies.get("body"), bodies.node.outputs
     if not body or len(body.inputs) != len(bodies.step.operands) or len(body.inputs) < 2:
@@ -139,25 +138,18 @@ def _loop(bodies: _Bodies) -> Walk[bool]:
     parts: list[list[Value]] = [[] for _ in outputs[len(carried) :]]
     if parts and not (going and trips > 0):
         return False
-    bounds = (limit,) if limit else ()
     while going and len(bodies.frames) < trips:
         frame = bodies.open(body, len(bodies.frames))
         frame.trips = trips
-        count, true = loop_counters(body, frame.iteration or 0)
-        given = [
-            Value(body.inputs[0].name, type_of(count), count, "counter", frame, frame.start, sources=bounds),
-            Value(body.inputs[1].name, type_of(true), true, "counter", frame, frame.start),
-            *_passed(body.inputs[2:], carried, frame),
-        ]
-        condition, *results = yield from bodies.run(frame, given)
+        condition, *results = yield from bodies.run(frame, _loop_inputs(frame, limit, carried))
         if condition is None or not all(results):
             return True
         carried = results[: len(carried)]
-        for collected, part in zip(parts, filter(None, results[len(carried) :]), strict=True):
-            collected.append(part)
+        _collect(parts, results[len(carried) :])
         bodies.step.related = (condition,)
         if (going := bodies.scalar(condition, TensorProto.BOOL)) is None:
-            raise RefusedError("run", f"The body's condition must be one boolean, not {condition.label}.")
+            message = f"The body's condition must be one boolean, not {condition.label}."
+            raise RefusedError(Failure("run", message))
     stacks = []
     for at, collected in enumerate(parts):
         stacks.append((yield from bodies.stack(len(carried) + at, collected, 0)))
@@ -165,47 +157,61 @@ def _loop(bodies: _Bodies) -> Walk[bool]:
     return True
 
 
-def _scan(bodies: _Bodies) -> Walk[bool]:
-    node, operands = bodies.node, bodies.step.inputs
+@dataclass(frozen=True)
+class _ScanLayout:
+    states: int  # how many of the operands are carried; the rest are scanned
+    length: int
+    inputs: list[tuple[int, int]]  # for each scanned operand: its axis, and whether it is read backwards
+    outputs: list[tuple[int, int]]  # the same for each stacked result
+
+
+def _axes_and_directions(node: Node, side: str, count: int) -> list[tuple[int, int]]:
+    axes = node.attribute(f"scan_{side}_axes", [0] * count)
+    directions = node.attribute(f"scan_{side}_directions", [0] * count)
+    return [(int(axes[at]), int(directions[at])) for at in range(count)]
+
+
+def _scan_layout(node: Node, operands: Sequence[Value]) -> _ScanLayout | None:
+    """None where the Scan is irregular."""
     body, scanned = node.bodies.get("body"), node.attribute("num_scan_inputs")
     if node.opset < 9 or not body or not isinstance(scanned, int) or not 0 < scanned <= len(operands):
-        return False  # before opset 9, Scan has a batch axis and lengths
+        return None  # before opset 9, Scan has a batch axis and lengths
     states = len(operands) - scanned
     if len(body.inputs) != len(operands) or not states <= len(node.outputs) == len(body.outputs):
-        return False
-    parts: list[list[Value]] = [[] for _ in node.outputs[states:]]
+        return None
     try:
-        axes, backwards, out_axes, out_backwards = (
-            [int(node.attribute(f"scan_{name}", [0] * length)[at]) for at in range(length)]
-            for name, length in (
-                ("input_axes", scanned), ("input_directions", scanned),
-                ("output_axes", len(parts)), ("output_directions", len(parts)),
-            )
-        )  # fmt: skip
-        (length,) = {whole.shape[axis] for whole, axis in zip(operands[states:], axes, strict=True)}
+        inputs = _axes_and_directions(node, "input", scanned)
+        outputs = _axes_and_directions(node, "output", len(node.outputs) - states)
+        (length,) = {whole.shape[axis] for whole, (axis, _) in zip(operands[states:], inputs, strict=True)}
     except (IndexError, TypeError, ValueError):
-        return False
+        return None
     if not length or not all(value.is_tensor for value in operands):
+        return None
+    return _ScanLayout(states, length, inputs, outputs)
+
+
+def _scan(bodies: _Bodies) -> Walk[bool]:
+    operands = bodies.step.inputs
+    layout = _scan_layout(bodies.node, operands)
+    if layout is None:
         return False
+    body, states = bodies.node.bodies["body"], layout.states
+    parts: list[list[Value]] = [[] for _ in layout.outputs]
     carried: Sequence[Value | None] = operands[:states]
-    for iteration in range(length):
+    for iteration in range(layout.length):
         frame = bodies.open(body, iteration)
         given = _passed(body.inputs, carried, frame)
-        for declared, whole, axis, back in zip(
-            body.inputs[states:], operands[states:], axes, backwards, strict=True
-        ):
-            index = length - 1 - iteration if back else iteration
+        scanned = zip(body.inputs[states:], operands[states:], layout.inputs, strict=True)
+        for declared, whole, (axis, backwards) in scanned:
+            index = layout.length - 1 - iteration if backwards else iteration
             given.append((yield from bodies.take(declared, whole, axis % len(whole.shape), index, frame)))
         results = yield from bodies.run(frame, given)
         if not all(results):
             return True
         carried = results[:states]
-        for collected, part in zip(parts, filter(None, results[states:]), strict=True):
-            collected.append(part)
+        _collect(parts, results[states:])
     stacks = []
-    for at, collected in enumerate(parts):
-        stacks.append(
-            (yield from bodies.stack(states + at, collected[:: -1 if out_backwards[at] else 1], out_axes[at]))
-        )
+    for at, (axis, backwards) in enumerate(layout.outputs):
+        stacks.append((yield from bodies.stack(states + at, parts[at][:: -1 if backwards else 1], axis)))
     bodies.finish(carried, stacks)
     return True

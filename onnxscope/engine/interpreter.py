@@ -1,24 +1,22 @@
 """Walk a graph and record a step for each node. It is a generator, so it can pause between any two steps."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from onnxscope.engine import control
 from onnxscope.engine.lookahead import Lookahead
 from onnxscope.engine.programs import with_own_names
-from onnxscope.engine.runner import Runner, Typed, tidy, type_of
-from onnxscope.model.graph import Graph, Model, Node
+from onnxscope.engine.runner import Runner, Typed
+from onnxscope.engine.walk import Scope, Walk, retry_after_interrupt
+from onnxscope.model.graph import Graph, Node
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import INT32
-from onnxscope.runtime.process import RefusedError, StoppedError
-from onnxscope.trace.content import Content
+from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.trace.content import Content, type_of
 from onnxscope.trace.narrowing import narrow
 from onnxscope.trace.steps import Frame, Step, Value
-
-T = TypeVar("T")
-Walk = Generator[None, None, T]
-Scope = dict[str, Value]
+from onnxscope.trace.trace import Trace
 
 
 class StepLimitError(Exception):
@@ -26,35 +24,39 @@ class StepLimitError(Exception):
 
 
 class Interpreter:
-    def __init__(self, model: Model, runner: Runner, earlier: list[Step]) -> None:
-        self.model = model
-        self.runner = runner
-        self.store = runner.store
-        self.root = Frame(model.graph)
-        self.steps: list[Step] = []
-        self.named: dict[str, list[Value]] = {}
-        self.unreadable: dict[str, UnreadableError] = {}
-        self.frame = self.root  # where it is now
+    """Fills in a trace. It reuses the results of `earlier` steps with the same operator and operands."""
+
+    def __init__(self, trace: Trace, runner: Runner, earlier: list[Step]) -> None:
+        self.trace, self.model, self.steps = trace, trace.model, trace.steps
+        self.runner, self.store = runner, runner.store
         self.passed = 0  # how many nodes of the main graph are behind it
-        self._left = runner.backend.limits.steps
+        self._steps_left = runner.backend.limits.steps
         self._literals: dict[object, Content] = {}
         self._known = {
-            self._question(s.spec, s.frame, [*s.inputs, *s.related]): s for s in earlier if not s.inner
+            self._cache_key(step.spec, step.frame, [*step.inputs, *step.related]): step
+            for step in earlier
+            if not step.inner
         }
+        looks_ahead = runner.backend.is_onnxruntime and not earlier
+        self._ahead = Lookahead(self.model, runner, self._constant) if looks_ahead else None
 
-        self._ahead = (
-            None if earlier or not runner.backend.is_onnxruntime else Lookahead(model, runner, self._constant)
-        )
-
-    def bind_feeds(self, feeds: dict[str, Content]) -> Scope:
-        declared = self.model.feedable
+    def start(self, feeds: dict[str, Content]) -> Walk[object]:
+        """Bind the feeds and the weights now, and return the walk through the main graph."""
+        declared, root = self.model.feedable, self.trace.root
         given = [
-            Value(name, type_of(c, declared[name].type), c, "input", self.root, -1)
-            for name, c in feeds.items()
+            Value(name, type_of(content, declared[name].type), content, "input", root, -1)
+            for name, content in feeds.items()
         ]
-        return self.enter(self.root, given, {})
+        return self._walk(root, self._enter(root, given, {}))
 
-    def enter(self, frame: Frame, given: list[Value], outer: Scope) -> Scope:
+    def run_body(self, frame: Frame, given: list[Value], outer: Scope) -> Walk[list[Value | None]]:
+        outputs = yield from self._walk(frame, self._enter(frame, given, outer))
+        if frame.start == len(self.steps):  # a body without nodes can be endless too
+            self._count_step()
+            yield
+        return outputs
+
+    def _enter(self, frame: Frame, given: list[Value], outer: Scope) -> Scope:
         """Make the scope of a graph: its inputs, its weights, and what it reads from outside."""
         graph = frame.graph
         scope = {name: outer[name] for name in graph.captures if name in outer}
@@ -63,28 +65,28 @@ class Interpreter:
         for name, tensor in graph.initializers.items():
             if name not in scope:
                 try:
-                    content = self._literal((graph, name), lambda: self.runner.weight(self.model, tensor))  # noqa: B023
+                    content = self._literal((graph, name), partial(self.runner.weight, self.model, tensor))
                 except UnreadableError as error:
-                    self.unreadable[name] = error
+                    self.trace.unreadable[name] = error
                     continue
                 self._bind(Value(name, type_of(content), content, "weight", frame, -1), scope)
         return scope
 
-    def walk(self, frame: Frame, scope: Scope) -> Walk[list[Value | None]]:
+    def _walk(self, frame: Frame, scope: Scope) -> Walk[list[Value | None]]:
         """Run a graph and return its outputs. A node that lacks an operand is passed over."""
         graph = frame.graph
         for at, node in enumerate(graph.nodes):
-            self.frame = frame
+            self.trace.latest_frame = frame
             operands = [scope.get(name) for name in node.inputs]
             if all(value or not name for value, name in zip(operands, node.inputs, strict=True)):
-                self.spend()
+                self._count_step()
                 step = yield from self._step(at, frame, operands, scope)
                 if step:
                     self._record(step, scope)
                     yield
             for name in node.last_reads:
                 self._unbind(name, scope)
-            self.passed += frame is self.root
+            self.passed += frame is self.trace.root
         outputs = [scope.get(declared.name) for declared in graph.outputs]
         self._leave(graph, scope)
         return outputs
@@ -94,46 +96,45 @@ class Interpreter:
         """Whether nodes have been computed that are not steps yet."""
         return bool(self._ahead and self._ahead.ready)
 
-    def spend(self) -> None:
-        self._left -= 1
-        if self._left < 0:
+    def _count_step(self) -> None:
+        self._steps_left -= 1
+        if self._steps_left < 0:
             raise StepLimitError
 
-    def patiently(self, work: Callable[[], T]) -> Walk[T]:
-        """Pause if an interrupt stops the worker, and do the work again when the recording goes on."""
-        while True:
-            try:
-                return work()
-            except StoppedError:
-                yield
-
     def _step(self, at: int, frame: Frame, operands: list[Value | None], scope: Scope) -> Walk[Step | None]:
+        """Run one node. None if it lacks a value that its body reads, or its data file."""
         node = frame.graph.nodes[at]
         step = Step(-1, node, frame, tuple(operands))
         try:
             if node.is_constant:
                 content = self._constant(node)
                 self._results(step, [(type_of(content), content)])
-            elif not (node.bodies and (yield from control.interpret(self, step, scope))):
-                if node.captures:
-                    if not all(name in scope for name in node.captures):
-                        return None
-                    step.related = tuple(scope[name] for name in node.captures)
-                if self._ahead and not node.bodies and not self._ahead.has(node):
-                    yield from self.patiently(partial(self._ahead.run, frame, at, scope))
-                if self._ahead and self._ahead.has(node):
-                    _, results, step.seconds = self._ahead.ready.popleft()
-                    self._results(step, results)
-                else:
-                    yield from self.patiently(partial(self._compute, step))
+            elif not node.bodies:
+                yield from self._run_node(step, at, scope)
+            elif not (yield from control.interpret(self, step, scope)):
+                if not all(name in scope for name in node.captures):
+                    return None
+                step.related = tuple(scope[name] for name in node.captures)
+                yield from retry_after_interrupt(partial(self._compute, step))
         except RefusedError as refusal:
-            step.stage, step.error = refusal.stage, with_own_names(tidy(refusal.message), node)
+            step.failure = replace(refusal.failure, message=with_own_names(refusal.failure.message, node))
         except UnreadableError as error:
             if error.file:
-                self.unreadable[node.outputs[0]] = error
+                self.trace.unreadable[node.outputs[0]] = error
                 return None
-            step.stage, step.error = "compile", str(error)
+            step.failure = Failure("compile", str(error))
         return step
+
+    def _run_node(self, step: Step, at: int, scope: Scope) -> Walk[None]:
+        """Take a node's results from the lookahead, or else compute it alone."""
+        ahead = self._ahead
+        if ahead and not ahead.has(step.spec):
+            yield from retry_after_interrupt(partial(ahead.run, step.frame, at, scope))
+        if ahead and ahead.has(step.spec):
+            _, results, step.seconds = ahead.ready.popleft()
+            self._results(step, results)
+        else:
+            yield from retry_after_interrupt(partial(self._compute, step))
 
     def _compute(self, step: Step) -> None:
         if self.runner.backend.runtime == INT32:
@@ -141,16 +142,16 @@ class Interpreter:
                 narrow(step.spec, list(step.operands), lambda v: self.store.read(v.content))
             )
         operands = [*filter(None, step.operands), *step.related]
-        known = self._known.get(self._question(step.spec, step.frame, operands)) if self._known else None
+        known = self._known.get(self._cache_key(step.spec, step.frame, operands)) if self._known else None
         if known is None:
             results, step.seconds = self.runner.run(self.model, step.spec, operands)
-        elif known.error:
-            raise RefusedError(known.stage, known.error)
+        elif known.failure:
+            raise RefusedError(known.failure)
         else:
             results, step.seconds = [(value.type, value.content) for value in known.outputs], known.seconds
         self._results(step, results)
 
-    def _question(self, node: Node, frame: Frame, operands: list[Value]) -> object:
+    def _cache_key(self, node: Node, frame: Frame, operands: list[Value]) -> object:
         """Equal for two steps that must have the same results. After an edit, those are not run again."""
         draw = frame.path if node.is_random or node.bodies else None
         return self.runner.programs.signature(node), draw, *[(v.type, v.content.identity) for v in operands]
@@ -181,7 +182,7 @@ class Interpreter:
 
     def _bind(self, value: Value, scope: Scope) -> None:
         scope[value.name] = value
-        self.named.setdefault(value.name, []).append(value)
+        self.trace.named.setdefault(value.name, []).append(value)
         if value.role != "weight":  # a weight can be read from its file again at any time
             self.store.hold(value.content)
 

@@ -8,14 +8,14 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from onnxscope.engine.control import loop_counters
-from onnxscope.engine.runner import Runner, Typed, type_of
-from onnxscope.engine.store import Earlier, Job
+from onnxscope.engine.runner import Runner, Typed
+from onnxscope.engine.tasks import Earlier, Program, Task
+from onnxscope.engine.walk import loop_counters
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.model.weights import Extent, UnreadableError
-from onnxscope.runtime.process import RefusedError
+from onnxscope.runtime.failure import RefusedError
 from onnxscope.runtime.protocol import WHILE
-from onnxscope.trace.content import Content, Program
+from onnxscope.trace.content import Content, type_of
 from onnxscope.trace.steps import Frame, Value
 
 _FEWEST, _MOST = 8, 256
@@ -25,8 +25,8 @@ Operand = tuple[str, Content | Earlier]
 @dataclass
 class _Plan:
     scope: Mapping[str, Value]
-    jobs: list[Job] = field(default_factory=list)
-    nodes: list[Node | None] = field(default_factory=list)  # of the jobs; None tests a Loop's condition
+    tasks: list[Task] = field(default_factory=list)
+    nodes: list[Node | None] = field(default_factory=list)  # of the tasks; None tests a Loop's condition
     made: dict[str, Operand] = field(default_factory=dict)
     passing: set[Content] = field(default_factory=set)  # weights that are read once, and not worth keeping
 
@@ -44,7 +44,7 @@ class _Plan:
             self.made[declared.name] = type_, operand
         for declared, counter in zip(body.inputs, loop_counters(body, iteration), strict=False):
             self.made[declared.name] = type_of(counter), counter
-        self.jobs.append((WHILE, [condition]))
+        self.tasks.append(((WHILE,), [condition]))
         self.nodes.append(None)
         return True
 
@@ -63,17 +63,17 @@ class Lookahead:
         """Compute the node at `start` and some that follow it, and leave their results in `ready`."""
         self.ready.clear()
         plan = self._plan(frame, start, scope)
-        if not plan.jobs:
+        if not plan.tasks:
             return
         try:
-            done = self._runner.store.run_many(plan.jobs, plan.passing)
+            done = self._runner.store.run_many(plan.tasks, plan.passing)
         except RefusedError as refusal:
-            if refusal.stage == "limit":  # always the first job's, and not worth waiting for twice
+            if refusal.failure.stage == "limit":  # always the first task's, and not worth waiting for twice
                 raise
-            self._alone.update(filter(None, plan.nodes[:1] if refusal.stage == "run" else plan.nodes))
+            self._alone.update(filter(None, plan.nodes[:1] if refusal.failure.stage == "run" else plan.nodes))
             return
         self._length = max(_FEWEST, min(_MOST, 2 * len(done)))
-        for node, (program, _), (results, seconds) in zip(plan.nodes, plan.jobs, done, strict=False):
+        for node, (program, _), (results, seconds) in zip(plan.nodes, plan.tasks, done, strict=False):
             if node and isinstance(program, Program):
                 self.ready.append((node, list(zip(program.types or (), results, strict=False)), seconds))
 
@@ -85,7 +85,7 @@ class Lookahead:
             self._extend(plan, graph, start)
             and repeats
             and iteration < frame.trips
-            and len(plan.jobs) + len(graph.nodes) < self._length
+            and len(plan.tasks) + len(graph.nodes) < self._length
             and plan.carry(graph, iteration)
         ):
             iteration += 1
@@ -99,7 +99,7 @@ class Lookahead:
                 if node.is_constant:
                     content = self._constant(node)
                     plan.made[node.outputs[0]] = type_of(content), content
-                elif len(plan.jobs) >= self._length or self._runs_alone(node):
+                elif len(plan.tasks) >= self._length or self._runs_alone(node):
                     return False
                 else:
                     self._add(plan, node)
@@ -119,9 +119,9 @@ class Lookahead:
         for slot, (name, type_) in enumerate(
             zip(filter(None, node.outputs), program.types or (), strict=False)
         ):
-            plan.made[name] = type_, (len(plan.jobs), slot)
+            plan.made[name] = type_, Earlier(len(plan.tasks), slot)
         plan.nodes.append(node)
-        plan.jobs.append((program, [operand for _, operand in given]))
+        plan.tasks.append((program, [operand for _, operand in given]))
         if node.graph.owner is None:
             for name in node.last_reads:
                 weight = plan.scope.get(name) if name in node.graph.initializers else None

@@ -1,32 +1,23 @@
 """One plain run of the whole model, as the user's own program makes it, in a process of its own."""
 
+import math
 import threading
-from dataclasses import dataclass, field
 from typing import Any
 
 from onnxscope.engine.store import Store
+from onnxscope.engine.tasks import Program
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.graph import Model
 from onnxscope.model.save import to_bytes
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
-from onnxscope.runtime.process import RefusedError, StoppedError
-from onnxscope.trace.content import Content, Program, leaves
+from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.runtime.process import StoppedError
+from onnxscope.trace.content import Content, large_tensors
+from onnxscope.trace.outcome import Outcome
 
 _LARGEST_COMPARED = 64 * 2**20  # of a larger output only the shape and the summary come back
-
-
-@dataclass(frozen=True)
-class Outcome:
-    stage: str = ""  # where it failed: compile, run, crash or limit; empty if it ran
-    message: str = ""
-    outputs: list[Content] = field(default_factory=list)
-    runtime: str = ""
-
-    @property
-    def failed(self) -> bool:
-        return bool(self.stage)
 
 
 class PlainRun:
@@ -36,11 +27,13 @@ class PlainRun:
         self._worker = Worker(backend, stepping=False)
         self._worker.start()
         self._outcome: Outcome | None = None
-        self._error: Exception | None = None
-        self._thread = threading.Thread(target=self._run, args=(model, feeds, level), daemon=True)
+        self._error: OnnxscopeError | None = None
+        self._thread = threading.Thread(
+            target=self._run, args=(model, feeds, level), daemon=True, name="onnxscope-plain-run"
+        )
         self._thread.start()
 
-    def wait(self, halt: threading.Event | None = None, seconds: float = float("inf")) -> Outcome | None:
+    def wait(self, halt: threading.Event | None = None, seconds: float = math.inf) -> Outcome | None:
         """The outcome; None, and the process ended, if `halt` is set or the time is up before that."""
         try:
             while self._thread.is_alive() and seconds > 0 and not (halt and halt.is_set()):
@@ -58,31 +51,42 @@ class PlainRun:
             self._thread.join(0.02)
 
     def _run(self, model: Model, feeds: dict[str, Any], level: str) -> None:
+        """However this ends, it leaves an outcome or an error, unless it was cancelled."""
         worker = self._worker
         try:
-            options: dict[str, Any] = {"whole": True, "level": level, "inputs": list(feeds), "folder": None}
-            options["shapes"] = {
-                name: list(feed.shape) for name, feed in feeds.items() if hasattr(feed, "shape")
-            }
-            path = model.path if model.path and model.weights.unchanged(model.path) else None
-            if not path:
-                options["folder"] = model.weights.folder and str(model.weights.folder)
-            source = str(path) if path else to_bytes(model.proto, model.weights)
-            store = Store(worker, model.weights, 2**62)
-            outputs, _ = store.run(Program(source, options=options), [Content.of(v) for v in feeds.values()])
-            for content in leaves(outputs):
-                content.data = store.data(content) if content.nbytes <= _LARGEST_COMPARED else None
-                content.source = None
-            for content in outputs:
-                store.summary(content)
-            self._outcome = Outcome("", "", outputs, worker.version)
+            outputs = _outputs(Store(worker, model.weights, 2**62), _program(model, feeds, level), feeds)
+            self._outcome = Outcome(None, outputs, worker.version)
         except RefusedError as refusal:
-            self._outcome = Outcome(refusal.stage, refusal.message, [], worker.version)
+            self._outcome = Outcome(refusal.failure, [], worker.version)
         except UnreadableError as error:
-            self._outcome = Outcome("compile", str(error))
+            self._outcome = Outcome(Failure("compile", str(error)))
         except StoppedError:
             pass
         except OnnxscopeError as error:
             self._error = error
+        except BaseException as error:  # such as a MemoryError in this process; a thread cannot raise it
+            message = f"onnxscope itself failed with {type(error).__name__}: {error}".rstrip(": ")
+            self._outcome = Outcome(Failure("crash", message, "lost"))
         finally:
             worker.stop()
+
+
+def _program(model: Model, feeds: dict[str, Any], level: str) -> Program:
+    """The runtime gets the model's path while that file is the model, and otherwise its bytes."""
+    shapes = {name: list(feed.shape) for name, feed in feeds.items() if hasattr(feed, "shape")}
+    options = {"whole": True, "level": level, "inputs": list(feeds), "shapes": shapes}
+    if model.path and model.weights.unchanged(model.path):
+        return Program(str(model.path), options=options)
+    folder = model.weights.folder and str(model.weights.folder)
+    return Program(to_bytes(model.proto, model.weights), options=options | {"folder": folder})
+
+
+def _outputs(store: Store, program: Program, feeds: dict[str, Any]) -> list[Content]:
+    """Run the program, and fetch what is needed of its results before the worker ends."""
+    outputs, _ = store.run(program, [Content.of(feed) for feed in feeds.values()])
+    for content in large_tensors(outputs):
+        content.data = store.data(content) if content.nbytes <= _LARGEST_COMPARED else None
+        content.source = None
+    for content in outputs:
+        store.summary(content)
+    return outputs

@@ -8,9 +8,9 @@ from contextlib import suppress
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, shape_inference
 
 from onnxscope import tensors
+from onnxscope.engine.tasks import Program
 from onnxscope.model.graph import Model, Node
 from onnxscope.model.save import to_bytes
-from onnxscope.trace.content import Program
 from onnxscope.trace.steps import Value
 
 _IR_VERSION = 8  # old enough for old runtimes; newer ones do not hold types or operators against it

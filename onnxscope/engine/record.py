@@ -1,7 +1,6 @@
 """From a model, inputs and options to a trace."""
 
 import os
-import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -9,7 +8,8 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from onnxscope import words
-from onnxscope.engine.job import Job
+from onnxscope.engine.background import Background
+from onnxscope.engine.recorder import Recorder
 from onnxscope.engine.runner import Runner
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.feeds import read_feeds
@@ -58,8 +58,8 @@ def backend_for(model: Any, options: Options) -> Backend:
     )
 
 
-def prepare(model: Any, inputs: Any, options: Options) -> Trace:
-    """A trace with nothing recorded yet."""
+def prepare(model: Any, inputs: Any, options: Options) -> Recorder:
+    """A recorder with nothing recorded yet."""
     backend = backend_for(model, options)
     memory = options.get("memory")
     budget = DEFAULT_MEMORY if memory is None else parse_size(memory, "memory")
@@ -75,21 +75,16 @@ def prepare(model: Any, inputs: Any, options: Options) -> Trace:
         ):
             inputs = test_data(loaded.weights.folder)
         feeds = read_feeds(inputs, loaded, options.get("dims") or {}, options.get("seed", 0), backend.limits)
-        return Trace(loaded, feeds, Runner(backend, worker, loaded, budget))
+        return Recorder(loaded, feeds, Runner(backend, worker, loaded, budget))
     except BaseException:
         worker.stop()
         raise
 
 
-def finish(trace: Trace) -> Trace:
+def finish(recorder: Recorder) -> Trace:
     """Record to the end. An interrupt stops the worker and is raised."""
-
-    def work(halt: threading.Event) -> bool:
-        trace.advance(halt)
-        return trace.ended
-
-    Job(work, trace.runner.store.worker.interrupt, lambda: trace.progress).wait()
-    return trace
+    Background(recorder.advance, recorder.interrupt, lambda: recorder.progress).finish()
+    return recorder.trace
 
 
 def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
@@ -97,7 +92,8 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
 
     A node that fails is a step like any other. An interrupt ends the recording and returns what there is.
     """
-    trace = prepare(model, inputs, options)
+    recorder = prepare(model, inputs, options)
+    trace = recorder.trace
     notices = [
         f"{fault.message}; recording with that repaired" for fault in trace.feeds.faults if fault.repair
     ]
@@ -105,12 +101,12 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
         fault.message for fault in trace.feeds.faults if fault.problem == "missing" and not fault.repair
     ]
     try:
-        finish(trace)
+        finish(recorder)
     except KeyboardInterrupt:
-        notices.append(f"Interrupted: the trace ends after {trace.progress[1]}")
-    notices += [str(error) for error in list(trace.interpreter.unreadable.values())[:1]]
+        notices.append(f"Interrupted: the trace ends after {recorder.progress[1]}")
+    notices += [str(error) for error in list(trace.unreadable.values())[:1]]
     if trace.at_step_limit:
-        notices.append(f"The trace ends at the limit of {trace.progress[1]}; {how_to_raise('steps')}")
+        notices.append(f"The trace ends at the limit of {recorder.progress[1]}; {how_to_raise('steps')}")
     for notice in notices:
         warnings.warn(words.plain(notice), stacklevel=2)
     return trace

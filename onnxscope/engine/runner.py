@@ -1,54 +1,23 @@
 """Compute one node, or read one constant: everything that a step needs from model and runtime."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
-from onnxscope import tensors
 from onnxscope.engine.programs import Programs
 from onnxscope.engine.store import Store
 from onnxscope.model.graph import Model, Node
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
-from onnxscope.runtime.process import RefusedError
-from onnxscope.trace.content import Content
-from onnxscope.trace.steps import Value
+from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.trace.content import Content, type_of
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 Typed = tuple[str, Content]
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
-_NOISE = [
-    r"^\[ONNXRuntimeError\] : \d+ : \w+ : ",
-    r"Non-zero status code returned while running \w+ node\. Name:'[^']*' Status Message: ",
-    r"(?:/|[A-Z]:\\)\S+\.(?:h|cc|cpp):\d+ .*?(?: was false\. |\)(?: const)?(?: \[with [^\]]*\])? "
-    r"(?=[A-Z\[]))",
-    r"\S+\.(?:h|cc|cpp):\d+ (?:operator\(\)|\w+) ",
-    r"ONNX Runtime only \*guarantees\*.*?versions\. |The operator schemas and or other.*?compatibility\. ",
-    r"\[with .*? was false\. ",
-    r"Load model from .*? failed:",
-    r"Exception during initialization: ",
-]
-
-
-def tidy(message: str) -> str:
-    """Take the status code and the C++ location off a runtime's message."""
-    tidied = " ".join(message[:4000].split())
-    for noise in _NOISE:
-        tidied = re.sub(noise, "", tidied)
-    return tidied.strip() or message[:300]
-
-
-def type_of(content: Content, declared: str = "") -> str:
-    """The type of a content, made optional if that is what its place declares."""
-    if content.kind == "tensor":
-        type_ = tensors.tensor_type(content.element)
-    elif content.kind == "sequence" and content.shape[0] and content.data[0].element:
-        type_ = f"seq({tensors.tensor_type(content.data[0].element)})"
-    else:
-        return declared or "seq(tensor(float))"
-    return f"optional({type_})" if declared.startswith("optional") else type_
 
 
 def _is_expanded(node: Node) -> bool:
@@ -70,24 +39,36 @@ class Runner:
         """Give the results for the outputs that have a name. Raises RefusedError."""
         if node.op.startswith("Sequence") and not node.domain and (quick := self._sequence(node, operands)):
             return [quick], 0.0
-        contents = [value.content for value in operands]
-        if self.backend.compiles:
-            baked = self.programs.baked(node, operands)
-            contents = [content for content, skip in zip(contents, baked, strict=True) if not skip]
         try:
-            program = self.programs.program(model, node, operands)
-            results, seconds = self.store.run(program, contents)
-        except RefusedError as refusal:
-            needs_shapes = refusal.stage == "run" and _is_expanded(node)
-            if not (refusal.stage == "compile" or needs_shapes) or not self.backend.is_onnxruntime:
-                raise
-            program = self.programs.program(model, node, operands, detailed=True)
-            try:
-                results, seconds = self.store.run(program, contents)
-            except RefusedError as second:
-                raise (refusal if needs_shapes or second.stage == "compile" else second) from None
+            return self._run_program(model, node, operands)
         except UnreadableError as error:
-            raise RefusedError("compile", str(error)) from None
+            raise RefusedError(Failure("compile", str(error))) from None
+        except RefusedError as refusal:
+            if refusal.failure.reason != "killed":
+                raise
+        return self._run_program(model, node, operands)  # one kill from outside says nothing about the node
+
+    def _run_program(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
+        """Use the program for any shapes, and failing that, one that declares these."""
+        try:
+            return self._run_once(model, node, operands, detailed=False)
+        except RefusedError as refusal:
+            stage = refusal.failure.stage
+            needs_shapes = stage == "run" and _is_expanded(node)
+            if not (stage == "compile" or needs_shapes) or not self.backend.is_onnxruntime:
+                raise
+            try:
+                return self._run_once(model, node, operands, detailed=True)
+            except RefusedError as second:
+                raise (refusal if needs_shapes or second.failure.stage == "compile" else second) from None
+
+    def _run_once(
+        self, model: Model, node: Node, operands: Sequence[Value], detailed: bool
+    ) -> tuple[list[Typed], float]:
+        baked = self.programs.baked(node, operands)
+        contents = [value.content for value, is_baked in zip(operands, baked, strict=True) if not is_baked]
+        program = self.programs.program(model, node, operands, detailed)
+        results, seconds = self.store.run(program, contents)
         return list(zip(program.types or map(type_of, results), results, strict=False)), seconds
 
     def _sequence(self, node: Node, operands: Sequence[Value]) -> Typed | None:
@@ -130,3 +111,16 @@ class Runner:
         if not content.large or isinstance(content.data, list):
             return content
         return self._constants.setdefault((content.element, content.shape, extent or content.data), content)
+
+
+def result_types(trace: Trace, step: Step) -> list[str]:
+    """The types that a failed step would have given, as the runtime infers them; none if it cannot."""
+    runner = Runner(trace.backend, Worker(trace.backend), trace.model, 0)
+    program = runner.programs.program(trace.model, step.spec, [*step.inputs, *step.related])
+    try:
+        runner.store.compile(program)
+    except RefusedError:
+        return []
+    finally:
+        runner.store.close()
+    return program.types or []

@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope import tensors
+from onnxscope.engine.tasks import Action, Earlier, Program, Recipe, Task
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.weights import Extent, Weights
+from onnxscope.runtime import protocol
 from onnxscope.runtime.client import Worker
-from onnxscope.runtime.process import RefusedError
-from onnxscope.summary import Summary, summarize
-from onnxscope.trace.content import Content, Program, Rearrange, Recipe, leaves
+from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.runtime.protocol import Tagged
+from onnxscope.summary import Summary, combined, summarize
+from onnxscope.trace.content import Content, large_tensors
 
-Earlier = tuple[int, int]  # a job of the same request, and which of its results
-Job = tuple[Program | Rearrange, Sequence[Content | Earlier]]
 Computed = tuple[list[Content], float]  # the results, and the seconds that they took
 
 _ROOM = 32 * 10**6  # how far one request may overshoot the budget
@@ -34,6 +35,7 @@ class Store:
         self.runs = 0  # how many times a node has been computed
         self._life = 0
         self._handles: dict[Content, int] = {}
+        self._holds: dict[Content, int] = {}  # how many names that a later step will read are bound to each
         self._spare: OrderedDict[Content, None] = OrderedDict()  # not held; least recently used first
         self._dropped: list[int] = []
         self._programs: dict[Program, int] = {}
@@ -50,21 +52,22 @@ class Store:
             with self.worker:
                 self._release(content)
 
-    def run(self, program: Program | Rearrange, operands: list[Content]) -> Computed:
+    def run(self, action: Action, operands: list[Content]) -> Computed:
         """Compute one node. Raises RefusedError if it fails, also by killing the worker."""
-        return self.run_many([(program, operands)])[0]
+        return self.run_many([(action, [*operands])])[0]
 
-    def run_many(self, jobs: Sequence[Job], passing: Container[Content] = ()) -> list[Computed]:
-        """Compute the first job, and as many more as go smoothly. `passing` are weights not worth keeping."""
+    def run_many(self, tasks: Sequence[Task], passing: Container[Content] = ()) -> list[Computed]:
+        """Compute the first task, and as many more as go smoothly. `passing` are weights not to keep."""
         with self.worker:
             self._start()
             done: list[Computed] = []
-            for (program, given), (seconds, replies) in zip(jobs, self._run(jobs, passing), strict=False):
-                made: list[Content] = []
-                done.append(([self._content(reply, made) for reply in replies], seconds))
-                if made:
-                    operands = [done[o[0]][0][o[1]] if isinstance(o, tuple) else o for o in given]
-                    self._remember(made, Recipe(program, operands, done[-1][0], next(self._numbers)))
+            for (action, given), (seconds, replies) in zip(tasks, self._run(tasks, passing), strict=False):
+                kept: list[Content] = []
+                results = [self._content(reply, kept) for reply in replies]
+                done.append((results, seconds))
+                if kept:
+                    operands = [done[o.task][0][o.output] if isinstance(o, Earlier) else o for o in given]
+                    self._remember(kept, Recipe(action, operands, results, next(self._numbers)))
             return done
 
     def compile(self, program: Program) -> None:
@@ -76,7 +79,7 @@ class Store:
     def _remember(self, made: list[Content], recipe: Recipe) -> None:
         for content in made:
             content.source = recipe
-            if isinstance(recipe.program, Program) and recipe.program.random:  # it cannot be computed again
+            if isinstance(recipe.action, Program) and recipe.action.random:  # it cannot be computed again
                 content.data = self._data(content)
             if content.element > _IN_NUMPY:
                 content.summary = summarize(
@@ -93,7 +96,7 @@ class Store:
             try:
                 return self._data(content)
             except RefusedError as refusal:
-                raise OnnxscopeError(f"The value could not be computed again. {refusal.message}") from None
+                raise OnnxscopeError(f"The value could not be computed again. {refusal}") from None
 
     def read(self, content: Content) -> Any:
         """A read-only array, a list for a sequence, a dict for a map, or None."""
@@ -107,11 +110,12 @@ class Store:
         if content.summary is None and content.kind == "tensor":
             content.summary = summarize(self.read(content))
         elif content.summary is None:
-            parts = [self.summary(item) for item in content.items]
-            ends = [end for part in parts for end in part[:2] if end is not None]
-            counts = (sum(getattr(part, name) for part in parts) for name in ("nan", "posinf", "neginf"))
-            content.summary = Summary(min(ends, default=None), max(ends, default=None), *counts)
+            content.summary = combined([self.summary(item) for item in content.items])
         return content.summary
+
+    def close(self) -> None:
+        """End the worker. It starts again when it is needed."""
+        self.worker.stop()
 
     def _start(self) -> None:
         self.worker.start()
@@ -121,12 +125,13 @@ class Store:
                 table.clear()
 
     def _hold(self, content: Content) -> None:
-        content.holds += 1
+        self._holds[content] = self._holds.get(content, 0) + 1
         self._spare.pop(content, None)
 
     def _release(self, content: Content) -> None:
-        content.holds -= 1
-        if not content.holds and content in self._handles:
+        if holds := self._holds.pop(content) - 1:
+            self._holds[content] = holds
+        elif content in self._handles:
             self._spare[content] = None
 
     def _keep(self, content: Content, handle: int) -> None:
@@ -135,7 +140,7 @@ class Store:
             return
         self._handles[content] = handle
         self.kept_bytes += content.nbytes
-        if not content.holds:
+        if content not in self._holds:
             self._spare[content] = None
 
     def _make_room(self) -> list[int]:
@@ -150,9 +155,9 @@ class Store:
         self._restore([content])
         return self.worker.call("get", self._handles[content])
 
-    def _run(self, jobs: Sequence[Job], passing: Container[Content] = ()) -> list[tuple[float, list[Any]]]:
-        given = leaves(
-            [operand for _, operands in jobs for operand in operands if isinstance(operand, Content)]
+    def _run(self, tasks: Sequence[Task], passing: Container[Content] = ()) -> list[tuple[float, list[Any]]]:
+        given = large_tensors(
+            [operand for _, operands in tasks for operand in operands if isinstance(operand, Content)]
         )
         needed = [content for content in given if content not in passing]
         for content in needed:
@@ -161,7 +166,7 @@ class Store:
             self._restore(needed)
             self._forget_programs()
             requests = [
-                (self._compiled(program), [self._operand(o) for o in operands]) for program, operands in jobs
+                (self._compiled(action), [self._operand(o) for o in operands]) for action, operands in tasks
             ]
             replies = list(self.worker.call("run", requests, self._make_room(), min(_ROOM, self.budget // 4)))
             self.runs += len(replies)
@@ -176,38 +181,50 @@ class Store:
                 self._programs.pop(program) for program in list(self._programs) if not program.random
             ]
 
-    def _compiled(self, program: Program | Rearrange) -> int | Rearrange:
-        if not isinstance(program, Program):
-            return program
-        key = self._programs.get(program)
+    def _compiled(self, action: Action) -> Tagged:
+        if not isinstance(action, Program):
+            return action
+        key = self._programs.get(action)
         if key is None:
             key, stale, self._stale = next(self._numbers), self._stale, []
-            program.types = self.worker.call("compile", key, program.model, program.options, stale)
-            self._programs[program] = key
-        return key
+            action.types = self.worker.call("compile", key, action.model, action.options, stale)
+            self._programs[action] = key
+        return protocol.PROGRAM, key
 
-    def _operand(self, content: Content | Earlier) -> Any:
-        if isinstance(content, tuple):
-            return content
-        if content.large:
-            return self._handles.get(content) or (content.element, content.shape, *self._source(content))
-        if content.kind == "tensor":
-            return content.element, content.shape, content.data
-        if content.kind == "sequence":
-            return [self._operand(item) for item in content.items]
-        return {"map": content.data} if content.kind == "map" else None
+    def _operand(self, operand: Content | Earlier) -> Tagged:
+        if isinstance(operand, Earlier):
+            return protocol.EARLIER, operand.task, operand.output
+        if operand in self._handles:
+            return protocol.HANDLE, self._handles[operand]
+        if operand.kind == "tensor":
+            return self._whole(operand)
+        if operand.kind == "sequence":
+            return protocol.SEQUENCE, [self._operand(item) for item in operand.items]
+        return (protocol.MAP, operand.data) if operand.kind == "map" else (protocol.NOTHING,)
 
-    def _content(self, reply: Any, made: list[Content]) -> Content:
-        if isinstance(reply, tuple):
-            if len(reply) == 3:
-                return Content("tensor", *reply)
-            element, shape, _, handle, summary = reply
-            made.append(Content("tensor", element, shape, None, None, summary and Summary(*summary), True))
-            self._keep(made[-1], handle)
-            return made[-1]
-        if isinstance(reply, list):
-            return Content.sequence([self._content(item, made) for item in reply])
-        return Content.of(reply and reply["map"])
+    def _whole(self, tensor: Content) -> Tagged:
+        """A tensor that the worker does not have: its data, or where in a file that is."""
+        extent = tensor.source
+        if tensor.data is not None or not isinstance(extent, Extent):
+            return protocol.TENSOR, tensor.element, tensor.shape, tensor.data
+        if not isinstance(extent.source, Path) or self.weights.in_memory(extent.source):
+            return protocol.TENSOR, tensor.element, tensor.shape, self.weights.read(extent)
+        self.weights.verify(extent.source)
+        return protocol.FILE, tensor.element, tensor.shape, str(extent.source), extent.offset, extent.length
+
+    def _content(self, reply: Tagged, kept: list[Content]) -> Content:
+        """Read one result. The tensors of it that stay in the worker are added to `kept`."""
+        tag = reply[0]
+        if tag == protocol.TENSOR:
+            return Content("tensor", *reply[1:])
+        if tag == protocol.KEPT:
+            _, element, shape, handle, summary = reply
+            kept.append(Content("tensor", element, shape, summary=summary and Summary(*summary), large=True))
+            self._keep(kept[-1], handle)
+            return kept[-1]
+        if tag == protocol.SEQUENCE:
+            return Content.sequence([self._content(item, kept) for item in reply[1]])
+        return Content.of(reply[1] if tag == protocol.MAP else None)
 
     def _restore(self, wanted: list[Content]) -> None:
         """Bring tensors into the worker, by replaying the part of the run that they depend on."""
@@ -215,17 +232,17 @@ class Store:
         if not missing:
             return
         plan = self._plan(missing)
-        holding = [c for recipe in reversed(plan) for c in leaves(recipe.operands)]
+        holding = [c for recipe in reversed(plan) for c in large_tensors(recipe.operands)]
         for content in (*wanted, *holding):
             self._hold(content)
         try:
             for recipe in plan:
-                self._adopt(recipe.results, self._run([(recipe.program, recipe.operands)])[0][1])
-                for _ in leaves(recipe.operands):
+                self._adopt(recipe.results, self._run([(recipe.action, [*recipe.operands])])[0][1])
+                for _ in large_tensors(recipe.operands):
                     self._release(holding.pop())
             for content in missing:
                 if content not in self._handles:
-                    self._keep(content, self._put(content))
+                    self._keep(content, self.worker.call("put", self._whole(content)))
         finally:
             for content in (*holding, *wanted):
                 self._release(content)
@@ -239,28 +256,15 @@ class Store:
             at_hand = content in self._handles or content.data is not None
             if isinstance(recipe, Recipe) and not at_hand and recipe not in recipes:
                 recipes.add(recipe)
-                pending += leaves(recipe.operands)
+                pending += large_tensors(recipe.operands)
         return sorted(recipes, key=lambda recipe: recipe.order)
 
-    def _adopt(self, results: list[Content], replies: list[Any]) -> None:
+    def _adopt(self, results: list[Content], replies: list[Tagged]) -> None:
+        """Take the tensors of a replay for those that were recorded."""
         for content, reply in zip(results, replies, strict=True):
             if content.large:
-                if reply[1] != content.shape:
-                    raise RefusedError("run", "The runtime gave another shape the second time.")
+                if reply[:3] != (protocol.KEPT, content.element, content.shape):
+                    raise RefusedError(Failure("run", "The runtime gave another shape the second time."))
                 self._keep(content, reply[3])
             elif content.kind == "sequence":
-                self._adopt(content.items, reply)
-
-    def _put(self, content: Content) -> int:
-        return int(self.worker.call("put", content.element, content.shape, *self._source(content)))
-
-    def _source(self, content: Content) -> list[Any]:
-        extent = content.source
-        if (
-            isinstance(extent, Extent)
-            and isinstance(extent.source, Path)
-            and not self.weights.in_memory(extent.source)
-        ):
-            self.weights.verify(extent.source)
-            return [str(extent.source), extent.offset, extent.length]
-        return [self.data(content)]
+                self._adopt(content.items, reply[1])

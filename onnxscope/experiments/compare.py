@@ -6,13 +6,14 @@ from typing import Any
 from onnxscope import words
 from onnxscope.engine.plain import PlainRun
 from onnxscope.engine.record import DEFAULT_MEMORY, finish
-from onnxscope.engine.runner import Runner, tidy
+from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.runner import Runner
 from onnxscope.errors import OnnxscopeError
 from onnxscope.experiments.comparison import Comparison, Difference, measure
 from onnxscope.progress import progress
 from onnxscope.runtime.backend import INT32, Backend, PathLike
 from onnxscope.runtime.client import Worker
-from onnxscope.runtime.process import RefusedError
+from onnxscope.runtime.failure import RefusedError
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
@@ -45,7 +46,7 @@ def compare(
     try:
         if backend.runtime != INT32:
             return _node_by_node(first, runner, rtol, atol)
-        made = _traces(first, finish(Trace(first.model, first.feeds, runner)), rtol, atol)
+        made = _traces(first, finish(Recorder(first.model, first.feeds, runner)), rtol, atol)
         remark = "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
         return replace(made, names=("int64", "int32"), remarks=[remark])
     finally:
@@ -127,11 +128,11 @@ def _node_by_node(trace: Trace, runner: Runner, rtol: float, atol: float) -> Com
             if pinned
             else "it takes each node alone, and refuses only the whole model"
         )
-        remarks.append(f"{lead}: {words.shorten(tidy(whole.message), 300)}")
+        remarks.append(f"{lead}: {words.shorten(whole.message, 300)}")
     elif whole:
         remarks.append("it runs the whole model")
     fails = bool(whole and whole.failed and not trace.failures)
-    return Comparison((trace.runner.store.worker.version or "the trace", name), entries, remarks, fails)
+    return Comparison((trace.runtime or "the trace", name), entries, remarks, fails)
 
 
 def _again(trace: Trace, step: Step, runner: Runner, rtol: float, atol: float) -> list[Difference]:
@@ -142,11 +143,11 @@ def _again(trace: Trace, step: Step, runner: Runner, rtol: float, atol: float) -
     try:
         results, _ = runner.run(trace.model, step.spec, operands)
     except RefusedError as refusal:
-        verb = "dies of it" if refusal.stage == "crash" else "rejects it"
+        verb = "dies of it" if refusal.failure.stage == "crash" else "rejects it"
         given = words.listing([value.label for value in step.inputs])
         message = (
             f"{runner.store.worker.version} {verb}, given {given or 'nothing'}: "
-            f"{words.shorten(tidy(refusal.message), 300)}"
+            f"{words.shorten(refusal.failure.message, 300)}"
         )
         return [] if step.error else [Difference(step, name, "failure", message)]
     if step.error:

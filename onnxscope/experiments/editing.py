@@ -10,6 +10,7 @@ from onnx import shape_inference
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.diagnosis.report import Report
+from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.feeds import Feeds
@@ -17,27 +18,29 @@ from onnxscope.model.edit import Edit, SetAttribute, SetValue, edited
 from onnxscope.model.graph import Declared, Model
 from onnxscope.model.weights import graphs_in
 from onnxscope.trace.steps import Frame
-from onnxscope.trace.trace import Trace
 
 
-def fork(trace: Trace, change: str, edits: Sequence[Edit] = (), given: dict[str, Any] | None = None) -> Trace:
+def fork(
+    recorder: Recorder, change: str, edits: Sequence[Edit] = (), given: dict[str, Any] | None = None
+) -> Recorder:
+    trace = recorder.trace
     model = edited(trace.model, edits, trace.backend.limits) if edits else trace.model
     feeds = trace.feeds if given is None else Feeds.of(given, model, trace.feeds.generated)
-    forked = Trace(model, feeds, trace.runner, trace)
-    forked.changes = (*trace.changes, change)
-    return forked
+    return recorder.fork(model, feeds, change)
 
 
-def with_attribute(trace: Trace, node: int, name: str, value: Any) -> Trace:
-    return fork(trace, f"set {name} of {trace.model.node(node).name}", [SetAttribute(node, name, value)])
+def with_attribute(recorder: Recorder, node: int, name: str, value: Any) -> Recorder:
+    return fork(
+        recorder, f"set {name} of {recorder.trace.model.node(node).name}", [SetAttribute(node, name, value)]
+    )
 
 
-def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trace:
+def with_value(recorder: Recorder, name: str, value: Any, frame: Frame | None) -> Recorder:
     """Replace a feed, or make a weight or an intermediate value a constant."""
-    model = trace.model
+    trace, model = recorder.trace, recorder.trace.model
     if name in trace.feeds.given or any(declared.name == name for declared in model.required):
         declared = model.feedable.get(name, Declared(name))
-        return fork(trace, f"set {name}", given=trace.feeds.given | {name: convert(value, declared)})
+        return fork(recorder, f"set {name}", given=trace.feeds.given | {name: convert(value, declared)})
     graphs = [
         *([frame.graph] if frame else []),
         model.graph,
@@ -50,11 +53,7 @@ def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trac
                 f"{name!r} is an input of a body. Set the value that is passed to it instead."
             )
         raise not_found("value", name, [output for node in model.nodes for output in node.outputs])
-    made = (
-        value.type
-        for value in trace.interpreter.named.get(name, ())
-        if value.frame.graph.stored is graph.stored
-    )
+    made = (value.type for value in trace.named.get(name, ()) if value.frame.graph.stored is graph.stored)
     type_ = next(made, "") or _inferred_type(model, name)
     if not (type_ or hasattr(value, "dtype")):
         raise OnnxscopeError(f"{name!r} was never made, so its dtype is not known. Give a NumPy array.")
@@ -63,7 +62,7 @@ def with_value(trace: Trace, name: str, value: Any, frame: Frame | None) -> Trac
     array = convert(value, Declared(name, type_))
     owner = graph.owner
     body = next(key for key, inner in owner.bodies.items() if inner is graph) if owner else ""
-    return fork(trace, f"set {name}", [SetValue(owner and owner.id, body, name, array)])
+    return fork(recorder, f"set {name}", [SetValue(owner and owner.id, body, name, array)])
 
 
 def _inferred_type(model: Model, name: str) -> str:
@@ -75,8 +74,10 @@ def _inferred_type(model: Model, name: str) -> str:
     return ""
 
 
-def with_fix(trace: Trace, fix: Fix) -> Trace:
-    return fork(trace, fix.description, fix.edits, trace.feeds.values if fix.repair_feeds else None)
+def with_fix(recorder: Recorder, fix: Fix) -> Recorder:
+    return fork(
+        recorder, fix.description, fix.edits, recorder.trace.feeds.values if fix.repair_feeds else None
+    )
 
 
 @dataclass(frozen=True, repr=False)

@@ -72,6 +72,7 @@ def outcomes(swept: str, rows: Sequence[tuple[Any, str, Any, str]], second: str 
         "healthy": (GOOD, "circle"),
         "suspect": (DOUBTFUL, "diamond"),
         "fails": (BAD, "x"),
+        "unknown": (NEUTRAL, "square"),
         "error": (BAD, "square"),
     }
     traces = [

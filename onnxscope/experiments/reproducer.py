@@ -14,7 +14,8 @@ from onnx import ModelProto, NodeProto, TensorProto, checker, helper, numpy_help
 from onnxscope import tensors, words
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.runner import Runner
+from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.runner import Runner, result_types
 from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.examination import Examination
 from onnxscope.files import check_writable, writing_together
@@ -23,7 +24,6 @@ from onnxscope.model.load import load
 from onnxscope.model.save import to_bytes
 from onnxscope.runtime.client import Worker
 from onnxscope.trace.steps import Step, Value
-from onnxscope.trace.trace import Trace
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,13 +107,10 @@ class _Cut:
         for step in steps:
             self._add(step)
         last = steps[-1]
-        runner, predicted = self.trace.runner, self.tracer.predict(last).shapes
+        predicted = self.tracer.predict(last).shapes
         types = [value.type for value in last.outputs]
         if not types and not last.inner:
-            types = (
-                runner.programs.program(self.trace.model, last.spec, [*last.inputs, *last.related]).types
-                or []
-            )
+            types = result_types(self.trace, last)
         like = last.inputs[0] if last.inputs else None
         for at, name in enumerate(filter(None, self.graph.node[-1].output)):
             shape = (
@@ -219,8 +216,9 @@ def _passes_checker(model: bytes) -> bool:
 def _fails_alike(report: Report, finding: Finding, last: Step, data: bytes, feeds: dict[str, Any]) -> bool:
     backend = report.evidence.trace.backend
     model = load(data, backend.limits)
-    with Trace(model, Feeds.of(feeds, model), Runner(backend, Worker(backend), model, 2**28)) as trace:
-        again = Examination(trace).finished()
+    recorder = Recorder(model, Feeds.of(feeds, model), Runner(backend, Worker(backend), model, 2**28))
+    with recorder.trace as trace:
+        again = Examination(recorder).finished()
     if last.error:
 
         def gist(

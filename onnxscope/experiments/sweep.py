@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from onnxscope import words
+from onnxscope.engine.background import Background
 from onnxscope.engine.record import Options, backend_for, prepare
 from onnxscope.errors import InputsError, OnnxscopeError
 from onnxscope.examination.examination import Examination
@@ -24,7 +25,7 @@ from onnxscope.model.graph import Declared, Model
 from onnxscope.model.load import load
 from onnxscope.model.save import to_bytes
 from onnxscope.progress import progress
-from onnxscope.runtime.process import reusing
+from onnxscope.runtime.pool import reusing
 
 _MOST_RUNS = 100_000
 _BETWEEN_NAMES = re.compile(r", ?(?![^\[]*\])")  # a comma outside brackets
@@ -92,11 +93,12 @@ def _examine(
     model: Any, setting: Any, inputs: Any, options: Options, cancelled: threading.Event | None
 ) -> Run:
     stop = (cancelled or threading.Event()).is_set
-    with prepare(model, inputs, options) as trace:
-        examination = Examination(trace)
-        while not (examination.report or stop()):
-            examination.job.wait(stop)
-        examination.job.pause()
+    examination = Examination(prepare(model, inputs, options))
+    background = Background(examination.advance, examination.interrupt, examination.status)
+    with examination.trace:
+        while not (background.done or stop()):
+            background.wait(stop)
+        background.pause()
     if (report := examination.report) is None:
         return Run(setting, "error", message="It was interrupted.")
     if report.verdict == "healthy":

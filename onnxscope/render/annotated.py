@@ -18,7 +18,7 @@ def with_shapes(trace: Trace) -> ModelProto:
         ours.graph: theirs.graph.stored for ours, theirs in zip(trace.model.nodes, model.nodes, strict=True)
     }
     seen: dict[int, dict[str, tuple[str, set[tuple[int, ...]]]]] = {}
-    for values in list(trace.interpreter.named.values()):  # the recording may still be adding to it
+    for values in list(trace.named.values()):  # the recording may still be adding to it
         for value in values:
             if value.is_tensor and value.role != "weight" and value.frame.graph in twins:
                 shapes = seen.setdefault(id(twins[value.frame.graph]), {}).setdefault(

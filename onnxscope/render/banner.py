@@ -4,10 +4,19 @@ from typing import Any
 
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.report import Report, caveats
+from onnxscope.diagnosis.remarks import caveats
+from onnxscope.diagnosis.report import Report
 from onnxscope.render.markup import Markup, button, join, tag
 
-_SIGNS = {"healthy": "✔", "suspect": "▲", "fails": "✖", "error": "✖", "warning": "▲", "note": "●"}
+_SIGNS = {
+    "healthy": "✔",
+    "suspect": "▲",
+    "fails": "✖",
+    "error": "✖",
+    "warning": "▲",
+    "note": "●",
+    "unknown": "?",
+}
 _BRIEF = 330  # characters
 
 

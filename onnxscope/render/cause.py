@@ -39,7 +39,7 @@ def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
                 shown.setdefault(stop, value)
                 links[stop, step] = None
     if not shown:
-        named = tracer.trace.interpreter.named
+        named = tracer.trace.named
         shown = {named[name][0]: named[name][0] for name in finding.inputs if name in named}
     main = {origin, symptom, *(_stop(value) for route in finding.routes[:1] for value in route)}
     named_too = {stop for stop in shown if isinstance(stop, Step) and f"{stop.title} " in finding.message}

@@ -39,7 +39,7 @@ def tensor_in(index: Index, value: Value, window: Window) -> Any:
     """The array to show: the value itself, or the chosen item of a sequence."""
     content = value.content
     if content.kind == "sequence" and content.shape[0]:
-        return index.trace.runner.store.read(content.data[max(0, min(window.item, content.shape[0] - 1))])
+        return index.trace.read_content(content.data[max(0, min(window.item, content.shape[0] - 1))])
     return index.tracer.read(value)
 
 

@@ -15,7 +15,7 @@ class Index:
         self.tracer = Tracer(trace)
         self.zeros = Zeros(self.tracer)
         self.steps: dict[Node, list[Step]] = {}
-        self.frames: dict[Graph, list[Frame]] = {trace.model.graph: [trace.interpreter.root]}
+        self.frames: dict[Graph, list[Frame]] = {trace.model.graph: [trace.root]}
         self.emptying: dict[Node, list[Step]] = {}  # the steps with an empty result
         self.known = 0
 
@@ -50,7 +50,7 @@ class Index:
         if producer := graph.producers.get(name):
             step = self.step(producer, position)
             return next((value for value in step.outputs if value.name == name), None) if step else None
-        frame, values = self.frame(graph, position), self.trace.interpreter.named.get(name, [])
+        frame, values = self.frame(graph, position), self.trace.named.get(name, [])
         return next((value for value in values if value.frame is frame), None)
 
     def body(self, node: Node, position: int) -> Graph:

@@ -15,6 +15,7 @@ _COLOURS = {
     "fails": "red",
     "warning": "yellow",
     "suspect": "yellow",
+    "unknown": "yellow",
     "note": "cyan",
     "healthy": "green",
 }

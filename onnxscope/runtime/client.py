@@ -2,53 +2,67 @@
 
 import threading
 import time
-import weakref
 from typing import Any
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.runtime import process
+from onnxscope.runtime import pool
 from onnxscope.runtime.backend import Backend
-from onnxscope.runtime.process import Process, RefusedError
+from onnxscope.runtime.failure import RefusedError
+from onnxscope.runtime.process import Process
 
-# A notebook keeps every debugger that it has shown. Only the latest few keep a process.
-_MOST_RUNNING = 3
-_workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
-_workers_lock = threading.Lock()
+
+class _FairLock:
+    """A lock that is taken in turns. A recording would take a plain one again before any reader."""
+
+    def __init__(self) -> None:
+        self._held = threading.Lock()
+        self._next_in_line = threading.Lock()
+
+    def acquire(self) -> None:
+        with self._next_in_line:
+            self._held.acquire()
+
+    def try_acquire(self) -> bool:
+        return self._held.acquire(blocking=False)
+
+    def release(self) -> None:
+        self._held.release()
 
 
 class Worker:
-    """Hold it (`with worker:`) around commands that belong together."""
+    """Hold it (`with worker:`) around commands that belong together. Holds do not nest."""
 
     def __init__(self, backend: Backend, stepping: bool = True) -> None:
         self.backend = backend
         self.version = ""  # the runtime's name and version, once it has started
         self.life = 0  # goes up with each new process: what the last one held is gone
         self.recording = False
+        self.last_used = time.monotonic()
         self._stepping = stepping
         self._process: Process | None = None
         self._greeted = False
-        self._used = time.monotonic()
-        self._lock = threading.RLock()
-        self._queue = threading.Lock()
+        self._lock = _FairLock()
 
     def __enter__(self) -> None:
-        # Without the queue, a recording thread takes the lock again at once and a reader never gets it.
-        with self._queue:
-            self._lock.acquire()
+        self._lock.acquire()
 
     def __exit__(self, *_: object) -> None:
-        self._used = time.monotonic()
+        self.last_used = time.monotonic()
         self._lock.release()
+
+    @property
+    def has_process(self) -> bool:
+        return self._process is not None
 
     def start(self) -> None:
         """Start the process without waiting for it."""
         if self._process and self._process.alive:
             return
-        self._process = process.acquire(self.backend, self._stepping)
+        self._process = pool.acquire(self.backend, self._stepping)
         self._greeted = False
         self.life += 1
         if self._stepping:
-            self._retire_others()
+            pool.make_room_for(self)
 
     def call(self, *request: Any) -> Any:
         """Send a command to the process that `start` last made."""
@@ -69,12 +83,12 @@ class Worker:
             self.version = running.call("begin", settings)
         except RefusedError as refusal:
             running.close()
-            hint = ""
-            if "No module named" in refusal.message and backend.compiles:
-                hint = f" Install onnxscope with its extra [{backend.runtime}]."
-            message = (
-                f"{backend.adapter} cannot start in {backend.python}. {refusal.message.rstrip('.')}.{hint}"
-            )
+            failure = refusal.failure
+            if failure.is_inconclusive:  # that says nothing about the installation
+                raise
+            message = f"{backend.adapter} cannot start in {backend.python}. {failure.message.rstrip('.')}."
+            if failure.reason == "missing-module" and backend.compiles:
+                message += f" Install onnxscope with its extra [{backend.runtime}]."
             raise OnnxscopeError(message) from None
         self._greeted = True
 
@@ -91,15 +105,12 @@ class Worker:
     def _release(self) -> None:
         running, self._process = self._process, None
         if running:
-            process.release(running)
+            pool.release(running)
 
-    def _retire_others(self) -> None:
-        with _workers_lock:
-            _workers.add(self)
-            others = [worker for worker in _workers if worker._process and worker is not self]
-        for worker in sorted(others, key=lambda worker: -worker._used)[_MOST_RUNNING - 1 :]:
-            if not worker.recording and worker._lock.acquire(blocking=False):
-                try:
-                    worker._release()
-                finally:
-                    worker._lock.release()
+    def retire(self) -> None:
+        """Give the process up, unless it is in use."""
+        if not self.recording and self._lock.try_acquire():
+            try:
+                self._release()
+            finally:
+                self._lock.release()

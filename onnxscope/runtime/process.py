@@ -8,8 +8,7 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,16 +16,10 @@ from onnxscope import words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.runtime import protocol
 from onnxscope.runtime.backend import Backend
+from onnxscope.runtime.failure import Failure, Reason, RefusedError
 
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-
-class RefusedError(Exception):
-    """A command failed. The stage is `compile`, `run`, `crash` or `limit`."""
-
-    def __init__(self, stage: str, message: str) -> None:
-        super().__init__(message)
-        self.stage, self.message = stage, message
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT")  # no runtime raises these
 
 
 class StoppedError(OnnxscopeError):
@@ -35,16 +28,14 @@ class StoppedError(OnnxscopeError):
 
 class Process:
     def __init__(self, backend: Backend, stepping: bool) -> None:
-        self.key = _key(backend, stepping)
+        self.key = pool_key(backend, stepping)
         self.limits = backend.limits
         self.deadline: float | None = None
         self._ended = ""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, and lives as long as the process)
         environment = os.environ | _ENVIRONMENT
-        if stepping:
-            environment = environment | {
-                "ALLOW_RELEASED_ONNX_OPSET_ONLY": "0"
-            }  # step even what a plain run refuses
+        if stepping:  # step even what a plain run refuses
+            environment["ALLOW_RELEASED_ONNX_OPSET_ONLY"] = "0"
         if backend.python != sys.executable:
             environment = {k: v for k, v in environment.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
         boot = Path(__file__).with_name("boot.py")
@@ -75,25 +66,25 @@ class Process:
         return self.close.alive and not self._ended and self._popen.poll() is None
 
     def call(self, *request: Any) -> Any:
+        """Send a request and return its answer. Raises RefusedError, or StoppedError after `kill`."""
         self.deadline = time.monotonic() + self.limits.seconds
-        stage, answer = None, None
+        tag, answer = None, None
         try:
             protocol.send(self._requests, request)
-            stage, answer = protocol.receive(self._replies)
-            while stage == protocol.SO_FAR:
-                stage, answer = protocol.receive(self._replies)
+            while tag in (None, protocol.SO_FAR):
+                tag, answer = protocol.receive(self._replies)
         except (EOFError, OSError, ValueError):
-            obituary = self._obituary()
-            if stage == protocol.SO_FAR:  # the job that was under way is for the next process
+            error = self._why_it_ended()
+            if tag == protocol.SO_FAR:  # the task that was under way is for the next process
                 return answer
-            raise obituary from None
+            raise error from None
         except BaseException:  # interrupted in mid-message: the conversation cannot go on
             self.close()
             raise
         finally:
             self.deadline = None
-        if stage:
-            raise RefusedError(stage, answer)
+        if tag == protocol.FAILED and answer:
+            raise RefusedError(Failure(**answer))
         return answer
 
     def kill(self, reason: str = "stopped") -> None:
@@ -101,7 +92,7 @@ class Process:
         self._ended = reason
         self._popen.kill()
 
-    def _obituary(self) -> Exception:
+    def _why_it_ended(self) -> Exception:
         if not self.close.alive:
             return StoppedError("The worker was stopped.")
         with suppress(subprocess.TimeoutExpired):
@@ -110,15 +101,23 @@ class Process:
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         self.close()
         if self._ended == "late":
-            return RefusedError("limit", f"It was stopped after {self.limits.seconds} seconds.")
+            message = f"It was stopped after {self.limits.seconds} seconds."
+            return RefusedError(Failure("limit", message, "seconds"))
         if self._ended:
             return StoppedError("The worker was stopped.")
-        code = self._popen.returncode
-        how = f"exited with status {code}"
-        with suppress(ValueError):
-            how = f"was killed by {signal.Signals(-code).name}"
-        last = f": {words.shorten(lines[-1].strip(), 300)}" if lines else "."
-        return RefusedError("crash", f"The process {how}{last}")
+        return RefusedError(_crash(self._popen.returncode, lines[-1].strip() if lines else ""))
+
+
+def _crash(status: int, last_words: str) -> Failure:
+    if status == protocol.NO_MEMORY:
+        return Failure("crash", "The process ran out of memory.", "no-memory")
+    ending = f": {words.shorten(last_words, 300)}" if last_words else "."
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        return Failure("crash", f"The process exited with status {status}{ending}")
+    reason: Reason = "killed" if name in _FROM_OUTSIDE else ""
+    return Failure("crash", f"The process was killed by {name}{ending}", reason)
 
 
 def _end(popen: "subprocess.Popen[bytes]", log: IO[bytes], owner: int) -> None:
@@ -156,43 +155,5 @@ def _watch(process: Process) -> None:
     threading.Thread(target=watch, daemon=True, name="onnxscope-watch").start()
 
 
-def _key(backend: Backend, stepping: bool) -> tuple[object, ...]:
+def pool_key(backend: Backend, stepping: bool) -> tuple[object, ...]:
     return (os.getpid(), backend.adapter, backend.python, backend.limits.worker_memory, stepping)
-
-
-_spares: list[Process] = []
-_keepers: list[None] = []
-_spares_lock = threading.Lock()
-
-
-@contextmanager
-def reusing() -> Iterator[None]:
-    """Hand finished workers on instead of ending them, for many short runs in a row."""
-    _keepers.append(None)
-    try:
-        yield
-    finally:
-        _keepers.pop()
-        with _spares_lock:
-            while _spares and not _keepers:
-                _spares.pop().close()
-
-
-def acquire(backend: Backend, stepping: bool) -> Process:
-    with _spares_lock:
-        for process in _spares:
-            if process.key == _key(backend, stepping) and process.alive:
-                _spares.remove(process)
-                process.limits = backend.limits
-                return process
-    return Process(backend, stepping)
-
-
-def release(process: Process) -> None:
-    if not (_keepers and process.alive and process.deadline is None):
-        process.close()
-        return
-    with _spares_lock:
-        _spares.append(process)
-        while len(_spares) > 3:
-            _spares.pop(0).close()

@@ -1,10 +1,17 @@
 """What the kernel and the worker say to each other.
 
 Messages hold Python's built-in types alone, because the worker may be another Python with another NumPy.
-A tensor is `(element type, shape, data)`, a sequence is a list, an empty optional is None, and a map is
-`{"map": ...}`. A value that stays in the worker is named by an integer handle. An operand may also be
-`(job, output)`, the result of an earlier job of the same request, or `(element type, shape, path, offset,
-length)`, a weight to read and not to keep.
+Every part of a message is a tuple that begins with its tag.
+
+- A request is `(command, *arguments)`, where the command is a method of the worker's `Server`.
+- A reply is `(DONE, answer)`, `(FAILED, the fields of a Failure)`, or `(SO_FAR, the tasks that are done)`.
+- An action is `(PROGRAM, key)`, `(TAKE, axis, index)`, `(STACK, axis)` or `(WHILE,)`.
+- A value is `(TENSOR, element, shape, data)`, `(SEQUENCE, values)`, `(MAP, dict)` or `(NOTHING,)`.
+- An operand is a value, `(HANDLE, handle)`, `(EARLIER, task, output)` for a result of the same request, or
+  `(FILE, element, shape, path, offset, length)` for a weight to read.
+- A result is a value, or `(KEPT, element, shape, handle, summary)` for a tensor that stays in the worker.
+
+A task is an action with its operands. The tasks after a `WHILE` run only if its operand is one True.
 """
 
 from __future__ import annotations
@@ -13,8 +20,13 @@ import io
 import pickle
 from typing import IO, Any
 
-SO_FAR = "so far"  # in the place of a failure's stage: not the reply yet, but the jobs that are done
-WHILE = ("while",)  # in the place of a program: run the jobs after it only if its operand is one True
+Tagged = tuple[Any, ...]
+
+DONE, FAILED, SO_FAR = "done", "failed", "so far"
+PROGRAM, TAKE, STACK, WHILE = "program", "take", "stack", "while"
+TENSOR, SEQUENCE, MAP, NOTHING = "tensor", "sequence", "map", "nothing"
+HANDLE, EARLIER, FILE, KEPT = "handle", "earlier", "file", "kept"
+NO_MEMORY = 12  # the exit status of a worker that has no room for a message
 
 # Tensors of up to this many elements go to the kernel and stay there: they are shapes, indices and scalars.
 SMALL_INTEGERS, SMALL_FLOATS = 256, 64

@@ -10,28 +10,32 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from onnxscope.runtime import protocol, values
 from onnxscope.runtime.adapters import Adapter, Program
+from onnxscope.runtime.adapters.messages import of_any_runtime
+from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.runtime.protocol import Tagged
 from onnxscope.summary import summarize
 
 _MOMENT = 0.1  # seconds after which the kernel gets an answer, so that it can show progress or pause
-
-
-class RefusalError(Exception):
-    """The stage at which a command failed, and why."""
+Task = tuple[Tagged, list[Tagged]]
+Finished = tuple[float, list[Tagged]]  # the seconds that a task took, and its results
 
 
 class Server:
+    """Each public method is a command."""
+
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
         self.programs: dict[int, Program] = {}
         self.kept: dict[int, Any] = {}
         self.handles = 0
-        self.finished: list[tuple[float, list[Any]]] = []  # the jobs of the current request
+        self.finished: list[Finished] = []  # the tasks of the current request
         self.settings: dict[str, Any] = {}
 
     def begin(self, settings: dict[str, Any]) -> str:
@@ -48,82 +52,87 @@ class Server:
         self.programs[key] = self.adapter.compile(model, options)
         return self.programs[key].types
 
-    def run(
-        self, jobs: list[tuple[Any, list[Any]]], drop: list[int], room: int
-    ) -> list[tuple[float, list[Any]]]:
-        """Run jobs in order, as many as take a moment and `room` bytes.
+    def run(self, tasks: list[Task], drop: list[int], room: int) -> list[Finished]:
+        """Run tasks in order, as many as take a moment and `room` bytes.
 
         Only a failure of the first is reported.
         """
         for handle in drop:
             del self.kept[handle]
         made: list[list[Any]] = []
-        replies = self.finished
         due = time.perf_counter() + _MOMENT
-        for key, operands in jobs:
+        for action, operands in tasks:
             try:
                 given = [self._value(operand, made) for operand in operands]
-                if key == protocol.WHILE and given[0].item() is not True:
+                if action[0] == protocol.WHILE and given[0].item() is not True:
                     break
-                seconds, results = (0.0, []) if key == protocol.WHILE else self._job(key, given)
+                seconds, results = self._perform(action, given)
             except Exception:
-                if not replies:
+                if not self.finished:
                     raise
                 break
             made.append(results)
-            replies.append((seconds, [self._describe(result) for result in results]))
+            self.finished.append((seconds, [self._describe(result) for result in results]))
             room -= sum([getattr(result, "nbytes", 0) for result in results])
             if room < 0 or time.perf_counter() > due:
                 break
-        return replies
+        return self.finished
 
-    def _job(self, key: int | tuple[Any, ...], given: list[Any]) -> tuple[float, list[Any]]:
+    def put(self, operand: Tagged) -> int:
+        return self._keep(self._value(operand, []))
+
+    def get(self, handle: int) -> Any:
+        *_, data = values.message(self.kept[handle])
+        return data
+
+    def _perform(self, action: Tagged, given: list[Any]) -> tuple[float, list[Any]]:
+        if action[0] == protocol.WHILE:
+            return 0.0, []
         started = time.perf_counter()
-        results = self.programs[key].run(given) if isinstance(key, int) else [_rearrange(given, *key)]
+        if action[0] == protocol.PROGRAM:
+            results = self.programs[action[1]].run(given)
+        else:
+            results = [_rearrange(given, *action)]
         seconds = time.perf_counter() - started
         for result in results:
             if getattr(result, "nbytes", 0) > self.settings["tensor"]:
-                raise RefusalError(
-                    "limit", f"Its result has the shape {list(result.shape)}, above the size limit."
-                )
+                message = f"Its result has the shape {list(result.shape)}, above the size limit."
+                raise RefusedError(Failure("limit", message, "tensor"))
         return seconds, results
-
-    def put(self, element: int, shape: tuple[int, ...], *source: Any) -> int:
-        return self._keep((values.tensor if len(source) == 1 else values.from_file)(element, shape, *source))
-
-    def get(self, handle: int) -> Any:
-        return values.message(self.kept[handle])[2]
 
     def _keep(self, value: Any) -> int:
         self.handles += 1
         self.kept[self.handles] = value
         return self.handles
 
-    def _value(self, operand: Any, made: list[list[Any]]) -> Any:
-        if isinstance(operand, int):
-            return self.kept[operand]
-        if isinstance(operand, tuple):
-            if len(operand) == 2:
-                return made[operand[0]][operand[1]]
-            return values.tensor(*operand) if len(operand) == 3 else values.from_file(*operand)
-        if isinstance(operand, list):
-            return [self._value(item, made) for item in operand]
-        return operand and operand["map"]
+    def _value(self, operand: Tagged, made: list[list[Any]]) -> Any:
+        tag = operand[0]
+        if tag == protocol.EARLIER:
+            return made[operand[1]][operand[2]]
+        if tag == protocol.TENSOR:
+            return values.tensor(*operand[1:])
+        if tag == protocol.HANDLE:
+            return self.kept[operand[1]]
+        if tag == protocol.FILE:
+            return values.from_file(*operand[1:])
+        if tag == protocol.SEQUENCE:
+            return [self._value(item, made) for item in operand[1]]
+        return operand[1] if tag == protocol.MAP else None
 
-    def _describe(self, result: Any) -> Any:
-        """A small tensor goes whole. A large one stays, as `(element, shape, None, handle, summary)`."""
+    def _describe(self, result: Any) -> Tagged:
+        """A small tensor goes to the kernel whole. A large one stays here."""
         if isinstance(result, np.ndarray):
             element = values.ELEMENTS.get(result.dtype, values.STRING)
             if protocol.is_small(element, result.size):
-                return values.message(result)
-            return element, result.shape, None, self._keep(result), tuple(summarize(result))
+                return protocol.TENSOR, *values.message(result)
+            return protocol.KEPT, element, result.shape, self._keep(result), tuple(summarize(result))
         if isinstance(result, values.Raw):
             if protocol.is_small(result.element, math.prod(result.shape)):
-                return values.message(result)
-            return result.element, result.shape, None, self._keep(result), None
+                return protocol.TENSOR, *values.message(result)
+            return protocol.KEPT, result.element, result.shape, self._keep(result), None
         if isinstance(result, list):
-            return [self._describe(item) for item in result]
-        return None if result is None else {"map": result}
+            return protocol.SEQUENCE, [self._describe(item) for item in result]
+        return (protocol.NOTHING,) if result is None else (protocol.MAP, result)
 
 
 def _rearrange(given: list[Any], how: str, axis: int, index: int = 0) -> Any:
@@ -133,8 +142,21 @@ def _rearrange(given: list[Any], how: str, axis: int, index: int = 0) -> Any:
     if raw:
         width = first.data.size // max(1, math.prod(first.shape)) or 1
         given = [item.data.view(f"u{width}").reshape(item.shape) for item in given]
-    array = np.array(given[0].take(index, axis), given[0].dtype) if how == "take" else np.stack(given, axis)
+    if how == protocol.TAKE:
+        array = np.array(given[0].take(index, axis), given[0].dtype)
+    else:
+        array = np.stack(given, axis)
     return values.Raw(first.element, array.shape, array.reshape(-1).view(np.uint8)) if raw else array
+
+
+def _answer(server: Server, command: str, *arguments: Any) -> Tagged:
+    try:
+        return protocol.DONE, getattr(server, command)(*arguments)
+    except RefusedError as refusal:
+        failure = refusal.failure
+    except Exception as error:  # whatever a runtime raises is the outcome of the command
+        failure = server.adapter.explain(error, "compile" if command == "compile" else "run")
+    return protocol.FAILED, asdict(failure)
 
 
 def _watch(parent: int, report: Callable[[], None]) -> None:
@@ -158,7 +180,12 @@ def main(runtime: str, parent: int, memory: int) -> None:
     parent = parent if os.name == "posix" else os.getppid()  # on Windows, a launcher may stand between
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
-    server = Server(importlib.import_module(f"onnxscope.runtime.adapters.{runtime}").Runtime())
+    try:
+        server = Server(importlib.import_module(f"onnxscope.runtime.adapters.{runtime}").Runtime())
+    except ImportError as error:
+        protocol.receive(requests)
+        protocol.send(replies, (protocol.FAILED, asdict(of_any_runtime(error, "compile"))))
+        return
     sending = threading.Lock()
 
     def report() -> None:
@@ -171,15 +198,11 @@ def main(runtime: str, parent: int, memory: int) -> None:
     np.seterr(all="ignore")
     while True:
         try:
-            command, *arguments = protocol.receive(requests)
+            reply = _answer(server, *protocol.receive(requests))
+            with sending:
+                server.finished = []
+                protocol.send(replies, reply)
         except EOFError:
             os._exit(0)
-        try:
-            reply = (None, getattr(server, command)(*arguments))
-        except RefusalError as refusal:
-            reply = refusal.args
-        except Exception as error:  # whatever a runtime raises is the outcome of the command
-            reply = (command, str(error) or type(error).__name__)
-        with sending:
-            server.finished = []
-            protocol.send(replies, reply)
+        except MemoryError:  # in the middle of a message, so the conversation cannot go on
+            os._exit(protocol.NO_MEMORY)

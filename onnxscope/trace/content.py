@@ -3,37 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from onnxscope import tensors
-from onnxscope.model.weights import Extent
 from onnxscope.runtime.protocol import is_small
 from onnxscope.summary import Summary
 from onnxscope.tensors import Data, Shape
-
-
-@dataclass(eq=False, slots=True)
-class Program:
-    """A serialized model of one node; for a plain run, the whole model or its path."""
-
-    model: bytes | str
-    random: bool = False
-    options: dict[str, Any] = field(default_factory=dict)
-    types: list[str] | None = None  # of its outputs, once a runtime has said
-
-
-Rearrange = tuple[Any, ...]  # ("take", axis, index), ("stack", axis) or protocol.WHILE
-
-
-@dataclass(eq=False, slots=True)
-class Recipe:
-    """How to compute large tensors again after they were dropped."""
-
-    program: Program | Rearrange
-    operands: list[Content]
-    results: list[Content]
-    order: int  # rises with time, so operands' recipes have a lower one
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -42,13 +18,12 @@ class Content:
     element: int = 0
     shape: Shape = ()  # of a sequence: its length
     data: Any = None  # a tensor's Data if the kernel holds it; a sequence's items; a map
-    source: Recipe | Extent | None = None
+    source: object = None  # how a large tensor is had again; only the store that set it looks inside
     summary: Summary | None = None
     large: bool = False
-    holds: int = 0  # how many names that a later step will read are bound to it
 
     @staticmethod
-    def tensor(element: int, shape: Shape, data: Data | None, source: Extent | None = None) -> Content:
+    def tensor(element: int, shape: Shape, data: Data | None, source: object = None) -> Content:
         return Content("tensor", element, shape, data, source, None, not is_small(element, math.prod(shape)))
 
     @staticmethod
@@ -89,12 +64,23 @@ class Content:
         return self
 
 
-def leaves(contents: list[Content]) -> list[Content]:
+def large_tensors(contents: list[Content]) -> list[Content]:
     """The large tensors among these, inside sequences too."""
     found = []
     for content in contents:
         if content.large:
             found.append(content)
         elif content.kind == "sequence":
-            found += leaves(content.items)
+            found += large_tensors(content.items)
     return found
+
+
+def type_of(content: Content, declared: str = "") -> str:
+    """The type of a content, made optional if that is what its place declares."""
+    if content.kind == "tensor":
+        type_ = tensors.tensor_type(content.element)
+    elif content.kind == "sequence" and content.shape[0] and content.data[0].element:
+        type_ = f"seq({tensors.tensor_type(content.data[0].element)})"
+    else:
+        return declared or "seq(tensor(float))"
+    return f"optional({type_})" if declared.startswith("optional") else type_

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, final
 
 from onnxscope import tensors, words
 from onnxscope.model.graph import Graph, Node
+from onnxscope.runtime.failure import Failure, Reason, Stage
 from onnxscope.tensors import Shape
 from onnxscope.trace.content import Content
 
@@ -110,10 +111,22 @@ class Step:
     operands: tuple[Value | None, ...]  # by position, with None for an optional input that is left out
     results: tuple[Value | None, ...] = ()
     seconds: float = 0.0
-    error: str | None = None
-    stage: str = ""  # of the failure: compile, run, crash or limit
+    failure: Failure | None = None
     inner: tuple[Frame, ...] = ()  # the runs of its bodies
     related: tuple[Value, ...] = ()  # what else decided it: captures, a Loop's conditions, unstackable parts
+
+    @property
+    def error(self) -> str | None:
+        """The runtime's message, if the step failed."""
+        return self.failure.message if self.failure else None
+
+    @property
+    def stage(self) -> Stage | None:
+        return self.failure.stage if self.failure else None
+
+    @property
+    def reason(self) -> Reason:
+        return self.failure.reason if self.failure else ""
 
     @property
     def node(self) -> str:

@@ -1,16 +1,16 @@
 """The record of one run: every step, and a way to read every value."""
 
-import threading
 from bisect import bisect_right
 from collections.abc import Iterator
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
 
 from onnxscope import words
-from onnxscope.engine.interpreter import Interpreter, StepLimitError
-from onnxscope.engine.runner import Runner
 from onnxscope.errors import NotFoundError, not_found
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
+from onnxscope.model.weights import UnreadableError
+from onnxscope.runtime.backend import Backend
 from onnxscope.summary import Summary
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Frame, Iteration, Step, Value
@@ -18,40 +18,41 @@ from onnxscope.trace.steps import Frame, Iteration, Step, Value
 Key = str | tuple[str, Iteration] | Value
 
 
+class Reader(Protocol):
+    """All that a trace needs of whatever keeps its large values."""
+
+    def read(self, content: Content) -> Any:
+        """A read-only array, a list for a sequence, a dict for a map, or None."""
+
+    def summary(self, content: Content) -> Summary: ...
+
+    def close(self) -> None:
+        """Free what can be had again later."""
+
+
+@dataclass(eq=False, repr=False)
 class Trace:
-    """Every step of a run. `trace["name"]` reads a value, and `trace["name", 2]` that of one iteration."""
+    """Every step of a run. `trace["name"]` reads a value, and `trace["name", 2]` that of one iteration.
 
-    def __init__(self, model: Model, feeds: Feeds, runner: Runner, earlier: "Trace | None" = None) -> None:
-        self.model = model
-        self.feeds = feeds
-        self.runner = runner
-        self.backend = runner.backend
-        self.interpreter = Interpreter(model, runner, earlier.steps if earlier else [])
-        self.steps: list[Step] = self.interpreter.steps
-        self.changes: tuple[str, ...] = ()  # what was edited since the model and the feeds were given
-        self.ended = False  # nothing more can be recorded
-        self.at_step_limit = False
-        self._fed: dict[str, Content] = {
-            name: earlier._fed[name]
-            if earlier and name in earlier._fed and earlier.feeds.values[name] is value
-            else Content.of(value)
-            for name, value in feeds.values.items()
-        }
-        self._walk = self.interpreter.walk(self.interpreter.root, self.interpreter.bind_feeds(self._fed))
+    A recorder fills it. While that goes on, its lists only grow.
+    """
 
-    def advance(self, halt: threading.Event) -> None:
-        """Record until the run ends or `halt` is set. A later call goes on from there."""
-        worker = self.runner.store.worker
-        worker.recording = True
-        try:
-            for _ in self._walk:
-                if halt.is_set() and not self.interpreter.has_results:
-                    return
-        except StepLimitError:
-            self.at_step_limit = True
-        finally:
-            worker.recording = False
-        self.ended = True
+    model: Model
+    feeds: Feeds
+    backend: Backend
+    _reader: Reader
+    changes: tuple[str, ...] = ()  # what was edited since the model and the feeds were given
+    steps: list[Step] = field(default_factory=list)
+    named: dict[str, list[Value]] = field(default_factory=dict)  # each name's values, in order
+    unreadable: dict[str, UnreadableError] = field(default_factory=dict)  # weights, by name
+    runtime: str = ""  # its name and version, once it has run a node
+    ended: bool = False  # nothing more can be recorded
+    at_step_limit: bool = False
+    root: Frame = field(init=False)  # the run of the main graph
+    latest_frame: Frame = field(init=False)  # where the recording is, or where it stopped
+
+    def __post_init__(self) -> None:
+        self.root = self.latest_frame = Frame(self.model.graph)
 
     @property
     def complete(self) -> bool:
@@ -59,22 +60,15 @@ class Trace:
         return self.ended and not self.at_step_limit
 
     @property
-    def progress(self) -> tuple[float, str]:
-        return self.interpreter.passed / max(1, len(self.model.graph.nodes)), words.count(
-            len(self.steps), "step"
-        )
-
-    @property
     def failures(self) -> list[Step]:
-        return [step for step in self.steps if step.error]
+        return [step for step in self.steps if step.failure]
 
     @property
     def results(self) -> list[Value | None]:
         """The records of the graph's outputs."""
-        root, named = self.interpreter.root, self.interpreter.named
         return [
-            next((v for v in named.get(d.name, ()) if v.frame is root), None)
-            for d in self.model.graph.outputs
+            next((value for value in self.named.get(declared.name, ()) if value.frame is self.root), None)
+            for declared in self.model.graph.outputs
         ]
 
     @property
@@ -85,26 +79,12 @@ class Trace:
     def find(self, key: Key, until: int | None = None, frame: Frame | None = None) -> Value:
         """The latest value of that name up to a step. In a function, names mean the function's own values."""
         if isinstance(key, Value):
-            if key not in self.interpreter.named.get(key.name, ()):
+            if key not in self.named.get(key.name, ()):
                 raise NotFoundError(f"That record of {key.name!r} belongs to another run. Ask by name.")
             return key
         name, iteration = key if isinstance(key, tuple) and len(key) == 2 else (key, None)
-        values = self.interpreter.named.get(name, []) if isinstance(name, str) else []
-        ahead = (
-            not values
-            and until is not None
-            and not self.ended
-            and any(name in node.outputs for node in self.model.nodes)
-        )
-        if not (values or ahead):
-            raise self._never_made(name)
-        if until is not None and iteration is None:
-            values = values[: bisect_right(values, until, key=lambda value: value.at)]
-            if not values:
-                raise NotFoundError(
-                    f"The value {name!r} has not been made yet at the cursor. Step on, or use .trace."
-                )
-        around = {self.interpreter.root, *(frame.chain if frame else ())}
+        values = self._made_until(name, until if iteration is None else None)
+        around = {self.root, *(frame.chain if frame else ())}
         latest = None
         for value in reversed(values):
             if value.frame.is_in(iteration):
@@ -115,32 +95,51 @@ class Trace:
             raise NotFoundError(f"The value {name!r} was not made in iteration {iteration}.")
         return latest
 
+    def _made_until(self, name: object, until: int | None) -> list[Value]:
+        """The values of that name up to a step. Raises NotFoundError if there are none."""
+        values = self.named.get(name, []) if isinstance(name, str) else []
+        if not values:
+            may_come = until is not None and not self.ended
+            if not (may_come and any(name in node.outputs for node in self.model.nodes)):
+                raise self._never_made(name)
+        if until is not None:
+            values = values[: bisect_right(values, until, key=lambda value: value.at)]
+        if not values:
+            raise NotFoundError(
+                f"The value {name!r} has not been made yet at the cursor. Step on, or use .trace."
+            )
+        return values
+
     def _never_made(self, name: object) -> NotFoundError:
         nodes = self.model.nodes
         if maker := next((node for node in nodes if name in node.outputs), None):
             return NotFoundError(f"The value {name!r} was never made: {maker} failed or did not run.")
         if named := next((node for node in nodes if node.name == name and node.outputs), None):
             return NotFoundError(f"{name!r} is a node. Its result is the value {named.outputs[0]!r}.")
-        return not_found("value", name, self.interpreter.named)
+        return not_found("value", name, self.named)
 
     def read(self, value: Value) -> Any:
-        return self.runner.store.read(value.content)
+        return self._reader.read(value.content)
+
+    def read_content(self, content: Content) -> Any:
+        """For what has no name, such as one tensor of a sequence."""
+        return self._reader.read(content)
 
     def summary(self, value: Value) -> Summary:
-        return self.runner.store.summary(value.content)
+        return self._reader.summary(value.content)
 
     def __getitem__(self, key: Key) -> Any:
         return self.read(self.find(key))
 
     def __contains__(self, name: object) -> bool:
-        return name in self.interpreter.named
+        return name in self.named
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self.interpreter.named))
+        return iter(list(self.named))
 
     def close(self) -> None:
         """End the worker. Reading a large value afterwards starts it again."""
-        self.runner.store.worker.stop()
+        self._reader.close()
 
     def __enter__(self) -> Self:
         return self

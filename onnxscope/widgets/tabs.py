@@ -78,7 +78,7 @@ def _plot(state: ViewState) -> Panel:
 
 def _variables(state: ViewState) -> Panel:
     picture, step = state.picture, state.bench.cursor.current
-    frame = step.frame if step else picture.trace.interpreter.root
+    frame = step.frame if step else picture.trace.root
     query, page = state.variables_filter, state.variables_page
     return Panel(inspector.variables(picture.index, frame, picture.position, query, page))
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.job import Job
+from onnxscope.engine.background import Background
 from onnxscope.engine.record import finish
+from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.examination import Examination
 from onnxscope.experiments import editing
@@ -21,7 +22,8 @@ from onnxscope.workbench.cursor import Breakpoint, Cursor
 
 
 class Workbench:
-    def __init__(self, trace: Trace, good: Any = None, rest: bool = True) -> None:
+    def __init__(self, recorder: Recorder, good: Any = None, rest: bool = True) -> None:
+        trace = recorder.trace
         self.lock = threading.RLock()  # widget messages can be handled beside a running cell
         self.on_change: Callable[[], None] = lambda: None
         self.paused = False  # by an interrupt or by Pause: nothing is recorded until the cursor asks for more
@@ -32,18 +34,15 @@ class Workbench:
         self.input_files = trace.feeds.files + (self._good.files if self._good else ())
         self._compared: tuple[Trace, Comparison] | None = None
         self._comparing = threading.Lock()  # the widget and a cell may both ask
-        self._begin(Examination(trace), rest)
+        self._begin(Examination(recorder), rest)
 
     def _begin(self, examination: Examination, rest: bool) -> None:
         with self.lock:
             self.examination, self.trace = examination, examination.trace
+            self.job = Background(examination.advance, examination.interrupt, examination.status)
             self.cursor.steps, self.cursor.position = self.trace.steps, -1
             self.to_rest, self.paused = rest, False
         self.job.start()
-
-    @property
-    def job(self) -> Job:
-        return self.examination.job
 
     @property
     def report(self) -> Report | None:
@@ -123,10 +122,10 @@ class Workbench:
         self.cursor.breakpoints = [other for other in self.cursor.breakpoints if point and other is not point]
         self.on_change()
 
-    def edit(self, fork: Callable[[Trace], Trace]) -> None:
+    def edit(self, fork: Callable[[Recorder], Recorder]) -> None:
         self.job.pause()
         try:
-            forked = fork(self.trace)
+            forked = fork(self.examination.recorder)
         except BaseException:
             if not self.paused:
                 self.job.start()
@@ -162,7 +161,7 @@ class Workbench:
             return None
         with self._comparing:
             if not self._compared or self._compared[0] is not trace:
-                good = finish(Trace(trace.model, self._good, trace.runner, trace))
+                good = finish(self.examination.recorder.fork(trace.model, self._good))
                 self._compared = trace, compare(trace, good).named("these inputs", "the good inputs")
             return self._compared[1]
 

@@ -11,6 +11,7 @@ import onnxscope
 from onnxscope.diagnosis.evidence import Evidence, named_in
 from onnxscope.diagnosis.report import diagnose
 from onnxscope.engine.plain import Outcome
+from onnxscope.runtime.adapters.messages import of_onnxruntime
 from tests.engine.test_fidelity_and_memory import chain
 from tests.support.models import case, floats, model
 
@@ -289,9 +290,8 @@ def test_a_repaired_feed_lets_the_next_fault_be_found():
 def test_a_fault_of_the_optimizer_is_given_with_its_lowest_level():
     graph = model("g (float[1] x) => (float[1] y) { first = Neg(x) y = Abs(first) }")
     good = onnxscope.check(graph, floats(1)).evidence.plain
-    bad = Outcome(
-        "run", "Non-zero status code returned while running Fused node. Name:'first_nchwc' Status Message: no"
-    )
+    said = "Non-zero status code returned while running Fused node. Name:'first_nchwc' Status Message: no"
+    bad = Outcome(of_onnxruntime(RuntimeError(said), "run"))
     report = diagnose(
         Evidence(onnxscope.record(graph, floats(1)), bad, {"none": good, "basic": good, "extended": bad})
     )
@@ -324,7 +324,8 @@ def test_a_node_of_another_opset_says_which():
     ],
 )
 def test_optimized_names_are_mapped_back(name, renamed, node):
-    assert named_in(f"Name:'{renamed}'", onnxscope.record(*case(name)).model).name == node
+    failure = of_onnxruntime(RuntimeError(f"Name:'{renamed}'"), "run")
+    assert named_in(failure, onnxscope.record(*case(name)).model).name == node
 
 
 def test_a_long_chain_does_not_overflow_the_stack():

@@ -98,7 +98,7 @@ def test_an_iteration_past_the_last_is_never_run():
             on = Greater(left, zero)
         }> }""")
     trace = onnxscope.record(shrinking, floats(50, 1, 1))
-    assert (len(trace.steps), trace.failures, trace.runner.store.worker.life) == (201, [], 1)
+    assert (len(trace.steps), trace.failures, trace._reader.worker.life) == (201, [], 1)
 
 
 def test_functions_get_their_attributes_and_defaults():

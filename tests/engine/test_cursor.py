@@ -121,6 +121,6 @@ def test_running_from_the_end_to_a_breakpoint_says_why_nothing_happens():
 
 
 def test_a_value_that_is_not_recorded_yet_is_not_called_lost():
-    trace = prepare(*case("crop-window-empty"), {})
+    trace = prepare(*case("crop-window-empty"), {}).trace
     with pytest.raises(onnxscope.OnnxscopeError, match="not been made yet"):
         trace.find("/Slice_1_output_0", -1)

@@ -32,7 +32,7 @@ def test_every_value_is_bit_identical_to_a_whole_run_in_any_order_under_any_budg
 
 def test_the_budget_bounds_what_is_kept_and_dropped_values_come_back():
     with onnxscope.record(chain(50), np.zeros(100_000, np.float32), memory="2MB") as trace:
-        store = trace.runner.store
+        store = trace._reader
         assert store.kept_bytes <= 3_000_000
         assert store.runs == 50
         assert [trace.summary(step.outputs[0]).high for step in trace.steps] == list(range(1, 51))

@@ -48,7 +48,7 @@ def test_allowzero_only_hides_the_fault_and_undo_brings_it_back(tmp_path):
 )
 def test_only_what_depends_on_an_edit_runs_again(edit, runs, ends, tmp_path):
     debugger = onnxscope.debug(BRANCHES, {"x": floats(200), "y": floats(200)})
-    store = debugger.trace.runner.store
+    store = debugger.trace._reader
     before = store.runs
     edit(debugger)
     assert (debugger.report.verdict, store.runs - before) == ("healthy", runs)

@@ -4,13 +4,11 @@
 positions: the Add that joins the two fails, and the Slice is the cause.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import mismatches
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.mismatches import Mismatch
+from onnxscope.diagnosis.wording import mismatches
 from onnxscope.provenance.solve import advise
 
 
@@ -29,5 +27,5 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     "keep the slice inside its axis: pad what is sliced, or shorten what asks for it",
     "06-tables-and-loops.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return mismatches.findings(self, evidence, lambda mismatch: mismatch.effect == "clamped", _advice)
+def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
+    return mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))

@@ -4,13 +4,11 @@ A float would become Inf, but an integer division fails. The origin is the node 
 typically `count - 1` for a count of 1, or the length of something empty.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import empties
-from onnxscope.diagnosis.empties import ZeroFault
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.zeros import ZeroFault
+from onnxscope.diagnosis.wording import zeros
 from onnxscope.provenance.solve import advise
 
 
@@ -21,7 +19,5 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
 
 
 @rule("other", "clamp the divisor to at least 1")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return empties.findings(
-        self, evidence, lambda fault: fault.conflict and fault.conflict.kind == "division", _advice
-    )
+def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
+    return zeros.finding(self, evidence, fault, _advice(evidence, fault))

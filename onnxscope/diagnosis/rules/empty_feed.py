@@ -4,13 +4,11 @@ No node is at fault: the batch, the text or the list was empty before the model 
 0. An empty feed that does no harm, such as a cache on the first step, is not reported.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import empties
-from onnxscope.diagnosis.empties import ZeroFault
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.zeros import ZeroFault
+from onnxscope.diagnosis.wording import zeros
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
@@ -25,5 +23,5 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
 
 
 @rule("bad-feed", "skip empty inputs before calling the model", "03-empty-tensors.ipynb")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return empties.findings(self, evidence, lambda fault: fault.origin is None, _advice)
+def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
+    return zeros.finding(self, evidence, fault, _advice(evidence, fault))

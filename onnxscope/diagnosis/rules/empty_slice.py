@@ -5,13 +5,11 @@ or after the end gives length 0. With `x[4 * p : 4 * p + 61]` and p = -12, the s
 while the end stays at 13. The nodes that follow pass the empty tensor on until one refuses it.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import empties
-from onnxscope.diagnosis.empties import ZeroFault
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.zeros import ZeroFault
+from onnxscope.diagnosis.wording import zeros
 from onnxscope.provenance import story
 from onnxscope.provenance.solve import advise
 
@@ -26,7 +24,7 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     ):
         return "it is empty for every input: correct its bounds, which a converter may have cut to 32 bits"
 
-    least = empties.least_needed(evidence, fault)
+    least = zeros.least_needed(evidence, fault)
 
     def selects(length: int, *given: int) -> bool:
         named = dict(zip(bounds, map(int, given), strict=True))
@@ -55,7 +53,5 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     "keep the start before the end and inside the axis, or clamp the bounds in the model",
     "01-empty-crop.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return empties.findings(
-        self, evidence, lambda fault: fault.op in ("Slice", "Split") and fault.trail, _advice
-    )
+def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
+    return zeros.finding(self, evidence, fault, _advice(evidence, fault))

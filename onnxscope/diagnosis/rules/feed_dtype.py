@@ -4,14 +4,13 @@ ONNX never converts types by itself, and the runtime's message does not say whic
 float64 by default, where models take float32. If the cast keeps the values, stepping goes on with it.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import feed_findings
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.feeds import BadFeeds
+from onnxscope.diagnosis.wording import feeds
 
 
 @rule("bad-feed", "cast the feed to the declared dtype")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return feed_findings.findings(self, evidence, "dtype")
+def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
+    return feeds.finding(self, evidence, bad)

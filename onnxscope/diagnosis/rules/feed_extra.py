@@ -4,14 +4,13 @@ ONNX Runtime refuses names that it does not know. Often the argument exists in t
 read, so the exporter dropped it; or a tokenizer returns more than the model takes.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import feed_findings
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.feeds import BadFeeds
+from onnxscope.diagnosis.wording import feeds
 
 
 @rule("bad-feed", "leave the feed out")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return feed_findings.findings(self, evidence, "extra")
+def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
+    return feeds.finding(self, evidence, bad)

@@ -4,14 +4,13 @@ Image libraries give height, width and channels, and PyTorch models take channel
 the transpose that fits.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import feed_findings
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.feeds import BadFeeds
+from onnxscope.diagnosis.wording import feeds
 
 
 @rule("bad-feed", "transpose the feed")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return feed_findings.findings(self, evidence, "layout")
+def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
+    return feeds.finding(self, evidence, bad)

@@ -5,14 +5,13 @@ Every graph input without a default must be in the feeds, under its exact name. 
 missing input, stepping goes on with it renamed.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import feed_findings
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.feeds import BadFeeds
+from onnxscope.diagnosis.wording import feeds
 
 
 @rule("bad-feed", "feed every input of the model under its exact name")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return feed_findings.findings(self, evidence, "missing")
+def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
+    return feeds.finding(self, evidence, bad)

@@ -5,13 +5,11 @@ model then works only on inputs of the example's size, even if its axes are decl
 size in the same way.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import mismatches
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.mismatches import Mismatch
+from onnxscope.diagnosis.wording import mismatches
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
@@ -31,5 +29,5 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     "feed the size that the model was exported with, or compute the size from x.shape without int() or len()",
     "04-frozen-by-tracing.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return mismatches.findings(self, evidence, lambda mismatch: mismatch.effect == "frozen", _advice)
+def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
+    return mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))

@@ -4,12 +4,11 @@ Its weights have the shape [channels, outputs / group, ...]. TVM's old Relay imp
 number of outputs, and for a depthwise layer computed 1 // 256 = 0 channels. The model is valid.
 """
 
-from collections.abc import Iterator
-
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.trace.steps import Step
 
 
 @rule(
@@ -18,16 +17,12 @@ from onnxscope.diagnosis.rule import Rule, rule
     "by Resize and Conv",
     "08-other-runtimes.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    for step in evidence.steps_of("ConvTranspose"):
-        groups = step.spec.attribute("group", 1)
-        if step.outputs and groups > 1:
-            weights = step.inputs[1].shape
-            yield self.finding(
-                f"{step.title} has {groups} groups and weights {words.brackets(weights)}, which make "
-                f"{weights[1] * groups} "
-                f"channels; some importers have read that as {weights[1]}",
-                "note",
-                symptom=Place.at(step),
-                origin=Place.at(step),
-            )
+def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
+    groups, weights = step.spec.attribute("group"), step.inputs[1].shape
+    return self.finding(
+        f"{step.title} has {groups} groups and weights {words.brackets(weights)}, which make "
+        f"{weights[1] * groups} channels; some importers have read that as {weights[1]}",
+        "note",
+        symptom=Place.at(step),
+        origin=Place.at(step),
+    )

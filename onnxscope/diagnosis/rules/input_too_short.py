@@ -4,20 +4,16 @@ Each unpadded or strided layer shortens the axis. Pooling turns an axis that is 
 tensor, and Conv refuses it, so in that case no empty tensor ever exists.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import empties
-from onnxscope.diagnosis.empties import ZeroFault
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.zeros import ZeroFault
+from onnxscope.diagnosis.wording import zeros
 from onnxscope.provenance.solve import advise
-
-_WINDOWS = {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool", "QLinearConv", "STFT"}
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
-    least = empties.least_needed(evidence, fault)
+    least = zeros.least_needed(evidence, fault)
     keep = advise(evidence.tracer, [fault.link], lambda size: size >= least, (1,))
     return (
         keep
@@ -30,5 +26,5 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     "pad the input to the shortest length that the layers accept",
     "05-sizes-that-do-not-fit.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return empties.findings(self, evidence, lambda fault: fault.op in _WINDOWS and fault.link.before, _advice)
+def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
+    return zeros.finding(self, evidence, fault, _advice(evidence, fault))

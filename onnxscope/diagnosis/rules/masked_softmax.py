@@ -4,14 +4,13 @@ Masking with -inf is harmless while one entry of each row stays finite. With lef
 or with a sequence that is all padding, a row has none, and its Softmax is 0 / 0.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step, Value
@@ -36,13 +35,13 @@ def _mask(trace: Trace, step: Step) -> list[list[Value]]:
     while pending:
         value = (way := pending.pop())[0]
         operands = value.sources or (value.step.inputs if value.step else ())
-        spoiled = [operand for operand in operands if not numerics.is_finite(trace, operand)]
+        infinite = [operand for operand in operands if not numerics.is_finite(trace, operand)]
         if value.step and value.step.op == "Where" and not value.sources:
             ways.append([operands[0], *way])
-        elif not (spoiled or value.is_literal):
+        elif not (infinite or value.is_literal):
             ways.append(way)
-        pending += [[operand, *way] for operand in spoiled if operand not in seen]
-        seen.update(spoiled)
+        pending += [[operand, *way] for operand in infinite if operand not in seen]
+        seen.update(infinite)
     return ways
 
 
@@ -51,23 +50,21 @@ def _mask(trace: Trace, step: Step) -> list[list[Value]]:
     "mask with a large finite number such as -1e4, or let each position see itself",
     "07-nan-and-inf.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    trace = evidence.trace
-    for spoiled in evidence.shared(numerics.non_finite_outputs):
-        step = spoiled.origin
-        if step and numerics.is_masked_softmax(trace, spoiled):
-            ways = _mask(trace, step)
-            mask = [Ref("data", way[0]) for way in ways]
-            yield self.finding(
-                spoiled.message,
-                "warning",
-                symptom=spoiled.output.step and Place.at(spoiled.output.step, spoiled.output),
-                origin=Place.at(step),
-                inputs=evidence.inputs(mask) or evidence.inputs(numerics.behind(step)),
-                cause=(
-                    f"{step.title}: {_rows(trace, step)}",
-                    "such a row has nothing to attend to, so its Softmax is 0 / 0",
-                ),
-                routes=(spoiled.route, (), tuple(ways[0] if ways else ())),
-                roots=tuple(mask[:1]),
-            )
+def word(self: Rule, evidence: Evidence, found: NonFinite) -> Finding:
+    step = found.origin
+    assert step
+    ways = _mask(evidence.trace, step)
+    mask = [Ref("data", way[0]) for way in ways]
+    return self.finding(
+        found.message,
+        "warning",
+        symptom=found.output.step and Place.at(found.output.step, found.output),
+        origin=Place.at(step),
+        inputs=evidence.inputs(mask) or evidence.inputs(numerics.behind(step)),
+        cause=(
+            f"{step.title}: {_rows(evidence.trace, step)}",
+            "such a row has nothing to attend to, so its Softmax is 0 / 0",
+        ),
+        routes=(found.route, (), tuple(ways[0] if ways else ())),
+        roots=tuple(mask[:1]),
+    )

@@ -5,26 +5,23 @@ Large models, and by default every dynamo export, keep their weights in a second
 are still stepped.
 """
 
-from collections.abc import Iterator
-
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.model.weights import UnreadableError
 
 
 @rule("load-error", "copy the data file next to the model, or export with external_data=False")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    unreadable = evidence.trace.interpreter.unreadable
-    if unreadable:
-        error = next(iter(unreadable.values()))
-        unplaced = error.file and evidence.model.weights.folder is None
-        yield self.finding(
-            f"The model's weights cannot be read: {str(error).rstrip('.')}",
-            help="pass the model's path, so that its data is found"
-            if unplaced
-            else ""
-            if error.file
-            else "export the model again",
-            cause=(f"that leaves out {words.listing(list(unreadable))}",),
-        )
+def word(self: Rule, evidence: Evidence, unreadable: dict[str, UnreadableError]) -> Finding:
+    error = next(iter(unreadable.values()))
+    advice = ""
+    if not error.file:
+        advice = "export the model again"
+    elif evidence.model.weights.folder is None:
+        advice = "pass the model's path, so that its data is found"
+    return self.finding(
+        f"The model's weights cannot be read: {str(error).rstrip('.')}",
+        help=advice,
+        cause=(f"that leaves out {words.listing(list(unreadable))}",),
+    )

@@ -5,13 +5,11 @@ and NonMaxSuppression are alike. An empty output may be the right answer, such a
 Reshape or reduction that assumes at least one row is a fault.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import empties
-from onnxscope.diagnosis.empties import ZeroFault
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.zeros import ZeroFault
+from onnxscope.diagnosis.wording import zeros
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
@@ -27,5 +25,5 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
 
 
 @rule("zero-dim", "handle the case that nothing passes the filter", "03-empty-tensors.ipynb")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return empties.findings(self, evidence, lambda fault: fault.link.effect == "selected", _advice)
+def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
+    return zeros.finding(self, evidence, fault, _advice(evidence, fault))

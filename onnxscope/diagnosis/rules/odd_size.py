@@ -5,13 +5,12 @@ happens when an integer division drops a remainder on the way to a Reshape.
 """
 
 import math
-from collections.abc import Iterator
 
-from onnxscope.diagnosis import mismatches
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.mismatches import Mismatch
+from onnxscope.diagnosis.wording import mismatches
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
@@ -45,5 +44,5 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     "pad the input to a multiple of the total stride, or resize to the other tensor's size",
     "05-sizes-that-do-not-fit.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return mismatches.findings(self, evidence, lambda mismatch: mismatch.effect == "rounded", _advice)
+def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
+    return mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))

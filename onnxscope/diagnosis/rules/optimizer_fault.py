@@ -8,7 +8,7 @@ whose result changes.
 from collections.abc import Iterator
 
 from onnxscope import words
-from onnxscope.diagnosis import fidelity, numerics
+from onnxscope.diagnosis import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
@@ -24,21 +24,21 @@ def _cause(step: Step) -> Iterator[str]:
 
 
 @rule("optimizer", "lower SessionOptions.graph_optimization_level, and report the model to ONNX Runtime")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    trace, plain = evidence.trace, evidence.plain
-    level = fidelity.lowest_bad_level(trace, evidence.reruns)
-    if not (plain and level) or (evidence.shared(numerics.non_finite_outputs) and not plain.failed):
-        return
-    wrong = f"is wrong: {fidelity.difference(trace, plain)}"
-    what = f"fails: {words.shorten(evidence.refusal, 300)}" if plain.failed else wrong
+def word(self: Rule, evidence: Evidence, level: str) -> Finding:
+    plain, changed = evidence.plain, evidence.first_changed
+    assert plain
+    if plain.failed:
+        what = f"fails: {words.shorten(plain.message, 300)}"
+    else:
+        what = f"is wrong: {fidelity.difference(evidence.trace, plain)}"
     levels = ["ORT_DISABLE_ALL", *fidelity.LEVELS.values()]
     lower = levels[levels.index(level) - 1]
-    place = Place.at(evidence.spoiled) if evidence.spoiled else evidence.blamed
-    yield self.finding(
+    place = Place.at(changed) if changed else evidence.blamed
+    return self.finding(
         f"From {level} up, the run {what}",
         help=f"set SessionOptions.graph_optimization_level to {lower}, and report the model to ONNX Runtime",
         symptom=place,
         origin=place,
-        cause=tuple(_cause(evidence.spoiled)) if evidence.spoiled else (),
+        cause=tuple(_cause(changed)) if changed else (),
         also=("the values shown are stepped, without optimizations",),
     )

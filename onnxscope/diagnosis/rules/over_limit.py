@@ -5,8 +5,8 @@ never ends. The trace up to that point is kept. If the demand is real, raise the
 """
 
 import math
-import re
-from collections.abc import Iterator
+
+from onnx import TensorProto
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
@@ -14,59 +14,54 @@ from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.limits import how_to_raise
 from onnxscope.provenance import story
-from onnxscope.provenance.terms import Ref
+from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Frame, Step
 
-_NO_MEMORY = re.compile(
-    r"bad_alloc|[Ff]ailed to allocate|Unable to allocate|MemoryError|[Ii]nteger overflow|size "
-    r"overflow|SIGKILL"
-)
+
+def _why_it_goes_on(evidence: Evidence, frame: Frame) -> tuple[str, ...]:
+    """What a Loop's trip count and its latest condition are."""
+    if not frame.trips:
+        return ()
+    trips = "it has no trip count" if math.isinf(frame.trips) else f"its trip count is {frame.trips:,}"
+    given = evidence.trace.named.get(frame.graph.outputs[0].name, [])
+    if not given or given[-1].is_empty:
+        return (trips,)
+    root = evidence.tracer.root(Ref("element", given[-1]))
+    if root.value.role == "counter" or root.value.is_literal:
+        return (f"{trips}, and its body never changes the condition",)
+    return (trips, *(entry.head for entry in story.tell(evidence.tracer, [root], most=3)[:3]))
+
+
+def _bytes_needed(step: Step, dims: list[Term]) -> int:
+    element = step.inputs[0].content.element if step.inputs else 0
+    if step.op == "ConstantOfShape":
+        element = getattr(step.spec.attribute("value"), "data_type", 0)
+    return int(math.prod(size.number for size in dims)) * tensors.bits_of(element or TensorProto.FLOAT) // 8
 
 
 def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
     dims = next(iter(evidence.tracer.predict(step).shapes), [])
-    limits = evidence.trace.backend.limits
-    limit = (
-        "seconds"
-        if "seconds" in (step.error or "")
-        else "tensor"
-        if step.stage == "limit"
-        else "worker_memory"
-    )
+    limit = step.reason if step.stage == "limit" else "worker_memory"
+    allowed, place = getattr(evidence.trace.backend.limits, limit), Place.at(step)
     if not dims or limit == "seconds":
         message = f"{step.title} went over the limit on {limit.replace('_', ' ')}. {step.error}"
-        return self.finding(
-            message,
-            help=f"if that is expected, {how_to_raise(limit)}",
-            symptom=Place.at(step),
-            origin=Place.at(step),
-        )
-    filler = step.spec.attribute("value") if step.op == "ConstantOfShape" else None
-    element = (
-        getattr(filler, "data_type", 1)
-        if step.op == "ConstantOfShape" or not step.inputs
-        else step.inputs[0].content.element
-    )
-    needed = math.prod(size.number for size in dims) * tensors.bits_of(element or 1) // 8
-    if needed * 100 < getattr(limits, limit):
+        advice = f"if that is expected, {how_to_raise(limit)}"
+        return self.finding(message, help=advice, symptom=place, origin=place)
+    needed = _bytes_needed(step, dims)
+    if needed * 100 < allowed:
         message = f"{step.title} needs only {words.size(needed)}, and the worker has no memory left"
-        return self.finding(
-            message,
-            help=f"the limit is {words.size(limits.worker_memory)}; {how_to_raise(limit)}",
-            symptom=Place.at(step),
-        )
+        advice = f"the limit is {words.size(allowed)}; {how_to_raise(limit)}"
+        return self.finding(message, help=advice, symptom=place)
     largest = max(dims, key=lambda size: size.number)
     lines, mentioned = story.explain(evidence.tracer, largest)
     refs = [ref for size in dims for ref in size.sources]
+    shape = words.brackets(size.number for size in dims)
     return self.finding(
-        f"{step.title} asks for {words.size(needed)}, a tensor of the shape "
-        f"{words.brackets(size.number for size in dims)}",
-        help=(
-            f"check that size; the limit is {words.size(getattr(limits, limit))}, and if more is meant, "
-            f"{how_to_raise(limit)}"
-        ),
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        f"{step.title} asks for {words.size(needed)}, a tensor of the shape {shape}",
+        help=f"check that size; the limit is {words.size(allowed)}, and if more is meant, "
+        + how_to_raise(limit),
+        symptom=place,
+        origin=place,
         inputs=evidence.inputs(refs),
         cause=(
             f"{step.title}: axis {dims.index(largest)} would be {largest.equation}",
@@ -77,45 +72,28 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
     )
 
 
-def _why_it_goes_on(evidence: Evidence, frame: Frame) -> tuple[str, ...]:
-    """What a Loop's trip count and its latest condition are."""
-    if not frame.trips:
-        return ()
-    trips = "it has no trip count" if math.isinf(frame.trips) else f"its trip count is {frame.trips:,}"
-    given = evidence.trace.interpreter.named.get(frame.graph.outputs[0].name, [])
-    if not given or given[-1].is_empty:
-        return (trips,)
-    root = evidence.tracer.root(Ref("element", given[-1]))
-    if root.value.role == "counter" or root.value.is_literal:
-        return (f"{trips}, and its body never changes the condition",)
-    return (trips, *(entry.head for entry in story.tell(evidence.tracer, [root], most=3)[:3]))
+def _cut_short(self: Rule, evidence: Evidence, stopped_in: Frame) -> Finding:
+    trace = evidence.trace
+    loops = [frame for frame in stopped_in.chain if frame.iteration is not None]
+    frame = max(loops, key=lambda frame: frame.iteration or 0, default=None)
+    place = Place(frame.graph.owner) if frame and frame.graph.owner else None
+    where = f", in iteration {frame.iteration:,} of {place.title}" if frame and place else ""
+    if not trace.at_step_limit:
+        message = f"The recording was interrupted after {words.count(len(trace.steps), 'step')}{where}"
+        return self.finding(message, "warning", help="dbg.run() records more", symptom=place, origin=place)
+    doubt = "check the Loop's condition and trip count; " if frame else ""
+    return self.finding(
+        f"The recording reached the limit of {words.count(trace.backend.limits.steps, 'step')}{where}",
+        "warning",
+        help=f"{doubt}if the run is really this long, {how_to_raise('steps')}",
+        symptom=place,
+        origin=place,
+        cause=_why_it_goes_on(evidence, frame) if frame else (),
+    )
 
 
 @rule("other", "check the size or the condition; if it is meant, raise the limit")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    for step in evidence.open_failures:
-        if step.stage == "limit" or (
-            _NO_MEMORY.search(step.error or "")
-            and not evidence.conflicts(step)
-            and all(not v.is_empty for v in step.inputs)
-            and step.op != "Div"
-        ):
-            yield _too_large(self, evidence, step)
-    trace = evidence.trace
-    if not trace.complete:
-        loops = [frame for frame in trace.interpreter.frame.chain if frame.iteration is not None]
-        frame = max(loops, key=lambda frame: frame.iteration or 0, default=None)
-        place = Place(frame.graph.owner) if frame and frame.graph.owner else None
-        where = f", in iteration {frame.iteration:,} of {place.title}" if frame and place else ""
-        how = "reached the limit of" if trace.at_step_limit else "was interrupted after"
-        steps = trace.backend.limits.steps if trace.at_step_limit else len(trace.steps)
-        doubt = "check the Loop's condition and trip count; " if frame else ""
-        advice = f"{doubt}if the run is really this long, {how_to_raise('steps')}"
-        yield self.finding(
-            f"The recording {how} {words.count(steps, 'step')}{where}",
-            "warning",
-            help=advice if trace.at_step_limit else "dbg.run() records more",
-            symptom=place,
-            origin=place,
-            cause=_why_it_goes_on(evidence, frame) if frame and trace.at_step_limit else (),
-        )
+def word(self: Rule, evidence: Evidence, stopped: Step | Frame) -> Finding:
+    if isinstance(stopped, Step):
+        return _too_large(self, evidence, stopped)
+    return _cut_short(self, evidence, stopped)

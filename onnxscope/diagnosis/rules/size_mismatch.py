@@ -4,19 +4,17 @@ Both are followed back to where they part. The origin is the node after that whi
 there is none, it is the failing node, and if both come straight from feeds, the feeds are at fault.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import mismatches
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.mismatches import Mismatch, between_feeds
+from onnxscope.diagnosis.wording import mismatches
 from onnxscope.provenance import story
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     tracer = evidence.tracer
-    if mismatches.between_feeds(tracer, mismatch):
+    if between_feeds(tracer, mismatch):
         ours, theirs = (
             story.spell(tracer, side.term, through_axes=True)[0] for side in (mismatch.side, mismatch.other)
         )
@@ -41,5 +39,5 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     "change the inputs or the model so that the two sizes agree",
     "05-sizes-that-do-not-fit.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return mismatches.findings(self, evidence, lambda mismatch: True, _advice)
+def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
+    return mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))

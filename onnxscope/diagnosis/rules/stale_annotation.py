@@ -13,6 +13,7 @@ from onnxscope.diagnosis.finding import Finding, Fix, Place
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.edit import ClearAnnotations
 from onnxscope.model.graph import Declared
+from onnxscope.runtime.failure import Failure
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
@@ -20,7 +21,7 @@ from onnxscope.trace.trace import Trace
 def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:
     """Values that contradict their annotation, with the axes that do."""
     named: dict[str, int] = {}
-    for value in (values[0] for values in trace.interpreter.named.values()):
+    for value in (values[0] for values in trace.named.values()):
         declared = value.frame.graph.annotations.get(value.name) or trace.model.feedable.get(value.name)
         if not declared or not value.is_tensor:
             continue
@@ -36,20 +37,15 @@ def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:
 
 
 @rule("load-error", "remove the annotations: del model.graph.value_info[:]")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    cleared = evidence.reruns.get("unannotated")
-    if cleared is None or cleared.failed or evidence.plain_explained:
-        return
+def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     stale = list(_stale(evidence.trace))
     fix = Fix("clear the shape annotations", (ClearAnnotations(),))
     if not stale:
-        yield self.finding(
-            f"The file's annotations stop the run: {evidence.refusal}", symptom=evidence.blamed, fix=fix
-        )
-        return
+        message = f"The file's annotations stop the run: {failure.message}"
+        return self.finding(message, symptom=evidence.blamed, fix=fix)
     value, declared, axes = stale[0]
     assert value.step
-    yield self.finding(
+    return self.finding(
         f"The file says that {value.name} is {declared}, and it is {value.label}",
         symptom=evidence.blamed,
         origin=Place.at(value.step, value, axes),

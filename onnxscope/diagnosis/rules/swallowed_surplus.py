@@ -4,13 +4,11 @@ Reshape cannot fail while a -1 can take up the difference. If another entry of t
 batch size that tracing froze, the surplus lands in the -1 and only a later node notices.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import mismatches
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.mismatches import Mismatch
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.mismatches import Mismatch
+from onnxscope.diagnosis.wording import mismatches
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
@@ -29,5 +27,5 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     "through int()",
     "04-frozen-by-tracing.ipynb",
 )
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return mismatches.findings(self, evidence, lambda mismatch: mismatch.effect == "swallowed", _advice)
+def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
+    return mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))

@@ -4,7 +4,6 @@ ONNX never promotes types, so a float64 or float16 value cannot meet float32 wei
 or the constant that brought the odd type in.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 from onnxscope import tensors, words
@@ -51,41 +50,33 @@ def _clashing(step: Step) -> list[Value]:
     )
 
 
+def _odd_way(operands: list[Value]) -> list[Value]:
+    """The way from the latest node that brought in a type other than float32, or else float32."""
+    ways = [way for way in map(_type_source, operands) if way[0].step and not way[0].is_literal]
+    return min(ways, key=lambda way: (way[0].type == "tensor(float)", -way[0].at), default=[])
+
+
 @rule("load-error", "cast the operands to one type that the operator takes")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    for step in evidence.open_failures:
-        if step.stage == "compile" and "Type Error" in (step.error or "") and step.inputs:
-            refused = None if "different types" in (step.error or "") else _not_taken(step)
-            operands = [refused[0]] if refused else _clashing(step)
-            types = list(dict.fromkeys(tensors.type_label(value.type) for value in operands))
-            ways = [way for way in map(_type_source, operands) if way[0].step and not way[0].is_literal]
-            way = min(ways, key=lambda way: (way[0].type == "tensor(float)", -way[0].at), default=[])
-            origin = (way[0].step if way else None) or step
-            clash = (
-                "which must be one type"
-                if "different types" in (step.error or "")
-                else "which it does not take"
-            )
-            advice = (
-                f"make {origin.node} give the other type, or add a Cast before {step.node}"
-                if way and types[1:]
-                else ""
-            )
-            if refused:
-                clash = f"which it does not take for its input {refused[1]}"
-                advice = f"cast {refused[0].name} to {' or '.join(refused[2])}"
-            yield self.finding(
-                f"{step.title} got {words.listing(types)}, {clash}",
-                help=advice,
-                symptom=Place.at(step),
-                origin=Place.at(origin),
-                cause=(
-                    *(
-                        [f"{origin.title}: the data is {tensors.type_label(way[0].type)} from here on"]
-                        if way
-                        else []
-                    ),
-                    "; ".join(f"{value.name} is {tensors.type_label(value.type)}" for value in operands[:4]),
-                ),
-                routes=(tuple(way),),
-            )
+def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
+    mixed = step.reason == "mixed-types"
+    refused = None if mixed else _not_taken(step)
+    operands = [refused[0]] if refused else _clashing(step)
+    types = list(dict.fromkeys(tensors.type_label(value.type) for value in operands))
+    way = _odd_way(operands)
+    origin = (way[0].step if way else None) or step
+    clash, advice = "which must be one type" if mixed else "which it does not take", ""
+    if refused:
+        value, formal, taken = refused
+        clash, advice = f"{clash} for its input {formal}", f"cast {value.name} to {' or '.join(taken)}"
+    elif way and types[1:]:
+        advice = f"make {origin.node} give the other type, or add a Cast before {step.node}"
+    cause = [f"{origin.title}: the data is {tensors.type_label(way[0].type)} from here on"] if way else []
+    cause.append("; ".join(f"{value.name} is {tensors.type_label(value.type)}" for value in operands[:4]))
+    return self.finding(
+        f"{step.title} got {words.listing(types)}, {clash}",
+        help=advice,
+        symptom=Place.at(step),
+        origin=Place.at(origin),
+        cause=tuple(cause),
+        routes=(tuple(way),),
+    )

@@ -4,11 +4,10 @@ The usual cause is `squeeze()` without an axis: it removes every axis that happe
 one or a single detection.
 """
 
-from collections.abc import Iterator
-
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.failures import Broken
 from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Value
 
@@ -37,19 +36,16 @@ def _squeezed(value: Value) -> list[Value]:
 
 
 @rule("shape-mismatch", "give the tensor the axes that the node needs")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    for step in evidence.open_failures:
-        for conflict in [c for c in evidence.conflicts(step) if c.kind == "rank"][:1]:
-            way = next(filter(None, map(_squeezed, step.inputs)), [])
-            origin = (way[0].step if way else None) or step
-            yield self.finding(
-                f"{step.title} {conflict.text}",
-                help=_ADVICE[bool(origin.frame.depth)] if way else "",
-                symptom=Place.at(step),
-                origin=Place.at(origin),
-                inputs=evidence.inputs([Ref("data", value) for value in origin.inputs]),
-                cause=(f"{origin.title}: it turned {origin.inputs[0].label} into {way[0].label}",)
-                if way
-                else (),
-                routes=(tuple(way),),
-            )
+def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
+    step = broken.step
+    way = next(filter(None, map(_squeezed, step.inputs)), [])
+    origin = (way[0].step if way else None) or step
+    return self.finding(
+        f"{step.title} {broken.conflict.text}",
+        help=_ADVICE[bool(origin.frame.depth)] if way else "",
+        symptom=Place.at(step),
+        origin=Place.at(origin),
+        inputs=evidence.inputs([Ref("data", value) for value in origin.inputs]),
+        cause=(f"{origin.title}: it turned {origin.inputs[0].label} into {way[0].label}",) if way else (),
+        routes=(tuple(way),),
+    )

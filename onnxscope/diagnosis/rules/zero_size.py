@@ -4,13 +4,11 @@ Tile, Range, Expand, Resize, Pad and TopK make the size that they are told to. A
 down, a difference, or a count that tracing froze at 0 then gives an empty tensor or an error.
 """
 
-from collections.abc import Iterator
-
-from onnxscope.diagnosis import empties
-from onnxscope.diagnosis.empties import ZeroFault
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.zeros import ZeroFault
+from onnxscope.diagnosis.wording import zeros
 from onnxscope.provenance.solve import advise
 
 
@@ -22,13 +20,13 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
             "the size is a constant, so it is wrong for every input: export with an example on which it "
             "is not 0, and keep it a tensor"
         )
-    least = empties.least_needed(evidence, fault)
+    least = zeros.least_needed(evidence, fault)
     keep = advise(tracer, [link], lambda size: size >= least)
     onward = [ref for ref in (fault.trail.path if fault.trail else ()) if ref.kind == "element"]
-    zeros = [term for term in (link, *map(tracer.link, (*behind, *onward))) if term.number == 0]
+    vanishing = [term for term in (link, *map(tracer.link, (*behind, *onward))) if term.number == 0]
     change = f"clamp the size to at least {least} in the model"
-    if any(term.effect == "rounded" and term.op in ("floor", "trunc") for term in zeros):
-        scaled = any(term.op == "×" for term in zeros)
+    if any(term.effect == "rounded" and term.op in ("floor", "trunc") for term in vanishing):
+        scaled = any(term.op == "×" for term in vanishing)
         change = (
             "multiply before dividing so that the size does not round down to 0"
             if scaled
@@ -38,5 +36,5 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
 
 
 @rule("zero-dim", "keep the size at 1 or more, or clamp it in the model", "02-reshape-zero.ipynb")
-def find(self: Rule, evidence: Evidence) -> Iterator[Finding]:
-    return empties.findings(self, evidence, lambda fault: True, _advice)
+def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
+    return zeros.finding(self, evidence, fault, _advice(evidence, fault))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
+from onnxscope.runtime.failure import Failure, Stage
+
 
 class Program(Protocol):
     types: list[str] | None  # of the outputs, such as "tensor(float)", where the runtime says
@@ -18,3 +20,6 @@ class Adapter(Protocol):
 
     def compile(self, model: bytes | str, options: dict[str, Any]) -> Program:
         """Prepare a serialized model or a path. `options["whole"]` marks a plain run of a whole model."""
+
+    def explain(self, error: Exception, stage: Stage) -> Failure:
+        """Say what something that the runtime raised means."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscope.runtime.adapters.messages import of_onnxruntime
 from onnxscope.runtime.values import DTYPES, Raw
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
@@ -58,6 +59,8 @@ def _unwrap(value: Any) -> Any:
 
 
 class Runtime:
+    explain = staticmethod(of_onnxruntime)
+
     def __init__(self) -> None:
         ort.set_default_logger_severity(4)
         self.settings: dict[str, Any] = {}

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from onnxscope.runtime.adapters.messages import of_any_runtime
+
 # Importing openvino starts its telemetry, unless that package cannot be imported. Then it uses a stub.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino as ov  # noqa: E402
@@ -32,6 +34,8 @@ class Compiled:
 
 
 class Runtime:
+    explain = staticmethod(of_any_runtime)
+
     def __init__(self) -> None:
         self.core = ov.Core()
 

@@ -9,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from onnxscope.runtime.adapters.messages import of_any_runtime
 from onnxscope.runtime.values import ELEMENTS, Raw
 
 
@@ -55,6 +56,8 @@ def loaded(model: bytes | str) -> onnx.ModelProto:
 
 
 class Runtime:
+    explain = staticmethod(of_any_runtime)
+
     def begin(self, settings: dict[str, Any]) -> str:
         return f"ONNX's reference evaluator {onnx.__version__}"
 

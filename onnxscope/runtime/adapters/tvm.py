@@ -9,6 +9,7 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
+from onnxscope.runtime.adapters.messages import of_any_runtime
 from onnxscope.runtime.adapters.reference import loaded
 
 
@@ -39,6 +40,8 @@ def _array(result: Any) -> Any:
 
 
 class Runtime:
+    explain = staticmethod(of_any_runtime)
+
     def begin(self, settings: dict[str, Any]) -> str:
         return f"TVM {tvm.__version__}"
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from onnxscope.progress import progress
 
 _MOST_UNWATCHED = 2  # a cell that is run again and again must not pile up recordings
-_unwatched: list["weakref.ref[Job]"] = []
+_unwatched: list["weakref.ref[Background]"] = []
 
 
-class Job:
+class Background:
     """`work(halt)` returns True when it is done, and False when it has paused because `halt` was set."""
 
     def __init__(
@@ -43,10 +43,13 @@ class Job:
             self._halt.clear()
             self._idle.clear()
             threading.Thread(target=self._run, daemon=True, name="onnxscope-record").start()
-        others = [job for ref in _unwatched if (job := ref()) and job.running and job is not self]
+        self._pause_older_ones()
+
+    def _pause_older_ones(self) -> None:
+        others = [other for ref in _unwatched if (other := ref()) and other.running and other is not self]
         _unwatched[:] = map(weakref.ref, [*others, self])
-        for job in [job for job in others if not job._waiters][: 1 - _MOST_UNWATCHED]:
-            job.pause()
+        for other in [other for other in others if not other._waiters][: 1 - _MOST_UNWATCHED]:
+            other.pause()
 
     def _run(self) -> None:
         try:
@@ -64,6 +67,11 @@ class Job:
 
     def settle(self, seconds: float) -> None:
         self._idle.wait(seconds)
+
+    def finish(self) -> None:
+        """Wait for the end, going on after any pause. An interrupt pauses the work and is raised."""
+        while not self.done:
+            self.wait()
 
     def wait(self, until: Callable[[], bool] = lambda: False) -> None:
         """Wait for the end, a pause or the condition. An interrupt pauses the work and is raised."""

@@ -29,25 +29,20 @@ _KNOWN = {
 }
 
 
-def told(evidence: Evidence, spoiled: numerics.Spoiled) -> tuple[tuple[str, ...], str]:
-    """The cause and the advice."""
-    trace, birth, step = evidence.trace, spoiled.route[0], spoiled.origin
+def cause_and_advice(evidence: Evidence, found: numerics.NonFinite) -> tuple[tuple[str, ...], str]:
+    trace, birth, step = evidence.trace, found.route[0], found.origin
     held = numerics.oddities(trace.summary(birth))
     if birth.role == "input":
-        return (
-            f"the input {birth.name} already has {held}",
-        ), f"find what puts them into {birth.name}, or replace them with np.nan_to_num"
+        advice = f"find what puts them into {birth.name}, or replace them with np.nan_to_num"
+        return (f"the input {birth.name} already has {held}",), advice
     if birth.is_literal or not step:
         return (
             f"the constant {birth.name} has {held}",
         ), "check the weights that the model was exported with"
+    why, advice = _KNOWN.get(step.op, ("", ""))
     if any(not numerics.is_finite(trace, value) for value in step.inputs):
-        why, advice = (
-            "0 × Inf and Inf - Inf are NaN",
-            "use a large finite number in place of the infinity, or choose with Where",
-        )
-    else:
-        why, advice = _KNOWN.get(step.op, ("", ""))
+        why = "0 × Inf and Inf - Inf are NaN"
+        advice = "use a large finite number in place of the infinity, or choose with Where"
     if birth.type == "tensor(float16)" and advice:
         advice += (
             "; float16 holds nothing beyond 65504 or below 6e-8, so use 1e4 for large and 1e-4 for small"

@@ -1,0 +1,107 @@
+"""Put findings in order, and merge those that are one fault."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.symptoms import feeds, file
+from onnxscope.model.graph import Node
+
+
+def arranged(findings: list[Finding], evidence: Evidence) -> list[Finding]:
+    ordered = sorted(findings, key=lambda finding: _order(finding, evidence))
+    return [_with_enclosing(_merged(group)) for group in _groups(ordered)]
+
+
+def _has_failed(place: Place | None) -> bool:
+    return bool(place and place.step and place.step.failure)
+
+
+def _order(finding: Finding, evidence: Evidence) -> tuple[int, bool, bool, int]:
+    """Bad feeds, faults of the file, failed steps, other symptoms, notes. What the runtime names leads."""
+    step, failed = finding.symptom and finding.symptom.step, _has_failed(finding.symptom)
+    stages = (finding.kind == "bad-feed", finding.rule in file.RULES, failed, True)
+    stage = len(stages) if finding.severity == "note" else stages.index(True)
+    blamed = bool(failed and evidence.blamed and evidence.blamed.step is step)
+    first = (finding.origin and finding.origin.step) or step
+    return stage, not blamed, finding.severity != "error", first.index if first and stage else 0
+
+
+def _keys(finding: Finding) -> list[object]:
+    """Findings of one rule belong together if they have one origin, or like origins and the same inputs."""
+    origin, symptom = finding.origin, finding.symptom
+    if finding.severity == "note":
+        return [(finding.rule, "note")]
+    keys: list[object] = [(finding.rule, origin.spec if origin else finding.inputs or finding.message)]
+    if finding.inputs or finding.kind == "load-error":
+        keys.append((finding.rule, origin and origin.op, symptom and symptom.op, finding.inputs))
+    return keys
+
+
+def _groups(findings: list[Finding]) -> list[list[Finding]]:
+    groups: list[list[Finding]] = []
+    known: dict[object, list[Finding]] = {}
+    for finding in findings:
+        keys = _keys(finding)
+        group = next((known[key] for key in keys if key in known), None)
+        if group is None:
+            groups.append(group := [])
+        group.append(finding)
+        known |= dict.fromkeys(keys, group)
+    return groups
+
+
+def _others(places: Iterable[Place | None], own: Place | None) -> tuple[Place, ...]:
+    """One place for each node but its own."""
+    unique: dict[Node, Place] = {}
+    for place in filter(None, places):
+        if not (own and own.spec is place.spec):
+            unique.setdefault(place.spec, place)
+    return tuple(unique.values())
+
+
+def _merged(group: list[Finding]) -> Finding:
+    first = group[0]
+    symptoms = _others((place for finding in group for place in finding.symptoms), first.symptom)
+    origins = _others((place for f in group for place in (f.origin, *f.other_origins)), first.origin)
+    return replace(
+        first,
+        other_symptoms=symptoms,
+        other_origins=origins,
+        also=(*first.also, *_other_failures(first, symptoms), *_other_places(first, symptoms)),
+        births=frozenset(ref for finding in group for ref in finding.births),
+    )
+
+
+def _other_failures(first: Finding, symptoms: tuple[Place, ...]) -> list[str]:
+    failing = [place.node for place in symptoms if _has_failed(place)]
+    if first.kind != "bad-feed":
+        verb = "fails" if len(failing) == 1 else "fail"
+        return [f"{words.listing(failing)} {verb} the same way"] if failing else []
+    if not (first.symptom and _has_failed(first.symptom)):
+        return []
+    if first.rule in feeds.RULES:  # their messages are about the feeds, and name no node
+        failing.insert(0, first.symptom.node)
+    return [f"it makes {words.listing(failing)} fail"] if failing else []
+
+
+def _other_places(first: Finding, symptoms: tuple[Place, ...]) -> list[str]:
+    reached = [place.value or place.node for place in symptoms if not _has_failed(place)]
+    if reached and first.severity == "note":
+        return [f"the same holds for {words.listing([place.title.partition(' ')[2] for place in symptoms])}"]
+    if reached and not _has_failed(first.symptom):
+        return [f"it reaches {words.listing(reached)} too"]
+    return []
+
+
+def _with_enclosing(finding: Finding) -> Finding:
+    """An If, Loop or call fails with the node inside it, and the runtime may name either."""
+    places = {place.spec: place for place in finding.symptoms}
+    for place in finding.symptoms:
+        owner = place.spec.graph.owner if _has_failed(place) else None
+        while owner:
+            places.setdefault(owner, Place(owner))
+            owner = owner.graph.owner
+    return replace(finding, other_symptoms=tuple(places.values())[bool(finding.symptom) :])

@@ -1,0 +1,63 @@
+"""The lines of a report that are about the run as a whole."""
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.provenance.terms import Ref, empty_axes
+from onnxscope.runtime.backend import INT32
+from onnxscope.trace.trace import Trace
+
+_VERBS = {"compile": "does not load the model", "crash": "dies"}
+
+
+def caveats(trace: Trace) -> list[str]:
+    """In what way this is not the user's own run."""
+    remarks = [f"this is after your edits: {words.listing(trace.changes)}"] if trace.changes else []
+    if trace.feeds.generated:
+        made = [
+            f"{name} {words.brackets(getattr(value, 'shape', ()))}"
+            for name, value in trace.feeds.given.items()
+        ]
+        remarks.append(
+            f"the inputs were generated ({words.listing(made)}); pass real ones, or set sizes with "
+            "dims= or --dim"
+        )
+    if trace.backend.runtime == INT32:
+        remarks.append(
+            "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
+        )
+    return remarks
+
+
+def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
+    remarks = [*caveats(evidence.trace), *_on_the_plain_run(evidence)]
+    guilty = {ref for finding in findings for ref in finding.births}
+    if harmless := _harmless(evidence, guilty):
+        noun = "other empty tensor" if guilty else "empty tensor"
+        remarks.append(f"{words.count(harmless, f'{noun} is', f'{noun}s are')} harmless")
+    return remarks
+
+
+def _on_the_plain_run(evidence: Evidence) -> list[str]:
+    plain, subject = evidence.plain, f"a plain run on {evidence.runtime}"
+    if plain and plain.failed:
+        where = f" at {evidence.blamed.node}" if evidence.blamed else ""
+        return [f"{subject} {_VERBS.get(plain.stage, 'fails')}{where}: {words.shorten(plain.message, 300)}"]
+    if plain and evidence.failures:
+        return [f"{subject} does not fail: its optimizer drops or rewrites the failing node"]
+    return []
+
+
+def _harmless(evidence: Evidence, guilty: set[Ref]) -> int:
+    """How many empty tensors have their zero from no guilty birth."""
+    if evidence.failures and not guilty:
+        return 0  # the run did not get far enough to tell
+    named = evidence.trace.named.values()
+    empties = [value for values in named for value in values if 0 in value.content.shape and value.is_tensor]
+    tainted = set(guilty)
+    for value in sorted(empties, key=lambda value: (value.at, value.step is not None)) if guilty else ():
+        for ref in empty_axes(value):
+            if any(parent in tainted for parent in evidence.zeros.parents(ref)):
+                tainted.add(ref)
+    names = {value.name for value in empties if value.role != "alias"}
+    return len(names - {ref.value.name for ref in tainted})

@@ -1,0 +1,26 @@
+"""The plain run came to no end, so there is no verdict.
+
+Only a run of the whole model shows whether it loads and runs. This one was killed from outside, ran out of
+memory, or was lost inside onnxscope, and so was a second one. The other findings come from stepping alone.
+"""
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.limits import how_to_raise
+from onnxscope.runtime.failure import Failure
+
+
+@rule("other", "check again with more free memory or smaller inputs")
+def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
+    also = []
+    if failure.reason == "no-memory":
+        limit = words.size(evidence.trace.backend.limits.worker_memory)
+        also.append(f"a run may take {limit}; {how_to_raise('worker_memory')}")
+    return self.finding(
+        "There is no verdict, because the plain run did not finish",
+        "warning",
+        cause=(words.shorten(failure.message, 300),),
+        also=tuple(also),
+    )

@@ -1,0 +1,20 @@
+"""The plain run failed once, and finished when it was made again in the same way.
+
+Every node works by itself, too. Such a failure comes from the machine, from random numbers, or from a fault
+in the runtime that does not show every time. Nothing is blamed, because nothing more has been seen.
+"""
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.runtime.failure import Failure
+
+
+@rule("other", "check again; if it comes back, look at the machine's memory and at random operators")
+def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
+    return self.finding(
+        f"A plain run failed once and finished the second time: {words.shorten(failure.message, 300)}",
+        "warning",
+        symptom=evidence.blamed,
+    )

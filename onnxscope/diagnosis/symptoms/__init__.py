@@ -1,0 +1,54 @@
+"""Find what went wrong, and decide once which rule words it. All of this only reads the evidence."""
+
+from collections.abc import Callable, Iterable
+
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.symptoms import (
+    failures,
+    feeds,
+    file,
+    mismatches,
+    non_finite,
+    notes,
+    silent,
+    whole_run,
+    zeros,
+)
+from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+
+Finder = Callable[[Evidence, Explained], Iterable[Symptom]]
+
+# A step belongs to the first finder that accounts for it, so a cause stands before its consequences.
+PRIORITY: tuple[Finder, ...] = (
+    feeds.bad_feeds,
+    file.unreadable_weights,
+    file.refused_file,
+    failures.refused_nodes,
+    failures.over_limits,
+    zeros.harmful_zeros,
+    mismatches.mismatches,
+    failures.broken_requirements,
+    failures.unexplained,
+    silent.stretched_rows,
+    silent.changed_batches,
+    non_finite.non_finite_outputs,
+    non_finite.hidden_overflows,
+    whole_run.optimizer_faults,
+    whole_run.differences_from_stepping,
+    whole_run.missing_plain_run,
+    notes.empty_reductions,
+    notes.int32_bounds,
+    notes.grouped_transposed_convolutions,
+    notes.unsorted_nodes,
+    notes.misdeclared_outputs,
+)
+
+
+def classify(evidence: Evidence) -> list[Symptom]:
+    symptoms: list[Symptom] = []
+    explained = Explained()
+    for finder in PRIORITY:
+        found = list(finder(evidence, explained))
+        symptoms += found
+        explained = explained.after(found)
+    return symptoms

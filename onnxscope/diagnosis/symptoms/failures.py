@@ -1,0 +1,68 @@
+"""Failed steps that neither a zero nor two differing sizes explain."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onnxscope.diagnosis import opsets
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.provenance.call import Conflict
+from onnxscope.trace.steps import Step
+
+_BY_REASON = {
+    "mixed-types": "type-conflict",
+    "wrong-type": "type-conflict",
+    "no-kernel": "no-kernel",
+    "unknown-operator": "unknown-operator",
+}
+_BY_CONFLICT = {"rank": "wrong-rank", "index": "index-out-of-range"}  # in order of priority
+
+
+@dataclass(frozen=True)
+class Broken:
+    """A failed step, and the requirement that its operands break."""
+
+    step: Step
+    conflict: Conflict
+
+
+def refused_nodes(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    """Nodes that the runtime does not take, whatever their operands hold."""
+    for step in explained.others(evidence.failures):
+        if step.stage == "compile" and (rule := _why_refused(step)):
+            yield Symptom(rule, step, (step,))
+
+
+def _why_refused(step: Step) -> str | None:
+    rule = _BY_REASON.get(step.reason)
+    if rule and (rule != "type-conflict" or step.inputs):
+        return rule
+    return "wrong-opset" if opsets.nearest_fitting(step.spec) else None
+
+
+def over_limits(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for step in explained.others(evidence.failures):
+        if step.stage == "limit" or _lacks_memory(evidence, step):
+            yield Symptom("over-limit", step, (step,))
+    if not evidence.trace.complete:
+        yield Symptom("over-limit", evidence.trace.latest_frame)
+
+
+def _lacks_memory(evidence: Evidence, step: Step) -> bool:
+    """A size that makes no sense ends in the same errors, so nothing else may be wrong with the operands."""
+    if step.reason not in ("no-memory", "size-overflow", "killed") or step.op == "Div":
+        return False
+    return not evidence.conflicts(step) and not any(value.is_empty for value in step.inputs)
+
+
+def broken_requirements(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for step in explained.others(evidence.failures):
+        conflicts = evidence.conflicts(step)
+        ranked = [conflict for kind in _BY_CONFLICT for conflict in conflicts if conflict.kind == kind]
+        if ranked:
+            yield Symptom(_BY_CONFLICT[ranked[0].kind], Broken(step, ranked[0]), (step,))
+
+
+def unexplained(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for step in explained.others(evidence.failures):
+        yield Symptom("node-fails", step, (step,))

@@ -1,0 +1,55 @@
+"""Feeds that break what the model declares, and the failures that follow from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.inputs.validate import FeedFault
+from onnxscope.provenance.terms import Ref
+from onnxscope.trace.steps import Step
+
+RULES = {
+    "feed-missing": ("missing",),
+    "feed-extra": ("extra",),
+    "feed-dtype": ("dtype",),
+    "feed-layout": ("layout",),
+    "feed-shape": ("rank", "shape"),
+    "feed-dimension": ("dimension",),
+}
+
+
+@dataclass(frozen=True)
+class BadFeeds:
+    faults: list[FeedFault]  # all of one kind
+    failures: list[Step]  # those that follow from them
+
+
+def bad_feeds(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for rule, problems in RULES.items():
+        faults = [fault for fault in evidence.trace.feeds.faults if fault.problem in problems]
+        if not faults:
+            continue
+        failures = [
+            step
+            for step in explained.others(evidence.failures)
+            if any(_follows(evidence, step, fault) for fault in faults)
+        ]
+        symptom = Symptom(rule, BadFeeds(faults, failures), tuple(failures))
+        explained = explained.after([symptom])
+        yield symptom
+
+
+def _follows(evidence: Evidence, step: Step, fault: FeedFault) -> bool:
+    """Whether what a step fails on comes from the faulty feeds."""
+    if fault.repair or fault.problem in ("missing", "extra"):
+        return False
+    if fault.problem in ("dtype", "rank"):
+        refs = [Ref("data", value) for value in step.inputs]
+    else:
+        refs = evidence.involved(step)
+    behind = [ref for ref in evidence.tracer.feeds_behind(refs) if ref.value.name in fault.names]
+    if fault.problem != "dimension":
+        return bool(behind)
+    sizes = {ref.value.shape[ref.at] for ref in behind if evidence.dimension_of(ref) == fault.dimension}
+    return len(sizes) > 1

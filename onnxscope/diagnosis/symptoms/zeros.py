@@ -1,0 +1,218 @@
+"""Find the harm that a zero does, and follow each such zero to its origin."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Severity, route_of
+from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.provenance.call import Conflict
+from onnxscope.provenance.terms import Ref, Term, empty_axes
+from onnxscope.provenance.tracer import way_from
+from onnxscope.provenance.zeros import Trail
+from onnxscope.trace.steps import Step, Value
+
+# Operands that are empty on purpose, to mean "not given" or "a scalar".
+_PLACEHOLDERS = {"Resize": (1, 2), "Reshape": (1,), "Expand": (1,), "ConstantOfShape": (0,), "Squeeze": (1,)}
+# What ONNX Runtime does, without any error, when the first operand is empty and the result is not.
+_MISHANDLED = {
+    "ConvInteger": "returns memory that was never written",
+    "QLinearConv": "returns memory that was never written",
+    "RoiAlign": "reads outside it",
+    "ReduceMean": "gives 0 for a mean that is undefined",
+}
+
+
+_WINDOWS = {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool", "QLinearConv", "STFT"}
+
+
+@dataclass(frozen=True)
+class ZeroFault:
+    message: str
+    severity: Severity
+    symptom: Step | None
+    trail: Trail | None  # None where the symptom itself computed a size that it then refused
+    link: Term  # how the number was made at the origin
+    conflict: Conflict | None = None
+    onward: tuple[Value, ...] = ()  # from where the zero ends to the symptom
+
+    @property
+    def origin(self) -> Step | None:
+        """The node at fault. For a constant, that is the node that was given it."""
+        if self.trail is None:
+            return self.symptom
+        value = self.trail.origin.value
+        if value.role == "input" or (
+            value.step and (self.trail.origin.kind == "axis" or not value.is_literal)
+        ):
+            return value.step
+        later = (ref.value.step for ref in self.trail.path if ref.kind == "axis" and ref.value.step)
+        return next(later, self.symptom)
+
+    @property
+    def op(self) -> str:
+        return self.origin.op if self.origin else ""
+
+
+def harmful_zeros(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    misread = _misread_targets(evidence)
+    faults = [
+        *(_of_failure(evidence, step, misread) for step in explained.others(evidence.failures)),
+        *misread.values(),
+        *_misplaced_rows(evidence),
+        *_mishandled(evidence),
+        *_empty_outputs(evidence),
+        *_reduced_to_infinity(evidence),
+    ]
+    for fault in filter(None, faults):
+        yield Symptom(_rule_for(fault), fault, (fault.symptom,))
+
+
+def _rule_for(fault: ZeroFault) -> str:
+    if fault.origin is None:
+        return "empty-feed"
+    if fault.conflict and fault.conflict.kind == "division":
+        return "division-by-zero"
+    if fault.op in ("Slice", "Split") and fault.trail:
+        return "empty-slice"
+    if fault.link.effect == "selected":
+        return "nothing-selected"
+    if fault.op in _WINDOWS and fault.link.before:
+        return "input-too-short"
+    return "zero-size"
+
+
+def _following(
+    evidence: Evidence, refs: list[Ref], message: str, severity: Severity, step: Step | None, **more: Any
+) -> ZeroFault | None:
+    trail = evidence.zeros.trail(refs)
+    return trail and ZeroFault(message, severity, step, trail, evidence.tracer.link(trail.origin), **more)
+
+
+def _empty_operands(step: Step) -> list[Value]:
+    skipped = (1,) if step.op.startswith("Reduce") else _PLACEHOLDERS.get(step.op, ())
+    return [v for slot, v in enumerate(step.operands) if v and v.is_empty and slot not in skipped]
+
+
+def _zeros_in(conflict: Conflict) -> list[Ref]:
+    if conflict.kind == "size":
+        return conflict.left.carriers() or [
+            p.ref for p in conflict.left.parts() if p.ref and p.ref.kind == "axis" and not p.number
+        ]
+    sides = {"index": [conflict.right], "rank": [], "mismatch": [conflict.left, conflict.right]}
+    return [ref for side in sides.get(conflict.kind, [conflict.left]) if side for ref in side.carriers()]
+
+
+def _of_failure(evidence: Evidence, step: Step, misread: dict[Step, ZeroFault]) -> ZeroFault | None:
+    """The zero that a step fails on, if it fails on one."""
+    if step.stage == "compile" and evidence.trace.backend.is_onnxruntime:
+        return None
+    conflicts, empty = evidence.conflicts(step), _empty_operands(step)
+    got_empty = f"{step.title} got an empty input, {empty[0].label}" if empty else ""
+    died = ", and the runtime died of it" if step.stage == "crash" else ""
+    for conflict in conflicts:
+        if refs := _zeros_in(conflict):
+            is_too_short = empty and conflict.kind == "size" and refs[0].kind == "axis"
+            message = got_empty if is_too_short else f"{step.title} {conflict.text}"
+            return _following(evidence, refs, message + died, "error", step, conflict=conflict)
+    for conflict in conflicts:
+        if conflict.kind == "size":
+            return _of_size_below_zero(evidence, step, conflict, f"{step.title} {conflict.text}{died}")
+    if conflicts or not empty:
+        return _after_misread_target(evidence, step, misread)
+    refs = [ref for value in empty for ref in empty_axes(value)]
+    return _following(evidence, refs, got_empty + died, "error", step)
+
+
+def _of_size_below_zero(evidence: Evidence, step: Step, conflict: Conflict, message: str) -> ZeroFault:
+    """No zero leads to such a size, so its origin is where the number was computed."""
+    if conflict.left.ref is None:
+        return ZeroFault(message, "error", step, None, conflict.left, conflict)
+    way = [conflict.left.ref]
+    while (link := evidence.tracer.link(way[0])).kind == "copied" and link.ref:
+        way.insert(0, link.ref)
+    return ZeroFault(message, "error", step, Trail(way[0], way, []), link, conflict)
+
+
+def _misread_targets(evidence: Evidence) -> dict[Step, ZeroFault]:
+    """Reshapes with a size that was computed as 0, which the operator reads as: copy this axis."""
+    found = {}
+    for step in evidence.steps_of("Reshape"):
+        if not step.outputs or len(step.inputs) != 2 or step.inputs[1].is_literal or step.outputs[0].is_empty:
+            continue
+        target = evidence.tracer.read(step.inputs[1]).tolist()
+        zeros = [Ref("element", step.inputs[1], at) for at, size in enumerate(target) if size == 0]
+        zeros = [ref for ref in zeros if not evidence.zeros.is_static(ref)]
+        message = (
+            f"{step.title} got the target {words.brackets(target)}, silently took its 0 for "
+            f"“copy this axis”, and made {step.outputs[0].label}"
+        )
+        if fault := _following(evidence, zeros, message, "warning", step, onward=step.outputs):
+            found[step] = fault
+    return found
+
+
+def _after_misread_target(evidence: Evidence, step: Step, misread: dict[Step, ZeroFault]) -> ZeroFault | None:
+    if not (misread and evidence.conflicts(step)):
+        return None
+    ways = evidence.tracer.ways(evidence.involved(step), lambda link: link.operands)
+    for ref in ways:
+        if ref.value.step and (fault := misread.get(ref.value.step)):
+            message = f"{step.title} {evidence.conflicts(step)[0].text}, after {fault.message}"
+            onward = route_of(way_from(ref, ways))
+            return replace(fault, message=message, severity="error", symptom=step, onward=onward)
+    return None
+
+
+def _misplaced_rows(evidence: Evidence) -> Iterator[ZeroFault | None]:
+    for step in evidence.steps_of("ConcatFromSequence"):
+        if not step.error and any(0 in item.shape for item in step.inputs[0].content.items):
+            for conflict in evidence.conflicts(step)[:1]:
+                silently = "the runtime does not object, and puts data in the wrong rows"
+                message = f"{step.title} {conflict.text}; {silently}"
+                yield _following(evidence, _zeros_in(conflict), message, "error", step)
+
+
+def _mishandled(evidence: Evidence) -> Iterator[ZeroFault | None]:
+    for step in evidence.steps_of(" ".join(_MISHANDLED)):
+        if step.outputs and step.inputs[0].is_empty and step.outputs[0] in evidence.reaching_outputs:
+            data = step.inputs[0]
+            message = f"{step.title} got an empty input, {data.label}, and silently {_MISHANDLED[step.op]}"
+            yield _following(evidence, list(empty_axes(data)), message, "warning", step)
+
+
+def _empty_outputs(evidence: Evidence) -> Iterator[ZeroFault]:
+    results = [value for value in evidence.trace.results if value]
+    for value in results:
+        if not value.is_empty:
+            continue
+        fault = _following(
+            evidence,
+            list(empty_axes(value)),
+            f"The output “{value.name}” is empty, {value.label}",
+            "warning",
+            value.step,
+        )
+        beside_full = any(not other.is_empty for other in results)
+        if fault and fault.trail and not (beside_full and _is_meant(fault.trail)):
+            yield fault
+
+
+def _is_meant(trail: Trail) -> bool:
+    """Beside full outputs, an empty one that the model spells out, or a cache handed through, is no fault."""
+    computed = [
+        ref.value.step for ref in trail.path if ref.value.role == "result" and not ref.value.is_literal
+    ]
+    given = trail.origin.value.role == "input" or trail.origin.value.is_literal
+    return given and all(step and step.op in ("Identity", "Cast") for step in computed)
+
+
+def _reduced_to_infinity(evidence: Evidence) -> Iterator[ZeroFault | None]:
+    for found in evidence.non_finite:
+        step = found.origin
+        if step and (empty := _empty_operands(step)):
+            message = f"{found.message}, because {step.title} got an empty input, {empty[0].label}"
+            refs = list(empty_axes(empty[0]))
+            yield _following(evidence, refs, message, "warning", found.output.step, onward=found.route)

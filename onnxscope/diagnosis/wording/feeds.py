@@ -1,0 +1,33 @@
+"""Word faults of the feeds."""
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.rule import Rule
+from onnxscope.diagnosis.symptoms.feeds import BadFeeds
+
+_LEADS = {"dimension": "The feeds disagree: ", "missing": "The input "}
+_MOST_LISTED = 8
+
+
+def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
+    first, *rest = bad.faults
+    symptoms = [Place.at(step) for step in bad.failures]
+    refused = evidence.plain is None or evidence.plain.failed
+    harmful = symptoms or (refused and first.problem != "dimension")
+    repairable = [fault for fault in bad.faults if fault.repair]
+    also = [fault.message for fault in bad.faults[1:_MOST_LISTED]]
+    if repairable:
+        also.append(f"stepping went on with {words.listing([f.names[0] for f in repairable])} repaired")
+    likewise = f"; likewise {words.listing([fault.names[0] for fault in rest])}" if rest else ""
+    return rule.finding(
+        _LEADS.get(first.problem, "The feed ") + first.message,
+        "error" if harmful else "note",
+        help=first.advice + likewise,
+        symptom=next(iter(symptoms), None),
+        other_symptoms=tuple(symptoms[1:]),
+        inputs=tuple(dict.fromkeys(name for fault in bad.faults for name in fault.names)),
+        also=tuple(also),
+        roots=tuple(evidence.involved(bad.failures[0])) if bad.failures else (),
+        fix=Fix(words.listing([f.repair for f in repairable]), repair_feeds=True) if repairable else None,
+    )

@@ -1,0 +1,75 @@
+"""The processes that no worker is using, and a bound on how many workers keep one."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from onnxscope.runtime.backend import Backend
+from onnxscope.runtime.process import Process, pool_key
+
+_MOST_SPARES = 3
+# A notebook keeps every debugger that it has shown. Only the latest few keep a process.
+_MOST_RUNNING = 3
+
+
+class Holder(Protocol):
+    last_used: float
+
+    @property
+    def has_process(self) -> bool: ...
+
+    def retire(self) -> None:
+        """Give the process up, unless it is in use. This must not wait."""
+
+
+_lock = threading.Lock()  # guards the three below; no other lock is taken under it
+_spares: list[Process] = []
+_holders: "weakref.WeakSet[Holder]" = weakref.WeakSet()
+_reusers = 0
+
+
+@contextmanager
+def reusing() -> Iterator[None]:
+    """Hand finished processes on instead of ending them, for many short runs in a row."""
+    global _reusers
+    with _lock:
+        _reusers += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _reusers -= 1
+            while _spares and not _reusers:
+                _spares.pop().close()
+
+
+def acquire(backend: Backend, stepping: bool) -> Process:
+    with _lock:
+        for process in _spares:
+            if process.key == pool_key(backend, stepping) and process.alive:
+                _spares.remove(process)
+                process.limits = backend.limits
+                return process
+    return Process(backend, stepping)
+
+
+def release(process: Process) -> None:
+    with _lock:
+        if _reusers and process.alive and process.deadline is None:
+            _spares.append(process)
+            while len(_spares) > _MOST_SPARES:
+                _spares.pop(0).close()
+            return
+    process.close()
+
+
+def make_room_for(holder: Holder) -> None:
+    """Have those that were used longest ago give up their processes."""
+    with _lock:
+        _holders.add(holder)
+        others = [other for other in _holders if other.has_process and other is not holder]
+    others.sort(key=lambda other: other.last_used, reverse=True)
+    for other in others[_MOST_RUNNING - 1 :]:
+        other.retire()
