@@ -1,12 +1,15 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
 import onnxscope
+from onnxscope.diagnosis.finding import Fix
+from onnxscope.model.edit import SetOperand
 from tests.engine.test_control_flow import CALLS, FEEDS, NESTED
 from tests.support.models import CASES, case, floats, model, session
 
@@ -155,3 +158,22 @@ def test_a_list_takes_the_dtype_of_the_value_that_it_replaces_even_if_that_was_n
         debugger.set_value(name, [1, 0])
         assert debugger.trace[name].dtype == bool
         assert debugger.trace["y"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("names", [["", "", ""], ["same", "same", "same"]])
+@pytest.mark.parametrize("operand", ["zero", "bounds"])
+def test_an_edit_that_only_inserts_a_node_is_no_cure(names, operand):
+    graph = model("""g (float[?] x) => (float[?] y) <int64[1] zero = {0}> {
+        s = Shape(x) bounds = Mul(s, zero) y = Slice(x, zero, bounds) }""")
+    for node, name in zip(graph.graph.node, names, strict=True):
+        node.name = name
+    with onnxscope.debug(graph, [floats(2)]) as debugger:
+        findings = debugger.report.findings
+        (finding,) = [found for found in findings if found.origin]
+        reader = next(step.spec for step in debugger.trace.steps if operand in step.spec.inputs)
+        edit = SetOperand(reader.id, reader.inputs.index(operand), np.int64([0]))
+        findings[findings.index(finding)] = replace(finding, fix=Fix("do nothing", (edit,)))
+        assert debugger.try_fix().outcome == "fails"
+        assert [found.origin.node for found in debugger.report.findings if found.origin] == [
+            finding.origin.node
+        ]
