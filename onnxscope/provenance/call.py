@@ -145,8 +145,9 @@ class Call:
             return []
         count = math.prod(self.value(slot).shape)
         self.expect(count <= _MOST_NUMBERS, "a short list of numbers")
-        for size in self.shape(slot):
-            self.pin(size)
+        if not self.value(slot).is_literal:
+            for size in self.shape(slot):
+                self.pin(size)
         return [self.number(slot, at) for at in range(count)]
 
     def axis(self, axis: int, rank: int) -> int:
@@ -173,10 +174,9 @@ class Call:
         self, kind: BranchKind, left: Number, relation: Relation, right: Number, binding: bool = True
     ) -> bool:
         """Ask a question about a size, and record it. A rule writes `if call.branch(…)` for `if size…`."""
-        branch = Branch(term(left), relation, term(right), kind, self._axis, binding)
-        if _may_vary(branch.left) or _may_vary(branch.right):
-            self.branches.append(branch)
-        return branch.met
+        if _may_vary(left) or _may_vary(right):
+            self.branches.append(Branch(term(left), relation, term(right), kind, self._axis, binding))
+        return bool(RELATIONS[relation](_plain(left), _plain(right)))
 
     @contextmanager
     def for_axis(self, axis: int | None) -> Iterator[None]:
@@ -244,8 +244,14 @@ class Call:
         return size
 
 
-def _may_vary(given: Term) -> bool:
+def _plain(given: Number) -> Any:
+    return given.number if isinstance(given, Term) else given
+
+
+def _may_vary(given: Number) -> bool:
     """Whether anything but constants of the model goes into it."""
+    if not isinstance(given, Term):
+        return False
     if given.ref:
         return not given.ref.value.is_literal
     return given.how == "data" or any(map(_may_vary, given.args))

@@ -47,8 +47,11 @@ def packing(call: Call) -> Dims:
         dims[axis] = call.number(1)
         return dims
     group = 1 if call.attribute("bits") else call.attribute("group_size", 1)
+    call.expect(0 < group <= 64, "a group that fits into a word")
+    element = call.attribute("output_type", TensorProto.UINT8)
+    call.expect(element != TensorProto.UNDEFINED and element in TensorProto.DataType.values(), "a known type")
     width = call.attribute("bits") or (call.integer("radix") ** group - 1).bit_length()
-    word = tensors.bits_of(call.attribute("output_type", TensorProto.UINT8))
+    word = tensors.bits_of(element)
     dims[axis] = divided(divided(dims[axis], group, "ceil") * width, word, "ceil")
     return dims
 
