@@ -59,8 +59,7 @@ class Debugger:
 
     @property
     def trace(self) -> Trace:
-        self._bench.wait()
-        return self._bench.trace
+        return self._bench.wait_for_diagnosis().evidence.trace
 
     @property
     def report(self) -> Report:
@@ -69,13 +68,13 @@ class Debugger:
     @property
     def comparison(self) -> Comparison | None:
         """This run against the one on the `good` inputs."""
-        self._bench.wait()
+        self._bench.wait_for_diagnosis()
         return self._bench.comparison()
 
     @property
     def current(self) -> Step | None:
         """The step that the cursor is on, which has just run; None before the first."""
-        return self._bench.settled().current
+        return self._bench.placed_cursor().current
 
     def __getitem__(self, key: Key) -> Any:
         """The latest value of that name at the cursor. `dbg[name, 2]` is that of iteration 2."""
@@ -114,7 +113,7 @@ class Debugger:
     def run(self) -> Step | None:
         """Run to the next breakpoint or failure, or to the end."""
         bench = self._bench
-        before, untouched = bench.settled().position, not bench.moved
+        before, untouched = bench.placed_cursor().position, not bench.moved
         step = bench.move(Cursor.run)
         if untouched and self.breakpoints and bench.cursor.position == before:
             warnings.warn(
@@ -139,7 +138,9 @@ class Debugger:
             if not (place and place.step):
                 raise NotFoundError("That finding has no step to go to.")
             target = place.step
-        where = BEFORE_START if target is None else target.index if isinstance(target, Step) else target
+        if isinstance(target, Step):
+            target = target.index
+        where = BEFORE_START if target is None else target
         return self._bench.move(lambda cursor: cursor.goto(self._index_of(where, iteration, cursor)))
 
     def _index_of(self, target: str | int, iteration: Iteration | None, cursor: Cursor) -> int:
@@ -179,7 +180,7 @@ class Debugger:
 
     @property
     def breakpoints(self) -> list[Breakpoint]:
-        return list(self._bench.cursor.breakpoints)
+        return self._bench.breakpoints
 
     def clear(self, breakpoint: Breakpoint | None = None) -> None:
         """Remove one breakpoint, or all."""
@@ -193,7 +194,7 @@ class Debugger:
     def set_value(self, name: str, value: Any) -> None:
         """Replace a feed, a weight or an intermediate value, and run again what depends on it."""
         if name not in self._bench.trace.model.feedable:
-            self._bench.wait()  # for the value's dtype
+            self._bench.wait_for_diagnosis()  # for the value's dtype
         step = self._bench.cursor.current
         self._bench.edit(lambda trace: editing.with_value(trace, name, value, step and step.frame))
 
@@ -252,24 +253,28 @@ class Debugger:
 
     def snapshot(self, view: str | None = None) -> Snapshot:
         """A static picture of the `cause`, `modules` or `all` view, which a saved notebook keeps."""
-        picture = self._picture()
+        return self._snapshot(self.report, view)
+
+    def _snapshot(self, report: Report, view: str | None = None) -> Snapshot:
+        picture = self._picture(report)
         picture.show(view or picture.view)
-        return static_pages.snapshot(picture, self.report, self.current)
+        return static_pages.snapshot(picture, report, self.current)
 
     def to_html(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the report and its graph as one offline page, without weights."""
-        picture, target = self._picture(), Path(path).expanduser()
+        report = self.report
+        picture, target = self._picture(report), Path(path).expanduser()
         picture.position = len(picture.trace.steps)
-        page = static_pages.html_page(picture, self.report)
+        page = static_pages.html_page(picture, report)
         examined = [*picture.trace.model.weights.files, *self._bench.input_files]
         with writing(target, overwrite, examined) as file:
             file.write(page.encode())
         return target
 
-    def _picture(self) -> Picture:
-        picture = Picture(self.trace)
-        picture.comparison, picture.position = self.comparison, self._bench.settled().horizon
-        picture.set_report(self.report)
+    def _picture(self, report: Report) -> Picture:
+        picture = Picture(report.evidence.trace)
+        picture.comparison, picture.position = self.comparison, self._bench.placed_cursor().horizon
+        picture.set_report(report)
         return picture
 
     def netron(self) -> Any:
@@ -285,7 +290,7 @@ class Debugger:
 
         if self._view is None:
             small = len(self._bench.trace.model.nodes) < _SMALL_MODEL
-            self._bench.job.settle(_WORTH_WAITING if small else 0)
+            self._bench.wait_briefly(_WORTH_WAITING if small else 0)
             self._view = DebuggerView(self._bench)
         return self._view
 
@@ -297,9 +302,10 @@ class Debugger:
                 "model_id": self.widget.model_id,
             }
         }
-        if self._bench.report is None:
+        report = self._bench.report  # The picture does not wait for the final report.
+        if report is None:
             return {**bundle, "text/plain": repr(self)}
-        return {**bundle, "text/plain": str(self.report), "image/svg+xml": self.snapshot().svg}
+        return {**bundle, "text/plain": str(report), "image/svg+xml": self._snapshot(report).svg}
 
     def close(self) -> None:
         """Stop the recording and end the worker. What is asked for later starts them again."""
@@ -313,7 +319,8 @@ class Debugger:
 
     def __repr__(self) -> str:
         bench = self._bench
-        state = bench.report.verdict if bench.report else f"{bench.examination.recorder.progress[1]} recorded"
+        report = bench.report
+        state = report.verdict if report else f"{words.count(len(bench.trace.steps), 'step')} recorded"
         step = bench.cursor.current
         return words.plain(
             f"<Debugger on {bench.trace.model.name}: {state}, at {step.title if step else 'the start'}>"

@@ -9,7 +9,8 @@ from onnxscope.render import notices
 from onnxscope.render.grid import Window
 from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Step, Value
-from onnxscope.workbench.workbench import Workbench, resting_place
+from onnxscope.workbench.run import resting_place
+from onnxscope.workbench.workbench import Workbench
 
 Selection = Step | Node | tuple[str, Graph] | None  # a tuple is an input of a graph
 MOVING = "move"  # what `ViewState.busy` holds while the cursor moves in the background
@@ -120,8 +121,8 @@ class ViewState:
         finding = picture.finding
         if view == "all" or not cursor.position <= resting_place(report) <= cursor.horizon:
             picture.show(view)
-            places = (finding.origin, finding.symptom, cursor.current) if finding else ()
-            for place in filter(None, places):
-                picture.reveal(place.spec)
+            for place in (finding.origin, finding.symptom, cursor.current) if finding else ():
+                if place:
+                    picture.reveal(place.spec)
         if finding and not picture.has_cause:
             self.tab = "findings"

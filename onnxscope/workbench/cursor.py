@@ -37,7 +37,8 @@ class Cursor:
 
     @property
     def current(self) -> Step | None:
-        return self.steps[self.position] if self.position >= 0 else None
+        position = self.position  # Read once, because another thread may be moving the cursor.
+        return self.steps[position] if position >= 0 else None
 
     @property
     def horizon(self) -> int:
@@ -49,6 +50,14 @@ class Cursor:
 
     def step(self) -> None:
         self.forward(lambda step: True)
+
+    def step_if_recorded(self) -> bool:
+        """Step without ever waiting, and say whether there was a step to go to."""
+        for index in range(self.position + 1, len(self.steps)):
+            if not self.steps[index].spec.is_constant:
+                self.position = index
+                return True
+        return False
 
     def next(self) -> None:
         frames = self._around()

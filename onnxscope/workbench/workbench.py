@@ -1,8 +1,10 @@
-"""The state that Python calls and the widget share: the trace being recorded, the cursor, and the edits."""
+"""The owner of what Python calls and the widget share: the run, its report, the cursor and the edits."""
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from onnxscope.diagnosis.finding import Finding
@@ -18,237 +20,354 @@ from onnxscope.experiments.comparison import Comparison
 from onnxscope.inputs.feeds import read_feeds
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Key, Trace
-from onnxscope.workbench.cursor import Breakpoint, Cursor
+from onnxscope.workbench.cursor import BEFORE_START, Breakpoint, Cursor
+from onnxscope.workbench.run import Run, resting_place
+from onnxscope.workbench.watcher import Watcher
 
 
 class Workbench:
-    def __init__(self, recorder: Recorder, good: Any = None, rest: bool = True) -> None:
-        trace = recorder.trace
-        self.lock = threading.RLock()  # widget messages can be handled beside a running cell
-        self.on_change: Callable[[], None] = lambda: None
-        self.paused = False  # by an interrupt or by Pause: nothing is recorded until the cursor asks for more
-        self.moved = False  # whether a command has moved the cursor yet
-        self.history: list[tuple[Examination, int]] = []
-        self.cursor = Cursor(trace.steps, self._has, lambda: self.paused)
-        self._good = None if good is None else read_feeds(good, trace.model, {}, 0, trace.backend.limits)
-        self.input_files = trace.feeds.files + (self._good.files if self._good else ())
-        self._compared: tuple[Trace, Comparison] | None = None
-        self._comparing = threading.Lock()  # the widget and a cell may both ask
-        self._begin(Examination(recorder), rest)
+    """Any thread may call it. Its properties change nothing and never wait.
 
-    def _begin(self, examination: Examination, rest: bool) -> None:
-        with self.lock:
-            self.examination, self.trace = examination, examination.trace
-            self.job = Background(examination.advance, examination.interrupt, examination.status)
-            self.cursor.steps, self.cursor.position = self.trace.steps, -1
-            self.to_rest, self.paused = rest, False
-        self.job.start()
+    Hold `lock` to read several of them as of one moment. The recording's thread takes it to publish a
+    report, so never hold it around a method that is listed below as one that waits.
+    """
+
+    def __init__(self, recorder: Recorder, good: Any = None, rest: bool = True) -> None:
+        model, limits = recorder.trace.model, recorder.trace.backend.limits
+        self.lock = threading.RLock()
+        self._edit_ended = threading.Condition(self.lock)
+        self._good = None if good is None else read_feeds(good, model, {}, 0, limits)
+        self.input_files = recorder.trace.feeds.files + (self._good.files if self._good else ())
+        self._paused = False  # by an interrupt or by Pause: nothing is recorded until a move asks for more
+        self._editing = False  # an edit or an undo is replacing the run
+        self._moved = False
+        self._watcher: Watcher | None = None
+        self._history: list[Run] = []
+        self._run = self._new_run(recorder, rest)
+        self._run.background.start()
+
+    # Reading
+
+    @property
+    def trace(self) -> Trace:
+        return self._run.recorder.trace
 
     @property
     def report(self) -> Report | None:
-        """The report, if it is ready.
-
-        Once it is, the cursor goes to the origin, unless it was moved before.
-        """
+        """The latest report. The first comes with the diagnosis, and a final one may replace it."""
         with self.lock:
-            report = self.examination.report
-            if report and self.to_rest:
-                self.to_rest = False
-                self.cursor.goto(resting_place(report))
-            return report
-
-    def wait(self) -> Report:
-        """The whole report; after an interrupt, one on what has been recorded."""
-        while not (report := self.report):
-            if self.paused:
-                return self.examination.so_far()
-            self._waiting(lambda: False)
-        return report
-
-    def _waiting(self, until: Callable[[], bool]) -> None:
-        resumed = not (self.job.running or self.job.done)
-        try:
-            if resumed and not until():
-                self.job.start()
-                self.on_change()
-            self.job.wait(until)
-        except KeyboardInterrupt:
-            self.paused, self.to_rest = True, False
-            raise
-
-    def _has(self, index: int) -> bool:
-        while index >= len(self.trace.steps) and not (self.trace.ended or self.paused):
-            self._waiting(lambda: index < len(self.trace.steps) or self.trace.ended)
-        return index < len(self.trace.steps)
-
-    def settled(self) -> Cursor:
-        if self.to_rest:
-            self.wait()
-        return self.cursor
-
-    def value(self, key: Key) -> Value:
-        cursor = self.settled()
-        if isinstance(key, tuple):  # an iteration may lie ahead of the cursor
-            self.wait()
-        for step in cursor.ahead(cursor.position + 1):  # wait for the Constants that follow the cursor
-            if not step.spec.is_constant:
-                break
-        return self.trace.find(key, cursor.horizon, cursor.current and cursor.current.frame)
-
-    def move(self, command: Callable[[Cursor], object]) -> Step | None:
-        cursor, was_paused = self.settled(), self.paused
-        self.paused, self.moved = False, True
-        try:
-            command(cursor)
-        except KeyboardInterrupt:
-            was_paused = True
-            raise
-        finally:
-            if was_paused and not self.trace.ended:
-                self.pause()
-            self.on_change()
-        return cursor.current
-
-    def pause(self) -> None:
-        self.paused, self.to_rest = True, False
-        self.job.pause()
-
-    def add_breakpoint(self, point: Breakpoint) -> Breakpoint:
-        self.cursor.breakpoints = [*self.cursor.breakpoints, point]
-        self.on_change()
-        return point
-
-    def remove_breakpoint(self, point: Breakpoint | None) -> None:
-        self.cursor.breakpoints = [other for other in self.cursor.breakpoints if point and other is not point]
-        self.on_change()
-
-    def edit(self, fork: Callable[[Recorder], Recorder]) -> None:
-        self.job.pause()
-        try:
-            forked = fork(self.examination.recorder)
-        except BaseException:
-            if not self.paused:
-                self.job.start()
-            raise
-        _ = self.report
-        self.history.append((self.examination, self.cursor.position))
-        self._begin(Examination(forked), rest=True)
-        self.on_change()
-
-    def undo(self) -> None:
-        if not self.history:
-            raise OnnxscopeError("There is no edit to undo.")
-        self.job.pause()
-        examination, position = self.history.pop()
-        self._begin(examination, rest=examination.report is None)
-        self.cursor.position = position
-        self.on_change()
-
-    def try_fix(self, finding: Finding) -> editing.Trial:
-        before, fix = self.wait(), finding.fix
-        assert fix
-        self.edit(lambda trace: editing.with_fix(trace, fix))
-        return editing.judge(finding, before, self.wait())
+            return self._run.report
 
     @property
-    def has_good(self) -> bool:
-        return self._good is not None
+    def cursor(self) -> Cursor:
+        return self._run.cursor
 
-    def comparison(self) -> Comparison | None:
-        """Against a run of the same model, edits included, on the good inputs."""
-        trace = self.trace
-        if self._good is None or not trace.ended:
-            return None
-        with self._comparing:
-            if not self._compared or self._compared[0] is not trace:
-                good = finish(self.examination.recorder.fork(trace.model, self._good))
-                self._compared = trace, compare(trace, good).named("these inputs", "the good inputs")
-            return self._compared[1]
+    @property
+    def cursor_awaits_report(self) -> bool:
+        """Whether the cursor is still to be put on the origin."""
+        with self.lock:
+            return self._run.cursor_awaits_report
+
+    @property
+    def moved(self) -> bool:
+        """Whether `move` has been called yet."""
+        return self._moved
 
     @property
     def breakpoints(self) -> list[Breakpoint]:
         return list(self.cursor.breakpoints)
 
     @property
-    def cursor_awaits_report(self) -> bool:
-        return self.to_rest
-
-    @property
     def recording(self) -> bool:
-        return self.job.running
+        """Whether the work towards the first report is under way."""
+        run = self._run
+        return run.report is None and run.background.running
 
     @property
     def error(self) -> BaseException | None:
-        return self.job.error
+        """What ended the background work, if anything did."""
+        return self._run.background.error
 
     @property
     def edits(self) -> int:
-        return len(self.history)
+        return len(self._history)
 
     @property
     def model_edited(self) -> bool:
-        return any(earlier.trace.model is not self.trace.model for earlier, _ in self.history)
+        """Whether an edit has changed the model, and not only its feeds."""
+        with self.lock:
+            return any(run.recorder.trace.model is not self.trace.model for run in self._history)
+
+    @property
+    def has_good(self) -> bool:
+        return self._good is not None
 
     def status(self) -> tuple[float, str]:
-        return self.examination.status()
+        """The fraction of the recording that is done, and a few words on it."""
+        return self._run.examination.status()
 
-    def wait_for_diagnosis(self) -> Report:
-        return self.wait()
+    # Changes that never wait
 
     def take_cursor(self) -> None:
-        self.to_rest = False
+        """From now on the cursor is the user's, and a report leaves it where it is."""
+        with self.lock:
+            self._run.cursor_awaits_report = False
 
     def place_cursor(self, index: int) -> None:
-        self.to_rest = False
-        self.cursor.goto(max(-1, min(index, len(self.trace.steps) - 1)))
+        """Put the cursor on the recorded step nearest to `index`."""
+        with self.lock:
+            self.take_cursor()
+            self.cursor.goto(max(BEFORE_START, min(index, len(self.trace.steps) - 1)))
 
-    def unpause(self) -> None:
-        self.paused = False
+    def add_breakpoint(self, point: Breakpoint) -> Breakpoint:
+        with self.lock:
+            self.cursor.breakpoints = [*self.breakpoints, point]
+        self._repaint()
+        return point
+
+    def remove_breakpoint(self, point: Breakpoint | None) -> None:
+        """Remove one breakpoint, or with None all."""
+        with self.lock:
+            self.cursor.breakpoints = [other for other in self.breakpoints if point and other is not point]
+        self._repaint()
 
     def pause_soon(self) -> None:
-        self.paused = True
-        self.start_task(self.pause)
+        """End any move now, and stop the recording from another thread."""
+        self._mark_paused()
+        self.start_task(self._stop_if_paused)
+
+    def unpause(self) -> None:
+        """Let the recording go on to its end once the next move has started it."""
+        with self.lock:
+            self._paused = False
 
     def start_task(self, work: Callable[[], object]) -> None:
+        """Run work that may wait in a thread of its own."""
         threading.Thread(target=work, daemon=True, name="onnxscope-command").start()
 
     def watch(self, repaint: Callable[[], None], interval: Callable[[], float]) -> None:
-        watching = threading.Event()
+        """Call `repaint` now, after each change, and every `interval()` seconds during background work."""
+        with self.lock:
+            self._watcher = Watcher(self.lock, lambda: self._run, repaint, interval)
+        self._repaint()
 
-        def keep_repainting() -> None:
-            try:
-                while self.job.running:
-                    self.job.settle(interval())
-                    repaint()
-            finally:
-                watching.clear()
-            repaint()
+    # Methods that wait
 
-        def changed() -> None:
+    def wait(self) -> Report:
+        """The final report; after an interrupt, one on what has been recorded."""
+        return self._wait_for_report(lambda run: run.background.done)
+
+    def wait_for_diagnosis(self) -> Report:
+        """Like `wait`, but the first report will do."""
+        return self._wait_for_report(lambda run: run.report is not None)
+
+    def wait_briefly(self, seconds: float) -> None:
+        """Give the first report that long to come."""
+        self._run.wait_for_news(None, seconds)
+
+    def placed_cursor(self) -> Cursor:
+        """The cursor, once it has its place."""
+        if self.cursor_awaits_report:
+            self.wait_for_diagnosis()
+        return self.cursor
+
+    def value(self, key: Key) -> Value:
+        """The latest value of that name at the cursor."""
+        if isinstance(key, tuple):  # An iteration may lie ahead of the cursor.
+            self.wait_for_diagnosis()
+        self.placed_cursor()
+        run = self._run
+        cursor = run.cursor
+        for step in cursor.ahead(cursor.position + 1):  # Wait for the Constants that follow the cursor.
+            if not step.spec.is_constant:
+                break
+        current = cursor.current
+        return run.recorder.trace.find(key, cursor.horizon, current.frame if current else None)
+
+    def move(self, command: Callable[[Cursor], object]) -> Step | None:
+        """Move the cursor. A paused recording goes on as far as the move needs, and then pauses again."""
+        cursor = self.placed_cursor()
+        with self.lock:
+            pause_again = self._paused
+            self._paused = False
+            self._moved = True
+        try:
+            command(cursor)
+        except KeyboardInterrupt:
+            pause_again = True
+            raise
+        finally:
+            if pause_again and cursor is self.cursor and not self.trace.ended:
+                self._mark_paused()
+                self._stop_if_paused()
+            self._repaint()
+        return cursor.current
+
+    def edit(self, fork: Callable[[Recorder], Recorder]) -> None:
+        """Begin a new run on what `fork` makes of the current one. If it raises, nothing changes."""
+        with self._recording_stopped():
+            run = self._new_run(fork(self._run.recorder), rest=True)
             with self.lock:
-                if self.job.running and not watching.is_set():
-                    watching.set()
-                    threading.Thread(target=keep_repainting, daemon=True, name="onnxscope-view").start()
-                repaint()
+                self._history.append(self._run)
+                self._switch_to(run)
 
-        self.on_change = changed
-        changed()
+    def undo(self) -> None:
+        """Go back to the run before the last edit, with its cursor where it was."""
+        self._require_an_edit()
+        with self._recording_stopped(), self.lock:
+            self._require_an_edit()  # Another thread may have taken it back meanwhile.
+            run = self._history.pop()
+            run.cursor_awaits_report = run.report is None
+            self._switch_to(run)
+
+    def try_fix(self, finding: Finding) -> editing.Trial:
+        before, fix = self.wait(), finding.fix
+        assert fix
+        self.edit(lambda recorder: editing.with_fix(recorder, fix))
+        return editing.judge(finding, before, self.wait())
+
+    def comparison(self) -> Comparison | None:
+        """Against a run of the same model, edits included, on the good inputs.
+
+        The first thread that asks makes it, and the others wait for that one.
+        """
+        run = self._run
+        while self._good is not None and run.recorder.trace.ended:
+            with self.lock:
+                is_first = run.comparison is None
+                run.comparison = future = run.comparison or Future()
+            if is_first:
+                self._compare_with_good(run, future)
+            with suppress(CancelledError):  # The first thread gave up, so this one tries.
+                return future.result()
+        return None
 
     def close(self) -> None:
-        self.job.pause()
-        self.trace.close()
+        run = self._run
+        run.background.pause()
+        run.recorder.trace.close()
 
+    # The background work
 
-def resting_place(report: Report) -> int:
-    """The origin of the first fault; failing that its symptom, the first failure, or the end."""
-    trace = report.evidence.trace
-    faults = [finding for finding in report.findings if finding.severity != "note"]
-    steps = [
-        place.step
-        for finding in faults[:1]
-        for place in (finding.origin, finding.symptom)
-        if place and place.step
-    ]
-    with suppress(IndexError):
-        return [*steps, *trace.failures][0].index
-    return len(trace.steps) - 1
+    def _new_run(self, recorder: Recorder, rest: bool) -> Run:
+        examination = Examination(recorder)
+        run = Run(
+            recorder,
+            examination,
+            Background(lambda halt: self._examine(run, halt), examination.interrupt, examination.status),
+            Cursor(recorder.trace.steps, lambda index: self._has_step(run, index), lambda: self._paused),
+            cursor_awaits_report=rest,
+        )
+        examination.on_report = lambda: self._publish(run)
+        return run
+
+    def _examine(self, run: Run, halt: threading.Event) -> bool:
+        """The work of the recording's thread. It returns whether the examination is done."""
+        with self.lock:
+            # A waiter may have started the thread just after a pause or an edit had stopped it.
+            if self._paused or self._editing or run is not self._run:
+                return False
+            if self._watcher:
+                self._watcher.start()
+        run.examination.advance(halt)
+        self._publish(run)
+        return run.examination.done
+
+    def _publish(self, run: Run) -> None:
+        """Make the examination's report the run's, and in the same moment put the cursor on the origin."""
+        report = run.examination.report
+        if report is None:
+            return
+        with self.lock:
+            if run.cursor_awaits_report:
+                run.cursor.goto(resting_place(report))
+                run.cursor_awaits_report = False
+            run.report = report
+
+    def _wait_for_report(self, is_ready: Callable[[Run], bool]) -> Report:
+        """Wait on the current run, which an edit may replace meanwhile."""
+        while True:
+            run = self._run
+            if is_ready(run) or self._paused:
+                return run.report or run.examination.so_far()
+            self._work_until(run, partial(is_ready, run))
+
+    def _has_step(self, run: Run, index: int) -> bool:
+        """Whether there is such a step, after waiting for it to be recorded."""
+        trace = run.recorder.trace
+
+        def is_known() -> bool:
+            return index < len(trace.steps) or trace.ended
+
+        while not (is_known() or self._paused or run is not self._run):
+            self._work_until(run, is_known)
+        return index < len(trace.steps)
+
+    def _work_until(self, run: Run, condition: Callable[[], bool]) -> None:
+        """Let a run work until the condition holds or something stops it. An interrupt pauses it."""
+        try:
+            with self.lock:
+                self._edit_ended.wait_for(lambda: not self._editing)
+            if run is not self._run:
+                return
+            if not run.background.running:
+                run.background.start()
+                self._repaint()
+            run.background.wait(condition)
+        except KeyboardInterrupt:
+            self._mark_paused()
+            self._stop_if_paused()
+            raise
+
+    def _mark_paused(self) -> None:
+        with self.lock:
+            self._paused = True
+            self.take_cursor()
+
+    def _stop_if_paused(self) -> None:
+        if self._paused:
+            self._run.background.pause()
+            self._repaint()
+
+    @contextmanager
+    def _recording_stopped(self) -> Iterator[None]:
+        """Let one thread at a time replace the run. Whichever run is current afterwards goes on."""
+        with self.lock:
+            self._edit_ended.wait_for(lambda: not self._editing)
+            self._editing = True
+        try:
+            self._run.background.pause()
+            yield
+        finally:
+            with self.lock:
+                self._editing = False
+                self._edit_ended.notify_all()
+            if not self._paused:
+                self._run.background.start()
+            self._repaint()
+
+    def _require_an_edit(self) -> None:
+        if not self._history:
+            raise OnnxscopeError("There is no edit to undo.")
+
+    def _switch_to(self, run: Run) -> None:
+        run.cursor.breakpoints = self.breakpoints
+        self._run = run
+        self._paused = False
+
+    def _compare_with_good(self, run: Run, future: Future[Comparison]) -> None:
+        trace = run.recorder.trace
+        assert self._good is not None
+        try:
+            good = finish(run.recorder.fork(trace.model, self._good))
+            future.set_result(compare(trace, good).named("these inputs", "the good inputs"))
+        except BaseException:
+            with self.lock:
+                run.comparison = None
+            future.cancel()
+            raise
+
+    def _repaint(self) -> None:
+        if self._watcher:
+            self._watcher.start()
+            self._watcher.repaint()

@@ -90,6 +90,11 @@ def hostile():
     return made, {f"x{HOSTILE}": floats(4), f"start{HOSTILE}": np.array([3])}
 
 
+def wait_for_widgets():
+    while busy := [t for t in threading.enumerate() if t.name in ("onnxscope-command", "onnxscope-view")]:
+        busy[0].join()
+
+
 class Headless:
     """A debugger whose recording has ended, and its widget. `do` sends a message as the page would."""
 
@@ -97,11 +102,7 @@ class Headless:
         self.dbg = onnxscope.debug(*arguments, **options)
         self.report = self.dbg.report
         self.view = self.dbg.widget
-        self.settle()
-
-    def settle(self):
-        while busy := [t for t in threading.enumerate() if t.name in ("onnxscope-command", "onnxscope-view")]:
-            busy[0].join()
+        wait_for_widgets()
 
     def do(self, command, /, **arguments):
         """Returns the traits that changed, which is what the page is sent."""
@@ -112,7 +113,7 @@ class Headless:
 
         self.view.observe(note, set(self.view.keys))
         self.view._handle_custom_msg({"do": command, **arguments}, [])
-        self.settle()
+        wait_for_widgets()
         self.view.unobserve(note, set(self.view.keys))
         return sent
 

@@ -21,9 +21,10 @@ def move(state: ViewState, name: str) -> Task | None:
     """Move at once where that needs no waiting and asks no breakpoint, and otherwise in the background."""
     bench = state.bench
     bench.take_cursor()
-    next_is_recorded = bench.trace.ended or bench.cursor.horizon + 1 < len(bench.trace.steps)
-    if state.busy != MOVING and (name == "back" or (name == "step" and next_is_recorded)):
-        _MOVES[name](bench.cursor)
+    if state.busy != MOVING and name == "back":
+        bench.cursor.back()
+        return None
+    if state.busy != MOVING and name == "step" and (bench.cursor.step_if_recorded() or bench.trace.ended):
         return None
     if name == "run":
         bench.unpause()

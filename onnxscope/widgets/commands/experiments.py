@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope import words
+from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError
 from onnxscope.experiments import editing
 from onnxscope.experiments.compare import compare
@@ -27,15 +28,15 @@ _TONES = {"cures": "healthy", "hides": "suspect"}  # of a notice on a fix, by it
 
 def set_attribute(state: ViewState, node: int, name: str, text: str) -> Task:
     value = parse_field(text) if text.strip() else None
-    return _edit(state, f"{name} to {text}", lambda run: editing.with_attribute(run, node, name, value))
+    return _edit(state, f"{name} to {text}", lambda old: editing.with_attribute(old, node, name, value))
 
 
 def set_value(state: ViewState, name: str, text: str) -> Task:
     frame, value = value_named(state, name).frame, parse_field(text)
-    return _edit(state, f"{name} to {text}", lambda run: editing.with_value(run, name, value, frame))
+    return _edit(state, f"{name} to {text}", lambda old: editing.with_value(old, name, value, frame))
 
 
-def _edit(state: ViewState, change: str, fork: Callable[[Trace], Trace]) -> Task:
+def _edit(state: ViewState, change: str, fork: Callable[[Recorder], Recorder]) -> Task:
     def work() -> None:
         state.bench.edit(fork)
         report = state.bench.wait_for_diagnosis()
