@@ -80,23 +80,31 @@ def damage_graph(model, rng):
     if graph is None:
         return
     at = rng.randrange(len(graph.node))
-    node, earlier = graph.node[at], ["", *(name for other in graph.node[:at] for name in other.output)]
-    tensors, ports = (
-        getattr(graph, "initializer", []),
-        [*model.graph.input, *model.graph.output, *model.graph.value_info],
-    )
     how = rng.randrange(13)
+    if how <= 5 and (how not in (1, 2) or graph.node[at].input):
+        damage_node(graph, at, how, rng)
+    else:
+        damage_data(model, graph, graph.node[at], how, rng)
+
+
+def damage_node(graph, at, how, rng):
+    node, earlier = graph.node[at], ["", *(name for other in graph.node[:at] for name in other.output)]
     if how == 0:
         node.op_type = rng.choice(OPERATORS)
-    elif how in (1, 2) and node.input:
+    elif how in (1, 2):
         node.input[rng.randrange(len(node.input))] = rng.choice(earlier)
     elif how == 3:
         del rng.choice([node.input, node.input, node.output, node.attribute, graph.input, graph.output])[-1:]
     elif how == 4:
         rng.choice([node.input, node.output]).append(rng.choice([*earlier[-1:], "fresh", ""]))
-    elif how == 5:
+    else:
         node.name = rng.choice(["", graph.node[0].name, "\x1b[2J<b>{0}"])
-    elif how == 6:
+
+
+def damage_data(model, graph, node, how, rng):
+    tensors = getattr(graph, "initializer", [])
+    ports = [*model.graph.input, *model.graph.output, *model.graph.value_info]
+    if how == 6:
         model.opset_import[0].version = rng.choice([-1, 0, 1, 7, 11, 13, 21, 99, 2**40])
     elif how == 7 and ports:
         declared = rng.choice(ports).type.tensor_type

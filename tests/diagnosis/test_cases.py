@@ -11,6 +11,7 @@ import pytest
 
 import onnxscope
 from onnxscope import pitfalls
+from onnxscope.diagnosis.report import diagnose
 from onnxscope.diagnosis.rules import RULES
 from tests.support.models import CASES, case
 
@@ -25,6 +26,7 @@ def test_case(name):
     wanted = json.loads((CASES[name] / "expected.json").read_text())
     report = onnxscope.check(*case(name))
     json.dumps(report.to_dict(), allow_nan=False)
+    assert diagnose(report.evidence).to_dict() == diagnose(report.evidence).to_dict() == report.to_dict()
     kind, findings = wanted["kind"], report.findings
     origins = {wanted["origin_node"], *wanted["also_acceptable_origins"]}
 
