@@ -22,7 +22,7 @@ from onnxscope.experiments.reproducer import Reproducer, save_reproducer
 from onnxscope.files import writing
 from onnxscope.model.save import save
 from onnxscope.provenance import story
-from onnxscope.provenance.tracer import Tracer
+from onnxscope.provenance.links import Provenance
 from onnxscope.render import static_pages
 from onnxscope.render.annotated import with_shapes
 from onnxscope.render.picture import Picture
@@ -96,7 +96,7 @@ class Debugger:
             found = self._bench.value(value)
         except NotFoundError:
             found = self.trace.find(value)
-        return story.why(Tracer(self._bench.trace), story.asked_about(found, axis, element))
+        return story.why(Provenance(self._bench.trace), story.asked_about(found, axis, element))
 
     def step(self) -> Step | None:
         """Run the next node, going into the bodies of If, Loop, Scan and functions."""

@@ -12,8 +12,8 @@ from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.model.graph import Model, Node
 from onnxscope.provenance.call import Conflict
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.terms import Ref
-from onnxscope.provenance.tracer import Tracer
 from onnxscope.provenance.zeros import Zeros
 from onnxscope.runtime.failure import Failure
 from onnxscope.trace.outcome import Outcome, Rerun
@@ -35,12 +35,12 @@ class Evidence:
         return self.trace.model
 
     @cached_property
-    def tracer(self) -> Tracer:
-        return Tracer(self.trace)
+    def provenance(self) -> Provenance:
+        return Provenance(self.trace)
 
     @cached_property
     def zeros(self) -> Zeros:
-        return Zeros(self.tracer)
+        return Zeros(self.provenance)
 
     @cached_property
     def failures(self) -> tuple[Step, ...]:
@@ -96,7 +96,7 @@ class Evidence:
 
     def conflicts(self, step: Step) -> list[Conflict]:
         """What a step's operands break. A 0 that the model spells out in a Reshape's target is meant."""
-        found = self.tracer.predict(step).conflicts
+        found = self.provenance.predict(step).conflicts
         return [
             c for c in found if not (c.kind == "copied" and c.left.ref and self.zeros.is_static(c.left.ref))
         ]
@@ -105,7 +105,7 @@ class Evidence:
     def reaching_outputs(self) -> set[Value]:
         """The values whose data ends up in an output."""
         starts = [Ref("data", value) for value in self.trace.results if value and not value.is_empty]
-        ways = self.tracer.ways(
+        ways = self.provenance.ways(
             starts, lambda link: [r for r in link.also if r.kind == "data" and not r.value.is_empty]
         )
         return {ref.value for ref in ways}
@@ -127,7 +127,7 @@ class Evidence:
         return numbers or [Ref("data", value) for value in step.inputs]
 
     def inputs(self, refs: list[Ref]) -> tuple[str, ...]:
-        return tuple(self.tracer.deciding_inputs(refs))
+        return tuple(self.provenance.deciding_inputs(refs))
 
     def dimension_of(self, feed: Ref) -> int | str | None:
         """What the model declares for an axis of a feed."""

@@ -10,7 +10,7 @@ from onnxscope import tensors
 from onnxscope.engine.runner import result_types
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.graph import Declared
-from onnxscope.provenance.tracer import Tracer
+from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
@@ -26,13 +26,13 @@ class Cut:
     feeds: dict[str, Any]
 
 
-def cut_out(trace: Trace, tracer: Tracer, origin: Step, symptom: Step, keep_annotations: bool) -> Cut:
+def cut_out(trace: Trace, provenance: Provenance, origin: Step, symptom: Step, keep_annotations: bool) -> Cut:
     """Sizes are left free, unless `keep_annotations` says that the declared shapes are at fault."""
     steps = _between(origin, symptom)
     builder = _Builder(trace, keep_annotations)
     for step in steps:
         builder.add_step(step)
-    builder.add_outputs(steps[-1], tracer)
+    builder.add_outputs(steps[-1], provenance)
     builder.add_imports(steps)
     return Cut(steps, builder.proto, builder.feeds)
 
@@ -68,11 +68,11 @@ def _ancestors(last: Step, first_index: int) -> set[Step]:
     return ancestors
 
 
-def _output_rank(step: Step, at: int, tracer: Tracer) -> int:
+def _output_rank(step: Step, at: int, provenance: Provenance) -> int:
     """The rank that an output had; if the step failed, the predicted one or that of its first operand."""
     if step.outputs:
         return len(step.outputs[at].shape)
-    predicted = tracer.predict(step).shapes
+    predicted = provenance.predict(step).shapes
     if at < len(predicted):
         return len(predicted[at])
     return len(step.inputs[0].shape) if step.inputs else 0
@@ -133,7 +133,7 @@ class _Builder:
                 type_ = tensors.type_proto(declared.type, declared.dims)
                 self.graph.value_info.add(name=self.name_of[value], type=type_)
 
-    def add_outputs(self, last: Step, tracer: Tracer) -> None:
+    def add_outputs(self, last: Step, provenance: Provenance) -> None:
         """Make the outputs of the step that was added last those of the model."""
         originals = filter(None, last.spec.outputs)
         names = filter(None, self.graph.node[-1].output)
@@ -142,7 +142,7 @@ class _Builder:
             if self.keep_annotations and declared.dims:
                 dims = declared.dims
             else:
-                dims = (None,) * _output_rank(last, at, tracer)
+                dims = (None,) * _output_rank(last, at, provenance)
             type_ = _output_type(last, at, declared, self.trace)
             self.graph.output.add(name=name, type=tensors.type_proto(type_, dims))
 

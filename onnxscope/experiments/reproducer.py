@@ -62,7 +62,7 @@ def save_reproducer(
         check_writable(path, overwrite, examined)
     origin = (finding.origin and finding.origin.step) or symptom
     keep_annotations = finding.rule == "stale-annotation"
-    cut = cut_out(trace, report.evidence.tracer, origin, symptom, keep_annotations)
+    cut = cut_out(trace, report.evidence.provenance, origin, symptom, keep_annotations)
     model = to_bytes(cut.proto, trace.model.weights)
     verified = _passes_checker(model) and _fails_alike(report, finding, cut.steps[-1], model, cut.feeds)
     script = files(__package__).joinpath("run.py.txt").read_bytes()

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from onnxscope.provenance.conditions import RELATIONS, Branch
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.terms import Ref, Term
-from onnxscope.provenance.tracer import Tracer
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": lambda *numbers: sum(numbers),
@@ -55,13 +55,13 @@ def _operands(branch: Branch) -> list[Ref]:
 class _Replay:
     """The links that change with some leaves. Chains of copies are cut short, since most links are copies."""
 
-    def __init__(self, tracer: Tracer, leaves: list[Ref], refs: Iterable[Ref]) -> None:
+    def __init__(self, provenance: Provenance, leaves: list[Ref], refs: Iterable[Ref]) -> None:
         self._leaves = leaves
         self._computed: list[tuple[Ref, Term, list[Ref]]] = []
         # For each ref that changes: the leaf or computed ref whose number it has.
         self.source: dict[Ref, Ref] = dict.fromkeys(leaves, leaves[0])
         for ref in sorted(refs, key=_when_made):
-            link = tracer.link(ref)
+            link = provenance.link(ref)
             changing = [operand for operand in link.operands if operand in self.source]
             if ref in leaves or not changing:
                 continue
@@ -90,22 +90,25 @@ class _Replay:
 class _Branches:
     """The binding branches on the way to some refs, and on the way to what those branches ask about."""
 
-    def __init__(self, tracer: Tracer, leaves: list[Ref], between: list[Ref]) -> None:
+    def __init__(self, provenance: Provenance, leaves: list[Ref], between: list[Ref]) -> None:
         refs, seen = list(between), {*between, *leaves}
         branches: list[Branch] = []
         for ref in refs:
             if ref not in leaves:
-                binding = [branch for branch in tracer.branches(ref) if branch.binding]
+                binding = [branch for branch in provenance.branches(ref) if branch.binding]
                 branches += binding
-                further = [*tracer.link(ref).operands, *(r for branch in binding for r in _operands(branch))]
+                further = [
+                    *provenance.link(ref).operands,
+                    *(r for branch in binding for r in _operands(branch)),
+                ]
                 refs += [r for r in dict.fromkeys(further) if r not in seen]
                 seen.update(further)
-        self._replay = _Replay(tracer, leaves, refs)
+        self._replay = _Replay(provenance, leaves, refs)
         self._branches = [branch for branch in branches if self._may_turn(branch)]
         self._sides = [side for branch in self._branches for side in (branch.left, branch.right)]
         # A branch may ask about a number that has no formula and yet changes with the leaves.
-        opaque = [ref for ref in refs[len(between) :] if tracer.link(ref).kind in ("data", "guess")]
-        deciding = {ref.value for ref in tracer.ways(opaque, lambda link: link.sources)}
+        opaque = [ref for ref in refs[len(between) :] if provenance.link(ref).kind in ("data", "guess")]
+        deciding = {ref.value for ref in provenance.ways(opaque, lambda link: link.sources)}
         self._unknown = any(leaf.value in deciding for leaf in leaves)
 
     def _may_turn(self, branch: Branch) -> bool:
@@ -126,26 +129,28 @@ class _Branches:
 class Formula:
     """Some terms as functions of one number in the feeds, or of equal ones, such as the sides of a square."""
 
-    def __init__(self, tracer: Tracer, terms: list[Term], leaves: list[Ref], between: list[Ref]) -> None:
+    def __init__(
+        self, provenance: Provenance, terms: list[Term], leaves: list[Ref], between: list[Ref]
+    ) -> None:
         self.leaves = leaves
         self.name = " and ".join(leaf.name for leaf in leaves)
-        self.given = tracer.link(leaves[0]).number
+        self.given = provenance.link(leaves[0]).number
         self._terms = terms
-        self._tracer, self._between = tracer, between
-        self._replay = _Replay(tracer, leaves, between)
+        self._provenance, self._between = provenance, between
+        self._replay = _Replay(provenance, leaves, between)
 
     @cached_property
     def _branches(self) -> _Branches:
-        return _Branches(self._tracer, self.leaves, self._between)
+        return _Branches(self._provenance, self.leaves, self._between)
 
     @staticmethod
-    def all_of(tracer: Tracer, terms: list[Term]) -> list["Formula"]:
+    def all_of(provenance: Provenance, terms: list[Term]) -> list["Formula"]:
         """One for each thing that could be changed, the likeliest first.
 
         There are none if the arithmetic on the way might not hold for other numbers.
         """
-        behind = tracer.ways([ref for term in terms for ref in term.operands], lambda link: link.operands)
-        links = [tracer.link(ref) for ref in behind]
+        behind = provenance.ways([ref for term in terms for ref in term.operands], lambda link: link.operands)
+        links = [provenance.link(ref) for ref in behind]
         if len(behind) > 2000 or any(
             link.kind in ("data", "guess") or link.effect == "clamped" for link in links
         ):
@@ -154,24 +159,26 @@ class Formula:
             return []
         groups: dict[object, list[Ref]] = {}
         for ref in behind:
-            number = tracer.link(ref).number
-            if ref.value.role == "input" and not tracer.is_fixed(ref) and isinstance(number, int):
+            number = provenance.link(ref).number
+            if ref.value.role == "input" and not provenance.is_fixed(ref) and isinstance(number, int):
                 groups.setdefault((ref.value, number) if ref.kind == "axis" and ref.at else ref, []).append(
                     ref
                 )
-        copied = {tracer.root(term.ref) for term in terms if term.ref}
+        copied = {provenance.root(term.ref) for term in terms if term.ref}
         order = sorted(behind, key=_when_made)
         choices = sorted(
             groups.values(), key=lambda g: (g[0] not in copied, g[0].kind == "axis" and not g[0].at)
         )
-        return [Formula(tracer, terms, sorted(group, key=lambda ref: ref.at), order) for group in choices[:4]]
+        return [
+            Formula(provenance, terms, sorted(group, key=lambda ref: ref.at), order) for group in choices[:4]
+        ]
 
     @staticmethod
-    def of(tracer: Tracer, terms: list[Term], leaf: Ref) -> "Formula":
+    def of(provenance: Provenance, terms: list[Term], leaf: Ref) -> "Formula":
         """The terms as functions of one number on their way."""
-        starts, last = [ref for term in terms for ref in term.operands], tracer.link(leaf)
-        behind = tracer.ways(starts, lambda link: () if link is last else link.operands)
-        return Formula(tracer, terms, [leaf], sorted(behind, key=_when_made))
+        starts, last = [ref for term in terms for ref in term.operands], provenance.link(leaf)
+        behind = provenance.ways(starts, lambda link: () if link is last else link.operands)
+        return Formula(provenance, terms, [leaf], sorted(behind, key=_when_made))
 
     def holds(self, accept: Callable[..., bool], number: int) -> bool:
         """Whether the terms are accepted at this number. They never are where a branch on their way turns."""
@@ -227,8 +234,12 @@ class Formula:
 
 
 def advise(
-    tracer: Tracer, terms: list[Term], accept: Callable[..., bool], directions: tuple[int, ...] = (1, -1)
+    provenance: Provenance,
+    terms: list[Term],
+    accept: Callable[..., bool],
+    directions: tuple[int, ...] = (1, -1),
 ) -> str:
     return next(
-        filter(None, (formula.advice(accept, directions) for formula in Formula.all_of(tracer, terms))), ""
+        filter(None, (formula.advice(accept, directions) for formula in Formula.all_of(provenance, terms))),
+        "",
     )

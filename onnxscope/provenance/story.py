@@ -7,8 +7,8 @@ from typing import Literal
 
 from onnxscope import words
 from onnxscope.errors import NotFoundError
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.terms import Ref, Term
-from onnxscope.provenance.tracer import Tracer
 from onnxscope.trace.steps import Step, Value
 
 _MOST_EXPANDED = 12  # operations in one formula; beyond that, a value is named instead
@@ -56,52 +56,53 @@ def asked_about(value: Value, axis: int | None, element: int | None) -> Ref:
     return Ref(kind, value, int(at) % count)
 
 
-def why(tracer: Tracer, ref: Ref) -> Why:
-    link = tracer.link
+def why(provenance: Provenance, ref: Ref) -> Why:
+    link = provenance.link
     size = link(ref).number
-    entries = tell(tracer, [ref])
-    if (root := tracer.root(ref)) != ref and (step := ref.value.step):
+    entries = tell(provenance, [ref])
+    if (root := provenance.root(ref)) != ref and (step := ref.value.step):
         note = f" ({link(ref).note})" if link(ref).note else ""
         entries.insert(0, Entry(step, f"{step.title} passes it on from {root.name}{note}"))
-    guessed = any(link(r).kind == "guess" for r in tracer.ways([ref], lambda term: term.operands))
+    guessed = any(link(r).kind == "guess" for r in provenance.ways([ref], lambda term: term.operands))
     question = f"Why does axis {ref.at} of {ref.value.name} have size {size}?"
     if ref.kind == "element":
         question = f"Why is {ref.name} {words.number(size)}?"
-    return Why(question, size, entries, tracer.deciding_inputs([ref]), guessed)
+    return Why(question, size, entries, provenance.deciding_inputs([ref]), guessed)
 
 
-def tell(tracer: Tracer, refs: list[Ref], most: int = _MOST_ENTRIES) -> list[Entry]:
+def tell(provenance: Provenance, refs: list[Ref], most: int = _MOST_ENTRIES) -> list[Entry]:
     """An entry for each node that computed one of these numbers or their operands, nearest first."""
     entries: list[Entry] = []
     pending, seen = refs[::-1], set()
     while pending:
-        ref = source(tracer, pending.pop())
+        ref = source(provenance, pending.pop())
         if ref in seen:
             continue
         if len(entries) >= most:
             return [*entries, Entry(None, f"… and further back; ask why of {ref.value.name} to go on")]
         seen.add(ref)
-        entry, further = _entry(tracer, ref)
+        entry, further = _entry(provenance, ref)
         entries.append(entry)
         pending += further[::-1]
     return entries
 
 
-def history(tracer: Tracer, refs: list[Ref], at_least: int = 1) -> list[str]:
+def history(provenance: Provenance, refs: list[Ref], at_least: int = 1) -> list[str]:
     """A line for each number on how it came about: `44 (image.shape[3]) → 22 (/down1/Conv) → 11
     (/down2/Conv)`.
 
     Numbers with a history of fewer than `at_least` + 1 stages are left out.
     """
     lines = []
-    for ref in list(dict.fromkeys(source(tracer, ref) for ref in refs))[:2]:
+    for ref in list(dict.fromkeys(source(provenance, ref) for ref in refs))[:2]:
         chain = [ref]
-        while len(chain) < 1000 and (before := tracer.link(chain[0]).before) and before.ref:
-            chain.insert(0, source(tracer, before.ref))
+        while len(chain) < 1000 and (before := provenance.link(chain[0]).before) and before.ref:
+            chain.insert(0, source(provenance, before.ref))
         first = chain[0].value
         if len(chain) > 1 and len(chain) > at_least:
             stops = [
-                f"{tracer.link(r).number} ({r.value.step.node if r.value.step else r.name})" for r in chain
+                f"{provenance.link(r).number} ({r.value.step.node if r.value.step else r.name})"
+                for r in chain
             ]
             lines.append(
                 "before that, the size went "
@@ -110,76 +111,78 @@ def history(tracer: Tracer, refs: list[Ref], at_least: int = 1) -> list[str]:
         elif (
             len(chain) == 1
             and at_least < 2
-            and tracer.feeds_behind([ref])
+            and provenance.feeds_behind([ref])
             and first.step
             and not first.is_literal
         ):
-            entry = _entry(tracer, ref)[0]
+            entry = _entry(provenance, ref)[0]
             lines.append("; ".join((entry.head, *entry.details[:2])))
     return lines
 
 
-def source(tracer: Tracer, ref: Ref) -> Ref:
+def source(provenance: Provenance, ref: Ref) -> Ref:
     """Where a number was given or computed. For a constant that became an axis: the node that applied it."""
-    root, last = tracer.root(ref), ref
+    root, last = provenance.root(ref), ref
     if root.kind == "element" and ref.kind == "axis":
         while ref != root:
             last = ref if ref.kind == "axis" else last
-            ref = tracer.link(ref).ref or root
+            ref = provenance.link(ref).ref or root
         return last
     return root
 
 
-def _entry(tracer: Tracer, ref: Ref) -> tuple[Entry, list[Ref]]:
-    link, value, step = tracer.link(ref), ref.value, ref.value.step
+def _entry(provenance: Provenance, ref: Ref) -> tuple[Entry, list[Ref]]:
+    link, value, step = provenance.link(ref), ref.value, ref.value.step
     number = words.number(link.number)
     if link.kind == "input":
         return Entry(None, f"the input {ref.name} is {number}"), []
     if value.is_literal or not step:
         return Entry(None, f"{ref.name} is {number}, {link.note or 'a constant of the model'}"), []
     what = f"axis {ref.at}" if ref.kind == "axis" else ref.name
-    details, further = explain(tracer, link, "the size" if ref.kind == "axis" else "it")
+    details, further = explain(provenance, link, "the size" if ref.kind == "axis" else "it")
     operands = [r for r in link.operands if r.kind == "axis" or not (link.named or link.ref)]
-    further = [r for r in (*operands, *further) if tracer.link(tracer.root(r)).kind != "constant"]
+    further = [r for r in (*operands, *further) if provenance.link(provenance.root(r)).kind != "constant"]
     return Entry(step, f"{step.title}: {what} is {link.equation}", tuple(details)), further
 
 
-def explain(tracer: Tracer, link: Term, subject: str = "the size") -> tuple[list[str], list[Ref]]:
+def explain(provenance: Provenance, link: Term, subject: str = "the size") -> tuple[list[str], list[Ref]]:
     """Lines on one link: its note, and its operands written out in terms of feeds. Also what they mention."""
     lines, mentioned = [link.note] if link.note else [], []
     named = link.named or (((subject, link),) if link.ref and link.ref.kind == "element" else ())
-    formulas = [(word, operand, *spell(tracer, operand)) for word, operand in named]
+    formulas = [(word, operand, *spell(provenance, operand)) for word, operand in named]
     variable = [formula for formula in formulas if formula[3]]
     for word, operand, text, leaves in variable:
         new = [leaf for leaf in leaves if leaf not in mentioned]
         if len(leaves) == 1 and text == leaves[0].name and new:
-            lines.append(f"{word} is {describe(tracer, leaves[0], 'which is')}")
+            lines.append(f"{word} is {describe(provenance, leaves[0], 'which is')}")
         else:
-            known = where(tracer, new)
+            known = where(provenance, new)
             lines.append(
                 f"{word} = {text}{known}" if new else f"{word} = {text} = {words.number(operand.number)}"
             )
         mentioned += new
     for trips in (t for leaf in mentioned if leaf.value.role == "counter" for t in leaf.value.sources):
-        count = Term(tracer.read(trips).item(), ref=Ref("element", trips))
-        if spell(tracer, count)[1]:
-            lines += explain(tracer, Term(0, named=(("the Loop's trip count", count),)))[0]
+        count = Term(provenance.read(trips).item(), ref=Ref("element", trips))
+        if spell(provenance, count)[1]:
+            lines += explain(provenance, Term(0, named=(("the Loop's trip count", count),)))[0]
     if formulas and not variable:
         fixed = words.listing([word for word, *_ in formulas])
         lines.append(f"{fixed} {'is a constant' if len(formulas) == 1 else 'are constants'} of the model")
     return lines, [ref for ref in mentioned if ref.value.role not in ("input", "counter")]
 
 
-def where(tracer: Tracer, leaves: list[Ref]) -> str:
-    return f", where {words.listing([describe(tracer, leaf) for leaf in leaves])}" if leaves else ""
+def where(provenance: Provenance, leaves: list[Ref]) -> str:
+    return f", where {words.listing([describe(provenance, leaf) for leaf in leaves])}" if leaves else ""
 
 
-def describe(tracer: Tracer, leaf: Ref, verb: str = "is") -> str:
+def describe(provenance: Provenance, leaf: Ref, verb: str = "is") -> str:
     kind = {"input": "the input ", "counter": "the "}.get(leaf.value.role, "")
-    return f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {words.number(tracer.link(leaf).number)}"
+    return (
+        f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {words.number(provenance.link(leaf).number)}"
+    )
 
 
-def spell(tracer: Tracer, term: Term, through_axes: bool = False) -> tuple[str, list[Ref]]:
+def spell(provenance: Provenance, term: Term, through_axes: bool = False) -> tuple[str, list[Ref]]:
     """A formula with the graph's arithmetic written out, such as `4 × pos[0]`, and the names in it."""
     leaves: dict[Ref, None] = {}
     budget = _MOST_EXPANDED
@@ -187,12 +190,12 @@ def spell(tracer: Tracer, term: Term, through_axes: bool = False) -> tuple[str, 
     def expand(part: Term) -> Term:
         nonlocal budget
         if part.ref:
-            root = tracer.root(part.ref)
-            link = tracer.link(root)
+            root = provenance.root(part.ref)
+            link = provenance.link(root)
             if link.kind == "constant":
                 return Term(part.number)
             if (root.kind == "axis" and not through_axes) or link.kind != "computed" or budget <= 0:
-                variable = link.kind in ("input", "data", "guess") or tracer.feeds_behind([root])
+                variable = link.kind in ("input", "data", "guess") or provenance.feeds_behind([root])
                 return Term(part.number, ref=root if variable else None)
             budget -= 1
             part = link

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import final
 
+from onnxscope.provenance.links import Provenance, guards, way_from
 from onnxscope.provenance.terms import Ref, empty_axes
-from onnxscope.provenance.tracer import Tracer, guards, way_from
 from onnxscope.trace.steps import Step
 
 
@@ -20,19 +20,19 @@ class Trail:
 
 
 class Zeros:
-    def __init__(self, tracer: Tracer) -> None:
-        self.tracer = tracer
+    def __init__(self, provenance: Provenance) -> None:
+        self.provenance = provenance
         self._carriers: dict[Ref, list[Ref]] = {}
         self._static: dict[Ref, bool] = {}
 
     def carriers(self, ref: Ref) -> list[Ref]:
         """The zeros that this one inherits from."""
         if ref not in self._carriers:
-            found = self.tracer.link(ref).carriers()
+            found = self.provenance.link(ref).carriers()
             if guards(ref.value) and found and self.is_static(found[0]):
                 # A constant empty result is not the cause. What made the If or the Loop return it is.
                 idle = ref.value.step and ref.value.step.op == "Loop" and not ref.value.step.inner
-                trips = [g for g in guards(ref.value)[:1] if idle and self.tracer.link(g).number == 0]
+                trips = [g for g in guards(ref.value)[:1] if idle and self.provenance.link(g).number == 0]
                 found = self._tested(guards(ref.value)) or trips or found
             self._carriers[ref] = found
         return self._carriers[ref]
@@ -40,7 +40,7 @@ class Zeros:
     def is_static(self, ref: Ref) -> bool:
         """Whether it is zero whatever the feeds are."""
         if ref not in self._static:
-            behind = self.tracer.ways([ref], lambda link: link.carriers() or link.sources)
+            behind = self.provenance.ways([ref], lambda link: link.carriers() or link.sources)
             self._static[ref] = not any(source.value.role == "input" for source in behind)
         return self._static[ref]
 
@@ -49,7 +49,7 @@ class Zeros:
         found, pending = [], list(conditions)
         seen = set(pending)
         while pending:
-            link = self.tracer.link(pending.pop())
+            link = self.provenance.link(pending.pop())
             for source in {*link.sources, *link.inherits} - seen:
                 seen.add(source)
                 if source.kind == "element":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, route_of
-from onnxscope.provenance.tracer import Tracer, way_from
+from onnxscope.provenance.links import Provenance, way_from
 from onnxscope.render.scene import Box, Edge, Scene
 from onnxscope.trace.steps import Step, Value
 
@@ -13,7 +13,7 @@ _ROWS = 6  # as many as can be read without scrolling
 Stop = Step | Value  # a step; or a feed, or the counter of a Loop
 
 
-def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
+def cause_scene(finding: Finding, provenance: Provenance, opened: set[str]) -> Scene:
     origin, symptom = (place and place.step for place in (finding.origin, finding.symptom))
     shown: dict[Stop, Value | None] = dict.fromkeys(filter(None, (origin, symptom)))
     links: dict[tuple[Stop, Stop], None] = {}
@@ -21,9 +21,9 @@ def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
     onward = [
         value for route in finding.routes[2:] for value in route
     ]  # a lead may join this way to the origin
-    ways = [(lead, None if lead[-1] in onward else ends[0]) for lead in _leads(finding, tracer)]
+    ways = [(lead, None if lead[-1] in onward else ends[0]) for lead in _leads(finding, provenance)]
     ways += zip(finding.routes, ends[1:], strict=False)
-    read = {ref.value for ref in tracer.ways(finding.roots, lambda link: link.operands)}
+    read = {ref.value for ref in provenance.ways(finding.roots, lambda link: link.operands)}
     for route, end in ways:
         kept = (value for value in route if value.role != "counter" or value in read)
         stops = {stop: value for value in kept if (stop := _stop(value))}
@@ -39,20 +39,20 @@ def cause_scene(finding: Finding, tracer: Tracer, opened: set[str]) -> Scene:
                 shown.setdefault(stop, value)
                 links[stop, step] = None
     if not shown:
-        named = tracer.trace.named
+        named = provenance.trace.named
         shown = {named[name][0]: named[name][0] for name in finding.inputs if name in named}
     main = {origin, symptom, *(_stop(value) for route in finding.routes[:1] for value in route)}
     named_too = {stop for stop in shown if isinstance(stop, Step) and f"{stop.title} " in finding.message}
     return _assemble(shown, list(links), {origin, symptom, *named_too}, main, opened)
 
 
-def _leads(finding: Finding, tracer: Tracer) -> list[tuple[Value, ...]]:
+def _leads(finding: Finding, provenance: Provenance) -> list[tuple[Value, ...]]:
     """The shortest way from each deciding input to the origin."""
-    ways = tracer.ways(finding.roots, lambda link: link.sources)
+    ways = provenance.ways(finding.roots, lambda link: link.sources)
     nearest = {
         ref.value.name: ref
         for ref in reversed(ways)
-        if ref.value.role == "input" and not tracer.is_fixed(ref)
+        if ref.value.role == "input" and not provenance.is_fixed(ref)
     }
     return [route_of(way_from(nearest[name], ways)) for name in finding.inputs[:3] if name in nearest]
 

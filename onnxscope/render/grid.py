@@ -40,7 +40,7 @@ def tensor_in(index: Index, value: Value, window: Window) -> Any:
     content = value.content
     if content.kind == "sequence" and content.shape[0]:
         return index.trace.read_content(content.data[max(0, min(window.item, content.shape[0] - 1))])
-    return index.tracer.read(value)
+    return index.provenance.read(value)
 
 
 def heading(index: Index, value: Value, array: Any, window: Window, paged: int) -> Markup:

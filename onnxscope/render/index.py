@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 
 from onnxscope.model.graph import Graph, Node
-from onnxscope.provenance.tracer import Tracer
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.zeros import Zeros
 from onnxscope.trace.steps import Frame, Step, Value
 from onnxscope.trace.trace import Trace
@@ -12,8 +12,8 @@ from onnxscope.trace.trace import Trace
 class Index:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.tracer = Tracer(trace)
-        self.zeros = Zeros(self.tracer)
+        self.provenance = Provenance(trace)
+        self.zeros = Zeros(self.provenance)
         self.steps: dict[Node, list[Step]] = {}
         self.frames: dict[Graph, list[Frame]] = {trace.model.graph: [trace.root]}
         self.emptying: dict[Node, list[Step]] = {}  # the steps with an empty result

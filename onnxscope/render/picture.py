@@ -95,7 +95,7 @@ class Picture:
     def scene(self) -> Scene:
         if self._scene is None:
             if self.view == "cause" and self.finding and self.report:
-                scene = cause_scene(self.finding, self.report.evidence.tracer, self.folds.opened)
+                scene = cause_scene(self.finding, self.report.evidence.provenance, self.folds.opened)
             else:
                 scene = scene_of(self.trace.model.graph, self.folds, self.view == "all")
             lay_out(scene)

@@ -36,7 +36,7 @@ def panel(state: ViewState, scene_key: Hashable) -> Panel:
 def _node(state: ViewState) -> Panel:
     index = state.picture.index
     axis = state.axis or _axis_in_question(state)
-    why = story.why(index.tracer, axis) if axis else None
+    why = story.why(index.provenance, axis) if axis else None
     if state.node:
         return Panel(inspector.node_panel(index, state.node, state.step, state.picture.position, why))
     if isinstance(state.selected, tuple):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import is_finite
 from onnxscope.errors import OnnxscopeError, not_found
-from onnxscope.provenance.tracer import Tracer
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.zeros import Zeros
 from onnxscope.trace.steps import Iteration, Step
 from onnxscope.trace.trace import Trace
@@ -43,7 +43,7 @@ def on(
             raise not_found("node or operator", node, [*operators, *model.by_name])
     if op is not None and op not in operators:
         raise not_found("node with the operator", op, operators)
-    zeros = lru_cache(1)(lambda current: Zeros(Tracer(current)))
+    zeros = lru_cache(1)(lambda current: Zeros(Provenance(current)))
     conditions: list[tuple[object, str, Predicate]] = [
         (node, f"the node {node}", lambda step: step.node == node),
         (op, f"the operator {op}", lambda step: step.op == op),

@@ -8,8 +8,8 @@ from onnx import defs
 
 import onnxscope
 from onnxscope.provenance.call import SHAPES
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.terms import Ref
-from onnxscope.provenance.tracer import Tracer
 from tests.support.formulas import evaluate
 from tests.support.models import session
 from tests.support.operator_cases import feeds_of, matches, operator_cases
@@ -36,14 +36,14 @@ def passes_plainly(case):
 
 def unexplained(trace):
     """The axes and small elements whose formula does not give what was recorded."""
-    tracer = Tracer(trace)
+    provenance = Provenance(trace)
     for step in trace.steps:
         for value in step.outputs:
             refs = [Ref("axis", value, axis) for axis in range(len(value.shape))]
             if value.is_tensor and value.dtype == np.int64 and math.prod(value.shape) <= 8:
                 refs += [Ref("element", value, at) for at in range(math.prod(value.shape))]
             for ref in refs:
-                link = tracer.link(ref)
+                link = provenance.link(ref)
                 recorded = value.shape[ref.at] if ref.kind == "axis" else trace.read(value).item(ref.at)
                 if link.kind == "guess" or evaluate(link.write()) != recorded:
                     yield f"{step.op}: {ref.name} is {recorded}, not {link.kind} {link.write()}"

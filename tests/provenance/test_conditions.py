@@ -10,9 +10,9 @@ import onnxscope
 from onnxscope.provenance import running
 from onnxscope.provenance.call import ELEMENTS, SHAPES
 from onnxscope.provenance.conditions import RELATIONS
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.solve import evaluate
 from onnxscope.provenance.terms import Ref
-from onnxscope.provenance.tracer import Tracer
 from tests.support.models import floats, model, session
 
 SIZE, SOME, BOUND, STEP = range(6), range(1, 13), range(-7, 8), (-2, -1, 1, 1, 2, 3)
@@ -74,14 +74,14 @@ def feeds(numbers):
 class Elsewhere:
     """A trace's formulas, worked out for other feeds."""
 
-    def __init__(self, tracer, numbers):
-        self.tracer, self.numbers = tracer, numbers
+    def __init__(self, provenance, numbers):
+        self.provenance, self.numbers = provenance, numbers
 
     def of_ref(self, ref):
         if ref.value.role == "input" and (ref.kind == "element" or ref.value.name in "xw"):
             return self.numbers[ref.value.name][ref.at]
-        self.follow(branch for branch in self.tracer.branches(ref) if branch.binding)
-        return self.of(self.tracer.link(ref))
+        self.follow(branch for branch in self.provenance.branches(ref) if branch.binding)
+        return self.of(self.provenance.link(ref))
 
     def of(self, term):
         return evaluate(term, {ref: self.of_ref(ref) for ref in term.operands})
@@ -106,10 +106,10 @@ def really(runner, numbers):
         return None
 
 
-def predicted_success(tracer, numbers):
-    there = Elsewhere(tracer, numbers)
-    for step in tracer.trace.steps:
-        prediction = tracer.predict(step)
+def predicted_success(provenance, numbers):
+    there = Elsewhere(provenance, numbers)
+    for step in provenance.trace.steps:
+        prediction = provenance.predict(step)
         there.follow(prediction.branches)
         if not all(there.meets(requirement) for requirement in prediction.requirements):
             return False
@@ -118,16 +118,16 @@ def predicted_success(tracer, numbers):
     return True
 
 
-def compare(tracer, runner, numbers):
+def compare(provenance, runner, numbers):
     """Check what is claimed for these feeds, and return how many claims that was."""
     shape, claims = really(runner, numbers), 0
     with contextlib.suppress(TurnedError, ZeroDivisionError):
-        assert predicted_success(tracer, numbers) == (shape is not None)
+        assert predicted_success(provenance, numbers) == (shape is not None)
         claims += 1
-    result = tracer.trace.results[0] if not tracer.trace.failures else None
+    result = provenance.trace.results[0] if not provenance.trace.failures else None
     for axis in range(len(result.shape) if result and shape is not None else 0):
         with contextlib.suppress(TurnedError):
-            assert Elsewhere(tracer, numbers).of_ref(Ref("axis", result, axis)) == shape[axis]
+            assert Elsewhere(provenance, numbers).of_ref(Ref("axis", result, axis)) == shape[axis]
             claims += 1
     return claims
 
@@ -139,8 +139,8 @@ def test_formulas_and_requirements_hold_at_other_sizes(body, ranges):
     for _ in range(25):
         given = {name: [rng.choice(each) for each in axes] for name, axes in ranges.items()}
         with onnxscope.record(graph, feeds(given)) as trace:
-            tracer = Tracer(trace)
-            for prediction in map(tracer.predict, trace.steps):
+            provenance = Provenance(trace)
+            for prediction in map(provenance.predict, trace.steps):
                 assert bool(prediction.conflicts) != all(each.met for each in prediction.requirements)
             for _ in range(30):
                 other = {
@@ -151,7 +151,7 @@ def test_formulas_and_requirements_hold_at_other_sizes(body, ranges):
                     for name, axes in ranges.items()
                 }
                 try:
-                    claims += compare(tracer, runner, other) if other != given else 0
+                    claims += compare(provenance, runner, other) if other != given else 0
                 except AssertionError as error:
                     error.add_note(f"recorded at {given}, replayed at {other}")
                     raise
@@ -162,7 +162,7 @@ def test_a_healthy_step_has_its_requirements_and_branches():
     with onnxscope.record(
         build("y = Add(x, w)", {"x": "..", "w": ".."}), feeds({"x": [3, 4], "w": [1, 4]})
     ) as trace:
-        prediction = Tracer(trace).predict(trace.steps[0])
+        prediction = Provenance(trace).predict(trace.steps[0])
     (requirement,) = prediction.requirements
     assert (requirement.left.ref.name, requirement.relation, requirement.right.ref.name) == (
         "x.shape[1]",
@@ -184,7 +184,9 @@ def test_no_size_is_advised_that_a_slice_on_the_way_would_clamp(table, advised):
 def test_an_ambiguous_minus_one_has_a_code():
     graph = build("y = Reshape(x, a)", {"x": "..", "a": ".."})
     with onnxscope.record(graph, feeds({"x": [0, 3], "a": [0, -1]})) as trace:
-        assert [c.code for c in Tracer(trace).predict(trace.steps[0]).conflicts] == ["ambiguous-minus-one"]
+        assert [c.code for c in Provenance(trace).predict(trace.steps[0]).conflicts] == [
+            "ambiguous-minus-one"
+        ]
 
 
 @pytest.mark.parametrize(("rules", "operator"), [(SHAPES, "ConstantOfShape"), (ELEMENTS, "Shape")])
@@ -201,4 +203,4 @@ def test_a_bug_in_a_rule_is_raised_in_tests_and_owned_up_to_for_users(rules, ope
 
 def test_a_rule_declines_operands_that_make_no_sense():
     with onnxscope.record(build("y = Det(x)", {"x": "."}), floats(3)) as trace:
-        assert Tracer(trace).predict(trace.steps[0]).outcome == "declined"
+        assert Provenance(trace).predict(trace.steps[0]).outcome == "declined"

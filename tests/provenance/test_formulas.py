@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 import onnxscope
-from onnxscope.provenance.tracer import Tracer
+from onnxscope.provenance.links import Provenance
 from tests.engine.test_operator_cases import unexplained
 from tests.support.random_graphs import random_graph
 
@@ -33,7 +33,7 @@ def check(op, shapes, constants=(), outputs=1, **attributes):
         assert list(unexplained(trace)) == []
         (step,) = trace.steps
         empty = any(value.is_empty for value in step.inputs)
-        assert empty or bool(Tracer(trace).predict(step).conflicts) == bool(step.error), step.error
+        assert empty or bool(Provenance(trace).predict(step).conflicts) == bool(step.error), step.error
 
 
 def ints(*numbers):

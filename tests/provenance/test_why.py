@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxscope
-from onnxscope.provenance.tracer import Tracer
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.zeros import Zeros
 from tests.engine.test_control_flow import FEEDS, NESTED
 from tests.support.models import case, floats, model
@@ -51,7 +51,7 @@ def test_a_zero_is_born_once_and_inherited_as_an_axis_and_as_a_number():
     {9}> { cut = Slice(x, five, nine) same = Relu(cut) size = Shape(same) z = ConstantOfShape(size) picked =
     NonZero(z) }""")
     trace = onnxscope.record(graph, floats(3))
-    zeros = Zeros(Tracer(trace))
+    zeros = Zeros(Provenance(trace))
     assert [step.node for step in trace.steps if zeros.births(step)] == ["CUT"]
 
 

@@ -14,11 +14,11 @@ from onnxscope.provenance.solve import advise
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     assert mismatch.origin
-    link = evidence.tracer.link(mismatch.origin)
+    link = evidence.provenance.link(mismatch.origin)
     end = dict(link.named).get("end")
     if not (end and link.before and end.number > link.before.number):
         return ""
-    keep = advise(evidence.tracer, [end, link.before], lambda last, length: last <= length)
+    keep = advise(evidence.provenance, [end, link.before], lambda last, length: last <= length)
     return keep and f"{keep}, or make what is sliced long enough in the model"
 
 

@@ -14,7 +14,7 @@ from onnxscope.provenance.solve import advise
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     assert fault.conflict
-    keep = advise(evidence.tracer, [fault.conflict.left], lambda divisor: divisor > 0)
+    keep = advise(evidence.provenance, [fault.conflict.left], lambda divisor: divisor > 0)
     return keep and f"{keep}, or clamp the divisor to at least 1 in the model"
 
 

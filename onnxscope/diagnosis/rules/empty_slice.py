@@ -19,7 +19,7 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     if not size or fault.op != "Slice":
         return "make the axis long enough for every part, or compute the parts from its length"
     start, end = bounds.get("start"), bounds.get("end")
-    if not evidence.tracer.feeds_behind(
+    if not evidence.provenance.feeds_behind(
         [ref for bound in (size, *bounds.values()) for ref in bound.operands]
     ):
         return "it is empty for every input: correct its bounds, which a converter may have cut to 32 bits"
@@ -31,19 +31,19 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
         wraps = start and end and start.number < 0 <= end.number and named["start"] < 0
         return not wraps and len(range(int(length))[named.get("start") : named.get("end")]) >= least
 
-    keep = advise(evidence.tracer, [size, *bounds.values()], selects)
-    if end and end.number == 0 and (not keep or story.spell(evidence.tracer, end)[0].startswith("-1 ×")):
+    keep = advise(evidence.provenance, [size, *bounds.values()], selects)
+    if end and end.number == 0 and (not keep or story.spell(evidence.provenance, end)[0].startswith("-1 ×")):
         return (
             "an end of 0 means the beginning: write x[:length - n] in place of x[:-n], or keep the end "
             "above 0"
         )
-    leaves = [leaf for bound in bounds.values() for leaf in story.spell(evidence.tracer, bound)[1]]
+    leaves = [leaf for bound in bounds.values() for leaf in story.spell(evidence.provenance, bound)[1]]
     if not keep and any(leaf.value.role == "counter" for leaf in leaves):
         return (
             f"{story.late_iteration(fault.origin) or 'it is empty from the start'}: correct the trip "
             "count, or skip an empty part"
         )
-    if evidence.tracer.feeds_behind([ref for ref in leaves if ref.kind == "element"]):
+    if evidence.provenance.feeds_behind([ref for ref in leaves if ref.kind == "element"]):
         return keep and f"{keep}, or clamp the bounds in the model"
     return keep and f"{keep}, or make the model handle such a size"
 

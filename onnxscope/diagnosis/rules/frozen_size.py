@@ -13,10 +13,10 @@ from onnxscope.diagnosis.wording import mismatches
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
-    works = mismatches.what_works(evidence.tracer, mismatch)
+    works = mismatches.what_works(evidence.provenance, mismatch)
     if mismatch.step.op == "Squeeze":
         return "make that axis 1, or remove the squeeze: unlike PyTorch, ONNX refuses any other size"
-    fixed = mismatch.other.term.ref and evidence.tracer.root(mismatch.other.term.ref)
+    fixed = mismatch.other.term.ref and evidence.provenance.root(mismatch.other.term.ref)
     if works and fixed and fixed.kind == "axis" and fixed.value.role == "weight" and not mismatch.origin:
         return f"{works}; for other sizes, the model needs other weights"
     return (

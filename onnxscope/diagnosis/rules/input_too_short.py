@@ -14,7 +14,7 @@ from onnxscope.provenance.solve import advise
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     least = zeros.least_needed(evidence, fault)
-    keep = advise(evidence.tracer, [fault.link], lambda size: size >= least, (1,))
+    keep = advise(evidence.provenance, [fault.link], lambda size: size >= least, (1,))
     return (
         keep
         and f"pad the input: to get past this node, {keep}; onnxscope.sweep finds what the whole model needs"

@@ -18,7 +18,7 @@ def _clamping(evidence: Evidence, bounds: list[FragileBound]) -> Fix:
     """One edit for each bound in the file, however many calls of its function there are."""
     edits = {}
     for bound in bounds:
-        node, clamped = bound.step.spec, evidence.tracer.read(bound.wide).clip(INT32_MIN, INT32_MAX)
+        node, clamped = bound.step.spec, evidence.provenance.read(bound.wide).clip(INT32_MIN, INT32_MAX)
         edits[id(node.stored), bound.slot] = SetOperand(node.id, bound.slot, clamped)
     return Fix(f"clamp {words.count(len(edits), 'Slice bound')} to int32", tuple(edits.values()))
 
@@ -29,7 +29,7 @@ def _clamping(evidence: Evidence, bounds: list[FragileBound]) -> Fix:
     "08-other-runtimes.ipynb",
 )
 def word(self: Rule, evidence: Evidence, bounds: list[FragileBound]) -> Finding:
-    first, read = bounds[0], evidence.tracer.read
+    first, read = bounds[0], evidence.provenance.read
     at = int(read(first.wide).argmin())
     place, *others = map(Place.at, dict.fromkeys(bound.step for bound in bounds))
     return self.finding(

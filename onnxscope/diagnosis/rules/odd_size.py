@@ -14,13 +14,13 @@ from onnxscope.diagnosis.wording import mismatches
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
-    tracer = evidence.tracer
-    formula = next(iter(mismatches.formulas(tracer, mismatch)), None)
+    provenance = evidence.provenance
+    formula = next(iter(mismatches.formulas(provenance, mismatch)), None)
     if formula is None:
         return ""
 
     agree = mismatch.conflict.holds
-    links = [tracer.link(ref) for ref in mismatch.side.ways]
+    links = [provenance.link(ref) for ref in mismatch.side.ways]
     period = int(math.prod(part.args[1].number for link in links for part in link.parts() if part.op == "/"))
     below = formula.given // max(period, 1) * period
     fitting = [size for size in (below, below + period) if formula.holds(agree, size)]

@@ -29,5 +29,5 @@ def word(self: Rule, evidence: Evidence, output: tuple[Value, Declared]) -> Find
         "note",
         symptom=Place.at(value.step, value),
         inputs=evidence.inputs(odd),
-        cause=tuple(entry.head for entry in story.tell(evidence.tracer, odd[:1])[:2]),
+        cause=tuple(entry.head for entry in story.tell(evidence.provenance, odd[:1])[:2]),
     )

@@ -26,10 +26,10 @@ def _why_it_goes_on(evidence: Evidence, frame: Frame) -> tuple[str, ...]:
     given = evidence.trace.named.get(frame.graph.outputs[0].name, [])
     if not given or given[-1].is_empty:
         return (trips,)
-    root = evidence.tracer.root(Ref("element", given[-1]))
+    root = evidence.provenance.root(Ref("element", given[-1]))
     if root.value.role == "counter" or root.value.is_literal:
         return (f"{trips}, and its body never changes the condition",)
-    return (trips, *(entry.head for entry in story.tell(evidence.tracer, [root], most=3)[:3]))
+    return (trips, *(entry.head for entry in story.tell(evidence.provenance, [root], most=3)[:3]))
 
 
 def _bytes_needed(step: Step, dims: list[Term]) -> int:
@@ -40,7 +40,7 @@ def _bytes_needed(step: Step, dims: list[Term]) -> int:
 
 
 def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
-    dims = next(iter(evidence.tracer.predict(step).shapes), [])
+    dims = next(iter(evidence.provenance.predict(step).shapes), [])
     limit = step.reason if step.stage == "limit" else "worker_memory"
     allowed, place = getattr(evidence.trace.backend.limits, limit), Place.at(step)
     if not dims or limit == "seconds":
@@ -53,7 +53,7 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
         advice = f"the limit is {words.size(allowed)}; {how_to_raise(limit)}"
         return self.finding(message, help=advice, symptom=place)
     largest = max(dims, key=lambda size: size.number)
-    lines, mentioned = story.explain(evidence.tracer, largest)
+    lines, mentioned = story.explain(evidence.provenance, largest)
     refs = [ref for size in dims for ref in size.sources]
     shape = words.brackets(size.number for size in dims)
     return self.finding(
@@ -66,7 +66,7 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
         cause=(
             f"{step.title}: axis {dims.index(largest)} would be {largest.equation}",
             *lines,
-            *story.history(evidence.tracer, mentioned or largest.operands),
+            *story.history(evidence.provenance, mentioned or largest.operands),
         ),
         roots=tuple(refs),
     )

@@ -10,8 +10,8 @@ from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.silent import SilentMismatch
 from onnxscope.provenance import story
+from onnxscope.provenance.links import way_from
 from onnxscope.provenance.terms import Ref
-from onnxscope.provenance.tracer import way_from
 
 
 def _message_and_advice(mismatch: SilentMismatch) -> tuple[str, str]:
@@ -31,9 +31,9 @@ def _message_and_advice(mismatch: SilentMismatch) -> tuple[str, str]:
     "04-frozen-by-tracing.ipynb",
 )
 def word(self: Rule, evidence: Evidence, mismatch: SilentMismatch) -> Finding:
-    tracer, origin, step = evidence.tracer, mismatch.origin, mismatch.origin.value.step
+    provenance, origin, step = evidence.provenance, mismatch.origin, mismatch.origin.value.step
     assert step
-    route = way_from(origin, tracer.ways([mismatch.axis], lambda term: term.operands))
+    route = way_from(origin, provenance.ways([mismatch.axis], lambda term: term.operands))
     roots = [origin, Ref("axis", step.inputs[0], 0)] if step.op == "Reshape" else [origin]
     message, advice = _message_and_advice(mismatch)
     return self.finding(
@@ -45,7 +45,7 @@ def word(self: Rule, evidence: Evidence, mismatch: SilentMismatch) -> Finding:
         inputs=evidence.inputs(roots),
         cause=(
             f"{step.title}: it made {origin.value.label} of {step.inputs[0].label}",
-            *story.explain(tracer, tracer.link(origin))[0],
+            *story.explain(provenance, provenance.link(origin))[0],
         ),
         routes=(route_of(route),),
         roots=tuple(roots),

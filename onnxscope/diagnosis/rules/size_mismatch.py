@@ -13,13 +13,14 @@ from onnxscope.provenance import story
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
-    tracer = evidence.tracer
-    if between_feeds(tracer, mismatch):
+    provenance = evidence.provenance
+    if between_feeds(provenance, mismatch):
         ours, theirs = (
-            story.spell(tracer, side.term, through_axes=True)[0] for side in (mismatch.side, mismatch.other)
+            story.spell(provenance, side.term, through_axes=True)[0]
+            for side in (mismatch.side, mismatch.other)
         )
         return f"feed sizes such that {ours} equals {theirs}"
-    if works := mismatches.what_works(tracer, mismatch):
+    if works := mismatches.what_works(provenance, mismatch):
         return works
     step = mismatch.origin and mismatch.origin.value.step
     if step and mismatch.effect == "selected":

@@ -13,17 +13,17 @@ from onnxscope.provenance.solve import advise
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
-    tracer, link = evidence.tracer, fault.link
-    behind = tracer.ways(link.operands, lambda term: term.operands)
-    if not tracer.feeds_behind(link.sources) and not any(ref.value.role == "counter" for ref in behind):
+    provenance, link = evidence.provenance, fault.link
+    behind = provenance.ways(link.operands, lambda term: term.operands)
+    if not provenance.feeds_behind(link.sources) and not any(ref.value.role == "counter" for ref in behind):
         return (
             "the size is a constant, so it is wrong for every input: export with an example on which it "
             "is not 0, and keep it a tensor"
         )
     least = zeros.least_needed(evidence, fault)
-    keep = advise(tracer, [link], lambda size: size >= least)
+    keep = advise(provenance, [link], lambda size: size >= least)
     onward = [ref for ref in (fault.trail.path if fault.trail else ()) if ref.kind == "element"]
-    vanishing = [term for term in (link, *map(tracer.link, (*behind, *onward))) if term.number == 0]
+    vanishing = [term for term in (link, *map(provenance.link, (*behind, *onward))) if term.number == 0]
     change = f"clamp the size to at least {least} in the model"
     if any(term.effect == "rounded" and term.op in ("floor", "trunc") for term in vanishing):
         scaled = any(term.op == "×" for term in vanishing)

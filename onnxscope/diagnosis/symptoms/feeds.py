@@ -48,7 +48,7 @@ def _follows(evidence: Evidence, step: Step, fault: FeedFault) -> bool:
         refs = [Ref("data", value) for value in step.inputs]
     else:
         refs = evidence.involved(step)
-    behind = [ref for ref in evidence.tracer.feeds_behind(refs) if ref.value.name in fault.names]
+    behind = [ref for ref in evidence.provenance.feeds_behind(refs) if ref.value.name in fault.names]
     if fault.problem != "dimension":
         return bool(behind)
     sizes = {ref.value.shape[ref.at] for ref in behind if evidence.dimension_of(ref) == fault.dimension}

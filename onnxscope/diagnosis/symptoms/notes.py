@@ -41,7 +41,7 @@ def int32_bounds(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
 
 
 def _fragile(evidence: Evidence, step: Step) -> Iterator[FragileBound]:
-    read = evidence.tracer.read
+    read = evidence.provenance.read
     operands = [v.sources[0] if v and v.role == "narrowed" else v for v in step.operands]
     for slot, wide in enumerate(operands[1:3], 1):
         if wide and wide.content.element and not wide.is_empty and read(wide).min() < INT32_MIN:

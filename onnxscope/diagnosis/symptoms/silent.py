@@ -28,7 +28,9 @@ def _cut_to_one(evidence: Evidence) -> dict[Ref, int]:
         for value in step.outputs:
             for at, size in enumerate(value.shape):
                 ref = Ref("axis", value, at)
-                if size == 1 < step.inputs[0].shape[at] and (asked := _asked_for(evidence.tracer.link(ref))):
+                if size == 1 < step.inputs[0].shape[at] and (
+                    asked := _asked_for(evidence.provenance.link(ref))
+                ):
                     found[ref] = asked
     return found
 
@@ -55,7 +57,7 @@ def stretched_rows(evidence: Evidence, explained: Explained) -> Iterator[Symptom
     cut = _cut_to_one(evidence)
     for step in evidence.steps_of("Add Sub Mul Div Where") if cut else ():
         for axis, size in _broadcast_axes(step):
-            if cut.get(root := evidence.tracer.root(axis)) == size:
+            if cut.get(root := evidence.provenance.root(axis)) == size:
                 yield Symptom("silent-mismatch", SilentMismatch("stretched", step, axis, root, size), (step,))
 
 
@@ -71,16 +73,16 @@ def _fed_batches(trace: Trace) -> dict[object, set[int]]:
 
 def changed_batches(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     """A Reshape with a frozen target gave an output another batch size than the inputs have."""
-    tracer, trace = evidence.tracer, evidence.trace
+    provenance, trace = evidence.provenance, evidence.trace
     fed = _fed_batches(trace)
     for declared, value in zip(trace.model.graph.outputs, trace.results, strict=True):
         sizes = fed.get(declared.dims[0]) if declared.dims else None
         if not (sizes and value and value.step and value.shape) or value.is_empty or value.shape[0] in sizes:
             continue
         axis = Ref("axis", value, 0)
-        origin = story.source(tracer, axis)
+        origin = story.source(provenance, axis)
         step = origin.value.step
-        frozen = tracer.link(origin).effect == "swallowed" or not tracer.feeds_behind([origin])
+        frozen = provenance.link(origin).effect == "swallowed" or not provenance.feeds_behind([origin])
         if step and step.op == "Reshape" and frozen and step.inputs[0].shape[:1] == (min(sizes),):
             mismatch = SilentMismatch("batch", value.step, axis, origin, min(sizes))
             yield Symptom("silent-mismatch", mismatch, (value.step,))

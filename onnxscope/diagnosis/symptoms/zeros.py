@@ -9,8 +9,8 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Severity, route_of
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.provenance.call import Conflict
+from onnxscope.provenance.links import way_from
 from onnxscope.provenance.terms import Ref, Term, empty_axes
-from onnxscope.provenance.tracer import way_from
 from onnxscope.provenance.zeros import Trail
 from onnxscope.trace.steps import Step, Value
 
@@ -88,7 +88,7 @@ def _following(
     evidence: Evidence, refs: list[Ref], message: str, severity: Severity, step: Step | None, **more: Any
 ) -> ZeroFault | None:
     trail = evidence.zeros.trail(refs)
-    return trail and ZeroFault(message, severity, step, trail, evidence.tracer.link(trail.origin), **more)
+    return trail and ZeroFault(message, severity, step, trail, evidence.provenance.link(trail.origin), **more)
 
 
 def _empty_operands(step: Step) -> list[Value]:
@@ -131,7 +131,7 @@ def _of_size_below_zero(evidence: Evidence, step: Step, conflict: Conflict, mess
     if conflict.left.ref is None:
         return ZeroFault(message, "error", step, None, conflict.left, conflict)
     way = [conflict.left.ref]
-    while (link := evidence.tracer.link(way[0])).kind == "copied" and link.ref:
+    while (link := evidence.provenance.link(way[0])).kind == "copied" and link.ref:
         way.insert(0, link.ref)
     return ZeroFault(message, "error", step, Trail(way[0], way, []), link, conflict)
 
@@ -142,7 +142,7 @@ def _misread_targets(evidence: Evidence) -> dict[Step, ZeroFault]:
     for step in evidence.steps_of("Reshape"):
         if not step.outputs or len(step.inputs) != 2 or step.inputs[1].is_literal or step.outputs[0].is_empty:
             continue
-        target = evidence.tracer.read(step.inputs[1]).tolist()
+        target = evidence.provenance.read(step.inputs[1]).tolist()
         zeros = [Ref("element", step.inputs[1], at) for at, size in enumerate(target) if size == 0]
         zeros = [ref for ref in zeros if not evidence.zeros.is_static(ref)]
         message = (
@@ -157,7 +157,7 @@ def _misread_targets(evidence: Evidence) -> dict[Step, ZeroFault]:
 def _after_misread_target(evidence: Evidence, step: Step, misread: dict[Step, ZeroFault]) -> ZeroFault | None:
     if not (misread and evidence.conflicts(step)):
         return None
-    ways = evidence.tracer.ways(evidence.involved(step), lambda link: link.operands)
+    ways = evidence.provenance.ways(evidence.involved(step), lambda link: link.operands)
     for ref in ways:
         if ref.value.step and (fault := misread.get(ref.value.step)):
             message = f"{step.title} {evidence.conflicts(step)[0].text}, after {fault.message}"

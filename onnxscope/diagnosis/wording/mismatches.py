@@ -6,20 +6,20 @@ from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch, Side, between_feeds
 from onnxscope.provenance import story
+from onnxscope.provenance.links import Provenance, way_from
 from onnxscope.provenance.solve import Formula
 from onnxscope.provenance.terms import Ref, Term
-from onnxscope.provenance.tracer import Tracer, way_from
 from onnxscope.trace.steps import Value
 
 
-def formulas(tracer: Tracer, mismatch: Mismatch) -> list[Formula]:
+def formulas(provenance: Provenance, mismatch: Mismatch) -> list[Formula]:
     assert mismatch.conflict.right
-    return Formula.all_of(tracer, [mismatch.conflict.left, mismatch.conflict.right])
+    return Formula.all_of(provenance, [mismatch.conflict.left, mismatch.conflict.right])
 
 
-def what_works(tracer: Tracer, mismatch: Mismatch) -> str:
+def what_works(provenance: Provenance, mismatch: Mismatch) -> str:
     """The nearest sizes of the feeds that get past the failing node; empty if none are found."""
-    for formula in formulas(tracer, mismatch):
+    for formula in formulas(provenance, mismatch):
         runs = [formula.stretch(mismatch.conflict.holds, direction) for direction in (-1, 1)]
         if found := " or ".join(filter(None, runs)):
             verb = "are" if formula.leaves[1:] else "is"
@@ -29,9 +29,9 @@ def what_works(tracer: Tracer, mismatch: Mismatch) -> str:
 
 
 def finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) -> Finding:
-    step, ref, tracer = mismatch.step, mismatch.origin, evidence.tracer
-    origin = _origin(tracer, mismatch)
-    before = tracer.link(ref).before if ref else None
+    step, ref, provenance = mismatch.step, mismatch.origin, evidence.provenance
+    origin = _origin(provenance, mismatch)
+    before = provenance.link(ref).before if ref else None
     return rule.finding(
         f"{step.title} {mismatch.conflict.text}",
         kind=rule.kind if origin else "bad-feed",
@@ -39,40 +39,44 @@ def finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) -> 
         symptom=Place.at(step),
         origin=origin,
         inputs=evidence.inputs([*evidence.involved(step), *(before.operands if before else ())]),
-        cause=_cause(tracer, mismatch),
+        cause=_cause(provenance, mismatch),
         routes=_routes(mismatch),
         marked=frozenset(r for r in (*mismatch.side.ways, *mismatch.other.ways) if r.kind == "axis"),
         roots=tuple([ref] if ref else evidence.involved(step)),
     )
 
 
-def _origin(tracer: Tracer, mismatch: Mismatch) -> Place | None:
+def _origin(provenance: Provenance, mismatch: Mismatch) -> Place | None:
     if (ref := mismatch.origin) and ref.value.step:
         return Place.at(ref.value.step, ref.value, (ref.at,) if ref.kind == "axis" else ())
-    return None if between_feeds(tracer, mismatch) else Place.at(mismatch.step)
+    return None if between_feeds(provenance, mismatch) else Place.at(mismatch.step)
 
 
-def _cause(tracer: Tracer, mismatch: Mismatch) -> tuple[str, ...]:
+def _cause(provenance: Provenance, mismatch: Mismatch) -> tuple[str, ...]:
     ours, theirs, ref = mismatch.side.term, mismatch.other.term, mismatch.origin
     if ref:
-        lines = _what_the_origin_did(tracer, ref, mismatch.effect)
-        if not ours.ref or story.source(tracer, ours.ref) != story.source(tracer, ref):
-            lines.append(_whence(tracer, ours))
+        lines = _what_the_origin_did(provenance, ref, mismatch.effect)
+        if not ours.ref or story.source(provenance, ours.ref) != story.source(provenance, ref):
+            lines.append(_whence(provenance, ours))
     else:
-        lines = [_whence(tracer, ours), *story.history(tracer, ours.operands, at_least=2)]
-    if not (theirs.ref and ref and tracer.root(theirs.ref) in _named_outright(tracer, ref, mismatch.effect)):
-        lines.append(_whence(tracer, theirs))
+        lines = [_whence(provenance, ours), *story.history(provenance, ours.operands, at_least=2)]
+    if not (
+        theirs.ref
+        and ref
+        and provenance.root(theirs.ref) in _named_outright(provenance, ref, mismatch.effect)
+    ):
+        lines.append(_whence(provenance, theirs))
     return tuple(filter(None, dict.fromkeys(lines)))
 
 
-def _named_outright(tracer: Tracer, origin: Ref, effect: str) -> list[Ref]:
+def _named_outright(provenance: Provenance, origin: Ref, effect: str) -> list[Ref]:
     """The numbers that the origin took as they are, whose source its own lines therefore give."""
-    operands = () if effect == "swallowed" else tracer.link(origin).named
-    return [tracer.root(operand.ref) for _, operand in operands if operand.ref]
+    operands = () if effect == "swallowed" else provenance.link(origin).named
+    return [provenance.root(operand.ref) for _, operand in operands if operand.ref]
 
 
-def _what_the_origin_did(tracer: Tracer, ref: Ref, effect: str) -> list[str]:
-    link, step = tracer.link(ref), ref.value.step
+def _what_the_origin_did(provenance: Provenance, ref: Ref, effect: str) -> list[str]:
+    link, step = provenance.link(ref), ref.value.step
     assert step
     number = words.number(link.number)
     if link.before is None:
@@ -84,9 +88,9 @@ def _what_the_origin_did(tracer: Tracer, ref: Ref, effect: str) -> list[str]:
     lines = [f"{step.title}: {what}"]
     if link.before and link.args and not link.named:
         lines.append(link.equation)
-    lines += _absorbed(tracer, ref) if effect == "swallowed" else story.explain(tracer, link)[0]
+    lines += _absorbed(provenance, ref) if effect == "swallowed" else story.explain(provenance, link)[0]
     if link.before and effect != "frozen":
-        lines += story.history(tracer, link.before.operands, at_least=2)
+        lines += story.history(provenance, link.before.operands, at_least=2)
     return lines
 
 
@@ -105,30 +109,30 @@ def _routes(mismatch: Mismatch) -> tuple[tuple[Value, ...], ...]:
     return tuple(routes)
 
 
-def _absorbed(tracer: Tracer, ref: Ref) -> list[str]:
+def _absorbed(provenance: Provenance, ref: Ref) -> list[str]:
     """Which of the feeds' sizes a Reshape's target does not follow, so that its -1 takes them in."""
     assert ref.value.step
     data, *target = ref.value.step.inputs
-    followed = tracer.feeds_behind([Ref("element", v, at) for v in target for at in range(v.shape[0])])
-    sizes = tracer.feeds_behind([Ref("axis", data, axis) for axis in range(len(data.shape))])
-    lost = [story.describe(tracer, r) for r in sizes if r not in followed and not tracer.is_fixed(r)]
-    lines = [f"{tracer.link(ref).note} of {data.label}"]
+    followed = provenance.feeds_behind([Ref("element", v, at) for v in target for at in range(v.shape[0])])
+    sizes = provenance.feeds_behind([Ref("axis", data, axis) for axis in range(len(data.shape))])
+    lost = [story.describe(provenance, r) for r in sizes if r not in followed and not provenance.is_fixed(r)]
+    lines = [f"{provenance.link(ref).note} of {data.label}"]
     return lines + ([f"{words.listing(lost)}, and no entry of the target follows that"] if lost else [])
 
 
-def _whence(tracer: Tracer, term: Term) -> str:
+def _whence(provenance: Provenance, term: Term) -> str:
     """One line on where one side's number comes from."""
     number = words.number(term.number)
     if not term.operands:
         return ""
     if term.ref is None:
-        text, leaves = story.spell(tracer, term)
-        known = story.where(tracer, leaves)
+        text, leaves = story.spell(provenance, term)
+        known = story.where(provenance, leaves)
         return (
             f"the {number} is {text}{known}" if leaves else f"the {number} is fixed by constants of the model"
         )
-    root = story.source(tracer, term.ref)
-    link, value = tracer.link(root), root.value
+    root = story.source(provenance, term.ref)
+    link, value = provenance.link(root), root.value
     if value.role == "input":
         return f"the {number} is the input's {root.name}"
     if value.is_literal or not value.step:

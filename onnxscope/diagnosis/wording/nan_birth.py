@@ -53,13 +53,13 @@ def cause_and_advice(evidence: Evidence, found: numerics.NonFinite) -> tuple[tup
 
 def _zero(evidence: Evidence, step: Step) -> tuple[str, ...]:
     """Where the 0 comes from that a node divides by, or takes the logarithm or a negative power of."""
-    tracer = evidence.tracer
+    provenance = evidence.provenance
     inverts = step.op == "Pow" and (evidence.trace.summary(step.inputs[1]).low or 0) < 0
     if not inverts and step.op not in ("Div", "Log", "Reciprocal"):
         return ()
     operand = step.inputs[step.op == "Div"]
-    zero = tracer.read(operand) == 0
-    root = tracer.root(Ref("element", operand, int(zero.argmax()))) if zero.any() else None
+    zero = provenance.read(operand) == 0
+    root = provenance.root(Ref("element", operand, int(zero.argmax()))) if zero.any() else None
     if root is None or root.value.role == "input" or root.value.is_literal:
         return ()
-    return tuple("; ".join((entry.head, *entry.details)) for entry in story.tell(tracer, [root])[:2])
+    return tuple("; ".join((entry.head, *entry.details)) for entry in story.tell(provenance, [root])[:2])

@@ -22,11 +22,12 @@ def least_needed(evidence: Evidence, fault: ZeroFault) -> int:
         return 1
     if conflict.kind == "size":
         return (
-            Formula.of(evidence.tracer, [conflict.left], trail.origin).nearest(lambda size: size > 0, 1) or 1
+            Formula.of(evidence.provenance, [conflict.left], trail.origin).nearest(lambda size: size > 0, 1)
+            or 1
         )
     if conflict.kind == "mismatch" and conflict.right and conflict.holds not in (operator.eq, multiple):
         sides = [conflict.left, conflict.right]
-        return Formula.of(evidence.tracer, sides, trail.origin).nearest(conflict.holds, 1) or 1
+        return Formula.of(evidence.provenance, sides, trail.origin).nearest(conflict.holds, 1) or 1
     return 1
 
 
@@ -61,7 +62,7 @@ def _origin(evidence: Evidence, fault: ZeroFault) -> Place | None:
     if step is None:
         return None
     if trail is None:  # the step failed, so its shape is the predicted one
-        predicted = next(iter(evidence.tracer.predict(step).shapes), [])
+        predicted = next(iter(evidence.provenance.predict(step).shapes), [])
         return Place.at(step, None, tuple(axis for axis, size in enumerate(predicted) if size is fault.link))
     value = trail.origin.value if trail.origin.value.step is step else None
     return Place.at(step, value, tuple(sorted({ref.at for ref in trail.births if ref.value is value})))
@@ -89,7 +90,7 @@ def _what_happened(link: Term, ref: Ref | None) -> str:
 
 
 def _cause(evidence: Evidence, fault: ZeroFault) -> tuple[str, ...]:
-    tracer, link, step = evidence.tracer, fault.link, fault.origin
+    provenance, link, step = evidence.provenance, fault.link, fault.origin
     ref = fault.trail.origin if fault.trail else None
     if step is None:
         assert ref
@@ -98,15 +99,15 @@ def _cause(evidence: Evidence, fault: ZeroFault) -> tuple[str, ...]:
         return (f"the input {ref.name} is {words.number(link.number)}",)
     head = f"{step.title}: {_what_happened(link, ref)}"
     if step.op == "Loop" and not step.inner and not link.named and step.operands[0]:
-        link = Term(0, note="its body never ran", named=(("trip count", tracer.call(step).element(0)),))
-    lines, mentioned = story.explain(tracer, link)
+        link = Term(0, note="its body never ran", named=(("trip count", provenance.call(step).element(0)),))
+    lines, mentioned = story.explain(provenance, link)
     if ref and ref.kind == "axis" and link.args and step.op != "Slice":
         lines.insert(0, link.equation)
     if ref and ref.kind == "element" and link.args:
-        lines += story.explain(tracer, Term(0, named=((ref.name, link),)))[0]
-        mentioned += story.spell(tracer, link)[1]
+        lines += story.explain(provenance, Term(0, named=((ref.name, link),)))[0]
+        mentioned += story.spell(provenance, link)[1]
     earlier = link.before.operands if link.before else []
-    return (head, *lines, *story.history(tracer, [*earlier, *mentioned]))
+    return (head, *lines, *story.history(provenance, [*earlier, *mentioned]))
 
 
 def _lesson(evidence: Evidence, fault: ZeroFault) -> str:

@@ -29,7 +29,7 @@ class Prediction:
     outcome: Outcome  # unless the rule answered, there are no shapes and the lists may be incomplete
 
 
-class Tracer:
+class Provenance:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.read: Callable[[Value], Array] = lru_cache(8)(trace.read)
