@@ -30,6 +30,8 @@ def non_finite_outputs(evidence: Evidence, explained: Explained) -> Iterator[Sym
     for found in evidence.non_finite:
         steps = (found.output.step,)
         from_empty = found.origin and any(value.is_empty for value in found.origin.inputs)
+        if found.origin in explained.steps:
+            continue  # a step that already has a finding, such as one that returns unwritten memory
         if numerics.is_masked_softmax(trace, found):
             yield Symptom("masked-softmax", found, steps)
         elif numerics.overflowed(trace, found.route[0]):
