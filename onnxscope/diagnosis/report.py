@@ -25,6 +25,8 @@ class Report:
     findings: list[Finding]
     remarks: list[str]  # on the run as a whole
     evidence: Evidence = field(compare=False)
+    # Feeds near the given ones that a plain run was seen to finish.
+    working_inputs: dict[str, Any] | None = field(default=None, compare=False)
 
     @cached_property
     def guilty(self) -> frozenset[Ref]:

@@ -1,35 +1,7 @@
 """What each operator does to shapes and small numbers, one module for each family."""
 
-from onnxscope.provenance.operators import (
-    arithmetic,
-    classical,
-    elementwise,
-    fused,
-    generating,
-    indexing,
-    products,
-    recurrent,
-    reductions,
-    reshaping,
-    selection,
-    sequences,
-    slicing,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "arithmetic",
-    "classical",
-    "elementwise",
-    "fused",
-    "generating",
-    "indexing",
-    "products",
-    "recurrent",
-    "reductions",
-    "reshaping",
-    "selection",
-    "sequences",
-    "slicing",
-    "windows",
-]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")  # which registers its rules
