@@ -14,11 +14,10 @@ from onnxscope.provenance.terms import Term, among
     CumProd CumSum DequantizeLinear Dropout Elu Erf Exp Expm1 EyeLike Floor Gelu HardSigmoid HardSwish Hardmax
     Identity IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
     MeanVarianceNormalization Mish Neg Not OptionalGetElement QuantizeLinear RandomNormalLike
-    RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence RotaryEmbedding Round Selu Shrink Sigmoid
+    RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence Round Selu Shrink Sigmoid
     Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh TensorScatter ThresholdedRelu Trilu GeGLU
     SwiGLU com.microsoft::BiasGelu com.microsoft::DequantizeLinear
-    com.microsoft::FastGelu com.microsoft::Gelu com.microsoft::QuantizeLinear com.microsoft::QuickGelu
-    com.microsoft::RotaryEmbedding"""
+    com.microsoft::FastGelu com.microsoft::Gelu com.microsoft::QuantizeLinear com.microsoft::QuickGelu"""
 )
 def same(call: Call) -> Dims:
     return call.shape(0)

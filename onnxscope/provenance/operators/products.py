@@ -1,4 +1,4 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
 import re
 
@@ -82,54 +82,6 @@ def einsum(call: Call) -> Dims:
             sorted(letter for letter, places in uses.items() if letter == "." or len(places) == 1)
         )
     return [size for letter in wanted if letter in uses for size in broadcast(call, uses[letter], None)]
-
-
-def _heads(call: Call, slot: int, attribute: str) -> Dims:
-    """An operand of attention as batch, heads, length and width."""
-    dims = call.shape(slot, min_rank=3)
-    if len(dims) == 4:
-        return dims
-    heads = Term(call.integer(attribute))
-    return [dims[0], heads, dims[1], call.divide(dims[2], heads)]
-
-
-@shape_of("Attention")
-def attention(call: Call) -> tuple[Dims, ...]:
-    batch, heads, length, width = _heads(call, 0, "q_num_heads")
-    _, shared, keys, key_width = _heads(call, 1, "kv_num_heads")
-    *_, values, value_width = _heads(call, 2, "kv_num_heads")
-    call.agree(width, key_width, "got queries of width {0} and keys of width {1}")
-    call.agree(keys, values, "got {0} keys and {1} values")
-    seen = call.size(4, 2) + keys if call.has(4) else keys
-    if call.has(3):
-        mask = call.shape(3, min_rank=1)
-        # From opset 24 on, a mask for fewer keys is padded.
-        padded = call.opset >= 24 and call.branch("fits", mask[-1], "<=", seen, binding=False)
-        _stretches_to(call, [batch, heads, length, mask[-1] if padded else seen], mask)
-    result = (
-        [batch, heads, length, value_width]
-        if len(call.shape(0)) == 4
-        else [batch, length, heads * value_width]
-    )
-    return (
-        result,
-        [batch, shared, seen, key_width],
-        [batch, shared, seen, value_width],
-        [batch, heads, length, seen],
-    )
-
-
-@shape_of("LinearAttention")
-def linear_attention(call: Call) -> tuple[Dims, ...]:
-    batch, heads, length, width = _heads(call, 0, "q_num_heads")
-    own_heads = call.attribute("v_num_heads", 0) > 0
-    _, shared, _, value_width = _heads(call, 2, "v_num_heads" if own_heads else "kv_num_heads")
-    state = [shared, width, value_width]
-    return (
-        [batch, length, (shared if own_heads else heads) * value_width],
-        [batch, *state],
-        [batch, length, *state],
-    )
 
 
 @shape_of("GroupedMatMul")
