@@ -111,6 +111,7 @@ def cli() -> None:
 @_as_json
 @click.option("--good", multiple=True, metavar="INPUTS", help="Inputs that work, to compare with.")
 @click.option("--html", type=Path, metavar="FILE", help="Also write the report as one offline page.")
+@click.option("--notes", is_flag=True, help="Print the portability notes in full.")
 @_overwrite
 def check(
     model: str,
@@ -119,6 +120,7 @@ def check(
     as_json: bool,
     good: tuple[str, ...],
     html: Path | None,
+    notes: bool,
     overwrite: bool,
 ) -> int:
     """Say what is wrong, where it began, and what to do."""
@@ -131,7 +133,8 @@ def check(
     if as_json:
         _print_json(report.to_dict() | ({"comparison": comparison.to_dict()} if comparison else {}))
     else:
-        _show([*terminal.report_lines(report), *(["", str(comparison)] if comparison else [])])
+        lines = terminal.report_lines(report.with_notes() if notes else report)
+        _show([*lines, *(["", str(comparison)] if comparison else [])])
     return _STATUS[report.verdict]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,14 @@ def summarize(array: np.ndarray[Any, Any]) -> Summary:
     if finite.size == 0:
         return Summary(None, None, nan, posinf, neginf)
     return Summary(float(finite.min()), float(finite.max()), nan, posinf, neginf)
+
+
+def summarize_numbers(items: Iterable[Any]) -> Summary:
+    """For the values of a map. ZipMap makes a small one for each row, for which NumPy is too slow."""
+    numbers = [float(item) for item in items if isinstance(item, (int, float, np.number))]
+    if numbers and math.isfinite(sum(numbers)):
+        return Summary(min(numbers), max(numbers))
+    return summarize(np.array(numbers))
 
 
 def combined(parts: list[Summary]) -> Summary:

@@ -31,8 +31,18 @@ def oddities(summary: Summary) -> str:
     return words.listing([f"{amount:,} {name}" for name, amount in counts.items() if amount])
 
 
+def holds_floats(value: Value) -> bool:
+    """Also inside a sequence or a map."""
+    content = value.content
+    if content.kind == "sequence" and content.shape[0]:
+        content = content.data[0]
+    if content.kind == "map":
+        return isinstance(next(iter(content.data.values()), None), float | np.floating)
+    return tensors.is_float(content.element)
+
+
 def is_finite(trace: Trace, value: Value) -> bool:
-    return not tensors.is_float(tensors.element_of(value.type)) or trace.summary(value).finite
+    return not holds_floats(value) or trace.summary(value).finite
 
 
 def is_undefined_cast(trace: Trace, step: Step) -> bool:
@@ -57,7 +67,7 @@ def follow(trace: Trace, output: Value) -> NonFinite:
         route = route[next(at for at, value in enumerate(route) if trace.summary(value).nan) :]
     computed = (value.step for value in route if value.step and not value.is_literal)
     origin = None if route[0].role == "input" else next(computed, None)
-    among = words.count(int(np.prod(output.shape)), "value")
+    among = words.count(output.content.count, "value")
     message = f"The output “{output.name}” has {oddities(summary)} among its {among}"
     deliberate = meant and not summary.nan and summary.low is not None
     return NonFinite(output, message, tuple(route), origin, deliberate)

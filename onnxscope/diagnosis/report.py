@@ -1,10 +1,12 @@
 """The report on one run, and the pure function that makes it from the evidence."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from onnxscope import words
+from onnxscope.diagnosis import asides
+from onnxscope.diagnosis.checks import what_was_checked
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.grouping import arranged
@@ -27,6 +29,28 @@ class Report:
     evidence: Evidence = field(compare=False)
     # Feeds near the given ones that a plain run was seen to finish.
     working_inputs: dict[str, Any] | None = field(default=None, compare=False)
+    folds_notes: bool = field(default=True, compare=False)
+
+    def with_notes(self) -> "Report":
+        """The same report, which prints every note in full."""
+        return replace(self, folds_notes=False)
+
+    @property
+    def folded(self) -> list[Finding]:
+        """The portability notes that share one line when the report is shown."""
+        return asides.asides(self.findings) if self.folds_notes else []
+
+    @property
+    def unfolded(self) -> list[Finding]:
+        folded = self.folded
+        return [finding for finding in self.findings if finding not in folded]
+
+    @property
+    def closing_lines(self) -> list[str]:
+        """What is printed under the headline."""
+        if not self.folded:
+            return self.remarks
+        return [*self.remarks, f"{asides.in_one_line(self.folded)}: see --notes or report.with_notes()"]
 
     @cached_property
     def guilty(self) -> frozenset[Ref]:
@@ -37,8 +61,10 @@ class Report:
         trace = self.evidence.trace
         steps = words.count(len(trace.steps), "step")
         name = trace.model.name + " (edited)" * bool(trace.changes)
+        if self.verdict == "healthy" and trace.complete:
+            return f"{name} ran to the end in {steps}, and no check found a fault"
         if self.verdict == "healthy":
-            return f"{name} ran to the end in {steps}, and nothing is wrong"
+            return f"{name} was recorded for {steps} only, and no check found a fault in those"
         if self.verdict == "unknown":
             return f"{name} was stepped through in {steps}, but without a plain run there is no verdict"
         faults = [finding for finding in self.findings if finding.severity != "note"]
@@ -59,8 +85,8 @@ class Report:
         }
 
     def __str__(self) -> str:
-        closing = [f"{self.verdict}: {self.headline}", *(f"  {remark}" for remark in self.remarks)]
-        return "\n\n".join([*map(str, self.findings), "\n".join(map(words.plain, closing))])
+        closing = [f"{self.verdict}: {self.headline}", *(f"  {remark}" for remark in self.closing_lines)]
+        return "\n\n".join([*map(str, self.unfolded), "\n".join(map(words.plain, closing))])
 
     __repr__ = __str__
 
@@ -69,7 +95,10 @@ def diagnose(evidence: Evidence) -> Report:
     """Classify the symptoms, have a rule word each, and put the findings in order."""
     rules = [(RULES[symptom.rule], symptom.facts) for symptom in classify(evidence)]
     findings = arranged([rule.word(rule, evidence, facts) for rule, facts in rules], evidence)
-    return Report(_verdict(evidence, findings), findings, remarks_on(evidence, findings), evidence)
+    verdict, remarks = _verdict(evidence, findings), remarks_on(evidence, findings)
+    if verdict == "healthy":
+        remarks += what_was_checked(evidence)
+    return Report(verdict, findings, remarks, evidence)
 
 
 def _verdict(evidence: Evidence, findings: list[Finding]) -> Verdict:

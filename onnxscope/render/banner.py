@@ -3,6 +3,7 @@
 from typing import Any
 
 from onnxscope import words
+from onnxscope.diagnosis import asides
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.remarks import caveats
 from onnxscope.diagnosis.report import Report
@@ -76,48 +77,37 @@ def banner(report: Report, finding: Finding | None, live: bool = True) -> Markup
 
 
 def findings(report: Report, chosen: Finding | None = None, live: bool = True) -> Markup:
-    def link(place: Place | None, word: str) -> Any:
-        return (
-            live
-            and place
-            and button(
-                f"{word}: {words.shorten(place.node, 28)}",
-                "reveal",
-                node=place.spec.id,
-                step=place.step and place.step.index,
-            )
-        )
+    folded = report.folded
+    cards = [_card(report, finding, chosen, live) for finding in report.unfolded]
+    if folded:
+        line = tag("summary", asides.in_one_line(folded))
+        inside = [_card(report, note, chosen, live) for note in folded]
+        cards.append(tag("details", line, inside, cls="os-notes", open=chosen in folded))
+    remarks = [tag("p", remark, cls="os-dim") for remark in report.remarks]
+    return join([cards or tag("p", "No findings."), remarks])
 
-    cards = [
-        tag(
-            "section",
-            tag(
-                "h4",
-                tag(
-                    "span", f"{_SIGNS[finding.severity]} {finding.rule}", cls=f"os-chip os-{finding.severity}"
-                ),
-                " ",
-                button(finding.message, "finding", cls="os-link", at=at) if live else finding.message,
-            ),
-            tag(
-                "dl",
-                [
-                    [tag("dt", label), tag("dd", line)]
-                    for label, line in finding.rows()
-                    if not (live and label == "fix")
-                ],
-            ),
-            tag(
-                "div",
-                link(finding.origin, "Origin"),
-                link(finding.symptom, "Symptom"),
-                live and finding.fix and button(f"Try: {finding.fix.description}", "fix", at=at),
-                cls="os-row",
-            ),
-            cls="os-finding" + (" os-chosen" if finding is chosen else ""),
-        )
-        for at, finding in enumerate(report.findings)
+
+def _card(report: Report, finding: Finding, chosen: Finding | None, live: bool) -> Markup:
+    at = report.findings.index(finding)
+    chip = tag("span", f"{_SIGNS[finding.severity]} {finding.rule}", cls=f"os-chip os-{finding.severity}")
+    message = button(finding.message, "finding", cls="os-link", at=at) if live else finding.message
+    rows = [(label, line) for label, line in finding.rows() if not (live and label == "fix")]
+    actions = [
+        _link(finding.origin, "Origin"),
+        _link(finding.symptom, "Symptom"),
+        finding.fix and button(f"Try: {finding.fix.description}", "fix", at=at),
     ]
-    return join(
-        [cards or tag("p", "No findings."), [tag("p", remark, cls="os-dim") for remark in report.remarks]]
+    return tag(
+        "section",
+        tag("h4", chip, " ", message),
+        tag("dl", [[tag("dt", label), tag("dd", line)] for label, line in rows]),
+        tag("div", live and actions, cls="os-row"),
+        cls="os-finding" + (" os-chosen" if finding is chosen else ""),
     )
+
+
+def _link(place: Place | None, word: str) -> Markup | None:
+    if place is None:
+        return None
+    label = f"{word}: {words.shorten(place.node, 28)}"
+    return button(label, "reveal", node=place.spec.id, step=place.step and place.step.index)

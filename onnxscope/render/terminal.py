@@ -26,13 +26,13 @@ def _line(*parts: tuple[str, str]) -> Text:
 
 
 def report_lines(report: Report) -> Iterator[Text]:
-    for finding in report.findings:
+    for finding in report.unfolded:
         yield _line((finding.heading, f"bold {_COLOURS[finding.severity]}"), (f": {finding.message}", "bold"))
         for label, line in finding.rows():
             yield _line((f"  {label:<8}", "blue"), (line, ""))
         yield Text()
     yield _line((report.verdict, f"bold {_COLOURS[report.verdict]}"), (f": {report.headline}", ""))
-    for remark in report.remarks:
+    for remark in report.closing_lines:
         yield _line((f"  {remark}", "dim"))
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from onnxscope import tensors
 from onnxscope.runtime.protocol import is_small
-from onnxscope.summary import Summary
+from onnxscope.summary import Summary, summarize_numbers
 from onnxscope.tensors import Data, Shape
 
 
@@ -21,6 +21,10 @@ class Content:
     source: object = None  # how a large tensor is had again; only the store that set it looks inside
     summary: Summary | None = None
     large: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind == "map":
+            self.summary = summarize_numbers(self.data.values())
 
     @staticmethod
     def tensor(element: int, shape: Shape, data: Data | None, source: object = None) -> Content:
@@ -51,6 +55,13 @@ class Content:
         shared = self.data if len(self.data) == length else self.items
         shared.append(item)
         return Content("sequence", 0, (length + 1,), shared)
+
+    @property
+    def count(self) -> int:
+        """How many elements it holds, those of a sequence's items and a map's values included."""
+        if self.kind == "tensor":
+            return math.prod(self.shape)
+        return len(self.data) if self.kind == "map" else sum(item.count for item in self.items)
 
     @property
     def nbytes(self) -> int:

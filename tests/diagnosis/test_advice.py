@@ -86,7 +86,7 @@ def test_a_repair_of_the_feeds_names_itself_and_cures(feeds, repair):
     trial = onnxscope.debug(graph, feeds).try_fix()
     assert (trial.fix, trial.outcome) == (repair, "cures")
     assert "on inputs that are changed" in trial.message
-    assert trial.report.remarks == [f"this is after your edits: {repair}"]
+    assert trial.report.remarks[0] == f"this is after your edits: {repair}"
 
 
 def test_a_shape_in_external_data_is_named_and_the_saved_fix_loads(tmp_path):
