@@ -294,7 +294,11 @@ class Debugger:
             self._view = DebuggerView(self._bench)
         return self._view
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any] | tuple[dict[str, Any], dict[str, Any]]:
+        metadata = self.widget.display_metadata()
+        return (self._bundle(), metadata) if metadata else self._bundle()
+
+    def _bundle(self) -> dict[str, Any]:
         bundle = {
             "application/vnd.jupyter.widget-view+json": {
                 "version_major": 2,

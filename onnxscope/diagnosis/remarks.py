@@ -3,6 +3,7 @@
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
+from onnxscope.model.overrides import overrides
 from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.runtime.backend import INT32
 from onnxscope.trace.trace import Trace
@@ -26,6 +27,26 @@ def caveats(trace: Trace) -> list[str]:
         remarks.append(
             "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
         )
+    if trace.backend.fallback:
+        remarks.append(trace.backend.fallback)
+    return remarks + _on_the_session(trace)
+
+
+def _on_the_session(trace: Trace) -> list[str]:
+    """Which of a session's options apply here, and which are known not to."""
+    session = trace.backend.session
+    if session is None:
+        return []
+    remarks = []
+    fixed = {each.name or each.denotation: each.size for each in overrides(trace.model, session.shapes)}
+    if fixed:
+        sizes = words.listing([f"{name} at {size}" for name, size in fixed.items()])
+        remarks.append(f"the session's options fix the dimension {sizes}, which the file leaves free")
+    if options := [f"{name}={value}" for name, value in (session.fields | session.entries).items()]:
+        used = "apply to the plain run" if trace.backend.is_onnxruntime else "are dropped on this runtime"
+        remarks.append(f"the session's options {used}: {words.listing(options, 8)}")
+    if session.dropped:
+        remarks.append(f"these options of its providers are dropped: {words.listing(session.dropped, 8)}")
     return remarks
 
 

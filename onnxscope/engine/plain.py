@@ -8,6 +8,7 @@ from onnxscope.engine.store import Store
 from onnxscope.engine.tasks import Program
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.graph import Model
+from onnxscope.model.overrides import overrides
 from onnxscope.model.save import to_bytes
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
@@ -54,7 +55,8 @@ class PlainRun:
         """However this ends, it leaves an outcome or an error, unless it was cancelled."""
         worker = self._worker
         try:
-            outputs = _outputs(Store(worker, model.weights, 2**62), _program(model, feeds, level), feeds)
+            program = _program(model, feeds, level, worker.backend)
+            outputs = _outputs(Store(worker, model.weights, 2**62), program, feeds)
             self._outcome = Outcome(None, outputs, worker.version)
         except RefusedError as refusal:
             self._outcome = Outcome(refusal.failure, [], worker.version)
@@ -71,10 +73,13 @@ class PlainRun:
             worker.stop()
 
 
-def _program(model: Model, feeds: dict[str, Any], level: str) -> Program:
+def _program(model: Model, feeds: dict[str, Any], level: str, backend: Backend) -> Program:
     """The runtime gets the model's path while that file is the model, and otherwise its bytes."""
     shapes = {name: list(feed.shape) for name, feed in feeds.items() if hasattr(feed, "shape")}
     options = {"whole": True, "level": level, "inputs": list(feeds), "shapes": shapes}
+    if backend.session:
+        fixed = overrides(model, backend.session.shapes)
+        options["overrides"] = sorted({(each.name, each.denotation, each.size) for each in fixed})
     if model.path and model.weights.unchanged(model.path):
         return Program(str(model.path), options=options)
     folder = model.weights.folder and str(model.weights.folder)

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -15,9 +16,12 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.feeds import read_feeds
 from onnxscope.inputs.files import test_data
 from onnxscope.limits import Limits, how_to_raise, parse_size
+from onnxscope.model.graph import Model
 from onnxscope.model.load import load
+from onnxscope.model.overrides import with_overrides
 from onnxscope.runtime.backend import Backend, PathLike
 from onnxscope.runtime.client import Worker
+from onnxscope.runtime.session import InSession, settings_of
 from onnxscope.trace.trace import Trace
 
 DEFAULT_MEMORY = 256 * 10**6
@@ -46,16 +50,22 @@ def backend_for(model: Any, options: Options) -> Backend:
     limits = options.get("limits") or Limits()
     if not isinstance(limits, Limits):
         raise OnnxscopeError("Give limits as onnxscope.Limits(...).")
-    providers = options.get("providers") or (
-        model.get_providers() if hasattr(model, "get_providers") else None
-    )
-    return Backend.choose(
+    session = settings_of(model)
+    providers = options.get("providers") or (session.providers if session else None)
+    backend = Backend.choose(
         options.get("runtime") or "onnxruntime",
         options.get("python"),
         providers,
         options.get("custom_ops"),
         limits,
     )
+    return replace(backend, session=session)
+
+
+def load_for(model: Any, backend: Backend) -> Model:
+    """Load a model, with the sizes that its session has fixed if it came from one."""
+    loaded = load(model.model if isinstance(model, InSession) else model, backend.limits)
+    return with_overrides(loaded, backend.session.shapes) if backend.session else loaded
 
 
 def prepare(model: Any, inputs: Any, options: Options) -> Recorder:
@@ -66,7 +76,7 @@ def prepare(model: Any, inputs: Any, options: Options) -> Recorder:
     worker = Worker(backend)
     worker.start()  # it imports its runtime while the model loads
     try:
-        loaded = load(model, backend.limits)
+        loaded = load_for(model, backend)
         if (
             inputs is None
             and isinstance(model, str | os.PathLike)
@@ -105,6 +115,8 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
     except KeyboardInterrupt:
         notices.append(f"Interrupted: the trace ends after {recorder.progress[1]}")
     notices += [str(error) for error in list(trace.unreadable.values())[:1]]
+    if trace.backend.fallback:
+        notices.append(trace.backend.fallback)
     if trace.at_step_limit:
         notices.append(f"The trace ends at the limit of {recorder.progress[1]}; {how_to_raise('steps')}")
     for notice in notices:

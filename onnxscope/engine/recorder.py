@@ -1,6 +1,7 @@
 """Fill a trace. The recorder owns the worker, and can pause between any two steps."""
 
 import threading
+from dataclasses import replace
 
 from onnxscope import words
 from onnxscope.engine.interpreter import Interpreter, StepLimitError
@@ -47,6 +48,7 @@ class Recorder:
         finally:
             worker.recording = False
             self.trace.runtime = worker.version
+            self.trace.backend = replace(self.trace.backend, started=worker.providers)
         self.trace.ended = True
         return True
 

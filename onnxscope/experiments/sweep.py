@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.engine.background import Background
-from onnxscope.engine.record import Options, backend_for, prepare
+from onnxscope.engine.record import Options, backend_for, load_for, prepare
 from onnxscope.errors import InputsError, OnnxscopeError
 from onnxscope.examination.examination import Examination
 from onnxscope.experiments.sweep_result import Run, Sweep
@@ -22,10 +22,10 @@ from onnxscope.inputs.feeds import read_feeds
 from onnxscope.inputs.generate import dimensions
 from onnxscope.limits import Limits
 from onnxscope.model.graph import Declared, Model
-from onnxscope.model.load import load
 from onnxscope.model.save import to_bytes
 from onnxscope.progress import progress
 from onnxscope.runtime.pool import reusing
+from onnxscope.runtime.session import InSession
 
 _MOST_RUNS = 100_000
 _BETWEEN_NAMES = re.compile(r", ?(?![^\[]*\])")  # a comma outside brackets
@@ -45,8 +45,8 @@ def sweep(
     A key of `over` is a dimension (`"width"`, `"image:3"`), a scalar input, or one element (`"pos[0]"`).
     Those in one key, such as `"height,width"`, get the same value.
     """
-    limits = backend_for(model, options).limits
-    loaded = load(model, limits)
+    backend = backend_for(model, options)
+    loaded, limits = load_for(model, backend), backend.limits
     if over is not None and not (
         isinstance(over, Mapping)
         and all(isinstance(k, str) and isinstance(v, Iterable) for k, v in over.items())
@@ -70,6 +70,8 @@ def sweep(
             stack.callback(cancelled.set)
         else:
             source = str(loaded.path) if loaded.path else to_bytes(loaded.proto, loaded.weights)
+        if backend.session:
+            source = InSession(source, backend.session)
         futures = [executor.submit(_examine, source, *task, cancelled) for task in tasks]
         for future in futures:
             stack.callback(future.cancel)

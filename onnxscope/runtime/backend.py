@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from onnxscope import words
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.limits import Limits
+from onnxscope.runtime.session import Provider, SessionSettings, checked_provider, provider_name
 
 INT32 = "int32"  # not a runtime of its own: ONNX Runtime, with int64 values narrowed by the engine
 RUNTIMES = ("onnxruntime", "reference", "openvino", "tvm", INT32)
@@ -20,9 +22,11 @@ PathLike = str | os.PathLike[str]
 class Backend:
     runtime: str = "onnxruntime"
     python: str = sys.executable
-    providers: tuple[Any, ...] = ("CPUExecutionProvider",)
+    providers: tuple[Provider, ...] = ("CPUExecutionProvider",)
     custom_ops: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
+    session: SessionSettings | None = None  # if the model was given as an InferenceSession
+    started: tuple[str, ...] = ()  # in a trace: the providers that the runtime was seen to start
 
     @staticmethod
     def choose(
@@ -40,9 +44,21 @@ class Backend:
         for library in libraries:
             if not Path(library).is_file():
                 raise OnnxscopeError(f"There is no library of custom operators at {library}.")
-        chosen = (providers,) if isinstance(providers, str) else tuple(providers or Backend.providers)
+        given = [providers] if isinstance(providers, str) else providers or Backend.providers
+        chosen = tuple(map(checked_provider, given))
         return Backend(
             runtime, _interpreter(python), chosen, tuple(str(Path(p).resolve()) for p in libraries), limits
+        )
+
+    @property
+    def fallback(self) -> str:
+        """A line on the providers that were asked for and did not start; empty if there are none."""
+        missing = [name for name in map(provider_name, self.providers) if name not in self.started]
+        if not (self.started and missing):
+            return ""
+        return (
+            f"this ran on {words.listing(self.started)}: {words.listing(missing)} did not start, "
+            "so nothing here says how the model runs there"
         )
 
     @property

@@ -35,6 +35,7 @@ class Worker:
     def __init__(self, backend: Backend, stepping: bool = True) -> None:
         self.backend = backend
         self.version = ""  # the runtime's name and version, once it has started
+        self.providers: tuple[str, ...] = ()  # those that started, once it has compiled a model
         self.life = 0  # goes up with each new process: what the last one held is gone
         self.recording = False
         self.last_used = time.monotonic()
@@ -70,13 +71,18 @@ class Worker:
         assert running
         if not self._greeted:
             self._greet(running)
-        return running.call(*request)
+        answer = running.call(*request)
+        if request[0] == "compile" and not self.providers and self.backend.providers != Backend.providers:
+            self.providers = tuple(running.call("providers", request[1]))
+        return answer
 
     def _greet(self, running: Process) -> None:
         backend = self.backend
         settings = {
             "providers": list(backend.providers),
             "custom_ops": list(backend.custom_ops),
+            "fields": backend.session.fields if backend.session else {},
+            "entries": backend.session.entries if backend.session else {},
             "tensor": backend.limits.tensor,
         }
         try:

@@ -89,6 +89,11 @@ class DebuggerView(_Answering):
     def _obey(self, message: dict[str, Any]) -> None:
         commands.obey(self._state, message, self.repaint)
 
+    def display_metadata(self) -> dict[str, Any]:
+        """What anywidget sends beside a widget. Colab needs it to load the manager of custom widgets."""
+        bundle = self._repr_mimebundle_()
+        return bundle[1] if isinstance(bundle, tuple) else {}
+
     def repaint(self) -> None:
         """Send the page what has changed. Any thread may call it."""
         state = self._state

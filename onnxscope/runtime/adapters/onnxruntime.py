@@ -24,6 +24,7 @@ class Session:
         self.inputs = [given.name for given in session.get_inputs()] if names is None else names
         self.outputs = [made.name for made in session.get_outputs()]
         self.types: list[str] | None = [made.type for made in session.get_outputs()]
+        self.providers = session.get_providers()  # without those whose libraries did not load
         self.narrow = any(name in type_ for type_ in self.types for name in _NARROW)
         self.options = ort.RunOptions()
         self.options.log_severity_level = 4
@@ -85,6 +86,8 @@ class Runtime:
 
     def compile(self, model: bytes | str, options: dict[str, Any]) -> Session:
         chosen = self._options()
+        if options.get("whole"):
+            self._imitate_session(chosen, options.get("overrides", ()))
         level = options.get("level") if options.get("whole") else "none"
         if level in _LEVELS:
             chosen.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[level])
@@ -96,6 +99,20 @@ class Runtime:
             self._share(chosen)
         session = ort.InferenceSession(model, chosen, providers=self.settings["providers"], enable_fallback=0)
         return Session(session, options.get("inputs"))
+
+    def _imitate_session(self, options: Any, overrides: list[tuple[str, str, int]]) -> None:
+        """Set a plain run up as the user's own session was, if the model came from one."""
+        for name, value in self.settings["fields"].items():
+            if hasattr(options, name):
+                member = getattr(type(getattr(options, name)), value) if isinstance(value, str) else value
+                setattr(options, name, member)
+        for key, entry in self.settings["entries"].items():
+            options.add_session_config_entry(key, entry)
+        for name, denotation, size in overrides:
+            if name:
+                options.add_free_dimension_override_by_name(name, size)
+            else:
+                options.add_free_dimension_override_by_denotation(denotation, size)
 
     def _share(self, options: Any) -> None:
         """Keep hundreds of sessions from each having their own threads and their own hoard of memory."""

@@ -1,0 +1,119 @@
+"""Read how a user's InferenceSession is set up, so that the worker's plain runs can be set up alike.
+
+The session's own objects are read. No runtime is imported.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxscope.errors import OnnxscopeError
+
+Provider = str | tuple[str, dict[str, str]]
+
+# The fields of SessionOptions that can change a run, with their defaults. Enumerations go by name.
+_FIELDS: dict[str, object] = {
+    "graph_optimization_level": "ORT_ENABLE_ALL",
+    "execution_mode": "ORT_SEQUENTIAL",
+    "execution_order": "DEFAULT",
+    "enable_cpu_mem_arena": True,
+    "enable_mem_pattern": True,
+    "enable_mem_reuse": True,
+    "use_deterministic_compute": False,
+    "intra_op_num_threads": 0,
+    "inter_op_num_threads": 0,
+}
+# A session does not list its configuration entries, so we ask for those that change what is computed.
+_ENTRIES = (
+    "mlas.enable_gemm_fastmath_arm64_bfloat16",
+    "optimization.disable_specified_optimizers",
+    "optimization.enable_cast_chain_elimination",
+    "optimization.enable_gelu_approximation",
+    "session.disable_aot_function_inlining",
+    "session.disable_double_qdq_remover",
+    "session.disable_prepacking",
+    "session.disable_quant_qdq",
+    "session.enable_quant_qdq_cleanup",
+    "session.qdq_matmulnbits_accuracy_level",
+    "session.qdqisint8allowed",
+    "session.set_denormal_as_zero",
+    "session.strict_shape_type_inference",
+    "session.x64quantprecision",
+)
+# Provider options that hold an address in the user's process, need an IOBinding, or write files.
+_STAYS_BEHIND = re.compile(r"user_compute_stream|gpu_external_|(cuda|hip)_graph|cache|dump|ep_context")
+
+
+@dataclass(frozen=True)
+class SessionSettings:
+    """What a session gives back about itself, as built-in types."""
+
+    providers: tuple[Provider, ...] = ()
+    fields: dict[str, object] = field(default_factory=dict)  # of SessionOptions, where not the default
+    entries: dict[str, str] = field(default_factory=dict)  # configuration entries
+    dropped: tuple[str, ...] = ()  # provider options that are set, and that a worker cannot take
+    shapes: dict[str, list[Any]] = field(default_factory=dict)  # of its inputs, after its overrides
+    loaded: bool = True  # False if the session could not be made
+    raised: str = ""  # the error of the call that is being debugged, if there was one
+
+
+@dataclass(frozen=True)
+class InSession:
+    """A model in any form, with the settings of the session that it came from."""
+
+    model: Any
+    settings: SessionSettings
+
+
+def settings_of(model: Any) -> SessionSettings | None:
+    """The settings of whatever was given as the model; None if it is no session."""
+    if isinstance(model, InSession):
+        return model.settings
+    if not (hasattr(model, "get_providers") and hasattr(model, "get_session_options")):
+        return None
+    options = model.get_provider_options()
+    providers = [(name, options.get(name, {})) for name in model.get_providers()]
+    shapes = {given.name: list(given.shape or ()) for given in model.get_inputs()}
+    return read_settings(model.get_session_options(), providers, shapes)
+
+
+def read_settings(options: Any, providers: Iterable[Any], shapes: dict[str, list[Any]]) -> SessionSettings:
+    """`options` is a SessionOptions or None."""
+    kept: list[Provider] = []
+    dropped = []
+    for provider in map(checked_provider, providers):
+        name, given = (provider, {}) if isinstance(provider, str) else provider
+        portable = {key: value for key, value in given.items() if value and not _STAYS_BEHIND.search(key)}
+        kept.append((name, portable) if portable else name)
+        dropped += [key for key in given if key not in portable and given[key] not in ("", "0", "False")]
+    return SessionSettings(tuple(kept), _changed_fields(options), _entries(options), tuple(dropped), shapes)
+
+
+def _changed_fields(options: Any) -> dict[str, object]:
+    values = {name: getattr(options, name, default) for name, default in _FIELDS.items()}
+    plain = {name: getattr(value, "name", value) for name, value in values.items()}
+    return {name: value for name, value in plain.items() if value != _FIELDS[name]}
+
+
+def _entries(options: Any) -> dict[str, str]:
+    entries = {}
+    for key in _ENTRIES:
+        with suppress(RuntimeError, AttributeError):  # the entry is not set, or there are no options
+            entries[key] = options.get_session_config_entry(key)
+    return entries
+
+
+def checked_provider(given: Any) -> Provider:
+    """A provider's name, or its name and options. Like ONNX Runtime, this takes each option's `str`."""
+    if isinstance(given, str):
+        return given
+    match given:
+        case (str(name), Mapping() as options):
+            return name, {str(key): str(value) for key, value in options.items()}
+    raise OnnxscopeError(f"A provider is a name, or a pair of a name and a dict of options, not {given!r}.")
+
+
+def provider_name(provider: Provider) -> str:
+    return provider if isinstance(provider, str) else provider[0]
