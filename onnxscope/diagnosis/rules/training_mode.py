@@ -1,0 +1,42 @@
+"""The model was exported in training mode.
+
+A BatchNormalization then ignores the mean and variance that it learned and uses those of the batch, so a
+sample's result depends on the samples beside it. A Dropout zeroes elements at random, unless a runtime's
+optimizer removes it. A mode that comes from an input, a ratio of 0 and a layer that keeps no running
+statistics are taken as meant.
+"""
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.training import drop_ratio
+from onnxscope.trace.steps import Step
+
+
+def _effect(evidence: Evidence, step: Step) -> str:
+    if step.op == "Dropout":
+        share = words.number(round(100 * drop_ratio(evidence, step), 3))
+        return f"{step.title}: it zeroes {share}% of its input at random, unless an optimizer removes it"
+    return f"{step.title}: it uses the mean and variance of this batch, not those that it learned"
+
+
+@rule(
+    "other",
+    "call model.eval() before exporting, and pass training=self.training to F.dropout; "
+    "nothing, if this is meant, as in Monte Carlo dropout",
+)
+def word(self: Rule, evidence: Evidence, steps: list[Step]) -> Finding:
+    first, *others = places = [Place.at(step) for step in steps]
+    one_of_each: dict[str, Step] = {}
+    for step in steps:
+        one_of_each.setdefault(step.op, step)
+    titles = words.listing([place.title for place in places], 3)
+    return self.finding(
+        f"{titles} {'are' if others else 'is'} in training mode",
+        "warning",
+        symptom=first,
+        origin=first,
+        other_origins=tuple(others),
+        cause=tuple(_effect(evidence, step) for step in one_of_each.values()),
+    )
