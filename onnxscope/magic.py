@@ -2,12 +2,16 @@
 
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from onnxscope import words
 from onnxscope.debugger import Debugger, debug
 from onnxscope.errors import OnnxscopeError
+from onnxscope.runtime.adapters.messages import of_onnxruntime
+from onnxscope.runtime.session import InSession, SessionSettings, provider_name, read_settings, settings_of
 
 
 @dataclass(frozen=True)
@@ -20,10 +24,11 @@ class _Failure:
 _last_failure: list[_Failure] = []
 
 
-def _failure_in(names: dict[str, Any]) -> _Failure | None:
+def _failure_in(names: dict[str, Any], error: BaseException) -> _Failure | None:
     """From the variables of one of InferenceSession's methods."""
+    raised = of_onnxruntime(error, "run").message if isinstance(error, Exception) else ""  # not an interrupt
     if "path_or_bytes" in names:  # it did not load, so there are no feeds yet
-        return _Failure(names["path_or_bytes"])
+        return _Failure(InSession(names["path_or_bytes"], replace(_asked_for(names), raised=raised)))
     if "iobinding" in names:
         return _Failure(
             refusal="An IOBinding does not give its inputs back. Call onnxscope.debug(session, inputs)."
@@ -38,7 +43,43 @@ def _failure_in(names: dict[str, Any]) -> _Failure | None:
             return _Failure(
                 refusal=f"The call asked for {name!r}. The outputs are {words.listing(outputs, 8)}."
             )
-    return _Failure(names["self"], feeds[0])
+    # Python's own errors come from before the run. ONNX Runtime has classes of its own for the rest.
+    if type(error) in (RuntimeError, TypeError, AttributeError) and (refusal := _wrong_form(feeds[0])):
+        return _Failure(refusal=refusal)
+    settings = settings_of(names["self"]) or SessionSettings()
+    return _Failure(InSession(names["self"], replace(settings, raised=raised)), feeds[0])
+
+
+def _asked_for(arguments: dict[str, Any]) -> SessionSettings:
+    """The settings of a session that could not be made, from the arguments of its constructor."""
+    providers = arguments.get("providers") or ()
+    try:
+        if options := arguments.get("provider_options"):
+            providers = list(zip(providers, options, strict=True))
+        settings = read_settings(arguments.get("sess_options"), providers, {})
+    except (OnnxscopeError, TypeError, ValueError):  # these arguments may be why it could not be made
+        settings = SessionSettings()
+    available = sys.modules["onnxruntime"].get_available_providers()  # it passes over the others
+    usable = tuple(provider for provider in settings.providers if provider_name(provider) in available)
+    return replace(settings, providers=usable, loaded=False)
+
+
+def _wrong_form(feeds: Any) -> str:
+    """Why a session does not take these feeds, although `debug` would convert them; empty if it does."""
+    if not isinstance(feeds, dict):
+        return f"A session takes a dict of names and arrays, and the call gave a {_type_name(feeds)}."
+    for name, value in feeds.items():
+        if value is None or isinstance(value, np.ndarray | list | dict) or type(value).__name__ == "OrtValue":
+            continue
+        how = "its .detach().cpu().numpy()" if hasattr(value, "detach") else "np.asarray(value, dtype)"
+        return (
+            f"A session takes NumPy arrays, and the call gave {name!r} as a {_type_name(value)}. Pass {how}."
+        )
+    return ""
+
+
+def _type_name(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
 
 
 def _failed_call(error: BaseException | None) -> _Failure | None:
@@ -49,7 +90,7 @@ def _failed_call(error: BaseException | None) -> _Failure | None:
         for frame, _ in traceback.walk_tb(error.__traceback__):
             names = frame.f_locals
             inside = frame.f_globals.get("__name__", "").startswith("onnxruntime.") and "self" in names
-            if inside and (failure := _failure_in(names)):
+            if inside and (failure := _failure_in(names, error)):
                 return failure
         error = error.__cause__ or error.__context__
     return None

@@ -4,6 +4,7 @@ from onnx import defs
 
 from onnxscope import words
 from onnxscope.model.graph import Node, text
+from onnxscope.runtime.failure import Failure
 
 
 def misfit(node: Node, opset: int) -> str:
@@ -23,6 +24,18 @@ def misfit(node: Node, opset: int) -> str:
         return f"needs the input {schema.inputs[len(node.inputs)].name}"
     missing = [name for name, known in schema.attributes.items() if known.required and name not in given]
     return f"needs the attribute {missing[0]}" if missing else ""
+
+
+def domain_of(failure: Failure) -> str:
+    """The domain whose opset the runtime finds too new, as nodes name it."""
+    return "" if failure.subject == "ai.onnx" else failure.subject
+
+
+def is_too_new(node: Node, failure: Failure) -> bool:
+    """Whether a node's operator changed after the last opset that the runtime takes for its domain."""
+    if failure.reason != "opset-too-new" or not failure.versions or node.domain != domain_of(failure):
+        return False
+    return bool(node.schema and node.schema.since_version > failure.versions[1])
 
 
 def nearest_fitting(node: Node) -> int | None:

@@ -111,7 +111,7 @@ class Interpreter:
                 self._results(step, [(type_of(content), content)])
             elif not node.bodies:
                 yield from self._run_node(step, at, scope)
-            elif not (yield from control.interpret(self, step, scope)):
+            elif not (yield from self._interpret(step, scope)):
                 if not all(name in scope for name in node.captures):
                     return None
                 step.related = tuple(scope[name] for name in node.captures)
@@ -124,6 +124,14 @@ class Interpreter:
                 return None
             step.failure = Failure("compile", str(error))
         return step
+
+    def _interpret(self, step: Step, scope: Scope) -> Walk[bool]:
+        """Step through a node's bodies. False, having done nothing, if the runtime must run it whole."""
+        if step.spec.is_call:
+            overrules = partial(self.runner.overrules, self.model, step.spec, step.inputs)
+            if (yield from retry_after_interrupt(overrules)):
+                return False
+        return (yield from control.interpret(self, step, scope))
 
     def _run_node(self, step: Step, at: int, scope: Scope) -> Walk[None]:
         """Take a node's results from the lookahead, or else compute it alone."""

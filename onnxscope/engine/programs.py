@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, shape_inference
@@ -11,6 +11,7 @@ from onnxscope import tensors
 from onnxscope.engine.tasks import Program
 from onnxscope.model.graph import Model, Node
 from onnxscope.model.save import to_bytes
+from onnxscope.runtime.backend import Backend
 from onnxscope.trace.steps import Value
 
 _IR_VERSION = 8  # old enough for old runtimes; newer ones do not hold types or operators against it
@@ -18,8 +19,9 @@ _HOLDS_TENSORS = {AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.
 
 
 class Programs:
-    def __init__(self, static: bool) -> None:
-        self._static = static
+    def __init__(self, backend: Backend) -> None:
+        self._static = backend.compiles
+        self._picks_opsets = backend.adapter == "onnxruntime"  # for domains that a model does not import
         self._signatures: dict[Node, object] = {}
         self._made: dict[object, Program] = {}
 
@@ -97,10 +99,7 @@ class Programs:
                 )
         for name in filter(None, lone.output):
             graph.output.add(name=name)
-        opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.proto.opset_import}
-        opsets = (opsets if node.bodies else {"": min(opsets.get("", 17), 17)}) | {node.domain: node.opset}
-        if oldest and (schema := node.schema):
-            opsets[node.domain] = schema.since_version
+        opsets = self._opsets(model, node, oldest)
         proto.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in opsets.items())
         if node.bodies:
             proto.functions.extend(model.proto.functions)
@@ -108,6 +107,34 @@ class Programs:
             with suppress(shape_inference.InferenceError):
                 return shape_inference.infer_shapes(proto, data_prop=True)
         return proto
+
+    def _opsets(self, model: Model, node: Node, oldest: bool) -> dict[str, int]:
+        """What the model of one node imports."""
+        opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.proto.opset_import}
+        if not node.bodies:
+            opsets = {"": min(opsets.get("", 17), 17)}
+        for inner in _with_nested(node):
+            if inner.imported or not self._picks_opsets:
+                opsets[inner.domain] = inner.opset
+            else:
+                opsets.pop(inner.domain, None)
+        if oldest and node.imported and (schema := node.schema):
+            opsets[node.domain] = schema.since_version
+        return opsets or {"ai.onnx.ml": 1}  # a model must import something
+
+    def without_functions(self, model: Model, call: Node, operands: Sequence[Value]) -> Program:
+        """A call by itself, which compiles only if the runtime has an operator of that name."""
+        proto = self._wrap(model, call, [value.type for value in operands])
+        proto.ClearField("functions")
+        return Program(to_bytes(proto, model.weights))
+
+
+def _with_nested(node: Node) -> Iterator[Node]:
+    """A node and those in its graph attributes. A function that it calls has imports of its own."""
+    yield node
+    for body in () if node.is_call else node.bodies.values():
+        for inner in body.nodes:
+            yield from _with_nested(inner)
 
 
 def with_own_names(message: str, node: Node) -> str:

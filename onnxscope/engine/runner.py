@@ -18,6 +18,7 @@ from onnxscope.trace.trace import Trace
 
 Typed = tuple[str, Content]
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
+_BUILT_IN = ("ai.onnx", "com.microsoft", "com.ms.")  # how the names of ONNX Runtime's own domains begin
 
 
 def _is_expanded(node: Node) -> bool:
@@ -32,8 +33,9 @@ class Runner:
     def __init__(self, backend: Backend, worker: Worker, model: Model, memory: int) -> None:
         self.backend = backend
         self.store = Store(worker, model.weights, memory)
-        self.programs = Programs(backend.compiles)
+        self.programs = Programs(backend)
         self._constants: dict[object, Content] = {}
+        self._known_operators: dict[tuple[str, int], bool] = {}
 
     def run(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
         """Give the results for the outputs that have a name. Raises RefusedError."""
@@ -47,6 +49,23 @@ class Runner:
             if refusal.failure.reason != "killed":
                 raise
         return self._run_program(model, node, operands)  # one kill from outside says nothing about the node
+
+    def overrules(self, model: Model, call: Node, operands: Sequence[Value]) -> bool:
+        """Whether ONNX Runtime has an operator of a function's name. It then ignores the function."""
+        may_know = not call.domain or call.domain.startswith(_BUILT_IN) or self.backend.custom_ops
+        if not (may_know and self.backend.adapter == "onnxruntime"):
+            return False
+        key = call.kind, call.opset
+        if key not in self._known_operators:
+            try:
+                self.store.compile(self.programs.without_functions(model, call, operands))
+                self._known_operators[key] = True
+            except RefusedError as refusal:
+                self._known_operators[key] = refusal.failure.reason not in (
+                    "unknown-operator",
+                    "opset-too-new",
+                )
+        return self._known_operators[key]
 
     def _run_program(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
         """Use the program for any shapes, and failing that, one that declares these."""

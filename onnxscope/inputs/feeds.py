@@ -11,7 +11,7 @@ import numpy as np
 from onnxscope import words
 from onnxscope.errors import InputsError
 from onnxscope.inputs.convert import convert
-from onnxscope.inputs.files import Positional, files_at, read_file
+from onnxscope.inputs.files import Positional, files_at, read_file, starting_at
 from onnxscope.inputs.generate import generate, resize
 from onnxscope.inputs.validate import FeedFault, validate
 from onnxscope.limits import Limits
@@ -53,6 +53,8 @@ def read_feeds(inputs: Any, model: Model, dims: Mapping[str, int], seed: int, li
 def _one(path: os.PathLike[str], wanted: Declared, limits: Limits) -> Any:
     """The value for one input, from a file of its own."""
     value = read_file(Path(path), [wanted], limits)
+    if isinstance(value, dict) and isinstance(value.get(wanted.name), dict):  # a map under its input's name
+        return value[wanted.name]
     if isinstance(value, dict) and not wanted.type.startswith("map"):
         if wanted.name in value:
             return value[wanted.name]
@@ -91,13 +93,13 @@ def _from_files(items: list[Any], model: Model, limits: Limits, files: list[Path
     """Read files, some of which may be given as `name=file`. Those that are read are added to `files`."""
     named: dict[str, Any] = {}
     unnamed = Positional()
-    for item in map(os.fspath, items):
+    for position, item in enumerate(map(os.fspath, items)):
         if "=" in item and not os.path.exists(item):  # noqa: PTH110 (Path.exists raises on a long name)
             name = next((n for n in model.feedable if item.startswith(f"{n}=")), item.partition("=")[0])
             found: Any = {name: Path(os.path.expanduser(item[len(name) + 1 :]))}  # noqa: PTH111
         else:
             path = Path(os.path.expanduser(item))  # noqa: PTH111
-            found = read_file(path, model.required, limits)
+            found = read_file(path, starting_at(model.required, position), limits)
             files += files_at(path)
         if isinstance(found, dict):
             for name in found.keys() & named.keys():

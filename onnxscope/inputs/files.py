@@ -14,10 +14,10 @@ from typing import IO, Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import OptionalProto, SequenceProto, TensorProto, numpy_helper
 
 from onnxscope import words
 from onnxscope.errors import InputsError
+from onnxscope.inputs.protos import read_proto
 from onnxscope.limits import Limits, how_to_raise
 from onnxscope.model.graph import Declared
 from onnxscope.tensors import Array
@@ -79,7 +79,21 @@ def _numbered(path: Path) -> list[object]:
 def files_at(path: Path) -> list[Path]:
     """The absolute paths of the files that `read_file` reads for this path."""
     path = path.absolute()
-    return _numbered_inputs(test_data(path) or path) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    return _numbered_inputs(test_data(path) or path) or _polygraphy_sets(path)
+
+
+def starting_at(wanted: list[Declared], position: int) -> list[Declared]:
+    """The inputs that the file at a position may be for, the likeliest first."""
+    return wanted[position:] + wanted[:position]
+
+
+def _polygraphy_sets(folder: Path) -> list[Path]:
+    """Given a folder, `polygraphy run --save-inputs` writes one numbered file for each set of inputs."""
+    return sorted(
+        file for file in folder.iterdir() if re.fullmatch(r"\d+\.json", file.name) and file.is_file()
+    )
 
 
 def _numbered_inputs(folder: Path) -> list[Path]:
@@ -91,10 +105,16 @@ def _numbered_inputs(folder: Path) -> list[Path]:
 def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:
     folder = test_data(folder) or folder
     files = _numbered_inputs(folder)
+    if not files and (sets := _polygraphy_sets(folder)):
+        if len(sets) > 1:
+            raise InputsError(
+                f"The folder {folder} holds {len(sets)} sets of inputs. Give one, such as {sets[0]}."
+            )
+        return read_file(sets[0], wanted, limits)
     if not files:
         raise InputsError(f"The folder {folder} holds no input_0.pb and no test_data_set_0.")
     _within(sum(file.stat().st_size for file in files), folder, limits)
-    read = [_protobuf(file.read_bytes(), file, wanted[index : index + 1]) for index, file in enumerate(files)]
+    read = [read_proto(file.read_bytes(), file, starting_at(wanted, at)) for at, file in enumerate(files)]
     names = [name for name, _ in read]
     if len(set(names)) == len(names) and set(names) <= {declared.name for declared in wanted}:
         return dict(read)
@@ -145,34 +165,10 @@ def _other(data: bytes, path: Path, wanted: list[Declared], limits: Limits) -> A
     if path.suffix.lower() != ".pb" and (path.suffix.lower() == ".json" or start[:1] in ("{", "[")):
         return _json(data, path, limits)
     try:
-        name, value = _protobuf(data, path, wanted if len(wanted) == 1 else [])
+        name, value = read_proto(data, path, wanted)
     except _DAMAGE:
         raise InputsError(f"{path} is not .npz, .npy, JSON or an ONNX tensor (.pb), or is damaged.") from None
     return {name: value} if any(declared.name == name for declared in wanted) else Positional([value])
-
-
-def _protobuf(data: bytes, path: Path, wanted: list[Declared]) -> tuple[str, Any]:
-    type_ = wanted[0].type if wanted else ""
-    kind: Any = (
-        OptionalProto
-        if type_.startswith("optional")
-        else SequenceProto
-        if type_.startswith("seq")
-        else TensorProto
-    )
-    proto = kind.FromString(data)
-    return proto.name, _unpack(proto, path)
-
-
-def _unpack(proto: Any, path: Path) -> Any:
-    if isinstance(proto, OptionalProto):
-        held = next((name for name in ("tensor_value", "sequence_value") if proto.HasField(name)), None)
-        return _unpack(getattr(proto, held), path) if held else None
-    if isinstance(proto, SequenceProto):
-        return [_unpack(tensor, path) for tensor in proto.tensor_values]
-    if proto.data_location == TensorProto.EXTERNAL:
-        raise InputsError(f"{path} points at another file for its data. Save the tensor whole.")
-    return numpy_helper.to_array(proto)
 
 
 def _json(data: bytes, path: Path, limits: Limits) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs
 
 from onnxscope.errors import ModelError
 from onnxscope.limits import Limits, how_to_raise
@@ -14,6 +14,8 @@ from onnxscope.model.graph import FUNCTION, Declared, Graph, Model, Node, text
 from onnxscope.model.weights import Weights
 
 _DEEPEST = 200  # whatever the limit says: Python's own stack ends not far beyond
+# ONNX Runtime takes the newest version of a standard domain that a model does not import.
+_NEWEST = {"": defs.onnx_opset_version(), "ai.onnx.ml": defs.onnx_ml_opset_version()}
 
 
 def build(proto: ModelProto, weights: Weights, name: str, path: Path | None, limits: Limits) -> Model:
@@ -116,14 +118,16 @@ class _Builder:
         return graph
 
     def _node(self, stored: NodeProto, graph: Graph, scope: _Scope, depth: int) -> Node:
-        proto = stored if scope.attributes is None else _resolved(stored, scope.attributes)
+        proto = stored if scope.attributes is None else _resolved(stored, scope.attributes, scope.absent)
         domain, op = _domain(proto.domain), text(proto.op_type)
         inputs = tuple(["" if name in scope.absent else text(name) for name in proto.input])
         outputs = tuple(map(text, proto.output))
         node_id, name = self._identity(graph, stored, text(proto.name) or f"{op}#{scope.numbered[0]}")
         scope.numbered[0] += 1
-        opset = max(0, min(scope.opsets.get(domain, 1), 2**30))  # onnx looks schemas up by a C int
+        version = scope.opsets.get(domain, _NEWEST.get(domain, 1))
+        opset = max(0, min(version, 2**30))  # onnx looks schemas up by a C int
         node = Node(node_id, name, op, domain, opset, inputs, outputs, proto, stored, graph, {})
+        node.imported = domain in scope.opsets or domain not in _NEWEST
         self.nodes.append(node)
         if self.functions and (function := self._function(proto)):
             self._add_function(node, function, scope, depth + 1)
@@ -169,17 +173,33 @@ def _attributes(
             yield attribute.name, given[attribute.ref_attr_name]
 
 
-def _resolved(stored: NodeProto, given: dict[str, AttributeProto]) -> NodeProto:
-    """Fill in a node's references to the attributes of the function that it stands in."""
-    if not any(attribute.ref_attr_name for attribute in stored.attribute):
+def _resolved(stored: NodeProto, given: dict[str, AttributeProto], absent: frozenset[str]) -> NodeProto:
+    """Fill in a node's references to the attributes of the function that it stands in.
+
+    Its bodies are filled in too, and lose the inputs that the call leaves out, because they may run whole.
+    """
+    if not any(attribute.ref_attr_name or attribute.HasField("g") for attribute in stored.attribute):
         return stored
     proto = NodeProto()
     proto.CopyFrom(stored)
-    del proto.attribute[:]
-    for name, attribute in _attributes(stored, given):
-        proto.attribute.append(attribute)
-        proto.attribute[-1].name = text(name)
+    _fill_in(proto, given, absent)
     return proto
+
+
+def _fill_in(proto: NodeProto, given: dict[str, AttributeProto], absent: frozenset[str]) -> None:
+    for attribute in list(proto.attribute):
+        if attribute.ref_attr_name and attribute.ref_attr_name in given:
+            name = text(attribute.name)
+            attribute.CopyFrom(given[attribute.ref_attr_name])
+            attribute.name = name
+        elif attribute.ref_attr_name:
+            proto.attribute.remove(attribute)
+        elif attribute.HasField("g"):
+            unshadowed = absent - {info.name for info in attribute.g.input}
+            for inner in attribute.g.node:
+                for at in [at for at, name in enumerate(inner.input) if name in unshadowed]:
+                    inner.input[at] = ""
+                _fill_in(inner, given, unshadowed)
 
 
 def _make_names_unique(nodes: list[Node], first_new_id: int) -> None:

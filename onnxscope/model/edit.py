@@ -129,13 +129,14 @@ class SetVersions:
 
     opset: int | None = None
     ir_version: int | None = None
+    domain: str = ""  # whose opset it is
 
     def apply(self, draft: Draft) -> None:
         proto = draft.proto
         proto.ir_version = self.ir_version or proto.ir_version
         for imports in (proto.opset_import, *(function.opset_import for function in proto.functions)):
             for entry in imports:
-                if entry.domain in ("", "ai.onnx") and self.opset:
+                if (entry.domain or "ai.onnx") == (self.domain or "ai.onnx") and self.opset:
                     entry.version = min(entry.version, self.opset)
 
 

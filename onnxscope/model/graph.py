@@ -89,6 +89,9 @@ class Node:
     bodies: dict[str, Graph]
     captures: tuple[str, ...] = ()  # values of enclosing graphs that its bodies read
     last_reads: tuple[str, ...] = ()  # values of its graph that no later node needs
+    imported: bool = (
+        True  # False if the model does not import its standard domain; `opset` is then the newest
+    )
 
     @property
     def kind(self) -> str:

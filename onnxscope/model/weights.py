@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from onnxscope.errors import ModelError
 from onnxscope.files import is_among, is_hub_blob, real_path
 
 EMBEDDED = "#embedded"  # the location of a tensor that lies in the model file itself
+_HASH = re.compile("[0-9a-f]{64}")
 
 
 class UnreadableError(ModelError):
@@ -40,7 +42,8 @@ def is_external(tensor: TensorProto) -> bool:
 
 
 def location(tensor: TensorProto) -> str:
-    return next((str(entry.value) for entry in tensor.external_data if entry.key == "location"), "")
+    """The last one counts, because the loader adds its own after any stale one beside `raw_data`."""
+    return next((str(entry.value) for entry in reversed(tensor.external_data) if entry.key == "location"), "")
 
 
 def byte_length(tensor: TensorProto) -> int:
@@ -88,7 +91,7 @@ class Weights:
         file = "" if where == EMBEDDED else where
         entries = {entry.key: entry.value for entry in tensor.external_data}
         try:
-            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
+            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or needed
         except ValueError:
             offset = length = -1
         if offset < 0 or length != needed or tensor.data_type == TensorProto.STRING:
@@ -210,12 +213,20 @@ class Weights:
 
 
 def _in_hub_cache(folder: Path, where: str, target: Path) -> bool:
-    """Hugging Face keeps `models--*/snapshots/<revision>/name` as a link to `models--*/blobs/<hash>`."""
-    return (
-        is_hub_blob(target)
-        and folder.is_relative_to(target.parent.parent / "snapshots")
-        and ".." not in Path(where).parts
-    )
+    """Hugging Face keeps `models--*/snapshots/<revision>/name` as a link to `models--*/blobs/<hash>`.
+
+    That may in turn be a link into the store that all repositories share, `blobs/<2 digits>/<hash>`.
+    """
+    link = folder / where
+    if ".." in Path(where).parts or not os.path.islink(link):  # noqa: PTH114 (is_symlink raises on a long name)
+        return False
+    first = link.parent / link.readlink()
+    blob = real_path(first.parent) / first.name
+    repository = blob.parent.parent
+    if not (is_hub_blob(blob) and folder.is_relative_to(repository / "snapshots")):
+        return False
+    shared = repository.parent / "blobs" / target.name[:2] / target.name
+    return target.parent == blob.parent or (target == shared and bool(_HASH.fullmatch(target.name)))
 
 
 def graphs_in(proto: ModelProto) -> Iterator[Any]:

@@ -5,6 +5,7 @@ node is at fault, and each is stepped in the version that last changed its opera
 """
 
 from onnxscope import words
+from onnxscope.diagnosis import opsets
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.diagnosis.rule import Rule, rule
@@ -12,22 +13,19 @@ from onnxscope.model.edit import SetVersions
 from onnxscope.runtime.failure import Failure
 
 
-def _changed_after(evidence: Evidence, opset: int) -> list[str]:
-    standard = [node for node in evidence.model.nodes if not node.domain and node.schema]
-    return sorted({node.op for node in standard if node.schema.since_version > opset})
-
-
 @rule("load-error", "export with an older opset, or upgrade onnxruntime")
 def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     assert failure.versions
     has, most = failure.versions
     if failure.reason == "opset-too-new":
-        what, edit, changed = "opset", SetVersions(opset=most), _changed_after(evidence, most)
+        domain = opsets.domain_of(failure)
+        what, edit = f"{domain} opset".lstrip(), SetVersions(opset=most, domain=domain)
     else:
-        what, edit, changed = "IR version", SetVersions(ir_version=most), []
+        what, edit = "IR version", SetVersions(ir_version=most)
+    changed = sorted({node.op for node in evidence.model.nodes if opsets.is_too_new(node, failure)})
     return self.finding(
         f"The model has {what} {has}, and {evidence.runtime} accepts up to {most}",
         help=f"export with {what} {most} or lower, or upgrade onnxruntime",
-        also=(f"{words.listing(changed)} changed after opset {most}",) if changed else (),
+        also=(f"{words.listing(changed)} changed after {what} {most}",) if changed else (),
         fix=None if changed else Fix(f"stamp the model with {what} {most}", (edit,)),
     )

@@ -8,17 +8,31 @@ from onnx import defs
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.model.graph import Node
 from onnxscope.trace.steps import Step
+
+
+def _advice(node: Node, from_session: bool) -> str:
+    """What to do where the general advice is wrong or not enough; otherwise empty."""
+    if node.schema:
+        return (
+            f"{node.op} is a standard operator, in its version of opset {node.schema.since_version}: "
+            "export with an older opset or without it, or upgrade the runtime"
+        )
+    if defs.has(node.op, node.domain):
+        return f"{node.op} came after opset {node.opset}, which the model declares: export with a newer one"
+    return "pass the library that you registered as custom_ops= to onnxscope.debug" if from_session else ""
 
 
 @rule("load-error", "pass its library as custom_ops= (--custom-ops), or export standard operators instead")
 def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
-    node, advice = step.spec, ""
-    if not node.domain and defs.has(node.op) and not defs.has(node.op, node.opset):
-        advice = f"{node.op} came after opset {node.opset}, which the model declares: export with a newer one"
+    node, session = step.spec, evidence.trace.backend.session
+    from_session = bool(session and session.loaded and not node.schema)
+    dropped = "your session loaded the model, but it does not give its libraries back, so they are dropped"
     return self.finding(
         f"{evidence.runtime} does not know the operator {node.kind} of {step.node}",
-        help=advice,
+        help=_advice(node, from_session),
+        cause=(dropped,) if from_session else (),
         symptom=Place.at(step),
         origin=Place.at(step),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from onnxscope.diagnosis import opsets
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.trace.outcome import Rerun
@@ -32,4 +33,6 @@ def refused_file(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     cured = (rule for rerun, rule in _BY_RERUN.items() if evidence.finishes(rerun))
     rule = _BY_REASON.get(failure.reason) or next(cured, None)
     if rule == "opset-too-new" or (rule and not explained.plain_run):
-        yield Symptom(rule, failure, explains_plain_run=True)
+        refused = [step for step in evidence.failures if step.stage == "compile"]
+        too_new = tuple(step for step in refused if opsets.is_too_new(step.spec, failure))
+        yield Symptom(rule, failure, too_new, explains_plain_run=True)

@@ -40,5 +40,9 @@ def _is_seen_in_stepping(evidence: Evidence, failure: Failure) -> bool:
 
 
 def missing_plain_run(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    """No plain run stands for the user's own: it came to no end, or it finishes where theirs raised."""
+    plain, session = evidence.plain, evidence.trace.backend.session
     if evidence.lost:
         yield Symptom("no-plain-run", evidence.lost)
+    elif session and session.raised and plain and not plain.failed and not evidence.trace.changes:
+        yield Symptom("call-raised", session.raised)

@@ -27,7 +27,11 @@ _NODE_NAMES = re.compile(
 )
 # The first that matches gives the reason. Named groups give the details.
 _REASONS: list[tuple[Reason, str]] = [
-    ("opset-too-new", r"Opset (?P<has>\d+) is under development.*till opset (?P<takes>\d+)"),
+    (
+        "opset-too-new",
+        r"Opset (?P<has>\d+) is under development.*?"
+        r"(?:domain (?P<subject>\S+) is )?till opset (?P<takes>\d+)",
+    ),
     ("ir-too-new", r"Unsupported model IR version: (?P<has>\d+), max supported IR version: (?P<takes>\d+)"),
     ("external-constant", r"Cannot parse data from external tensors.*?(?:for tensor: (?P<subject>\S+)|$)"),
     ("mixed-types", r"Type Error.*different types"),
