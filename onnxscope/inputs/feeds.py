@@ -33,7 +33,7 @@ class Feeds:
 
 def read_feeds(inputs: Any, model: Model, dims: Mapping[str, int], seed: int, limits: Limits) -> Feeds:
     if inputs is None:
-        return Feeds.of(generate(model.required, dims, seed, limits), model, bool(model.required))
+        return Feeds.of(generate(model, dims, seed, limits), model, bool(model.required))
     declared = model.feedable
     given = {}
     files: list[Path] = []

@@ -5,6 +5,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 
 from onnxscope import tensors, words
 from onnxscope.errors import InputsError
+from onnxscope.inputs.decoder import Decoder, decoder_of
+from onnxscope.inputs.decoder_step import numbers_for, sizes_for
 from onnxscope.limits import Limits, how_to_raise
-from onnxscope.model.graph import Declared
+from onnxscope.model.graph import Declared, Model
 from onnxscope.tensors import Array
 
 _FIRST_AXIS, _OTHER_AXES = 1, 64
@@ -66,17 +69,39 @@ def _evaluate(dim: str, size_of: Callable[[str], int]) -> int:
         return size_of(dim)
 
 
-def generate(wanted: list[Declared], dims: Mapping[str, int], seed: int, limits: Limits) -> dict[str, Any]:
-    sizes = _checked(dims, wanted)
+def _settled(sizes: Mapping[str, int], declared: Declared, axis: int) -> int | None:
+    """The size of an axis, if the model fixes it or it has been given."""
+    dim = (declared.dims or ())[axis]
+    return dim if isinstance(dim, int) else sizes.get(f"{declared.name}:{axis}", sizes.get(dim or ""))
+
+
+def _with_decoder_sizes(model: Model, decoder: Decoder, given: dict[str, int]) -> dict[str, int]:
+    """Settle a decoder's free axes. Other inputs follow through the names of their dimensions."""
+    sizes = dict(given)
+    for declared, axis, size in sizes_for(model, decoder, partial(_settled, given)):
+        if axis >= 0 and _settled(given, declared, axis) is None:
+            sizes[f"{declared.name}:{axis}"] = size
+            if isinstance(dim := (declared.dims or ())[axis], str):
+                sizes.setdefault(dim, size)
+    return sizes
+
+
+def generate(model: Model, dims: Mapping[str, int], seed: int, limits: Limits) -> dict[str, Any]:
+    sizes, decoder = _checked(dims, model.required), decoder_of(model)
+    if decoder is None:
+        return _generate(model.required, sizes, seed, limits)
+    feeds = _generate(model.required, _with_decoder_sizes(model, decoder, sizes), seed, limits)
+    return feeds | numbers_for(decoder, feeds)
+
+
+def _generate(wanted: list[Declared], sizes: dict[str, int], seed: int, limits: Limits) -> dict[str, Any]:
     random = np.random.default_rng(seed)
 
     def size(declared: Declared, axis: int, dim: int | str | None) -> int:
         default = _FIRST_AXIS if axis == 0 else _OTHER_AXES
-        if isinstance(dim, int):
-            return dim
-        if (given := sizes.get(f"{declared.name}:{axis}", sizes.get(dim or ""))) is not None:
+        if (given := _settled(sizes, declared, axis)) is not None:
             return given
-        return _evaluate(dim, lambda name: sizes.setdefault(name, default)) if dim else default
+        return _evaluate(str(dim), lambda name: sizes.setdefault(name, default)) if dim else default
 
     feeds: dict[str, Any] = {}
     room = limits.inputs_file

@@ -8,6 +8,7 @@ from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Severity, route_of
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.inputs.caches import CACHE_SLOTS, GROUPED
 from onnxscope.provenance.call import Conflict
 from onnxscope.provenance.links import way_from
 from onnxscope.provenance.terms import Ref, Term, empty_axes
@@ -16,6 +17,8 @@ from onnxscope.trace.steps import Step, Value
 
 # Operands that are empty on purpose, to mean "not given" or "a scalar".
 _PLACEHOLDERS = {"Resize": (1, 2), "Reshape": (1,), "Expand": (1,), "ConstantOfShape": (0,), "Squeeze": (1,)}
+# Caches, which are empty on the first step, and the keys of a layer that reads another layer's cache.
+_MAY_BE_EMPTY = CACHE_SLOTS | {GROUPED: (1, 2, 3, 4)}
 # What ONNX Runtime does, without any error, when the first operand is empty and the result is not.
 _MISHANDLED = {
     "ConvInteger": "returns memory that was never written",
@@ -96,6 +99,19 @@ def _empty_operands(step: Step) -> list[Value]:
     return [v for slot, v in enumerate(step.operands) if v and v.is_empty and slot not in skipped]
 
 
+def _suspect_operands(evidence: Evidence, step: Step) -> list[Value]:
+    """The empty operands that may be why a step failed.
+
+    A refusal is put down to one only if the operator's rule has looked at everything else. Without a rule,
+    we cannot tell whether it may be empty, unless the runtime died.
+    """
+    if step.stage != "crash" and evidence.provenance.predict(step).outcome != "answered":
+        return []
+    slots = range(len(step.operands)) if step.op == "Concat" else _MAY_BE_EMPTY.get(step.spec.kind, ())
+    legal = [value for slot, value in enumerate(step.operands) if slot in slots]
+    return [value for value in _empty_operands(step) if value not in legal]
+
+
 def _zeros_in(conflict: Conflict) -> list[Ref]:
     if conflict.kind == "size":
         return conflict.left.carriers() or [
@@ -109,7 +125,7 @@ def _of_failure(evidence: Evidence, step: Step, misread: dict[Step, ZeroFault]) 
     """The zero that a step fails on, if it fails on one."""
     if step.stage == "compile" and evidence.trace.backend.is_onnxruntime:
         return None
-    conflicts, empty = evidence.conflicts(step), _empty_operands(step)
+    conflicts, empty = evidence.conflicts(step), _suspect_operands(evidence, step)
     got_empty = f"{step.title} got an empty input, {empty[0].label}" if empty else ""
     died = ", and the runtime died of it" if step.stage == "crash" else ""
     for conflict in conflicts:

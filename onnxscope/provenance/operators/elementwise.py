@@ -15,7 +15,7 @@ from onnxscope.provenance.terms import Term, among
     Identity IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
     MeanVarianceNormalization Mish Neg Not OptionalGetElement QuantizeLinear RandomNormalLike
     RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence Round Selu Shrink Sigmoid
-    Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh TensorScatter ThresholdedRelu Trilu GeGLU
+    Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu GeGLU
     SwiGLU com.microsoft::BiasGelu com.microsoft::DequantizeLinear
     com.microsoft::FastGelu com.microsoft::Gelu com.microsoft::QuantizeLinear com.microsoft::QuickGelu"""
 )

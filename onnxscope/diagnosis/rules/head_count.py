@@ -1,0 +1,27 @@
+"""An attention's number of heads does not fit its weights.
+
+The number is an attribute, which whoever fused the attention had to supply. ONNX Runtime's transformer
+optimizer has assumed 12 heads where it was not told otherwise. No input can cure this.
+"""
+
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.provenance.conditions import Conflict
+from onnxscope.trace.steps import Step
+
+_ATTRIBUTES = ("num_heads", "q_num_heads", "kv_num_heads")
+
+
+@rule("load-error", "fuse or export the model again with the number of heads in its configuration")
+def word(self: Rule, evidence: Evidence, facts: tuple[Step, Conflict]) -> Finding:
+    step, conflict = facts
+    given = [f"{name}={step.spec.attribute(name)}" for name in _ATTRIBUTES if step.spec.attribute(name)]
+    loads = evidence.plain and not (evidence.plain.failure and evidence.plain.failure.stage == "compile")
+    return self.finding(
+        f"{step.title} {conflict.text}",
+        kind="shape-mismatch" if loads else "load-error",
+        symptom=Place.at(step),
+        origin=Place.at(step),
+        cause=(f"{step.title} has {' and '.join(given)}; the model fixes both numbers, so no input helps",),
+    )

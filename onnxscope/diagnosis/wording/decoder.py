@@ -1,0 +1,32 @@
+"""Words for the lengths that a decoder was fed."""
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.symptoms.decoder import Fed
+
+
+def tokens(fed: Fed) -> str:
+    """Such as `5 cached tokens (past_key) and 1 new token (input_ids) make 6`."""
+    lengths = fed.lengths
+    new = f"{words.count(lengths.new, 'new token')} ({fed.decoder.tokens.name})"
+    if not lengths.past:
+        return f"there {'is' if lengths.new == 1 else 'are'} {new} and no cached ones"
+    return f"{words.count(lengths.past, 'cached token')} ({fed.cache}) and {new} make {lengths.total}"
+
+
+def mask_against_tokens(fed: Fed) -> str:
+    return f"the input {fed.mask} has {words.count(fed.lengths.mask or 0, 'column')}, but {tokens(fed)}"
+
+
+def mask_advice(fed: Fed) -> str:
+    lengths = fed.lengths
+    advice = f"give {fed.mask} a column for each cached and each new token: "
+    advice += f"{lengths.past} + {lengths.new} = {lengths.total}"
+    if lengths.past and lengths.mask in (lengths.past, lengths.new):
+        advice += "; in a generation loop, append a 1 to it for each new token"
+    return advice
+
+
+def mask_inputs(evidence: Evidence, fed: Fed) -> tuple[str, ...]:
+    names = (fed.mask, fed.cache, fed.decoder.tokens.name)
+    return tuple(name for name in evidence.model.feedable if name in names)
