@@ -54,7 +54,7 @@ def only(source, feeds, verdict="fails"):
 
 
 def generated(source, **dims):
-    return generate(load(source), dims, 0, Limits())
+    return generate(load(source, Limits()), dims, 0, Limits())
 
 
 @both
@@ -105,8 +105,8 @@ def test_a_cache_that_is_declared_to_keep_its_length_is_healthy():
         <int32 one = {1}, int64[1] axis = {1}> {
         count = ReduceSum<keepdims = 0>(m, axis) last = Sub(count, one)
         width = Shape<start = 1>(m) total = Cast<to = 6>(width)
-        y, pk, pv = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(x, , , k, k, last, total)
-        }""",
+        y, pk, pv = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>
+            (x, , , k, k, last, total) }""",
         domains=CONTRIB,
     )
     feeds = [floats(1, 1, 32), np.ones((1, 3), np.int32), floats(1, 1, 8, 8)]
@@ -136,7 +136,7 @@ def test_a_flattened_mask_is_no_table_to_enlarge():
     flattened = model("""g (int64[1,s] ids, int64[1,t] mask, float[1,p,4] past) => (int64[n,1] y)
         <int64 zero = {0}, int64 one = {1}> {
         s = Size(ids) shape = Shape(past) p = Gather(shape, one) n = Add(p, s) at = Range(zero, n, one)
-        flat = Flatten<axis = 2>(mask) y = Gather(flat, at) }""")
+        flat = Flatten<axis = 2>(mask) moved = Abs(at) y = Gather(flat, moved) }""")
     assert only(flattened, [[[1]], [[1]], floats(1, 4, 4)]).help.count("4 + 1 = 5") == 1
 
 
@@ -200,21 +200,21 @@ def test_the_head_size_is_found_without_annotations():
 def test_a_cache_of_audio_is_no_decoder():
     streaming = model("""g (float[1,t,8] audio, float[1,c,8] cache) => (float[1,n,8] y)
         { y = Concat<axis = 1>(cache, audio) }""")
-    assert decoder_of(load(streaming)) is None
+    assert decoder_of(load(streaming, Limits())) is None
     assert generated(streaming)["audio"].shape == (1, 64, 8)
 
 
 def test_mended_feeds_keep_the_padding_and_then_renumber():
     feeds = step(2, 3, 3, start=0) | {"mask": np.array([[0, 1, 1]])}
-    first, second = mended(load(plain()), feeds)
+    first, second = mended(load(plain(), Limits()), feeds)
     assert first["mask"].tolist() == second["mask"].tolist() == [[0, 1, 1, 1, 1]]
     assert (first["position_ids"].tolist(), second["position_ids"].tolist()) == ([[0, 1]], [[2, 3]])
     assert feeds["mask"].shape == (1, 3)
-    assert not list(mended(load(plain()), step(2, 3, 5)))
+    assert not list(mended(load(plain(), Limits()), step(2, 3, 5)))
 
 
 def test_a_cut_prompt_or_cache_runs():
-    built = load(INT4)
+    built = load(INT4, Limits())
     assert session(INT4).run(["logits"], with_new_tokens(built, llama(20, 0, 20), 16))[0].shape == (1, 16, 32)
     cut = with_lengths(built, llama(1, 16, 17), past=15)
     assert session(INT4).run(["present.0.key"], cut)[0].shape == (1, 1, 16, 16)

@@ -45,32 +45,97 @@ FORMS = {
     "grouped token": ("ms.GroupQueryAttention", 3, ROTARY, grouped(B, 1, 6, T, *TABLES)),
     "grouped second prompt": ("ms.GroupQueryAttention", 3, GQA, grouped(1, S, P, T)),
     "grouped buffer": ("ms.GroupQueryAttention", 3, GQA, grouped(B, 1, 9, T)),
-    "grouped packed": ("ms.GroupQueryAttention", 3, GQA, [f(1, S, 128), None, None, *grouped(1, S, P, T)[3:]]),
-    "grouped without cache": ("ms.GroupQueryAttention", 3, GQA, [*grouped(B, S, 0, S)[:3], None, None, i32(S - 1, B), i32(S)]),
-    "grouped with extras": ("ms.GroupQueryAttention", 4, ROTARY | {"qk_output": 1}, grouped(B, 1, 6, T, *TABLES, i64(6, B, 1), f(B, 4, 1, T), f(4))),
+    "grouped packed": (
+        "ms.GroupQueryAttention",
+        3,
+        GQA,
+        [f(1, S, 128), None, None, *grouped(1, S, P, T)[3:]],
+    ),
+    "grouped without cache": (
+        "ms.GroupQueryAttention",
+        3,
+        GQA,
+        [*grouped(B, S, 0, S)[:3], None, None, i32(S - 1, B), i32(S)],
+    ),
+    "grouped with extras": (
+        "ms.GroupQueryAttention",
+        4,
+        ROTARY | {"qk_output": 1},
+        grouped(B, 1, 6, T, *TABLES, i64(6, B, 1), f(B, 4, 1, T), f(4)),
+    ),
     "grouped prompt in a buffer": ("ms.GroupQueryAttention", 3, ROTARY, grouped(B, S, 9, S, *TABLES)),
-    "grouped window": ("ms.GroupQueryAttention", 3, GQA | {"sliding_window_cache": 1, "local_window_size": P}, grouped(B, 1, P, T)),
-    "multi-head buffer": ("ms.MultiHeadAttention", 3, HEADS, [*[f(B, 1, 16)] * 3, None, None, None, *BUFFER, i32(T - 1, 1), i32(0, B, 1, T)]),
-    "rotary contrib part": ("ms.RotaryEmbedding", 1, HEADS | {"rotary_embedding_dim": 8}, [f(B, S, 32), i64(0, B, S), f(S, 4), f(S, 4)]),
+    "grouped window": (
+        "ms.GroupQueryAttention",
+        3,
+        GQA | {"sliding_window_cache": 1, "local_window_size": P},
+        grouped(B, 1, P, T),
+    ),
+    "multi-head buffer": (
+        "ms.MultiHeadAttention",
+        3,
+        HEADS,
+        [*[f(B, 1, 16)] * 3, None, None, None, *BUFFER, i32(T - 1, 1), i32(0, B, 1, T)],
+    ),
+    "rotary contrib part": (
+        "ms.RotaryEmbedding",
+        1,
+        HEADS | {"rotary_embedding_dim": 8},
+        [f(B, S, 32), i64(0, B, S), f(S, 4), f(S, 4)],
+    ),
     "multi-head": ("ms.MultiHeadAttention", 3, HEADS, [*QKV, f(48), i32(1, B, T), f(B, 2, S, T), *CACHE]),
     "multi-head across": ("ms.MultiHeadAttention", 1, HEADS, [QKV[0], *CACHE, None, i32(P, B)]),
-    "multi-head square mask": ("ms.MultiHeadAttention", 1, HEADS, [QKV[0], f(B, P, 16), f(B, P, 6), None, i32(1, B, S, P)]),
-    "decoder-masked": ("ms.DecoderMaskedMultiHeadAttention", 3, HEADS | {"past_present_share_buffer": 1}, [*[f(B, 1, 16)] * 3, i32(1, B, T), None, *BUFFER, i32(T - 1, 1)]),
+    "multi-head square mask": (
+        "ms.MultiHeadAttention",
+        1,
+        HEADS,
+        [QKV[0], f(B, P, 16), f(B, P, 6), None, i32(1, B, S, P)],
+    ),
+    "decoder-masked": (
+        "ms.DecoderMaskedMultiHeadAttention",
+        3,
+        HEADS | {"past_present_share_buffer": 1},
+        [*[f(B, 1, 16)] * 3, i32(1, B, T), None, *BUFFER, i32(T - 1, 1)],
+    ),
     "fused": ("ms.Attention", 2, HEADS, [*PROJECTED, i32(1, B, T), f(2, B, 2, P, 8)]),
-    "fused widths": ("ms.Attention", 1, HEADS | {"qkv_hidden_sizes": [20, 20, 8]}, [*PROJECTED, i32(S, B), None, f(1, 2, S, S)]),
+    "fused widths": (
+        "ms.Attention",
+        1,
+        HEADS | {"qkv_hidden_sizes": [20, 20, 8]},
+        [*PROJECTED, i32(S, B), None, f(1, 2, S, S)],
+    ),
     "quantized": ("ms.QAttention", 2, HEADS, [*QUANTIZED, i32(1, B, T), None, None, f(2, B, 2, P, 8)]),
     "standard": ("Attention", 4, {}, [*SPLIT, f(B, 4, S, T), f(B, 2, P, 8), f(B, 2, P, 6)]),
-    "standard merged": ("Attention", 1, {"q_num_heads": 2, "kv_num_heads": 2}, [*QKV, f(S, S), None, None, i64(S, B)]),
+    "standard merged": (
+        "Attention",
+        1,
+        {"q_num_heads": 2, "kv_num_heads": 2},
+        [*QKV, f(S, S), None, None, i64(S, B)],
+    ),
     "scatter": ("TensorScatter", 1, {}, [f(B, 2, T, 8), f(B, 2, S, 8), i64(P, B)]),
     "scatter circular": ("TensorScatter", 1, {"mode": "circular"}, [f(B, S, 8), f(B, S, 8), i64(0, B)]),
     "rotary": ("RotaryEmbedding", 1, {}, [f(B, 2, S, 16), *TABLES, i64(T - 1, B, S)]),
-    "rotary part": ("RotaryEmbedding", 1, HEADS | {"rotary_embedding_dim": 4}, [QKV[0], f(B, S, 2), f(B, S, 2)]),
+    "rotary part": (
+        "RotaryEmbedding",
+        1,
+        HEADS | {"rotary_embedding_dim": 4},
+        [QKV[0], f(B, S, 2), f(B, S, 2)],
+    ),
     "rotary contrib": ("ms.RotaryEmbedding", 1, {}, [f(B, S, 32), i64(T - 1, B, S), *TABLES]),
     "rotary offset": ("ms.RotaryEmbedding", 1, {}, [f(B, 2, S, 16), i64(P, 1), *TABLES]),
-    "rotary streams": ("ms.MRotaryEmbedding", 1, HEADS | {"mrope_section": [4, 2, 2]}, [f(B, S, 32), i64(T - 1, 3, B, S), *TABLES]),
-    "linear": ("ms.LinearAttention", 2, {"q_num_heads": 2, "kv_num_heads": 2}, [*QKV, f(B, 2, 8, 8), f(B, S, 2), f(B, S, 2)]),
+    "rotary streams": (
+        "ms.MRotaryEmbedding",
+        1,
+        HEADS | {"mrope_section": [4, 2, 2]},
+        [f(B, S, 32), i64(T - 1, 3, B, S), *TABLES],
+    ),
+    "linear": (
+        "ms.LinearAttention",
+        2,
+        {"q_num_heads": 2, "kv_num_heads": 2},
+        [*QKV, f(B, 2, 8, 8), f(B, S, 2), f(B, S, 2)],
+    ),
     "linear gate": ("ms.LinearAttentionGate", 1, {}, [f(B, S, 4), f(4), f(4)]),
-}  # fmt: skip
+}
 LAYOUT = [i32([0, 1], 1, 2), i32(0, 1, 1)]
 SPARSE = (
     "ms.SparseAttention",
@@ -163,5 +228,6 @@ def test_sparse_attention_objects_where_the_kernel_does():
     refused = {case for case, (step, _) in results.items() if step.error != unbound}
     objected = {case for case, (_, prediction) in results.items() if prediction.conflicts}
     assert objected
-    assert objected <= refused
+    unchecked = {"x0 (2, 3, 65) [0.5]", *(f"x1 and next (2, 3, {width}) [0.5]" for width in (31, 33, 64))}
+    assert objected - refused == unchecked  # widths that the documentation rules out
     assert {case[:2] for case in refused - objected} <= {"x5", "x6"}  # the rule does not read the layouts

@@ -1,8 +1,8 @@
 """A decoder's mask is too short for its cache and the new tokens, and the runtime does not object.
 
-GroupQueryAttention then takes the cache for a buffer with room to spare, and writes the new tokens over cached
-ones. Plain operators stretch a mask of one column over all keys. A cache is taken to be a buffer on purpose if
-the model declares one length for it, or if it or the mask ends in zeros.
+GroupQueryAttention then takes the cache for a buffer with room to spare, and writes the new tokens over
+cached ones. Plain operators stretch a mask of one column over all keys. A cache is taken to be a buffer on
+purpose if the model declares one length for it, or if it or the mask ends in zeros.
 """
 
 from onnxscope import words
@@ -16,7 +16,7 @@ from onnxscope.diagnosis.wording import decoder
 def _effect(wrong: WrongMask) -> str:
     lengths, title = wrong.fed.lengths, wrong.step.title
     if not wrong.fed.decoder.takes_buffer:
-        return f"{title} silently stretches the one column over all {lengths.total} keys, so no padding is hidden"
+        return f"{title} silently stretches the one column over all {lengths.total} keys"
     return (
         f"{title} silently takes the cache for a buffer: it writes the new keys and values over cached ones, "
         f"and gives back {words.count(lengths.past, 'position')} instead of {lengths.total}"
