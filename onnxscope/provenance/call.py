@@ -232,9 +232,25 @@ class Call:
         return exactly(size, factor)
 
     def need_rank(self, slot: int, rank: int) -> None:
+        self._need_rank(slot, "==", rank, words.count(rank, "axis", "axes"))
+
+    def need_ranks(self, slot: int, lowest: int, highest: int | None = None) -> None:
+        """Require an operand's rank to lie in a range, which may be open at the top."""
+        if highest == lowest:
+            self.need_rank(slot, lowest)
+        elif highest is None:
+            self._need_rank(slot, ">=", lowest, f"at least {words.count(lowest, 'axis', 'axes')}")
+        else:
+            wanted = f"{lowest} {'or' if highest == lowest + 1 else 'to'} {highest} axes"
+            self._need_rank(slot, ">=", lowest, wanted)
+            self._need_rank(slot, "<=", highest, wanted)
+
+    def _need_rank(self, slot: int, relation: Relation, rank: int, wanted: str) -> None:
         value = self.value(slot)
-        if self.violates(len(value.shape), "==", rank):
-            text = f"needs an input with {words.count(rank, 'axis', 'axes')}, and got {value.label}"
+        if self.violates(len(value.shape), relation, rank):
+            text = f"needs an input with {wanted}, and got {value.label}"
+            if slot:
+                text = f"needs {value.name} to have {wanted}, and it is {value.label}"
             self.add_conflict("rank", text, Term(len(value.shape), also=(Ref("data", value),)), rank)
             raise DeclinedError(text)
 

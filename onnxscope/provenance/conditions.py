@@ -8,7 +8,7 @@ from typing import Any, Literal
 from onnxscope.provenance.terms import Term
 
 Relation = Literal["==", "!=", "<=", "<", ">=", ">", "multiple-of"]
-ConflictKind = Literal["mismatch", "size", "target", "copied", "index", "division", "rank"]
+ConflictKind = Literal["mismatch", "size", "target", "copied", "index", "division", "rank", "operand"]
 ConflictCode = Literal["", "ambiguous-minus-one"]
 BranchKind = Literal[
     "broadcast",  # which operand's axis the result takes
@@ -82,3 +82,5 @@ class Conflict:
     right: Term | None = None
     holds: Callable[[Any, Any], bool] = operator.eq  # what a mismatch requires of its two sides
     code: ConflictCode = ""  # tells apart conflicts of one kind
+    why: str = ""  # for the kind "operand": the formula or the reason behind the requirement
+    advice: str = ""  # and what to change

@@ -1,24 +1,36 @@
 """A node fails for a reason that no other rule explains.
 
-The runtime's own message is given, with the operands that the node had. Step to it to look at their values.
+Nothing is blamed. The runtime's own message is given, with the node's attributes and every operand: its small
+values, and where it comes from. Step to the node to look at the large ones.
 """
 
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.wording import operands
 from onnxscope.trace.steps import Step
 
 
-@rule("other", "compare the node's operands and attributes with what its operator allows")
+def _advice(evidence: Evidence, step: Step) -> str:
+    kind = step.spec.kind
+    if evidence.provenance.predict(step).outcome == "no-rule":
+        reason = f"it has no rule for {kind}"
+    else:
+        reason = f"its rule for {kind} finds nothing wrong"
+    return f"onnxscope cannot tell the cause, since {reason}: hold the runtime's message against these facts"
+
+
+@rule("other", "hold the runtime's message against the node's operands and attributes")
 def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
     verb = {"compile": "is refused", "crash": "kills the runtime"}.get(step.stage or "", "fails")
     return self.finding(
         f"{step.title} {verb}: {words.shorten(step.error or '', 400)}",
         kind="load-error" if step.stage == "compile" else self.kind,
+        help=_advice(evidence, step),
         symptom=Place.at(step),
         origin=Place.at(step),
         inputs=evidence.inputs(evidence.involved(step)) if step.stage != "compile" else (),
-        cause=tuple(f"{value.name} is {value.label}" for value in step.inputs[:6]),
+        cause=(*operands.attributes(step), *operands.operands(evidence, step)),
         roots=tuple(evidence.involved(step)),
     )

@@ -61,6 +61,8 @@ def broken_requirements(evidence: Evidence, explained: Explained) -> Iterator[Sy
         ranked = [conflict for kind in _BY_CONFLICT for conflict in conflicts if conflict.kind == kind]
         if ranked:
             yield Symptom(_BY_CONFLICT[ranked[0].kind], Broken(step, ranked[0]), (step,))
+        elif conflicts:
+            yield Symptom("bad-operand", Broken(step, conflicts[0]), (step,))
 
 
 def unexplained(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:

@@ -11,13 +11,14 @@ from onnxscope.provenance.terms import Term, among
 
 @shape_of(
     """Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh
-    CumProd CumSum DequantizeLinear Dropout Elu Erf Exp Expm1 EyeLike Floor Gelu HardSigmoid HardSwish Hardmax
+    CumProd CumSum Dropout Elu Erf Exp Expm1 EyeLike Floor Gelu HardSigmoid HardSwish Hardmax
     Identity IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
-    MeanVarianceNormalization Mish Neg Not OptionalGetElement QuantizeLinear RandomNormalLike
+    MeanVarianceNormalization Mish Neg Not OptionalGetElement RandomNormalLike
     RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence Round Selu Shrink Sigmoid
     Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu GeGLU
-    SwiGLU com.microsoft::BiasGelu com.microsoft::DequantizeLinear
-    com.microsoft::FastGelu com.microsoft::Gelu com.microsoft::QuantizeLinear com.microsoft::QuickGelu"""
+    SwiGLU Affine ImageScaler ParametricSoftplus Scale ScaledTanh com.microsoft::Gelu com.microsoft::QuickGelu
+    com.microsoft::MurmurHash3 com.microsoft::Trilu com.microsoft::BranchwiseRMSNorm com.microsoft::GatedAdd
+    com.microsoft::GatedRMSNorm com.microsoft::ScaledSiLU"""
 )
 def same(call: Call) -> Dims:
     return call.shape(0)

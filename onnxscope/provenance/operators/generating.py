@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from onnxscope import tensors, words
 from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
+from onnxscope.provenance.demands import need
 from onnxscope.provenance.operators.elementwise import broadcast
 from onnxscope.provenance.terms import Term, divided, product
 
@@ -133,6 +134,12 @@ def _scaled(call: Call, size: Term, scale: Term, rounding: str = "floor") -> Ter
     return call.at_least(made.but(effect=effect, before=size, named=(("scale", scale),)), 0, "a new size")
 
 
+def _only_enlarges(call: Call, axis: int, scale: Term) -> None:
+    text = f"got the scale {words.number(scale.number)} for axis {axis}, and needs 1 or more"
+    why = f"Upsample of opset {call.opset} can only enlarge; Resize, from opset 10 on, can also shrink"
+    need(call, scale, ">=", 1, text, why, "convert or export the model again at opset 11 or later")
+
+
 @shape_of("Resize Upsample")
 def resize(call: Call) -> Dims:
     dims = call.shape(0)
@@ -145,6 +152,8 @@ def resize(call: Call) -> Dims:
     given = _resized(call, axes) if slot == 3 else call.numbers(slot, "scales")
     call.expect(len(given) == len(axes), "a size or a scale for each axis")
     for axis, number in zip(axes, given, strict=True):
+        if call.op == "Upsample":
+            _only_enlarges(call, axis, number)
         if slot == 3:
             dims[axis] = number.but(before=dims[axis], inherits=tuple(dims[axis].carriers()))
         else:

@@ -4,21 +4,27 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.provenance.terms import Term, among
+from onnxscope.provenance.terms import Ref, Term, among
 
 
-def in_range(call: Call, slot: int, size: Term, where: str, column: int | None = None) -> None:
-    """Require every index in an operand (or in one column of it) to lie on an axis."""
+def in_range(
+    call: Call, slot: int, size: Term, where: str, column: int | None = None, *, from_end: bool = True
+) -> None:
+    """Require every index in an operand (or in one column of it) to lie on an axis.
+
+    With `from_end`, a negative index counts from the end.
+    """
     if call.value(slot).is_empty:
         for length in call.shape(slot):
             call.branch("zero", length, "==", 0, binding=False)
         return
     low, high = _extremes(call, slot, column)
-    too_low, too_high = call.violates(low + size, ">=", 0), call.violates(high, "<", size)
+    too_low = call.violates(low + size if from_end else low, ">=", 0)
+    too_high = call.violates(high, "<", size)
     if not (too_low or too_high):
         return
     indices = call.array(slot)
-    bad = (indices < -size.number) | (indices >= size.number)
+    bad = (indices < (-size.number if from_end else 0)) | (indices >= size.number)
     if column is not None:
         bad &= np.arange(indices.shape[-1]) == column
     index = call.element(slot, int(bad.argmax()))
@@ -107,7 +113,7 @@ def _addressed(call: Call, batch: int) -> Dims:
     return [*outer, *call.shape(0)[batch + depth.number :]]
 
 
-@shape_of("GatherND")
+@shape_of("GatherND com.microsoft::GatherND")
 def gather_nd(call: Call) -> Dims:
     return _addressed(call, call.attribute("batch_dims", 0))
 
@@ -121,7 +127,15 @@ def gather_nd_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
 
 
 def _updates(call: Call, wanted: Dims) -> Dims:
-    for axis, (given, size) in enumerate(zip(call.shape(2), wanted, strict=False)):
+    updates = call.value(2)
+    if call.violates(len(updates.shape), "==", len(wanted)):
+        text = (
+            f"needs updates of the shape {words.brackets(size.number for size in wanted)} that its indices "
+            f"select, and {updates.name} is {updates.label}"
+        )
+        call.add_conflict("rank", text, Term(len(updates.shape), also=(Ref("data", updates),)), len(wanted))
+        return call.shape(0)
+    for axis, (given, size) in enumerate(zip(call.shape(2), wanted, strict=True)):
         call.agree(given, size, f"got updates with {{0}} on axis {axis}, and its indices select {{1}}")
     return call.shape(0)
 

@@ -15,26 +15,21 @@ def _inner(call: Call, second: int, columns: Term, rows: Term) -> None:
         call.add_conflict("mismatch", text, columns, rows)
 
 
-@shape_of(
-    "MatMul MatMulInteger QLinearMatMul com.microsoft::MatMulIntegerToFloat "
-    "com.microsoft::DynamicQuantizeMatMul"
-)
-def matmul(call: Call) -> Dims:
-    second = 3 if call.op == "QLinearMatMul" else 1
-    a, b = call.shape(0, min_rank=1), call.shape(second, min_rank=1)
+def multiplied(call: Call, a: Dims, b: Dims, second: int = 1) -> Dims:
+    """The shape of a matrix product. `second` is the slot of its right operand."""
+    call.need_ranks(0, 1)
+    call.need_ranks(second, 1)
     _inner(call, second, a[-1], b[-2] if len(b) > 1 else b[0])
     matrix = [*a[-2:-1], *(b[-1:] if len(b) > 1 else [])]
     return [*broadcast(call, [a[:-2], b[:-2]], len(matrix)), *matrix]
 
 
-@shape_of("com.microsoft::MatMulNBits")
-def matmul_bits(call: Call) -> Dims:
-    *outer, columns = call.shape(0, min_rank=1)
-    call.agree(columns, call.integer("K"), "got an inner size of {0}, and its weights have {1}")
-    return [*outer, Term(call.integer("N"))]
+@shape_of("MatMul com.microsoft::MatMulInteger16")
+def matmul(call: Call) -> Dims:
+    return multiplied(call, call.shape(0), call.shape(1))
 
 
-def _stretches_to(call: Call, wanted: Dims, given: Dims) -> None:
+def stretches_to(call: Call, wanted: Dims, given: Dims) -> None:
     """Require an operand to broadcast to a shape that does not give way itself."""
     for back, (size, other) in enumerate(zip(wanted[::-1], given[::-1], strict=False), 1):
         if not call.branch("one", other, "==", 1, binding=False) and call.violates(size, "==", other):
@@ -45,15 +40,23 @@ def _stretches_to(call: Call, wanted: Dims, given: Dims) -> None:
             call.add_conflict("mismatch", text, size, other)
 
 
-@shape_of("Gemm")
-def gemm(call: Call) -> Dims:
-    call.need_rank(0, 2)
-    rows, inner = call.shape(0)[:: -1 if call.attribute("transA", 0) else 1]
-    depth, columns = call.shape(1, 2)[:: -1 if call.attribute("transB", 0) else 1]
-    _inner(call, 1, inner, depth)
-    if call.has(2):
-        _stretches_to(call, [rows, columns], call.shape(2))
+def general_product(call: Call, second: int, added: int) -> Dims:
+    """The shape of a Gemm whose right operand and addend are in these slots."""
+    call.need_ranks(0, 2 if call.op == "Gemm" else 1, 2)
+    call.need_rank(second, 2)
+    matrix = [Term(1, note="a vector is one row"), *call.shape(0)][-2:]
+    rows, inner = matrix[:: -1 if call.attribute("transA", 0) else 1]
+    depth, columns = call.shape(second)[:: -1 if call.attribute("transB", 0) else 1]
+    _inner(call, second, inner, depth)
+    if call.has(added):
+        call.need_ranks(added, 0, 2)
+        stretches_to(call, [rows, columns], call.shape(added))
     return [rows, columns]
+
+
+@shape_of("Gemm com.microsoft::FusedGemm")
+def gemm(call: Call) -> Dims:
+    return general_product(call, 1, 2)
 
 
 @shape_of("Einsum")

@@ -1,5 +1,6 @@
 """Operators that arrange the same elements in another shape, or join tensors."""
 
+import itertools
 import math
 import operator
 
@@ -8,7 +9,8 @@ import numpy as np
 from onnxscope import words
 from onnxscope.provenance.call import Call, Dims, dims_of, element_at, element_of, shape_of
 from onnxscope.provenance.conditions import multiple
-from onnxscope.provenance.terms import Ref, Term, empty_axes, exactly, product, total
+from onnxscope.provenance.demands import need
+from onnxscope.provenance.terms import DeclinedError, Ref, Term, empty_axes, exactly, product, total
 
 
 def _cancel(sizes: Dims, targets: Dims) -> tuple[Dims, Dims]:
@@ -32,11 +34,22 @@ def _regrouped(call: Call, sizes: Dims, targets: Dims) -> tuple[Dims, Dims]:
     return rest, others
 
 
+def _unclaimed(ones: Dims, targets: Dims, at: int) -> Dims:
+    """The axes of 1 that a -1 takes. A computed 1 beside it stands for the axis on its side."""
+    ones = list(ones)
+    for neighbours, end in ((targets[:at][::-1], 0), (targets[at + 1 :], -1)):
+        for target in itertools.takewhile(lambda target: target.number == 1, neighbours):
+            if len(ones) > 1 and target.ref and not target.ref.value.is_literal:
+                ones.pop(end)
+    return ones
+
+
 def _inferred(call: Call, dims: Dims, targets: Dims, at: int) -> Term:
     """What -1 stands for, in terms of only those axes that it takes its elements from."""
     rest, front = _regrouped(call, dims, targets[:at])
     rest, back = _regrouped(call, rest[::-1], targets[:at:-1])
-    kept, others = [size for size in rest[::-1] if size.number != 1] or rest[:1], front + back[::-1]
+    kept = [size for size in rest[::-1] if size.number != 1] or _unclaimed(rest[::-1], targets, at)
+    others = front + back[::-1]
     for size in rest:
         if size not in kept:
             call.branch("one", size, "==", 1)
@@ -64,6 +77,10 @@ def reshape(call: Call) -> Dims:
             targets.append(_target(call, given, at))
             if call.branch("inferred", target, "==", -1):
                 free.append(at)
+    text = f"got the target {words.brackets(each.number for each in given)}, and only one entry may be -1"
+    why, advice = "a -1 stands for what the other entries leave", "spell out all sizes of the target but one"
+    if len(free) > 1 and not need(call, given[free[1]], "!=", -1, text, why, advice):
+        raise DeclinedError(text)
     have = product(dims)
     want = product(target for at, target in enumerate(targets) if at not in free)
     if free:
@@ -72,7 +89,6 @@ def reshape(call: Call) -> Dims:
         refused = call.violates(have, "==", want)
     if refused:
         _add_count_conflict(call, given, targets, free)
-    call.expect(len(free) <= 1, "one -1 at most")
     for at in free:
         with call.for_axis(at):
             for other in given[:at] + given[at + 1 :]:  # its formula reads the other entries as they are
@@ -183,7 +199,7 @@ def transpose_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
 
 def joined(call: Call, parts: list[Dims], axis: int, stacking: bool = False) -> Dims:
     """Parts laid end to end on an axis, or with `stacking`, their common shape."""
-    first = max(parts, key=lambda dims: all(size.number for size in dims))
+    first = max(parts, key=lambda dims: (stacking or axis < len(dims), all(size.number for size in dims)))
     call.expect(stacking or axis < len(first), "parts that have the axis")
     result = list(first)
     for dims in parts:

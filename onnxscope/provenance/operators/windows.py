@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxscope.provenance.call import Call, Dims, shape_of
+from onnxscope.provenance.demands import need, need_shape
 from onnxscope.provenance.terms import Effect, Term, divided, product
 
 
@@ -32,12 +33,14 @@ def _is_same(call: Call) -> bool:
 def _slide(call: Call, space: Dims, kernel: list[int], smallest: int) -> Dims:
     """The spatial axes of the result. Pooling may give an empty one, and a convolution may not."""
     result = []
-    for axis, (size, window) in enumerate(zip(space, _geometry(call, kernel), strict=True), 2):
+    first = 1 if call.attribute("channels_last", 0) or call.op == "NhwcMaxPool" else 2
+    for axis, (size, window) in enumerate(zip(space, _geometry(call, kernel), strict=True), first):
         with call.for_axis(axis):
             made = _slid(call, axis, size, window)
         too_short, empty = call.violates(made, ">=", smallest), call.violates(size, ">=", 1)
         if too_short or empty:
-            needed = max(window.reach - window.front - window.back, 1)
+            overhang = window.stride - 1 if call.attribute("ceil_mode", 0) else 0
+            needed = max(window.reach - window.front - window.back - overhang, 1)
             text = f"needs at least {needed} on axis {axis} for its window, and got {size.number}"
             call.add_conflict("size", text, made if made.number <= 0 else size)
         result.append(made)
@@ -85,22 +88,47 @@ def _positions(call: Call, axis: int, size: Term, window: _Window) -> tuple[Term
     return made, ""
 
 
-@shape_of("Conv ConvInteger QLinearConv DeformConv com.microsoft::FusedConv")
-def convolution(call: Call) -> Dims:
-    filters, per_group, *kernel = call.shape(3 if call.op == "QLinearConv" else 1, min_rank=2)
+def channels_first(call: Call) -> Dims:
+    """The first operand's axes as batch, channels and space, whichever layout the node takes."""
+    dims = call.shape(0)
+    if call.attribute("channels_last", 0) and len(dims) > 2:
+        return [dims[0], dims[-1], *dims[1:-1]]
+    return dims
+
+
+def in_own_layout(call: Call, dims: Dims) -> Dims:
+    return [dims[0], *dims[2:], dims[1]] if call.attribute("channels_last", 0) else dims
+
+
+def convolved(call: Call, weights: int, bias: int | None = None) -> Dims:
+    """The shape of a convolution whose weights and bias are in these slots, with the channels first."""
+    filters, per_group, *kernel = call.shape(weights, min_rank=2)
     call.need_rank(0, 2 + len(kernel))
-    batch, channels, *space = call.shape(0)
-    call.agree(
-        channels, per_group * call.attribute("group", 1), "got {0} channels, and its weights expect {1}"
-    )
+    batch, channels, *space = channels_first(call)
+    groups = call.attribute("group", 1)
+    call.agree(channels, per_group * groups, "got {0} channels, and its weights expect {1}")
+    text = f"cannot share its {filters.number} filters among {groups} groups"
+    advice = "set the attribute group to the number that the layer was trained with"
+    need(call, filters, "multiple-of", groups, text, advice=advice)
+    if bias is not None:
+        need_shape(call, bias, "bias", [[filters]], f"it has an entry for each of {filters.number} filters")
     return [batch, filters, *_slide(call, space, [call.pin(width) for width in kernel], 1)]
+
+
+@shape_of("Conv DeformConv")
+def convolution(call: Call) -> Dims:
+    return convolved(call, 1, 2 if call.op == "Conv" else 3)
+
+
+def pooled(call: Call, dims: Dims) -> Dims:
+    kernel = call.attribute("kernel_shape", [])
+    call.need_rank(0, 2 + len(kernel))
+    return dims[:2] + _slide(call, dims[2:], kernel, 0)
 
 
 @shape_of("MaxPool AveragePool LpPool")
 def pooling(call: Call) -> Dims:
-    kernel = call.attribute("kernel_shape", [])
-    call.need_rank(0, 2 + len(kernel))
-    return call.shape(0)[:2] + _slide(call, call.shape(0)[2:], kernel, 0)
+    return pooled(call, call.shape(0))
 
 
 @shape_of("GlobalAveragePool GlobalMaxPool GlobalLpPool")
@@ -154,7 +182,7 @@ def causal_convolution(call: Call) -> tuple[Dims, ...]:
     return dims, [*dims[:2], (call.size(1, 2) - 1) * call.attribute("dilation", 1)]
 
 
-@shape_of("GridSample")
+@shape_of("GridSample com.microsoft::GridSample")
 def grid_sample(call: Call) -> Dims:
     data, grid = call.shape(0, min_rank=2), call.shape(1, min_rank=2)
     call.agree(data[0], grid[0], "got a batch of {0}, and a grid for {1}")

@@ -1,0 +1,92 @@
+"""A value is none of the categories that an encoder was fitted on.
+
+A OneHotEncoder with `zeros = 0` refuses it. Other encoders put zeros or a default in its place, which may be
+meant, so that is only a note, unless a later node fails on the default.
+"""
+
+import difflib
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place, route_of
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.categories import Stray
+from onnxscope.diagnosis.wording.operands import whence, written
+from onnxscope.provenance import categories
+from onnxscope.provenance.terms import Ref
+
+_MOST_CATEGORIES = 10
+
+
+def _nearest(given: Any, known: list[Any]) -> list[Any]:
+    """The category that is most like a value, in a list that is empty if none is much like it."""
+    if isinstance(given, str):
+        plain = {key.strip().casefold(): key for key in known}
+        return [plain[key] for key in difflib.get_close_matches(given.strip().casefold(), plain, n=1)]
+    return sorted(known, key=lambda key: abs(key - given))[:1] if math.isfinite(given) else []
+
+
+def _source(evidence: Evidence, first: Ref) -> str:
+    value = first.value
+    given = written(evidence.provenance.read(value).item(first.at))
+    if value.role != "input":
+        return f"{first.name} is {given}, and {value.name} is {whence(evidence, value)}"
+    if len(value.shape) == 2:
+        row, column = divmod(first.at, value.shape[1])
+        return f"the input {value.name} has {given} in row {row}, column {column}"
+    return f"the input {first.name} is {given}"
+
+
+def _message(evidence: Evidence, stray: Stray, given: Any) -> str:
+    encoder = stray.encoder
+    text = f"{encoder.title} got {written(given)}, which is none of its categories"
+    if stray.failed is encoder:
+        return text
+    if encoder.op == "OneHotEncoder":
+        return f"{text}, and encoded it as all zeros"
+    default = written(evidence.provenance.read(encoder.outputs[0]).item(stray.way[-1].at))
+    refused = f", which {stray.failed.title} refuses" if stray.failed else ""
+    return f"{text}, and gave its default {default}{refused}"
+
+
+def _advice(stray: Stray, nearest: list[Any]) -> str:
+    advice = "use one of its categories"
+    if nearest and isinstance(nearest[0], str):
+        advice = f"if {written(nearest[0])} is meant, write it exactly so"
+    if stray.failed is None:
+        return f"{advice}; nothing needs to change if unknown values are expected"
+    if stray.failed is stray.encoder:
+        return (
+            f"{advice}; to encode unknown values as all zeros, set the node's attribute zeros to 1, as "
+            'handle_unknown="ignore" does in scikit-learn'
+        )
+    return f"{advice}, or fit the encoder again with this one"
+
+
+@rule("other", "use one of the encoder's categories")
+def word(self: Rule, evidence: Evidence, stray: Stray) -> Finding:
+    encoder, first, last = stray.encoder, stray.way[0], stray.way[-1]
+    values = evidence.provenance.read(last.value)
+    given, known = values.item(last.at), categories.known_for(encoder.spec, values)
+    nearest = _nearest(given, known)
+    listed = f"it knows {words.listing([written(key) for key in known], _MOST_CATEGORIES) or 'no category'}"
+    strays = dict.fromkeys(
+        map(written, np.asarray(values[categories.unknown(encoder.spec, values)]).tolist())
+    )
+    others = [each for each in strays if each != written(given)]
+    return self.finding(
+        _message(evidence, stray, given),
+        "error" if stray.failed else "note",
+        help=_advice(stray, nearest),
+        symptom=Place.at(stray.failed or encoder),
+        origin=Place.at(encoder),
+        inputs=evidence.inputs([first]),
+        cause=(_source(evidence, first), listed + "".join(f"; the nearest is {written(k)}" for k in nearest)),
+        also=(f"it does not know {words.listing(others)} either",) if others else (),
+        routes=(route_of(list(stray.way)),),
+        roots=(first,),
+    )
