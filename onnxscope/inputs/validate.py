@@ -167,12 +167,12 @@ def _shape(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
                 f"and resize it to {words.brackets(dims)}"
             )
             return array, FeedFault("shape", (name,), message, advice)
-    wrong = [
-        f"axis {a} must be {d}, not {shape[a]}"
-        for a, d in enumerate(dims)
-        if isinstance(d, int) and d != shape[a]
-    ]
-    advice = f"{words.listing(wrong)}; or export the model again with dynamic axes"
+    axes = [axis for axis, dim in enumerate(dims) if isinstance(dim, int) and dim != shape[axis]]
+    wrong = [f"axis {axis} must be {dims[axis]}, not {shape[axis]}" for axis in axes]
+    other_way = "export the model again with dynamic axes"
+    if set(axes) <= set(wanted.overridden):
+        other_way = "make the session without its override of the free dimension"
+    advice = f"{words.listing(wrong)}; or {other_way}"
     return array, FeedFault("shape", (name,), message, advice)
 
 

@@ -56,6 +56,7 @@ class Declared:
     name: str
     type: str = ""
     dims: tuple[Dim, ...] | None = None
+    overridden: tuple[int, ...] = ()  # the axes that are free in the file, and that a session has fixed
 
     @staticmethod
     def read(info: ValueInfoProto) -> Declared:

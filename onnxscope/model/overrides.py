@@ -38,5 +38,6 @@ def with_overrides(model: Model, shapes: Mapping[str, list[Any]]) -> Model:
     for at, declared in enumerate(model.graph.inputs):
         if declared.dims:
             dims = tuple(sizes.get((declared.name, axis), dim) for axis, dim in enumerate(declared.dims))
-            model.graph.inputs[at] = replace(declared, dims=dims)
+            axes = tuple(axis for name, axis in sizes if name == declared.name)
+            model.graph.inputs[at] = replace(declared, dims=dims, overridden=axes)
     return replace(model)  # without what it had cached

@@ -69,7 +69,7 @@ def test_a_dimension_that_the_session_fixes_is_held_against_the_feeds(ort, after
     fixed = ort.InferenceSession(proto.SerializeToString(), options)
     report = after(lambda: fixed.run(None, {"x": floats(2)}))
     assert (report.verdict, rules(report)) == ("fails", ["feed-shape"])
-    assert "fix the dimension N at 3" in str(report)
+    assert "fix the dimension N at 3" in str(report) and "without its override" in report.findings[0].help
     with onnxscope.record(fixed) as trace:
         assert trace["x"].shape == (3,)
 
