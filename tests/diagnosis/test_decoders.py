@@ -89,6 +89,27 @@ def test_generated_inputs_suit_the_built_decoder(path):
     assert onnxscope.check(path).verdict == "healthy"
 
 
+def test_a_mask_of_zeros():
+    finding = only(INT4, llama(1, 3, 4) | {"attention_mask": np.zeros((1, 4), np.int64)})
+    assert finding.message.startswith("row 0 of the input attention_mask is all zeros")
+
+
+def test_an_empty_cache_with_a_guessed_head_size():
+    finding = only(INT4, llama(3, 0, 3) | dict.fromkeys(CACHES, floats(1, 1, 0, 8)))
+    assert finding.rule == "cache-shape"
+    assert "kv_cache_dim as 16" in finding.help
+
+
+def test_a_mask_that_the_model_lengthens_itself_is_not_asked_to_cover_the_cache():
+    lengthening = model("""g (float[1,s,1] embeds, float[1,m] mask, float[1,p,1] past) => (float[1,t] y)
+        <int64[1] two = {2}> {
+        keys = Concat<axis = 1>(past, embeds) scores = Squeeze(keys, two)
+        size = Shape<end = 2>(past) old = ConstantOfShape(size) whole = Concat<axis = 1>(old, mask)
+        y = Add(scores, whole) }""")
+    assert onnxscope.check(lengthening, [floats(1, 3, 1), floats(1, 3), floats(1, 4, 1)]).verdict == "healthy"
+    assert only(lengthening, [floats(1, 3, 1), floats(1, 2), floats(1, 4, 1)]).rule != "mask-length"
+
+
 @pytest.mark.parametrize("columns", [3, 8])
 def test_a_buffer_with_room_to_spare_is_healthy(columns):
     feeds = llama(1, 8, columns)

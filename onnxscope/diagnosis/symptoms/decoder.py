@@ -1,11 +1,13 @@
 """A decoder's feeds that do not fit each other or its tables, and heads that do not fit its weights."""
 
+import operator
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.inputs.caches import GROUPED
 from onnxscope.inputs.decoder import Decoder, Lengths, decoder_of
 from onnxscope.provenance.conditions import Conflict, multiple
 from onnxscope.provenance.terms import Ref, Term
@@ -17,7 +19,7 @@ _TABLES = {
     "RotaryEmbedding": 1,
     "com.microsoft::RotaryEmbedding": 2,
     "com.microsoft::MRotaryEmbedding": 2,
-    "com.microsoft::GroupQueryAttention": 7,
+    GROUPED: 7,
     "com.microsoft::SparseAttention": 9,
 }
 _STRETCHING = "Add And Expand Mul Or Sub Where"
@@ -60,6 +62,14 @@ class WrongMask:
 
 
 @dataclass(frozen=True)
+class UnfitCache:
+    step: Step
+    conflict: Conflict
+    axis: Ref  # of the feed
+    wanted: int
+
+
+@dataclass(frozen=True)
 class BeyondTable:
     fed: Fed | None
     step: Step
@@ -90,6 +100,10 @@ def refused_feeds(evidence: Evidence, explained: Explained) -> Iterator[Symptom]
             yield Symptom("head-count", (step, conflict), (step,), evidence.refusal == step.error)
         elif fed and (mask := _refused_mask(evidence, fed, step)):
             yield Symptom("mask-length", mask, (step,))
+        elif fed and (row := _blank_row(evidence, fed, step)) is not None:
+            yield Symptom("blank-mask", (step, fed.mask, row), (step,))
+        elif fed and (cache := _unfit_cache(evidence, fed, step)):
+            yield Symptom("cache-shape", cache, (step,))
         elif beyond := _beyond_table(evidence, fed, step):
             yield Symptom("position-limit", beyond, (step,))
 
@@ -111,9 +125,49 @@ def _refused_mask(evidence: Evidence, fed: Fed, step: Step) -> WrongMask | None:
     if fed.lengths.mask in (None, fed.lengths.total):
         return None
     for conflict in evidence.conflicts(step):
-        feeds = _behind(evidence, conflict.left, conflict.right)
-        if any(map(fed.is_columns, feeds)) and any(fed.is_past(ref) or fed.is_new(ref) for ref in feeds):
-            return None if _looks_up_table(evidence, step, conflict) else WrongMask(fed, step, conflict)
+        for side, other in ((conflict.left, conflict.right), (conflict.right, conflict.left)):
+            if side and _measures_mask(evidence, fed, side) and _counts_keys(evidence, fed, step, other):
+                return WrongMask(fed, step, conflict)
+    return None
+
+
+def _measures_mask(evidence: Evidence, fed: Fed, side: Term) -> bool:
+    """Not so if the model itself lengthens the mask by the cache."""
+    feeds = _behind(evidence, side)
+    is_lengthened = side.number != fed.lengths.mask and any(map(fed.is_past, feeds))
+    return any(map(fed.is_columns, feeds)) and not is_lengthened
+
+
+def _counts_keys(evidence: Evidence, fed: Fed, step: Step, side: Term | None) -> bool:
+    feeds = _behind(evidence, side)
+    return any(map(fed.is_past, feeds)) or (step.spec.kind == GROUPED and any(map(fed.is_new, feeds)))
+
+
+def _blank_row(evidence: Evidence, fed: Fed, step: Step) -> int | None:
+    """A row of the mask without a 1, if the attention fails on counting them."""
+    if step.spec.kind != GROUPED or not fed.lengths.mask:
+        return None
+    for conflict in evidence.conflicts(step)[:1]:
+        counted = any(
+            ref.kind != "axis" and ref.value.name == fed.mask for ref in _behind(evidence, conflict.left)
+        )
+        used = evidence.trace.feeds.values[fed.mask].any(axis=-1)
+        if counted and conflict.left.number == 0 and not used.all():
+            return int(used.argmin())
+    return None
+
+
+def _unfit_cache(evidence: Evidence, fed: Fed, step: Step) -> UnfitCache | None:
+    """An axis of a cache that is declared free, although the attention's heads decide it."""
+    provenance = evidence.provenance
+    for conflict in evidence.conflicts(step)[:1]:
+        if not (conflict.left.ref and conflict.right and conflict.holds is operator.eq):
+            continue
+        axis = provenance.root(conflict.left.ref)
+        is_cache = any(c.reader is step.spec and c.input.name == axis.value.name for c in fed.decoder.caches)
+        is_free = is_cache and axis.kind == "axis" and not (provenance.is_fixed(axis) or fed.is_past(axis))
+        if is_free and all(map(provenance.is_fixed, _behind(evidence, conflict.right))):
+            return UnfitCache(step, conflict, axis, int(conflict.right.number))
     return None
 
 
