@@ -1,7 +1,8 @@
 """How numbers, shapes and names are written, everywhere."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -37,11 +38,30 @@ def count(amount: int, noun: str, plural: str = "") -> str:
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
 
 
-def listing(items: Sequence[str], most: int = 4) -> str:
-    """Join as in a sentence: `a, b and c`, or `a, b, c and 7 more`."""
+def telling(keys: Sequence[Hashable], most: int) -> list[int]:
+    """The positions to show of a list that is cut: one for each key, rare keys first, then the rest."""
+    counts = Counter(keys)
+    firsts = {key: at for at, key in reversed(list(enumerate(keys)))}
+    leading = sorted(firsts.values(), key=lambda at: (counts[keys[at]], at))
+    return sorted(list(dict.fromkeys([*leading, *range(len(keys))]))[:most])
+
+
+def listing(items: Sequence[str], most: int = 4, by: Sequence[Hashable] = ()) -> str:
+    """Join as in a sentence: `a, b and c`, or `a, b, c and 7 more`.
+
+    `by` holds what the items are compared by. An item that differs in it is then not cut away.
+    """
     if len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+        shown = telling(by, most - 1) if by else range(most - 1)
+        items = [*(items[at] for at in shown), f"{len(items) - most + 1:,} more"]
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}" if items else ""
+
+
+def abridged(items: Sequence[str], most: int, by: Sequence[Hashable]) -> list[str]:
+    """The items that `telling` picks, with `…` wherever others are left out."""
+    shown = set(telling(by, most))
+    kept = [at for at in range(len(items)) if at in shown or at == 0 or at - 1 in shown]
+    return [items[at] if at in shown else "…" for at in kept]
 
 
 def size(nbytes: float) -> str:

@@ -154,7 +154,9 @@ def is_masked_softmax(trace: Trace, found: NonFinite) -> bool:
 def ranges(trace: Trace, step: Step) -> str:
     """The operands of a step in numbers: `x runs from -3 to 5, and c is 2`."""
     told = []
-    for value in dict.fromkeys(step.inputs[:5]):
+    operands = list(dict.fromkeys(step.inputs))
+    for at in words.telling([is_finite(trace, value) for value in operands], 5):
+        value = operands[at]
         summary = trace.summary(value)
         if summary.low is None or summary.high is None:
             told += [f"{value.name} has only {oddities(summary)}"] if not summary.finite else []

@@ -7,6 +7,7 @@ from typing import Literal
 
 from onnxscope import words
 from onnxscope.errors import NotFoundError
+from onnxscope.provenance import meaning
 from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
@@ -108,6 +109,8 @@ def history(provenance: Provenance, refs: list[Ref], at_least: int = 1) -> list[
                 "before that, the size went "
                 + " → ".join([*stops[:2], "…", *stops[-2:]] if len(stops) > 5 else stops)
             )
+        elif first.step and (meant := meaning.of(provenance, ref)) and meant.is_about_test:
+            lines.append(f"{first.step.title} gives {meant.name}")
         elif (
             len(chain) == 1
             and at_least < 2
@@ -138,6 +141,9 @@ def _entry(provenance: Provenance, ref: Ref) -> tuple[Entry, list[Ref]]:
         return Entry(None, f"the input {ref.name} is {number}"), []
     if value.is_literal or not step:
         return Entry(None, f"{ref.name} is {number}, {link.note or 'a constant of the model'}"), []
+    if ref.kind == "element" and (meant := meaning.of(provenance, ref)):
+        told = meant.fact if meant.is_about_test else link.note
+        return Entry(step, f"{step.title}: {ref.name} is {number}, {meant.name}", (told,)), []
     what = f"axis {ref.at}" if ref.kind == "axis" else ref.name
     details, further = explain(provenance, link, "the size" if ref.kind == "axis" else "it")
     operands = [r for r in link.operands if r.kind == "axis" or not (link.named or link.ref)]
@@ -153,7 +159,11 @@ def explain(provenance: Provenance, link: Term, subject: str = "the size") -> tu
     variable = [formula for formula in formulas if formula[3]]
     for word, operand, text, leaves in variable:
         new = [leaf for leaf in leaves if leaf not in mentioned]
-        if len(leaves) == 1 and text == leaves[0].name and new:
+        alone = new[0] if len(leaves) == 1 and new and text == _name(provenance, new[0]) else None
+        if alone and (meant := meaning.of(provenance, alone)):
+            told = f"because {meant.fact}" if meant.is_about_test else meant.name
+            lines.append(f"{word} is {words.number(operand.number)}, {told}")
+        elif alone:
             lines.append(f"{word} is {describe(provenance, leaves[0], 'which is')}")
         else:
             known = where(provenance, new)
@@ -175,7 +185,15 @@ def where(provenance: Provenance, leaves: list[Ref]) -> str:
     return f", where {words.listing([describe(provenance, leaf) for leaf in leaves])}" if leaves else ""
 
 
+def _name(provenance: Provenance, leaf: Ref) -> str:
+    """How a number stands in a formula."""
+    meant = meaning.of(provenance, leaf)
+    return f"({meant.name})" if meant else leaf.name
+
+
 def describe(provenance: Provenance, leaf: Ref, verb: str = "is") -> str:
+    if meant := meaning.of(provenance, leaf):
+        return meant.fact
     kind = {"input": "the input ", "counter": "the "}.get(leaf.value.role, "")
     return (
         f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {words.number(provenance.link(leaf).number)}"
@@ -194,7 +212,8 @@ def spell(provenance: Provenance, term: Term, through_axes: bool = False) -> tup
             link = provenance.link(root)
             if link.kind == "constant":
                 return Term(part.number)
-            if (root.kind == "axis" and not through_axes) or link.kind != "computed" or budget <= 0:
+            is_named = (root.kind == "axis" and not through_axes) or meaning.of(provenance, root)
+            if is_named or link.kind != "computed" or budget <= 0:
                 variable = link.kind in ("input", "data", "guess") or provenance.feeds_behind([root])
                 return Term(part.number, ref=root if variable else None)
             budget -= 1
@@ -213,7 +232,7 @@ def spell(provenance: Provenance, term: Term, through_axes: bool = False) -> tup
     def name(leaf: Term) -> str:
         assert leaf.ref
         leaves[leaf.ref] = None
-        return leaf.ref.name
+        return _name(provenance, leaf.ref)
 
     return expand(term).write(name), list(leaves)
 

@@ -57,7 +57,8 @@ def trace_lines(trace: Trace) -> Iterator[Text]:
 
 
 def _labels(values: tuple[Value, ...]) -> str:
-    return ", ".join([*(value.label for value in values[:8]), *["…"] * (len(values) > 8)])
+    labels = [value.label for value in values]
+    return ", ".join(words.abridged(labels, 8, by=labels))
 
 
 def trace_dict(trace: Trace) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.provenance import story
+from onnxscope.provenance import meaning, story
+from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step
 
@@ -62,4 +63,16 @@ def _zero(evidence: Evidence, step: Step) -> tuple[str, ...]:
     root = provenance.root(Ref("element", operand, int(zero.argmax()))) if zero.any() else None
     if root is None or root.value.role == "input" or root.value.is_literal:
         return ()
-    return tuple("; ".join((entry.head, *entry.details)) for entry in story.tell(provenance, [root])[:2])
+    entries = story.tell(provenance, [_first_zero(provenance, root)])
+    return tuple("; ".join((entry.head, *entry.details)) for entry in entries[:2])
+
+
+def _first_zero(provenance: Provenance, ref: Ref) -> Ref:
+    """Go back over the arithmetic that only hands a 0 on, such as 0 × 0 and 0 + 0."""
+    while (link := provenance.link(ref)).kind == "computed" and not meaning.of(provenance, ref):
+        roots = [provenance.root(carrier) for carrier in link.carriers()]
+        variable = [root for root in roots if provenance.link(root).kind != "constant"]
+        if not variable:
+            break
+        ref = variable[0]
+    return ref
