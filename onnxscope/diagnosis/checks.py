@@ -8,11 +8,12 @@ from onnxscope.diagnosis.evidence import Evidence
 def what_was_checked(evidence: Evidence) -> list[str]:
     """A line on what held, and one on what was not looked at."""
     held = [*_on_the_run(evidence), *_on_the_outputs(evidence)]
-    left_out = ["whether the numbers are right", "other inputs"]
+    left_out = ["other inputs"]
     if not evidence.plain:
         left_out.append("a plain run of the whole model")
     if not evidence.trace.complete:
         left_out.append("the steps that were not recorded")
+    left_out.append("whether the numbers are right")
     checked = [f"checked: {words.listing(held, len(held))}"] if held else []
     return [*checked, f"not checked: {words.listing(left_out)}"]
 

@@ -1,4 +1,4 @@
-"""Say in words what a number means that was counted or searched for in data, and what a value stands for."""
+"""Say in words what a number means that was counted or searched for in data."""
 
 import math
 from dataclasses import dataclass
@@ -7,11 +7,11 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.provenance.links import Provenance
+from onnxscope.provenance.names import REARRANGING, known_name
 from onnxscope.provenance.operators.reductions import reduced_axes
 from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step, Value
 
-_REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _KEEPING_ORDER = ("Identity", "Cast", "CastLike")
 _RELATIONS = {
     "Equal": "equal to",
@@ -58,17 +58,6 @@ def of(provenance: Provenance, ref: Ref) -> Meaning | None:
     if ref.kind == "element" and kind in (*_SUMS, *_EXTREMES):
         return _reduced(provenance, step, ref)
     return None
-
-
-def known_name(value: Value) -> str:
-    """The name of the input, weight or result whose elements a value holds in another arrangement."""
-    while True:
-        if value.role == "alias":
-            value = value.sources[0]
-        elif value.step and value.role == "result" and value.step.spec.kind in _REARRANGING:
-            value = value.step.inputs[0]
-        else:
-            return value.name
 
 
 def _count(test: _Test, subject: str, count: int) -> Meaning:
@@ -166,7 +155,7 @@ def _test_behind(provenance: Provenance, mask: Value) -> _Test | None:
     while True:
         if mask.role == "alias":
             mask = mask.sources[0]
-        elif mask.step and mask.step.spec.kind in (*_REARRANGING, *_KEEPING_ORDER, "Not"):
+        elif mask.step and mask.step.spec.kind in (*REARRANGING, *_KEEPING_ORDER, "Not"):
             negated ^= mask.step.op == "Not"
             mask = mask.step.inputs[0]
         else:

@@ -109,7 +109,7 @@ def history(provenance: Provenance, refs: list[Ref], at_least: int = 1) -> list[
                 "before that, the size went "
                 + " → ".join([*stops[:2], "…", *stops[-2:]] if len(stops) > 5 else stops)
             )
-        elif first.step and (meant := meaning.of(provenance, ref)) and meant.is_about_test:
+        elif first.step and (meant := meaning.of(provenance, ref)):
             lines.append(f"{first.step.title} gives {meant.name}")
         elif (
             len(chain) == 1

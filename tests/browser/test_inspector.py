@@ -8,6 +8,17 @@ from tests.support.lab import set_theme
 pytestmark = pytest.mark.xdist_group("browser")
 
 
+def test_a_portability_note_unfolds_on_a_click(notebook):
+    widget = notebook.debug("*case('crop-window-empty')")
+    widget.tab("Findings")
+    note = widget.panel.get_by_text("TensorFlow.js")
+    line = widget.panel.get_by_text("1 portability note (int32-slice-bound)")
+    expect(line).to_be_visible()
+    expect(note).to_be_hidden()
+    line.click()
+    expect(note).to_be_visible()
+
+
 def test_a_node_its_axes_its_values_and_the_findings(notebook):
     widget = notebook.debug("*case('crop-window-empty')")
     widget.node("/Pad").click()

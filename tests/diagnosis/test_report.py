@@ -14,7 +14,7 @@ def test_a_healthy_report_says_what_was_checked():
     assert report.remarks == [
         f"checked: the inputs fit the model, no step fails, a plain run on {report.evidence.runtime} "
         "finishes and no output is empty or has NaN or Inf",
-        "not checked: whether the numbers are right and other inputs",
+        "not checked: other inputs and whether the numbers are right",
     ]
     assert all(remark in banner.banner(report, None) for remark in report.remarks)
 
@@ -27,7 +27,7 @@ def test_it_claims_nothing_that_did_not_hold():
 
     simulated = onnxscope.check(mask, {"x": floats(2)}, runtime="int32")
     assert "plain run" not in simulated.remarks[-2]
-    assert simulated.remarks[-1].endswith("a plain run of the whole model")
+    assert "a plain run of the whole model" in simulated.remarks[-1]
 
 
 def test_a_note_beside_the_fault_is_folded_until_it_is_asked_for(capsys):

@@ -147,3 +147,11 @@ def test_a_position_that_is_meant_to_be_single(nodes, length):
 def test_an_axis_that_is_declared_as_one_or_is_the_batch():
     assert not faults(positions("y = Add(x, table)", "float[b, 1, 4]"), x=floats(2, 1, 4))
     assert not faults(positions("s = Add(x, table) y = Unsqueeze(s, zero)", "float[b, 4]"), x=floats(1, 4))
+
+
+def test_the_zero_under_a_logarithm_is_followed_back_to_silence():
+    graph = model("""g (float[1, 1, n] wave) => (float[1, 1, m] y) <float[1, 1, 2] w = {1, 2}> {
+        real = Conv(wave, w) square = Mul(real, real) power = Add(square, square) y = Log(power) }""")
+    [found] = faults(graph, wave=np.float32([[[0, 0, 0, 1, 2]]]))
+    assert found.cause[2].startswith("Conv REAL: real[0,0,0] is 0")
+    assert found.cause[3] == "the input wave has 3 zeros among its 5 values"

@@ -1,5 +1,6 @@
 """Say how a node made NaN or Inf, and what to do about it."""
 
+from onnxscope import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.provenance import meaning, story
@@ -63,8 +64,24 @@ def _zero(evidence: Evidence, step: Step) -> tuple[str, ...]:
     root = provenance.root(Ref("element", operand, int(zero.argmax()))) if zero.any() else None
     if root is None or root.value.role == "input" or root.value.is_literal:
         return ()
-    entries = story.tell(provenance, [_first_zero(provenance, root)])
-    return tuple("; ".join((entry.head, *entry.details)) for entry in entries[:2])
+    first = _first_zero(provenance, root)
+    lines = ["; ".join((entry.head, *entry.details)) for entry in story.tell(provenance, [first])[:2]]
+    if provenance.link(first).kind == "data" and not meaning.of(provenance, first):
+        lines += _zeros_in_feeds(provenance, first)[:2]
+    return tuple(lines)
+
+
+def _zeros_in_feeds(provenance: Provenance, ref: Ref) -> list[str]:
+    """Digital silence and black borders are the usual source of an exact 0 in computed data."""
+    lines = []
+    for feed in provenance.feeds_behind([ref]):
+        value = feed.value
+        if feed.kind != "data" or not (value.is_tensor and numerics.holds_floats(value)):
+            continue
+        if zeros := int((provenance.read(value) == 0).sum()):
+            among = words.count(value.content.count, "value")
+            lines.append(f"the input {value.name} has {words.count(zeros, 'zero')} among its {among}")
+    return lines
 
 
 def _first_zero(provenance: Provenance, ref: Ref) -> Ref:
