@@ -54,7 +54,7 @@ def of(provenance: Provenance, ref: Ref) -> Meaning | None:
     kind = step.spec.kind
     if ref.kind == "axis" and kind == "NonZero" and ref.at == 1:
         test = _test_behind(provenance, step.inputs[0])
-        return test and _count(test, known_name(test.tested), ref.value.shape[1])
+        return _count(test, known_name(test.tested), ref.value.shape[1]) if test else None
     if ref.kind == "element" and kind in (*_SUMS, *_EXTREMES):
         return _reduced(provenance, step, ref)
     return None
