@@ -28,7 +28,7 @@ def need_shape(call: Call, slot: int, role: str, shapes: Shapes, why: str = "", 
     value, dims = call.value(slot), call.shape(slot)
     written = dict.fromkeys(_written(shape) for shape in shapes)
     text = f"needs its {role} to be {' or '.join(written)}, and {value.name} is {value.label}"
-    advice = advice or f"make {value.name} {_written(shapes[0])}"
+    advice = advice or f"give {value.name} that shape, or export the model again"
     of_rank = [shape for shape in shapes if len(shape) == len(dims)]
     if not of_rank:
         return need(call, len(dims), "==", len(shapes[0]), text, why, advice)

@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnxscope
-from tests.support.models import floats, model
+from tests.support.models import floats, model, session
 
 DOMAINS = ', "com.microsoft" : 1, "ai.onnx.ml" : 3'
 
@@ -31,7 +31,7 @@ def four_bits(points, block=16):
 
 
 def test_unpacked_zero_points_get_their_formula_and_the_advice_to_pack():
-    finding = first(four_bits((3, 2)), floats(1, 32))
+    (finding,) = onnxscope.check(four_bits((3, 2)), floats(1, 32)).findings
     assert (finding.rule, finding.kind, finding.inputs) == ("bad-operand", "load-error", ())
     assert finding.message.endswith("needs its zero_points to be [3,1] or [3], and points is uint8[3,2]")
     assert "ceil(32 / 16) = 2" in finding.cause[0] and "pack 2 numbers into a byte" in finding.help
@@ -56,6 +56,35 @@ def test_a_wrong_number_of_features_points_at_the_input():
     finding = first(build(f"g (float[?,?] x) => (float[?,?] y) {{ y = {scaler}(x) }}"), floats(2, 4))
     assert finding.message == "Scaler Y got 4 features in x float32[2,4], and needs 3"
     assert finding.inputs == ("x",) and "the 4 is the input x.shape[1]" in finding.cause
+
+
+@pytest.mark.parametrize(
+    ("token", "verdict"), [(5, "healthy"), (-6, "healthy"), (6, "suspect"), (-7, "suspect")]
+)
+def test_a_quantized_table_silently_gives_zeros_beyond_its_end(token, verdict):
+    text = """g (int64[?] ids) => (float[?,16] y) {
+        y = com.microsoft.GatherBlockQuantized<block_size = 16>(table, ids, s) }"""
+    graph, ids = build(text, table=np.ones((6, 8), np.uint8), s=floats(6, 1)), np.int64([0, token])
+    report = onnxscope.check(graph, ids)
+    assert report.verdict == verdict
+    assert session(graph).run(None, {"ids": ids})[0][1].any() == (verdict == "healthy")
+    for finding in report.findings:
+        assert f"the {token} is the input ids[1]" in finding.cause
+
+
+def test_a_linear_model_silently_takes_too_few_features():
+    linear = "ai.onnx.ml.LinearRegressor<coefficients = [1.0, 2.0, 3.0]>"
+    graph = build(f"g (float[?,?] x) => (float[?,1] y) {{ y = {linear}(x) }}")
+    assert "got 2 features, was fitted on 3" in first(graph, floats(4, 2)).message
+    assert not onnxscope.check(graph, floats(4, 3)).findings
+
+
+@pytest.mark.parametrize(("batch", "verdict"), [(1, "healthy"), (2, "suspect"), (3, "healthy")])
+def test_a_skip_input_for_another_batch_is_a_warning(batch, verdict):
+    text = """g (float[?,2,4] x, float[?,2,4] skip) => (float[?,2,4] y) {
+        y = com.microsoft.SkipLayerNormalization(x, skip, gamma) }"""
+    feeds = [floats(3, 2, 4), floats(batch, 2, 4)]
+    assert onnxscope.check(build(text, gamma=floats(4)), feeds).verdict == verdict
 
 
 def test_upsample_cannot_shrink():

@@ -36,6 +36,7 @@ PRIORITY: tuple[Finder, ...] = (
     mismatches.mismatches,
     failures.broken_requirements,
     failures.unexplained,
+    failures.unchecked_operands,
     silent.stretched_rows,
     silent.changed_batches,
     tables.stretched_positions,

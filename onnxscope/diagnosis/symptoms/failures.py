@@ -1,12 +1,15 @@
-"""Failed steps that neither a zero nor two differing sizes explain."""
+"""Failed steps that neither a zero nor two differing sizes explain, and steps that should have failed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from onnxscope.diagnosis import opsets
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.provenance.call import Conflict
+from onnxscope.provenance.running import run_rule
+from onnxscope.provenance.unchecked import UNCHECKED
 from onnxscope.trace.steps import Step
 
 _BY_REASON = {
@@ -20,7 +23,7 @@ _BY_CONFLICT = {"rank": "wrong-rank", "index": "index-out-of-range"}  # in order
 
 @dataclass(frozen=True)
 class Broken:
-    """A failed step, and the requirement that its operands break."""
+    """A step, and the requirement that its operands break."""
 
     step: Step
     conflict: Conflict
@@ -62,7 +65,28 @@ def broken_requirements(evidence: Evidence, explained: Explained) -> Iterator[Sy
         if ranked:
             yield Symptom(_BY_CONFLICT[ranked[0].kind], Broken(step, ranked[0]), (step,))
         elif conflicts:
-            yield Symptom("bad-operand", Broken(step, conflicts[0]), (step,))
+            yield Symptom(
+                "bad-operand", Broken(step, conflicts[0]), (step,), prevents_loading(evidence, step)
+            )
+
+
+def prevents_loading(evidence: Evidence, step: Step) -> bool:
+    """Whether a step's fault lies in the file, and the plain run refuses that and names no other node.
+
+    A session packs its weights while it loads, so it refuses there what stepping refuses in the run.
+    """
+    failure, blamed = evidence.plain.failure if evidence.plain else None, evidence.blamed
+    if failure is None or failure.stage != "compile" or (blamed and blamed.spec is not step.spec):
+        return False
+    return not evidence.inputs(evidence.involved(step))
+
+
+def unchecked_operands(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for step in explained.others(evidence.steps_of(" ".join(UNCHECKED))):
+        call = evidence.provenance.call(step)
+        run_rule(step, partial(UNCHECKED[step.spec.kind], call))
+        if call.conflicts and not step.error:
+            yield Symptom("unchecked-operand", Broken(step, call.conflicts[0]), (step,))
 
 
 def unexplained(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:

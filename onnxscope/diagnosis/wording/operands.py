@@ -1,14 +1,19 @@
-"""Word the plain facts of a step: its attributes, and its operands with their values and sources."""
+"""Word the facts of a step: its attributes, its operands, and a requirement that they break."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from onnx import AttributeProto, helper
 
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Place
+from onnxscope.diagnosis.symptoms.failures import Broken
 from onnxscope.model.graph import text
-from onnxscope.provenance.terms import Ref
+from onnxscope.provenance import story
+from onnxscope.provenance.links import Provenance
+from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
 
 _MOST_VALUES = 8
@@ -29,6 +34,35 @@ def written(given: object) -> str:
     if isinstance(given, int | float) and not isinstance(given, bool):
         return words.number(given)
     return str(given)
+
+
+def _from_feeds(provenance: Provenance, side: Term) -> list[str]:
+    """How a number follows from the feeds. Nothing for a constant, which the message names."""
+    if not provenance.feeds_behind(side.operands):
+        return []
+    formula, leaves = story.spell(provenance, side, through_axes=True)
+    number = words.number(side.number)
+    if len(leaves) == 1 and formula == leaves[0].name:
+        return [f"the {number} is {'the input ' * (leaves[0].value.role == 'input')}{formula}"]
+    return [f"the {number} is {formula}{story.where(provenance, leaves)}"] if leaves else []
+
+
+def about(evidence: Evidence, broken: Broken) -> dict[str, Any]:
+    """The fields of a finding on a conflict that brings its own reason and advice."""
+    step, conflict = broken.step, broken.conflict
+    sides = [side for side in (conflict.left, conflict.right) if side]
+    refs = [ref for side in sides for ref in side.sources]
+    cause = [conflict.why, *(line for side in sides for line in _from_feeds(evidence.provenance, side))]
+    if step.stage == "compile":  # such a refusal has seen no shapes, so it may have a reason of its own
+        cause.append(f"the runtime says: {words.shorten(step.error or '', 400)}")
+    return {
+        "help": conflict.advice,
+        "symptom": Place.at(step),
+        "origin": Place.at(step),
+        "inputs": evidence.inputs(refs),
+        "cause": tuple(filter(None, dict.fromkeys(cause))),
+        "roots": tuple(refs),
+    }
 
 
 def attributes(step: Step) -> list[str]:

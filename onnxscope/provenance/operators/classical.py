@@ -10,6 +10,10 @@ from onnxscope.provenance.demands import need
 from onnxscope.provenance.operators.indexing import in_range
 from onnxscope.provenance.terms import Ref, Term, product
 
+COLUMNS_ADVICE = (
+    "give it the columns that the model was fitted on, in their order, with a row for each sample"
+)
+
 
 def _in_ml(operators: str) -> str:
     return " ".join(f"ai.onnx.ml::{name}" for name in operators.split())
@@ -20,15 +24,17 @@ def _rows(call: Call) -> Term:
     return dims[0] if len(dims) > 1 else Term(1, note="a vector is one sample")
 
 
+def features(call: Call) -> Term:
+    return call.size(0, 1 if len(call.shape(0)) > 1 else 0)
+
+
 def _need_features(call: Call, relation: Relation, fitted: int, why: str) -> None:
-    data = call.value(0)
-    features = call.size(0, 1 if len(data.shape) > 1 else 0)
+    data, given = call.value(0), features(call)
     if len(data.shape) == 1 and call.op.startswith("Tree"):
-        features, why = Term(1, also=(Ref("data", data),)), f"{why}, and it takes a vector as one feature"
-    wanted = f"{'at least ' * (relation == '>=')}{fitted}"
-    text = f"got {words.count(features.number, 'feature')} in {data.name} {data.label}, and needs {wanted}"
-    advice = "give it the columns that the model was fitted on, in the same order, with a row for each sample"
-    need(call, features, relation, fitted, text, why, advice)
+        given, why = Term(1, also=(Ref("data", data),)), f"{why}, and it takes a vector as one feature"
+    wanted = f"at least {fitted}" if relation == ">=" else fitted
+    text = f"got {words.count(given.number, 'feature')} in {data.name} {data.label}, and needs {wanted}"
+    need(call, given, relation, fitted, text, why, COLUMNS_ADVICE)
 
 
 def _per_sample(call: Call) -> tuple[Dims, ...]:
@@ -56,15 +62,19 @@ def scale(call: Call) -> Dims:
     return call.shape(0)
 
 
+def fitted_features(call: Call) -> int | None:
+    """How many coefficients a linear model has for each of its scores."""
+    count = len(call.attribute("coefficients", []))
+    is_regressor = call.op == "LinearRegressor"
+    scores = call.attribute("targets", 1) if is_regressor else len(call.attribute("intercepts", []))
+    return count // scores if scores > 0 and count % scores == 0 else None
+
+
 @shape_of(_in_ml("LinearClassifier LinearRegressor"))
 def linear(call: Call) -> tuple[Dims, ...]:
     call.need_ranks(0, 1, 2)
-    count = len(call.attribute("coefficients", []))
-    is_regressor = call.op == "LinearRegressor"
-    rows = call.attribute("targets", 1) if is_regressor else len(call.attribute("intercepts", []))
-    if rows > 0 and count % rows == 0:
-        why = f"it has {count} coefficients for {words.count(rows, 'score')}, so {count // rows} for each"
-        _need_features(call, "<=", count // rows, why)
+    if (fitted := fitted_features(call)) is not None:
+        _need_features(call, "<=", fitted, f"it has {words.count(fitted, 'coefficient')} for each score")
     return _per_sample(call)
 
 

@@ -91,9 +91,9 @@ def repeated_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
     )
 
 
-@shape_of("Range")
+@shape_of("Range com.microsoft::Range")
 def range_shape(call: Call) -> Dims:
-    start, limit, delta = (call.number(slot) for slot in range(3))
+    start, limit, delta = call.number(0), call.number(1), call.number(2) if call.has(2) else Term(1)
     if call.violates(delta, "!=", 0):
         call.add_conflict("size", "got 0 as its step", delta)
     span = limit if call.branch("zero", start, "==", 0, binding=start.number == 0) else limit - start

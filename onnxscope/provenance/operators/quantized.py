@@ -88,7 +88,7 @@ def _check_bias(call: Call, slot: int, columns: Term) -> None:
     if call.has(slot):
         bias = call.value(slot)
         text = f"needs a bias for each of its {columns.number} columns, and {bias.name} is {bias.label}"
-        advice = f"make {bias.name} [{columns.number}]"
+        advice = f"give {bias.name} that many entries, or export the model again"
         need(call, product(call.shape(slot)), "==", columns, text, advice=advice)
 
 

@@ -4,16 +4,22 @@ from onnxscope.provenance.call import Call, Dims, dims_of, shape_of
 from onnxscope.provenance.terms import Ref, Term
 
 
-@shape_of("RNN GRU LSTM")
+@shape_of("RNN GRU LSTM com.microsoft::DynamicQuantizeLSTM")
 def recurrent(call: Call) -> tuple[Dims, ...]:
     call.need_rank(0, 3)
     batch_first = call.attribute("layout", 0)
     *outer, width = call.shape(0)
     length, batch = outer[::-1] if batch_first else outer
-    directions, hidden = call.size(1, 0), call.size(2, 2)
-    call.agree(width, call.size(1, 2), "got {0} features, and its weights expect {1}")
+    inner = 1 if call.op == "DynamicQuantizeLSTM" else 2  # quantized weights are stored transposed
+    directions, hidden = call.size(1, 0), call.size(2, inner)
+    call.agree(width, call.size(1, inner), "got {0} features, and its weights expect {1}")
     for slot in (5, 6):
         if call.has(slot):
+            call.need_rank(slot, 3)
+            text = "got a first state of width {0}, and its weights expect {1}"
+            call.agree(call.size(slot, 2), hidden, text)
+            text = "got a first state for {0} directions, and runs in {1}"
+            call.agree(call.size(slot, 1 if batch_first else 0), directions, text)
             call.agree(
                 batch,
                 call.size(slot, 0 if batch_first else 1),

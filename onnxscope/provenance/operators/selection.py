@@ -147,11 +147,11 @@ def unique(call: Call) -> tuple[Dims, ...]:
     return dims, [distinct], [length], [distinct]
 
 
-@shape_of("StringNormalizer StringSplit TfIdfVectorizer ImageDecoder")
+@shape_of("StringNormalizer StringSplit TfIdfVectorizer ImageDecoder com.microsoft::Tokenizer")
 def from_text(call: Call) -> tuple[Dims, ...]:
     """The leading axes are kept, and the content decides the rest."""
     dims, recorded = call.shape(0), call.recorded() or ()
-    kept = {"StringSplit": dims, "ImageDecoder": []}.get(call.op, dims[:-1])
+    kept = {"StringSplit": dims, "Tokenizer": dims, "ImageDecoder": []}.get(call.op, dims[:-1])
     rest = [
         call.decided_by_data(size, "the content of its input decides", 0) for size in recorded[len(kept) :]
     ]

@@ -1,0 +1,18 @@
+"""An operand is wrong, and the runtime does not check it.
+
+A quantized embedding gives zeros for a token id beyond its table, and a linear model takes too few features.
+The run finishes, with other numbers than the model was built to give.
+"""
+
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.symptoms.failures import Broken
+from onnxscope.diagnosis.wording import operands
+
+
+@rule("other", "give the node the operand that the model was built for")
+def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
+    return self.finding(
+        f"{broken.step.title} {broken.conflict.text}", "warning", **operands.about(evidence, broken)
+    )
