@@ -231,3 +231,15 @@ def test_sparse_attention_objects_where_the_kernel_does():
     unchecked = {"x0 (2, 3, 65) [0.5]", *(f"x1 and next (2, 3, {width}) [0.5]" for width in (31, 33, 64))}
     assert objected - refused == unchecked  # widths that the documentation rules out
     assert {case[:2] for case in refused - objected} <= {"x5", "x6"}  # the rule does not read the layouts
+
+
+@pytest.mark.parametrize("opset", [23, 24, 25])
+def test_which_masks_the_standard_attention_takes(opset):
+    shapes = [(T,), (1, T), (S, 1), (S, P), (S, T), (2, T), (B, 1, 1, T), (4, S, T), (2, S, T)]
+    cases = {str(shape): [*SPLIT, f(*shape), f(B, 2, P, 8), f(B, 2, P, 6)] for shape in shapes}
+    model, feeds = side_by_side("Attention", 3, {}, cases)
+    model.opset_import[0].version = opset
+    with onnxscope.record(model, feeds) as trace:
+        provenance = Provenance(trace)
+        found = [disagreement(step, provenance.predict(step)) for step in trace.steps]
+    assert found == [""] * len(shapes)

@@ -24,15 +24,14 @@ def _in_heads(call: Call, slot: int, attribute: str) -> Dims:
 
 
 def _mask(call: Call, batch: Term, heads: Term, length: Term, keys: Term) -> None:
-    """ONNX lets a mask stretch over the queries, and from opset 24 be short. ONNX Runtime takes neither."""
-    *outer, rows, columns = axes_of(call, 3, 2, 3, 4)
-    for size, wanted, meaning in zip(
-        outer[::-1], (heads, batch), ("number of heads", "batch size"), strict=False
-    ):
-        fits_or_stretches(call, size, wanted, meaning, "mask")
-    if call.step.failure or rows.number != 1:
-        call.agree(rows, length, "got a mask for {0} queries, and has {1}")
-    if call.step.failure or columns.number >= keys.number:
+    """ONNX lets a mask stretch over the queries, and be short. ONNX Runtime allows it from opset 25."""
+    is_strict = call.opset < 25
+    *outer, columns = axes_of(call, 3, 2, 3, 4) if is_strict else axes_of(call, 3, 1, 2, 3, 4)
+    wanted = {"query length": length, "number of heads": heads, "batch size": batch}
+    for size, (meaning, other) in zip(outer[::-1], wanted.items(), strict=False):
+        fits_or_stretches(call, size, other, meaning, "mask")
+    if is_strict:
+        call.agree(outer[-1], length, "got a mask for {0} queries, and has {1}")
         covers(call, columns, keys)
 
 
