@@ -112,6 +112,7 @@ def cli() -> None:
 @click.option("--good", multiple=True, metavar="INPUTS", help="Inputs that work, to compare with.")
 @click.option("--html", type=Path, metavar="FILE", help="Also write the report as one offline page.")
 @click.option("--notes", is_flag=True, help="Print the portability notes in full.")
+@click.option("--no-tries", is_flag=True, help="Do not try fixes, or search for inputs that work.")
 @_overwrite
 def check(
     model: str,
@@ -121,12 +122,13 @@ def check(
     good: tuple[str, ...],
     html: Path | None,
     notes: bool,
+    no_tries: bool,
     overwrite: bool,
 ) -> int:
     """Say what is wrong, where it began, and what to do."""
     if html:
         check_writable(html, overwrite)
-    with debug(model, inputs, good=list(good) or None, **options) as debugger:
+    with debug(model, inputs, good=list(good) or None, tries=not no_tries, **options) as debugger:
         report, comparison = debugger.report, debugger.comparison
         if html:
             debugger.to_html(html, overwrite=overwrite)

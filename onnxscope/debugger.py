@@ -17,7 +17,6 @@ from onnxscope.engine.record import Options, prepare
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.experiments import editing
 from onnxscope.experiments.comparison import Comparison
-from onnxscope.experiments.editing import Trial
 from onnxscope.experiments.reproducer import Reproducer, save_reproducer
 from onnxscope.files import writing
 from onnxscope.model.save import save
@@ -27,6 +26,7 @@ from onnxscope.render import static_pages
 from onnxscope.render.annotated import with_shapes
 from onnxscope.render.picture import Picture
 from onnxscope.render.static_pages import Snapshot
+from onnxscope.repair.trial import Trial
 from onnxscope.runtime.backend import PathLike
 from onnxscope.trace.steps import Iteration, Step
 from onnxscope.trace.trace import Key, Trace
@@ -47,7 +47,7 @@ def debug(
 
     With `run=False` it rests before the first node. `good` gives inputs that work, to compare with.
     """
-    return Debugger(Workbench(prepare(model, inputs, options), good, rest=run))
+    return Debugger(Workbench(prepare(model, inputs, options), good, run, options.get("tries", True)))
 
 
 class Debugger:

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxscope import words
 from onnxscope.debugger import Debugger, debug
-from onnxscope.experiments.editing import Trial
+from onnxscope.repair.trial import Trial
 
 
 @dataclass
@@ -55,14 +55,14 @@ class FixResult:
 def fix_model(model: str, inputs: Any, options: Any, output: Path | None, overwrite: bool) -> FixResult:
     """Apply the fixes that cure. The model is written to `output` only if one of them edited it."""
     result = FixResult(output)
-    with debug(model, inputs, **options) as debugger:
+    with debug(model, inputs, tries=False, **options) as debugger:
         given = debugger.trace.feeds.given
         _try_fixes(debugger, result)
         result.verdict = result.verdict_with_cures = debugger.report.verdict
         if output and result.model_changed:
             result.saved = debugger.save_model(output, overwrite=overwrite)
     if result.saved and result.input_changes:
-        with debug(result.saved, given, **options) as debugger:
+        with debug(result.saved, given, tries=False, **options) as debugger:
             result.verdict = debugger.report.verdict
     return result
 

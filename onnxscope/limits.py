@@ -41,6 +41,8 @@ class Limits:
     tensor: int = 8 * 10**9
     inputs_file: int = 2 * 10**9
     worker_memory: int = field(default_factory=_most_of_the_memory)
+    tries: int = 400  # runs made to try the advice of one report, and their time in all
+    try_seconds: int = 10
 
     def __post_init__(self) -> None:
         for limit in fields(self):

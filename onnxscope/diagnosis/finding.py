@@ -25,6 +25,13 @@ Kind = Literal[
     "other",
 ]
 Severity = Literal["error", "warning", "note"]
+FixOutcome = Literal["cures", "hides", "untried"]
+
+_OUTCOMES = {
+    "cures": "tried, and it cures this; apply it with dbg.try_fix() or onnxscope fix",
+    "hides": "tried: the model then runs, but that only hides the fault",
+    "untried": "not tried; try it with dbg.try_fix() or onnxscope fix",
+}
 
 
 @final
@@ -81,11 +88,16 @@ class Place:
 @final
 @dataclass(frozen=True)
 class Fix:
-    """A mechanical change that may cure a finding. It is only a suggestion until it has been tried."""
+    """A mechanical change, and what trying it showed. One that was seen to fail is not offered."""
 
     description: str
     edits: tuple[Edit, ...] = field(default=(), repr=False)
     repair_feeds: bool = field(default=False, repr=False)
+    outcome: FixOutcome = "untried"
+
+    @property
+    def offer(self) -> str:
+        return f"{self.description} ({_OUTCOMES[self.outcome]})"
 
 
 @final
@@ -134,6 +146,7 @@ class Finding:
             "other_symptoms": [place.to_dict() for place in self.other_symptoms],
             "other_origins": [place.to_dict(detailed=True) for place in self.other_origins],
             "fix": self.fix and self.fix.description,
+            "fix_outcome": self.fix and self.fix.outcome,
             "lesson": self.lesson or None,
         }
 
@@ -155,9 +168,7 @@ class Finding:
             "source": list(written),
             "also": self.also,
             "help": [self.help],
-            "fix": [f"{self.fix.description} (try it with dbg.try_fix() or onnxscope fix)"]
-            if self.fix
-            else [],
+            "fix": [self.fix.offer] if self.fix else [],
             "lesson": [f"{self.lesson}, in onnxscope demo"] if self.lesson else [],
         }
         return [

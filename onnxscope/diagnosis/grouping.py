@@ -8,11 +8,13 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.symptoms import feeds, file
 from onnxscope.model.graph import Node
+from onnxscope.provenance.terms import Ref
 
 
 def arranged(findings: list[Finding], evidence: Evidence) -> list[Finding]:
     ordered = sorted(findings, key=lambda finding: _order(finding, evidence))
-    return [_with_enclosing(_merged(group)) for group in _groups(ordered)]
+    merged = [_merged(group) for group in _groups(ordered)]
+    return [_with_enclosing(finding) for finding in _one_for_each_cause(merged, evidence)]
 
 
 def _has_failed(place: Place | None) -> bool:
@@ -72,6 +74,38 @@ def _merged(group: list[Finding]) -> Finding:
         other_origins=origins,
         also=(*first.also, *_other_failures(first, symptoms), *_other_places(first, symptoms)),
         births=frozenset(ref for finding in group for ref in finding.births),
+    )
+
+
+def _one_for_each_cause(findings: list[Finding], evidence: Evidence) -> list[Finding]:
+    """Failures of different kinds are one fault if the very same numbers in the feeds decide them."""
+    kept: dict[object, Finding] = {}
+    for position, finding in enumerate(findings):
+        numbers = _deciding_numbers(finding, evidence)
+        first = kept.get(numbers)
+        kept[numbers or position] = _absorbing(first, finding, numbers) if first else finding
+    return list(kept.values())
+
+
+def _deciding_numbers(finding: Finding, evidence: Evidence) -> frozenset[Ref]:
+    """The elements of feeds that a failure depends on, or without any its free axes; nothing if data does."""
+    if not _has_failed(finding.symptom):
+        return frozenset()
+    provenance = evidence.provenance
+    behind = [ref for ref in provenance.feeds_behind(finding.roots) if not provenance.is_fixed(ref)]
+    if any(ref.kind == "data" for ref in behind):
+        return frozenset()
+    return frozenset([ref for ref in behind if ref.kind == "element"] or behind)
+
+
+def _absorbing(first: Finding, later: Finding, numbers: frozenset[Ref]) -> Finding:
+    names = words.listing(sorted(ref.name for ref in numbers))
+    return replace(
+        first,
+        other_symptoms=_others((*first.symptoms, *later.symptoms), first.symptom),
+        other_origins=_others((*first.other_origins, later.origin, *later.other_origins), first.origin),
+        also=(*first.also, f"because of the same {names}, {later.message}"),
+        births=first.births | later.births,
     )
 
 

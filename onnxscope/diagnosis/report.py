@@ -82,7 +82,14 @@ class Report:
             "runtime": evidence.runtime,
             "runtime_message": evidence.refusal or None,
             "inputs_generated": evidence.trace.feeds.generated,
+            "working_shapes": self._working_shapes(),
         }
+
+    def _working_shapes(self) -> dict[str, list[int] | None] | None:
+        if self.working_inputs is None:
+            return None
+        feeds = self.working_inputs.items()
+        return {name: list(feed.shape) if hasattr(feed, "shape") else None for name, feed in feeds}
 
     def __str__(self) -> str:
         closing = [f"{self.verdict}: {self.headline}", *(f"  {remark}" for remark in self.closing_lines)]

@@ -55,8 +55,8 @@ class PlainRun:
         """However this ends, it leaves an outcome or an error, unless it was cancelled."""
         worker = self._worker
         try:
-            program = _program(model, feeds, level, worker.backend)
-            outputs = _outputs(Store(worker, model.weights, 2**62), program, feeds)
+            program = whole_program(model, feeds, level, worker.backend)
+            outputs = outputs_of(Store(worker, model.weights, 2**62), program, feeds)
             self._outcome = Outcome(None, outputs, worker.version)
         except RefusedError as refusal:
             self._outcome = Outcome(refusal.failure, [], worker.version)
@@ -73,7 +73,7 @@ class PlainRun:
             worker.stop()
 
 
-def _program(model: Model, feeds: dict[str, Any], level: str, backend: Backend) -> Program:
+def whole_program(model: Model, feeds: dict[str, Any], level: str, backend: Backend) -> Program:
     """The runtime gets the model's path while that file is the model, and otherwise its bytes."""
     shapes = {name: list(feed.shape) for name, feed in feeds.items() if hasattr(feed, "shape")}
     options = {"whole": True, "level": level, "inputs": list(feeds), "shapes": shapes}
@@ -86,7 +86,7 @@ def _program(model: Model, feeds: dict[str, Any], level: str, backend: Backend) 
     return Program(to_bytes(model.proto, model.weights), options=options | {"folder": folder})
 
 
-def _outputs(store: Store, program: Program, feeds: dict[str, Any]) -> list[Content]:
+def outputs_of(store: Store, program: Program, feeds: dict[str, Any]) -> list[Content]:
     """Run the program, and fetch what is needed of its results before the worker ends."""
     outputs, _ = store.run(program, [Content.of(feed) for feed in feeds.values()])
     for content in large_tensors(outputs):

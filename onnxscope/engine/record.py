@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     providers: Sequence[Any] | None
     custom_ops: PathLike | Sequence[PathLike] | None
     limits: Limits | None
+    tries: bool  # whether `check` and `debug` try their advice
 
 
 def backend_for(model: Any, options: Options) -> Backend:

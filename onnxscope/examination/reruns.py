@@ -11,7 +11,8 @@ from onnx import TensorProto
 from onnxscope.diagnosis import fidelity
 from onnxscope.engine.plain import PlainRun
 from onnxscope.examination.bisection import first_wrong
-from onnxscope.model.edit import AddOutputs, ClearAnnotations, edited
+from onnxscope.model.dimensions import SeparateDimensions
+from onnxscope.model.edit import AddOutputs, ClearAnnotations, Edit, edited
 from onnxscope.model.graph import Model
 from onnxscope.trace.outcome import Outcome, Rerun
 from onnxscope.trace.steps import Step
@@ -52,13 +53,17 @@ class Reruns:
         return not self.outcomes[name].failed
 
     def _failure_goes_away(self) -> bool:
-        """Run the same again; then from memory, as any edited model is run; then without annotations."""
+        """Run the same again; then from memory, as any edited model is run; then with fewer claims."""
         model = self._trace.model
         if self._finishes("again", model):
             return True
         if model.path and self._finishes("from-memory", replace(model, path=None)):
             return True
-        return self._finishes("unannotated", edited(model, [ClearAnnotations()], self._trace.backend.limits))
+        limits, disputed = self._trace.backend.limits, [f.dimension for f in self._trace.feeds.faults]
+        renaming: list[Edit] = [SeparateDimensions(tuple(disputed)), ClearAnnotations()]
+        if disputed and self._finishes("renamed", edited(model, renaming, limits)):
+            return True
+        return self._finishes("unannotated", edited(model, [ClearAnnotations()], limits))
 
     def _try_levels(self) -> None:
         trace = self._trace

@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from onnx import shape_inference
 
-from onnxscope import words
-from onnxscope.diagnosis.finding import Finding, Fix, Place
-from onnxscope.diagnosis.report import Report
+from onnxscope.diagnosis.finding import Fix
 from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.inputs.convert import convert
@@ -87,80 +84,3 @@ def _inferred_type(model: Model, name: str) -> str:
 def with_fix(recorder: Recorder, fix: Fix) -> Recorder:
     repaired_feeds = recorder.trace.feeds.values if fix.repair_feeds else None
     return fork(recorder, fix.description, fix.edits, repaired_feeds)
-
-
-Outcome = Literal["cures", "hides", "fails"]
-
-
-@dataclass(frozen=True, repr=False)
-class Trial:
-    """What a suggested fix did. It `cures` the fault, `hides` it, or `fails` to change it."""
-
-    fix: str
-    outcome: Outcome
-    message: str
-    report: Report
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "fix": self.fix,
-            "outcome": self.outcome,
-            "message": self.message,
-            "verdict": self.report.verdict,
-        }
-
-    def __repr__(self) -> str:
-        return words.plain(f"Tried to {self.fix}. {self.message}")
-
-
-def judge(finding: Finding, before: Report, after: Report) -> Trial:
-    """Say what a finding's fix did, from the reports before and after it."""
-    assert finding.fix
-    left = [other for other in after.findings if other.severity != "note" or other.rule == finding.rule]
-    same = [other for other in left if _is_same_fault(other, finding)]
-    if same:
-        outcome, message = _what_remains(finding, same)
-    else:
-        outcome, message = _what_is_cured(finding.fix, left, before, after)
-    return Trial(finding.fix.description, outcome, message, after)
-
-
-def _what_remains(finding: Finding, same: list[Finding]) -> tuple[Outcome, str]:
-    """The outcome of a fix after which the same fault is found again."""
-    if any(other.message == finding.message for other in same):
-        return "fails", "That changes nothing."
-    if same[0].severity == "error":
-        return "fails", f"The fault only moves: {same[0].message}."
-    return "hides", f"That only hides the fault: the model runs, and is still suspect. {same[0].message}."
-
-
-def _what_is_cured(fix: Fix, left: list[Finding], before: Report, after: Report) -> tuple[Outcome, str]:
-    """The outcome of a fix after which its finding is gone, and those in `left` are not."""
-    if before.verdict == after.verdict == "healthy":
-        return "cures", "That settles the note, and the model is still healthy."
-    if after.verdict == "healthy":
-        on = " on inputs that are changed so" if fix.repair_feeds else ""
-        return "cures", f"That cures it: the model is healthy{on}."
-    if not left:
-        return "fails", "The changed model could not be checked to the end, so no cure was seen."
-    was_known = any(_is_same_fault(left[0], other) for other in before.findings)
-    again = "remains" if was_known else "shows now"
-    return "cures", f"That cures this finding, but another {again}: {left[0].message}."
-
-
-def _is_same_fault(one: Finding, other: Finding) -> bool:
-    """Whether two findings, from before and after an edit, are of one fault.
-
-    An edit may put a new node at the origin and change nothing else, so an unchanged symptom counts too.
-    """
-    if (one.message, _identity(one.symptom)) == (other.message, _identity(other.symptom)):
-        return True
-    if one.origin or other.origin:
-        return _identity(one.origin) == _identity(other.origin)
-    fixes = [finding.fix and finding.fix.description for finding in (one, other)]
-    return (one.rule, one.inputs) == (other.rule, other.inputs) and fixes[0] == fixes[1]
-
-
-def _identity(place: Place | None) -> object:
-    """A node and the iterations around it, in terms that no edit changes."""
-    return place and (place.spec.id, [enclosing.iteration for enclosing in place.path])

@@ -12,6 +12,7 @@ from onnxscope.model.graph import Declared, Model
 from onnxscope.tensors import Array, Shape
 
 Problem = Literal["dtype", "rank", "layout", "shape", "missing", "extra", "dimension"]
+_MOST_SIZES = 4
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class FeedFault:
     advice: str
     repair: str = ""  # what stepping did about it, where that is certain
     dimension: str = ""
+    sizes: tuple[tuple[str, int], ...] = ()  # that the dimension has in each feed
 
 
 def validate(given: dict[str, Any], model: Model) -> tuple[dict[str, Any], list[FeedFault]]:
@@ -212,12 +214,21 @@ def _shared_dimensions(feeds: dict[str, Any], model: Model) -> Iterator[FeedFaul
                     uses.setdefault(dim, []).append((declared.name, axis, array.shape[axis]))
     for dim, places in uses.items():
         if len({size for *_, size in places}) > 1:
-            sizes = words.listing([f"{size} in {name} (axis {axis})" for name, axis, size in places])
-            names = tuple(dict.fromkeys(name for name, *_ in places))
-            yield FeedFault(
-                "dimension",
-                names,
-                f"the dimension {dim} is {sizes}",
-                f"give {dim} one size in every input",
-                dimension=dim,
-            )
+            yield _disagreement(dim, places)
+
+
+def _disagreement(dim: str, places: list[tuple[str, int, int]]) -> FeedFault:
+    """The rarest size is told first, so that the feed that differs is never cut from a list."""
+    by_size: dict[int, list[str]] = {}
+    for name, axis, size in places:
+        by_size.setdefault(size, []).append(f"{name} (axis {axis})")
+    groups = sorted(by_size.items(), key=lambda group: len(group[1]))
+    told = [f"{size} in {words.listing(names, 3)}" for size, names in groups[:_MOST_SIZES]]
+    return FeedFault(
+        "dimension",
+        tuple(dict.fromkeys(name for name, *_ in places)),
+        f"the dimension {dim} is {', and '.join(told)}",
+        f"axes named {dim} must have one size; if they are meant to differ, export them with different names",
+        dimension=dim,
+        sizes=tuple((name, size) for name, _, size in places),
+    )

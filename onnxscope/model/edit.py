@@ -5,7 +5,7 @@ An edit names a node by its `id`, which no edit changes. An edit inside a functi
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs, helper, numpy_helper
@@ -140,16 +140,8 @@ class SetVersions:
                     entry.version = min(entry.version, self.opset)
 
 
-Edit = (
-    SetAttribute
-    | SetValue
-    | SetOperand
-    | ClearAnnotations
-    | AddOutputs
-    | EmbedSmallTensors
-    | SortNodes
-    | SetVersions
-)
+class Edit(Protocol):
+    def apply(self, draft: Draft) -> None: ...
 
 
 def edited(model: Model, edits: Sequence[Edit], limits: Limits) -> Model:

@@ -1,5 +1,7 @@
 """The categories that an encoder knows, and which of its values are none of them."""
 
+import difflib
+import math
 from typing import Any
 
 import numpy as np
@@ -38,3 +40,11 @@ def unknown(node: Node, values: Array) -> Array:
     if node.op == "OneHotEncoder":
         values = np.trunc(values)
     return np.asarray(~(np.isin(values, keys) | (np.isnan(values) & np.isnan(keys).any())))
+
+
+def nearest(given: Any, known: list[Any]) -> list[Any]:
+    """The category that is most like a value, in a list that is empty if none is much like it."""
+    if isinstance(given, str):
+        plain = {key.strip().casefold(): key for key in known}
+        return [plain[key] for key in difflib.get_close_matches(given.strip().casefold(), plain, n=1)]
+    return sorted(known, key=lambda key: abs(key - given))[:1] if math.isfinite(given) else []

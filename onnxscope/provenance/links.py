@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 
 from onnxscope import tensors, words
-from onnxscope.provenance import operators
 from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Dims, dims_of
 from onnxscope.provenance.conditions import Branch, Conflict, Requirement
+from onnxscope.provenance.operators import sequences
 from onnxscope.provenance.running import Outcome, excuse, run_rule
 from onnxscope.provenance.terms import Ref, Term, empty_axes
 from onnxscope.tensors import Array
@@ -78,7 +78,7 @@ class Provenance:
         if step.op != "SplitToSequence":
             return Prediction((), [], [], [], "no-rule")
         call = self.call(step)
-        dims, outcome = run_rule(step, lambda: operators.sequences.chunk_shape(call, index))
+        dims, outcome = run_rule(step, lambda: sequences.chunk_shape(call, index))
         return Prediction(() if dims is None else (dims,), [], call.requirements, call.branches, outcome)
 
     def link(self, ref: Ref) -> Term:

@@ -1,6 +1,5 @@
 """Work the recorded arithmetic again with another number in one place, to find one that would do."""
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -30,7 +29,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "xor": lambda a, b: bool(a) != bool(b),
     **{str(sign): holds for sign, holds in RELATIONS.items()},
 }
-_FARTHEST, _LONGEST_RUN = 2**24, 1024
+_FARTHEST = 2**24
 
 
 def _when_made(ref: Ref) -> tuple[int, bool]:
@@ -133,7 +132,6 @@ class Formula:
         self, provenance: Provenance, terms: list[Term], leaves: list[Ref], between: list[Ref]
     ) -> None:
         self.leaves = leaves
-        self.name = " and ".join(leaf.name for leaf in leaves)
         self.given = provenance.link(leaves[0]).number
         self._terms = terms
         self._provenance, self._between = provenance, between
@@ -173,13 +171,6 @@ class Formula:
             Formula(provenance, terms, sorted(group, key=lambda ref: ref.at), order) for group in choices[:4]
         ]
 
-    @staticmethod
-    def of(provenance: Provenance, terms: list[Term], leaf: Ref) -> "Formula":
-        """The terms as functions of one number on their way."""
-        starts, last = [ref for term in terms for ref in term.operands], provenance.link(leaf)
-        behind = provenance.ways(starts, lambda link: () if link is last else link.operands)
-        return Formula(provenance, terms, [leaf], sorted(behind, key=_when_made))
-
     def holds(self, accept: Callable[..., bool], number: int) -> bool:
         """Whether the terms are accepted at this number. They never are where a branch on their way turns."""
         if (number <= 0 and self.leaves[0].kind == "axis") or not all(map(_is_computable, self._terms)):
@@ -205,41 +196,3 @@ class Formula:
                 return int(self.given + direction * good)
             bad = good
         return None
-
-    def stretch(self, accept: Callable[..., bool], direction: int) -> str:
-        """The closest run of accepted numbers in a direction, such as `28 to 31` or `9 or more`."""
-        near = far = self.nearest(accept, direction)
-        if near is None or far is None:
-            return ""
-        while self.holds(accept, far + direction):
-            far += direction
-            if abs(far - near) > _LONGEST_RUN:
-                return f"{near} or {'more' if direction > 0 else 'less'}"
-        return str(near) if near == far else f"{min(near, far)} to {max(near, far)}"
-
-    def has_gaps(self, accept: Callable[..., bool]) -> bool:
-        """Whether the accepted numbers near the given one come in more runs than the two nearest."""
-        for direction in (-1, 1):
-            accepted = (self.holds(accept, self.given + direction * step) for step in range(1, 129))
-            if sum(bool(holds) for holds, _ in itertools.groupby(accepted)) > 1:
-                return True
-        return False
-
-    def advice(self, accept: Callable[..., bool], directions: tuple[int, ...] = (1, -1)) -> str:
-        """Such as `keep pos[0] at 0 or above`; empty if no number will do."""
-        for direction in directions:
-            if (number := self.nearest(accept, direction)) is not None:
-                return f"keep {self.name} at {number} or {'above' if direction > 0 else 'below'}"
-        return ""
-
-
-def advise(
-    provenance: Provenance,
-    terms: list[Term],
-    accept: Callable[..., bool],
-    directions: tuple[int, ...] = (1, -1),
-) -> str:
-    return next(
-        filter(None, (formula.advice(accept, directions) for formula in Formula.all_of(provenance, terms))),
-        "",
-    )

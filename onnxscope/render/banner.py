@@ -18,6 +18,7 @@ _SIGNS = {
     "note": "●",
     "unknown": "?",
 }
+_WORKING = "Put the shapes that report.working_inputs gives beside these"
 _BRIEF = 330  # characters
 
 
@@ -47,7 +48,7 @@ def _briefly(cause: tuple[str, ...]) -> str:
     return whole if len(whole) <= _BRIEF or len(cause) <= 3 else "; ".join((*cause[:2], cause[-1]))
 
 
-def banner(report: Report, finding: Finding | None, live: bool = True) -> Markup:
+def banner(report: Report, finding: Finding | None, live: bool = True, can_compare: bool = False) -> Markup:
     if finding is None:
         notes = words.count(len(report.findings), "note") + " under Findings" if report.findings else ""
         remarks = " · ".join(filter(None, [*report.remarks, notes]))
@@ -70,6 +71,7 @@ def banner(report: Report, finding: Finding | None, live: bool = True) -> Markup
     actions = [
         finding.origin and button("Go to origin", "finding", at=at),
         finding.fix and button("Try the fix", "fix", title=finding.fix.description, at=at),
+        can_compare and button("Show working shapes", "compare_working", title=_WORKING),
         more > 0 and button(f"{more} more", "tab", name="findings"),
     ]
     state = report.verdict if finding.severity != "note" else "note"

@@ -7,8 +7,8 @@ from onnxscope.runtime.failure import Failure
 from onnxscope.trace.content import Content
 
 # How a further plain run differs from the first: not at all, by getting bytes for a path, by having no
-# annotations, or by its level of optimization.
-Rerun = Literal["again", "from-memory", "unannotated", "none", "basic", "extended"]
+# dimension name that the feeds disagree on, by having no annotations, or by its level of optimization.
+Rerun = Literal["again", "from-memory", "renamed", "unannotated", "none", "basic", "extended"]
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,18 @@ import time
 from collections.abc import Hashable
 from typing import Any
 
+from onnxscope.diagnosis.report import Report
 from onnxscope.errors import OnnxscopeError
 from onnxscope.render import banner, notices
 from onnxscope.render.crumbs import crumbs
 from onnxscope.render.scene import Box
 from onnxscope.widgets import tabs
 from onnxscope.widgets.state import MOVING, ViewState
+
+
+def _works_at_other_shapes(report: Report) -> bool:
+    """A repair of the feeds was made before stepping, so the trace has those shapes already."""
+    return report.working_inputs is not None and report.findings[0].fix is None
 
 
 class Presenter:
@@ -41,7 +47,8 @@ class Presenter:
             return banner.trouble(str(bench.error))
         if picture.report is None:
             return banner.recording(bench.trace.model.name, *bench.status(), paused=not bench.recording)
-        return banner.banner(picture.report, picture.finding)
+        can_compare = not (bench.has_good or picture.comparison) and _works_at_other_shapes(picture.report)
+        return banner.banner(picture.report, picture.finding, can_compare=can_compare)
 
     def _changed_scene(self) -> dict[str, Any]:
         """The `scene` trait, or nothing if the page has it already."""

@@ -17,12 +17,18 @@ from onnxscope.examination.examination import Examination
 from onnxscope.experiments import editing
 from onnxscope.experiments.compare import compare
 from onnxscope.experiments.comparison import Comparison
-from onnxscope.inputs.feeds import read_feeds
+from onnxscope.inputs.feeds import Feeds, read_feeds
+from onnxscope.repair.trial import Trial, judge
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Key, Trace
 from onnxscope.workbench.cursor import BEFORE_START, Breakpoint, Cursor
 from onnxscope.workbench.run import Run, resting_place
 from onnxscope.workbench.watcher import Watcher
+
+
+def _compared(recorder: Recorder, feeds: Feeds, name: str) -> Comparison:
+    other = finish(recorder.fork(recorder.trace.model, feeds))
+    return compare(recorder.trace, other).named("these inputs", name)
 
 
 class Workbench:
@@ -32,7 +38,7 @@ class Workbench:
     report, so never hold it around a method that is listed below as one that waits.
     """
 
-    def __init__(self, recorder: Recorder, good: Any = None, rest: bool = True) -> None:
+    def __init__(self, recorder: Recorder, good: Any = None, rest: bool = True, tries: bool = True) -> None:
         model, limits = recorder.trace.model, recorder.trace.backend.limits
         self.lock = threading.RLock()
         self._edit_ended = threading.Condition(self.lock)
@@ -41,6 +47,7 @@ class Workbench:
         self._paused = False  # by an interrupt or by Pause: nothing is recorded until a move asks for more
         self._editing = False  # an edit or an undo is replacing the run
         self._moved = False
+        self._tries = tries
         self._watcher: Watcher | None = None
         self._history: list[Run] = []
         self._run = self._new_run(recorder, rest)
@@ -220,11 +227,11 @@ class Workbench:
             run.cursor_awaits_report = run.report is None
             self._switch_to(run)
 
-    def try_fix(self, finding: Finding) -> editing.Trial:
+    def try_fix(self, finding: Finding) -> Trial:
         before, fix = self.wait(), finding.fix
         assert fix
         self.edit(lambda recorder: editing.with_fix(recorder, fix))
-        return editing.judge(finding, before, self.wait())
+        return judge(finding, before, self.wait())
 
     def comparison(self) -> Comparison | None:
         """Against a run of the same model, edits included, on the good inputs.
@@ -242,6 +249,13 @@ class Workbench:
                 return future.result()
         return None
 
+    def compare_with_working(self) -> Comparison:
+        """Against a run on the report's working inputs."""
+        run, working = self._run, self.wait().working_inputs
+        if working is None or run is not self._run:
+            raise OnnxscopeError("The report has no working inputs.")
+        return _compared(run.recorder, Feeds.of(working, self.trace.model), "the working inputs")
+
     def close(self) -> None:
         run = self._run
         run.background.pause()
@@ -250,7 +264,7 @@ class Workbench:
     # The background work
 
     def _new_run(self, recorder: Recorder, rest: bool) -> Run:
-        examination = Examination(recorder)
+        examination = Examination(recorder, self._tries)
         run = Run(
             recorder,
             examination,
@@ -356,11 +370,9 @@ class Workbench:
         self._paused = False
 
     def _compare_with_good(self, run: Run, future: Future[Comparison]) -> None:
-        trace = run.recorder.trace
         assert self._good is not None
         try:
-            good = finish(run.recorder.fork(trace.model, self._good))
-            future.set_result(compare(trace, good).named("these inputs", "the good inputs"))
+            future.set_result(_compared(run.recorder, self._good, "the good inputs"))
         except BaseException:
             with self.lock:
                 run.comparison = None

@@ -7,38 +7,7 @@ import onnx
 import pytest
 
 import onnxscope
-from tests.support.models import CASES, case, floats, model
-
-_SIZE = re.compile(r"keep (\S+)\.shape\[(\d)\] at (\d+) or (?:above|below)")
-ADVISED = {
-    name: found
-    for name, folder in CASES.items()
-    for snapshot in folder.glob("*.txt")
-    if (found := _SIZE.search(snapshot.read_text().partition("\n\n")[0]))
-}
-
-
-def test_some_cases_advise_a_size():
-    assert len(ADVISED) > 8
-
-
-@pytest.mark.parametrize("name", ADVISED)
-def test_the_advised_size_gets_past_the_symptom(name):
-    path, inputs = case(name)
-    feed, axis, size = ADVISED[name].groups()
-    before = onnxscope.check(path, inputs).findings[0]
-    after = onnxscope.check(path, inputs, dims={f"{feed}:{axis}": int(size)})
-    assert (before.rule, before.symptom.node) not in [
-        (finding.rule, finding.symptom and finding.symptom.node) for finding in after.findings
-    ]
-
-
-def test_a_slice_must_leave_enough_for_the_window_after_it():
-    graph = model("""g (float[1,1,?] x) => (float[1,1,?] y)
-        <int64[1] a = {4}, int64[1] b = {-4}, int64[1] axis = {2}, float[1,1,3] w = {1, 1, 1}> {
-        cut = Slice(x, a, b, axis) y = Conv(cut, w) }""")
-    assert "keep x.shape[2] at 11 or above" in onnxscope.check(graph, floats(1, 1, 8)).findings[0].help
-    assert onnxscope.sweep(graph, over={"x:2": [10, 11]}).working == [11]
+from tests.support.models import case, floats, model
 
 
 @pytest.mark.parametrize(
@@ -47,7 +16,7 @@ def test_a_slice_must_leave_enough_for_the_window_after_it():
         (
             "g (float[?,4] x) => (float[?,?] y) <int64[2] t = {-1, 3}> { y = Reshape(x, t) }",
             floats(4, 4),
-            "accepts 3 or 6, among others",
+            "change x.shape[0] from 4 to a multiple of 3, such as 3 or 6 (tried: 3, 6 and 9 work)",
         ),
         (
             "g (float[4] x, int32[1] t) => (float[?] y) { y = Reshape(x, t) }",

@@ -13,7 +13,11 @@ import onnxscope
 from onnxscope import pitfalls
 from onnxscope.diagnosis.report import diagnose
 from onnxscope.diagnosis.rules import RULES
-from tests.support.models import CASES, case
+from tests.support.models import CASES, case, session
+
+ABOUT_SIZES = ("zero-dim", "zero-in-shape", "shape-mismatch", "index-out-of-range")
+# The search changes sizes and single numbers. These need other data, so it finds no inputs that work.
+DECIDED_BY_DATA = {"class-without-members-in-loop", "last-token-off-by-one", "zero-count-divides-in-branch"}
 
 
 def rounded(text):
@@ -21,12 +25,22 @@ def rounded(text):
     return re.sub(r"-?\d+\.\d+(e-?\d+)?", lambda number: f"{float(number[0]):.2g}", text)
 
 
+def check_the_advice(name, report, wanted):
+    """Every fix of a fault was tried, and the working inputs work in this process's own ONNX Runtime."""
+    fixes = [finding.fix for finding in report.findings if finding.fix and finding.severity != "note"]
+    assert "untried" not in [fix.outcome for fix in fixes]
+    if report.working_inputs is not None:
+        session(CASES[name] / "model.onnx").run(None, report.working_inputs)
+    elif wanted["runtime"] != "ok" and wanted["kind"] in ABOUT_SIZES and (CASES[name] / "good.npz").exists():
+        assert name in DECIDED_BY_DATA
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
     wanted = json.loads((CASES[name] / "expected.json").read_text())
-    report = onnxscope.check(*case(name))
+    report = onnxscope.check(*case(name), limits=onnxscope.Limits(try_seconds=120))
     json.dumps(report.to_dict(), allow_nan=False)
-    assert diagnose(report.evidence).to_dict() == diagnose(report.evidence).to_dict() == report.to_dict()
+    assert diagnose(report.evidence).to_dict() == diagnose(report.evidence).to_dict()
     kind, findings = wanted["kind"], report.findings
     origins = {wanted["origin_node"], *wanted["also_acceptable_origins"]}
 
@@ -41,6 +55,10 @@ def test_case(name):
         assert (first.origin and first.origin.node) in origins
         assert not wanted["depends_on_inputs"] or set(wanted["depends_on_inputs"]) & set(first.inputs)
         assert first.origin or first.kind == kind or wanted["failing_node"]
+        said = "\n".join(line for _, line in [("", first.message), *first.rows()])
+        assert [fact for fact in wanted.get("says", []) if not re.search(fact, said)] == []
+        assert [untruth for untruth in wanted.get("never_says", []) if re.search(untruth, said)] == []
+    check_the_advice(name, report, wanted)
     symptoms = {place.node for finding in findings for place in finding.symptoms}
     assert {step.node for step in report.evidence.trace.failures} <= symptoms
     assert kind == "load-error" or wanted["failing_node"] in {None, *symptoms}

@@ -346,31 +346,31 @@ def test_a_long_chain_does_not_overflow_the_stack():
             """g (float[1,1,?,?] x, float[4,1] w) => (float[?,?] y) {
                 p = MaxPool<kernel_shape = [4, 4], strides = [4, 4]>(x) f = Flatten(p) y = MatMul(f, w) }""",
             {"x": floats(1, 1, 16, 16), "w": floats(4, 1)},
-            "x.shape[2] and x.shape[3] are 16, and this node accepts 8 to 11",
+            "change x.shape[2] and x.shape[3] from 16 to 11 (tried: 8 to 11 work, and 12 does not)",
         ),
         (
             'g (float[?] x) => (float[?] y) <int64[2] p = {8, 0}> { y = Pad<mode = "reflect">(x, p) }',
             floats(5),
-            "x.shape[0] is 5, and this node accepts 9 or more",
+            "change x.shape[0] from 5 to 9 (tried",
         ),
         (
             """g (float[?] past, float[?] x, float[?] mask) => (float[?] y) {
                 k = Concat<axis = 0>(past, x) y = Add(k, mask) }""",
             {"past": floats(5), "x": floats(2), "mask": floats(2)},
-            "feed sizes such that past.shape[0] + x.shape[0] equals mask.shape[0]",
+            "change mask.shape[0] from 2 to 7 (tried",
         ),
         (
             """g (float[?] x) => (float[?] y) <float[3] t = {1, 2, 3}, int64 zero = {0}, int64 one = {1}> {
                 n = Size(x) at = Range(zero, n, one) y = Gather(t, at) }""",
             floats(6),
-            "keep x.shape[0] at 3 or below",
+            "change x.shape[0] from 6 to 3 (tried",
         ),
         (
             """g (int64[1,?] x) => (float[1,?] y) <int64 one = {1}, float[6] t = {1, 2, 3, 4, 5, 6}> {
                 pad = Equal(x, one) real = Not(pad) mask = Cast<to = 7>(real) count = CumSum(mask, one)
                 kept = Mul(count, mask) at = Add(kept, one) y = Gather(t, at) }""",
             [[5, 6, 7, 8, 9, 3, 4]],
-            "keep x.shape[1] at 4 or below",
+            "change x.shape[1] from 7 to 4 (tried",
         ),
     ],
 )

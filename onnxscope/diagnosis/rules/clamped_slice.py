@@ -9,23 +9,12 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch
 from onnxscope.diagnosis.wording import mismatches
-from onnxscope.provenance.solve import advise
-
-
-def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
-    assert mismatch.origin
-    link = evidence.provenance.link(mismatch.origin)
-    end = dict(link.named).get("end")
-    if not (end and link.before and end.number > link.before.number):
-        return ""
-    keep = advise(evidence.provenance, [end, link.before], lambda last, length: last <= length)
-    return keep and f"{keep}, or make what is sliced long enough in the model"
 
 
 @rule(
     "shape-mismatch",
-    "keep the slice inside its axis: pad what is sliced, or shorten what asks for it",
+    "keep the slice inside its axis, or make what is sliced long enough in the model",
     "06-tables-and-loops.ipynb",
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
-    return mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))
+    return mismatches.finding(self, evidence, mismatch)

@@ -9,15 +9,8 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.zeros import ZeroFault
 from onnxscope.diagnosis.wording import zeros
-from onnxscope.provenance.solve import advise
 
 
-def _advice(evidence: Evidence, fault: ZeroFault) -> str:
-    assert fault.conflict
-    keep = advise(evidence.provenance, [fault.conflict.left], lambda divisor: divisor > 0)
-    return keep and f"{keep}, or clamp the divisor to at least 1 in the model"
-
-
-@rule("other", "clamp the divisor to at least 1")
+@rule("other", "keep the divisor above 0, or clamp it in the model")
 def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
-    return zeros.finding(self, evidence, fault, _advice(evidence, fault))
+    return zeros.finding(self, evidence, fault)

@@ -11,17 +11,13 @@ from onnxscope.diagnosis.symptoms.zeros import ZeroFault
 from onnxscope.diagnosis.wording import zeros
 
 
-def _advice(evidence: Evidence, fault: ZeroFault) -> str:
+def _advice(fault: ZeroFault) -> str:
     ref = fault.trail and fault.trail.origin
     if ref and ref.kind == "element":
-        return f"feed {ref.name} as 1 or more, or clamp it in the model"
-    return (
-        f"do not call the model when axis {ref.at} of {ref.value.name} is empty, or pad it to one entry"
-        if ref
-        else ""
-    )
+        return f"do not call the model with this value of {ref.name}, or clamp it in the model"
+    return f"do not call the model when axis {ref.at} of {ref.value.name} is empty" if ref else ""
 
 
 @rule("bad-feed", "skip empty inputs before calling the model", "03-empty-tensors.ipynb")
 def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
-    return zeros.finding(self, evidence, fault, _advice(evidence, fault))
+    return zeros.finding(self, evidence, fault, _advice(fault))

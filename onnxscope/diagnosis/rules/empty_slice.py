@@ -11,41 +11,35 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.zeros import ZeroFault
 from onnxscope.diagnosis.wording import zeros
 from onnxscope.provenance import story
-from onnxscope.provenance.solve import advise
+from onnxscope.provenance.terms import Term
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
-    bounds, size = dict(fault.link.named), fault.link.before
+    provenance, bounds, size = evidence.provenance, dict(fault.link.named), fault.link.before
     if not size or fault.op != "Slice":
         return "make the axis long enough for every part, or compute the parts from its length"
-    start, end = bounds.get("start"), bounds.get("end")
-    if not evidence.provenance.feeds_behind(
-        [ref for bound in (size, *bounds.values()) for ref in bound.operands]
-    ):
+    if not provenance.feeds_behind([ref for bound in (size, *bounds.values()) for ref in bound.operands]):
         return "it is empty for every input: correct its bounds, which a converter may have cut to 32 bits"
+    if (end := bounds.get("end")) and end.number == 0 and _is_negated(evidence, end):
+        return "an end of 0 means the beginning: write x[:length - n] in place of x[:-n]"
+    leaves = [leaf for bound in bounds.values() for leaf in story.spell(provenance, bound)[1]]
+    if any(leaf.value.role == "counter" for leaf in leaves):
+        when = story.late_iteration(fault.origin) or "it is empty from the start"
+        return f"{when}: correct the trip count, or skip an empty part"
+    if provenance.feeds_behind([ref for ref in leaves if ref.kind == "element"]):
+        return ""
+    return "keep the axis long enough for the slice, or make the model handle such a size"
 
-    least = zeros.least_needed(evidence, fault)
 
-    def selects(length: int, *given: int) -> bool:
-        named = dict(zip(bounds, map(int, given), strict=True))
-        wraps = start and end and start.number < 0 <= end.number and named["start"] < 0
-        return not wraps and len(range(int(length))[named.get("start") : named.get("end")]) >= least
-
-    keep = advise(evidence.provenance, [size, *bounds.values()], selects)
-    if end and end.number == 0 and (not keep or story.spell(evidence.provenance, end)[0].startswith("-1 ×")):
-        return (
-            "an end of 0 means the beginning: write x[:length - n] in place of x[:-n], or keep the end "
-            "above 0"
-        )
-    leaves = [leaf for bound in bounds.values() for leaf in story.spell(evidence.provenance, bound)[1]]
-    if not keep and any(leaf.value.role == "counter" for leaf in leaves):
-        return (
-            f"{story.late_iteration(fault.origin) or 'it is empty from the start'}: correct the trip "
-            "count, or skip an empty part"
-        )
-    if evidence.provenance.feeds_behind([ref for ref in leaves if ref.kind == "element"]):
-        return keep and f"{keep}, or clamp the bounds in the model"
-    return keep and f"{keep}, or make the model handle such a size"
+def _is_negated(evidence: Evidence, end: Term) -> bool:
+    """Whether a bound was written as -n, with a product by -1 or a difference from 0."""
+    links = map(evidence.provenance.link, evidence.provenance.ways(end.operands, lambda link: link.operands))
+    parts = (part for link in links for part in link.parts())
+    return any(
+        (part.op == "×" and -1 in [arg.number for arg in part.args])
+        or (part.op == "-" and part.args[0].number == 0)
+        for part in parts
+    )
 
 
 @rule(

@@ -5,29 +5,37 @@ model then works only on inputs of the example's size, even if its axes are decl
 size in the same way.
 """
 
+from dataclasses import replace
+
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch
-from onnxscope.diagnosis.wording import mismatches
+from onnxscope.diagnosis.wording import frozen, mismatches
+from onnxscope.model.exporter import exporter_of
+from onnxscope.provenance.terms import Ref
+
+_SQUEEZE = "keep that axis at 1, or remove the squeeze: unlike PyTorch, ONNX refuses any other size"
+_SPLIT = (
+    "tracing fixes the number of parts, as in a Python loop over the axis: for other sizes, work on the "
+    "whole tensor and export again"
+)
 
 
-def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
-    works = mismatches.what_works(evidence.provenance, mismatch)
-    if mismatch.step.op == "Squeeze":
-        return "make that axis 1, or remove the squeeze: unlike PyTorch, ONNX refuses any other size"
-    fixed = mismatch.other.term.ref and evidence.provenance.root(mismatch.other.term.ref)
-    if works and fixed and fixed.kind == "axis" and fixed.value.role == "weight" and not mismatch.origin:
-        return f"{works}; for other sizes, the model needs other weights"
-    return (
-        works and f"{works}; for other sizes, take it from x.shape without int() or len(), and export again"
-    )
+def _fixed(evidence: Evidence, mismatch: Mismatch) -> Ref | None:
+    """The constant that holds the size, where it is taken as it is."""
+    side = mismatch.other if mismatch.side.varies else mismatch.side
+    return side.term.ref and evidence.provenance.root(side.term.ref)
 
 
 @rule(
-    "shape-mismatch",
-    "feed the size that the model was exported with, or compute the size from x.shape without int() or len()",
-    "04-frozen-by-tracing.ipynb",
+    "shape-mismatch", "feed the size that the model was exported with, or free it in the model", frozen.LESSON
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
-    return mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))
+    if mismatch.step.op == "Squeeze":
+        return replace(mismatches.finding(self, evidence, mismatch, _SQUEEZE), lesson="")
+    fixed = _fixed(evidence, mismatch)
+    is_unrolled = mismatch.step.op == "Split" and exporter_of(evidence.model)
+    advice = _SPLIT if is_unrolled else frozen.advice(evidence, fixed)
+    finding = mismatches.finding(self, evidence, mismatch, advice)
+    return replace(finding, lesson=frozen.lesson(evidence, fixed))

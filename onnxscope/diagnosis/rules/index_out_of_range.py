@@ -13,11 +13,11 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.swaps import swapped_with
 from onnxscope.diagnosis.symptoms.failures import Broken
 from onnxscope.diagnosis.wording.nan_birth import cause_and_advice
 from onnxscope.provenance import story
-from onnxscope.provenance.links import Provenance, way_from
-from onnxscope.provenance.solve import advise
+from onnxscope.provenance.links import way_from
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
 
@@ -33,38 +33,43 @@ def _from_nan(evidence: Evidence, index: Ref) -> NonFinite | None:
     return None
 
 
-def _longest(provenance: Provenance, indices: Value, entries: int) -> str:
-    """Where indices count up along an axis of a feed, as positions do: how long that axis may be."""
-    array = provenance.read(indices)
-    for axis in reversed(range(array.ndim)):
-        length = provenance.root(Ref("axis", indices, axis))
-        if length.value.role == "input" and length.kind == "axis" and array.size:
-            highest = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1).max(axis=1)
-            fitting = int((highest >= entries).argmax())
-            if fitting > 1 and (np.diff(highest[: fitting + 1]) == 1).all():
-                return f"keep {length.name} at {fitting} or below, or enlarge the table before export"
-    return ""
-
-
 def _advice(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
     assert index.ref
     provenance, late = evidence.provenance, story.late_iteration(step)
     root = provenance.root(index.ref)
     if root.value.role == "input":
-        advice = f"keep {root.value.name} between 0 and {size.number - 1}"
-        if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2:
-            advice += "; if these are token ids, use the tokenizer that belongs to this model"
-        return advice
+        return _advice_on_feed(evidence, step, root.value, size)
     table = size.ref and provenance.root(size.ref)
     if table and table.value.role == "input" and not provenance.is_fixed(table) and index.number > 0:
         if late:
             return f"{late}: stop it sooner, or make {table.name} large enough for every iteration"
-        return f"the input {table.name} is {size.number}, and this index needs {index.number + 1} or more"
-    return (
-        advise(provenance, [index, size], lambda at, length: -length <= at < length)
-        or _longest(provenance, index.ref.value, size.number)
-        or (late and f"{late}: stop it sooner, or enlarge the table before export")
-    )
+        return f"the input {table.name} must be larger than every index"
+    if counter := _counting(evidence, root, table):
+        return (
+            f"the data decides how many entries {counter.title} finds, and the table has room for "
+            f"{size.number}: in the model, take its size from that count"
+        )
+    return late and f"{late}: stop it sooner, or enlarge the table before export"
+
+
+def _advice_on_feed(evidence: Evidence, step: Step, feed: Value, size: Term) -> str:
+    if swapped_with(evidence, feed, size.number):
+        return "check the order in which the feeds are passed"
+    if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2 and len(feed.shape) == 2:
+        return "if these are token ids, use the tokenizer that belongs to this model"
+    return f"check where {feed.name} comes from"
+
+
+def _swap(evidence: Evidence, feed: Value, size: Term) -> list[str]:
+    other = swapped_with(evidence, feed, size.number) if feed.role == "input" else None
+    return [f"{feed.name} and {other} each fit the other's table, so they may be swapped"] if other else []
+
+
+def _counting(evidence: Evidence, index: Ref, table: Ref | None) -> Step | None:
+    """The node that numbers what it finds in the data, if the table's size does not follow that."""
+    step = index.value.step
+    is_constant = table is not None and not evidence.provenance.feeds_behind([table])
+    return step if step and step.op == "Unique" and is_constant else None
 
 
 def _cast_from_nan(self: Rule, evidence: Evidence, broken: Broken, cast: NonFinite) -> Finding:
@@ -85,7 +90,7 @@ def _cast_from_nan(self: Rule, evidence: Evidence, broken: Broken, cast: NonFini
 
 @rule(
     "index-out-of-range",
-    "keep the indices inside the table, or enlarge it before export",
+    "keep the indices inside the table, or enlarge it in the model",
     "06-tables-and-loops.ipynb",
 )
 def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
@@ -102,7 +107,7 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     lines, mentioned = story.explain(provenance, index.but(named=(("the index", index),)))
     mentioned = [root] if provenance.link(root).kind == "data" else mentioned
     behind = provenance.ways([index.ref], lambda link: link.operands)
-    return self.finding(
+    finding = self.finding(
         f"{step.title} {broken.conflict.text}",
         help=_advice(evidence, step, index, size),
         symptom=Place.at(step),
@@ -112,7 +117,11 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
             *lines,
             *story.history(provenance, mentioned, at_least=0),
             *story.history(provenance, size.operands, at_least=2),
+            *_swap(evidence, root.value, size),
         ),
         routes=(route_of(way_from(root, behind)),),
         roots=(index.ref,),
     )
+    outgrows_a_table = step.inputs[0].is_literal and root.value.role != "input"
+    is_taught = story.late_iteration(step) or (outgrows_a_table and provenance.link(root).kind != "data")
+    return finding if is_taught else replace(finding, lesson="")

@@ -4,41 +4,52 @@ Both are followed back to where they part. The origin is the node after that whi
 there is none, it is the failing node, and if both come straight from feeds, the feeds are at fault.
 """
 
+import operator
+from dataclasses import replace
+
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch, between_feeds
 from onnxscope.diagnosis.wording import mismatches
 from onnxscope.provenance import story
+from onnxscope.provenance.conditions import multiple
+
+_RELATIONS = {
+    operator.eq: "equal",
+    operator.lt: "be less than",
+    operator.le: "be at most",
+    operator.gt: "be more than",
+    operator.ge: "be at least",
+    operator.ne: "differ from",
+    multiple: "be a multiple of",
+}
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
-    provenance = evidence.provenance
-    if between_feeds(provenance, mismatch):
-        ours, theirs = (
-            story.spell(provenance, side.term, through_axes=True)[0]
-            for side in (mismatch.side, mismatch.other)
+    provenance, conflict = evidence.provenance, mismatch.conflict
+    if between_feeds(provenance, mismatch) and conflict.right and conflict.holds in _RELATIONS:
+        left, right = (
+            story.spell(provenance, side, through_axes=True)[0] for side in (conflict.left, conflict.right)
         )
-        return f"feed sizes such that {ours} equals {theirs}"
-    if works := mismatches.what_works(provenance, mismatch):
-        return works
+        return f"this node needs {left} to {_RELATIONS[conflict.holds]} {right}"
     step = mismatch.origin and mismatch.origin.value.step
     if step and mismatch.effect == "selected":
         return (
             f"the data decides how many {step.node} keeps: compute the other size from that count, or pad "
             "to a fixed one"
         )
-    return (
-        f"make {step.node} give the size that the other side has, or change the other side in the same way"
-        if step
-        else ""
-    )
+    if step:
+        return f"make {step.node} give the size that the other side has, or change the other side likewise"
+    return ""
 
 
 @rule(
     "shape-mismatch",
-    "change the inputs or the model so that the two sizes agree",
+    "the inputs or the model must change so that the two sizes fit",
     "05-sizes-that-do-not-fit.ipynb",
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
-    return mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))
+    finding = mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))
+    is_about_strides = mismatch.origin and mismatch.effect != "selected"
+    return finding if is_about_strides else replace(finding, lesson="")

@@ -23,8 +23,8 @@ def _effect(evidence: Evidence, step: Step) -> str:
 
 @rule(
     "other",
-    "call model.eval() before exporting, and pass training=self.training to F.dropout; "
-    "nothing, if this is meant, as in Monte Carlo dropout",
+    "unless this is meant, as in Monte Carlo dropout, call model.eval() before exporting, and pass "
+    "training=self.training to F.dropout",
 )
 def word(self: Rule, evidence: Evidence, steps: list[Step]) -> Finding:
     first, *others = places = [Place.at(step) for step in steps]

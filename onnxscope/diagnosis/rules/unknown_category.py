@@ -4,8 +4,6 @@ A OneHotEncoder with `zeros = 0` refuses it. Other encoders put zeros or a defau
 meant, so that is only a note, unless a later node fails on the default.
 """
 
-import difflib
-import math
 from typing import Any
 
 import numpy as np
@@ -20,14 +18,6 @@ from onnxscope.provenance import categories
 from onnxscope.provenance.terms import Ref
 
 _MOST_CATEGORIES = 10
-
-
-def _nearest(given: Any, known: list[Any]) -> list[Any]:
-    """The category that is most like a value, in a list that is empty if none is much like it."""
-    if isinstance(given, str):
-        plain = {key.strip().casefold(): key for key in known}
-        return [plain[key] for key in difflib.get_close_matches(given.strip().casefold(), plain, n=1)]
-    return sorted(known, key=lambda key: abs(key - given))[:1] if math.isfinite(given) else []
 
 
 def _source(evidence: Evidence, first: Ref) -> str:
@@ -53,10 +43,8 @@ def _message(evidence: Evidence, stray: Stray, given: Any) -> str:
     return f"{text}, and gave its default {default}{refused}"
 
 
-def _advice(stray: Stray, nearest: list[Any]) -> str:
-    advice = "use one of its categories"
-    if nearest and isinstance(nearest[0], str):
-        advice = f"if {written(nearest[0])} is meant, write it exactly so"
+def _advice(stray: Stray) -> str:
+    advice = "use only its categories, spelled exactly as they are"
     if stray.failed is None:
         return f"{advice}; nothing needs to change if unknown values are expected"
     if stray.failed is stray.encoder:
@@ -72,7 +60,7 @@ def word(self: Rule, evidence: Evidence, stray: Stray) -> Finding:
     encoder, first, last = stray.encoder, stray.way[0], stray.way[-1]
     values = evidence.provenance.read(last.value)
     given, known = values.item(last.at), categories.known_for(encoder.spec, values)
-    nearest = _nearest(given, known)
+    nearest = categories.nearest(given, known)
     listed = f"it knows {words.listing([written(key) for key in known], _MOST_CATEGORIES) or 'no category'}"
     strays = dict.fromkeys(
         map(written, np.asarray(values[categories.unknown(encoder.spec, values)]).tolist())
@@ -81,7 +69,7 @@ def word(self: Rule, evidence: Evidence, stray: Stray) -> Finding:
     return self.finding(
         _message(evidence, stray, given),
         "error" if stray.failed else "note",
-        help=_advice(stray, nearest),
+        help=_advice(stray),
         symptom=Place.at(stray.failed or encoder),
         origin=Place.at(encoder),
         inputs=evidence.inputs([first]),

@@ -1,51 +1,93 @@
 """A tensor has more or fewer axes than a node needs.
 
 The usual cause is `squeeze()` without an axis: it removes every axis that happens to be 1, such as a batch of
-one or a single detection.
+one or a single detection. With an axis, PyTorch exports it as an If that squeezes only if that axis is 1, so
+the rank again depends on the input.
 """
 
+from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.ranks import RankHistory, rank_history
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.failures import Broken
+from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref
-from onnxscope.trace.steps import Value
+from onnxscope.trace.steps import Step
 
-_ADVICE = (
-    "name the axis to remove, as in squeeze(-1), so that other axes of 1 stay",
-    "this Squeeze runs only if the axis happens to be 1: drop it, or index the axis so that it always goes",
+_NAME_THE_AXIS = "name the axis to remove, as in squeeze(-1), so that other axes of 1 stay"
+_ONLY_IF_ONE = (
+    "this Squeeze runs only if the axis happens to be 1: in the model, drop it, or index or pool the axis so "
+    "that it always goes"
 )
+_MOST_CHANGES = 3
 
 
-def _squeezed(value: Value) -> list[Value]:
-    """The way from a Squeeze that was not told which axes to remove; empty if none shaped this value."""
-    way = [value]
-    while len(way) < 10_000:
-        step = way[-1].step
-        if way[-1].role == "alias":
-            way.append(way[-1].sources[0])
-        elif not step or not step.inputs or step.op in ("Reshape", "Flatten", "Shape"):
-            break
-        elif step.op == "Squeeze" and (
-            step.frame.depth or (len(step.inputs) == 1 and not step.spec.attribute("axes"))
-        ):
-            return way[::-1]
-        else:
-            way.append(max(step.inputs, key=lambda operand: (not operand.is_literal, len(operand.shape))))
-    return []
+def _history(broken: Broken) -> RankHistory | None:
+    """Of the operands that the conflict is about, the one with a suspect on its way."""
+    named = [ref.value for ref in broken.conflict.left.sources]
+    histories = [rank_history(value) for value in named or broken.step.inputs if not value.is_literal]
+    suspect = (history for history in histories if history.why in ("squeezed", "skipped"))
+    return next(suspect, next(iter(histories), None))
+
+
+def _later_changes(history: RankHistory) -> list[str]:
+    changes = history.changes[-_MOST_CHANGES:]
+    return [f"{step.title} turned {old.label} into {new.label}" for step, old, new in changes]
+
+
+def _beginning(evidence: Evidence, history: RankHistory) -> tuple[list[str], list[Ref]]:
+    """Lines on the first value of the way, and the numbers that decided its rank."""
+    first, step = history.way[0], history.way[0].step
+    axes = words.count(len(first.shape), "axis", "axes")
+    if history.why == "fed":
+        return [f"the input {first.name} has {axes}, {first.label}"], [Ref("data", first)]
+    if step is None:
+        return [], []
+    if history.why == "skipped":
+        head = f"{step.title}: it took the branch that does not squeeze, so {first.label} kept its {axes}"
+        lines, deciding = _condition(evidence, step)
+        return [head, *lines], deciding
+    sizes = (
+        [Ref("axis", step.inputs[0], at) for at in range(len(step.inputs[0].shape))] if step.inputs else []
+    )
+    if history.why == "squeezed":
+        ones = [ref for ref in sizes if ref.value.shape[ref.at] == 1]
+        return [f"{step.title}: it turned {step.inputs[0].label} into {first.label}"], ones
+    return [f"{step.title} made {first.label}"], sizes
+
+
+def _condition(evidence: Evidence, step: Step) -> tuple[list[str], list[Ref]]:
+    provenance = evidence.provenance
+    condition = provenance.call(step).element(0)
+    text, leaves = story.spell(provenance, condition)
+    line = f"the squeeze needs {text}{story.where(provenance, leaves)}"
+    return [line, *story.history(provenance, leaves)], condition.operands
+
+
+def _advice(history: RankHistory, origin: Step) -> str:
+    if history.why == "squeezed" and not origin.frame.depth:
+        return _NAME_THE_AXIS
+    if history.why == "fed":
+        return f"check the number of axes of {history.way[0].name}, and of what is made from it"
+    return _ONLY_IF_ONE if history.why else ""
 
 
 @rule("shape-mismatch", "give the tensor the axes that the node needs")
 def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
-    step = broken.step
-    way = next(filter(None, map(_squeezed, step.inputs)), [])
-    origin = (way[0].step if way else None) or step
+    step, history = broken.step, _history(broken)
+    message, here = f"{step.title} {broken.conflict.text}", Place.at(step)
+    if history is None:
+        return self.finding(message, symptom=here, origin=here)
+    origin = (history.way[0].step if history.why else None) or step
+    lines, deciding = _beginning(evidence, history)
     return self.finding(
-        f"{step.title} {broken.conflict.text}",
-        help=_ADVICE[bool(origin.frame.depth)] if way else "",
-        symptom=Place.at(step),
+        message,
+        help=_advice(history, origin),
+        symptom=here,
         origin=Place.at(origin),
-        inputs=evidence.inputs([Ref("data", value) for value in origin.inputs]),
-        cause=(f"{origin.title}: it turned {origin.inputs[0].label} into {way[0].label}",) if way else (),
-        routes=(tuple(way),),
+        inputs=evidence.inputs(deciding) or evidence.inputs([Ref("data", history.way[0])]),
+        cause=(*lines, *_later_changes(history)),
+        routes=(history.way,),
+        roots=tuple(deciding),
     )

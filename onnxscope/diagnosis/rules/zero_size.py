@@ -9,7 +9,6 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.zeros import ZeroFault
 from onnxscope.diagnosis.wording import zeros
-from onnxscope.provenance.solve import advise
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
@@ -20,21 +19,15 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
             "the size is a constant, so it is wrong for every input: export with an example on which it "
             "is not 0, and keep it a tensor"
         )
-    least = zeros.least_needed(evidence, fault)
-    keep = advise(provenance, [link], lambda size: size >= least)
     onward = [ref for ref in (fault.trail.path if fault.trail else ()) if ref.kind == "element"]
     vanishing = [term for term in (link, *map(provenance.link, (*behind, *onward))) if term.number == 0]
-    change = f"clamp the size to at least {least} in the model"
-    if any(term.effect == "rounded" and term.op in ("floor", "trunc") for term in vanishing):
-        scaled = any(term.op == "×" for term in vanishing)
-        change = (
-            "multiply before dividing so that the size does not round down to 0"
-            if scaled
-            else "make the model round it up"
-        )
-    return ", or ".join(filter(None, (keep, change)))
+    if not any(term.effect == "rounded" and term.op in ("floor", "trunc") for term in vanishing):
+        return ""
+    if any(term.op == "×" for term in vanishing):
+        return "in the model, multiply before dividing, so that the size does not round down to 0"
+    return "to accept such inputs, make the model round the size up"
 
 
-@rule("zero-dim", "keep the size at 1 or more, or clamp it in the model", "02-reshape-zero.ipynb")
+@rule("zero-dim", "keep the size above 0, or clamp it in the model", zeros.RESHAPE_LESSON)
 def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
     return zeros.finding(self, evidence, fault, _advice(evidence, fault))

@@ -26,6 +26,9 @@ class BadFeeds:
 
 
 def bad_feeds(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    if evidence.finishes("renamed"):  # then the feeds have no other kind of fault
+        yield Symptom("shared-dimension-name", evidence.trace.feeds.faults, explains_plain_run=True)
+        return
     for rule, problems in RULES.items():
         faults = [fault for fault in evidence.trace.feeds.faults if fault.problem in problems]
         if not faults:
@@ -52,4 +55,19 @@ def _follows(evidence: Evidence, step: Step, fault: FeedFault) -> bool:
     if fault.problem != "dimension":
         return bool(behind)
     sizes = {ref.value.shape[ref.at] for ref in behind if evidence.dimension_of(ref) == fault.dimension}
-    return len(sizes) > 1
+    return len(sizes) > 1 or (bool(sizes) and _differ_like_the_feeds(evidence, step, fault))
+
+
+def _differ_like_the_feeds(evidence: Evidence, step: Step, fault: FeedFault) -> bool:
+    """Whether two numbers that must agree are in the ratio of the dimension's sizes.
+
+    A size of 1 leaves no trace in a product, so only one side is seen to follow the dimension.
+    """
+    conflict = next((c for c in evidence.conflicts(step) if c.kind == "mismatch"), None)
+    data = [Ref("data", value) for value in step.inputs]
+    reaching = {ref.value.name for ref in evidence.provenance.feeds_behind(data)}
+    sizes = {size for name, size in fault.sizes if name in reaching}
+    if not (conflict and conflict.right and len(sizes) == 2):
+        return False
+    low, high = sorted((conflict.left.number, conflict.right.number))
+    return bool(low * max(sizes) == high * min(sizes))

@@ -43,7 +43,7 @@ def _asked_for(link: Term) -> int:
     return 0
 
 
-def _broadcast_axes(step: Step) -> Iterator[tuple[Ref, int]]:
+def broadcast_axes(step: Step) -> Iterator[tuple[Ref, int]]:
     """The operands' axes of 1, each with the size that the result has there."""
     for value in step.inputs if step.outputs else ():
         result = step.outputs[0].shape[-len(value.shape) :]
@@ -56,7 +56,7 @@ def stretched_rows(evidence: Evidence, explained: Explained) -> Iterator[Symptom
     """A Slice ran out and gave one row, which broadcasts over the very number that it was asked for."""
     cut = _cut_to_one(evidence)
     for step in evidence.steps_of("Add Sub Mul Div Where") if cut else ():
-        for axis, size in _broadcast_axes(step):
+        for axis, size in broadcast_axes(step):
             if cut.get(root := evidence.provenance.root(axis)) == size:
                 yield Symptom("silent-mismatch", SilentMismatch("stretched", step, axis, root, size), (step,))
 

@@ -6,6 +6,7 @@ from onnxscope.diagnosis import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.runtime.failure import Failure
+from onnxscope.trace.steps import Step
 
 
 def optimizer_faults(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
@@ -36,7 +37,13 @@ def _is_seen_in_stepping(evidence: Evidence, failure: Failure) -> bool:
     if failure.reason == "inference":
         return bool(evidence.failures)
     blamed = evidence.blamed and evidence.blamed.step
+    if evidence.blamed is None and any(_has_a_bad_weight(evidence, step) for step in evidence.failures):
+        return True  # a whole model's weights are checked when it is loaded, and a step's when it runs
     return any(step is blamed or step.stage == "compile" for step in evidence.failures)
+
+
+def _has_a_bad_weight(evidence: Evidence, step: Step) -> bool:
+    return bool(evidence.conflicts(step)) and not evidence.provenance.feeds_behind(evidence.involved(step))
 
 
 def missing_plain_run(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:

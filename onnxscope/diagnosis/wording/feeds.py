@@ -8,6 +8,7 @@ from onnxscope.diagnosis.symptoms.feeds import BadFeeds
 
 _LEADS = {"dimension": "The feeds disagree: ", "missing": "The input "}
 _MOST_LISTED = 8
+_ONE_SIZE = "the model needs these axes to be equal"
 
 
 def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
@@ -23,7 +24,7 @@ def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
     return rule.finding(
         _LEADS.get(first.problem, "The feed ") + first.message,
         "error" if harmful else "note",
-        help=first.advice + likewise,
+        help=(_ONE_SIZE if symptoms and first.dimension else first.advice) + likewise,
         symptom=next(iter(symptoms), None),
         other_symptoms=tuple(symptoms[1:]),
         inputs=tuple(dict.fromkeys(name for fault in bad.faults for name in fault.names)),

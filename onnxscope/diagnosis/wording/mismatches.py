@@ -7,28 +7,11 @@ from onnxscope.diagnosis.rule import Rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch, Side, between_feeds
 from onnxscope.provenance import story
 from onnxscope.provenance.links import Provenance, way_from
-from onnxscope.provenance.solve import Formula
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Value
 
 
-def formulas(provenance: Provenance, mismatch: Mismatch) -> list[Formula]:
-    assert mismatch.conflict.right
-    return Formula.all_of(provenance, [mismatch.conflict.left, mismatch.conflict.right])
-
-
-def what_works(provenance: Provenance, mismatch: Mismatch) -> str:
-    """The nearest sizes of the feeds that get past the failing node; empty if none are found."""
-    for formula in formulas(provenance, mismatch):
-        runs = [formula.stretch(mismatch.conflict.holds, direction) for direction in (-1, 1)]
-        if found := " or ".join(filter(None, runs)):
-            verb = "are" if formula.leaves[1:] else "is"
-            more = ", among others" * formula.has_gaps(mismatch.conflict.holds)
-            return f"{formula.name} {verb} {formula.given}, and this node accepts {found}{more}"
-    return ""
-
-
-def finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str) -> Finding:
+def finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str = "") -> Finding:
     step, ref, provenance = mismatch.step, mismatch.origin, evidence.provenance
     origin = _origin(provenance, mismatch)
     before = provenance.link(ref).before if ref else None

@@ -1,6 +1,6 @@
 """Word the way of a zero from its origin to the harm that it does."""
 
-import operator
+from dataclasses import replace
 
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
@@ -9,32 +9,17 @@ from onnxscope.diagnosis.rule import Rule
 from onnxscope.diagnosis.symptoms.zeros import ZeroFault
 from onnxscope.model.edit import SetAttribute
 from onnxscope.provenance import story
-from onnxscope.provenance.call import multiple
-from onnxscope.provenance.solve import Formula
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.runtime.backend import INT32
+from onnxscope.trace.steps import Step
+
+RESHAPE_LESSON = "02-reshape-zero.ipynb"
 
 
-def least_needed(evidence: Evidence, fault: ZeroFault) -> int:
-    """The size at the origin that gets past the symptom. A window, for one, needs more than 1."""
-    conflict, trail = fault.conflict, fault.trail
-    if not (conflict and trail) or len(trail.path) > 200:
-        return 1
-    if conflict.kind == "size":
-        return (
-            Formula.of(evidence.provenance, [conflict.left], trail.origin).nearest(lambda size: size > 0, 1)
-            or 1
-        )
-    if conflict.kind == "mismatch" and conflict.right and conflict.holds not in (operator.eq, multiple):
-        sides = [conflict.left, conflict.right]
-        return Formula.of(evidence.provenance, sides, trail.origin).nearest(conflict.holds, 1) or 1
-    return 1
-
-
-def finding(rule: Rule, evidence: Evidence, fault: ZeroFault, advice: str) -> Finding:
+def finding(rule: Rule, evidence: Evidence, fault: ZeroFault, advice: str = "") -> Finding:
     trail = fault.trail
     roots = [trail.origin] if trail else fault.link.sources
-    return rule.finding(
+    made = rule.finding(
         fault.message,
         fault.severity,
         kind="zero-in-shape" if rule.kind == "zero-dim" and _arrives_as_number(fault) else rule.kind,
@@ -46,9 +31,9 @@ def finding(rule: Rule, evidence: Evidence, fault: ZeroFault, advice: str) -> Fi
         routes=((*route_of(trail.path if trail else []), *fault.onward),),
         roots=tuple(roots),
         births=frozenset(trail.births if trail else ()),
-        fix=_allow_zero(fault),
-        lesson=_lesson(evidence, fault),
+        fix=_allow_zero(evidence, fault),
     )
+    return replace(made, lesson=_lesson(rule, evidence, fault))
 
 
 def _arrives_as_number(fault: ZeroFault) -> bool:
@@ -110,20 +95,28 @@ def _cause(evidence: Evidence, fault: ZeroFault) -> tuple[str, ...]:
     return (head, *lines, *story.history(provenance, [*earlier, *mentioned]))
 
 
-def _lesson(evidence: Evidence, fault: ZeroFault) -> str:
+def _lesson(rule: Rule, evidence: Evidence, fault: ZeroFault) -> str:
     """Where the circumstances have a lesson of their own, it beats the rule's."""
     if evidence.trace.backend.runtime == INT32:
         return "08-other-runtimes.ipynb"
     if story.late_iteration(fault.origin):
         return "06-tables-and-loops.ipynb"
-    if fault.symptom and fault.symptom.error and fault.symptom.op == "Reshape":
-        return "02-reshape-zero.ipynb"
-    return ""
+    if _has_zero_in_target(evidence, fault.symptom):
+        return RESHAPE_LESSON
+    return "" if rule.lesson == RESHAPE_LESSON else rule.lesson
 
 
-def _allow_zero(fault: ZeroFault) -> Fix | None:
+def _has_zero_in_target(evidence: Evidence, step: Step | None) -> bool:
+    if not (step and step.op == "Reshape" and len(step.inputs) == 2):
+        return False
+    return bool((evidence.provenance.read(step.inputs[1]) == 0).any())
+
+
+def _allow_zero(evidence: Evidence, fault: ZeroFault) -> Fix | None:
     step, conflict = fault.symptom, fault.conflict
-    if not (step and conflict and step.op == "Reshape" and step.spec.opset >= 14 and step.inputs[0].is_empty):
+    if not (step and conflict and _has_zero_in_target(evidence, step)):
+        return None
+    if step.spec.opset < 14 or not step.inputs[0].is_empty:
         return None
     if step.spec.attribute("allowzero", 0) or conflict.code == "ambiguous-minus-one":
         return None

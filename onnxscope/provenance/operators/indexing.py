@@ -27,13 +27,12 @@ def in_range(
     bad = (indices < (-size.number if from_end else 0)) | (indices >= size.number)
     if column is not None:
         bad &= np.arange(indices.shape[-1]) == column
-    index = call.element(slot, int(bad.argmax()))
+    worst = call.element(slot, int(np.where(bad, np.abs(indices.astype(float)), -1).argmax()))
     valid = f"0 to {size.number - 1}" if size.number else "none"
     entries = words.count(size.number, "entry", "entries")
-    text = f"got the index {index.number}, and {where} has {entries} ({valid})"
-    worst = call.element(slot, int(np.where(bad, np.abs(indices.astype(float)), -1).argmax()))
+    text = f"got the index {worst.number}, and {where} has {entries} ({valid})"
     if bad.sum() > 1:
-        text += f"; {int(bad.sum()):,} are out of range, as far as {worst.number}"
+        text += f"; it is the farthest of {int(bad.sum()):,} that are out of range"
     call.add_conflict("index", text, worst, size)
 
 

@@ -44,6 +44,8 @@ def iteration(state: ViewState, depth: int, text: str) -> None:
     step, steps = state.bench.cursor.current, state.bench.trace.steps
     if step is None or depth > step.frame.depth:  # The cursor has left the loop since the page was drawn.
         return
+    state.catch_up()
+    state.picture.index.update()
     frames = state.picture.index.iterations(step.frame.chain[depth - 1])
     frame = frames[max(0, min(int(text), len(frames) - 1))]
     inside = itertools.takewhile(lambda other: frame in other.frame.chain, steps[frame.start :])

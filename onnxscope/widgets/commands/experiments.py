@@ -101,6 +101,14 @@ def compare_with_good(state: ViewState) -> Task:
     return Task(work)
 
 
+def compare_with_working(state: ViewState) -> Task:
+    """Mark the graph with the shapes of the inputs that the search has found to work."""
+    trace = state.bench.trace
+    return Task(
+        lambda: _show_result(state, trace, state.bench.compare_with_working()), "Running the working inputs"
+    )
+
+
 def compare_with_runtime(state: ViewState, runtime: str) -> Task:
     trace = state.bench.trace
 
@@ -154,6 +162,7 @@ COMMANDS: dict[str, Command] = {
     "save_model": save_model,
     "save_repro": save_repro,
     "compare_good": compare_with_good,
+    "compare_working": compare_with_working,
     "compare": compare_with_runtime,
     "sweep": sweep_range,
 }

@@ -1,0 +1,30 @@
+"""Two axes have one name and different lengths, and ONNX Runtime trusts the name.
+
+The nodes are sound, and so are the feeds: a decoder's tokens and an encoder's states may well differ in
+length. But the runtime plans its buffers by the names, and reuses one that is too small. This is reported
+only if the model runs once the axes have names of their own.
+"""
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.inputs.validate import FeedFault
+from onnxscope.model.dimensions import SeparateDimensions
+from onnxscope.model.edit import ClearAnnotations
+
+
+@rule("shape-mismatch", "give the axes different names in dynamic_axes or dynamic_shapes, and export again")
+def word(self: Rule, evidence: Evidence, faults: list[FeedFault]) -> Finding:
+    names = tuple(fault.dimension for fault in faults)
+    return self.finding(
+        f"One name stands for two lengths: {faults[0].message}",
+        symptom=evidence.blamed,
+        inputs=tuple(dict.fromkeys(name for fault in faults for name in fault.names)),
+        cause=("every node works on these feeds, but the runtime sizes its buffers by the name",),
+        also=tuple(fault.message for fault in faults[1:]),
+        fix=Fix(
+            f"give {words.listing(names)} a name of its own in each input",
+            (SeparateDimensions(names), ClearAnnotations()),
+        ),
+    )

@@ -1,0 +1,56 @@
+"""Many plain runs of one model, which is loaded once, in a process of its own."""
+
+from typing import Any
+
+from onnxscope.engine.plain import outputs_of, whole_program
+from onnxscope.engine.store import Store
+from onnxscope.engine.tasks import Program
+from onnxscope.model.graph import Model
+from onnxscope.runtime.backend import Backend
+from onnxscope.runtime.client import Worker
+from onnxscope.runtime.failure import RefusedError
+from onnxscope.tensors import Shape
+from onnxscope.trace.content import Content
+from onnxscope.trace.outcome import Outcome
+
+
+class PlainSession:
+    """The process starts with the first run, and again after a run has killed it."""
+
+    def __init__(self, model: Model, backend: Backend) -> None:
+        self._model, self._backend = model, backend
+        self._worker = Worker(backend, stepping=False)
+        self._programs: dict[object, Program] = {}
+        self._store = Store(self._worker, model.weights, budget=0)
+
+    def output_shapes(self, feeds: dict[str, Any]) -> list[Shape] | None:
+        """None if the run fails. No output is fetched."""
+        try:
+            outputs, _ = self._store.run(self._program(feeds), [Content.of(feed) for feed in feeds.values()])
+        except RefusedError:
+            return None
+        return [output.shape for output in outputs]
+
+    def run(self, feeds: dict[str, Any]) -> Outcome:
+        self._store.budget = 2**62  # an output that was dropped would be computed again
+        try:
+            return Outcome(None, outputs_of(self._store, self._program(feeds), feeds), self._worker.version)
+        except RefusedError as refusal:
+            return Outcome(refusal.failure, [], self._worker.version)
+        finally:
+            self._store.budget = 0
+
+    def _program(self, feeds: dict[str, Any]) -> Program:
+        """A runtime that compiles needs a program for each set of shapes."""
+        shapes = [getattr(feed, "shape", None) for feed in feeds.values()] if self._backend.compiles else []
+        key = (*feeds, *shapes)
+        if key not in self._programs:
+            self._programs[key] = whole_program(self._model, feeds, "default", self._backend)
+        return self._programs[key]
+
+    def interrupt(self) -> None:
+        """From another thread, end the run that is under way. It raises StoppedError."""
+        self._worker.interrupt()
+
+    def close(self) -> None:
+        self._worker.stop()
