@@ -6,6 +6,8 @@ from onnxscope import words
 from onnxscope.errors import ModelError
 from onnxscope.model.graph import Graph, Node
 
+_RENAME = "Rename one; models that are merged need a prefix each, as from onnx.compose.add_prefix."
+
 
 def connect(graph: Graph) -> None:
     """Fill in producers, captures and last reads. The nodes come in the file's order, and are sorted."""
@@ -37,7 +39,7 @@ def _producers(nodes: list[Node], given: set[str]) -> dict[str, Node]:
         for name in filter(None, node.outputs):
             if name in producers or name in given:
                 first = f"by {producers[name]}" if name in producers else "as an input or initializer"
-                raise ModelError(f"The value {name!r} is defined twice: {first}, and by {node}. Rename one.")
+                raise ModelError(f"The value {name!r} is defined twice: {first}, and by {node}. {_RENAME}")
             producers[name] = node
     return producers
 

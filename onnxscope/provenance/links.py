@@ -10,6 +10,7 @@ import numpy as np
 from onnxscope import tensors, words
 from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Dims, dims_of
 from onnxscope.provenance.conditions import Branch, Conflict, Requirement
+from onnxscope.provenance.names import known_name
 from onnxscope.provenance.operators import sequences
 from onnxscope.provenance.running import Outcome, excuse, run_rule
 from onnxscope.provenance.terms import Ref, Term, empty_axes
@@ -262,7 +263,7 @@ class Provenance:
         if operand is None or not operand.is_tensor:
             return ""
         low, high = (end if end is None else words.number(end) for end in self.trace.summary(operand)[:2])
-        text = f"it is computed from the data of {operand.name}"
+        text = f"it is computed from the data of {known_name(operand)}"
         if low is None:
             return text
         if low == high:

@@ -8,6 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
+from onnxscope import words
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.swaps import swapped_with
@@ -43,7 +44,7 @@ class Candidate:
     changes: tuple[str, ...] = ()  # what was done to the values; a change of shape speaks for itself
     knob: Knob | None = None  # the one that was turned, and to which number
     number: int = 0
-    swaps: bool = False  # whether two feeds changed places
+    swaps: bool = False  # whether two feeds, or two axes, changed places
     mends_the_data: bool = False  # whether the very value at fault was changed, so that it is no chance
 
 
@@ -145,6 +146,9 @@ class Suggestions:
         conflict = self._conflict
         if conflict and conflict.kind == "index" and conflict.left.ref and conflict.right:
             yield from self._in_range(conflict.left.ref, conflict.right.number)
+        if conflict and conflict.kind in ("mismatch", "operand") and conflict.right:
+            yield from self._transposed(conflict.left, conflict.right)
+            yield from self._transposed(conflict.right, conflict.left)
         # A negative position may also work further down, but only because it then counts from the end.
         negative = [knob for knob in self.knobs if isinstance(knob, ValueKnob) and knob.given < 0]
         yield from filter(None, (turn(knob, self.feeds, 0) for knob in negative))
@@ -207,6 +211,20 @@ class Suggestions:
         if array.size > 1:
             clipped = np.asarray(array.clip(0, rows - 1))
             yield Candidate(self.feeds | {name: clipped}, (f"keep {name} between 0 and {rows - 1}",))
+
+    def _transposed(self, have: Term, want: Term) -> Iterator[Candidate]:
+        """A feed that has the size that a constant asks for, but on another axis."""
+        root = have.ref and self._provenance.root(have.ref)
+        if not (root and root.kind == "axis" and root.at and root.value.role == "input"):
+            return
+        name, shape = root.value.name, root.value.shape
+        if self._provenance.feeds_behind(want.sources) or want.number not in shape[1:]:
+            return
+        order = list(range(len(shape)))
+        order.insert(root.at, order.pop(shape.index(want.number, 1)))
+        transposed = np.ascontiguousarray(self.feeds[name].transpose(order))
+        change = f"transpose {name} by {tuple(order)}, to {words.brackets(transposed.shape)}"
+        yield Candidate(self.feeds | {name: transposed}, (change,), swaps=True)
 
     def _swap(self, one: str, other: str) -> Candidate:
         swapped = self.feeds | {one: self.feeds[other], other: self.feeds[one]}

@@ -10,7 +10,7 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.zeros import ZeroFault
 from onnxscope.diagnosis.wording import zeros
-from onnxscope.provenance import story
+from onnxscope.provenance import meaning, story
 from onnxscope.provenance.terms import Term
 
 
@@ -20,8 +20,8 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
         return "make the axis long enough for every part, or compute the parts from its length"
     if not provenance.feeds_behind([ref for bound in (size, *bounds.values()) for ref in bound.operands]):
         return "it is empty for every input: correct its bounds, which a converter may have cut to 32 bits"
-    if (end := bounds.get("end")) and end.number == 0 and _is_negated(evidence, end):
-        return "an end of 0 means the beginning: write x[:length - n] in place of x[:-n]"
+    if (end := bounds.get("end")) and end.number == 0 and (advice := _for_an_end_of_0(evidence, end)):
+        return advice
     leaves = [leaf for bound in bounds.values() for leaf in story.spell(provenance, bound)[1]]
     if any(leaf.value.role == "counter" for leaf in leaves):
         when = story.late_iteration(fault.origin) or "it is empty from the start"
@@ -29,6 +29,15 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     if provenance.feeds_behind([ref for ref in leaves if ref.kind == "element"]):
         return ""
     return "keep the axis long enough for the slice, or make the model handle such a size"
+
+
+def _for_an_end_of_0(evidence: Evidence, end: Term) -> str:
+    meant = end.ref and meaning.of(evidence.provenance, evidence.provenance.root(end.ref))
+    if meant and meant.is_about_test:
+        return f"the end is {meant.name}: handle the case that there is none"
+    if _is_negated(evidence, end):
+        return "an end of 0 means the beginning: write x[:length - n] in place of x[:-n]"
+    return ""
 
 
 def _is_negated(evidence: Evidence, end: Term) -> bool:

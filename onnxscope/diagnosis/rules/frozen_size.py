@@ -15,7 +15,7 @@ from onnxscope.diagnosis.wording import frozen, mismatches
 from onnxscope.model.exporter import exporter_of
 from onnxscope.provenance.terms import Ref
 
-_SQUEEZE = "keep that axis at 1, or remove the squeeze: unlike PyTorch, ONNX refuses any other size"
+_SQUEEZE = "a Squeeze takes only an axis of 1: for other sizes, the model must pool that axis, or keep it"
 _SPLIT = (
     "tracing fixes the number of parts, as in a Python loop over the axis: for other sizes, work on the "
     "whole tensor and export again"
@@ -36,6 +36,6 @@ def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
         return replace(mismatches.finding(self, evidence, mismatch, _SQUEEZE), lesson="")
     fixed = _fixed(evidence, mismatch)
     is_unrolled = mismatch.step.op == "Split" and exporter_of(evidence.model)
-    advice = _SPLIT if is_unrolled else frozen.advice(evidence, fixed)
+    advice = _SPLIT if is_unrolled else frozen.advice(evidence, fixed, mismatch.step)
     finding = mismatches.finding(self, evidence, mismatch, advice)
-    return replace(finding, lesson=frozen.lesson(evidence, fixed))
+    return replace(finding, lesson=frozen.lesson(evidence, fixed, mismatch.step))

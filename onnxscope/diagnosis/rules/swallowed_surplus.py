@@ -23,4 +23,4 @@ _LEADING = "the other entries of the target suit one input size only: compute th
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
     is_leading = mismatch.origin and mismatch.origin.at == 0
     finding = mismatches.finding(self, evidence, mismatch, _LEADING if is_leading else "")
-    return replace(finding, lesson=frozen.lesson(evidence, None))
+    return replace(finding, lesson=frozen.lesson(evidence, None, mismatch.step))

@@ -71,7 +71,8 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
     elif way and types[1:]:
         advice = f"make {origin.node} give the other type, or add a Cast before {step.node}"
     cause = [f"{origin.title}: the data is {tensors.type_label(way[0].type)} from here on"] if way else []
-    cause.append("; ".join(f"{value.name} is {tensors.type_label(value.type)}" for value in operands[:4]))
+    told = [f"{value.name} is {tensors.type_label(value.type)}" for value in operands]
+    cause.append("; ".join(words.abridged(told, 4, by=[value.type for value in operands])))
     return self.finding(
         f"{step.title} got {words.listing(types)}, {clash}",
         help=advice,

@@ -4,10 +4,12 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.model.exporter import exporter_of
 from onnxscope.provenance.terms import Ref
 from onnxscope.tensors import is_float
-from onnxscope.trace.steps import Value
+from onnxscope.trace.steps import Step, Value
 
 LESSON = "04-frozen-by-tracing.ipynb"
 _GENERATED = ("onnx::", "val_", "/", "_")  # how PyTorch's exporters begin the names of folded constants
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_LAYERS = ("MatMul", "Gemm", "Conv", "Norm", *_RECURRENT)  # with their quantized and fused forms
 _BY_EXPORTER = {
     "torchscript": "take it from x.shape without int() or len() and export again, or export with dynamo=True "
     "if a layer of torch.nn froze it",
@@ -17,15 +19,19 @@ _BY_EXPORTER = {
 }
 
 
-def is_weight(fixed: Ref | None) -> bool:
-    """Whether a size is that of a named tensor of floats, which no way of exporting would free."""
-    if not (fixed and fixed.kind == "axis" and fixed.value.role == "weight"):
+def _is_learned(evidence: Evidence, fixed: Ref | None, step: Step) -> bool:
+    """Whether a size is that of a layer's weight or of a named table, which no export would free."""
+    if not (fixed and fixed.kind == "axis" and fixed.value.is_literal):
         return False
-    return is_float(fixed.value.content.element) and not fixed.value.name.startswith(_GENERATED)
+    constant = fixed.value
+    if any(family in step.op for family in _LAYERS):
+        return not _is_uniform(evidence, constant) or step.op not in _RECURRENT
+    is_named = constant.role == "weight" and not constant.name.startswith(_GENERATED)
+    return is_named and is_float(constant.content.element)
 
 
-def advice(evidence: Evidence, fixed: Ref | None) -> str:
-    if fixed and is_weight(fixed):
+def advice(evidence: Evidence, fixed: Ref | None, step: Step) -> str:
+    if fixed and _is_learned(evidence, fixed, step):
         return f"the size belongs to the weight {fixed.value.name}, so other sizes need other weights"
     if fixed and fixed.kind == "axis" and fixed.value.is_literal:
         built = f"the model must build the constant {fixed.value.name} from the input's shape"
@@ -38,9 +44,14 @@ def _may_be_learned(evidence: Evidence, constant: Value) -> bool:
     """TorchScript stores parameters as initializers, and nobody learns a tensor of one number."""
     if constant.role != "weight" and exporter_of(evidence.model) == "torchscript":
         return False
+    return is_float(constant.content.element) and not _is_uniform(evidence, constant)
+
+
+def _is_uniform(evidence: Evidence, constant: Value) -> bool:
+    """Such as the zeros that a recurrent layer starts from."""
     summary = evidence.trace.summary(constant)
-    return is_float(constant.content.element) and summary.low != summary.high
+    return summary.low == summary.high
 
 
-def lesson(evidence: Evidence, fixed: Ref | None) -> str:
-    return LESSON if exporter_of(evidence.model) and not is_weight(fixed) else ""
+def lesson(evidence: Evidence, fixed: Ref | None, step: Step) -> str:
+    return LESSON if exporter_of(evidence.model) and not _is_learned(evidence, fixed, step) else ""

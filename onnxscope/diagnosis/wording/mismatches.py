@@ -5,7 +5,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch, Side, between_feeds
-from onnxscope.provenance import story
+from onnxscope.provenance import meaning, story
 from onnxscope.provenance.links import Provenance, way_from
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Value
@@ -121,4 +121,6 @@ def _whence(provenance: Provenance, term: Term) -> str:
     if value.is_literal or not value.step:
         axis = f"axis {root.at} of " if root.kind == "axis" else ""
         return f"the {number} is {axis}the constant {value.name}" + (f" {value.label}" if axis else "")
+    if root.kind == "element" and (meant := meaning.of(provenance, root)):
+        return f"the {number} is {meant.name}"
     return f"the {number} comes from {value.step.title}" + (f": {link.equation}" if link.args else "")

@@ -60,7 +60,9 @@ def _broadcast_axis(call: Call, shapes: list[Dims], back: int) -> Term:
     first = (wide or sizes)[0]
     for other in wide[1:]:
         if call.violates(first, "==", other):
-            both = " with ".join(words.brackets(size.number for size in dims) for dims in shapes[:3])
+            clashing = [dims for dims in shapes if len(dims) >= back and dims[-back] in (first, other)]
+            shown = shapes if len(shapes) <= 3 else clashing
+            both = " with ".join(words.brackets(size.number for size in dims) for dims in shown)
             axis = max(map(len, shapes)) - back
             text = f"cannot broadcast {both}: axis {axis} is {first.number} against {other.number}"
             call.add_conflict("mismatch", text, first, other)

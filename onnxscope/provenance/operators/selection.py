@@ -4,6 +4,7 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.provenance.call import Call, Dims, shape_of
+from onnxscope.provenance.names import known_name
 from onnxscope.provenance.terms import Term, product
 from onnxscope.tensors import as_numbers
 from onnxscope.trace.steps import Value
@@ -60,18 +61,18 @@ def _none_passes(call: Call, mask: Value, depth: int = 0) -> str:
     numbers, limits = as_numbers(call.read(tested)), as_numbers(call.read(bound))
     limit = words.number(limits.item()) if limits.size == 1 else bound.name
     if negated and op == "Equal":
-        return f"every element of {tested.name} is {limit}"
+        return f"every element of {known_name(tested)} is {limit}"
     op = _NEGATED[op] if negated else op
     numbers = numbers[~np.isnan(numbers)]
     if not numbers.size:
-        return f"every element of {tested.name} is NaN"
+        return f"every element of {known_name(tested)} is NaN"
     low, high = words.number(numbers.min().item()), words.number(numbers.max().item())
     nearest = {
         "G": f"the largest is {high}",
         "L": f"the smallest is {low}",
         "E": f"they run from {low} to {high}",
     }
-    return f"no element of {tested.name} is {_TESTS[op]} {limit}; {nearest[op[0]]}"
+    return f"no element of {known_name(tested)} is {_TESTS[op]} {limit}; {nearest[op[0]]}"
 
 
 def _selected(call: Call, slot: int, number: int) -> Term:

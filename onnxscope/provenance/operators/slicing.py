@@ -126,7 +126,8 @@ def _split_sizes(call: Call) -> tuple[int, Dims]:
             whole, total(sizes), f"splits axis {axis}, which has {{0}}, into parts that add up to {{1}}"
         )
         inherits = tuple(whole.operands) if whole.number == 0 else ()
-        note = f"the parts are given as {words.brackets(size.number for size in sizes[:8])}"
+        lengths = [str(size.number) for size in sizes]
+        note = f"the parts are given as {words.brackets(words.abridged(lengths, 8, by=lengths))}"
         return axis, [
             s.but(how="computed", note=note, named=(("length", s),), inherits=inherits, before=whole)
             for s in sizes
