@@ -13,7 +13,7 @@ import onnxscope
 from onnxscope import pitfalls
 from onnxscope.diagnosis.report import diagnose
 from onnxscope.diagnosis.rules import RULES
-from tests.support.models import CASES, case, session
+from tests.support.models import CASES, REFUSED, case, session
 
 ABOUT_SIZES = ("zero-dim", "zero-in-shape", "shape-mismatch", "index-out-of-range")
 # The search changes sizes and single numbers. These need other data, so it finds no inputs that work.
@@ -70,6 +70,13 @@ def test_case(name):
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(told, encoding="utf-8")
     assert told == snapshot.read_text(encoding="utf-8")
+
+
+def test_a_file_that_is_no_graph_gets_an_error_with_the_same_facts():
+    wanted = json.loads((REFUSED / "expected.json").read_text())
+    with pytest.raises(onnxscope.ModelError) as refusal:
+        onnxscope.check(REFUSED / "model.onnx", REFUSED / "inputs.npz")
+    assert [fact for fact in wanted["says"] if not re.search(fact, str(refusal.value))] == []
 
 
 def test_every_rule_has_an_explanation_and_help_and_each_lesson_a_rule():
