@@ -74,7 +74,7 @@ def test_case(name):
 
 def test_a_file_that_is_no_graph_gets_an_error_with_the_same_facts():
     wanted = json.loads((REFUSED / "expected.json").read_text())
-    with pytest.raises(onnxscope.ModelError) as refusal:
+    with pytest.raises(onnxscope.OnnxscopeError) as refusal:
         onnxscope.check(REFUSED / "model.onnx", REFUSED / "inputs.npz")
     assert [fact for fact in wanted["says"] if not re.search(fact, str(refusal.value))] == []
 
