@@ -1,6 +1,7 @@
 """Write a user's files whole or not at all, and never over another unless asked."""
 
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -28,7 +29,12 @@ def is_among(path: Path, files: Collection[Path]) -> bool:
 
 
 def is_hub_blob(path: Path) -> bool:
-    """Hugging Face keeps each file once, as `models--*/blobs/<hash>`, and its revisions link to it."""
+    """Hugging Face keeps each file once, as `models--*/blobs/<hash>`, and its revisions link to it.
+
+    That may in turn be a link into the store that all repositories share, `blobs/<2 digits>/<hash>`.
+    """
+    if path.parent.parent.name == "blobs" and path.parent.name == path.name[:2]:
+        return bool(re.fullmatch(r"[0-9a-f]{64}", path.name))
     return path.parent.name == "blobs" and path.parent.parent.name.startswith(("models--", "datasets--"))
 
 

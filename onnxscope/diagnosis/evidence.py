@@ -59,6 +59,15 @@ class Evidence:
         return None if any(too_large) else failure
 
     @property
+    def lacks_library(self) -> bool:
+        """Whether the plain run stopped at a custom operator that the user's own session could load."""
+        backend, failure = self.trace.backend, self.outcome.failure if self.outcome else None
+        if not (backend.session and backend.session.loaded and backend.is_onnxruntime and failure):
+            return False
+        unknown = [step for step in self.failures if step.reason == "unknown-operator"]
+        return failure.reason == "unknown-operator" and not any(step.spec.schema for step in unknown)
+
+    @property
     def plain(self) -> Outcome | None:
         """The plain run, if it came to a conclusion."""
         return None if self.lost else self.outcome

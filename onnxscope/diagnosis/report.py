@@ -7,6 +7,7 @@ from typing import Any, Literal
 from onnxscope import words
 from onnxscope.diagnosis import asides
 from onnxscope.diagnosis.checks import what_was_checked
+from onnxscope.diagnosis.declared import with_declaration
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.grouping import arranged
@@ -102,6 +103,7 @@ def diagnose(evidence: Evidence) -> Report:
     """Classify the symptoms, have a rule word each, and put the findings in order."""
     rules = [(RULES[symptom.rule], symptom.facts) for symptom in classify(evidence)]
     findings = arranged([rule.word(rule, evidence, facts) for rule, facts in rules], evidence)
+    findings = [with_declaration(evidence, finding) for finding in findings]
     verdict, remarks = _verdict(evidence, findings), remarks_on(evidence, findings)
     if verdict == "healthy":
         remarks += what_was_checked(evidence)
@@ -109,7 +111,7 @@ def diagnose(evidence: Evidence) -> Report:
 
 
 def _verdict(evidence: Evidence, findings: list[Finding]) -> Verdict:
-    if evidence.lost:
+    if evidence.lost or evidence.lacks_library:
         return "unknown"
     if evidence.plain:
         fails = evidence.plain.failed and not evidence.finishes("again")

@@ -38,8 +38,15 @@ def _all_features(call: Call) -> None:
 def _same_batch(call: Call) -> None:
     data, skip = call.shape(0), call.shape(1)
     if len(data) == len(skip) == 3 and skip[0].number != 1:
-        text = f"got a batch of {data[0].number} and a skip input for {skip[0].number}, and silently went on"
-        need(call, data[0], "==", skip[0], text, advice="give both operands the same batch")
+        text = (
+            f"got a batch of {data[0].number} in {call.value(0).name} and one of {skip[0].number} in its "
+            f"skip input {call.value(1).name}, and silently went on"
+        )
+        why = "only the skip input is broadcast, so the result has the batch of the first operand"
+        advice = "give both operands the same batch"
+        if data[0].number == 1:
+            advice = "in the model, swap the node's first two operands, or undo the fusion"
+        need(call, data[0], "==", skip[0], text, why, advice)
 
 
 # Each records its conflicts in a call of its own, since they are no requirements: the step succeeds.

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.padding import padding_mask
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.swaps import swapped_with
 from onnxscope.diagnosis.symptoms.silent import broadcast_axes
@@ -146,6 +147,7 @@ class Suggestions:
         conflict = self._conflict
         if conflict and conflict.kind == "index" and conflict.left.ref and conflict.right:
             yield from self._in_range(conflict.left.ref, conflict.right.number)
+            yield from self._padded_on_the_right(conflict.left.ref)
         if conflict and conflict.kind in ("mismatch", "operand") and conflict.right:
             yield from self._transposed(conflict.left, conflict.right)
             yield from self._transposed(conflict.right, conflict.left)
@@ -212,6 +214,20 @@ class Suggestions:
             clipped = np.asarray(array.clip(0, rows - 1))
             yield Candidate(self.feeds | {name: clipped}, (f"keep {name} between 0 and {rows - 1}",))
 
+    def _padded_on_the_right(self, index: Ref) -> Iterator[Candidate]:
+        """Move each row's padding to its end, in the mask and in the feeds of its shape."""
+        mask = padding_mask(self._evidence, index)
+        if mask is None or self._provenance.link(index).number >= 0:
+            return
+        order = np.argsort(self.feeds[mask.name] == 0, axis=-1, kind="stable")
+        moved = {
+            name: np.take_along_axis(feed, order, -1)
+            for name, feed in self.feeds.items()
+            if getattr(feed, "shape", None) == order.shape
+        }
+        change = f"pad {words.listing(list(moved))} on the right"
+        yield Candidate(self.feeds | moved, (change,), mends_the_data=True)
+
     def _transposed(self, have: Term, want: Term) -> Iterator[Candidate]:
         """A feed that has the size that a constant asks for, but on another axis."""
         root = have.ref and self._provenance.root(have.ref)
@@ -247,7 +263,7 @@ class Suggestions:
             yield [conflict.left, conflict.right], lambda index, rows: -rows <= index < rows
         elif conflict and conflict.kind != "rank":
             yield [conflict.left, Term(0)], operator.gt
-        for root in self._fault.roots[:1] if self._fault.births else ():
+        for root in self._fault.roots[:1] if self._fault.births or self._fault.kind == "non-finite" else ():
             yield [self._provenance.link(root), Term(0)], operator.gt
         if self._step and not self._step.failure and self._fault.kind == "shape-mismatch":
             for axis, size in broadcast_axes(self._step):

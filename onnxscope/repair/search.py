@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Protocol
 
+from onnxscope.diagnosis.declared import fixed_sizes
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.repair.candidates import Candidate, Suggestions, turn
@@ -52,7 +53,17 @@ def is_worth_searching(report: Report) -> bool:
     fault, plain = first_fault(report), report.evidence.plain
     if not (fault and plain and report.evidence.trace.complete) or fault.rule == "over-limit":
         return False
-    return plain.stage != "compile" if plain.failed else fault.kind in (*_ABOUT_SIZES, "bad-feed")
+    if fixed_sizes(report.evidence, fault):
+        return False
+    if plain.failed:
+        return plain.stage != "compile"
+    return fault.kind in (*_ABOUT_SIZES, "bad-feed") or _is_nan_from_sizes(report, fault)
+
+
+def _is_nan_from_sizes(report: Report, fault: Finding) -> bool:
+    provenance = report.evidence.provenance
+    behind = provenance.feeds_behind(fault.roots) if fault.rule == "non-finite" else []
+    return all(ref.kind == "axis" for ref in behind) and not all(map(provenance.is_fixed, behind))
 
 
 class Search:
@@ -63,7 +74,7 @@ class Search:
             finding.rule
             for finding in report.findings[1:]
             if finding.severity == "warning" and finding.kind not in _ABOUT_SIZES
-        }
+        } - {report.findings[0].rule}
         outputs = report.evidence.plain.outputs if report.evidence.plain else []
         empty = sum(0 in output.shape for output in outputs)
         self._too_many_empty = empty or len(report.evidence.model.graph.outputs)

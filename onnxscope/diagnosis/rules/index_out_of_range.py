@@ -1,17 +1,20 @@
 """An index points outside its table.
 
 A token id beyond the vocabulary means that tokenizer and model do not belong together. A computed index, such
-as a position, has outgrown a table of fixed size.
+as a position, has outgrown a table of fixed size. A negative index usually comes from padding, and no larger
+table helps.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
+from onnxscope import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.numerics import NonFinite
+from onnxscope.diagnosis.padding import padding_mask
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.swaps import swapped_with
 from onnxscope.diagnosis.symptoms.failures import Broken
@@ -37,10 +40,12 @@ def _advice(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
     assert index.ref
     provenance, late = evidence.provenance, story.late_iteration(step)
     root = provenance.root(index.ref)
+    if index.number < 0:
+        return _advice_on_negative(evidence, step, index, size)
     if root.value.role == "input":
         return _advice_on_feed(evidence, step, root.value, size)
     table = size.ref and provenance.root(size.ref)
-    if table and table.value.role == "input" and not provenance.is_fixed(table) and index.number > 0:
+    if table and table.value.role == "input" and not provenance.is_fixed(table):
         if late:
             return f"{late}: stop it sooner, or make {table.name} large enough for every iteration"
         return f"the input {table.name} must be larger than every index"
@@ -50,6 +55,27 @@ def _advice(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
             f"{size.number}: in the model, take its size from that count"
         )
     return late and f"{late}: stop it sooner, or enlarge the table before export"
+
+
+def _advice_on_negative(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
+    assert index.ref
+    provenance, source = evidence.provenance, evidence.provenance.root(index.ref).value
+    if source.role == "input" and swapped_with(evidence, source, size.number):
+        return _advice_on_feed(evidence, step, source, size)
+    if source.role == "input":
+        return (
+            f"check where the {index.number} in {source.name} comes from; if it marks padding, put a valid "
+            "index such as 0 there"
+        )
+    if mask := padding_mask(evidence, index.ref):
+        return (
+            f"padding at the start of a row of {mask.name} makes the index negative: for such rows, the "
+            f"model must clamp {source.name} at 0"
+        )
+    if not provenance.feeds_behind([index.ref]) and (feeds := evidence.inputs(size.sources)):
+        least = words.count(-index.number, "entry", "entries")
+        return f"the index counts from the end, so {words.listing(feeds)} must give {least} or more"
+    return f"the index is negative: correct how {source.name} is computed, or clamp it at 0"
 
 
 def _advice_on_feed(evidence: Evidence, step: Step, feed: Value, size: Term) -> str:
@@ -124,4 +150,4 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     )
     outgrows_a_table = step.inputs[0].is_literal and root.value.role != "input"
     is_taught = story.late_iteration(step) or (outgrows_a_table and provenance.link(root).kind != "data")
-    return finding if is_taught else replace(finding, lesson="")
+    return finding if is_taught and index.number >= 0 else replace(finding, lesson="")

@@ -11,7 +11,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.wording.nan_birth import cause_and_advice
+from onnxscope.diagnosis.wording.nan_birth import cause_and_advice, zero_from_sizes
 from onnxscope.provenance.terms import Ref
 
 
@@ -20,6 +20,8 @@ def word(self: Rule, evidence: Evidence, found: NonFinite) -> Finding:
     output, step = found.output, found.origin
     cause, advice = cause_and_advice(evidence, found)
     roots = numerics.behind(step) if step else [Ref("data", found.route[0])]
+    if step and (zero := zero_from_sizes(evidence, step)):
+        roots = [zero]
     also = []
     if evidence.plain_is_finite and not numerics.is_finite(evidence.trace, output):
         also.append(

@@ -1,16 +1,19 @@
 """A node gets operands of types that do not go together.
 
 ONNX never promotes types, so a float64 or float16 value cannot meet float32 weights. The origin is the Cast
-or the constant that brought the odd type in.
+or the constant that brought the odd type in. For a Cast, the fix sets its attribute `to`.
 """
 
 from typing import Any
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.finding import Finding, Fix, Place
 from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.model.edit import SetAttribute
 from onnxscope.trace.steps import Step, Value
+
+_USUAL = ("tensor(float)", "tensor(int64)", "tensor(bool)")  # where an operator takes several types
 
 
 def _type_source(value: Value) -> list[Value]:
@@ -53,7 +56,29 @@ def _clashing(step: Step) -> list[Value]:
 def _odd_way(operands: list[Value]) -> list[Value]:
     """The way from the latest node that brought in a type other than float32, or else float32."""
     ways = [way for way in map(_type_source, operands) if way[0].step and not way[0].is_literal]
+    ways = [way for way in ways if _is_declared_otherwise(way[0])] or ways
     return min(ways, key=lambda way: (way[0].type == "tensor(float)", -way[0].at), default=[])
+
+
+def _is_declared_otherwise(value: Value) -> bool:
+    """A converter to float16 may change the type that the file declares, and forget the node."""
+    declared = value.frame.graph.annotations.get(value.name)
+    return declared is not None and declared.type not in ("", value.type)
+
+
+def _recast(way: list[Value], operands: list[Value], taken: list[str]) -> tuple[str, Fix | None]:
+    """What to set on the Cast that brought the odd type in, as advice and as a fix."""
+    cast = way[0].step if way else None
+    if not (cast and cast.op == "Cast"):
+        return "", None
+    others = {value.type for value in operands if value.is_tensor} - {way[0].type}
+    usual = [type_ for type_ in _USUAL if tensors.type_label(type_) in taken]
+    wanted = usual[:1] if taken else list(others)
+    if len(wanted) != 1:
+        return "", None
+    element = tensors.element_of(wanted[0])
+    change = f"set the attribute “to” of {cast.node} to {tensors.type_label(wanted[0])} ({element})"
+    return change, Fix(change, (SetAttribute(cast.spec.id, "to", element),))
 
 
 @rule("load-error", "cast the operands to one type that the operator takes")
@@ -70,6 +95,9 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         clash, advice = f"{clash} for its input {formal}", f"cast {value.name} to {' or '.join(taken)}"
     elif way and types[1:]:
         advice = f"make {origin.node} give the other type, or add a Cast before {step.node}"
+    change, fix = _recast(way, operands, refused[2] if refused else [])
+    if change:
+        advice = f"{change}, or add a Cast before {step.node}"
     cause = [f"{origin.title}: the data is {tensors.type_label(way[0].type)} from here on"] if way else []
     told = [f"{value.name} is {tensors.type_label(value.type)}" for value in operands]
     cause.append("; ".join(words.abridged(told, 4, by=[value.type for value in operands])))
@@ -79,5 +107,6 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         symptom=Place.at(step),
         origin=Place.at(origin),
         cause=tuple(cause),
+        fix=fix,
         routes=(tuple(way),),
     )

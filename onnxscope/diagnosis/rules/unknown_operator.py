@@ -1,6 +1,7 @@
 """The runtime does not know an operator.
 
 It comes from a private domain, whose library must be registered, or it does not exist in the model's opset.
+If your own session loaded the model, only its library is missing here, and the verdict is `unknown`.
 """
 
 from onnx import defs
@@ -31,6 +32,7 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
     dropped = "your session loaded the model, but it does not give its libraries back, so they are dropped"
     return self.finding(
         f"{evidence.runtime} does not know the operator {node.kind} of {step.node}",
+        "warning" if evidence.lacks_library else "error",
         help=_advice(node, from_session),
         cause=(dropped,) if from_session else (),
         symptom=Place.at(step),

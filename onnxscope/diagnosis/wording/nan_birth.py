@@ -1,5 +1,7 @@
 """Say how a node made NaN or Inf, and what to do about it."""
 
+import math
+
 from onnxscope import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
@@ -34,6 +36,13 @@ _KNOWN = {
 def cause_and_advice(evidence: Evidence, found: numerics.NonFinite) -> tuple[tuple[str, ...], str]:
     trace, birth, step = evidence.trace, found.route[0], found.origin
     held = numerics.oddities(trace.summary(birth))
+    if birth.role == "input" and (imputer := _passed_imputer(evidence, found)):
+        marker = words.number(imputer.spec.attribute("replaced_value_float", 0.0))
+        passes = f"{imputer.title} replaces only {marker}, so NaN passes it"
+        advice = (
+            f"mark missing values in {birth.name} as {marker}, or fit the imputer with missing_values=np.nan"
+        )
+        return (f"the input {birth.name} already has {held}", passes), advice
     if birth.role == "input":
         advice = f"find what puts them into {birth.name}, or replace them with np.nan_to_num"
         return (f"the input {birth.name} already has {held}",), advice
@@ -50,21 +59,54 @@ def cause_and_advice(evidence: Evidence, found: numerics.NonFinite) -> tuple[tup
             "; float16 holds nothing beyond 65504 or below 6e-8, so use 1e4 for large and 1e-4 for small"
         )
     head = f"{step.title}: it made {held}" + (f"; {why}" if why else "")
-    return tuple(filter(None, (head, numerics.ranges(trace, step), *_zero(evidence, step)))), advice
+    cause = [head, numerics.ranges(trace, step), *_zero(evidence, step)]
+    if zero := zero_from_sizes(evidence, step):
+        axes = evidence.provenance.feeds_behind([zero])
+        free = [axis for axis in axes if not evidence.provenance.is_fixed(axis)]
+        sizes = words.listing([story.describe(evidence.provenance, axis) for axis in free or axes])
+        cause.append(f"a size decides the 0, and the values do not: {sizes}")
+        advice = f"to take the given size, the model must keep {zero.value.name} above 0"
+        if not free:
+            advice = (
+                f"the model declares that size, so export it with another, or keep {zero.value.name} above 0"
+            )
+    return tuple(filter(None, cause)), advice
 
 
-def _zero(evidence: Evidence, step: Step) -> tuple[str, ...]:
+def _passed_imputer(evidence: Evidence, found: numerics.NonFinite) -> Step | None:
+    """An Imputer on the way of a NaN, which was fitted with another marker for missing values."""
+    for value in found.route:
+        step = value.step
+        if step and step.spec.kind == "ai.onnx.ml::Imputer" and evidence.trace.summary(value).nan:
+            return None if math.isnan(step.spec.attribute("replaced_value_float", 0.0)) else step
+    return None
+
+
+def zero_from_sizes(evidence: Evidence, step: Step) -> Ref | None:
+    """The 0 at which a node is undefined, if it is computed from the feeds' sizes alone."""
+    provenance, zero = evidence.provenance, _fatal_zero(evidence, step)
+    behind = provenance.feeds_behind([zero]) if zero else []
+    return zero if behind and all(ref.kind == "axis" for ref in behind) else None
+
+
+def _fatal_zero(evidence: Evidence, step: Step) -> Ref | None:
     """Where the 0 comes from that a node divides by, or takes the logarithm or a negative power of."""
     provenance = evidence.provenance
     inverts = step.op == "Pow" and (evidence.trace.summary(step.inputs[1]).low or 0) < 0
     if not inverts and step.op not in ("Div", "Log", "Reciprocal"):
-        return ()
+        return None
     operand = step.inputs[step.op == "Div"]
     zero = provenance.read(operand) == 0
     root = provenance.root(Ref("element", operand, int(zero.argmax()))) if zero.any() else None
     if root is None or root.value.role == "input" or root.value.is_literal:
+        return None
+    return _first_zero(provenance, root)
+
+
+def _zero(evidence: Evidence, step: Step) -> tuple[str, ...]:
+    provenance, first = evidence.provenance, _fatal_zero(evidence, step)
+    if first is None:
         return ()
-    first = _first_zero(provenance, root)
     lines = ["; ".join((entry.head, *entry.details)) for entry in story.tell(provenance, [first])[:2]]
     if provenance.link(first).kind == "data" and not meaning.of(provenance, first):
         lines += _zeros_in_feeds(provenance, first)[:2]
