@@ -65,7 +65,7 @@ def _advice_on_negative(evidence: Evidence, step: Step, index: Term, size: Term)
     if source.role == "input":
         return (
             f"check where the {index.number} in {source.name} comes from; if it marks padding, put a valid "
-            "index such as 0 there"
+            "index such as 0 there, and ignore the result at those places"
         )
     if mask := padding_mask(evidence, index.ref):
         return (

@@ -4,6 +4,7 @@ ONNX never promotes types, so a float64 or float16 value cannot meet float32 wei
 or the constant that brought the odd type in. For a Cast, the fix sets its attribute `to`.
 """
 
+from itertools import pairwise
 from typing import Any
 
 from onnxscope import tensors, words
@@ -41,16 +42,19 @@ def _not_taken(step: Step) -> tuple[Value, str, list[str]] | None:
     return None
 
 
-def _clashing(step: Step) -> list[Value]:
-    """The operands that must share a type and do not; or else all of them."""
+def _sharing_a_type(step: Step) -> list[list[Value]]:
     formal = _formal(step)
     groups: dict[str, list[Value]] = {}
     for slot, value in enumerate(step.operands):
         if value and formal:
             groups.setdefault(formal[min(slot, len(formal) - 1)].type_str, []).append(value)
-    return next(
-        (group for group in groups.values() if len({value.type for value in group}) > 1), list(step.inputs)
-    )
+    return list(groups.values())
+
+
+def _clashing(step: Step) -> list[Value]:
+    """The operands that must share a type and do not; or else all of them."""
+    mixed = (group for group in _sharing_a_type(step) if len({value.type for value in group}) > 1)
+    return next(mixed, list(step.inputs))
 
 
 def _odd_way(operands: list[Value]) -> list[Value]:
@@ -66,6 +70,15 @@ def _is_declared_otherwise(value: Value) -> bool:
     return declared is not None and declared.type not in ("", value.type)
 
 
+def _partners(way: list[Value]) -> list[str]:
+    """The other values of the odd type that the Cast's result is combined with on its way."""
+    names = []
+    for before, value in pairwise(way):
+        groups = _sharing_a_type(value.step) if value.step and not value.sources else []
+        names += [other.name for group in groups if before in group for other in group if other not in way]
+    return list(dict.fromkeys(names))
+
+
 def _recast(way: list[Value], operands: list[Value], taken: list[str]) -> tuple[str, Fix | None]:
     """What to set on the Cast that brought the odd type in, as advice and as a fix."""
     cast = way[0].step if way else None
@@ -78,6 +91,8 @@ def _recast(way: list[Value], operands: list[Value], taken: list[str]) -> tuple[
         return "", None
     element = tensors.element_of(wanted[0])
     change = f"set the attribute “to” of {cast.node} to {tensors.type_label(wanted[0])} ({element})"
+    if partners := _partners(way):
+        return f"{change} and give {words.listing(partners)} that type too", None
     return change, Fix(change, (SetAttribute(cast.spec.id, "to", element),))
 
 
