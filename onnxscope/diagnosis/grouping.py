@@ -10,6 +10,11 @@ from onnxscope.diagnosis.symptoms import feeds, file
 from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref
 
+_COMPLAINTS = {
+    **dict.fromkeys(("clamped-slice", "index-out-of-range", "position-limit"), "too long"),
+    **dict.fromkeys(("input-too-short", "empty-slice", "zero-size", "empty-feed"), "too short"),
+}
+
 
 def arranged(findings: list[Finding], evidence: Evidence) -> list[Finding]:
     ordered = sorted(findings, key=lambda finding: _order(finding, evidence))
@@ -82,8 +87,12 @@ def _one_for_each_cause(findings: list[Finding], evidence: Evidence) -> list[Fin
     kept: dict[object, Finding] = {}
     for position, finding in enumerate(findings):
         numbers = _deciding_numbers(finding, evidence)
-        first = kept.get(numbers)
-        kept[numbers or position] = _absorbing(first, finding, numbers) if first else finding
+        # One length may be too short for one node and too long for another, which is two faults.
+        complaint = (
+            "value" if any(ref.kind == "element" for ref in numbers) else _COMPLAINTS.get(finding.rule)
+        )
+        key = (numbers, complaint) if numbers and complaint else position
+        kept[key] = _absorbing(kept[key], finding, numbers) if key in kept else finding
     return list(kept.values())
 
 

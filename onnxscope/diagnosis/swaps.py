@@ -24,6 +24,27 @@ def swapped_with(evidence: Evidence, feed: Value, rows: int) -> str | None:
     return None
 
 
+def swapped_mask(evidence: Evidence) -> tuple[str, str] | None:
+    """A feed that is called a mask and holds ids, and one that is looked up in a table and holds a mask."""
+    feeds = evidence.trace.feeds.values
+    masks = [name for name, feed in feeds.items() if "mask" in name.lower() and _holds_ids(feed)]
+    for name, rows in _tables(evidence).items() if masks else ():
+        ids, mask = feeds[name], feeds[masks[0]]
+        is_like_a_mask = isinstance(ids, np.ndarray) and ids.any() and np.isin(ids, (0, 1)).all()
+        if is_like_a_mask and (ids.shape, ids.dtype) == (mask.shape, mask.dtype) and mask.max() < rows:
+            return masks[0], name
+    return None
+
+
+def _holds_ids(feed: object) -> bool:
+    return (
+        isinstance(feed, np.ndarray)
+        and feed.dtype.kind in "iu"
+        and feed.ndim > 1
+        and len(np.unique(feed)) > 2
+    )
+
+
 def _tables(evidence: Evidence) -> dict[str, int]:
     """The feeds that are looked up in a table of the model, each with that table's number of rows."""
     found = {}

@@ -19,7 +19,7 @@ from onnxscope.limits import how_to_raise
 from onnxscope.model.edit import edited
 from onnxscope.repair.advice import advised
 from onnxscope.repair.knobs import FeedValues
-from onnxscope.repair.search import Found, OutOfTriesError, Search, first_fault, is_worth_searching
+from onnxscope.repair.search import Found, OutOfTriesError, Search, fault_to_avoid, is_worth_searching
 from onnxscope.repair.trial import judge
 from onnxscope.runtime import pool
 from onnxscope.runtime.process import StoppedError
@@ -104,7 +104,7 @@ class Tries:
     def _with_search(self, report: Report, found: Found | None) -> Report:
         if found is None:
             return replace(report, remarks=[*report.remarks, *self._why_nothing_was_found()])
-        fault, given = first_fault(report), self._recorder.trace.feeds.values
+        fault, given = fault_to_avoid(report), self._recorder.trace.feeds.values
         findings = [advised(f, given, found) if f is fault else f for f in report.findings]
         working = {name: _own_copy(feed) for name, feed in found.candidate.feeds.items()}
         return replace(report, findings=findings, working_inputs=working)

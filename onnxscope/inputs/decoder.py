@@ -100,6 +100,8 @@ def mended(model: Model, feeds: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     lengths = decoder and decoder.lengths(feeds)
     if not decoder or not lengths:
         return
+    if has_blank_cache(decoder, lengths, feeds) and (emptied := with_lengths(model, feeds, past=0)):
+        yield emptied
     refitted = _with_mask(decoder, dict(feeds), lengths.total, lengths.total)
     if lengths.mask not in (None, lengths.total):
         yield refitted
@@ -108,15 +110,35 @@ def mended(model: Model, feeds: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         yield renumbered
 
 
-def with_new_tokens(model: Model, feeds: Mapping[str, Any], count: int) -> dict[str, Any] | None:
-    """The feeds with the prompt cut or repeated to so many tokens. None if they are not a decoder's."""
-    return with_lengths(model, feeds, new=count)
+def repeats_the_cache(decoder: Decoder, lengths: Lengths, feeds: Mapping[str, Any]) -> bool:
+    """Whether the whole sequence was fed again: the mask fits it, and its positions begin at 0."""
+    if not (lengths.mask == lengths.new > lengths.past > 0 and decoder.positions):
+        return False
+    return not any(feeds[given.name][..., 0].any() for given in decoder.positions)
+
+
+def has_blank_cache(decoder: Decoder, lengths: Lengths, feeds: Mapping[str, Any]) -> bool:
+    """Whether a cache of zeros stands in for an empty one, and the mask does not count it."""
+    is_blank = not any(feeds[cache.input.name].any() for cache in decoder.caches)
+    return lengths.past > 0 and lengths.mask == lengths.new and is_blank
+
+
+def without_repeated_tokens(model: Model, feeds: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The feeds with only the tokens after the cache, if they hold the cached ones again."""
+    decoder = decoder_of(model)
+    lengths = decoder and decoder.lengths(feeds)
+    if not (decoder and lengths and repeats_the_cache(decoder, lengths, feeds)):
+        return None
+    if has_blank_cache(decoder, lengths, feeds):
+        return None
+    made = dict(feeds) | {decoder.tokens.name: feeds[decoder.tokens.name][:, lengths.past :]}
+    return made | {given.name: feeds[given.name][..., lengths.past :] for given in decoder.positions}
 
 
 def with_lengths(
     model: Model, feeds: Mapping[str, Any], new: int | None = None, past: int | None = None
 ) -> dict[str, Any] | None:
-    """The same, and with the cache cut to its first `past` tokens. The mask and the positions follow."""
+    """The feeds with so many new and cached tokens, and a mask and positions to match."""
     decoder = decoder_of(model)
     lengths = decoder and decoder.lengths(feeds)
     if not decoder or not lengths:

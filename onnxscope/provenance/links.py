@@ -141,6 +141,7 @@ class Provenance:
                 maker.at,
                 maker.step,
                 index,
+                (maker,) if role == "input" else (),
             )
         self._items[sequence, index] = found
         return found

@@ -183,6 +183,10 @@ class Formula:
     def nearest(self, accept: Callable[..., bool], direction: int) -> int | None:
         """The closest number above (1) or below (-1) the given one that is accepted."""
         distances = [*range(1, 129), *(2**power for power in range(8, _FARTHEST.bit_length()))]
+        if direction < 0 < self.given:  # or the leaps would pass 0
+            distances = sorted(
+                {*distances, *(self.given - (self.given >> halvings) for halvings in range(1, 24))} - {0}
+            )
         bad = 0
         for good in distances:
             if self.holds(accept, self.given + direction * good):

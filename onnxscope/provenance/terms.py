@@ -39,6 +39,8 @@ class Ref(NamedTuple):
         name, shape = self.value.name, self.value.shape
         if self.value.role == "counter":
             return "iteration"
+        if self.value.role == "input" and self.value.sources:  # one tensor of a sequence that was fed
+            name += f"[{self.value.slot}]"
         if self.kind == "axis":
             return f"{name}.shape[{self.at}]" if self.value.is_tensor else f"len({name})"
         if self.kind == "element" and shape:

@@ -15,6 +15,8 @@ def advised(finding: Finding, given: FeedValues, found: Found) -> Finding:
     change = _change(given, found)
     if not change or (finding.fix and finding.fix.outcome == "cures"):
         return finding
+    if found.by_luck and finding.rule == "unknown-category":  # rows were dropped, which is no help
+        return finding
     if found.by_luck:
         luck = f"it runs if you {change} (tried), but the data plays a part, so that may be chance"
         return replace(finding, also=(*finding.also, luck))
@@ -25,7 +27,7 @@ def advised(finding: Finding, given: FeedValues, found: Found) -> Finding:
 
 def _change(given: FeedValues, found: Found) -> str:
     candidate = found.candidate
-    if candidate.swaps:  # the shapes have changed places, and were not changed
+    if candidate.swaps:
         return words.listing(candidate.changes)
     moves: dict[tuple[int, int], list[str]] = {}
     lead = candidate.knob.axes if isinstance(candidate.knob, SizeKnob | DecoderKnob) else []
@@ -38,7 +40,8 @@ def _change(given: FeedValues, found: Found) -> str:
         f"{words.listing(names, 3)} from {old} to {_choices(found) if lead and len(moves) == 1 else new}"
         for (old, new), names in moves.items()
     ]
-    return ", and ".join([*([f"change {', and '.join(sizes)}"] if sizes else []), *candidate.changes])
+    resizing = ", ".join(filter(None, [f"change {', and '.join(sizes)}", candidate.remark]))
+    return ", and ".join([resizing, *candidate.changes] if sizes else candidate.changes)
 
 
 def _working(found: Found) -> list[int]:

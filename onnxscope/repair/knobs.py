@@ -29,9 +29,10 @@ class Axis(NamedTuple):
 
 
 def resized(array: Array, axis: int, size: int) -> Array:
-    """Cut or repeat an array along an axis. Where there is nothing to repeat, fill it with ones."""
+    """Cut or repeat an array along an axis. A mask goes on as it ends, and an empty array gets ones."""
     if array.shape[axis]:
-        return array.take(np.arange(size), axis, mode="wrap")
+        is_mask = axis > 0 and array.dtype.kind in "iub" and np.isin(array, (0, 1)).all()
+        return array.take(np.arange(size), axis, mode="clip" if is_mask else "wrap")
     shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
     return np.full(shape, "a" if array.dtype.kind == "O" else 1, array.dtype)
 
@@ -143,8 +144,9 @@ def size_of(feeds: FeedValues, axis: Axis) -> int:
 class Knobs:
     """All the ways to turn one number of these feeds."""
 
-    def __init__(self, model: Model, feeds: FeedValues) -> None:
+    def __init__(self, model: Model, feeds: FeedValues, squares: bool) -> None:
         self._feeds = feeds
+        self._squares = squares  # whether an image may be made a square
         self.free = free_axes(model, feeds)
 
     def turning(self, ref: Ref) -> list[Knob]:
@@ -160,7 +162,7 @@ class Knobs:
         equal = [other for other in others if size_of(self._feeds, other) == size]
         in_other_feeds = [other for other in equal if other.feed != axis.feed]
         knobs = [self._shifting(own), self._shifting(own + in_other_feeds), self._shifting(own + equal)]
-        if sides := [other for other in others if other.feed == axis.feed]:  # of an image
+        if self._squares and (sides := [other for other in others if other.feed == axis.feed]):
             knobs.append(SizeKnob(tuple((side, 0) for side in own + sides), size))
         partners = dict.fromkeys(tuple(self._group(other)) for other in others if other not in equal)
         knobs += [self._shifting(own + equal + list(group)) for group in list(partners)[:_MOST_PARTNERS]]

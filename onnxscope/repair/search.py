@@ -9,12 +9,16 @@ from typing import Protocol
 from onnxscope.diagnosis.declared import fixed_sizes
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.repair.candidates import Candidate, Suggestions, turn
+from onnxscope.repair import guesses
+from onnxscope.repair.candidates import Candidate, turn
+from onnxscope.repair.fault import Fault
 from onnxscope.repair.knobs import FeedValues, Knob, SizeKnob
+from onnxscope.repair.remedies import evident
 from onnxscope.tensors import Shape
 
 _NEAR, _FAR = 8, 128  # every number is tried up to the first distance, and if nothing else helps the second
 _LEAPS = [2**power for power in range(4, 17)]
+_STRIDES = (32, 16, 8, 4)
 _MOST_FAULTS = 4  # how many faults, one behind the other, are put right together
 _NEIGHBOURS = 3  # how many numbers beyond one that works are tried too
 _OTHER_SIDE = 32  # how far to look for a number that works on the other side of the given one
@@ -46,6 +50,12 @@ class Found:
 
 def first_fault(report: Report) -> Finding | None:
     return next((finding for finding in report.findings if finding.severity != "note"), None)
+
+
+def fault_to_avoid(report: Report) -> Finding:
+    """The first fault that is left when the feeds have had their certain repairs."""
+    faults = [finding for finding in report.findings if finding.severity != "note"]
+    return next((fault for fault in faults if not (fault.fix and fault.fix.repair_feeds)), faults[0])
 
 
 def is_worth_searching(report: Report) -> bool:
@@ -87,31 +97,28 @@ class Search:
         return self._found
 
     def _search(self) -> None:
-        fault = first_fault(self._report)
-        assert fault
-        suggestions = Suggestions(self._report, fault)
-        if (
-            suggestions.depends_on_data and not self._plain_run_tells
-        ):  # it runs, and other sizes are no answer
-            self._first_of(suggestions.scaled(), suggestions)
+        fault = Fault(self._report, fault_to_avoid(self._report))
+        if fault.depends_on_data and not self._plain_run_tells:
+            # It runs, and other sizes are no answer.
+            self._first_of(guesses.scaled(fault), fault)
             return
-        is_repaired = any(fault.repair for fault in self._report.evidence.trace.feeds.faults)
-        repaired = [Candidate(suggestions.feeds)] if is_repaired else []
-        if self._first_of(chain(repaired, _likely(suggestions)), suggestions):
+        is_repaired = any(feed.repair for feed in self._report.evidence.trace.feeds.faults)
+        repaired = [Candidate(fault.feeds)] if is_repaired else []
+        if self._first_of(chain(repaired, _likely(fault)), fault):
             return
-        if self._first_of(_scan(suggestions, range(1, _NEAR + 1)), suggestions):
+        if self._first_of(_scan(fault, range(1, _NEAR + 1)), fault):
             return
-        if self._first_of(chain(suggestions.rounded(), _leaps(suggestions)), suggestions):
+        if self._first_of(chain(guesses.rounded(fault), _leaps(fault)), fault):
             return
-        if self._past_several_faults(suggestions) or self._first_of(suggestions.scaled(), suggestions):
+        if self._past_several_faults(fault) or self._first_of(guesses.scaled(fault), fault):
             return
-        self._first_of(_scan(suggestions, range(_NEAR + 1, _FAR + 1)), suggestions)
+        self._first_of(_scan(fault, range(_NEAR + 1, _FAR + 1)), fault)
 
-    def _first_of(self, candidates: Iterable[Candidate], suggestions: Suggestions) -> bool:
+    def _first_of(self, candidates: Iterable[Candidate], fault: Fault) -> bool:
         for candidate in candidates:
             if candidate.knob and candidate.number in self._seen.get(candidate.knob, ()):
                 continue
-            if self._works(candidate) and self._keep(candidate, suggestions):
+            if self._works(candidate) and self._keep(candidate, fault):
                 return True
         return False
 
@@ -135,13 +142,15 @@ class Search:
         faults = [f for f in report.findings if f.severity != "note" and f.rule not in self._unrelated]
         return report.verdict in ("healthy", "suspect") and not faults
 
-    def _keep(self, candidate: Candidate, suggestions: Suggestions) -> bool:
+    def _keep(self, candidate: Candidate, fault: Fault) -> bool:
         """Move a candidate that works as near to the given feeds as it goes, and confirm it by stepping."""
-        knob, feeds = candidate.knob, suggestions.feeds
-        by_luck = suggestions.depends_on_data and not candidate.mends_the_data
+        knob, feeds = candidate.knob, fault.feeds
+        by_luck = fault.depends_on_data and not candidate.mends_the_data
         self._found = Found(candidate, by_luck=by_luck)  # in case the tries run out
         if knob:
-            candidate = turn(knob, feeds, self._nearest(knob, feeds, candidate.number)) or candidate
+            number = self._nearest(knob, feeds, candidate.number)
+            number = self._roundest(knob, feeds, number) if fault.needs_one_size else number
+            candidate = turn(knob, feeds, number) or candidate
             self._found = Found(candidate, self._seen[knob], by_luck)
         if self._plain_run_tells and not self._is_sound(self._runs.examine(candidate.feeds)):
             self._found = None
@@ -164,6 +173,13 @@ class Search:
             good, bad = (middle, bad) if self._works_at(knob, feeds, middle) else (good, middle)
         return good
 
+    def _roundest(self, knob: Knob, feeds: FeedValues, number: int) -> int:
+        """Strides let several sizes through, such as 224 to 255. A model is made for the round one."""
+        direction, row = 1 if number > knob.given else -1, [number]
+        while len(row) <= _STRIDES[0] and self._works_at(knob, feeds, row[-1] + direction):
+            row.append(row[-1] + direction)
+        return next((size for stride in _STRIDES for size in row if size % stride == 0), number)
+
     def _look_around(self, knob: Knob, feeds: FeedValues, number: int) -> None:
         """Find out whether it is the end of a range, the only one, or one of a series."""
         direction = 1 if number > knob.given else -1
@@ -176,19 +192,18 @@ class Search:
         if other is not None:
             self._works_at(knob, feeds, max(number, other) + abs(number - other))
 
-    def _past_several_faults(self, suggestions: Suggestions) -> bool:
+    def _past_several_faults(self, fault: Fault) -> bool:
         """Get past the first fault, diagnose again, and go on from there."""
         changes: tuple[str, ...] = ()
         for _ in range(_MOST_FAULTS - 1):
-            first = next(_likely(suggestions), None)
+            first = next(_likely(fault), None)
             report = self._runs.examine(first.feeds) if first else None
-            fault = first_fault(report) if report else None
-            if not (first and report and fault):
+            if not (first and report and first_fault(report)):
                 return False
-            changes, suggestions = (*changes, *first.changes), Suggestions(report, fault)
-            for candidate in islice(_likely(suggestions), 2 * _NEAR):
+            changes, fault = (*changes, *first.changes), Fault(report, fault_to_avoid(report))
+            for candidate in islice(_likely(fault), 2 * _NEAR):
                 combined = replace(candidate, changes=(*changes, *candidate.changes), knob=None)
-                if self._first_of([combined], suggestions):
+                if self._first_of([combined], fault):
                     return True
         return False
 
@@ -197,15 +212,15 @@ def _failing(seen: dict[int, bool]) -> dict[int, bool]:
     return {number: works for number, works in seen.items() if not works}
 
 
-def _likely(suggestions: Suggestions) -> Iterator[Candidate]:
-    return chain(suggestions.evident(), suggestions.calculated(), suggestions.guessed())
+def _likely(fault: Fault) -> Iterator[Candidate]:
+    return chain(evident(fault), guesses.calculated(fault), guesses.guessed(fault))
 
 
-def _scan(suggestions: Suggestions, distances: Iterable[int]) -> Iterator[Candidate]:
+def _scan(fault: Fault, distances: Iterable[int]) -> Iterator[Candidate]:
     for distance in distances:
-        for knob in suggestions.knobs:
+        for knob in fault.knobs:
             numbers = (knob.given + distance, knob.given - distance)
-            yield from _turns(knob, suggestions.feeds, numbers)
+            yield from _turns(knob, fault.feeds, numbers)
 
 
 def _turns(knob: Knob, feeds: FeedValues, numbers: Iterable[int]) -> Iterator[Candidate]:
@@ -221,9 +236,9 @@ def _would_broadcast(knob: Knob, feeds: FeedValues, number: int) -> bool:
     return not is_batch
 
 
-def _leaps(suggestions: Suggestions) -> Iterator[Candidate]:
+def _leaps(fault: Fault) -> Iterator[Candidate]:
     """Ever further in both directions, for a size that is far too small or too large."""
     for halvings, distance in enumerate(_LEAPS, 1):
-        for knob in suggestions.knobs:
+        for knob in fault.knobs:
             numbers = (knob.given + distance, knob.given >> halvings)
-            yield from _turns(knob, suggestions.feeds, numbers)
+            yield from _turns(knob, fault.feeds, numbers)

@@ -88,3 +88,25 @@ def test_the_headline_and_the_cause_quote_one_index():
 def test_a_zero_that_is_not_in_a_reshapes_target_gets_no_lesson_on_that():
     assert first(*case("unfold-window-longer-than-series")).lesson == ""
     assert first(*case("reshape-zero-beyond-rank")).lesson == "02-reshape-zero.ipynb"
+
+
+MASKED = model("""g (int64[1,n] input_ids, int64[1,n] attention_mask) => (float[1,n] y)
+    <float[9] words = {1,2,3,4,5,6,7,8,9}> {
+    a = Gather(words, input_ids) m = Cast<to = 1>(attention_mask) y = Mul(a, m) }""")
+
+
+def test_a_mask_that_holds_ids_is_a_swap():
+    ids, mask = [[7, 3, 8, 0]], [[1, 1, 1, 0]]
+    assert onnxscope.check(MASKED, [ids, mask]).verdict == "healthy"
+    (finding,) = onnxscope.check(MASKED, [mask, ids]).findings
+    assert finding.help.startswith("swap attention_mask and input_ids (tried")
+
+
+def test_a_mask_of_one_entry_for_a_whole_text_is_a_warning():
+    finding = first(MASKED, [[[7, 3, 8]], [[1]]])
+    assert (finding.rule, finding.severity, finding.symptom.node) == ("feed-dimension", "warning", "Y")
+
+
+def test_the_tensors_of_a_sequence_are_told_apart():
+    graph = model("g (seq(float[?,?]) xs) => (float[?,?] y) { y = ConcatFromSequence<axis = 0>(xs) }")
+    assert "xs[1].shape[1]" in first(graph, {"xs": [floats(1, 3), floats(1, 4)]}).help

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnxscope
-from onnxscope.inputs.decoder import decoder_of, mended, with_lengths, with_new_tokens
+from onnxscope.inputs.decoder import decoder_of, mended, with_lengths
 from onnxscope.inputs.generate import generate
 from onnxscope.limits import Limits
 from onnxscope.model.load import load
@@ -236,7 +236,7 @@ def test_mended_feeds_keep_the_padding_and_then_renumber():
 
 def test_a_cut_prompt_or_cache_runs():
     built = load(INT4, Limits())
-    assert session(INT4).run(["logits"], with_new_tokens(built, llama(20, 0, 20), 16))[0].shape == (1, 16, 32)
+    assert session(INT4).run(["logits"], with_lengths(built, llama(20, 0, 20), 16))[0].shape == (1, 16, 32)
     cut = with_lengths(built, llama(1, 16, 17), past=15)
     assert session(INT4).run(["present.0.key"], cut)[0].shape == (1, 1, 16, 16)
-    assert with_new_tokens(built, {}, 3) is None
+    assert with_lengths(built, {}, 3) is None

@@ -346,7 +346,7 @@ def test_a_long_chain_does_not_overflow_the_stack():
             """g (float[1,1,?,?] x, float[4,1] w) => (float[?,?] y) {
                 p = MaxPool<kernel_shape = [4, 4], strides = [4, 4]>(x) f = Flatten(p) y = MatMul(f, w) }""",
             {"x": floats(1, 1, 16, 16), "w": floats(4, 1)},
-            "change x.shape[2] and x.shape[3] from 16 to 11 (tried: 8 to 11 work, and 12 does not)",
+            "change x.shape[2] and x.shape[3] from 16 to 8 (tried: 8 to 11 work, and 7 and 12 do not)",
         ),
         (
             'g (float[?] x) => (float[?] y) <int64[2] p = {8, 0}> { y = Pad<mode = "reflect">(x, p) }',

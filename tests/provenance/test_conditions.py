@@ -178,7 +178,7 @@ def test_no_size_is_advised_that_a_slice_on_the_way_would_clamp(table, advised):
     graph = model(f"""g (float[?] x, float[{table}] table, float[12] w) => (float[?] y)
         <int64[1] zero = {{0}}> {{ n = Shape(x) part = Slice(table, zero, n) y = Add(part, w) }}""")
     with onnxscope.debug(graph, {"x": floats(5), "table": floats(table), "w": floats(12)}) as debugger:
-        assert ("accepts 12" in str(debugger.report)) == advised
+        assert ("from 5 to 12 (tried" in str(debugger.report)) == advised
 
 
 def test_an_ambiguous_minus_one_has_a_code():

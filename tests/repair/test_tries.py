@@ -47,6 +47,70 @@ def test_both_sides_of_an_image_are_put_right():
     assert [size % 8 for size in shapes(report)["image"][2:]] == [0, 0]
 
 
+def test_a_photo_is_not_squashed_to_a_square():
+    report = check(case("unet-odd-size-skip-concat")[0], floats(1, 3, 37, 122))
+    assert shapes(report) == {"image": (1, 3, 40, 128)} and "multiples of 8" in report.findings[0].help
+
+
+def test_the_size_of_the_export_is_found_from_far_away():
+    graph = model("""g (float[1,1,h,w] x, float[64,1] weight) => (float[?,?] y) {
+        p = MaxPool<kernel_shape = [4, 4], strides = [4, 4]>(x) f = Flatten(p) y = MatMul(f, weight) }""")
+    assert shapes(check(graph, [floats(1, 1, 224, 224), floats(64, 1)]))["x"] == (1, 1, 32, 32)
+
+
+def test_several_sizes_are_read_off_a_constant_target():
+    graph = model(
+        "g (float[b,n,8] x) => (float[?,?,?,?] y) <int64[4] t = {1, 7, 2, 4}> { y = Reshape(x, t) }"
+    )
+    assert shapes(check(graph, floats(2, 5, 8))) == {"x": (1, 7, 8)}
+
+
+def test_a_matrix_that_is_the_wrong_way_round_is_transposed():
+    graph = model("g (float[n,k] x) => (float[n,1] y) <float[3,1] w = {1, 2, 3}> { y = MatMul(x, w) }")
+    assert check(graph, floats(3, 5)).findings[0].help.startswith("transpose x by (1, 0), to [5,3] (tried")
+
+
+def test_states_follow_the_batch_and_a_mask_keeps_its_padding():
+    graph = model(
+        "g (float[b,2] x, float[b,2] h, float[b,2] c) => (float[?,6] y) { y = Concat<axis=1>(x, h, c) }"
+    )
+    assert shapes(check(graph, [floats(8, 2), floats(1, 2), floats(1, 2)]))["h"] == (8, 2)
+    masking = model("g (int64[1,n] ids, int64[1,n] mask) => (int64[1,n] y) { y = Mul(ids, mask) }")
+    assert check(masking, [[[5, 6, 0, 0, 0]], [[1, 1, 0]]]).working_inputs["mask"].tolist() == [
+        [1, 1, 0, 0, 0]
+    ]
+
+
+def test_the_size_is_advised_behind_a_repair_of_the_dtype():
+    cast, size = check(FROZEN, np.ones(5, np.float64)).findings
+    assert cast.fix.outcome == "cures" and "from 5 to 6 (tried" in size.help
+
+
+DECODER = model("""g (int64[1,new] input_ids, int64[1,total] attention_mask, int64[1,new] position_ids,
+        float[1,past,1] past_key) => (float[1,total] y, float[1,total,1] present_key)
+    <float[8] table = {1, 2, 3, 4, 5, 6, 7, 8}, int64[1] last = {2}> {
+    place = Gather(table, position_ids) token = Cast<to = 1>(input_ids) sum = Add(place, token)
+    key = Unsqueeze(sum, last) present_key = Concat<axis = 1>(past_key, key)
+    keys = Squeeze(present_key, last) seen = Cast<to = 1>(attention_mask) y = Mul(keys, seen) }""")
+
+
+def decoding(cache, positions, columns):
+    positions = np.int64([positions])
+    return [positions + 1, np.ones((1, columns), np.int64), positions, np.float32([cache])[..., None]]
+
+
+@pytest.mark.parametrize(
+    ("feeds", "said"),
+    [
+        (decoding([1] * 8, [8], 9), "and make position_ids go on from the cache (tried"),
+        (decoding([1] * 3, range(4), 4), "feed only the tokens that are not in the cache (tried"),
+        (decoding([0], range(3), 3), "change past_key.shape[1] from 1 to 0 (tried"),
+    ],
+)
+def test_a_decoder_is_told_all_that_was_changed(feeds, said):
+    assert said in check(DECODER, feeds).findings[0].help
+
+
 def test_two_faults_in_a_row_are_put_right_together():
     graph = model("""g (float[n] x, float[m] z) => (float[2,3] y, float[?] w)
         <int64[2] s = {2, 3}, int64[1] t = {47}> { y = Reshape(x, s) w = Reshape(z, t) }""")

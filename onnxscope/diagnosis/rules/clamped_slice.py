@@ -13,7 +13,7 @@ from onnxscope.diagnosis.wording import mismatches
 
 @rule(
     "shape-mismatch",
-    "keep the slice inside its axis, or make what is sliced long enough in the model",
+    "cut the input to what the model has room for, or make what is sliced longer in the model",
     "06-tables-and-loops.ipynb",
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:

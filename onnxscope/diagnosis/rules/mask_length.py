@@ -22,7 +22,7 @@ def word(self: Rule, evidence: Evidence, wrong: WrongMask) -> Finding:
     way = way_from(columns, ways)
     return self.finding(
         decoder.mask_against_tokens(fed),
-        help=decoder.mask_advice(fed),
+        help=decoder.mask_advice(evidence, fed),
         symptom=Place.at(step),
         inputs=decoder.mask_inputs(evidence, fed),
         cause=(f"so {step.title} {conflict.text}",),

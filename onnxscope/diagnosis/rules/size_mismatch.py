@@ -11,7 +11,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch, between_feeds
-from onnxscope.diagnosis.wording import mismatches
+from onnxscope.diagnosis.wording import frozen, mismatches
 from onnxscope.provenance import story
 from onnxscope.provenance.conditions import multiple
 
@@ -39,6 +39,9 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
             f"the data decides how many {step.node} keeps: compute the other size from that count, or pad "
             "to a fixed one"
         )
+    fixed = mismatch.other.term.ref and provenance.root(mismatch.other.term.ref)
+    if mismatch.side.varies and frozen.is_learned(evidence, fixed, mismatch.step):
+        return frozen.advice(evidence, fixed, mismatch.step)
     if step:
         return f"make {step.node} give the size that the other side has, or change the other side likewise"
     return ""

@@ -2,7 +2,8 @@
 
 GroupQueryAttention then takes the cache for a buffer with room to spare, and writes the new tokens over
 cached ones. Plain operators stretch a mask of one column over all keys. A cache is taken to be a buffer on
-purpose if the model declares one length for it, or if it or the mask ends in zeros.
+purpose if the model declares one length for it, or if it or the mask ends in zeros. It is only a note
+unless the mask is as long as the cache or as the new tokens.
 """
 
 from onnxscope import words
@@ -11,6 +12,8 @@ from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.decoder import WrongMask
 from onnxscope.diagnosis.wording import decoder
+
+_IF_NO_BUFFER = "unless the cache is a buffer, give the mask a column for each cached and each new token"
 
 
 def _effect(wrong: WrongMask) -> str:
@@ -27,10 +30,12 @@ def _effect(wrong: WrongMask) -> str:
 def word(self: Rule, evidence: Evidence, wrong: WrongMask) -> Finding:
     fed = wrong.fed
     buffer = "if the cache is meant to be a buffer that is reused, this is as it should be"
+    # A mask that was not lengthened, or covers only the new tokens. Any other may mark the part in use.
+    is_typical = fed.lengths.mask in (fed.lengths.past, fed.lengths.new, 1)
     return self.finding(
         decoder.mask_against_tokens(fed),
-        "warning",
-        help=decoder.mask_advice(fed),
+        "warning" if is_typical else "note",
+        help=decoder.mask_advice(evidence, fed) if is_typical else _IF_NO_BUFFER,
         symptom=Place.at(wrong.step),
         inputs=decoder.mask_inputs(evidence, fed),
         cause=(_effect(wrong),),

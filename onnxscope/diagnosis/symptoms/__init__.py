@@ -28,6 +28,7 @@ Finder = Callable[[Evidence, Explained], Iterable[Symptom]]
 # A step belongs to the first finder that accounts for it, so a cause stands before its consequences.
 PRIORITY: tuple[Finder, ...] = (
     feeds.bad_feeds,
+    feeds.swapped_masks,
     file.unreadable_weights,
     file.refused_file,
     failures.refused_nodes,

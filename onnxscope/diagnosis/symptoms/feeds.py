@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.swaps import swapped_mask
+from onnxscope.diagnosis.symptoms.silent import broadcast_axes
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.inputs.validate import FeedFault
 from onnxscope.provenance.terms import Ref
@@ -23,6 +25,7 @@ RULES = {
 class BadFeeds:
     faults: list[FeedFault]  # all of one kind
     failures: list[Step]  # those that follow from them
+    stretching: Step | None = None  # a step that silently broadcasts one feed's 1 over another's size
 
 
 def bad_feeds(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
@@ -38,9 +41,31 @@ def bad_feeds(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
             for step in explained.others(evidence.failures)
             if any(_follows(evidence, step, fault) for fault in faults)
         ]
-        symptom = Symptom(rule, BadFeeds(faults, failures), tuple(failures))
+        stretching = None if evidence.failures else _stretching(evidence, faults[0])
+        symptom = Symptom(rule, BadFeeds(faults, failures, stretching), tuple(failures))
         explained = explained.after([symptom])
         yield symptom
+
+
+def _stretching(evidence: Evidence, fault: FeedFault) -> Step | None:
+    """One batch for all may be meant, but one entry for a whole sequence hardly is."""
+    sizes = {size for _, size in fault.sizes}
+    if 1 not in sizes:
+        return None
+    for step in evidence.steps_of("Add Sub Mul Div Where And Or"):
+        for axis, size in broadcast_axes(step):
+            root = evidence.provenance.root(axis)
+            is_fed = root.value.role == "input" and root.at > 0
+            if size > 1 and size in sizes and is_fed and evidence.dimension_of(root) == fault.dimension:
+                return step
+    return None
+
+
+def swapped_masks(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    """A mask takes any numbers, so this shows only as NaN, or not at all."""
+    if pair := swapped_mask(evidence):
+        spoiled = [found.origin for found in evidence.non_finite]
+        yield Symptom("feed-swap", pair, tuple(spoiled))
 
 
 def _follows(evidence: Evidence, step: Step, fault: FeedFault) -> bool:

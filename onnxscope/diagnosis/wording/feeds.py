@@ -2,7 +2,7 @@
 
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.finding import Finding, Fix, Place, Severity
 from onnxscope.diagnosis.rule import Rule
 from onnxscope.diagnosis.symptoms.feeds import BadFeeds
 
@@ -20,10 +20,14 @@ def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
     also = [fault.message for fault in bad.faults[1:_MOST_LISTED]]
     if repairable:
         also.append(f"stepping went on with {words.listing([f.names[0] for f in repairable])} repaired")
+    severity: Severity = "error" if harmful else "note"
+    if bad.stretching and not harmful:
+        severity, symptoms = "warning", [Place.at(bad.stretching)]
+        also.append(f"{bad.stretching.title} silently repeats the one entry")
     likewise = f"; likewise {words.listing([fault.names[0] for fault in rest])}" if rest else ""
     return rule.finding(
         _LEADS.get(first.problem, "The feed ") + first.message,
-        "error" if harmful else "note",
+        severity,
         help=(_ONE_SIZE if symptoms and first.dimension else first.advice) + likewise,
         symptom=next(iter(symptoms), None),
         other_symptoms=tuple(symptoms[1:]),

@@ -19,20 +19,26 @@ _BY_EXPORTER = {
 }
 
 
-def _is_learned(evidence: Evidence, fixed: Ref | None, step: Step) -> bool:
+def _is_layer(step: Step) -> bool:
+    return any(family in step.op for family in _LAYERS)
+
+
+def is_learned(evidence: Evidence, fixed: Ref | None, step: Step) -> bool:
     """Whether a size is that of a layer's weight or of a named table, which no export would free."""
     if not (fixed and fixed.kind == "axis" and fixed.value.is_literal):
         return False
     constant = fixed.value
-    if any(family in step.op for family in _LAYERS):
+    if _is_layer(step):
         return not _is_uniform(evidence, constant) or step.op not in _RECURRENT
     is_named = constant.role == "weight" and not constant.name.startswith(_GENERATED)
     return is_named and is_float(constant.content.element)
 
 
 def advice(evidence: Evidence, fixed: Ref | None, step: Step) -> str:
-    if fixed and _is_learned(evidence, fixed, step):
+    if fixed and is_learned(evidence, fixed, step):
         return f"the size belongs to the weight {fixed.value.name}, so other sizes need other weights"
+    if fixed is None and _is_layer(step):
+        return f"the size belongs to the weights of {step.node}, so other sizes need other weights"
     if fixed and fixed.kind == "axis" and fixed.value.is_literal:
         built = f"the model must build the constant {fixed.value.name} from the input's shape"
         unless = "; if it is learned, they need other weights" * _may_be_learned(evidence, fixed.value)
@@ -54,4 +60,4 @@ def _is_uniform(evidence: Evidence, constant: Value) -> bool:
 
 
 def lesson(evidence: Evidence, fixed: Ref | None, step: Step) -> str:
-    return LESSON if exporter_of(evidence.model) and not _is_learned(evidence, fixed, step) else ""
+    return LESSON if exporter_of(evidence.model) and not is_learned(evidence, fixed, step) else ""

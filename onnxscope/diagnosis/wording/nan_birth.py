@@ -126,10 +126,16 @@ def _zeros_in_feeds(provenance: Provenance, ref: Ref) -> list[str]:
     return lines
 
 
+def _is_reduced(ref: Ref) -> bool:
+    return bool(ref.value.step and ref.value.step.op.startswith("Reduce"))
+
+
 def _first_zero(provenance: Provenance, ref: Ref) -> Ref:
     """Go back over the arithmetic that only hands a 0 on, such as 0 × 0 and 0 + 0."""
     while (link := provenance.link(ref)).kind == "computed" and not meaning.of(provenance, ref):
         roots = [provenance.root(carrier) for carrier in link.carriers()]
+        if _is_reduced(ref):
+            break  # a whole row is 0, and its first element would say too little
         variable = [root for root in roots if provenance.link(root).kind != "constant"]
         if not variable:
             break
