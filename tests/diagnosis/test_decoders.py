@@ -131,9 +131,11 @@ def test_a_cache_that_is_declared_to_keep_its_length_is_healthy():
         domains=CONTRIB,
     )
     feeds = [floats(1, 1, 32), np.ones((1, 3), np.int32), floats(1, 1, 8, 8)]
-    assert onnxscope.check(buffered, feeds).verdict == "healthy"
+    stale = [feeds[0], np.ones((1, 8), np.int32), feeds[2]]
+    assert onnxscope.check(buffered, feeds).findings == onnxscope.check(buffered, stale).findings == []
     buffered.graph.output[1].type.tensor_type.shape.dim[2].dim_param = "t"
-    assert only(buffered, feeds, "suspect").rule == "stale-mask"
+    assert only(buffered, stale, "suspect").rule == "stale-mask"
+    assert only(buffered, feeds, "healthy").severity == "note"  # 3 of 8 places in use is like a buffer
 
 
 @pytest.mark.parametrize(
