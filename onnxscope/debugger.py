@@ -28,7 +28,8 @@ from onnxscope.render.picture import Picture
 from onnxscope.render.static_pages import Snapshot
 from onnxscope.repair.trial import Trial
 from onnxscope.runtime.backend import PathLike
-from onnxscope.trace.steps import Iteration, Step
+from onnxscope.trace import flow
+from onnxscope.trace.steps import Iteration, Step, Value
 from onnxscope.trace.trace import Key, Trace
 from onnxscope.workbench import breakpoints
 from onnxscope.workbench.cursor import BEFORE_START, Breakpoint, Cursor, Predicate
@@ -92,11 +93,23 @@ class Debugger:
 
         `element` counts through the flattened value. A value with one number needs neither.
         """
-        try:
-            found = self._bench.value(value)
-        except NotFoundError:
-            found = self.trace.find(value)
+        found = self._recorded(value)
         return story.why(Provenance(self._bench.trace), story.asked_about(found, axis, element))
+
+    def producer(self, value: Key) -> Step | None:
+        """The step that made a value, to pass to `goto`; None for an input or a weight."""
+        return flow.producer(self._recorded(value))
+
+    def consumers(self, value: Key) -> list[Step]:
+        """The steps that read a value. In a loop, those of the cursor's iteration."""
+        return flow.consumers(self.trace, self._recorded(value))
+
+    def _recorded(self, key: Key) -> Value:
+        """A value at the cursor, or else ahead of it."""
+        try:
+            return self._bench.value(key)
+        except NotFoundError:
+            return self.trace.find(key)
 
     def step(self) -> Step | None:
         """Run the next node, going into the bodies of If, Loop, Scan and functions."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnxscope import words
 from onnxscope.diagnosis.report import Report
 from onnxscope.render import banner, inspector, svg
-from onnxscope.render.assets import asset
+from onnxscope.render.assets import asset, styles
 from onnxscope.render.markup import Markup, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Step
@@ -88,7 +88,7 @@ def html_page(picture: Picture, report: Report) -> str:
     head = [
         Markup(f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">'),
         tag("title", f"{name}: {report.verdict}"),
-        tag("style", asset("graph.css"), asset("page.css")),
+        tag("style", styles()),
     ]
     content = [
         tag("h1", f"onnxscope · {name} on {report.evidence.runtime}"),

@@ -113,6 +113,7 @@ class Presenter:
             "position": bench.cursor.position,
             "horizon": picture.position,
             "steps": len(bench.trace.steps),
+            "counter": f"{bench.cursor.position + 1:,} / {len(bench.trace.steps):,}{'' if bench.trace.ended else '…'}",
             "ended": bench.trace.ended,
             "running": bench.recording or state.busy == MOVING,
             "depth": step.frame.depth if step else 0,

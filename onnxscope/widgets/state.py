@@ -30,6 +30,7 @@ class ViewState:
         self.timeline_measure = "size"
         self.variables_filter = ""
         self.variables_page = 0
+        self.sweep_form: dict[str, str] = {}  # what was last sent with the form of the Try tab
         self.runs = 0  # goes up with each edit and undo
         self.moves = 0  # goes up when the user moves the cursor, which the graph then follows
         self._start_run("modules")
@@ -41,6 +42,8 @@ class ViewState:
         if not self.busy:  # The edit came from Python, and the notice is about an earlier one.
             self.notice = ""
         self.runs += 1
+        self.visited: list[Selection] = []  # what walking the graph has left behind, the latest last
+        self.ahead: list[Selection] = []  # and what going back has left
         self.experiment: Comparison | Sweep | None = None
         self.anchor: str | None = None  # the box that should stay where it is when the layout changes
         self.scroll_requests = 0  # goes up when the selection should be brought into sight

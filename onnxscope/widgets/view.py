@@ -12,7 +12,7 @@ import traitlets
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.render.annotated import with_shapes, without_weights
-from onnxscope.render.assets import asset
+from onnxscope.render.assets import asset, styles
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets import commands
 from onnxscope.widgets.presenter import Presenter
@@ -36,7 +36,7 @@ def _module(name: str) -> str:
 
 
 class _Answering(anywidget.AnyWidget):
-    _css = str(asset("graph.css") + asset("page.css"))
+    _css = str(styles())
 
     def __init__(self, trace: Callable[[], Trace]) -> None:
         self._requests: dict[str, Callable[[], bytes]] = {

@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.widgets.commands import cursor, experiments, graph, inspector
+from onnxscope.widgets.commands import cursor, experiments, graph, inspector, search
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import MOVING, ViewState
 
-_COMMANDS: dict[str, Command] = cursor.COMMANDS | graph.COMMANDS | inspector.COMMANDS | experiments.COMMANDS
+_COMMANDS: dict[str, Command] = (
+    cursor.COMMANDS | graph.COMMANDS | inspector.COMMANDS | experiments.COMMANDS | search.COMMANDS
+)
 
 
 def obey(state: ViewState, message: dict[str, Any], repaint: Callable[[], None]) -> None:

@@ -1,6 +1,5 @@
-"""The commands that fold the graph, select in it and search it."""
+"""The commands that fold the graph, and select in it."""
 
-from onnxscope.render import search
 from onnxscope.widgets.commands.task import Command
 from onnxscope.widgets.state import ViewState
 
@@ -62,17 +61,6 @@ def show_cursor(state: ViewState) -> None:
         reveal(state, step.spec.id, step.index)
 
 
-def find(state: ViewState, text: str, go: bool = False) -> None:
-    """List the nodes that match. With `go`, go to the first, or to the next if the text is the same."""
-    picture, node = state.picture, state.node
-    if go and (found := search.matches(picture.index, text, picture.position)):
-        after = found.index(node) + 1 if node and node in found and text == state.last_search else 0
-        state.last_search = text
-        reveal(state, found[after % len(found)].id)
-    else:
-        state.matches = search.results(picture.index, text, picture.position)
-
-
 def show_finding(state: ViewState, at: int | None = None) -> None:
     """Choose a finding, by default the chosen one again, and go to its origin."""
     picture = state.picture
@@ -91,6 +79,5 @@ COMMANDS: dict[str, Command] = {
     "fold": fold,
     "reveal": reveal,
     "show_cursor": show_cursor,
-    "search": find,
     "finding": show_finding,
 }

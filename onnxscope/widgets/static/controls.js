@@ -10,6 +10,11 @@ export const COMMANDS = {
   finish: { label: "Out", keys: ["o"], help: "Run to the end of this body" },
   run: { label: "Continue", keys: ["c"], help: "Run to a breakpoint or a failure" },
   pause: { label: "Pause", keys: ["p"], help: "Pause the recording" },
+  producer: { label: "", keys: ["ArrowUp"], help: "Select the node that made the operand" },
+  consumer: { label: "", keys: ["ArrowDown"], help: "Select the node that reads the result" },
+  sibling: { label: "", keys: ["s"], help: "After ↑ or ↓, the next operand or reader" },
+  backward: { label: "", keys: ["["], help: "Back to the node selected before" },
+  forward: { label: "", keys: ["]"], help: "Forward again" },
   origin: { label: "", keys: ["g"], help: "Go to the origin" },
   break: { label: "", keys: ["b"], help: "Breakpoint on the selected node" },
   undo: { label: "", keys: ["u"], help: "Undo the last edit" },
@@ -28,8 +33,11 @@ export const COMMANDS = {
 
 export const TABS = ["node", "values", "plot", "variables", "timeline", "findings", "try", "netron"];
 
+/** @type {Record<string, string>} */
+const ARROWS = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓" };
+
 /** @param {string} name */
-const keyOf = (name) => COMMANDS[name].keys[0].replace("ArrowLeft", "←").replace("ArrowRight", "→");
+const keyOf = (name) => ARROWS[COMMANDS[name].keys[0]] ?? COMMANDS[name].keys[0];
 
 /** @param {string} names */
 function buttons(names) {

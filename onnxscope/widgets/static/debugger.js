@@ -84,15 +84,14 @@ class Page {
 
   /**
    * @param {{view: string, hasCause: boolean}} scene
-   * @param {{position: number, steps: number, ended: boolean, running: boolean, depth: number}} cursor
+   * @param {{position: number, steps: number, ended: boolean, running: boolean, depth: number, counter: string}} cursor
    */
   updateToolbar(scene, cursor) {
     /** @param {string} name */
     const button = (name) => /** @type {HTMLButtonElement} */ (this.part(`[data-command=${name}]`));
     this.slider.max = String(cursor.steps - 1);
     if (!this.slider.matches(":active")) this.slider.value = String(cursor.position);
-    this.part(".os-track output").textContent =
-      `${cursor.position < 0 ? "–" : cursor.position} / ${Math.max(0, cursor.steps - 1)}${cursor.ended ? "" : "…"}`;
+    this.part(".os-track output").textContent = cursor.counter;
     for (const view of ["cause", "modules", "all"])
       button(view).setAttribute("aria-pressed", String(view === scene.view));
     button("follow").setAttribute("aria-pressed", String(this.graph.following));
@@ -127,6 +126,7 @@ class Page {
     if (name in local) local[name]();
     else if (["cause", "modules", "all"].includes(name)) link.tell("view", { name });
     else if (["pause", "break", "undo", "fold"].includes(name)) link.tell(name);
+    else if (["producer", "consumer", "sibling", "backward", "forward"].includes(name)) link.tell(name);
     else link.tell("move", { name });
   }
 
