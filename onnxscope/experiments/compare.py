@@ -71,7 +71,9 @@ def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
             path = step.path
             inherited = max((noise.get(value.content, 0) for value in step.inputs), default=0)
             if step.error and (name := next((n for n in step.spec.outputs if (n, path) in made), None)):
-                entries.append(Difference(step, name, "failure", f"it fails only in the first: {step.error}"))
+                entries.append(
+                    Difference(step, name, "failure", f"it fails here, and runs in the other: {step.error}")
+                )
             for value in step.outputs:
                 noise.setdefault(value.content, 0 if step.op in ("Shape", "Size") else inherited)
                 if other := made.get((value.name, path)):
@@ -84,7 +86,10 @@ def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
                 elif failure := failed.get((value.name, path)):
                     entries.append(
                         Difference(
-                            step, value.name, "failure", f"it fails only in the second: {failure.error}"
+                            step,
+                            value.name,
+                            "failure",
+                            f"it runs here, and fails in the other: {failure.error}",
                         )
                     )
     if not entries:

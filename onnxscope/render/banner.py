@@ -19,7 +19,13 @@ _SIGNS = {
     "unknown": "?",
 }
 _WORKING = "Put the shapes that report.working_inputs gives beside these"
-_BRIEF = 330  # characters
+_MOST_REASONS = 3  # lines under one label; Findings has them all
+_VERDICTS = {
+    "fails": "fails",
+    "suspect": "runs, but is suspect",
+    "unknown": "has no verdict",
+    "healthy": "is healthy",
+}
 
 
 def _frame(state: str, *content: Any) -> Markup:
@@ -42,40 +48,56 @@ def trouble(message: str) -> Markup:
     return _frame("fails", tag("div", tag("b", "The recording stopped"), tag("p", message), cls="os-words"))
 
 
-def _briefly(cause: tuple[str, ...]) -> str:
-    """As much as fits in three lines. The first lines say what happened, and the last where it began."""
-    whole = "; ".join(cause)
-    return whole if len(whole) <= _BRIEF or len(cause) <= 3 else "; ".join((*cause[:2], cause[-1]))
-
-
 def banner(report: Report, finding: Finding | None, live: bool = True, can_compare: bool = False) -> Markup:
-    if finding is None:
-        notes = words.count(len(report.findings), "note") + " under Findings" if report.findings else ""
-        remarks = " · ".join(filter(None, [*report.remarks, notes]))
-        return _frame(
-            report.verdict,
-            tag(
-                "div", tag("b", f"Healthy: {report.headline}"), remarks and tag("p", remarks), cls="os-words"
-            ),
-        )
-    at = report.findings.index(finding)
-    more = sum(other.severity != "note" for other in report.findings) - (finding.severity != "note")
+    """A note that is chosen under Findings does not replace a fault, or a verdict."""
+    faults = [other for other in report.findings if other.severity != "note"]
+    fault = finding if finding in faults else next(iter(faults), None)
+    if fault is None:
+        return _frame(report.verdict, _without_a_fault(report))
+    lead, rows = _told(fault)
     text = tag(
         "div",
-        tag("b", finding.message),
-        finding.cause and tag("p", tag("strong", "Why: "), _briefly(finding.cause), "."),
-        tag("p", tag("strong", "Help: "), finding.help, "."),
+        _model(report),
+        tag("b", lead),
+        tag("dl", [[tag("dt", label), tag("dd", line)] for label, line in rows]),
         [tag("p", remark, cls="os-dim") for remark in caveats(report.evidence.trace)],
         cls="os-words",
     )
+    at, more = report.findings.index(fault), len(faults) - 1
     actions = [
-        finding.origin and button("Go to origin", "finding", at=at),
-        finding.fix and button("Try the fix", "fix", title=finding.fix.description, at=at),
+        fault.origin and button("Go to origin", "finding", at=at),
+        fault.fix and button("Try the fix", "fix", title=fault.fix.description, at=at),
         can_compare and button("Show working shapes", "compare_working", title=_WORKING),
-        more > 0 and button(f"{more} more", "tab", name="findings"),
+        button(words.count(more, "more fault") if more else "Details", "tab", name="findings"),
     ]
-    state = report.verdict if finding.severity != "note" else "note"
-    return _frame(state, text, live and tag("div", actions, cls="os-actions"))
+    return _frame(report.verdict, text, live and tag("div", actions, cls="os-actions"))
+
+
+def _model(report: Report) -> Markup:
+    trace = report.evidence.trace
+    name = words.shorten(trace.model.name, 60) + " (edited)" * bool(trace.changes)
+    return tag("p", f"{name} {_VERDICTS[report.verdict]}", cls="os-model")
+
+
+def _without_a_fault(report: Report) -> Markup:
+    notes = [f"{words.count(len(report.findings), 'note')} under Findings"] if report.findings else []
+    lines = [tag("p", remark) for remark in (*report.remarks, *notes)]
+    return tag("div", tag("b", f"{report.verdict.title()}: {report.headline}"), lines, cls="os-words")
+
+
+def _told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
+    """One sentence on where it begins, and labelled lines on the rest."""
+    lead, then, why = fault.message, [], list(fault.cause)
+    if fault.names_origin:
+        beginning, *reasons = _clauses(why.pop(0))
+        lead, then, why = f"The fault begins at {beginning}", [fault.message], [*reasons, *why]
+    sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": _clauses(fault.help)[:_MOST_REASONS]}
+    rows = [("" if at else label, line) for label, lines in sections.items() for at, line in enumerate(lines)]
+    return f"{lead}.", rows
+
+
+def _clauses(text: str) -> list[str]:
+    return text.split("; ")
 
 
 def findings(report: Report, chosen: Finding | None = None, live: bool = True) -> Markup:
@@ -97,7 +119,7 @@ def _card(report: Report, finding: Finding, chosen: Finding | None, live: bool) 
     actions = [
         _link(finding.origin, "Origin"),
         _link(finding.symptom, "Symptom"),
-        finding.fix and button(f"Try: {finding.fix.description}", "fix", at=at),
+        finding.fix and button(f"Apply: {finding.fix.description}", "fix", at=at),
     ]
     return tag(
         "section",

@@ -13,9 +13,14 @@ from onnxscope.tensors import Array
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 
-MEASURES = {"size": "elements", "range": "largest magnitude", "time": "milliseconds"}
+MEASURES = {"size": "elements", "range": "largest magnitude", "time": "milliseconds, unfused"}
 _SIDE, _BINS, _POINTS = 160, 60, 1200
 _ODD = (("NaN", np.isnan, BAD, "x"), ("Inf", np.isinf, DOUBTFUL, "triangle-up"))
+_OFF_THE_LINE = (  # with the edge of the plot that each is marked at
+    ("NaN", np.isnan, BAD, "x", 1),
+    ("+Inf", np.isposinf, DOUBTFUL, "triangle-up", 1),
+    ("−Inf", np.isneginf, DOUBTFUL, "triangle-down", 0),
+)
 
 
 def kinds(array: Any) -> list[str]:
@@ -74,49 +79,79 @@ def _blocks(plane: Array, steps: tuple[int, ...]) -> Array:
 def _odd_places(plane: Array, steps: tuple[int, int]) -> list[dict[str, Any]]:
     marks = []
     for name, test, colour, symbol in _ODD:
-        if len(places := np.argwhere(_blocks(test(plane), steps))[:_POINTS] * steps):
+        places = np.argwhere(_blocks(test(plane), steps)) * steps
+        if len(places := places[:: -(-len(places) // _POINTS) or 1]):
             marks.append(points(name, colour, symbol, [(int(x), int(y), name) for y, x in places], 8))
     return marks
 
 
 def _line(numbers: Array) -> Any:
+    """NaN and Inf leave a gap, and are marked at the edge of the plot, where they have no height."""
     step = -(-numbers.size // _POINTS)
-    clean = np.where(np.isfinite(numbers), numbers, 0).astype(float)
-    x, y = np.arange(numbers.size), clean
-    if step > 1:  # both the highest and the lowest of each stretch
-        x, y = (
-            np.repeat(x[::step], 2),
-            np.stack([_blocks(clean, (step,)), -_blocks(-clean, (step,))], 1).reshape(-1),
-        )
+    x, y = np.arange(numbers.size), np.where(np.isfinite(numbers), numbers, np.nan).astype(float)
+    if step > 1:
+        starts = x[::step]
+        x = np.repeat(starts, 2)
+        y = np.stack([np.fmax.reduceat(y, starts), np.fmin.reduceat(y, starts)], 1).reshape(-1)
     line = {
         "type": "scatter",
-        "mode": "lines",
+        "mode": "lines+markers" if numbers.size <= 64 or np.isnan(y).any() else "lines",
         "x": x.tolist(),
-        "y": y.tolist(),
+        "y": [None if math.isnan(number) else number for number in y.tolist()],
         "line": {"color": NEUTRAL, "width": 1},
+        "marker": {"color": NEUTRAL, "size": 3},
         "showlegend": False,
     }
-    marks = _odd_places(numbers[None], (1, step))
-    return figure([line, *marks], "index", "value", showlegend=bool(marks))
+    marks = []
+    for name, test, colour, symbol, edge in _OFF_THE_LINE:
+        if places := (np.flatnonzero(_blocks(test(numbers), (step,))) * step).tolist():
+            rows = [(at, edge, f"{name} at {at}" if step == 1 else f"{name} from {at} on") for at in places]
+            marks.append(points(name, colour, symbol, rows, 8) | {"yaxis": "y2"})
+    reduced = f" (reduced: the highest and lowest of every {step})" if step > 1 else ""
+    edges = {"overlaying": "y", "range": [-0.03, 1.03], "visible": False}
+    return figure([line, *marks], f"index{reduced}", "value", yaxis2=edges, showlegend=bool(marks))
+
+
+def _extremes(plane: Array, steps: tuple[int, int]) -> Array:
+    """Of each block, the finite entry that is farthest from the median; NaN where it has none."""
+    numbers = np.where(np.isfinite(plane), plane, np.nan).astype(np.float64)
+    if steps == (1, 1) or np.isnan(numbers).all():
+        return numbers[:: steps[0], :: steps[1]]
+    high = low = numbers
+    for axis, step in enumerate(steps):
+        starts = np.arange(0, plane.shape[axis], step)
+        high, low = np.fmax.reduceat(high, starts, axis), np.fmin.reduceat(low, starts, axis)
+    middle = np.nanmedian(numbers)
+    return np.where(high - middle >= middle - low, high, low)
+
+
+def _reduction(steps: tuple[int, int]) -> str:
+    return "" if steps == (1, 1) else f" (reduced: the most extreme of each {steps[0]}×{steps[1]})"
+
+
+def _finite_range(numbers: Array) -> tuple[float, float]:
+    finite = numbers[np.isfinite(numbers)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
 
 
 def _heatmap(plane: Array) -> Any:
-    down, across = (-(-size // _SIDE) for size in plane.shape)
-    shown = plane[::down, ::across].astype(np.float32)
+    down, across = steps = (-(-plane.shape[0] // _SIDE), -(-plane.shape[1] // _SIDE))
+    low, high = _finite_range(plane)
     cells = {
         "type": "heatmap",
-        "z": np.where(np.isfinite(shown), shown, np.nan),
+        "z": _extremes(plane, steps),
+        "zmin": low,
+        "zmax": high if high > low else low + 1,
         "dx": across,
         "dy": down,
         "colorscale": "Viridis",
         "colorbar": {"thickness": 10},
     }
-    marks = _odd_places(plane, (down, across))
-    sampled = f" (every {across}.)" if across > 1 else ""
+    marks = _odd_places(plane, steps)
     rows, columns = ({"dtick": 1} if size <= 8 else {} for size in plane.shape)  # no ticks between cells
     return figure(
         [cells, *marks],
-        f"last axis{sampled}",
+        f"last axis{_reduction(steps)}",
         "",
         xaxis=columns,
         yaxis={"autorange": "reversed", **rows},
@@ -125,15 +160,15 @@ def _heatmap(plane: Array) -> Any:
 
 
 def _image(block: Array) -> Any:
-    pixels = np.moveaxis(block, 0, -1) if block.shape[0] == 3 else block
-    step = -(-max(pixels.shape[:2]) // _SIDE)
-    shown = pixels[::step, ::step].astype(np.float64)
-    finite = shown[np.isfinite(shown)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
-    scaled = np.nan_to_num((shown - low) / ((high - low) or 1), posinf=1, neginf=0) * 255
-    marks = _odd_places(pixels.astype(np.float64).sum(-1), (step, step))
+    channels = block if block.shape[0] == 3 else np.moveaxis(block, -1, 0)
+    step = -(-max(channels.shape[1:]) // _SIDE)
+    shown = np.stack([_extremes(channel, (step, step)) for channel in channels], -1)
+    low, high = _finite_range(block)
+    scaled = np.nan_to_num((shown - low) / ((high - low) or 1)) * 255
+    marks = _odd_places(channels.astype(np.float64).sum(0), (step, step))
     picture = {"type": "image", "z": scaled.astype(np.uint8).tolist(), "dx": step, "dy": step}
-    return figure([picture, *marks], f"scaled from {low:.3g} to {high:.3g}", "", showlegend=bool(marks))
+    caption = f"scaled from {low:.3g} to {high:.3g}{_reduction((step, step))}"
+    return figure([picture, *marks], caption, "", showlegend=bool(marks))
 
 
 def _measured(trace: Trace, step: Step, measure: str) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope import tensors, words
-from onnxscope.render import inspector
+from onnxscope.render import inspector, operators
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.tensors import Array
@@ -75,17 +75,17 @@ def heading(index: Index, value: Value, array: Any, window: Window, paged: int) 
 
 def neighbours(step: Step | None, chosen: Value) -> Markup | None:
     """Buttons for the other operands and results of a step."""
-    sides = (("in", step.inputs), ("out", step.outputs)) if step else ()
+    if step is None:
+        return None
+    operands = zip(operators.operand_roles(step.spec), step.operands, strict=False)
+    results = zip(operators.result_roles(step.spec), step.results, strict=False)
     choices = [
         button(
-            f"{side} {at}" if len(values) > 1 else side,
-            "values",
-            cls="os-on" * (value is chosen),
-            title=repr(value),
-            value=value.name,
+            f"{sign}{role}", "values", cls="os-on" * (value is chosen), title=repr(value), value=value.name
         )
-        for side, values in sides
-        for at, value in enumerate(values[:8])
+        for sign, ports in (("", operands), ("→ ", results))
+        for role, value in list(ports)[:8]
+        if value
     ]
     return tag("div", choices, cls="os-row") if len(choices) > 1 else None
 

@@ -1,37 +1,25 @@
-"""One node, its operands, results and attributes, and the list of variables, as HTML."""
+"""One node with its operands and results, and the list of variables, as HTML."""
 
 import math
-import re
 from typing import Any
 
-from onnx import AttributeProto, TensorProto
+from onnx import TensorProto
 
 from onnxscope import tensors, words
 from onnxscope.diagnosis.numerics import oddities
-from onnxscope.model.graph import Node, text
+from onnxscope.model.graph import Graph, Node, text
 from onnxscope.model.source import source
 from onnxscope.provenance.story import Why
+from onnxscope.render import neighbours, operators
+from onnxscope.render.attributes import attributes
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.render.neighbours import Target
 from onnxscope.trace.steps import Frame, Step, Value
 
-_EDITABLE = (
-    AttributeProto.INT,
-    AttributeProto.INTS,
-    AttributeProto.FLOAT,
-    AttributeProto.FLOATS,
-    AttributeProto.STRING,
-)
 PAGE = 40
-
-
-def _schema(node: Node) -> Any:
-    return None if node.is_call else node.schema
-
-
-def _first_sentences(doc: str | None) -> str:
-    sentences = re.split(r"(?<=\.)\s", " ".join((doc or "").replace("`", "").split()))
-    return words.shorten(" ".join([sentences[0], *(s for s in sentences[1:2] if "://" not in s)]), 360)
+_MOST_PORTS, _MOST_READERS = 24, 12
+UNFUSED = "Each node is timed by itself. A whole run fuses nodes, and is usually faster than their sum."
 
 
 def shape(value: Value, live: bool = True) -> Markup:
@@ -81,9 +69,13 @@ def _item(item: Any) -> str:
     return str(item) if isinstance(item, bool | complex) else words.number(item)
 
 
-def value_row(index: Index, role: str, name: str, value: Value | None, live: bool) -> Markup:
+def value_row(
+    index: Index, role: str, name: str, value: Value | None, live: bool, links: Any = None
+) -> Markup:
+    """`links` lead to the value's producer or its readers."""
+    head, ways = tag("th", role, title=role), links and tag("div", links, cls="os-ways")
     if value is None:
-        return tag("tr", tag("th", role), tag("td", tag("span", name, cls="os-dim"), " not made"))
+        return tag("tr", head, tag("td", tag("span", name, cls="os-dim"), " not made", ways))
     title = (
         button(
             words.shorten(name, 34), "values", cls="os-link", title=f"Show the values of {name}", value=name
@@ -93,7 +85,7 @@ def value_row(index: Index, role: str, name: str, value: Value | None, live: boo
     )
     numbers = gist(index, value) if live or _may_leave(value) else ""
     facts = tag("span", shape(value, live), " ", tag("span", numbers, cls="os-gist"))
-    return tag("tr", tag("th", role), tag("td", tag("div", facts, title, cls="os-port")))
+    return tag("tr", head, tag("td", tag("div", facts, title, cls="os-port"), ways))
 
 
 def _may_leave(value: Value) -> bool:
@@ -108,36 +100,11 @@ def _may_leave(value: Value) -> bool:
 def node_panel(
     index: Index, node: Node, step: Step | None, position: int, story: Why | None, live: bool = True
 ) -> Markup:
-    schema, written = _schema(node), source(node)
-    ran = step is not None and step.index <= position
-    operands, results = (step.operands, step.results) if step else ((), ())
-
-    def rows(names: tuple[str, ...], formal: list[Any], plain: str) -> list[Markup]:
-        made = []
-        for slot, name in list(enumerate(names))[:24]:
-            role = formal[min(slot, len(formal) - 1)].name if formal else plain
-            recorded = operands if plain == "input" else results
-            value = recorded[slot] if slot < len(recorded) else None
-            if slot >= len(recorded) and name and plain == "input":
-                value = index.value(name, node.graph, position)
-            made += [value_row(index, role, name, value, live)] if name else []
-        return made
-
-    state = "has not run" if step is None else f"step {step.index}" + ("" if ran else ", ahead of the cursor")
+    written = source(node)
     return join(
         [
             tag("h3", node.op, " ", tag("span", node.name, cls="os-node-name")),
-            tag(
-                "p",
-                state,
-                step and step.path and f" · in {step.title.partition(' (in ')[2][:-1]}",
-                ran and step and step.seconds > 0 and f" · {step.seconds * 1000:.2g} ms",
-                live
-                and step
-                and not _is_at(index, step, position)
-                and [" ", button("Go here", "goto", cls="os-link", step=step.index)],
-                cls="os-dim",
-            ),
+            _when(index, step, position, live),
             (written.file or written.module)
             and tag(
                 "p",
@@ -148,19 +115,113 @@ def node_panel(
             ),
             step and step.error and tag("p", step.error, cls="os-error"),
             story and why_panel(story, live),
-            tag("table", rows(node.inputs, schema.inputs if schema else [], "input"), cls="os-ports"),
-            tag(
-                "table",
-                rows(node.outputs, schema.outputs if schema else [], "output"),
-                cls="os-ports os-results",
-            ),
-            _attributes(node, schema, live),
-            schema and tag("p", _first_sentences(schema.doc), cls="os-dim"),
+            tag("table", _operands(index, node, step, position, live), cls="os-ports"),
+            tag("table", _results(index, node, step, position, live), cls="os-ports os-results"),
+            attributes(node, live),
+            operators.help_on(node),
             node.proto.doc_string
             and not written.file
             and tag("p", words.shorten(text(node.proto.doc_string), 400), cls="os-dim"),
         ]
     )
+
+
+def _when(index: Index, step: Step | None, position: int, live: bool) -> Markup:
+    if step is None:
+        return tag("p", "has not run", cls="os-dim")
+    has_run = step.index <= position
+    time = tag("span", f" · {step.seconds * 1000:.2g} ms, unfused", title=UNFUSED)
+    go = button("Go here", "goto", cls="os-link", step=step.index)
+    return tag(
+        "p",
+        f"step {step.index}" + ("" if has_run else ", ahead of the cursor"),
+        step.path and f" · in {step.title.partition(' (in ')[2][:-1]}",
+        has_run and step.seconds > 0 and time,
+        live and not _is_at(index, step, position) and [" ", go],
+        cls="os-dim",
+    )
+
+
+def _operands(index: Index, node: Node, step: Step | None, position: int, live: bool) -> list[Markup]:
+    recorded, roles = step.operands if step else (), operators.operand_roles(node)
+    sources = neighbours.sources(index, step or node, position) if live else []
+    rows = []
+    for slot, name in list(enumerate(node.inputs))[:_MOST_PORTS]:
+        if name:
+            value = recorded[slot] if slot < len(recorded) else index.value(name, node.graph, position)
+            rows.append(
+                value_row(index, roles[slot], name, value, live, live and _source(sources[slot], slot))
+            )
+    return rows
+
+
+def _results(index: Index, node: Node, step: Step | None, position: int, live: bool) -> list[Markup]:
+    recorded, roles = step.results if step else (), operators.result_roles(node)
+    readers = neighbours.readers(index, step or node, position) if live else []
+    rows = []
+    for slot, name in list(enumerate(node.outputs))[:_MOST_PORTS]:
+        if name:
+            value = recorded[slot] if slot < len(recorded) else None
+            links = live and _readers(readers[slot], slot, _is_output(index, name, node.graph))
+            rows.append(value_row(index, roles[slot], name, value, live, links))
+    return rows
+
+
+def _is_output(index: Index, name: str, graph: Graph) -> bool:
+    return graph is index.trace.model.graph and any(output.name == name for output in graph.outputs)
+
+
+def _source(target: Target | None, slot: int) -> Markup:
+    if target is None:
+        return tag("span", "a weight", cls="os-dim")
+    return button(
+        f"↑ {_called(target)}", "producer", cls="os-link", title="Go to what made it (↑)", slot=slot
+    )
+
+
+def _readers(targets: list[Target], slot: int, is_output: bool) -> list[Any]:
+    links = [
+        button(
+            f"↓ {_called(target)}", "consumer", cls="os-link", title="Go to this reader (↓)", slot=slot, at=at
+        )
+        for at, target in enumerate(targets[:_MOST_READERS])
+    ]
+    unlisted = len(targets) - len(links)
+    remarks = [f"and {unlisted:,} more: press ↓, then s"] if unlisted else []
+    remarks += ["an output of the model"] if is_output else []
+    return [*links, *(tag("span", remark, cls="os-dim") for remark in remarks)] or [
+        tag("span", "nothing reads it", cls="os-dim")
+    ]
+
+
+def _called(target: Target) -> str:
+    place = neighbours.place_of(target)
+    if isinstance(place, tuple):
+        return f"the input {words.shorten(place[0], 28)}"
+    return f"{place.op} {words.shorten(place.name, 28)}"
+
+
+def with_history(panel: Markup, can_go_back: bool, can_go_forward: bool) -> Markup:
+    """Add the buttons that retrace a walk through the graph. There are none before the first move."""
+    if not (can_go_back or can_go_forward):
+        return panel
+    steps = (
+        ("‹", "backward", "Back to the node before ([)", can_go_back),
+        ("›", "forward", "Forward again (])", can_go_forward),
+    )
+    buttons = [
+        tag(
+            "button",
+            sign,
+            type="button",
+            title=title,
+            aria_label=title,
+            data_do={"do": do},
+            disabled=not enabled,
+        )
+        for sign, do, title, enabled in steps
+    ]
+    return join([tag("span", buttons, cls="os-set os-history"), panel])
 
 
 def _is_at(index: Index, step: Step, position: int) -> bool:
@@ -182,73 +243,17 @@ def why_panel(story: Why, live: bool = True) -> Markup:
     return tag("section", tag("h4", story.question), tag("ul", entries), cls="os-why")
 
 
-def _attribute_text(value: Any, live: bool) -> str:
-    if isinstance(value, str):
-        return value if live else words.shorten(value, 80)
-    if isinstance(value, list):
-        return words.brackets(map(words.number, value))
-    return words.number(value or 0)
-
-
-def _attributes(node: Node, schema: Any, live: bool) -> Markup | None:
-    known = schema.attributes if schema else {}
-    given = {text(attribute.name): attribute for attribute in node.proto.attribute}
-    defaults = {
-        name: spec.default_value
-        for name, spec in known.items()
-        if spec.default_value.type and name not in given
-    }
-    rows = []
-    for name, attribute in (given | defaults).items():
-        shown: Any = AttributeProto.AttributeType.Name(attribute.type).lower()
-        weights = not live and (attribute.type == AttributeProto.FLOATS or node.is_constant)
-        if attribute.type in _EDITABLE and len(attribute.ints) + len(attribute.floats) <= 16 and not weights:
-            value = node.attribute(name) if name in given else _default(attribute)
-            shown = _attribute_text(value, live)
-            if live:
-                command = {"do": "set_attribute", "node": node.id, "name": name}
-                shown = tag(
-                    "input",
-                    value=shown,
-                    data_do=command,
-                    aria_label=name,
-                    title="Edit, and press Enter to run again",
-                    spellcheck="false",
-                )
-        elif live and (items := attribute.strings or attribute.ints or attribute.floats):
-            first = [
-                words.shorten(text(i), 24) if isinstance(i, bytes) else words.number(i) for i in items[:8]
-            ]
-            shown = ", ".join(first) + (f", … ({len(items):,} in all)" if len(items) > 8 else "")
-        description = _first_sentences(known[name].description) if name in known else None
-        rows.append(
-            tag(
-                "tr",
-                tag("th", name, title=description),
-                tag("td", shown),
-                cls=None if name in given else "os-dim",
-            )
-        )
-    return tag("table", rows, cls="os-attributes") if rows else None
-
-
-def _default(attribute: AttributeProto) -> Any:
-    values = {
-        AttributeProto.INT: attribute.i,
-        AttributeProto.FLOAT: attribute.f,
-        AttributeProto.STRING: text(attribute.s),
-    }
-    return values.get(attribute.type, [*attribute.ints, *attribute.floats])
-
-
-def input_panel(index: Index, name: str, value: Value | None, story: Why | None) -> Markup:
-    declared = index.trace.model.feedable.get(name) if not value or value.role == "input" else None
+def input_panel(index: Index, name: str, graph: Graph, position: int, story: Why | None) -> Markup:
+    value, owner = index.value(name, graph, position), graph.owner
+    declared = None if owner else index.trace.model.feedable.get(name)
+    (readers,) = neighbours.readers(index, (name, graph), position)
+    links = [owner and _source(owner, 0), *_readers(readers, 0, _is_output(index, name, graph))]
     return join(
         [
             tag("h3", "Input ", tag("span", name, cls="os-node-name")),
             declared and tag("p", f"The model takes {declared}", cls="os-dim"),
             story and why_panel(story),
-            tag("table", value_row(index, "value", name, value, True), cls="os-ports"),
+            tag("table", value_row(index, "value", name, value, True, links), cls="os-ports"),
         ]
     )
 

@@ -1,5 +1,6 @@
 """The Try tab: fixes, comparisons, sweeps and saving, as HTML."""
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 
 import numpy as np
@@ -10,39 +11,68 @@ from onnxscope.experiments.comparison import Comparison
 from onnxscope.experiments.sweep_result import Sweep
 from onnxscope.render.markup import Markup, button, join, tag
 
-_RUNTIMES = {"int32": "int32 what-if", "reference": "ONNX reference", "openvino": "OpenVINO", "tvm": "TVM"}
+_RUNTIMES = {
+    "int32": "32-bit integers, as in TensorFlow.js",
+    "reference": "ONNX's reference",
+    "openvino": "OpenVINO",
+    "tvm": "TVM",
+}
+_OUTCOMES = {"cures": "Tried, and it cures the fault.", "hides": "Tried, and it only hides the fault."}
 
 
 def panel(
-    report: Report, experiment: Comparison | Sweep | None, can_undo: bool, model_edited: bool
+    report: Report,
+    experiment: Comparison | Sweep | None,
+    form: Mapping[str, str],
+    can_undo: bool,
+    model_edited: bool,
 ) -> Markup:
     """The buttons that suit a report, and the result of the last experiment."""
-    fixes = [
-        button(finding.fix.description + " (for a note)" * (finding.severity == "note"), "fix", at=at)
-        for at, finding in enumerate(report.findings)
-        if finding.fix
-    ]
     installed = [name for name in _RUNTIMES if name in ("int32", "reference") or find_spec(name)]
     shows = any(finding.severity != "note" and finding.symptom for finding in report.findings)
-    saving = [
-        shows and button("A reproducer", "save_repro"),
-        model_edited and button("The edited model", "save_model"),
-    ]
-    rows = {
-        "Fix": [fixes, can_undo and button("Undo", "undo")] if fixes or can_undo else None,
-        "Compare": [
-            button(_RUNTIMES[name], "compare", title="Run each node there too, and compare", runtime=name)
-            for name in installed
+    sections = {
+        "Apply a fix": [*_fixes(report), *([button("Undo the last edit", "undo")] if can_undo else [])],
+        "Compare each node with": [button(_RUNTIMES[name], "compare", runtime=name) for name in installed],
+        "Check a range of sizes or values": _sweep_form(report, form),
+        "Save": [
+            button("The report, as HTML", "save_html"),
+            shows and button("A reproducer", "save_repro"),
+            model_edited and button("The edited model", "save_model"),
         ],
-        "Sweep": _sweep_form(report),
-        "Save": saving if any(saving) else None,
     }
-    table = [
-        tag("tr", tag("th", word), tag("td", tag("div", row, cls="os-row")))
-        for word, row in rows.items()
-        if row
+    shown = [
+        tag("section", tag("h4", heading), tag("div", content, cls="os-row"), cls="os-try")
+        for heading, content in sections.items()
+        if content
     ]
-    return join([tag("table", table, cls="os-try"), experiment and _result(experiment)])
+    return join([shown, experiment and _result(experiment)])
+
+
+def _fixes(report: Report) -> list[Markup]:
+    offers = []
+    for at, finding in enumerate(report.findings):
+        if fix := finding.fix:
+            untried = (
+                "Nothing fails here; this is for other tools." if finding.severity == "note" else "Not tried."
+            )
+            remark = tag("span", _OUTCOMES.get(fix.outcome, untried), cls="os-dim")
+            offers.append(tag("div", button(fix.description, "fix", at=at), remark, cls="os-row"))
+    return offers
+
+
+def _blamed(report: Report) -> list[str]:
+    """The names under which the numbers that decide the first fault can be swept."""
+    evidence, fault = report.evidence, next(iter(report.findings), None)
+    if fault is None or fault.severity == "note":
+        return []
+    step = fault.symptom.step if fault.symptom else None
+    refs = [*fault.roots, *(evidence.involved(step) if step and evidence.conflicts(step) else ())]
+    feeds = [ref for ref in evidence.provenance.feeds_behind(refs) if ref.kind != "data"]
+    feeds.sort(key=lambda ref: (ref.kind == "axis", ref.kind == "axis" and ref.at == 0))
+    return [
+        ref.name if ref.kind == "element" else str(evidence.dimension_of(ref) or f"{ref.value.name}:{ref.at}")
+        for ref in feeds
+    ]
 
 
 def _sweepable(report: Report) -> dict[str, int]:
@@ -71,32 +101,23 @@ def _sweepable(report: Report) -> dict[str, int]:
     return offers
 
 
-def _sweep_form(report: Report) -> Markup | None:
+def _sweep_form(report: Report, form: Mapping[str, str]) -> Markup | None:
+    """It shows what was last sent, and before that a range around the number that is blamed."""
     offers = _sweepable(report)
     if not offers:
         return None
-    now = next(iter(offers.values()))
-    fields = [
-        tag(
-            "select",
-            [tag("option", words.shorten(name, 24), value=name) for name in offers],
-            name="name",
-            aria_label="What to vary",
-        ),
-        tag(
-            "input",
-            type="number",
-            name="first",
-            value=now - 4 if now < 0 else max(1, now - 16),
-            aria_label="From",
-        ),
-        "to",
-        tag("input", type="number", name="last", value=now + 12, aria_label="To"),
-    ]
+    chosen = next(name for name in (form.get("name"), *_blamed(report), *offers) if name in offers)
+    now = offers[chosen]
+    first, last = form.get("first", now - 4 if now < 0 else max(1, now - 16)), form.get("last", now + 12)
+    options = [tag("option", words.shorten(name, 24), value=name, selected=name == chosen) for name in offers]
     return tag(
         "span",
-        fields,
-        button("Go", "sweep", title="Check the model for each of these"),
+        tag("select", options, name="name", aria_label="What to vary"),
+        "from",
+        tag("input", type="number", name="first", value=first, aria_label="From"),
+        "to",
+        tag("input", type="number", name="last", value=last, aria_label="To"),
+        button("Check", "sweep", title="Check the model for each of these"),
         cls="os-row",
         data_form=True,
     )

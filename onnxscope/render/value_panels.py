@@ -5,6 +5,7 @@ from typing import Any
 
 from onnxscope.render import figures, grid, notices
 from onnxscope.render.index import Index
+from onnxscope.render.inspector import UNFUSED
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.trace.steps import Step, Value
 
@@ -26,7 +27,7 @@ def plot(index: Index, step: Step | None, value: Value, window: grid.Window, arr
 
 
 def timeline(measure: str) -> Markup:
-    return _choices("measure", figures.MEASURES, measure)
+    return join([_choices("measure", figures.MEASURES, measure), measure == "time" and notices.hint(UNFUSED)])
 
 
 def _choices(command: str, options: Iterable[str], chosen: str) -> Markup:

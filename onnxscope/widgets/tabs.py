@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from onnxscope.experiments.comparison import Comparison
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.render import banner, figures, grid, inspector, notices, trying, value_panels
@@ -37,11 +38,14 @@ def _node(state: ViewState) -> Panel:
     index = state.picture.index
     axis = state.axis or _axis_in_question(state)
     why = story.why(index.provenance, axis) if axis else None
+    position = state.picture.position
     if state.node:
-        return Panel(inspector.node_panel(index, state.node, state.step, state.picture.position, why))
-    if isinstance(state.selected, tuple):
-        return Panel(inspector.input_panel(index, state.selected[0], state.shown_value(), why))
-    return Panel(inspector.why_panel(why) if why else notices.hint("Press Step, or click a node."))
+        html = inspector.node_panel(index, state.node, state.step, position, why)
+    elif isinstance(state.selected, tuple):
+        html = inspector.input_panel(index, *state.selected, position, why)
+    else:
+        html = inspector.why_panel(why) if why else notices.hint("Press Step, or click a node.")
+    return Panel(inspector.with_history(html, bool(state.visited), bool(state.ahead)))
 
 
 def _axis_in_question(state: ViewState) -> Ref | None:
@@ -100,8 +104,10 @@ def _try(state: ViewState) -> Panel:
     bench, report, experiment = state.bench, state.picture.report, state.experiment
     if report is None:
         return Panel(notices.paragraph("Still recording."))
-    html = trying.panel(report, experiment, can_undo=bench.edits > 0, model_edited=bench.model_edited)
-    return Panel(html, Plot(id(experiment), experiment.plot) if experiment else None)
+    html = trying.panel(report, experiment, state.sweep_form, bench.edits > 0, bench.model_edited)
+    if experiment is None or (isinstance(experiment, Comparison) and not experiment.differences):
+        return Panel(html)
+    return Panel(html, Plot(id(experiment), experiment.plot))
 
 
 _TABS: dict[str, Callable[[ViewState], Panel]] = {

@@ -8,7 +8,7 @@ import pytest
 import onnxscope
 from onnxscope.render import figures
 from onnxscope.render.grid import Window
-from onnxscope.widgets.commands.experiments import parse_field
+from onnxscope.widgets.commands.fields import any_value
 from tests.support.models import case, floats, model
 from tests.support.views import Headless, text_of
 
@@ -142,7 +142,7 @@ def test_searching_again_goes_to_the_next_match_and_a_list_needs_no_brackets():
         page.do("search", text="transpose", go=True)
         found.append(page.view.cursor["selected"])
     assert found == ["n0", "n1", "n0"]
-    assert [parse_field(text) for text in ("0, 1", "(0, 1)", "2", "reflect")] == [
+    assert [any_value(text) for text in ("0, 1", "(0, 1)", "2", "reflect")] == [
         [0, 1],
         [0, 1],
         2,

@@ -5,13 +5,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.widgets.commands import cursor, experiments, graph, inspector, search
+from onnxscope.widgets.commands import cursor, experiments, graph, inspector, search, walking
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import MOVING, ViewState
 
-_COMMANDS: dict[str, Command] = (
-    cursor.COMMANDS | graph.COMMANDS | inspector.COMMANDS | experiments.COMMANDS | search.COMMANDS
-)
+_COMMANDS: dict[str, Command] = {
+    name: command
+    for family in (cursor, experiments, graph, inspector, search, walking)
+    for name, command in family.COMMANDS.items()
+}
 
 
 def obey(state: ViewState, message: dict[str, Any], repaint: Callable[[], None]) -> None:

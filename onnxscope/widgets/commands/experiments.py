@@ -1,24 +1,25 @@
 """The commands that edit, fix, save, compare and sweep. Each runs in the background."""
 
 import itertools
-import json
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from onnxscope import words
 from onnxscope.engine.recorder import Recorder
-from onnxscope.errors import OnnxscopeError
+from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.experiments import editing
 from onnxscope.experiments.compare import compare
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.experiments.reproducer import save_reproducer
 from onnxscope.experiments.sweep import sweep
 from onnxscope.experiments.sweep_result import Sweep
+from onnxscope.files import writing
 from onnxscope.model.save import save
-from onnxscope.render.picture import counterpart
+from onnxscope.render import static_pages
+from onnxscope.render.attributes import TYPE_ATTRIBUTES, TYPE_NAMES
+from onnxscope.render.picture import Picture, counterpart
 from onnxscope.trace.trace import Trace
+from onnxscope.widgets.commands.fields import any_value, whole_number
 from onnxscope.widgets.commands.inspector import value_named
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import ViewState
@@ -27,12 +28,19 @@ _TONES = {"cures": "healthy", "hides": "suspect"}  # of a notice on a fix, by it
 
 
 def set_attribute(state: ViewState, node: int, name: str, text: str) -> Task:
-    value = parse_field(text) if text.strip() else None
+    value = any_value(text) if text.strip() else None
+    if name in TYPE_ATTRIBUTES and isinstance(value, str):
+        codes = {label: code for code, label in TYPE_NAMES.items()}
+        if value.strip() not in codes:
+            raise not_found("type", value.strip(), codes)
+        value = codes[value.strip()]
     return _edit(state, f"{name} to {text}", lambda old: editing.with_attribute(old, node, name, value))
 
 
 def set_value(state: ViewState, name: str, text: str) -> Task:
-    frame, value = value_named(state, name).frame, parse_field(text)
+    if not text.strip():
+        raise OnnxscopeError(f"The field is empty. Type the new numbers of {name}, such as [1, 2].")
+    frame, value = value_named(state, name).frame, any_value(text)
     return _edit(state, f"{name} to {text}", lambda old: editing.with_value(old, name, value, frame))
 
 
@@ -72,6 +80,19 @@ def save_model(state: ViewState) -> Task:
         model, path = state.bench.trace.model, _unused_path("edited", ".onnx")
         save(model.proto, model, path, overwrite=False)
         state.say(f"Saved the model to {path}.")
+
+    return Task(work, "Saving")
+
+
+def save_html(state: ViewState) -> Task:
+    def work() -> None:
+        report, path = state.bench.wait(), _unused_path("report", ".html")
+        picture = Picture(report.evidence.trace)
+        picture.position = len(picture.trace.steps)
+        picture.set_report(report)
+        with writing(path, overwrite=False) as file:
+            file.write(static_pages.html_page(picture, report).encode())
+        state.say(f"Saved the report to {path}. It holds no weights.")
 
     return Task(work, "Saving")
 
@@ -120,7 +141,9 @@ def compare_with_runtime(state: ViewState, runtime: str) -> Task:
 
 
 def sweep_range(state: ViewState, name: str, first: str, last: str) -> Task:
-    trace, settings = state.bench.trace, range(int(first), int(last) + 1)
+    state.sweep_form = {"name": name, "first": first, "last": last}
+    low, high = whole_number(first, "The start of the range"), whole_number(last, "The end of the range")
+    trace, settings = state.bench.trace, range(min(low, high), max(low, high) + 1)
     keys = ("runtime", "python", "providers", "custom_ops", "limits")
     options = {key: getattr(trace.backend, key) for key in keys}
 
@@ -141,14 +164,6 @@ def _show_result(state: ViewState, trace: Trace, result: Comparison | Sweep) -> 
             state.picture.comparison = result
 
 
-def parse_field(text: str) -> Any:
-    """What the user typed, as JSON or as a list without its brackets, or else as text."""
-    for attempt in (text, f"[{text.strip('() ')}]"):
-        with suppress(ValueError):
-            return json.loads(attempt)
-    return text
-
-
 def _unused_path(stem: str, suffix: str) -> Path:
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(path for name in names if not (path := Path(name + suffix).absolute()).exists())
@@ -160,6 +175,7 @@ COMMANDS: dict[str, Command] = {
     "fix": fix,
     "undo": undo,
     "save_model": save_model,
+    "save_html": save_html,
     "save_repro": save_repro,
     "compare_good": compare_with_good,
     "compare_working": compare_with_working,

@@ -2,6 +2,7 @@
 
 from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Value
+from onnxscope.widgets.commands.fields import whole_number
 from onnxscope.widgets.commands.task import Command
 from onnxscope.widgets.state import ViewState
 
@@ -24,7 +25,7 @@ def variables(state: ViewState, text: str, page: int = 0) -> None:
 
 
 def index(state: ViewState, axis: int, text: str) -> None:
-    state.window = state.window.moved(axis, int(text or 0))
+    state.window = state.window.moved(axis, whole_number(text or 0, "An index"))
 
 
 def values(state: ViewState, value: str) -> None:

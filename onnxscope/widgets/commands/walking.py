@@ -1,0 +1,96 @@
+"""The commands that move the selection along the edges of the graph. The cursor stays where it is."""
+
+from onnxscope.model.graph import Node
+from onnxscope.render import neighbours
+from onnxscope.render.neighbours import Target, place_of
+from onnxscope.trace.steps import Step
+from onnxscope.widgets.commands.graph import reveal
+from onnxscope.widgets.commands.task import Command
+from onnxscope.widgets.state import ViewState
+
+_MOST_REMEMBERED = 200
+
+
+def producer(state: ViewState, slot: int | None = None) -> None:
+    """Go to what made an operand, by default the first that is no constant."""
+    if slot is None:
+        _walk(state, next(iter(_upwards(state, state.selected)), None))
+    elif state.selected:
+        _walk(state, neighbours.sources(state.picture.index, state.selected, state.picture.position)[slot])
+
+
+def consumer(state: ViewState, slot: int | None = None, at: int = 0) -> None:
+    """Go to one of the nodes that read a result, by default the first."""
+    if slot is None:
+        _walk(state, next(iter(_downwards(state, state.selected)), None))
+    elif state.selected:
+        _walk(
+            state, neighbours.readers(state.picture.index, state.selected, state.picture.position)[slot][at]
+        )
+
+
+def sibling(state: ViewState) -> None:
+    """In place of the last move, take the next one in the same direction."""
+    if not (state.visited and state.selected):
+        return
+    for choices in (_upwards(state, state.visited[-1]), _downwards(state, state.visited[-1])):
+        places = [place_of(choice) for choice in choices]
+        if place_of(state.selected) in places:
+            _show(state, choices[(places.index(place_of(state.selected)) + 1) % len(choices)])
+            return
+
+
+def backward(state: ViewState) -> None:
+    if state.visited and (target := state.visited.pop()):
+        state.ahead.append(state.selected)
+        _show(state, target)
+
+
+def forward(state: ViewState) -> None:
+    if state.ahead and (target := state.ahead.pop()):
+        state.visited.append(state.selected)
+        _show(state, target)
+
+
+def _upwards(state: ViewState, target: Target | None) -> list[Target]:
+    found = neighbours.sources(state.picture.index, target, state.picture.position) if target else []
+    return sorted(dict.fromkeys(filter(None, found)), key=_is_constant)
+
+
+def _is_constant(target: Target) -> bool:
+    place = place_of(target)
+    return isinstance(place, Node) and place.is_constant
+
+
+def _downwards(state: ViewState, target: Target | None) -> list[Target]:
+    found = neighbours.readers(state.picture.index, target, state.picture.position) if target else []
+    return list(dict.fromkeys(reader for readers in found for reader in readers))
+
+
+def _walk(state: ViewState, target: Target | None) -> None:
+    if target:
+        state.visited = [*state.visited[-_MOST_REMEMBERED:], state.selected]
+        state.ahead = []
+        _show(state, target)
+
+
+def _show(state: ViewState, target: Target) -> None:
+    """The Values and Plot tabs stay open, to follow numbers through the graph."""
+    tab = state.tab if state.tab in ("values", "plot") else "node"
+    if isinstance(target, tuple):
+        state.select(target)
+        state.scroll_requests += 1
+    elif isinstance(target, Step):
+        reveal(state, target.spec.id, target.index)
+    else:
+        reveal(state, target.id)
+    state.tab = tab
+
+
+COMMANDS: dict[str, Command] = {
+    "producer": producer,
+    "consumer": consumer,
+    "sibling": sibling,
+    "backward": backward,
+    "forward": forward,
+}
