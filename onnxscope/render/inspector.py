@@ -73,9 +73,10 @@ def value_row(
     index: Index, role: str, name: str, value: Value | None, live: bool, links: Any = None
 ) -> Markup:
     """`links` lead to the value's producer or its readers."""
-    head, ways = tag("th", role, title=role), links and tag("div", links, cls="os-ways")
+    head = tag("th", role, title=role)
     if value is None:
-        return tag("tr", head, tag("td", tag("span", name, cls="os-dim"), " not made", ways))
+        unmade = [tag("span", name, cls="os-dim"), " not made"]
+        return tag("tr", head, tag("td", unmade, links and tag("div", links, cls="os-ways")))
     title = (
         button(
             words.shorten(name, 34), "values", cls="os-link", title=f"Show the values of {name}", value=name
@@ -85,7 +86,9 @@ def value_row(
     )
     numbers = gist(index, value) if live or _may_leave(value) else ""
     facts = tag("span", shape(value, live), " ", tag("span", numbers, cls="os-gist"))
-    return tag("tr", head, tag("td", tag("div", facts, title, cls="os-port"), ways))
+    if links:
+        return tag("tr", head, tag("td", facts, tag("div", links, title, cls="os-port os-ways")))
+    return tag("tr", head, tag("td", tag("div", facts, title, cls="os-port")))
 
 
 def _may_leave(value: Value) -> bool:
@@ -198,7 +201,7 @@ def _called(target: Target) -> str:
     place = neighbours.place_of(target)
     if isinstance(place, tuple):
         return f"the input {words.shorten(place[0], 28)}"
-    return f"{place.op} {words.shorten(place.name, 28)}"
+    return f"{place.op} {words.shorten(place.name, 22)}"
 
 
 def with_history(panel: Markup, can_go_back: bool, can_go_forward: bool) -> Markup:

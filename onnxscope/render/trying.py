@@ -10,6 +10,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.experiments.sweep_result import Sweep
 from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.tensors import Array
 
 _RUNTIMES = {
     "int32": "32-bit integers, as in TensorFlow.js",
@@ -85,6 +86,7 @@ def _sweepable(report: Report) -> dict[str, int]:
         if not isinstance(feed, np.ndarray):
             continue
         if feed.dtype.kind in "iu" and feed.ndim <= 1 and feed.size <= 4:
+            offers |= _together(declared.name, feed, (report.working_inputs or {}).get(declared.name))
             offers |= {
                 f"{declared.name}[{at}]" if feed.ndim else declared.name: int(n)
                 for at, n in enumerate(feed.flat)
@@ -101,12 +103,19 @@ def _sweepable(report: Report) -> dict[str, int]:
     return offers
 
 
+def _together(name: str, given: Array, working: Array | None) -> dict[str, int]:
+    """Elements that all had to change for the model to work. A sweep of one of them would find nothing."""
+    changed = np.flatnonzero(given != working) if working is not None and working.shape == given.shape else []
+    return {",".join(f"{name}[{at}]" for at in changed): int(given[changed[0]])} if len(changed) > 1 else {}
+
+
 def _sweep_form(report: Report, form: Mapping[str, str]) -> Markup | None:
     """It shows what was last sent, and before that a range around the number that is blamed."""
     offers = _sweepable(report)
     if not offers:
         return None
-    chosen = next(name for name in (form.get("name"), *_blamed(report), *offers) if name in offers)
+    blamed = (name for part in _blamed(report) for name in offers if part in name.split(","))
+    chosen = form["name"] if form.get("name") in offers else next(blamed, next(iter(offers)))
     now = offers[chosen]
     first, last = form.get("first", now - 4 if now < 0 else max(1, now - 16)), form.get("last", now + 12)
     options = [tag("option", words.shorten(name, 24), value=name, selected=name == chosen) for name in offers]

@@ -97,6 +97,14 @@ def test_an_odd_field_gets_a_plain_message(command, arguments, said):
     assert said in notice(page) and "Error" not in notice(page)
 
 
+def test_numbers_that_are_both_wrong_are_swept_together():
+    page = Headless(*case("crop-window-empty"))
+    page.do("tab", name="try")
+    assert 'value="pos[0],pos[1]" selected' in page.view.panel["html"]
+    page.do("sweep", name="pos[0],pos[1]", first="-1", last="1")
+    assert "works: 0, 1" in page.panel
+
+
 def test_runs_that_agree_draw_no_chart():
     page = Headless(CAST, floats(2))
     page.do("tab", name="try")
