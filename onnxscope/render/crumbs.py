@@ -1,55 +1,123 @@
-"""The line that says where the cursor is, with a picker for each iteration, as HTML."""
+"""The line that says where the cursor is, with a picker for each loop and the breakpoints, as HTML."""
 
-from onnxscope.render.index import Index
+from collections.abc import Sequence
+from typing import Protocol
+
+from onnxscope import words
+from onnxscope.model.graph import Graph, Node
+from onnxscope.render.index import holds, is_loop
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Frame, Step
 
 
-def crumbs(picture: Picture, step: Step | None, searching: bool) -> Markup:
-    """`searching` says that the cursor has no place yet, because the report is still to come."""
+class Breakpoint(Protocol):
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def node(self) -> str | None: ...
+
+
+def crumbs(
+    picture: Picture, step: Step | None, searching: bool, breakpoints: Sequence[Breakpoint], picks: int
+) -> Markup:
+    """`searching` says that the cursor has no place yet, because the report is still to come.
+
+    A change of `picks` makes the page write the line again, over what was typed into a picker.
+    """
+    around = step.frame.chain if step else []
     if step is None:
-        return tag("span", "Looking for a fault…" if searching else "Before the first node", cls="os-dim")
-    return join([[_frame(picture.index, frame) for frame in step.frame.chain], _step(picture, step)])
+        here = tag("span", "Looking for a fault…" if searching else "Before the first node", cls="os-dim")
+    else:
+        here = join([[_frame(picture, frame) for frame in around], _step(picture, step)])
+    entered = {frame.graph for frame in around}
+    others = [
+        tag("span", _link(box.nodes[0]), picker)
+        for box in picture.open_boxes
+        if box.body and box.body not in entered and (picker := _picker(picture, box.nodes[0], box.body))
+    ]
+    line = tag("div", tag("span", here, cls="os-here"), others, cls="os-where", data_picks=picks)
+    return join([line, _chips(picture, breakpoints)])
 
 
-def _frame(index: Index, frame: Frame) -> Markup:
+def _link(node: Node) -> Markup:
+    return button(words.shorten(node.name, 32), "reveal", cls="os-link", title=node.name, node=node.id)
+
+
+def _frame(picture: Picture, frame: Frame) -> Markup:
     """One If, Loop, Scan or call around the cursor."""
     owner = frame.graph.owner
     assert owner
     branches = [f" {name}" for name, body in owner.bodies.items() if body is frame.graph]
     return join(
-        [
-            button(owner.name, "reveal", cls="os-link", node=owner.id),
-            len(owner.bodies) > 1 and branches[:1],
-            frame.iteration is not None and _iteration_picker(index, frame),
-            " › ",
-        ]
+        [_link(owner), len(owner.bodies) > 1 and branches[:1], _picker(picture, owner, frame.graph), " › "]
     )
 
 
-def _iteration_picker(index: Index, frame: Frame) -> Markup:
-    last = len(index.iterations(frame)) - 1
-    picker = tag(
+def _picker(picture: Picture, loop: Node, body: Graph) -> Markup | None:
+    index, position = picture.index, picture.position
+    if not is_loop(loop):
+        return None
+    frames, frame = index.frames(body, position), index.frame(body, position)
+    if frame is None:
+        step = index.step(loop, position)
+        return tag("span", " ran 0 times") if step and index.ran_zero_times(step) else None
+    last = len(frames) - 1
+    field = tag(
         "input",
         type="number",
         min=0,
         max=last,
         value=frame.iteration,
-        data_do={"do": "iteration", "depth": frame.depth},
+        data_do={"do": "iteration", "node": loop.id},
         aria_label="Iteration",
     )
-    return join([" iteration ", picker, f" of 0…{last}"])
+    return join([" iteration ", field, f" of 0…{last}", _way_to_fault(picture, frame)])
+
+
+def _way_to_fault(picture: Picture, shown: Frame) -> Markup | None:
+    """Other iterations have no badges, so say in which one the finding begins, or else shows."""
+    finding = picture.finding
+    for word, place in (("origin", finding.origin), ("symptom", finding.symptom)) if finding else ():
+        if not (place and place.step) or holds(shown, place.step):
+            continue
+        for frame in place.step.frame.chain:
+            if frame.graph is shown.graph and frame.parent is shown.parent:
+                link = button(f"{word} in {frame.iteration}", "goto", cls="os-link", step=place.step.index)
+                return join([" (", link, ")"])
+    return None
 
 
 def _step(picture: Picture, step: Step) -> Markup:
     """The cursor's step, and where to find it if the graph does not draw it."""
-    title = f"▶ {step.op} {step.node}"
+    title = f"▶ {step.op} {step.node}" + (" ran 0 times" if picture.index.ran_zero_times(step) else "")
     if picture.is_drawn(step):
         return tag("span", title)
     here = tag("span", title, data_node=step.node, data_role="current")
-    if picture.box_for(step) is not None:
-        return join([here, tag("span", " (inside the dashed box)", cls="os-dim")])
-    where = "is drawn in another iteration or call" if picture.box_for(step.spec) else "is off this path"
+    where = "is off this path"
+    if picture.box_for(step):
+        where = "is inside the dashed box"
+    elif picture.box_for(step.spec):
+        where = "is drawn in another iteration or call"
     link = button("show it", "show_cursor", cls="os-link")
     return join([here, tag("span", f" {where}: ", cls="os-dim"), link])
+
+
+def _chips(picture: Picture, breakpoints: Sequence[Breakpoint]) -> Markup | None:
+    chips = []
+    for at, point in enumerate(breakpoints):
+        nodes = picture.trace.model.by_name.get(point.node or "", ())
+        description = words.plain(point.description)
+        remove = tag(
+            "button",
+            "×",
+            type="button",
+            cls="os-link",
+            aria_label=f"Remove the breakpoint on {description}",
+            title="Remove",
+            data_do={"do": "remove_breakpoint", "description": description, "at": at},
+        )
+        name = _link(nodes[0]) if nodes else tag("span", words.shorten(description, 60))
+        chips.append(tag("span", name, remove, cls="os-chip"))
+    return tag("div", tag("span", "Breakpoints", cls="os-dim"), chips, cls="os-chips") if chips else None

@@ -24,7 +24,7 @@ class Folds:
 
     def tree(self, graph: Graph) -> Module:
         if graph not in self._trees:
-            away = auxiliary(graph) - self.wanted
+            away = auxiliary(graph, self.wanted)
             self._trees[graph] = root = modules.tree(
                 graph, [node for node in graph.nodes if node not in away]
             )
@@ -75,7 +75,7 @@ class Folds:
 def scene_of(graph: Graph, folds: Folds, everything: bool) -> Scene:
     returned = {declared.name for declared in graph.outputs}
     units = (
-        [n for n in graph.nodes if not n.is_constant or returned & {*n.outputs}]
+        [n for n in graph.nodes if not n.is_constant or n in folds.wanted or returned & {*n.outputs}]
         if everything
         else folds.units(graph)
     )
@@ -132,7 +132,8 @@ def _box(unit: Module | Node, graph: Graph, folds: Folds, everything: bool) -> B
         return Box(unit.id, "group", title, subtitle, graph, unit.nodes, weight=len(unit.nodes))
     box = Box(f"n{unit.id}", "node", unit.op, unit.name, graph, [unit])
     if unit.bodies and box.id in folds.opened:
-        box.inner = scene_of(folds.body_of(unit), folds, everything)
+        box.body = folds.body_of(unit)
+        box.inner = scene_of(box.body, folds, everything)
     return box
 
 

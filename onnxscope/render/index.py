@@ -1,6 +1,8 @@
 """Look up which step and which value a drawn node stands for at the cursor, while the trace still grows."""
 
+import itertools
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 
 from onnxscope.model.graph import Graph, Node
 from onnxscope.provenance.links import Provenance
@@ -10,34 +12,55 @@ from onnxscope.trace.trace import Trace
 
 
 class Index:
+    """A position is that of the cursor. One past the last step means that there is no cursor."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.provenance = Provenance(trace)
         self.zeros = Zeros(self.provenance)
         self.steps: dict[Node, list[Step]] = {}
-        self.frames: dict[Graph, list[Frame]] = {trace.model.graph: [trace.root]}
+        self.runs: dict[tuple[Frame, Graph], list[Frame]] = {}  # of a body, within one run of its parent
         self.emptying: dict[Node, list[Step]] = {}  # the steps with an empty result
+        self.stops: list[int] = []  # the steps that the cursor can rest on
+        self.subject: Step | None = None  # without a cursor, the iterations around this step are shown
         self.known = 0
+        self._frames = {trace.root}
 
     def update(self) -> None:
         for step in self.trace.steps[self.known :]:
             self.steps.setdefault(step.spec, []).append(step)
             if any(0 in value.content.shape for value in step.results if value):
                 self.emptying.setdefault(step.spec, []).append(step)
-            frame = step.frame
-            while frame.parent and (frames := self.frames.setdefault(frame.graph, []))[-1:] != [frame]:
-                frames.append(frame)
-                frame = frame.parent
+            if not step.spec.is_constant:
+                self.stops.append(step.index)
+            for frame in (step.frame, *step.inner):  # A body without nodes is only known from its owner.
+                self._add(frame)
             self.known += 1
 
+    def _add(self, frame: Frame) -> None:
+        while frame.parent and frame not in self._frames:
+            self._frames.add(frame)
+            self.runs.setdefault((frame.parent, frame.graph), []).append(frame)
+            frame = frame.parent
+
+    def frames(self, graph: Graph, position: int) -> list[Frame]:
+        """The runs of a body within the shown run of the graph around it."""
+        parent = self.frame(graph.owner.graph, position) if graph.owner else None
+        return self.runs.get((parent, graph), []) if parent else []
+
     def frame(self, graph: Graph, position: int) -> Frame | None:
-        """The run of a graph that the cursor is in or has last been in; before that, its first."""
-        frames = self.frames.get(graph)
-        return (
-            frames[max(0, bisect_right(frames, position, key=lambda frame: frame.start) - 1)]
-            if frames
-            else None
-        )
+        """The shown run of a graph: the one with the cursor, else the last before it, else the first.
+
+        It is None for a branch that was not taken, and for the body of a Loop that ran zero times.
+        """
+        if graph.owner is None:
+            return self.trace.root
+        frames = self.frames(graph, position)
+        if not frames:
+            return None
+        if self.subject and position >= len(self.trace.steps):
+            position = self.subject.index
+        return frames[max(0, bisect_right(frames, position, key=lambda frame: frame.start) - 1)]
 
     def step(self, node: Node, position: int) -> Step | None:
         frame, steps = self.frame(node.graph, position), self.steps.get(node, [])
@@ -53,19 +76,36 @@ class Index:
         frame, values = self.frame(graph, position), self.trace.named.get(name, [])
         return next((value for value in values if value.frame is frame), None)
 
-    def body(self, node: Node, position: int) -> Graph:
-        """The body to draw: of an If, the branch that was taken."""
-        runs = [(frame, body) for body in node.bodies.values() if (frame := self.frame(body, position))]
-        begun = [(frame.start, body) for frame, body in runs if frame.start <= position]
-        if begun:
-            return max(begun, key=lambda run: run[0])[1]
-        return runs[0][1] if runs else next(iter(node.bodies.values()))
+    def body(self, node: Node, position: int) -> Graph | None:
+        """The body that ran: of an If, the branch that was taken."""
+        return next((body for body in node.bodies.values() if self.frames(body, position)), None)
 
-    def iterations(self, frame: Frame) -> list[Frame]:
-        """The runs of the same body within the same step."""
-        return [other for other in self.frames.get(frame.graph, []) if other.parent is frame.parent]
+    def ran_zero_times(self, step: Step) -> bool:
+        """Whether a Loop's trip count or first condition kept its body from running."""
+        if step.op != "Loop" or step.inner:
+            return False
+        bounds = [value for value in step.operands[:2] if value and value.is_tensor]
+        arrays = [self.trace.read(value) for value in bounds if value.dtype.kind in "bi"]
+        return any(array.size == 1 and array.item() <= 0 for array in arrays)
+
+
+def holds(frame: Frame, step: Step) -> bool:
+    """Whether a step belongs to a run of a graph, or to a body inside that run."""
+    return frame.parent is None or frame in step.frame.chain
+
+
+def within(frame: Frame, steps: list[Step]) -> Iterator[Step]:
+    """Those of some steps, which are in order, that a run holds."""
+    first = bisect_left(steps, frame.start, key=lambda step: step.index)
+    return itertools.takewhile(
+        lambda step: holds(frame, step), (steps[at] for at in range(first, len(steps)))
+    )
 
 
 def repeats(graph: Graph) -> bool:
     """Whether a graph can run more than once."""
-    return bool(graph.owner and (graph.owner.op in ("Loop", "Scan") or repeats(graph.owner.graph)))
+    return bool(graph.owner and (is_loop(graph.owner) or repeats(graph.owner.graph)))
+
+
+def is_loop(node: Node) -> bool:
+    return node.op in ("Loop", "Scan") and not node.is_call

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from onnxscope import tensors, words
-from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref, empty_axes
-from onnxscope.render.index import Index
+from onnxscope.render.index import Index, holds, is_loop, within
 from onnxscope.render.scene import Box
 from onnxscope.trace.steps import Step, Value
 
@@ -26,7 +26,25 @@ class Label:
 @dataclass(frozen=True)
 class Roles:
     names: list[str]
+    text: str = ""  # Roles are spelled out, so that they do not differ by colour alone.
     at: int = -1  # a harmless birth is marked once the cursor has reached it
+
+
+# For each node, the steps that have a role. None stands for a node that has it without having run.
+Marked = dict[Node, set[Step | None]]
+
+
+def _marked(places: list[Place]) -> Marked:
+    marked: Marked = {}
+    for place in places:
+        marked.setdefault(place.spec, set()).add(place.step)
+    return marked
+
+
+def _origins(finding: Finding) -> list[Place]:
+    born = [Place.at(ref.value.step) for ref in finding.births if ref.value.step and not ref.value.is_literal]
+    others = [place for place in finding.other_origins if not place.spec.is_constant]
+    return [place for place in (finding.origin, *others, *born) if place]
 
 
 class Marks:
@@ -35,20 +53,21 @@ class Marks:
     ) -> None:
         self.index, self.report, self.finding = index, report, finding
         faults = [f for f in (report.findings if report else ()) if f.severity != "note" or f is finding]
-        self.origins = {place.spec for f in faults for place in (f.origin, *f.other_origins) if place}
-        self.origins |= {ref.value.step.spec for f in faults for ref in f.births if ref.value.step}
-        self.origins -= {
-            ref.value.step.spec for f in faults for ref in f.births if ref.value.step and ref.value.is_literal
-        }
-        self.origins |= {f.origin.spec for f in faults if f.origin}
-        self.failures = {step.spec for step in index.trace.failures}
-        self.failures |= {
-            p.spec
+        self.origins = _marked([place for f in faults for place in _origins(f)])
+        self.births = _marked([place for f in faults if f.births for place in _origins(f)])
+        symptoms = [
+            place
             for f in faults
             if f.severity != "note"
-            for p in f.symptoms
-            if not p.step or p.step.error or p.spec not in self.origins
-        }
+            for place in f.symptoms
+            if not place.step or place.step not in self.origins.get(place.spec, ())
+        ]
+        self.failures = _marked([*map(Place.at, index.trace.failures), *symptoms])
+        # A plain run names the Loop around a failure without a step, and so without an iteration.
+        self._around_failures = {frame for step in index.trace.failures for frame in step.frame.chain}
+        for node, steps in self.failures.items():
+            if None in steps and (failed := list(filter(self._has_failed, index.steps.get(node, ())))):
+                self.failures[node] = {*failed, *filter(None, steps)}
         self.bad_feeds = {name for f in faults if not f.origin for name in f.inputs}
         self.repaired = {name for f in index.trace.feeds.faults if f.repair for name in f.names}
         self._guilty = dict.fromkeys(report.guilty if report else (), True)
@@ -61,31 +80,65 @@ class Marks:
         reshaped = comparison and any(other.kind == "shape" for other in self.others.values())
         self.legend = f"(size) with {comparison.names[1]}" if comparison and reshaped else ""
 
-    def roles(self, box: Box) -> Roles:
+    def roles(self, box: Box, position: int) -> Roles:
+        """What happened in a box, in the iteration that is shown."""
         if box.kind == "input":
-            return Roles(["origin"] if box.title in self.bad_feeds and not box.graph.owner else [])
-        inside = box.nodes if box.inner or box.steps else _with_bodies(box.nodes)
-        names = [
-            role
-            for role, nodes in (("origin", self.origins), ("failure", self.failures))
-            if not nodes.isdisjoint(inside)
-        ]
+            is_bad = box.title in self.bad_feeds and not box.graph.owner
+            return Roles(["origin"], "◆ bad feed") if is_bad else Roles([])
+        names, texts = [], []
+        if self._steps_in(box, self.origins, position):
+            is_birth = box.kind == "node" and self._steps_in(box, self.births, position)
+            names.append("origin")
+            texts.append("◆ zero is born" if is_birth else "◆ origin")
+        if failures := self._steps_in(box, self.failures, position):
+            names.append("failure")
+            texts.append(
+                "✖ fails" if any(not step or self._has_failed(step) for step in failures) else "✖ symptom"
+            )
+        if len(names) > 1:  # There is no room for the longer words.
+            texts[0] = "◆ origin"
+        if names or box.steps or not self.report:
+            return Roles(names, " ".join(texts))
+        return self._harmless(box, position)
+
+    def _has_failed(self, step: Step) -> bool:
+        return bool(step.failure) or not self._around_failures.isdisjoint(step.inner)
+
+    def _steps_in(self, box: Box, marked: Marked, position: int) -> list[Step | None]:
+        steps = [step for node in _inside(box) for step in marked.get(node, ())]
         if box.steps:  # of the Cause view: only this finding counts
-            places = (self.finding.origin, self.finding.symptom) if self.finding else (None, None)
-            own = [
-                role
-                for role, place in zip(("origin", "failure"), places, strict=True)
-                if place and place.step in box.steps
-            ]
-            return Roles([role for role in own if role in names])
-        births = (
-            s
-            for node in (*inside, *box.hidden)
-            for s in self.index.emptying.get(node, ())
-            if self._is_harmless(s)
-        )
-        first = min((step.index for step in births), default=None) if self.report and not names else None
-        return Roles(names) if first is None else Roles(["harmless"], first)
+            finding = self.finding
+            place = finding and (finding.symptom if marked is self.failures else finding.origin)
+            return [step for step in steps if place and step is place.step and step in box.steps]
+        frame = self.index.frame(box.graph, position) if steps else None
+        return [step for step in steps if step is None or (frame and holds(frame, step))]
+
+    def _harmless(self, box: Box, position: int) -> Roles:
+        nodes = [node for node in (*_inside(box), *box.hidden) if node in self.index.emptying]
+        frame = self.index.frame(box.graph, position) if nodes else None
+        if frame is None:
+            return Roles([])
+        steps = (step for node in nodes for step in within(frame, self.index.emptying[node]))
+        first = min((step.index for step in steps if self._is_harmless(step)), default=None)
+        return Roles([]) if first is None else Roles(["harmless"], "○ harmless zero", first)
+
+    def note(self, box: Box, position: int) -> str:
+        """Which run of its body an open box shows, or that a Loop never ran its body."""
+        if box.kind != "node" or not box.nodes[0].bodies:
+            return ""
+        node = box.nodes[0]
+        step = box.steps[0] if box.steps else self.index.step(node, position)
+        if step and self.index.ran_zero_times(step):
+            return "ran 0 times"
+        if box.body is None:
+            return ""
+        frames, frame = self.index.frames(box.body, position), self.index.frame(box.body, position)
+        if is_loop(node) and frame:
+            return f"iteration {frame.iteration} of 0…{len(frames) - 1}"
+        if len(node.bodies) > 1:
+            name = next(name for name, body in node.bodies.items() if body is box.body)
+            return f"{name}, not taken" if not frame and self.index.body(node, position) else name
+        return "not stepped through" if step and not frame else ""
 
     def _is_harmless(self, step: Step) -> bool:
         births = self.index.zeros.births(step)
@@ -123,8 +176,9 @@ class Marks:
                 if len(values) == 2
                 else [(f"  +{len(box.shows) - 1}", "quiet")]
             )
-        preview = self.rest if values[0] in self.route and values[0].at > self.rest else None
-        return Label(pieces, " · ".join(map(repr, values)), values[0].at, preview)
+        at = max(value.at for value in values)
+        preview = self.rest if values[0] in self.route and at > self.rest else None
+        return Label(pieces, " · ".join(map(repr, values)), at, preview)
 
     def _pieces(self, value: Value) -> list[Piece]:
         trace, content = self.index.trace, value.content
@@ -160,6 +214,11 @@ def _is_few_numbers(value: Value) -> bool:
     """Shapes, indices and bounds say more as numbers than by their own shape."""
     small = len(value.shape) <= 1 and 0 < (value.shape or (1,))[0] <= 6
     return bool(small and value.dtype.kind in "iu")
+
+
+def _inside(box: Box) -> list[Node]:
+    """The nodes whose roles a box shows. An open body shows its own."""
+    return box.nodes if box.inner or box.steps else _with_bodies(box.nodes)
 
 
 def _with_bodies(nodes: list[Node]) -> list[Node]:

@@ -8,6 +8,7 @@ less.
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -110,7 +111,9 @@ class _Grouping:
         """Cut a long list into a few parts, where the fewest edges cross."""
         if len(children) <= _MOST_CHILDREN:
             return children
-        members = [child.nodes if isinstance(child, Module) else [child] for child in children]
+        if layers := _layers(children, name):
+            return [Module(title, _nodes(part), self._bundled(part, title)) for title, part in layers]
+        members = [_nodes([child]) for child in children]
         parts = min(_PARTS, len(children) // 8)
         step, cuts = len(children) / parts, [0]
         for part in range(1, parts):
@@ -118,12 +121,36 @@ class _Grouping:
             cuts.append(1 + min(near, key=lambda at: (self.crossing[members[at][-1]], abs(at - part * step))))
         return [
             Module(
-                f"{name} ({at + 1})" if name else _span(children[start:end]),
-                [node for nodes in members[start:end] for node in nodes],
+                _part_name(children[start:end], name, at + 1, parts),
+                _nodes(children[start:end]),
                 self._bundled(children[start:end], name),
             )
             for at, (start, end) in enumerate(itertools.pairwise([*cuts, len(children)]))
         ]
+
+
+def _nodes(children: list[Module | Node]) -> list[Node]:
+    return [node for child in children for node in (child.nodes if isinstance(child, Module) else [child])]
+
+
+def _layers(children: list[Module | Node], name: str) -> list[tuple[str, list[Module | Node]]]:
+    """Group lists that run side by side, such as `attn_layers.0, ffn_layers.0, attn_layers.1`, by number."""
+    parts: dict[int, list[Module | Node]] = {0: []}
+    number = 0
+    for child in children:
+        found = isinstance(child, Module) and re.search(r"layers?\w*[./](\d{1,6})$", child.name)
+        if found and int(found[1]) < number:
+            return []
+        number = int(found[1]) if found else number
+        parts.setdefault(number, []).append(child)
+    if not 1 < len(parts) <= _MOST_CHILDREN or min(map(len, parts.values())) < 2:
+        return []
+    return [(f"{name} layer {number}".strip(), part) for number, part in parts.items()]
+
+
+def _part_name(children: list[Module | Node], name: str, number: int, parts: int) -> str:
+    """By the modules in it, or else by its place in the module that was cut."""
+    return _span(children) or (name and f"{name} part {number} of {parts}")
 
 
 def _span(children: list[Module | Node]) -> str:

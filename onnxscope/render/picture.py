@@ -6,7 +6,7 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.errors import not_found
 from onnxscope.experiments.comparison import Comparison
-from onnxscope.model.graph import Node
+from onnxscope.model.graph import Graph, Node
 from onnxscope.render import svg
 from onnxscope.render.cause import cause_scene
 from onnxscope.render.folding import Folds, scene_of
@@ -42,12 +42,16 @@ class Picture:
         self.finding: Finding | None = None
         self.comparison: Comparison | None = None
         self.position = -1
-        self.folds = Folds(lambda node: self.index.body(node, self.position))
+        self.folds = Folds(self._body_of)
+        self._branches: dict[Node, Graph] = {}  # those that were asked for, whether or not they were taken
         self.layouts = 0  # goes up whenever boxes may have moved
         self._scene: Scene | None = None
         self._labelled: object = None
         self._box_of: dict[Node | Step, Box] = {}
         self.boxes: dict[str, Box] = {}
+        self.corners: dict[Box, tuple[float, float]] = {}  # each box's top left
+        self.open_boxes: list[Box] = []  # those that show a body
+        self._repeating: list[Box] = []  # those whose label or badges depend on an iteration
         self.marks = Marks(self.index, None, None, None)
 
     def set_report(self, report: Report) -> None:
@@ -90,6 +94,19 @@ class Picture:
         """Take in the steps that have been recorded since."""
         self.index.update()
         self.marks = Marks(self.index, self.report, self.finding, self.comparison)
+        place = self.finding and (self.finding.origin or self.finding.symptom)
+        self.index.subject = place.step if place else None
+
+    def _body_of(self, node: Node) -> Graph:
+        taken = self.index.body(node, self.position)
+        return self._branches.get(node) or taken or next(iter(node.bodies.values()))
+
+    def follow_branches(self) -> None:
+        """Let each open If show the branch that it took in the iteration at the cursor."""
+        self._branches.clear()
+        for box in self.open_boxes:
+            if self.index.body(box.nodes[0], self.position) not in (None, box.body):
+                self._scene = None
 
     @property
     def scene(self) -> Scene:
@@ -99,13 +116,24 @@ class Picture:
             else:
                 scene = scene_of(self.trace.model.graph, self.folds, self.view == "all")
             lay_out(scene)
-            self.boxes = {box.id: box for box, _, _ in scene.walk()}
+            self.corners = {box: (left, top) for box, left, top in scene.walk()}
+            self.boxes = {box.id: box for box in self.corners}
             self._box_of = {
                 held: box for box in self.boxes.values() for held in box.steps or (*box.nodes, *box.hidden)
             }
+            self.open_boxes = [box for box in self.boxes.values() if box.body]
+            self._repeating = [box for box in self.boxes.values() if self._repeats(box)]
             self._scene = scene
             self.layouts += 1
         return self._scene
+
+    def _repeats(self, box: Box) -> bool:
+        return self.view != "cause" and repeats(box.body or box.graph)
+
+    def box(self, box_id: str) -> Box | None:
+        """None if the page that names it is older than the scene."""
+        _ = self.scene
+        return self.boxes.get(box_id)
 
     def box_for(self, target: Node | Step) -> Box | None:
         """The box that shows a node or holds it, as a module or a closed body does."""
@@ -136,16 +164,31 @@ class Picture:
 
     def reveal(self, node: Node) -> None:
         """Unfold the modules and bodies around a node. Shape arithmetic stays inside its reader."""
-        for _ in range(1000):
-            box = self.box_for(node)
-            if self.view == "cause" or box is None or (box.kind == "node" and box.graph is node.graph):
+        if self.view == "cause":
+            return
+        inner = node
+        while owner := inner.graph.owner:
+            self._branches[owner] = inner.graph
+            inner = owner
+        if any(box.body is not self._branches.get(box.nodes[0], box.body) for box in self.open_boxes):
+            self._scene = None
+        while (box := self.box_for(node)) and box.id not in self.folds.opened:
+            if box.kind == "node" and box.graph is node.graph:
                 return
-            if box.id in self.folds.opened:  # an If that shows its other branch
-                self._scene = None
-                if self.box_for(node).id == box.id:  # type: ignore[union-attr]
-                    return
-            else:
+            self.toggle(box.id)
+
+    def expose(self, target: Node | Step) -> None:
+        """Give a node or a step a box of its own, in Modules if it is not part of the cause."""
+        if self.view == "cause" and self.box_for(target) is None:
+            self.show("modules")
+        if self.view == "cause":
+            while (box := self.box_for(target)) and box.kind == "group":
                 self.toggle(box.id)
+        elif not self.is_drawn(target):
+            node = target.spec if isinstance(target, Step) else target
+            self.folds.want([node])
+            self._scene = None
+            self.reveal(node)
 
     def svg(self, current: Step | None = None) -> Markup:
         scene = self.scene
@@ -156,11 +199,18 @@ class Picture:
             self.box_for(current) if current and self.is_drawn(current) else None,
         )
 
-    def repeating_labels(self) -> dict[str, Markup] | None:
-        """The labels inside open loops, which change with the iteration; None if they have not changed."""
-        inside = [] if self.view == "cause" else [box for box in self.boxes.values() if repeats(box.graph)]
-        frames = [self.index.frame(graph, self.position) for graph in dict.fromkeys(b.graph for b in inside)]
+    def repeating_labels(self) -> dict[str, dict[str, str]] | None:
+        """What changes with the iteration, for each box of an open loop; None if it has not changed."""
+        frames = [self.index.frame(box.body, self.position) for box in self.open_boxes if box.body]
         if (labelled := (self.layouts, self.marks, frames)) == self._labelled:
             return None
         self._labelled = labelled
-        return {box.id: svg.label(box, self.marks, self.position, timeless=True) for box in inside}
+        return {box.id: self._labels(box) for box in self._repeating}
+
+    def _labels(self, box: Box) -> dict[str, str]:
+        roles = self.marks.roles(box, self.position)
+        return {
+            "label": str(svg.label(box, self.marks, self.position, timeless=True)),
+            "badges": str(svg.badges(box, roles, self.marks.note(box, self.position))),
+            "role": " ".join(roles.names),
+        }

@@ -26,7 +26,8 @@ class Box:
     shows: list[str] = field(default_factory=list)  # the names of the values on its outgoing edges
     steps: list[Step] = field(default_factory=list)  # in the Cause view, a box stands for certain steps
     value: Value | None = None  # and shows a certain value
-    inner: Scene | None = None  # an open body
+    body: Graph | None = None  # an open body
+    inner: Scene | None = None  # and its scene
     weight: float = 1  # the heaviest path runs straight
     x: float = 0  # of its centre
     y: float = 0  # of its top

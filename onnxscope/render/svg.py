@@ -6,11 +6,11 @@ Whatever depends on the cursor carries `data-at`, so a browser can step without 
 import itertools
 
 from onnxscope import words
-from onnxscope.render.marks import Marks
+from onnxscope.render.index import repeats
+from onnxscope.render.marks import Marks, Roles
 from onnxscope.render.markup import Markup, join, tag
 from onnxscope.render.scene import BODY_MARGIN, BOX_HEIGHT, CHARACTER, Box, Edge, Scene
 
-_TAGS = {"origin": "◆ origin", "failure": "✖ fails", "harmless": "○ harmless zero"}
 MARGIN = 16
 
 
@@ -60,6 +60,45 @@ def label(box: Box, marks: Marks, position: int, timeless: bool = False) -> Mark
     )
 
 
+def badges(box: Box, roles: Roles, note: str, position: int | None = None) -> Markup:
+    """What stands on a box's upper edge. Without a position, the browser decides whether it shows yet."""
+    made = []
+    if roles.names:
+        later = " os-later" if position is not None and roles.at > position else ""
+        made.append(_badge(roles.text, -10, f"os-tag-{roles.names[-1]}{later}", roles.at))
+    if note:
+        made.append(_badge(note, box.width + 8 - _badge_width(note), "os-tag-note", None))
+    return join(made)
+
+
+def _badge_width(text: str) -> float:
+    return round(len(text) * 5.4) + 10
+
+
+def _badge(text: str, left: float, cls: str, at: int | None) -> Markup:
+    width = _badge_width(text)
+    fitted = {"textLength": f"{width - 8:g}", "lengthAdjust": "spacingAndGlyphs"}
+    return tag(
+        "g",
+        tag("rect", x=f"{left:g}", y=-10, width=f"{width:g}", height=14, rx=3),
+        tag("text", text, x=f"{left + width / 2:g}", y=1, **fitted),
+        cls=f"os-tag {cls}",
+        data_at=at,
+    )
+
+
+def marker(text: str, x: float, y: float) -> Markup:
+    """A flag for a cursor whose node has no box of its own. Its left end is at the point."""
+    width = _badge_width(text) + 14
+    return tag(
+        "g",
+        tag("rect", width=f"{width:g}", height=16, rx=8),
+        tag("text", text, x=f"{width / 2:g}", y=12, textLength=width - 12, lengthAdjust="spacingAndGlyphs"),
+        cls="os-marker",
+        transform=f"translate({x:.0f} {y:.0f})",
+    )
+
+
 class _Drawing:
     def __init__(self, marks: Marks, position: int, current: Box | None) -> None:
         self.marks, self.position, self.current = marks, position, current
@@ -79,7 +118,9 @@ class _Drawing:
         )
 
     def _box(self, box: Box) -> Markup:
-        roles = self.marks.roles(box)
+        roles = self.marks.roles(box, self.position)
+        marked = badges(box, roles, self.marks.note(box, self.position), self.position)
+        changes = bool(box.inner) or repeats(box.graph)  # The browser may give it other badges and roles.
         node = box.nodes[0] if box.kind == "node" else None
         unfolds = box.kind == "group" or bool(node and node.bodies and not box.steps)
         letters = int((box.width - 16) / CHARACTER)
@@ -103,7 +144,7 @@ class _Drawing:
                 height=f"{box.height:g}",
                 rx=19 if box.kind == "input" else 6,
             ),
-            "origin" in roles.names
+            ("origin" in roles.names or changes)
             and tag(
                 "rect",
                 cls="os-ring",
@@ -116,10 +157,10 @@ class _Drawing:
             tag("text", title, cls="os-title", x=f"{box.width / 2 - 7 * unfolds:g}", y=17),
             tag("text", subtitle, cls="os-name", x=f"{box.width / 2:g}", y=30),
             node and tag("path", cls="os-pointer", d=f"M{box.width + 2:g} 19l10-7v14z"),
-            node
+            box.kind != "input"
             and tag(
                 "circle",
-                tag("title", "Set or clear a breakpoint"),
+                tag("title", "Set or clear a breakpoint" if node else "A breakpoint is inside"),
                 cls="os-break",
                 cx=0,
                 cy=BOX_HEIGHT / 2,
@@ -127,7 +168,7 @@ class _Drawing:
             ),
             unfolds
             and tag("text", "−" if box.inner else "+", cls="os-toggle", x=f"{box.width - 12:g}", y=18),
-            self._tags(box, roles.names, roles.at),
+            (bool(marked) or changes) and tag("g", marked, cls="os-badges"),
             box.inner
             and tag(
                 "g",
@@ -140,40 +181,6 @@ class _Drawing:
             data_box=box.id,
             data_node=node and node.name,
             data_role=" ".join([*roles.names, *["current"] * (box is self.current)]) or None,
-        )
-
-    def _tags(self, box: Box, roles: list[str], at: int) -> Markup | None:
-        """Roles are spelled out, so that they do not differ by colour alone."""
-        if not roles:
-            return None
-        finding = self.marks.finding
-        texts = [_TAGS[role] for role in roles]
-        if (
-            roles[-1] == "failure"
-            and not any(s.error for n in box.nodes for s in self.marks.index.steps.get(n, ())[-1:])
-            and box.kind == "node"
-            and not box.nodes[0].bodies
-        ):
-            texts[-1] = "✖ symptom"
-        if roles == ["origin"] and finding and finding.births and box.kind == "node":
-            texts = ["◆ zero is born"]
-        if box.kind == "input":
-            texts = ["◆ bad feed"]
-        text = " ".join(texts)
-        width = len(text) * 5 + 10
-        return tag(
-            "g",
-            tag("rect", x=-10, y=-9, width=f"{width:.0f}", height=13, rx=3),
-            tag(
-                "text",
-                text,
-                x=f"{width / 2 - 10:.0f}",
-                y=1,
-                textLength=f"{width - 8:.0f}",
-                lengthAdjust="spacingAndGlyphs",
-            ),
-            cls=f"os-tag os-tag-{roles[-1]}" + (" os-later" if at > self.position else ""),
-            data_at=at,
         )
 
 
@@ -194,7 +201,9 @@ def _edge(edge: Edge, guilty: bool) -> Markup:
     kind = " os-indirect" if edge.indirect else ""
     if guilty:
         kind = " os-guilty"
-    return Markup(f'<path class="os-edge{kind}" d="{path}m-3.5-5l3.5 5 3.5-5"/>')
+    ends = f'data-from="{edge.source.id}" data-to="{edge.target.id}"'
+    tooltip = "<title>Through shape arithmetic that is not drawn</title>" if edge.indirect else ""
+    return Markup(f'<path class="os-edge{kind}" {ends} d="{path}m-3.5-5l3.5 5 3.5-5">{tooltip}</path>')
 
 
 def _without_prefix(title: str, width: int) -> str:

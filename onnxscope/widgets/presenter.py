@@ -8,6 +8,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.errors import OnnxscopeError
 from onnxscope.render import banner, notices
 from onnxscope.render.crumbs import crumbs
+from onnxscope.render.marker import marker
 from onnxscope.render.scene import Box
 from onnxscope.widgets import tabs
 from onnxscope.widgets.state import MOVING, ViewState
@@ -87,7 +88,7 @@ class Presenter:
         """What a new layout should show first: the user's choice, the origin, or the graph's first node."""
         state, picture, finding = self._state, self._state.picture, self._state.picture.finding
         targets = [state.step or state.node] if state.selected_by_user else []
-        at_start = self._bench.cursor.current is None and picture.view != "cause"
+        at_start = state.current is None and picture.view != "cause"
         if finding and not at_start and (place := finding.origin or finding.symptom):
             targets.append(place.step or place.spec)
         for target in targets:
@@ -107,13 +108,14 @@ class Presenter:
 
     def _cursor(self) -> dict[str, Any]:
         bench, state, picture = self._bench, self._state, self._state.picture
-        step, selected = bench.cursor.current, self._selected_box()
+        step, selected = state.current, self._selected_box()
         holder = picture.box_for(step) if step else None
+        searching = bench.cursor_awaits_report and bench.recording
         return {
-            "position": bench.cursor.position,
+            "position": state.position,
             "horizon": picture.position,
             "steps": len(bench.trace.steps),
-            "counter": f"{bench.cursor.position + 1:,} / {len(bench.trace.steps):,}{'' if bench.trace.ended else '…'}",
+            "counter": self._counter(),
             "ended": bench.trace.ended,
             "running": bench.recording or state.busy == MOVING,
             "depth": step.frame.depth if step else 0,
@@ -121,22 +123,38 @@ class Presenter:
             "run": state.runs,
             "box": holder and holder.id,
             "drawn": bool(step and picture.is_drawn(step)),
+            "marker": str(marker(picture, step)),
             "selected": selected and selected.id,
+            "lit": bool(selected and (selected.kind == "input" or self._is_selection_drawn())),
             "scrollRequests": state.scroll_requests,
             "breaks": self._boxes_with_breakpoints(),
             "moves": state.moves,
-            "crumbs": str(crumbs(picture, step, searching=bench.cursor_awaits_report and bench.recording)),
+            "crumbs": str(crumbs(picture, step, searching, bench.breakpoints, state.picks)),
             "notice": str(state.notice),
         }
+
+    def _counter(self) -> str:
+        """How many of the report's steps have run. Constants at the very end count with the last node."""
+        state, trace = self._state, self._bench.trace
+        total, horizon = len(trace.steps), state.picture.position
+        done = total if state.current and horizon == total - 1 else state.position + 1
+        return f"{done:,} / {total:,}" + ("" if trace.ended else "…")
+
+    def _is_selection_drawn(self) -> bool:
+        target = self._state.step or self._state.node
+        return bool(target and self._state.picture.is_drawn(target))
 
     def _selected_box(self) -> Box | None:
         picture, selected = self._state.picture, self._state.selected
         if isinstance(selected, tuple):
             inputs = (box for box in picture.boxes.values() if box.kind == "input")
             return next((box for box in inputs if (box.title, box.graph) == selected), None)
-        return picture.box_for(selected) if selected else None
+        target = self._state.step or selected
+        return picture.box_for(target) if target else None
 
     def _boxes_with_breakpoints(self) -> list[str]:
         picture, by_name = self._state.picture, self._bench.trace.model.by_name
         nodes = [node for point in self._bench.breakpoints for node in by_name.get(point.node or "", ())]
-        return [box.id for node in nodes if picture.is_drawn(node) and (box := picture.box_for(node))]
+        boxes = [box for node in nodes if (box := picture.box_for(node))]
+        # The other branch of an open If is not in its box.
+        return list(dict.fromkeys(box.id for box in boxes if not box.body or box.nodes[0] in nodes))

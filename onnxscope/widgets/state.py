@@ -9,6 +9,7 @@ from onnxscope.render import notices
 from onnxscope.render.grid import Window
 from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Step, Value
+from onnxscope.workbench.cursor import horizon_of
 from onnxscope.workbench.run import resting_place
 from onnxscope.workbench.workbench import Workbench
 
@@ -33,6 +34,7 @@ class ViewState:
         self.sweep_form: dict[str, str] = {}  # what was last sent with the form of the Try tab
         self.runs = 0  # goes up with each edit and undo
         self.moves = 0  # goes up when the user moves the cursor, which the graph then follows
+        self.picks = 0  # goes up when an iteration is typed, so that a refused number is written over
         self._start_run("modules")
 
     def _start_run(self, view: str) -> None:
@@ -47,8 +49,9 @@ class ViewState:
         self.experiment: Comparison | Sweep | None = None
         self.anchor: str | None = None  # the box that should stay where it is when the layout changes
         self.scroll_requests = 0  # goes up when the selection should be brought into sight
-        self._cursor_position = self.bench.cursor.position
-        self.select(self.bench.cursor.current, by_user=False)
+        # A move goes on outside the lock. One repaint shows one step: the cursor's at the last `catch_up`.
+        self.current = self.bench.cursor.current
+        self.select(self.current, by_user=False)
 
     def select(self, target: Selection, by_user: bool = True) -> None:
         """Choose what the inspector shows."""
@@ -91,38 +94,50 @@ class ViewState:
         if self.picture.trace is not bench.trace:
             self._start_run(self.picture.view)
         picture, report = self.picture, bench.report
+        before, self.current = self.current, bench.cursor.current
         # Until the cursor has its place, the graph fills in as far as the recording has come.
-        picture.position = len(bench.trace.steps) - 1 if bench.cursor_awaits_report else bench.cursor.horizon
-        if report and picture.report is None:
+        steps = bench.trace.steps
+        picture.position = len(steps) - 1 if bench.cursor_awaits_report else horizon_of(steps, self.position)
+        picture.index.update()
+        is_first = report is not None and picture.report is None
+        if report and is_first:
             self._show_first_report(report)
-            self._follow_cursor(by_user=False)
-            return
-        if report and picture.report is not report:
+        elif report and picture.report is not report:
             picture.replace_report(report)
-        self._follow_cursor(by_user=True)
+        if self.current is not before:
+            self._follow_cursor(by_user=not is_first)
+        self._keep_selection_in_iteration()
+
+    @property
+    def position(self) -> int:
+        return self.current.index if self.current else -1
 
     def _follow_cursor(self, by_user: bool) -> None:
-        """Select the cursor's step if it has moved. If the user moved it, unfold the graph around it."""
-        picture, step = self.picture, self.bench.cursor.current
-        position = step.index if step else -1
-        if position == self._cursor_position:
-            return
-        self._cursor_position = position
-        picture.index.update()
+        """Select the cursor's step. If the user moved it, unfold the graph around it."""
+        picture, step = self.picture, self.current
         self.select(step, by_user)
         if by_user:
             self.moves += 1
-        if by_user and step:
-            box = picture.box_for(step)
+            box = picture.box_for(step) if step else None
             self.anchor = box.id if box else None
+        picture.follow_branches()
+        if by_user and step:
             picture.reveal(step.spec)
+
+    def _keep_selection_in_iteration(self) -> None:
+        """Only the Cause view draws steps of other iterations. Elsewhere such a step stands for its node."""
+        picture, step = self.picture, self.selected
+        if not isinstance(step, Step) or picture.view == "cause":
+            return
+        if picture.index.step(step.spec, picture.position) is not step:
+            self.select(step.spec, self.selected_by_user)
 
     def _show_first_report(self, report: Report) -> None:
         """Open the Cause view, unless the user is somewhere else, where it would not show the cursor."""
         picture, cursor, view = self.picture, self.bench.cursor, self.picture.view
         picture.set_report(report)
         finding = picture.finding
-        if view == "all" or not cursor.position <= resting_place(report) <= cursor.horizon:
+        if view == "all" or not cursor.position <= resting_place(report) <= cursor.reach:
             picture.show(view)
             for place in (finding.origin, finding.symptom, cursor.current) if finding else ():
                 if place:

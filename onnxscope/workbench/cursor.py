@@ -22,6 +22,17 @@ class Breakpoint:
         return f"<Breakpoint on {self.description}>"
 
 
+def horizon_of(steps: list[Step], position: int) -> int:
+    """A position plus the Constants that follow it, but not those that begin another body or iteration."""
+    index = position
+    while index + 1 < len(steps) and (following := steps[index + 1]).spec.is_constant:
+        is_beside = following.frame is steps[position].frame if position >= 0 else not following.frame.depth
+        if not is_beside:
+            break
+        index += 1
+    return index
+
+
 class Cursor:
     """Rests on the step that has just run, and passes over Constant nodes.
 
@@ -42,7 +53,12 @@ class Cursor:
 
     @property
     def horizon(self) -> int:
-        """The last step whose values exist at the cursor, counting the Constants that follow it."""
+        """The last step that is shown at the cursor."""
+        return horizon_of(self.steps, self.position)
+
+    @property
+    def reach(self) -> int:
+        """The last step whose values can be read, counting all Constants that follow, in any body."""
         index = self.position
         while index + 1 < len(self.steps) and self.steps[index + 1].spec.is_constant:
             index += 1

@@ -124,7 +124,10 @@ class Workbench:
         """Put the cursor on the recorded step nearest to `index`."""
         with self.lock:
             self.take_cursor()
-            self.cursor.goto(max(BEFORE_START, min(index, len(self.trace.steps) - 1)))
+            index = max(BEFORE_START, min(index, len(self.trace.steps) - 1))
+            self.cursor.goto(index)
+            if self.cursor.horizon < index:  # The step before a body's first Constant lies outside it.
+                self.cursor.step_if_recorded()
 
     def add_breakpoint(self, point: Breakpoint) -> Breakpoint:
         with self.lock:
@@ -189,7 +192,7 @@ class Workbench:
             if not step.spec.is_constant:
                 break
         current = cursor.current
-        return run.recorder.trace.find(key, cursor.horizon, current.frame if current else None)
+        return run.recorder.trace.find(key, cursor.reach, current.frame if current else None)
 
     def move(self, command: Callable[[Cursor], object]) -> Step | None:
         """Move the cursor. A paused recording goes on as far as the move needs, and then pauses again."""

@@ -49,7 +49,7 @@ def test_labels_follow_the_iteration():
     page.dbg.goto("V0", iteration=0)
     page.do("iteration", depth=1, text="2")
     assert page.dbg.current.node == "V0" and page.dbg.current.path[0].iteration == 2
-    assert text_of(page.view.labels[page.box("V0")]).endswith("4×2")
+    assert text_of(page.view.labels[page.box("V0")]["label"]).endswith("4×2")
     assert "of 0…3" in text_of(page.view.cursor["crumbs"])
 
 

@@ -89,7 +89,7 @@ export class Viewport {
   }
 
   /** @param {number} factor */
-  zoom(factor, x = this.stage.clientWidth / 2, y = this.stage.clientHeight / 2) {
+  zoom(factor, x = this.across / 2, y = this.stage.clientHeight / 2) {
     const scale = Math.max(0.002, Math.min(3, this.scale * factor));
     this.x = x - ((x - this.x) * scale) / this.scale;
     this.y = y - ((y - this.y) * scale) / this.scale;
@@ -106,7 +106,7 @@ export class Viewport {
     const [across, down] = [this.across, this.stage.clientHeight];
     if (!across || !down) return;
     const whole = Math.min(across / width, down / height, 1.15);
-    this.scale = whole >= smallest ? whole : Math.max(smallest, Math.min(0.85, across / width));
+    this.scale = whole >= smallest ? whole : Math.max(smallest, Math.min(1, across / width));
     /** @type {(room: number, length: number, centre: number) => number} */
     const place = (room, length, centre) =>
       length * this.scale <= room
@@ -139,7 +139,7 @@ export class Viewport {
    * @param {number} y
    */
   centre(x, y) {
-    this.x = this.stage.clientWidth / 2 - x * this.scale;
+    this.x = this.across / 2 - x * this.scale;
     this.y = this.stage.clientHeight / 2 - y * this.scale;
     this.touched = true;
     this.apply();

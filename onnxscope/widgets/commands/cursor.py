@@ -1,9 +1,12 @@
 """The commands that move the cursor, pause the recording and set breakpoints."""
 
-import itertools
-
+from onnxscope.errors import OnnxscopeError
+from onnxscope.model.graph import Node
+from onnxscope.render.index import within
+from onnxscope.trace.steps import Frame, Step
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import MOVING, ViewState
+from onnxscope.words import plain
 from onnxscope.workbench import breakpoints
 from onnxscope.workbench.cursor import Cursor
 
@@ -39,23 +42,63 @@ def goto(state: ViewState, step: int) -> None:
     state.bench.place_cursor(step)
 
 
-def iteration(state: ViewState, depth: int, text: str) -> None:
-    """Go to the same node in another iteration of the loop at that depth, or else to its first step."""
-    step, steps = state.bench.cursor.current, state.bench.trace.steps
-    if step is None or depth > step.frame.depth:  # The cursor has left the loop since the page was drawn.
-        return
+def iteration(state: ViewState, text: str, node: int | None = None, depth: int = 1) -> None:
+    """Show another iteration of a loop, by default of the one around the cursor at that depth."""
     state.catch_up()
-    state.picture.index.update()
-    frames = state.picture.index.iterations(step.frame.chain[depth - 1])
-    frame = frames[max(0, min(int(text), len(frames) - 1))]
-    inside = itertools.takewhile(lambda other: frame in other.frame.chain, steps[frame.start :])
-    goto(state, next((other.index for other in inside if other.spec is step.spec), frame.start))
+    state.picks += 1
+    picture, loop = state.picture, _loop(state, node, depth)
+    body = picture.index.body(loop, picture.position) if loop else None
+    if body is None:  # The run or the cursor has changed since the page was drawn.
+        return
+    frames = picture.index.frames(body, picture.position)
+    try:
+        number = max(0, min(int(text), len(frames) - 1))
+    except ValueError:
+        raise OnnxscopeError(f"An iteration is a whole number from 0 to {len(frames) - 1}.") from None
+    if picture.view == "cause":  # Its boxes stand for fixed steps.
+        picture.show("modules")
+    _move_keeping_selection(state, _counterpart(state, frames[number]))
+
+
+def _loop(state: ViewState, node: int | None, depth: int) -> Node | None:
+    if node is not None:
+        return state.bench.trace.model.node(node)
+    around = state.current.frame.chain if state.current else []
+    return around[depth - 1].graph.owner if depth <= len(around) else None
+
+
+def _counterpart(state: ViewState, frame: Frame) -> Step:
+    """The step of the cursor's node in an iteration; or else its last, where all its values exist."""
+    steps = [step for step in within(frame, state.bench.trace.steps) if not step.spec.is_constant]
+    if not steps:
+        raise OnnxscopeError(f"Iteration {frame.iteration} ran no node that the cursor can rest on.")
+    current = state.current
+    if current is None:
+        return steps[-1]
+    same = [step for step in steps if step.spec is current.spec]
+    inner = current.path[frame.depth :]
+    return next((step for step in same if step.path[frame.depth :] == inner), (same or steps)[-1])
+
+
+def _move_keeping_selection(state: ViewState, step: Step) -> None:
+    selected, value, window = state.node or state.selected, state.value, state.window
+    state.bench.place_cursor(step.index)
+    state.catch_up()
+    state.picture.reveal(step.spec)
+    if selected:
+        state.select(selected)
+        state.window = window
+    if value:
+        state.value = state.picture.index.value(value.name, value.frame.graph, state.picture.position)
 
 
 def toggle_breakpoint(state: ViewState, box: str | None = None) -> None:
     """Set or remove the breakpoint on a box's node, by default on the selected one."""
-    bench = state.bench
-    node = state.picture.boxes[box].nodes[0] if box else state.node
+    state.catch_up()
+    bench, node = state.bench, state.node
+    if box:
+        chosen = state.picture.box(box)
+        node = chosen.nodes[0] if chosen and chosen.kind == "node" else None
     if node is None:
         return
     if existing := next((point for point in bench.breakpoints if point.node == node.name), None):
@@ -64,10 +107,18 @@ def toggle_breakpoint(state: ViewState, box: str | None = None) -> None:
         bench.add_breakpoint(breakpoints.on(lambda: bench.trace, node.name))
 
 
+def remove_breakpoint(state: ViewState, description: str, at: int) -> None:
+    """Remove one of the listed breakpoints, unless the list has changed since the page was drawn."""
+    for point in state.bench.breakpoints[at : at + 1]:
+        if plain(point.description) == description:
+            state.bench.remove_breakpoint(point)
+
+
 COMMANDS: dict[str, Command] = {
     "move": move,
     "pause": pause,
     "goto": goto,
     "iteration": iteration,
     "break": toggle_breakpoint,
+    "remove_breakpoint": remove_breakpoint,
 }

@@ -5,6 +5,7 @@ from onnxscope.widgets.state import ViewState
 
 
 def view(state: ViewState, name: str) -> None:
+    state.catch_up()
     state.picture.show(name)
     if state.node and (state.selected_by_user or state.picture.finding):
         state.picture.reveal(state.node)
@@ -12,7 +13,10 @@ def view(state: ViewState, name: str) -> None:
 
 def select(state: ViewState, box: str) -> None:
     """Show a box in the inspector. A folded module opens instead."""
-    chosen = state.picture.boxes[box]
+    state.catch_up()
+    chosen = state.picture.box(box)
+    if chosen is None:
+        return
     if chosen.kind == "group":
         toggle(state, box)
         return
@@ -25,12 +29,15 @@ def select(state: ViewState, box: str) -> None:
 
 
 def toggle(state: ViewState, box: str) -> None:
-    state.anchor = box
-    state.picture.toggle(box)
+    state.catch_up()
+    if state.picture.box(box):
+        state.anchor = box
+        state.picture.toggle(box)
 
 
 def fold(state: ViewState) -> None:
     """Fold the module around the selected node; with none to fold, fold everything as it was at first."""
+    state.catch_up()
     picture, node = state.picture, state.node
     around = picture.folds.around(node) if node and picture.view == "modules" else []
     if opened := [module for module in around if module.id in picture.folds.opened]:
@@ -41,30 +48,41 @@ def fold(state: ViewState) -> None:
 
 
 def reveal(state: ViewState, node: int, step: int | None = None) -> None:
-    """Select a node or one of its steps, and bring it into sight, in another view if need be."""
+    """Select a node or one of its steps, and bring it into sight, in another view if need be.
+
+    The graph shows the cursor's iteration, so the cursor goes to a step that lies in another.
+    """
+    state.catch_up()
     picture = state.picture
     spec = picture.trace.model.node(node)
-    target = spec if step is None else picture.trace.steps[step]
-    if picture.box_for(target) is None:
-        picture.show("modules")
-    picture.folds.want([spec])
-    picture.show(picture.view)
-    picture.reveal(spec)
-    state.select(target)
+    # After an edit, the page may name a step that the new run does not have.
+    named = [] if step is None else picture.trace.steps[step : step + 1]
+    shown = picture.index.step(spec, picture.position)
+    chosen = next((other for other in named if other.spec is spec), None)
+    if chosen and chosen is not shown:
+        state.bench.place_cursor(chosen.index)
+        state.catch_up()
+    elif chosen is None and picture.view == "cause":
+        chosen = shown
+    picture.expose(chosen or spec)
+    state.select(chosen or spec)
     state.tab = "node"
     state.matches = ""
     state.scroll_requests += 1
 
 
 def show_cursor(state: ViewState) -> None:
-    if step := state.bench.cursor.current:
+    state.catch_up()
+    if step := state.current:
         reveal(state, step.spec.id, step.index)
 
 
 def show_finding(state: ViewState, at: int | None = None) -> None:
     """Choose a finding, by default the chosen one again, and go to its origin."""
+    state.catch_up()
     picture = state.picture
-    finding = picture.finding if at is None or not picture.report else picture.report.findings[at]
+    findings = picture.report.findings if picture.report else ()
+    finding = findings[at] if at is not None and at < len(findings) else picture.finding
     picture.focus(finding)
     if place := finding and (finding.origin or finding.symptom):
         if place.step:

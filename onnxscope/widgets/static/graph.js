@@ -7,11 +7,13 @@ import { Bands } from "./bands.js";
  * @typedef {{svg: string, view: string, layout: string, anchor: ?string, focus: ?string,
  *   boxes: [string, number, number, number, number][]}} Scene
  * @typedef {{horizon: number, box: ?string, drawn: boolean, selected: ?string, scrollRequests: number, moves: number,
- *   breaks: string[]}} Cursor
+ *   breaks: string[], lit: boolean, marker: string}} Cursor
+ * @typedef {Record<string, {label: string, badges: string, role: string}>} Labels
  */
 
 const MARGIN = 16;
-const LEGIBLE = 0.68;
+const LEGIBLE = 0.92;
+const SMALLEST_CAUSE = 0.68; // Seeing the whole way of a fault is worth smaller text.
 const GUTTER = 62; // kept free for the minimap and the buttons
 
 export class Graph {
@@ -36,12 +38,14 @@ export class Graph {
     this.elements = new Map();
     /** @type {(() => void)[]} */
     this.unmark = [];
-    /** @type {Record<string, string> | null} */
+    /** @type {Map<string, [Element, string][]>} each box's edges, with the class that lights them */
+    this.edges = new Map();
+    /** @type {Labels | null} */
     this.labels = null;
     this.canvas.addEventListener("click", (event) => {
       const target = /** @type {Element} */ (event.target);
       const box = target.closest("[data-box]")?.getAttribute("data-box");
-      const command = target.closest(".os-break")
+      const command = target.closest(".os-node > .os-break")
         ? "break"
         : target.closest(".os-toggle")
           ? "toggle"
@@ -56,23 +60,88 @@ export class Graph {
   /**
    * @param {Scene} scene
    * @param {Cursor} cursor
-   * @param {Record<string, string>} labels those of the iteration that the cursor is in
+   * @param {Labels} labels those of the iteration that the cursor is in
    */
   update(scene, cursor, labels) {
     const [before, previous] = [this.scene, this.cursor];
     [this.scene, this.cursor] = [scene, cursor];
+    for (const undo of this.unmark.splice(0)) undo();
     if (scene !== before) this.draw(scene, before, cursor);
-    for (const [id, label] of scene !== before || labels !== this.labels ? Object.entries(labels) : []) {
-      const slot = this.elements.get(id)?.querySelector(":scope > .os-slot");
-      if (slot) slot.innerHTML = label;
-    }
+    if (scene !== before || labels !== this.labels) this.relabel(labels);
     this.labels = labels;
     this.mark(cursor);
     const scrolls = previous && cursor.scrollRequests !== previous.scrollRequests;
     const stepped = previous && this.following && cursor.moves !== previous.moves;
     const wanted = this.rects.get((scrolls ? cursor.selected : stepped ? cursor.box : null) ?? "");
-    if (wanted && scrolls && this.viewport.scale < LEGIBLE) this.viewport.fit(LEGIBLE, wanted);
+    if (wanted && scrolls && this.viewport.scale < this.smallest) this.viewport.fit(this.smallest, wanted);
     if (wanted) this.viewport.reveal(wanted);
+    const marker = stepped && this.canvas.querySelector(".os-marker");
+    if (marker) this.viewport.reveal(this.rectOf(marker));
+  }
+
+  get smallest() {
+    return this.scene?.view === "cause" ? SMALLEST_CAUSE : LEGIBLE;
+  }
+
+  /** @param {Element} part of the graph, whose place is returned in the graph's own units */
+  rectOf(part) {
+    const [inner, outer] = [
+      part.getBoundingClientRect(),
+      this.viewport.svg?.getBoundingClientRect() ?? { x: 0, y: 0 },
+    ];
+    const { scale } = this.viewport;
+    return {
+      x: (inner.x - outer.x) / scale,
+      y: (inner.y - outer.y) / scale,
+      width: inner.width / scale,
+      height: 0,
+    };
+  }
+
+  /** @param {Labels} labels */
+  relabel(labels) {
+    for (const [id, { label, badges, role }] of Object.entries(labels)) {
+      const box = this.elements.get(id);
+      for (const part of box?.children ?? []) {
+        if (part.classList.contains("os-slot")) part.innerHTML = label;
+        if (part.classList.contains("os-badges") && (badges || part.firstChild)) part.innerHTML = badges;
+      }
+      if (role) box?.setAttribute("data-role", role);
+      else box?.removeAttribute("data-role");
+    }
+  }
+
+  indexEdges() {
+    this.edges = new Map(Array.from(this.elements.keys(), (id) => [id, []]));
+    for (const edge of this.canvas.querySelectorAll(".os-edge")) {
+      this.edges.get(edge.getAttribute("data-to") ?? "")?.push([edge, "os-incoming"]);
+      this.edges.get(edge.getAttribute("data-from") ?? "")?.push([edge, "os-outgoing"]);
+    }
+  }
+
+  /**
+   * Lay a halo under a box's edges, which leaves the red of a guilty edge to be seen.
+   * @param {string} id
+   */
+  lightEdges(id) {
+    for (const [edge, name] of this.edges.get(id) ?? []) {
+      const halo = /** @type {Element} */ (edge.cloneNode());
+      halo.setAttribute("class", `os-halo ${name}`);
+      edge.before(halo);
+      edge.classList.add(name);
+      this.unmark.push(() => {
+        halo.remove();
+        edge.classList.remove(name);
+      });
+    }
+  }
+
+  /** @param {string} marker made and escaped by the kernel */
+  placeMarker(marker) {
+    const graph = this.canvas.querySelector(".os-graph > g");
+    graph?.insertAdjacentHTML("beforeend", marker);
+    const placed = graph?.lastElementChild;
+    this.unmark.push(() => placed?.remove());
   }
 
   /**
@@ -92,6 +161,7 @@ export class Graph {
         /** @type {SVGElement} */ (box),
       ]),
     );
+    this.indexEdges();
     this.bands = new Bands(this.canvas.querySelector(".os-graph > g"), this.rects);
     this.bands.show(0, 0); // before anything makes the browser lay all of it out
     this.drawOutline();
@@ -117,20 +187,21 @@ export class Graph {
 
   /** Show the whole graph if it stays legible, and otherwise the part that matters. */
   open() {
-    this.viewport.fit(LEGIBLE, this.rects.get(this.scene?.focus ?? ""));
+    this.viewport.fit(this.smallest, this.rects.get(this.scene?.focus ?? ""));
   }
 
   /** @param {Cursor} cursor */
   mark(cursor) {
-    for (const undo of this.unmark.splice(0)) undo();
     for (const timed of this.canvas.querySelectorAll("[data-at]")) {
       const ahead = Number(timed.getAttribute("data-at")) > cursor.horizon;
       const preview = ahead && Number(timed.getAttribute("data-preview") ?? Infinity) <= cursor.horizon;
       timed.classList.toggle("os-preview", preview);
       timed.classList.toggle("os-later", ahead && !preview);
     }
+    if (cursor.lit) this.lightEdges(cursor.selected ?? "");
+    if (cursor.marker) this.placeMarker(cursor.marker);
     const classes = [
-      [cursor.selected, "os-selected"],
+      [cursor.lit ? cursor.selected : null, "os-selected"],
       [cursor.drawn ? null : cursor.box, "os-holds"],
       ...cursor.breaks.map((id) => [id, "os-breaks"]),
     ];
@@ -184,7 +255,7 @@ export class Graph {
     this.minimap.hidden =
       x > -MARGIN &&
       y > -MARGIN &&
-      x + size.width * scale < stage.clientWidth + MARGIN &&
+      x + size.width * scale < this.viewport.across + MARGIN &&
       y + size.height * scale < stage.clientHeight + MARGIN;
     const context = /** @type {CanvasRenderingContext2D} */ (this.minimap.getContext("2d"));
     const [across, down] = [
@@ -197,7 +268,7 @@ export class Graph {
     context.fillRect(
       -x * across,
       -y * down,
-      stage.clientWidth * across,
+      this.viewport.across * across,
       Math.max(3, stage.clientHeight * down),
     );
   }
