@@ -198,7 +198,7 @@ def fix(model: str, inputs: Any, options: Any, as_json: bool, output: Path | Non
 @click.option("-o", "--output", type=Path, required=True, metavar="FOLDER", help="Where to write it.")
 @_overwrite
 def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) -> int:
-    """Cut out the smallest model that fails the same way."""
+    """Cut out a small model that fails the same way, with a script that shows it."""
     with debug(model, inputs, **options) as debugger:
         made = debugger.save_repro(output, overwrite=overwrite)
     _show([str(made)])
@@ -260,10 +260,12 @@ def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str,
 def lab(model: str, inputs: Any, options: Any) -> None:
     """Open JupyterLab on a new notebook that debugs this model.
 
-    Options such as --port=9000 go to JupyterLab.
+    Options such as --port 9000 go to JupyterLab.
     """
-    passed_on = [item for item in inputs or () if item.startswith("-")]
-    files = [item for item in inputs or () if item not in passed_on]
+    paths, passed_on = launch.split_arguments([model, *(inputs or ())])
+    if not paths:
+        raise OnnxscopeError("Give the path of a model, as in: onnxscope lab model.onnx inputs.npz")
+    model, *files = paths
     with prepare(model, files or None, options).trace as checked:
         name = Path(checked.model.name)
     arguments = [ascii(model), *([ascii(files if files[1:] else files[0])] if files else [])]

@@ -82,6 +82,33 @@ def write_notebook(folder: Path, model: Path, arguments: Sequence[str]) -> Path:
     return path
 
 
+def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Tell the paths from JupyterLab's options, whose values may follow them as words of their own."""
+    paths, options = [], []
+    remaining = iter(arguments)
+    for argument in remaining:
+        if not argument.startswith("-"):
+            paths.append(argument)
+            continue
+        options.append(argument)
+        if "=" not in argument and argument.lstrip("-") not in _flags():
+            value = next(remaining, None)
+            if value is None:
+                raise OnnxscopeError(f"{argument} needs a value, or is no option of onnxscope or JupyterLab.")
+            options.append(value)
+    return paths, options
+
+
+def _flags() -> set[str]:
+    """The names of JupyterLab's options that take no value."""
+    from jupyterlab.labapp import LabApp
+
+    names = {"help-all", "version"}
+    for key in LabApp.flags:
+        names.update([key] if isinstance(key, str) else key)
+    return names
+
+
 def open_lab(notebook: Path, arguments: Sequence[str]) -> NoReturn:
     """Become JupyterLab, in this Python."""
     command = [sys.executable, "-P", "-m", "jupyterlab", str(notebook.resolve())]
@@ -90,6 +117,7 @@ def open_lab(notebook: Path, arguments: Sequence[str]) -> NoReturn:
     scripts = str(Path(sys.executable).parent)
     environment = os.environ | {
         "ORT_DISABLE_TELEMETRY": "1",
+        "ONNXSCOPE_LINK_TO_NOTEBOOK": "1",  # for our server extension
         "PATH": scripts + os.pathsep + os.environ.get("PATH", ""),
     }
     sys.stdout.flush()

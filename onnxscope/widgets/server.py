@@ -1,12 +1,16 @@
-"""A Jupyter server extension: the installed Netron, for logged-in users, cut off from the network."""
+"""A Jupyter server extension: the installed Netron, for logged-in users, cut off from the network.
 
+For `onnxscope lab` and `onnxscope demo`, it also makes the link that the server prints open their notebook.
+"""
+
+import os
 import re
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from jupyter_server.base.handlers import JupyterHandler
-from jupyter_server.utils import url_path_join
+from jupyter_server.utils import url_escape, url_path_join
 from tornado import web
 
 _TYPES = {
@@ -43,6 +47,15 @@ class NetronHandler(JupyterHandler):
         self.finish(data)
 
 
+def _link_to_notebook(server: Any) -> None:
+    """Only the server knows its root folder and its base URL, which the user's configuration may set."""
+    notebook, root = Path(server.file_to_run), Path(server.root_dir).resolve()
+    has_usual_link = server.default_url == url_path_join(server.base_url, "lab")
+    if has_usual_link and notebook.is_relative_to(root):
+        path = url_escape(notebook.relative_to(root).as_posix())
+        server.default_url = url_path_join(server.default_url, "tree", path)
+
+
 def _jupyter_server_extension_points() -> list[dict[str, str]]:
     return [{"module": __name__}]
 
@@ -51,3 +64,5 @@ def _load_jupyter_server_extension(server: Any) -> None:
     server.web_app.settings.setdefault("page_config_data", {})["onnxscopeNetron"] = True
     route = url_path_join(server.web_app.settings["base_url"], r"onnxscope/netron/([\w-]+(?:\.\w+)+)")
     server.web_app.add_handlers(".*$", [(route, NetronHandler)])
+    if os.environ.pop("ONNXSCOPE_LINK_TO_NOTEBOOK", None):
+        _link_to_notebook(server)

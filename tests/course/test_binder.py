@@ -98,11 +98,9 @@ def upload_a_model(page):
     command(page, "docmanager:open", path="notebooks/09-your-own-model.ipynb")
     notebook, unet = in_front(page, "09-your-own-model.ipynb"), pitfalls.load("odd-skip")
     run_cell(page, 1)
-    for button, path in [("Model", unet.model), ("Inputs", unet.model.with_name("inputs.npz"))]:
-        with page.expect_file_chooser() as chooser:
-            notebook.locator(".widget-upload", has_text=button).click()
-        chooser.value.set_files(path)
-        see(notebook.locator("[data-onnxscope]"))
+    with page.expect_file_chooser() as chooser:
+        notebook.get_by_role("button", name="Choose files").click()
+    chooser.value.set_files([unet.model, unet.model.with_name("inputs.npz")])
     view = notebook.locator("[data-onnxscope]")
     see(view.locator(f"[data-node='{unet.origin}'][data-role~=origin]"))
     see(view.get_by_text("24 against 25").first)

@@ -1,16 +1,23 @@
 """The upload form, given what a browser would send."""
 
-import datetime
+import errno
+import io
+import shutil
 import tempfile
+from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
 import onnxscope
 from onnxscope import pitfalls
+from tests.support.models import model
 
 TRACKER = pitfalls.load("empty-crop")
 MODEL, INPUTS = TRACKER.model.read_bytes(), TRACKER.model.with_name("inputs.npz").read_bytes()
+DIFFERENCE = model("g (float[1] z, float[1] a) => (float[1] y) { y = Sub(z, a) }").SerializeToString()
+PIECE = 3000
 
 
 @pytest.fixture
@@ -19,52 +26,173 @@ def form(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "uploads"))
     made = onnxscope.upload()
     yield made
-    if made.debugger:
-        made.debugger.close()
+    ask(made, do="clear")
 
 
-def choose(form, button, files):
-    [picker] = [child for child in form.children[0].children if child.description == button]
-    when = datetime.datetime.now(datetime.UTC)
-    picker.value = [
-        {"name": name, "type": "", "size": len(data), "content": memoryview(data), "last_modified": when}
-        for name, data in files.items()
-    ]
+def ask(form, *buffers, transfer=1, **message):
+    """Send a message as the browser does, and return whether the answer says to go on."""
+    zone, answers = form.children[0], []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(zone, "send", answers.append)
+        zone._handle_custom_msg({"id": 7, "transfer": transfer, **message}, list(map(memoryview, buffers)))
+    [answer] = answers
+    return answer["ok"]
+
+
+def begin(form, sizes, transfer=1):
+    files = [{"name": name, "size": size} for name, size in sizes.items()]
+    return ask(form, do="begin", files=files, transfer=transfer)
+
+
+def upload(form, files):
+    if not begin(form, {name: len(data) for name, data in files.items()}):
+        return False
+    for index, data in enumerate(files.values()):
+        for offset in range(0, len(data), PIECE):
+            assert ask(form, data[offset : offset + PIECE], do="piece", file=index, offset=offset)
+    return ask(form, do="finish")
+
+
+def shown(form):
+    return form.children[0].held
+
+
+def on_disk(tmp_path):
+    return sorted(path.name for path in (tmp_path / "uploads").rglob("*") if path.is_file())
+
+
+def npy(*numbers):
+    np.save(data := io.BytesIO(), np.float32(numbers))
+    return data.getvalue()
 
 
 def test_inputs_chosen_first_wait_for_the_model(form):
-    choose(form, "Inputs", {"feeds.npz": INPUTS})
-    assert form.debugger is None
-    choose(form, "Model", {"tracker.onnx": MODEL})
+    upload(form, {"feeds.npz": INPUTS})
+    assert form.debugger is None and "Now add the model" in shown(form)
+    upload(form, {"tracker.onnx": MODEL})
     assert form.debugger.report.findings[0].origin.node == TRACKER.origin
     assert form.children[-1] is form.debugger.widget
 
 
-def test_inputs_replace_the_generated_ones_and_the_old_files_go(form, tmp_path):
-    choose(form, "Model", {"tracker.onnx": MODEL})
-    assert form.debugger.trace["pos"].tolist() != [-2, -3]
-    choose(form, "Inputs", {"feeds.npz": INPUTS})
-    assert form.debugger.trace["pos"].tolist() == [-2, -3]
-    assert len(list(tmp_path.rglob("tracker.onnx"))) == 1
-
-
-def test_external_data_is_chosen_with_the_model(form, tmp_path):
-    path = tmp_path / "tracker.onnx"
-    onnx.save(onnx.load(TRACKER.fixed_model), path, save_as_external_data=True, location="a.data")
-    choose(form, "Model", {"a.data": (tmp_path / "a.data").read_bytes(), path.name: path.read_bytes()})
+def test_new_inputs_replace_the_generated_ones_and_then_the_old_ones(form, tmp_path):
+    upload(form, {"tracker.onnx": MODEL})
+    assert "generated" in shown(form)
+    upload(form, {"good.npz": TRACKER.model.with_name("good.npz").read_bytes()})
     assert form.debugger.report.verdict == "healthy"
+    upload(form, {"feeds.npz": INPUTS})
+    assert form.debugger.trace["pos"].tolist() == [-2, -3]
+    assert on_disk(tmp_path) == ["feeds.npz", "tracker.onnx"]
 
 
-@pytest.mark.parametrize(("button", "name"), [("Model", "<b>.onnx"), ("Inputs", "<b>.npz")])
-def test_an_unreadable_file_gets_a_message_with_its_name_and_no_folder(form, tmp_path, button, name):
-    choose(form, "Model", {"tracker.onnx": MODEL})
-    choose(form, button, {name: b"not what it says"})
-    assert form.debugger is None
-    assert name.replace("<b>", "&lt;b&gt;") in form.children[-1].value
-    assert str(tmp_path) not in form.children[-1].value
+@pytest.mark.parametrize("name", ["tracker.onnx", "second.onnx", "second.pb", "no-suffix"])
+def test_a_second_model_does_not_get_the_inputs_of_the_first(form, tmp_path, name):
+    upload(form, {"tracker.onnx": MODEL, "feeds.npz": INPUTS})
+    upload(form, {name: DIFFERENCE})
+    assert form.debugger.trace.feeds.generated and list(form.debugger.trace.feeds.given) == ["z", "a"]
+    assert on_disk(tmp_path) == [name]
 
 
-def test_a_name_cannot_choose_the_folder(form, tmp_path):
-    choose(form, "Model", {"../../tracker.onnx": MODEL})
-    [written] = tmp_path.rglob("tracker.onnx")
-    assert written.parent.name == "model"
+def test_arrays_go_to_the_inputs_that_they_are_named_after(form):
+    upload(form, {"m.onnx": DIFFERENCE, "a.npy": npy(1), "z.npy": npy(10)})
+    assert form.debugger.trace["y"].tolist() == [9]
+
+
+@pytest.mark.parametrize("where", ["a.data", "weights/a.data", "a.pb"])
+@pytest.mark.parametrize("order", ["together", "data first", "data last"])
+def test_external_data_finds_its_model(form, tmp_path, where, order):
+    path = tmp_path / "tracker.onnx"
+    (tmp_path / "weights").mkdir()
+    onnx.save(onnx.load(TRACKER.fixed_model), path, save_as_external_data=True, location=where)
+    graph, data = {path.name: path.read_bytes()}, {Path(where).name: (tmp_path / where).read_bytes()}
+    for files in {"together": [data | graph], "data first": [data, graph], "data last": [graph, data]}[order]:
+        upload(form, files)
+    assert form.debugger.report.verdict == "healthy" and "external data" in shown(form)
+
+
+@pytest.mark.parametrize("name", ["<b>.onnx", "<b>.npz", "<b>.pt"])
+def test_an_unreadable_file_gets_a_message_with_its_name_and_no_folder(form, tmp_path, name):
+    upload(form, {"tracker.onnx": MODEL})
+    assert not upload(form, {name: b"not what it says"})
+    assert form.debugger is None and len(form.children) == 1
+    assert name.replace("<b>", "&lt;b&gt;") in shown(form).partition('role="alert"')[2]
+    assert str(tmp_path) not in shown(form) and "<b>" not in shown(form)
+
+
+@pytest.mark.parametrize("name", ["../../tracker.onnx", "..\\..\\tracker.onnx", "C:tracker.onnx"])
+def test_a_name_cannot_choose_the_folder(form, tmp_path, name):
+    upload(form, {name: MODEL})
+    [written] = tmp_path.rglob("*tracker.onnx")
+    assert (written.name, written.parent.name) == ("tracker.onnx", "files")
+
+
+def test_nor_can_a_model_choose_it_for_its_data(form, tmp_path):
+    proto = onnx.load(TRACKER.fixed_model)
+    weight = proto.graph.initializer[0]
+    onnx.external_data_helper.set_external_data(weight, "../../a.data")
+    data = weight.raw_data
+    weight.ClearField("raw_data")
+    upload(form, {"m.onnx": proto.SerializeToString(), "a.data": data})
+    assert [path.parent.name for path in tmp_path.rglob("a.data")] == ["files"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"big.onnx": 5 * 10**9}, "has 5 GB, which is over the limit of 4 GB"),
+        ({"big.onnx": 10**9}, "needs 1 GB, and the kernel&#x27;s disk has only 1 MB free"),
+        ({"a.onnx": 1, "b.onnx": 1}, "Upload one at a time"),
+        ({"a.onnx": 1, "..": 1}, "Rename it"),
+        ({"a.onnx": 1, "x/w": 1, "y/w": 1}, "Two of the files are called w"),
+    ],
+)
+def test_a_refused_model_leaves_nothing_of_the_one_before(form, tmp_path, monkeypatch, sizes, message):
+    upload(form, {"tracker.onnx": MODEL})
+    usage = shutil.disk_usage(tmp_path)._replace(free=10**6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert not begin(form, sizes)
+    assert (form.debugger, on_disk(tmp_path)) == (None, [])
+    assert message in shown(form) and "tracker" not in shown(form)
+
+
+def test_a_disk_that_fills_up_on_the_way_is_named(form, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    begin(form, {"m.onnx": 4})
+    monkeypatch.setattr(Path, "open", full)
+    assert not ask(form, b"1234", do="piece", file=0, offset=0)
+    assert "disk is full" in shown(form) and on_disk(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ({"do": "finish"}, "Only a part of m.onnx arrived"),
+        ({"do": "piece", "file": 0, "offset": 0}, "out of place"),
+        ({"do": "unreadable", "file": 0}, "cannot read m.onnx"),
+    ],
+)
+def test_a_file_that_is_not_whole_is_never_opened(form, tmp_path, last, message):
+    begin(form, {"m.onnx": 4})
+    ask(form, b"12", do="piece", file=0, offset=0)
+    assert not ask(form, b"12", **last)
+    assert message in shown(form) and on_disk(tmp_path) == []
+
+
+def test_a_piece_of_an_earlier_upload_stays_out_of_a_later_one(form):
+    begin(form, {"m.onnx": 4}, transfer=1)
+    begin(form, {"m.onnx": len(DIFFERENCE)}, transfer=2)
+    assert not ask(form, b"1234", do="piece", file=0, offset=0, transfer=1)
+    assert ask(form, DIFFERENCE, do="piece", file=0, offset=0, transfer=2)
+    assert ask(form, do="finish", transfer=2) and form.debugger.report.verdict == "healthy"
+
+
+def test_a_path_takes_the_place_of_an_upload_even_if_it_is_wrong(form, tmp_path):
+    upload(form, {"m.onnx": DIFFERENCE})
+    with pytest.raises(onnxscope.OnnxscopeError, match="There is no file"):
+        form.debug(tmp_path / "typo.onnx")
+    assert (form.debugger, shown(form), on_disk(tmp_path)) == (None, "", [])
+    form.debug(TRACKER.model, TRACKER.inputs)
+    assert form.debugger.report.findings[0].origin.node == TRACKER.origin
+    ask(form, do="clear")
+    assert form.debugger is None and TRACKER.model.exists()

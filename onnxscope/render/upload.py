@@ -1,0 +1,49 @@
+"""The upload form, as HTML."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onnxscope import words
+from onnxscope.render.markup import Markup, join, tag
+
+
+class Listed(NamedTuple):
+    role: str
+    name: str
+    size: int | None = None
+
+
+def frame(limit: int) -> Markup:
+    """The parts that do not change. The script fills the last two."""
+    hint = (
+        "With its external data, and its inputs as .npz, .npy, .json or .pb. "
+        f"Up to {words.size(limit)} in one upload."
+    )
+    zone = tag(
+        "div",
+        tag("div", tag("b", "Drop an ONNX model here"), tag("p", hint)),
+        tag("button", "Choose files", type="button", cls="os-choose"),
+        tag("button", "Clear", type="button", cls="os-clear"),
+        tag("input", type="file", multiple=True, hidden=True),
+        cls="os-zone",
+    )
+    progress = tag(
+        "div", tag("progress", aria_label="Upload"), tag("span", role="status"), cls="os-sending", hidden=True
+    )
+    return join([zone, progress, tag("div", cls="os-held")])
+
+
+def held(files: Sequence[Listed], hint: str, error: str) -> Markup:
+    """The files in use, and what the user should know about them."""
+    return join(
+        [
+            bool(files) and tag("ul", [_row(file) for file in files]),
+            bool(hint) and tag("p", hint),
+            bool(error) and tag("p", error, role="alert"),
+        ]
+    )
+
+
+def _row(file: Listed) -> Markup:
+    size = file.size is not None and words.size(file.size)
+    return tag("li", tag("span", file.role), tag("code", file.name), tag("span", size))

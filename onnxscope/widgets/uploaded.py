@@ -1,0 +1,131 @@
+"""Keep uploaded files, and tell which is the model, which its external data and which its inputs."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from onnxscope import words
+from onnxscope.errors import ModelError, OnnxscopeError
+from onnxscope.limits import Limits
+from onnxscope.model.load import load
+from onnxscope.model.weights import EMBEDDED, is_external, location, tensors_in
+
+_ARRAYS = (".npz", ".npy")
+_INPUTS = (*_ARRAYS, ".json", ".pb")
+
+
+class Uploaded:
+    """The files of one model. A second model starts afresh, and new inputs replace the old ones."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.model: Path | None = None
+        self._files: list[Path] = []  # all but the model
+        self._locations: set[str] = set()  # where the model looks for external data
+        self._input_names: set[str] = set()
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.model, self._files = None, []
+        self._locations, self._input_names = set(), set()
+
+    def expect(self, names: list[str]) -> None:
+        """Give up a model as soon as another is announced, whether or not that one arrives."""
+        models = [name for name in names if _is_named_as_model(name)]
+        if models and self.model:
+            self.clear()
+        if len(models) > 1:
+            raise OnnxscopeError(f"{words.listing(models)} are all models. Upload one at a time.")
+
+    def add(self, arrived: list[Path]) -> None:
+        """Move files in. If none of them is of any use, raise: the user has meant one to be a model."""
+        model = _model_among([path for path in arrived if self.role(path) != "external data"])
+        others = [path for path in arrived if path != model]
+        if model:
+            self._take_model(model)
+        if any(self.role(path) == "inputs" for path in others):
+            self._remove([path for path in self._files if self.role(path) == "inputs"])
+        names = {path.name for path in others}
+        self._remove([path for path in self._files if path.name in names])
+        self._files = [self._move_in(path) for path in [*self._files, *others]]
+        if not model and all(self.role(path) == "not used" for path in others):
+            raise self._of_no_use(self._files[-1])
+
+    def role(self, path: Path) -> str:
+        if path == self.model:
+            return "model"
+        if self._location_of(path.name):
+            return "external data"
+        return "inputs" if path.suffix.lower() in _INPUTS else "not used"
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.model, *self._files] if self.model else self._files
+
+    def inputs(self) -> list[str]:
+        """As `debug` takes them. An array that is named after an input goes to that input."""
+        paths = sorted((path for path in self._files if self.role(path) == "inputs"), key=_in_counting_order)
+        return [
+            f"{path.stem}={path}"
+            if path.suffix.lower() == ".npy" and path.stem in self._input_names
+            else str(path)
+            for path in paths
+        ]
+
+    def _take_model(self, path: Path) -> None:
+        if self.model:
+            self.clear()
+        self.model = self._move_in(path)
+        with suppress(ModelError):  # `debug` raises it again
+            model = load(self.model, Limits())
+            self._input_names = set(model.feedable)
+            external = filter(is_external, tensors_in(model.proto))
+            self._locations = {location(tensor) for tensor in external} - {EMBEDDED}
+
+    def _location_of(self, name: str) -> str | None:
+        """A browser sends no folders, so a file is known by the last part of its location."""
+        return min((where for where in self._locations if PurePosixPath(where).name == name), default=None)
+
+    def _move_in(self, path: Path) -> Path:
+        target = (self.folder / (self._location_of(path.name) or path.name)).resolve()
+        if not target.is_relative_to(self.folder):  # the report says that the model asks for it
+            target = self.folder / path.name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return path.replace(target)
+
+    def _remove(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            path.unlink(missing_ok=True)
+            self._files.remove(path)
+
+    def _of_no_use(self, path: Path) -> OnnxscopeError:
+        if self.model:
+            otherwise = f"Nor does {self.model.name} ask for it as external data."
+        else:
+            otherwise = "If it is external data, add its model now."
+        return OnnxscopeError(f"{_why_no_model(path)} {otherwise}")
+
+
+def _is_named_as_model(name: str) -> bool:
+    return name.lower().endswith(".onnx")
+
+
+def _model_among(paths: list[Path]) -> Path | None:
+    named = next((path for path in paths if _is_named_as_model(path.name)), None)
+    candidates = (path for path in paths if path.suffix.lower() not in _ARRAYS)
+    return named or next((path for path in candidates if not _why_no_model(path)), None)
+
+
+def _why_no_model(path: Path) -> str:
+    try:
+        load(path, Limits())
+    except ModelError as error:
+        return str(error)
+    return ""
+
+
+def _in_counting_order(path: Path) -> list[int | str]:
+    """input_2.pb comes before input_10.pb."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
