@@ -1,8 +1,11 @@
-"""`%onnxscope`: open the debugger on the InferenceSession that has just raised."""
+"""`%onnxscope`: open the debugger on the InferenceSession that has just raised, and say which that is."""
 
+import linecache
 import sys
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from types import FrameType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -10,27 +13,38 @@ import numpy as np
 from onnxscope import words
 from onnxscope.debugger import Debugger, debug
 from onnxscope.errors import OnnxscopeError
+from onnxscope.model.remembered import RememberedFile, note_sessions, remember_file
 from onnxscope.runtime.adapters.messages import of_onnxruntime
 from onnxscope.runtime.session import InSession, SessionSettings, provider_name, read_settings, settings_of
 
 
 @dataclass(frozen=True)
-class _Failure:
-    model: Any = None
+class _Call:
+    model: InSession | None = None
     feeds: Any = None
     refusal: str = ""  # why there is nothing to debug
+
+
+@dataclass
+class _Failure:
+    call: _Call
+    frame: FrameType  # of ONNX Runtime's method, by which the same failure is known again
+    place: str  # the line that made the call
+    file: RememberedFile | None
+    is_watched: bool  # whether it was noted as its cell ended, and not some time later
+    later_cells: int = 0
 
 
 _last_failure: list[_Failure] = []
 
 
-def _failure_in(names: dict[str, Any], error: BaseException) -> _Failure | None:
+def _call_in(names: dict[str, Any], error: BaseException | None) -> _Call | None:
     """From the variables of one of InferenceSession's methods."""
     raised = of_onnxruntime(error, "run").message if isinstance(error, Exception) else ""  # not an interrupt
     if "path_or_bytes" in names:  # it did not load, so there are no feeds yet
-        return _Failure(InSession(names["path_or_bytes"], replace(_asked_for(names), raised=raised)))
+        return _Call(InSession(names["path_or_bytes"], replace(_asked_for(names), raised=raised)))
     if "iobinding" in names:
-        return _Failure(
+        return _Call(
             refusal="An IOBinding does not give its inputs back. Call onnxscope.debug(session, inputs)."
         )
     feeds = [names[name] for name in ("input_feed", "input_dict_ort_values") if name in names]
@@ -40,14 +54,19 @@ def _failure_in(names: dict[str, Any], error: BaseException) -> _Failure | None:
     asked = names.get("output_names")
     for name in asked if isinstance(asked, list | tuple) else ():
         if name not in outputs:
-            return _Failure(
-                refusal=f"The call asked for {name!r}. The outputs are {words.listing(outputs, 8)}."
-            )
+            return _Call(refusal=f"The call asked for {name!r}. The outputs are {words.listing(outputs, 8)}.")
     # Python's own errors come from before the run. ONNX Runtime has classes of its own for the rest.
     if type(error) in (RuntimeError, TypeError, AttributeError) and (refusal := _wrong_form(feeds[0])):
-        return _Failure(refusal=refusal)
+        return _Call(refusal=refusal)
     settings = settings_of(names["self"]) or SessionSettings()
-    return _Failure(InSession(names["self"], replace(settings, raised=raised)), feeds[0])
+    return _Call(InSession(names["self"], replace(settings, raised=raised)), _copied(feeds[0]))
+
+
+def _copied(feeds: Any) -> Any:
+    """Later cells may change the dict, or write into its arrays."""
+    if not isinstance(feeds, dict):
+        return feeds
+    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in feeds.items()}
 
 
 def _asked_for(arguments: dict[str, Any]) -> SessionSettings:
@@ -82,18 +101,41 @@ def _type_name(value: object) -> str:
     return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
 
 
-def _failed_call(error: BaseException | None) -> _Failure | None:
-    """Search the frames of an exception, and of those that it was raised from."""
+def _tracebacks(error: BaseException | None) -> Iterator[tuple[TracebackType | None, BaseException | None]]:
+    """Those of an exception, and of the exceptions that it was raised from."""
     seen = set()
     while error and id(error) not in seen:
         seen.add(id(error))
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            names = frame.f_locals
-            inside = frame.f_globals.get("__name__", "").startswith("onnxruntime.") and "self" in names
-            if inside and (failure := _failure_in(names, error)):
-                return failure
+        yield error.__traceback__, error
         error = error.__cause__ or error.__context__
-    return None
+
+
+def _remember(error: BaseException | None, is_watched: bool = False) -> bool:
+    """Keep the failed call behind an error, and say whether there was one."""
+    return any(_remember_frames(frames, raised, is_watched) for frames, raised in _tracebacks(error))
+
+
+def _remember_frames(frames: TracebackType | None, error: BaseException | None, is_watched: bool) -> bool:
+    place = "a call that raised"
+    for frame, line in traceback.walk_tb(frames):
+        if _last_failure and _last_failure[0].frame is frame:
+            return True
+        if not frame.f_globals.get("__name__", "").startswith("onnxruntime."):
+            place = _place(frame, line)
+        elif "self" in frame.f_locals and (call := _call_in(frame.f_locals, error)):
+            file = remember_file(call.model.model) if call.model else None
+            _last_failure[:] = [_Failure(call, frame, place, file, is_watched)]
+            return True
+    return False
+
+
+def _place(frame: FrameType, line: int) -> str:
+    name = frame.f_code.co_filename
+    code = words.shorten(linecache.getline(name, line).strip(), 100)
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and shell.compile.format_code_name(name)
+    where = f"line {line} of {cell[1] if cell else name}"
+    return f"`{code}` ({where})" if code else f"the call in {where}"
 
 
 def post_mortem(line: str = "") -> Debugger:
@@ -102,32 +144,56 @@ def post_mortem(line: str = "") -> Debugger:
         raise OnnxscopeError(
             "%onnxscope takes no arguments. For another model, call onnxscope.debug(model, inputs)."
         )
-    is_latest = _remember(getattr(sys, "last_value", None))
+    is_being_handled = _remember(sys.exception(), is_watched=True)
+    is_latest = is_being_handled or _remember(getattr(sys, "last_value", None))
     if not _last_failure:
         raise OnnxscopeError(
-            "No InferenceSession has raised yet. Run the failing cell first, without catching its error."
+            "No InferenceSession has raised yet, as far as can be seen: a caught error leaves no trace. "
+            "Run the failing cell now, without catching its error."
         )
     (failure,) = _last_failure
-    if failure.refusal:
-        raise OnnxscopeError(failure.refusal)
+    model, file = failure.call.model, failure.file
+    if model is None:
+        raise OnnxscopeError(f"Cannot open {failure.place}. {failure.call.refusal}")
+    if file:
+        model = replace(model, model=file.as_it_was())
+    doubts = list(_doubts(failure, is_latest))
+    lines = [f"Opening {failure.place}: {file.path.name if file else 'a model from bytes'}.", *doubts]
+    print("\n".join(map(words.plain, lines)), file=sys.stderr if doubts else sys.stdout)
+    return debug(model, failure.call.feeds)
+
+
+def _doubts(failure: _Failure, is_latest: bool) -> Iterator[str]:
+    """Why this may not be what the user expects."""
     if not is_latest:
-        print(
-            "The last error was not ONNX Runtime's, so this is the run that failed before it.",
-            file=sys.stderr,
+        yield "The last error was not ONNX Runtime's, so this is the run that failed before it."
+    if failure.later_cells or not failure.is_watched:
+        yield (
+            "Other cells may have run since. An error that was caught cannot be seen: "
+            "for such a call, use onnxscope.debug(session, feeds)."
         )
-    return debug(failure.model, failure.feeds)
+    if failure.file and failure.file.has_changed:
+        yield f"{failure.file.path.name} has changed since. This is the model as it was when the call raised."
+    elif failure.file and not failure.is_watched:
+        yield (
+            f"onnxscope was imported after the call, so this is {failure.file.path.name} as it is now. "
+            "If you have exported it again since, it is not the model that raised."
+        )
 
 
-def _remember(error: BaseException | None) -> bool:
-    """Keep the failed call behind an error, and say whether there was one."""
-    if call := _failed_call(error):
-        _last_failure[:] = [call]
-    return call is not None
+def _after_cell(shell: Any, result: Any) -> None:
+    """A later typo replaces Python's last exception, and a later export the file, so note both now."""
+    for failure in _last_failure:
+        failure.later_cells += 1
+    note_sessions(list(shell.user_ns.values()))
+    _remember(result and result.error_in_exec, is_watched=True)
 
 
 def load_ipython_extension(shell: Any) -> None:
-    if "onnxscope" not in shell.magics_manager.magics["line"]:
-        shell.register_magic_function(post_mortem, "line", "onnxscope")
-        # A typo in a later cell replaces Python's last exception, and should not lose the failure.
-        shell.events.register("post_run_cell", lambda result: _remember(result and result.error_in_exec))
-        _remember(getattr(sys, "last_value", None))
+    if "onnxscope" in shell.magics_manager.magics["line"]:
+        return
+    shell.register_magic_function(post_mortem, "line", "onnxscope")
+    shell.events.register("post_run_cell", lambda result: _after_cell(shell, result))
+    if not _remember(getattr(sys, "last_value", None)):
+        # `%onnxscope` before the import is itself an error, but one for which IPython shows no traceback.
+        _remember_frames(getattr(shell.InteractiveTB, "tb", None), None, is_watched=False)

@@ -161,6 +161,21 @@ def test_lab_writes_a_notebook_in_which_names_are_only_text(run, opened):
     assert (path.read_text(), opened[1][0] != path) == ("edited", True)
 
 
+@pytest.mark.parametrize(
+    ("before", "between", "after"),
+    [
+        ([], [], ["--port", "9000"]),
+        (["--ip", "127.0.0.1"], ["--no-browser"], ["--IdentityProvider.token", "", "-y"]),
+    ],
+)
+def test_lab_tells_the_values_of_options_from_its_files(run, opened, before, between, after):
+    assert run("lab", *before, CROP[0], *between, CROP[1], *after)[0] == 0
+    ((path, passed_on),) = opened
+    call = ast.parse(nbformat.read(path, 4).cells[1].source).body[1].value
+    assert [argument.value for argument in call.args] == [str(file) for file in CROP]
+    assert passed_on == [*before, *between, *after]
+
+
 def test_demo_copies_the_course_and_keeps_edits(run, opened, tmp_path):
     run("demo")
     tour = tmp_path / "onnxscope-notebooks" / "00-tour.ipynb"

@@ -1,6 +1,6 @@
 """Cut the steps from an origin to its symptom out of a trace, as a model with inputs of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ from onnxscope import tensors
 from onnxscope.engine.runner import result_types
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.graph import Declared
+from onnxscope.model.save import copy, referenced
+from onnxscope.model.weights import byte_length
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 _LOWEST_IR_VERSION = 4  # before it, every initializer had to be an input too
+_LARGEST_UNCUT = 10**9  # bytes of weights; the model must fit into one file, and into memory
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Cut:
     steps: list[Step]
     proto: ModelProto
     feeds: dict[str, Any]
+    nodes: int
+    names: dict[Value, str]  # of the values in the new model
 
 
 def cut_out(trace: Trace, provenance: Provenance, origin: Step, symptom: Step, keep_annotations: bool) -> Cut:
@@ -34,7 +39,29 @@ def cut_out(trace: Trace, provenance: Provenance, origin: Step, symptom: Step, k
         builder.add_step(step)
     builder.add_outputs(steps[-1], provenance)
     builder.add_imports(steps)
-    return Cut(steps, builder.proto, builder.feeds)
+    return Cut(steps, builder.proto, builder.feeds, len(steps), builder.name_of)
+
+
+def showing_origin(cut: Cut, origin: Step) -> Cut | None:
+    """The cut with the origin's results as further outputs; None if that adds none.
+
+    A runtime may compute in a wider type between nodes, but it must round an output.
+    """
+    proto = copy(cut.proto)
+    outputs = {output.name for output in proto.graph.output}
+    for value in origin.outputs:
+        if (name := cut.names.get(value)) and name not in outputs:
+            proto.graph.output.add(name=name, type=tensors.type_proto(value.type, (None,) * len(value.shape)))
+    return replace(cut, proto=proto) if len(proto.graph.output) > len(outputs) else None
+
+
+def uncut(trace: Trace) -> Cut | None:
+    """The whole model on its own feeds; None if a reproducer's files cannot hold them."""
+    model, feeds = trace.model, trace.feeds.given
+    are_arrays = all(isinstance(feed, np.ndarray) and _fits_npz(feed) for feed in feeds.values())
+    if not are_arrays or trace.unreadable or sum(map(byte_length, referenced(model.proto))) > _LARGEST_UNCUT:
+        return None
+    return Cut(list(trace.steps), model.proto, feeds, len(model.nodes), {})
 
 
 def _unaliased(value: Value) -> Value:

@@ -1,49 +1,39 @@
-"""Save a small model that shows a finding by itself, and see whether it does."""
+"""Save a small model that shows a finding by itself, and say what its script was seen to do."""
 
-import io
-import zipfile
-from collections.abc import Collection
-from dataclasses import dataclass
-from importlib.resources import files
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from onnx import checker
 
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.recorder import Recorder
-from onnxscope.engine.runner import Runner
 from onnxscope.errors import OnnxscopeError
-from onnxscope.examination.examination import Examination
-from onnxscope.experiments.cut import cut_out
+from onnxscope.experiments import script
+from onnxscope.experiments.cut import Cut, cut_out, showing_origin, uncut
+from onnxscope.experiments.verifying import PRINTABLE, Candidate, Judgement, judge
 from onnxscope.files import check_writable, writing_together
-from onnxscope.inputs.feeds import Feeds
-from onnxscope.model.load import load
+from onnxscope.model.overrides import overrides
 from onnxscope.model.save import to_bytes
-from onnxscope.runtime.backend import Backend
-from onnxscope.runtime.client import Worker
 from onnxscope.trace.steps import Step
-
-_MEMORY = 2**28  # bytes of values to keep while a reproducer is examined
+from onnxscope.trace.trace import Trace
 
 
 @dataclass(frozen=True, repr=False)
 class Reproducer:
     """A folder with model.onnx, inputs.npz and run.py.
 
-    `verified` says that it was seen to fail the same way.
+    `verified` says that run.py was run and seen to show the fault. `remarks` say what else to know.
     """
 
     folder: Path
     nodes: int
     verified: bool
+    remarks: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        seen = "it shows the same fault" if self.verified else "but it does NOT show the same fault by itself"
-        return words.plain(f"Saved {words.count(self.nodes, 'node')} to {self.folder}; {seen}.")
+        seen = "it shows the same fault" if self.verified else "but it was NOT seen to show the same fault"
+        saved = f"Saved {words.count(self.nodes, 'node')} to {self.folder}; {seen}."
+        return words.plain(" ".join([saved, *self.remarks]))
 
 
 def save_reproducer(
@@ -56,59 +46,63 @@ def save_reproducer(
         raise OnnxscopeError(
             f"This finding shows at no node, so there is nothing to cut out: {finding.message}."
         )
-    paths = [folder / name for name in ("model.onnx", "inputs.npz", "run.py")]
+    paths = [folder / name for name in script.FILE_NAMES]
     examined = [*trace.model.weights.files, *input_files]
     for path in paths:
         check_writable(path, overwrite, examined)
+    chosen, judgement = _best(report, finding, symptom)
+    with writing_together(paths, overwrite, examined) as opened:
+        for file, data in zip(opened, chosen.content.values(), strict=True):
+            file.write(data)
+    remarks = (*judgement.remarks, *_left_behind(trace))
+    return Reproducer(folder, chosen.cut.nodes, judgement.shows_fault, remarks)
+
+
+def _best(report: Report, finding: Finding, symptom: Step) -> tuple[Candidate, Judgement]:
+    """The plain cut, unless only another form of it shows the fault."""
+    trace = report.evidence.trace
     origin = (finding.origin and finding.origin.step) or symptom
     keep_annotations = finding.rule == "stale-annotation"
     cut = cut_out(trace, report.evidence.provenance, origin, symptom, keep_annotations)
-    model = to_bytes(cut.proto, trace.model.weights)
-    verified = _passes_checker(model) and _fails_alike(report, finding, cut.steps[-1], model, cut.feeds)
-    script = files(__package__).joinpath("run.py.txt").read_bytes()
-    with writing_together(paths, overwrite, examined) as opened:
-        for file, data in zip(opened, (model, _archive(cut.feeds), script), strict=True):
-            file.write(data)
-    return Reproducer(folder, len(cut.steps), verified)
+    plain = Candidate(report, finding, cut.steps[-1], cut, _contents(cut, trace))
+    judgement = judge(plain)
+    if not judgement.shows_fault and trace.backend.is_onnxruntime:
+        for other, remark in _other_cuts(plain, origin):
+            candidate = replace(plain, cut=other, content=_contents(other, trace))
+            if (second := judge(candidate)).shows_fault:
+                return candidate, Judgement(True, (remark, *second.remarks))
+    return plain, judgement
 
 
-def _archive(feeds: dict[str, Any]) -> bytes:
-    """As np.savez, which cannot take every name."""
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, array in feeds.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
-    return data.getvalue()
+def _other_cuts(plain: Candidate, origin: Step) -> Iterator[tuple[Cut, str]]:
+    """What else may show the fault, each with what the user must then be told."""
+    if plain.should_fail:
+        if whole := uncut(plain.report.evidence.trace):
+            yield (
+                whole,
+                "This is the whole model with all its weights, since a cut of it does not fail alike.",
+            )
+    elif plain.kind in PRINTABLE and (shown := showing_origin(plain.cut, origin)):
+        what = "NaN or Inf" if plain.kind == "non-finite" else "an empty tensor"
+        yield (
+            shown,
+            f"run.py prints {what} as the result of {origin.title}, which was made an output. "
+            "Without that, ONNX Runtime's outputs for these nodes do not show it on this machine.",
+        )
 
 
-def _passes_checker(model: bytes) -> bool:
-    try:
-        checker.check_model(model)
-    except (checker.ValidationError, ValueError):
-        return False
-    return True
+def _contents(cut: Cut, trace: Trace) -> dict[str, bytes]:
+    return script.contents(to_bytes(cut.proto, trace.model.weights), cut.feeds, trace.backend)
 
 
-def _fails_alike(report: Report, finding: Finding, last: Step, data: bytes, feeds: dict[str, Any]) -> bool:
-    """Examine the reproducer by itself, and see whether it shows what the whole model showed at `last`."""
-    backend = report.evidence.trace.backend
-    model = load(data, backend.limits)
-    recorder = Recorder(model, Feeds.of(feeds, model), Runner(backend, Worker(backend), model, _MEMORY))
-    with recorder.trace as trace:
-        again = Examination(recorder).finished()
-    if last.error:
-        failures = [_failure_key(step, backend) for step in trace.failures]
-        return again.verdict == "fails" and _failure_key(last, backend) in failures
-    rules = {other.rule for other in again.findings}
-    # What was empty before the cut comes into it as a feed.
-    return again.verdict == report.verdict and (finding.rule in rules or "empty-feed" in rules)
-
-
-def _failure_key(step: Step, backend: Backend) -> object:
-    """What must be equal for two steps to fail alike.
-
-    The message of a crash or of another runtime differs from model to model, so it is left out.
-    """
-    message = step.error if backend.is_onnxruntime and step.stage != "crash" else None
-    return step.op, step.stage, [value.label for value in step.inputs], message
+def _left_behind(trace: Trace) -> Iterator[str]:
+    """Name the settings that run.py does not hold."""
+    backend, session = trace.backend, trace.backend.session
+    if backend.custom_ops:
+        libraries = words.listing([Path(library).name for library in backend.custom_ops])
+        yield f"run.py needs the path of {libraries} as an argument."
+    if session and session.dropped:
+        yield f"run.py does not set these options of your providers: {words.listing(session.dropped)}."
+    if session and (fixed := overrides(trace.model, session.shapes)):
+        sizes = sorted({f"{each.name or each.denotation}={each.size}" for each in fixed})
+        yield f"run.py does not fix the dimensions that your session fixes: {words.listing(sizes)}."

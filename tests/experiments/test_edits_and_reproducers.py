@@ -121,13 +121,22 @@ FAILING = [
 ]
 
 
+def checker_objection(path):
+    try:
+        onnx.checker.check_model(path)
+    except onnx.checker.ValidationError as error:
+        return str(error).splitlines()[0]
+    return None
+
+
 @pytest.mark.parametrize("name", FAILING)
 def test_every_case_that_fails_at_a_node_gives_a_verified_reproducer(name, tmp_path):
     debugger = onnxscope.debug(*case(name))
     made = debugger.save_repro(tmp_path)
     assert made.verified
     assert sorted(path.name for path in tmp_path.iterdir()) == ["inputs.npz", "model.onnx", "run.py"]
-    onnx.checker.check_model(tmp_path / "model.onnx")
+    if objection := checker_objection(tmp_path / "model.onnx"):  # then the fault itself is what it objects to
+        assert objection == checker_objection(case(name)[0])
     assert onnxscope.check(tmp_path / "model.onnx", tmp_path / "inputs.npz").verdict == "fails"
 
 
