@@ -51,7 +51,7 @@ class Candidate:
         return RULES[self.finding.rule].kind
 
     @property
-    def summaries(self) -> list[Summary | None]:
+    def summaries(self) -> list[Summary]:
         """Of the results of `last`, as they were recorded."""
         return [self.report.evidence.trace.summary(value) for value in self.last.outputs]
 
@@ -98,7 +98,7 @@ def _judge_outputs(candidate: Candidate, seen: Seen) -> Judgement:
     """For a fault that raises nothing."""
     if seen.failure:
         return Judgement(False, (f"{seen}, which is not this fault.",))
-    made_non_finite = any(summary and not summary.finite for summary in candidate.summaries)
+    made_non_finite = any(not summary.finite for summary in candidate.summaries)
     if not seen.is_finite and (candidate.kind == "non-finite" or made_non_finite):
         return Judgement(True)
     if candidate.kind == "zero-dim" and any(0 in (output.shape or ()) for output in seen.outputs):
@@ -117,7 +117,7 @@ def _judge_outputs(candidate: Candidate, seen: Seen) -> Judgement:
 def _prints_what_was_recorded(candidate: Candidate, seen: Seen) -> bool:
     values = candidate.last.outputs
     for value, summary, printed in zip(values, candidate.summaries, seen.outputs, strict=False):
-        if printed.shape is None or summary is None or tuple(printed.shape) != value.shape:
+        if printed.shape is None or tuple(printed.shape) != value.shape:
             return False
         ends = [(summary.low, printed.low), (summary.high, printed.high)]
         if not all(math.isclose(a or 0, b or 0, rel_tol=1e-2, abs_tol=1e-5) for a, b in ends):
