@@ -266,19 +266,21 @@ class Debugger:
 
     def snapshot(self, view: str | None = None) -> Snapshot:
         """A static picture of the `cause`, `modules` or `all` view, which a saved notebook keeps."""
-        return self._snapshot(self.report, view)
-
-    def _snapshot(self, report: Report, view: str | None = None) -> Snapshot:
+        report = self.report
         picture = self._picture(report)
         picture.show(view or picture.view)
-        return static_pages.snapshot(picture, report, self.current)
+        return static_pages.snapshot(picture, report, self.current, self._edit_note())
+
+    def _edit_note(self) -> str:
+        bench = self._bench
+        return static_pages.edit_note(bench.edits, bench.model_edited)
 
     def to_html(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the report and its graph as one offline page, without weights."""
         report = self.report
         picture, target = self._picture(report), Path(path).expanduser()
         picture.position = len(picture.trace.steps)
-        page = static_pages.html_page(picture, report)
+        page = static_pages.html_page(picture, report, self._edit_note())
         examined = [*picture.trace.model.weights.files, *self._bench.input_files]
         with writing(target, overwrite, examined) as file:
             file.write(page.encode())
@@ -307,22 +309,14 @@ class Debugger:
             self._view = DebuggerView(self._bench)
         return self._view
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any] | tuple[dict[str, Any], dict[str, Any]]:
-        metadata = self.widget.display_metadata()
-        return (self._bundle(), metadata) if metadata else self._bundle()
+    def _ipython_display_(self) -> None:
+        """IPython's terminal does not call this, and prints the text of `_repr_mimebundle_`."""
+        self.widget.display()
 
-    def _bundle(self) -> dict[str, Any]:
-        bundle = {
-            "application/vnd.jupyter.widget-view+json": {
-                "version_major": 2,
-                "version_minor": 0,
-                "model_id": self.widget.model_id,
-            }
-        }
-        report = self._bench.report  # The picture does not wait for the final report.
-        if report is None:
-            return {**bundle, "text/plain": repr(self)}
-        return {**bundle, "text/plain": str(report), "image/svg+xml": self._snapshot(report).svg}
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any] | tuple[dict[str, Any], dict[str, Any]]:
+        bundle: dict[str, Any] = self.widget.bundle()
+        metadata = self.widget.display_metadata()
+        return (bundle, metadata) if metadata else bundle
 
     def close(self) -> None:
         """Stop the recording and end the worker. What is asked for later starts them again."""

@@ -1,53 +1,114 @@
-"""Find nodes by name, operator or shape."""
+"""Find nodes, inputs and weights by name, operator or shape."""
 
+import itertools
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from onnxscope import words
-from onnxscope.model.graph import Node
+from onnxscope.model.graph import Graph, Node
+from onnxscope.model.source import scope
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, join, tag
 
 _MOST = 30
+_SHAPE = re.compile(r"[\[(]?\d+([x×,]\d+)*[\])]?")
 
 
-def matches(index: Index, query: str, position: int) -> list[Node]:
-    """Every word must match. A word of numbers, such as `1x2x0` or `[0,4]`, matches neighbouring axes too."""
+@dataclass(frozen=True)
+class Match:
+    """A node, or an input or a weight of a graph. Only a node has `node`."""
+
+    kind: str  # the operator, `input` or `weight`
+    name: str
+    graph: Graph
+    node: Node | None = None
+
+
+def matches(index: Index, query: str, position: int) -> list[Match]:
+    """What has every word of the query, the best first.
+
+    A number must be whole in a name, so that `layer 3` is not layer 13. Numbers such as `1x2x0` or `[0,4]`
+    match neighbouring axes too.
+    """
     terms = re.sub(r"\s*,\s*", ",", query.lower()).split()
-
-    def has(node: Node, term: str) -> bool:
-        sizes = (
-            re.split(r"[x×,]", term.strip("[]()"))
-            if re.fullmatch(r"[\[(]?\d+([x×,]\d+)*[\])]?", term)
-            else None
-        )
-        if sizes is None:
-            return any(term in name.lower() for name in (node.name, node.op, *node.outputs))
-        step = index.step(node, position)
-        return any(
-            f",{','.join(sizes)}," in f",{','.join(map(str, v.shape))},"
-            for v in (step.outputs if step else ())
-        )
-
-    found = [
-        node
-        for node in index.trace.model.nodes
-        if not node.is_constant and all(has(node, term) for term in terms)
+    if not terms:
+        return []
+    in_names = [
+        re.compile(rf"(?<!\d){term}(?!\d)" if term.isdecimal() else re.escape(term)) for term in terms
     ]
-    return (
-        sorted(found, key=lambda node: query.lower() not in (node.name.lower(), node.op.lower()))
-        if terms
-        else []
+    ranked = []
+    for match in _candidates(index):
+        names = _names(match)
+        unnamed = [term for term, pattern in zip(terms, in_names, strict=True) if not pattern.search(names)]
+        if all(_SHAPE.fullmatch(term) and _has_axes(index, match, term, position) for term in unnamed):
+            ranked.append((_rank(match, names, terms, len(unnamed)), match))
+    return [match for _, match in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _candidates(index: Index) -> Iterator[Match]:
+    model = index.trace.model
+    for declared in model.graph.inputs:
+        if declared.name not in model.graph.initializers:
+            yield Match("input", declared.name, model.graph)
+    for node in model.nodes:
+        if not node.is_constant:
+            yield Match(node.op, node.name, node.graph, node)
+    for graph in (model.graph, *(body for node in model.nodes for body in node.bodies.values())):
+        for name in graph.initializers:
+            yield Match("weight", name, graph)
+
+
+def _names(match: Match) -> str:
+    """All that it is called, a name a line."""
+    names = [match.name, match.kind]
+    if match.node:
+        names += ["/".join(scope(match.node)), *match.node.outputs]
+    return "\n".join(names).lower()
+
+
+def _rank(match: Match, names: str, terms: list[str], by_shape: int) -> tuple[int, ...]:
+    """The lower the better: the very name, words that stand together as typed, no shapes, the operator."""
+    together = sum(
+        bool(re.search(rf"{re.escape(first)}s?[^a-z\d\n]*{re.escape(second)}(?!\d)", names))
+        for first, second in itertools.pairwise(terms)
     )
+    return " ".join(terms) != match.name.lower(), -together, by_shape, match.kind.lower() not in terms
+
+
+def _shapes(index: Index, match: Match, position: int) -> list[tuple[int, ...]]:
+    """The shapes of a node's results, or the shape of an input or a weight, as far as they are known."""
+    if match.node:
+        step = index.step(match.node, position)
+        return [tuple(value.shape) for value in step.outputs] if step else []
+    if value := index.value(match.name, match.graph, position):
+        return [tuple(value.shape)]
+    stored = match.graph.initializers.get(match.name)
+    return [] if stored is None else [tuple(stored.dims)]
+
+
+def _has_axes(index: Index, match: Match, term: str, position: int) -> bool:
+    wanted = ",".join(re.findall(r"\d+", term))
+    return any(f",{wanted}," in f",{','.join(map(str, shape))}," for shape in _shapes(index, match, position))
 
 
 def results(index: Index, query: str, position: int) -> Markup:
+    """The list under the search field."""
+    if not query.strip():
+        return Markup()
     found, rows = matches(index, query, position), []
-    for node in found[:_MOST]:
-        step = index.step(node, position)
-        shape = words.brackets(step.outputs[0].shape) if step and step.outputs else ""
-        content = tag("b", node.op), " ", words.shorten(node.name, 44), " ", tag("code", shape)
-        rows.append(tag("button", content, type="button", data_do={"do": "reveal", "node": node.id}))
-    more = "" if found else "No node matches"
+    for match in found[:_MOST]:
+        shape = next(map(words.brackets, _shapes(index, match, position)), "")
+        content = tag("b", match.kind), " ", words.shorten(match.name, 56), " ", tag("code", shape)
+        rows.append(tag("button", content, type="button", data_do=_command(match)))
+    more = "" if found else "No node, input or weight matches"
     if len(found) > _MOST:
         more = f"{len(found) - _MOST:,} more: add a word"
-    return join([rows, more and tag("p", more, cls="os-dim")]) if query.strip() else Markup()
+    return join([rows, more and tag("p", more, cls="os-dim")])
+
+
+def _command(match: Match) -> dict[str, object]:
+    if match.node:
+        return {"do": "reveal", "node": match.node.id}
+    owner = match.graph.owner
+    return {"do": "reveal_value", "name": match.name, "owner": owner and owner.id, "body": match.graph.key}

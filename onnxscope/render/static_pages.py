@@ -14,6 +14,7 @@ from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Step
 
 _WIDTH, _LINE, _TALLEST = 640, 17, 1100
+_TONES = {"healthy": "#1a7f37", "suspect": "#b35900", "unknown": "#b35900", "fails": "#cf222e"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,21 +31,51 @@ class Snapshot:
         return self.text
 
 
-def snapshot(picture: Picture, report: Report, current: Step | None) -> Snapshot:
-    finding, scene = picture.finding, picture.scene
-    head = finding.message if finding else f"Healthy: {report.headline}"
-    rest = [*finding.cause[:4], f"Help: {finding.help}"] if finding else report.remarks
-    lines = [(line, "os-headline") for line in textwrap.wrap(words.plain(head), 82)[:3]]
+def edit_note(edits: int, model_edited: bool, unedited: Report | None = None) -> str:
+    """What a picture must say if it is not of the model and the inputs that were given."""
+    if not edits:
+        return ""
+    what = "The model was" if model_edited else "The inputs were"
+    note = f"{what} edited in the debugger. This is the result after {words.count(edits, 'edit')}."
+    if unedited is None:
+        return note
+    fault = next((finding for finding in unedited.findings if finding.severity != "note"), None)
+    return f"{note} Before: {fault.message if fault else unedited.verdict}."
+
+
+def _verdict_lines(picture: Picture, report: Report) -> tuple[str, list[str]]:
+    """The headline, and the lines under it."""
+    if finding := picture.finding:
+        return finding.message, [*finding.cause[:4], f"Help: {finding.help}"]
+    return f"Healthy: {report.headline}", list(report.remarks)
+
+
+def snapshot(picture: Picture, report: Report, current: Step | None, edited: str = "") -> Snapshot:
+    """The verdict above the graph, as one SVG. `edited` is an `edit_note`."""
+    head, rest = _verdict_lines(picture, report)
+    lines = [(line, "os-line") for line in textwrap.wrap(words.plain(edited), 100)]
+    lines += [(line, "os-headline") for line in textwrap.wrap(words.plain(head), 82)[:3]]
     lines += [(line, "os-line") for told in rest for line in textwrap.wrap(words.plain(told), 100)[:3]]
     top = len(lines) * _LINE + 18
-    width, height = scene.width + 2 * svg.MARGIN, scene.height + 2 * svg.MARGIN
+    heading = [
+        tag("rect", cls=f"os-stripe os-{report.verdict}", width=5, height=top),
+        [tag("text", line, cls=kind, x=16, y=22 + at * _LINE) for at, (line, kind) in enumerate(lines)],
+    ]
+    drawn = _still_graph(picture, current, head, join(heading), top)
+    return Snapshot(str(drawn), "\n".join(line for line, _ in lines))
+
+
+def _still_graph(
+    picture: Picture, current: Step | None, label: str, heading: str = "", top: int = 0
+) -> Markup:
+    """An SVG that brings its own styles. The graph begins at `top`, under the heading."""
+    width, height = picture.scene.width + 2 * svg.MARGIN, picture.scene.height + 2 * svg.MARGIN
     scale = min(1, _WIDTH / width, max(0.6, _TALLEST / height))
-    drawn = tag(
+    return tag(
         "svg",
         tag("style", asset("graph.css")),
         tag("rect", cls="os-paper", width="100%", height="100%", rx=6),
-        tag("rect", cls=f"os-stripe os-{report.verdict}", width=5, height=top),
-        [tag("text", line, cls=kind, x=16, y=22 + at * _LINE) for at, (line, kind) in enumerate(lines)],
+        heading,
         tag(
             "g",
             picture.svg(current),
@@ -55,12 +86,38 @@ def snapshot(picture: Picture, report: Report, current: Step | None) -> Snapshot
         width=_WIDTH,
         height=f"{top + height * scale:.0f}",
         role="img",
-        aria_label=head,
+        aria_label=label,
     )
-    return Snapshot(str(drawn), "\n".join(line for line, _ in lines))
 
 
-def html_page(picture: Picture, report: Report) -> str:
+def saved_output(picture: Picture, report: Report, edited: str, key: str) -> Markup:
+    """The verdict and the graph, in HTML that Jupyter shows in an untrusted notebook too, unlike SVG."""
+    head, rest = _verdict_lines(picture, report)
+    verdict = tag(
+        "div",
+        tag("div", f"{picture.trace.model.name}: {report.verdict}"),
+        edited and tag("div", tag("em", edited)),
+        tag("div", tag("b", head)),
+        [tag("div", line) for line in rest],
+        style=f"border-left: 4px solid {_TONES[report.verdict]}; padding: 4px 12px; margin-bottom: 8px",
+    )
+    drawn = base64.b64encode(_still_graph(picture, None, head).encode()).decode()
+    image = tag("img", src=f"data:image/svg+xml;base64,{drawn}", alt="The graph")
+    return _place(key, verdict, Markup(image.removesuffix("</img>")))
+
+
+def no_verdict(text: str, key: str) -> Markup:
+    """What is saved in the place of `saved_output` while there is no report."""
+    return _place(key, tag("div", text))
+
+
+def _place(key: str, *content: Markup) -> Markup:
+    """While its kernel lives, the widget with this key takes the place of the content."""
+    hint = tag("div", tag("small", "A saved picture. Run the cell to use the debugger."))
+    return tag("onnxscope-place", tag("div", content, hint), data_key=key)
+
+
+def html_page(picture: Picture, report: Report, edited: str = "") -> str:
     """One offline file. It holds names, shapes, ranges and small integers, and no weights."""
     sections = []
     for view in ("cause", "modules") if picture.has_cause else ("modules",):
@@ -92,6 +149,7 @@ def html_page(picture: Picture, report: Report) -> str:
     ]
     content = [
         tag("h1", f"onnxscope · {name} on {report.evidence.runtime}"),
+        edited and tag("p", edited, cls="os-notice os-suspect"),
         banner.banner(report, picture.finding, live=False),
         sections,
         tag("h2", "Findings"),

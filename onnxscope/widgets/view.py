@@ -15,6 +15,7 @@ from onnxscope.render.annotated import with_shapes, without_weights
 from onnxscope.render.assets import asset, styles
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets import commands
+from onnxscope.widgets.outputs import Outputs
 from onnxscope.widgets.presenter import Presenter
 from onnxscope.widgets.state import ViewState
 from onnxscope.workbench.workbench import Workbench
@@ -68,6 +69,7 @@ class NetronView(_Answering):
 
 class DebuggerView(_Answering):
     _esm = _module("debugger.js")
+    key = traitlets.Unicode().tag(sync=True)
     # From the rarely changed to the often changed. A step sends only the last two.
     scene = traitlets.Dict().tag(sync=True)
     figure = traitlets.Dict().tag(sync=True)
@@ -84,10 +86,26 @@ class DebuggerView(_Answering):
             self._state = ViewState(bench)
         self._presenter = Presenter(self._state)
         self._compared_run = 0  # the run that was last compared with the good inputs
+        self._outputs = Outputs(bench, self.model_id)
+        self.key = self._outputs.key
         bench.watch(self.repaint, lambda: self._presenter.repaint_interval)
 
     def _obey(self, message: dict[str, Any]) -> None:
-        commands.obey(self._state, message, self.repaint)
+        if message["do"] == "drop_references":
+            with self._bench.lock:
+                self._outputs.drop_references(self._state.picture)
+        else:
+            commands.obey(self._state, message, self.repaint)
+
+    def bundle(self) -> dict[str, Any]:
+        """The widget as an output, with the verdict and the picture for readers without a kernel."""
+        with self._bench.lock:
+            return self._outputs.bundle(self._state.picture)
+
+    def display(self) -> None:
+        """Show the widget in the running cell, in an output that a saved notebook keeps."""
+        with self._bench.lock:
+            self._outputs.display(self._state.picture, self.display_metadata())
 
     def display_metadata(self) -> dict[str, Any]:
         """What anywidget sends beside a widget. Colab needs it to load the manager of custom widgets."""
@@ -97,9 +115,11 @@ class DebuggerView(_Answering):
     def repaint(self) -> None:
         """Send the page what has changed. Any thread may call it."""
         state = self._state
-        with self._bench.lock, self.hold_sync():
-            for name, value in self._presenter.traits().items():
-                setattr(self, name, value)
+        with self._bench.lock:
+            with self.hold_sync():
+                for name, value in self._presenter.traits().items():
+                    setattr(self, name, value)
+            self._outputs.follow(state.picture)
             if self._bench.has_good and state.picture.report and self._compared_run != state.runs:
                 self._compared_run = state.runs
                 self._obey({"do": "compare_good"})

@@ -95,5 +95,5 @@ def test_a_debugger_whose_kernel_is_gone_says_so(notebook):
         "window.jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => null)"
     )
     notebook.python(PRELUDE)
-    widget.button("Step").click()
+    expect(widget.button("Step")).to_be_disabled()
     expect(widget.root).to_contain_text("The kernel that made this debugger is gone")

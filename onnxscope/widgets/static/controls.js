@@ -21,13 +21,15 @@ export const COMMANDS = {
   cause: { label: "Cause", keys: ["1"], help: "Show only the way of the fault" },
   modules: { label: "Modules", keys: ["2"], help: "Show the graph folded by module" },
   all: { label: "All", keys: ["3"], help: "Show every node" },
-  search: { label: "", keys: ["/"], help: "Search by name, operator or shape" },
+  search: { label: "", keys: ["/"], help: "Search nodes, inputs and weights" },
   out: { label: "−", keys: ["-"], help: "Zoom out" },
   in: { label: "+", keys: ["+", "="], help: "Zoom in" },
   fit: { label: "Fit", keys: ["f"], help: "Fit the graph" },
   follow: { label: "Follow", keys: ["l"], help: "Keep the cursor in sight" },
   fold: { label: "Fold", keys: ["z"], help: "Fold the module around the selection" },
   tab: { label: "", keys: ["t"], help: "Next tab of the inspector" },
+  pin: { label: "Pin", keys: ["d"], help: "Keep it in view beside the notebook" },
+  fill: { label: "Expand", keys: ["w"], help: "Fill the window" },
   help: { label: "?", keys: ["?"], help: "Show or hide the keys" },
 };
 
@@ -59,12 +61,11 @@ export const PAGE = `
     <span class="os-track"><input type="range" min="-1" aria-label="Position"><output></output></span>
     ${buttons("cause modules all")}
     <span class="os-search">
-      <input type="search" placeholder="Search" title="By name, operator or shape, such as: conv 1x64 (/)" aria-label="Search"><div class="os-matches"></div>
+      <input type="search" placeholder="Search" title="By name, operator or shape, such as: layer 3 softmax, or conv 1x64 (/)" aria-label="Search" autocomplete="off"><div class="os-matches"></div>
     </span>
-    ${buttons("help")}
   </div>
   <div class="os-notices" role="status"></div>
-  <div class="os-crumbs"></div>
+  <div class="os-bar"><div class="os-crumbs"></div>${buttons("pin fill help")}</div>
   <div class="os-main">
     <div class="os-stage">
       <div class="os-canvas"></div>
@@ -86,6 +87,8 @@ export const PAGE = `
         .map(([name, { help }]) => `<li><kbd>${keyOf(name)}</kbd>${help}</li>`)
         .join("")}</ul>
       <p>Drag to pan. Ctrl and the wheel, or a pinch, zoom. Click a node to inspect it, its left edge for a breakpoint,
-      a stacked box to unfold it, and any size in the inspector to learn why it is so.</p>
+      a stacked box to unfold it, and any size in the inspector to learn why it is so. Drag the debugger's
+      edge to resize it. Escape returns to the notebook, and Shift+Enter runs its current cell.</p>
     </div>
-  </div>`;
+  </div>
+  <div class="os-grip" title="Drag to resize"></div>`;

@@ -1,34 +1,60 @@
 /** The debugger's widget. The kernel decides everything; this applies its state and sends back what the user does. */
 import { COMMANDS, LOST, PAGE, TABS } from "./controls.js";
+import { Frame } from "./frame.js";
 import { Graph } from "./graph.js";
 import { Link } from "./link.js";
 import { showNetron } from "./netron.js";
+import { focusNotebook, passToNotebook, runsCell } from "./notebook.js";
+import { Places } from "./places.js";
 import { Plot } from "./plot.js";
+import { Search } from "./search.js";
 
 class Page {
-  /**
-   * @param {HTMLElement} root
-   * @param {Link} link
-   */
-  constructor(root, link) {
+  /** @param {Link} link */
+  constructor(link) {
+    const root = Object.assign(document.createElement("div"), {
+      className: "os-root os-app",
+      tabIndex: 0,
+      innerHTML: PAGE,
+    });
+    root.setAttribute("data-onnxscope", "");
+    root.setAttribute("data-lm-suppress-shortcuts", "true");
     this.root = root;
+    this.frame = new Frame(root);
     this.link = link;
     this.graph = new Graph(this.part(".os-stage"), link);
     this.plot = new Plot(this.part(".os-plot"), link);
     this.slider = /** @type {HTMLInputElement} */ (this.part(".os-track input"));
-    this.search = /** @type {HTMLInputElement} */ (this.part(".os-search input"));
+    this.search = new Search(this.part(".os-search"), link);
     /** @type {Map<string, string>} */
     this.written = new Map();
     this.netronShows = "";
     this.subject = "";
-    link.lost = () => this.write(".os-notices", LOST);
     root.addEventListener("click", (event) => this.click(/** @type {Element} */ (event.target)));
     root.addEventListener("change", (event) =>
       this.send(/** @type {Element} */ (event.target).closest("input[data-do]")),
     );
     root.addEventListener("keydown", (event) => this.key(event));
     this.slider.addEventListener("input", () => link.tell("goto", { step: this.slider.valueAsNumber }));
-    this.search.addEventListener("input", () => link.tell("search", { text: this.search.value }));
+    link.on("change", () => this.update());
+    this.watchSurroundings();
+  }
+
+  watchSurroundings() {
+    // The output area may get its size only later, and changes it with the window and the side bars.
+    const resizing = new ResizeObserver(() => {
+      if (!this.root.clientWidth) return;
+      if (!this.graph.viewport.touched) this.graph.open();
+      this.update();
+    });
+    resizing.observe(this.part(".os-stage"));
+    // Plotly cannot follow CSS variables, so a plot is drawn again when the theme changes.
+    const theming = new MutationObserver(() => this.update());
+    theming.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
+    this.link.cleanups.push(
+      () => resizing.disconnect(),
+      () => theming.disconnect(),
+    );
   }
 
   /** @param {string} selector */
@@ -56,10 +82,11 @@ class Page {
 
   update() {
     const [scene, cursor, panel] = ["scene", "cursor", "panel"].map((name) => this.link.model.get(name));
-    if (!scene.svg) return;
+    if (!scene.svg || !this.root.isConnected) return;
     this.write(".os-banner", this.link.model.get("banner"));
-    this.write(".os-matches", this.link.model.get("matches"));
-    this.write(".os-notices", cursor.notice);
+    this.search.show(this.link.model.get("matches"));
+    this.write(".os-notices", this.link.gone ? LOST : cursor.notice);
+    this.root.classList.toggle("os-gone", this.link.gone);
     this.write(".os-crumbs", cursor.crumbs);
     this.write(".os-panel", panel.html);
     if (this.subject !== `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`)
@@ -96,9 +123,11 @@ class Page {
       button(view).setAttribute("aria-pressed", String(view === scene.view));
     button("follow").setAttribute("aria-pressed", String(this.graph.following));
     const focused = document.activeElement;
-    button("cause").disabled = !scene.hasCause;
-    button("finish").disabled = cursor.depth === 0;
-    button("pause").disabled = !cursor.running;
+    for (const control of this.root.querySelectorAll(".os-toolbar :is(input, button)"))
+      control.toggleAttribute("disabled", this.link.gone);
+    button("cause").disabled ||= !scene.hasCause;
+    button("finish").disabled ||= cursor.depth === 0;
+    button("pause").disabled ||= !cursor.running;
     if (this.root.contains(focused) && focused?.matches(":disabled"))
       this.root.focus({ preventScroll: true });
     this.root.dataset.position = String(cursor.position);
@@ -111,7 +140,9 @@ class Page {
     const local = {
       start: () => link.tell("goto", { step: -1 }),
       origin: () => link.tell("finding"),
-      search: () => this.search.focus(),
+      search: () => this.search.field.focus(),
+      pin: () => this.frame.toggle("pin"),
+      fill: () => this.frame.toggle("fill"),
       in: () => graph.viewport.zoom(1.25),
       out: () => graph.viewport.zoom(0.8),
       fit: () => graph.viewport.fit(),
@@ -138,8 +169,7 @@ class Page {
     else if (tab) this.link.tell("tab", { name: tab });
     else if (target.closest(".os-help")) this.command("help");
     else this.send(target.closest("button[data-do]"));
-    if (!target.closest(".os-search") && this.written.get(".os-matches"))
-      this.link.tell("search", { text: "" });
+    if (!target.closest(".os-search")) this.search.close();
   }
 
   /**
@@ -158,14 +188,13 @@ class Page {
 
   /** @param {KeyboardEvent} event */
   key(event) {
+    if (runsCell(event)) return passToNotebook(this.frame.holder, event);
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     event.stopPropagation();
     if (event.key === "Escape") {
-      this.part(".os-help").hidden = true;
-      this.link.tell("search", { text: "" });
-      this.root.focus({ preventScroll: true });
-    } else if (event.target === this.search && event.key === "Enter") {
-      this.link.tell("search", { text: this.search.value, go: true });
+      this.escape();
+    } else if (event.target === this.search.field) {
+      this.search.key(event);
     } else if (!(/** @type {Element} */ (event.target).matches("input:not([type=range]), select"))) {
       const name = Object.keys(COMMANDS).find((candidate) => COMMANDS[candidate].keys.includes(event.key));
       if (!name) return;
@@ -173,36 +202,35 @@ class Page {
       this.command(name);
     }
   }
+
+  /** Leave the innermost thing: the help, a field, the filled window, and at last the debugger. */
+  escape() {
+    const help = this.part(".os-help");
+    const inField = document.activeElement?.matches("input:not([type=range]), select, iframe");
+    this.search.close();
+    if (!help.hidden || inField) {
+      help.hidden = true;
+      this.root.focus({ preventScroll: true });
+    } else if (this.frame.mode === "fill") {
+      this.frame.toggle("fill");
+    } else {
+      focusNotebook(this.frame.holder);
+    }
+  }
 }
 
-/** @param {{model: import("./link.js").Model, el: HTMLElement}} context */
-function render({ model, el }) {
-  const root = Object.assign(document.createElement("div"), {
-    className: "os-root os-app",
-    tabIndex: 0,
-    innerHTML: PAGE,
-  });
-  root.setAttribute("data-onnxscope", "");
-  root.setAttribute("data-lm-suppress-shortcuts", "true");
-  el.append(root);
-  const link = new Link(model);
-  const page = new Page(root, link);
-  link.on("change", () => page.update());
-  page.update();
-  // The output area may get its size only later, and changes it with the window and the side bars.
-  const resizing = new ResizeObserver(() => {
-    if (!page.graph.viewport.touched) page.graph.open();
-    page.update();
-  });
-  resizing.observe(page.part(".os-stage"));
-  // Plotly cannot follow CSS variables, so a plot is drawn again when the theme changes.
-  const theming = new MutationObserver(() => page.update());
-  theming.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
-  link.cleanups.push(
-    () => resizing.disconnect(),
-    () => theming.disconnect(),
-  );
-  return () => link.close();
+/** anywidget calls this once for each debugger. */
+export default function widget() {
+  /** @type {Places} */
+  let places;
+  return {
+    /** @param {{model: import("./link.js").Model}} context */
+    initialize({ model }) {
+      const link = new Link(model);
+      places = new Places(link, () => new Page(link));
+      return () => link.close();
+    },
+    /** @param {{el: HTMLElement}} context */
+    render: ({ el }) => places.showInView(el),
+  };
 }
-
-export default { render };

@@ -6,7 +6,10 @@
  * @property {(event: string, listener: (...args: any[]) => void) => void} on
  * @property {(event: string, listener: (...args: any[]) => void) => void} off
  * @property {(message: object) => void} send
+ * @property {{kernel?: any}} [widget_manager] in JupyterLab, it has the connection to the kernel
  */
+
+const ENDED = ["restarting", "autorestarting", "terminating", "dead"];
 
 export class Link {
   /** @param {Model} model */
@@ -14,8 +17,22 @@ export class Link {
     this.model = model;
     /** @type {(() => void)[]} */
     this.cleanups = [];
-    /** Called when a command finds the kernel gone. */
+    this.gone = false;
+    /** Called once, when the kernel is found to be gone. */
     this.lost = () => {};
+    this.on("comm:close", () => this.lose());
+    const kernel = model.widget_manager?.kernel;
+    const check = () => (kernel.isDisposed || ENDED.includes(kernel.status)) && this.lose();
+    for (const signal of kernel?.statusChanged ? [kernel.statusChanged, kernel.disposed] : []) {
+      signal.connect(check);
+      this.cleanups.push(() => signal.disconnect(check));
+    }
+  }
+
+  lose() {
+    if (this.gone) return;
+    this.gone = true;
+    this.lost();
   }
 
   /**
@@ -29,10 +46,11 @@ export class Link {
 
   /** @param {string} name */
   tell(name, values = {}) {
+    if (this.gone) return;
     try {
       this.model.send({ ...values, do: name });
     } catch {
-      this.lost();
+      this.lose();
     }
   }
 
@@ -41,6 +59,7 @@ export class Link {
    * @returns {Promise<BlobPart>}
    */
   ask(what) {
+    if (this.gone) return Promise.reject(new Error("The kernel is gone."));
     const id = Math.random();
     return new Promise((resolve, reject) => {
       this.on("msg:custom", (message, buffers) => {

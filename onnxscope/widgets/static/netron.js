@@ -1,9 +1,28 @@
 /** Show the model in the Netron that the Jupyter server serves. */
+import { copyOf, passToNotebook, runsCell } from "./notebook.js";
 
 const MISSING =
   "Netron is served by onnxscope's Jupyter server extension, which is not running here. Install onnxscope in the " +
   "environment that JupyterLab runs in, and restart JupyterLab. Or call dbg.save_model(path, shapes=True) and open " +
   "that file in Netron.";
+
+/**
+ * Netron takes the focus whenever it has drawn a model, and its frame keeps all keys from the notebook.
+ * @param {HTMLIFrameElement} frame
+ */
+function tame(frame) {
+  const inside = /** @type {Window & typeof globalThis} */ (frame.contentWindow);
+  for (const { prototype } of [inside.HTMLElement, inside.SVGElement]) {
+    const focus = prototype.focus;
+    prototype.focus = function (options) {
+      if (document.activeElement === frame) focus.call(this, { ...options, preventScroll: true });
+    };
+  }
+  inside.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") frame.closest("[data-onnxscope]")?.dispatchEvent(copyOf(event));
+    else if (runsCell(event)) passToNotebook(frame, event);
+  });
+}
 
 /**
  * @param {HTMLElement} holder
@@ -22,7 +41,9 @@ export async function showNetron(holder, link) {
     link.cleanups.push(() => URL.revokeObjectURL(model));
     // Netron appends a query to the address, which a blob survives only after a #.
     const src = `${page}?identifier=model.onnx&url=${encodeURIComponent(`${model}#`)}`;
-    holder.replaceChildren(Object.assign(document.createElement("iframe"), { src, title: "Netron" }));
+    const frame = Object.assign(document.createElement("iframe"), { src, title: "Netron" });
+    frame.addEventListener("load", () => tame(frame));
+    holder.replaceChildren(frame);
   } catch (error) {
     say(String(error));
   }

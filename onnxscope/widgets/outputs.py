@@ -1,0 +1,100 @@
+"""The debugger's outputs in a notebook, which are all that a saved notebook keeps of it.
+
+An output starts as a reference to the widget, with a still picture beside it. JupyterLab shows an error for
+such a reference once its kernel is gone. So when the page reports that it can place itself over the still
+picture (see static/places.js), the reference is taken out, and the picture follows each report and edit.
+"""
+
+import secrets
+from typing import Any
+
+from IPython.display import DisplayHandle
+
+from onnxscope import words
+from onnxscope.diagnosis.report import Report
+from onnxscope.render import static_pages
+from onnxscope.render.picture import Picture
+from onnxscope.workbench.workbench import Workbench
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+class Outputs:
+    """The caller of each method holds the workbench's lock."""
+
+    def __init__(self, bench: Workbench, model_id: str) -> None:
+        self.key = secrets.token_hex(8)  # by which the page finds the outputs
+        self._bench = bench
+        self._reference = {WIDGET: {"version_major": 2, "version_minor": 0, "model_id": model_id}}
+        self._handles: list[DisplayHandle] = []
+        self._without_report: list[DisplayHandle] = []
+        self._page_places_itself = False
+        self._unedited: Report | None = None
+        self._subject: tuple[object, ...] = ()  # what `_still` shows
+        self._still: dict[str, str] = {}
+
+    def bundle(self, shown: Picture) -> dict[str, Any]:
+        """A new output. `shown` is the widget's own picture."""
+        self.follow(shown)
+        return self._reference | self._drawn(shown)
+
+    def display(self, shown: Picture, metadata: dict[str, Any]) -> None:
+        """Add an output to the running cell."""
+        handle = DisplayHandle()  # type: ignore[no-untyped-call]
+        handle.display(self.bundle(shown), raw=True, metadata=metadata)  # type: ignore[no-untyped-call]
+        self._handles.append(handle)
+        if self._bench.report is None:
+            self._without_report.append(handle)
+
+    def drop_references(self, shown: Picture) -> None:
+        """The page needs no reference to the widget."""
+        self._page_places_itself = True
+        _update(self._handles, self._drawn(shown))
+
+    def follow(self, shown: Picture) -> None:
+        """Bring the outputs up to date.
+
+        Elsewhere than in JupyterLab an update draws the widget anew, so only a missing report is sent there.
+        """
+        bench = self._bench
+        if not bench.edits:
+            self._unedited = bench.report
+        if self._page_places_itself:
+            if self._is_stale(shown):
+                _update(self._handles, self._drawn(shown))
+        elif self._without_report and bench.report:
+            _update(self._without_report, self._reference | self._drawn(shown))
+            self._without_report = []
+
+    def _subject_of(self, shown: Picture) -> tuple[object, ...]:
+        return self._bench.trace, self._bench.report, self._bench.error, shown.comparison
+
+    def _is_stale(self, shown: Picture) -> bool:
+        return list(map(id, self._subject)) != list(map(id, self._subject_of(shown)))
+
+    def _drawn(self, shown: Picture) -> dict[str, str]:
+        if self._is_stale(shown):
+            self._subject, self._still = self._subject_of(shown), self._draw(shown)
+        return self._still
+
+    def _draw(self, shown: Picture) -> dict[str, str]:
+        bench, report = self._bench, self._bench.report
+        name = bench.trace.model.name
+        edited = static_pages.edit_note(bench.edits, bench.model_edited, self._unedited)
+        if report is None:
+            why = f"stopped: {bench.error}" if bench.error else "had not ended when this was written."
+            text = words.plain(f"No verdict on {name}: the recording {why} {edited}".strip())
+            return {"text/plain": text, "text/html": static_pages.no_verdict(text, self.key)}
+        picture = Picture(report.evidence.trace)
+        picture.comparison, picture.position = shown.comparison, len(picture.trace.steps)
+        picture.set_report(report)
+        return {
+            "text/plain": f"{words.plain(edited)}\n{report}".lstrip(),
+            "image/svg+xml": static_pages.snapshot(picture, report, None, edited).svg,
+            "text/html": static_pages.saved_output(picture, report, edited, self.key),
+        }
+
+
+def _update(handles: list[DisplayHandle], bundle: dict[str, Any]) -> None:
+    for handle in handles:
+        handle.update(bundle, raw=True)  # type: ignore[no-untyped-call]

@@ -1,0 +1,117 @@
+/**
+ * Where a debugger is shown. Any notebook can show it as a widget's view. JupyterLab and Notebook 7 can also show it
+ * over the still picture in its output, so that the output is saved without a reference to the widget.
+ */
+
+/** @typedef {{root: HTMLElement, frame: import("./frame.js").Frame, update: () => void}} Page */
+
+const PLACE = "onnxscope-place";
+const OUTPUT = ".jp-OutputArea-child";
+
+if (!customElements.get(PLACE)) {
+  customElements.define(
+    PLACE,
+    class extends HTMLElement {
+      connectedCallback() {
+        this.dispatchEvent(new Event(PLACE, { bubbles: true }));
+      }
+    },
+  );
+}
+
+export class Places {
+  /**
+   * @param {import("./link.js").Link} link
+   * @param {() => Page} makePage
+   */
+  constructor(link, makePage) {
+    this.link = link;
+    this.makePage = makePage;
+    /** @type {Page[]} */
+    this.pages = [];
+    /** @type {WeakMap<Page, Element>} the output area that each page was put in */
+    this.areas = new WeakMap();
+    link.lost = () => {
+      for (const page of this.pages) page.update();
+    };
+    // After the browser's page is loaded again, the outputs may be there before the widget, or come after it.
+    const coverAll = () => {
+      if (link.gone) return;
+      for (const place of document.querySelectorAll(`${PLACE}[data-key="${link.model.get("key")}"]`))
+        this.cover(place);
+    };
+    document.addEventListener(PLACE, coverAll);
+    link.cleanups.push(() => document.removeEventListener(PLACE, coverAll));
+    coverAll();
+  }
+
+  /**
+   * Show the debugger as a widget's view, and return what ends that.
+   * @param {HTMLElement} view
+   */
+  showInView(view) {
+    const page = this.show(view);
+    // A view is attached only after it is rendered.
+    const attached = new ResizeObserver(() => {
+      if (!view.isConnected) return;
+      attached.disconnect();
+      if (view.closest(".jupyter-widgets-disconnected")) this.link.lose();
+      this.show(view, page);
+      if (view.closest(OUTPUT)) this.link.tell("drop_references");
+    });
+    attached.observe(view);
+    return () => attached.disconnect();
+  }
+
+  /**
+   * Show the debugger in the place of a still picture. It lies beside that picture's renderer, because the renderer
+   * is emptied for each new picture, and the debugger would lose its focus and its Netron.
+   * @param {Element} place
+   */
+  cover(place) {
+    const renderer = place.closest(`${OUTPUT} > .jp-OutputArea-output`);
+    if (!(renderer instanceof HTMLElement)) return;
+    place.replaceChildren();
+    if (renderer.style.display === "none") return;
+    renderer.style.display = "none";
+    const holder = Object.assign(document.createElement("div"), { className: "jp-OutputArea-output" });
+    renderer.after(holder);
+    this.show(holder);
+  }
+
+  /**
+   * A page whose output was replaced is used again, so that it keeps its zoom, its size and its focus.
+   * @param {HTMLElement} holder
+   */
+  show(holder, page = this.pages.find((other) => this.isHomeless(other))) {
+    const shown = page ?? this.makePage();
+    if (!page) this.pages.push(shown);
+    this.areas.delete(shown);
+    shown.frame.settle(holder);
+    shown.update();
+    const area = holder.closest(".jp-OutputArea");
+    if (area) this.watch(shown, area);
+    return shown;
+  }
+
+  /** @param {Page} page */
+  isHomeless(page) {
+    return this.areas.get(page)?.contains(page.frame.holder) === false;
+  }
+
+  /**
+   * A debugger that is pinned or fills the window must go when its output is cleared.
+   * @param {Page} page
+   * @param {Element} area
+   */
+  watch(page, area) {
+    this.areas.set(page, area);
+    const { holder } = page.frame;
+    const cleared = new MutationObserver(() => {
+      if (area.contains(holder)) return;
+      cleared.disconnect();
+      if (page.frame.holder === holder) page.frame.arrange("");
+    });
+    cleared.observe(area, { childList: true, subtree: true });
+  }
+}
