@@ -72,8 +72,10 @@ class Marks:
         self.repaired = {name for f in index.trace.feeds.faults if f.repair for name in f.names}
         self._guilty = dict.fromkeys(report.guilty if report else (), True)
         self.route = {value for route in (finding.routes if finding else ()) for value in route}
-        self.route_nodes = {value.step.spec for value in self.route if value.step}
-        self.route_nodes |= {finding.symptom.spec} if finding and finding.symptom and self.route else set()
+        route = [Place.at(value.step) for value in self.route if value.step]
+        self._route_steps = _marked(
+            route + ([finding.symptom] if finding and finding.symptom and self.route else [])
+        )
         rest = finding and (finding.origin or finding.symptom)
         self.rest = rest.step.index if rest and rest.step else -1
         self.others = {(e.step, e.value): e for e in comparison.differences} if comparison else {}
@@ -105,11 +107,16 @@ class Marks:
         return bool(step.failure) or not self._around_failures.isdisjoint(step.inner)
 
     def _steps_in(self, box: Box, marked: Marked, position: int) -> list[Step | None]:
-        steps = [step for node in _inside(box) for step in marked.get(node, ())]
-        if box.steps:  # of the Cause view: only this finding counts
-            finding = self.finding
-            place = finding and (finding.symptom if marked is self.failures else finding.origin)
-            return [step for step in steps if place and step is place.step and step in box.steps]
+        if not box.steps:
+            return self._shown(box, _inside(box), marked, position)
+        finding = self.finding  # In the Cause view, only this finding counts.
+        place = finding and (finding.symptom if marked is self.failures else finding.origin)
+        if place and place.step in box.steps and place.step in marked.get(place.spec, ()):
+            return [place.step]
+        return []
+
+    def _shown(self, box: Box, nodes: list[Node], marked: Marked, position: int) -> list[Step | None]:
+        steps = [step for node in nodes for step in marked.get(node, ())]
         frame = self.index.frame(box.graph, position) if steps else None
         return [step for step in steps if step is None or (frame and holds(frame, step))]
 
@@ -157,8 +164,9 @@ class Marks:
                 known.setdefault(pending.pop(), any(known[parent] for parent in parents))
         return value in self.route or any(known[ref] for ref in empty_axes(value))
 
-    def on_path(self, box: Box) -> bool:
-        return bool(box.steps) or not self.route_nodes.isdisjoint(box.nodes)
+    def on_path(self, box: Box, position: int) -> bool:
+        """Whether the finding's way passes through a box, in the iteration that is shown."""
+        return bool(box.steps or self._shown(box, box.nodes, self._route_steps, position))
 
     def label(self, box: Box, position: int) -> Label | None:
         found = (

@@ -199,7 +199,7 @@ class Picture:
             self.box_for(current) if current and self.is_drawn(current) else None,
         )
 
-    def repeating_labels(self) -> dict[str, dict[str, str]] | None:
+    def repeating_labels(self) -> dict[str, dict[str, str | bool]] | None:
         """What changes with the iteration, for each box of an open loop; None if it has not changed."""
         frames = [self.index.frame(box.body, self.position) for box in self.open_boxes if box.body]
         if (labelled := (self.layouts, self.marks, frames)) == self._labelled:
@@ -207,10 +207,11 @@ class Picture:
         self._labelled = labelled
         return {box.id: self._labels(box) for box in self._repeating}
 
-    def _labels(self, box: Box) -> dict[str, str]:
+    def _labels(self, box: Box) -> dict[str, str | bool]:
         roles = self.marks.roles(box, self.position)
         return {
             "label": str(svg.label(box, self.marks, self.position, timeless=True)),
             "badges": str(svg.badges(box, roles, self.marks.note(box, self.position))),
             "role": " ".join(roles.names),
+            "guilty": self.marks.on_path(box, self.position),
         }

@@ -87,9 +87,11 @@ def _badge(text: str, left: float, cls: str, at: int | None) -> Markup:
     )
 
 
-def marker(text: str, x: float, y: float) -> Markup:
-    """A flag for a cursor whose node has no box of its own. Its left end is at the point."""
+def marker(text: str, x: float, y: float, limit: float) -> Markup:
+    """A flag for a cursor whose node has no box of its own. It begins at the point, if it ends by `limit`."""
     width = _badge_width(text) + 14
+    if x + width > limit:
+        x, y = limit - width, y - 5  # Further left, it must clear the box's badge.
     return tag(
         "g",
         tag("rect", width=f"{width:g}", height=16, rx=8),
@@ -104,7 +106,7 @@ class _Drawing:
         self.marks, self.position, self.current = marks, position, current
 
     def scene(self, scene: Scene) -> Markup:
-        guilty = {box for box in scene.boxes if self.marks.on_path(box)}
+        guilty = {box for box in scene.boxes if self.marks.on_path(box, self.position)}
         edges = sorted(
             ((e.source in guilty and e.target in guilty and self._carries(e), e) for e in scene.edges),
             key=lambda e: e[0],
@@ -200,7 +202,7 @@ def _edge(edge: Edge, guilty: bool) -> Markup:
         path += f"V{y:.0f}" if x == x0 else f"C{x0:g} {middle:.0f} {x:g} {middle:.0f} {x:g} {y:.0f}"
     kind = " os-indirect" if edge.indirect else ""
     if guilty:
-        kind = " os-guilty"
+        kind += " os-guilty"
     ends = f'data-from="{edge.source.id}" data-to="{edge.target.id}"'
     tooltip = "<title>Through shape arithmetic that is not drawn</title>" if edge.indirect else ""
     return Markup(f'<path class="os-edge{kind}" {ends} d="{path}m-3.5-5l3.5 5 3.5-5">{tooltip}</path>')

@@ -78,7 +78,9 @@ class Drawn:
         self.classes, self.horizon = element.get("class").split(), view.cursor["horizon"]
         self.parts = {part.get("class"): part for part in element}
         self.roles = set(element.get("data-role", "").split())
+        self.guilty = None  # Only a loop's boxes change sides.
         if fresh := view.labels.get(self.id):
+            self.guilty = fresh["guilty"]
             self.roles = set(fresh["role"].split())
             for part, key in (("os-slot", "label"), ("os-badges", "badges")):
                 assert part in self.parts
@@ -109,6 +111,8 @@ def check_badges(box, node, truth, seen):
     assert ("fails" in badges) == any(other.error for other in steps), box.name
     assert ("born" in badges or "origin" in badges) == ("origin" in box.roles)
     if not node.bodies:
+        route = {value.step for f in truth.findings[:1] for way in f.routes for value in way}
+        assert not box.guilty or step in route or step.error, box.name
         is_born = step and any(v.is_empty for v in step.outputs) and not any(v.is_empty for v in step.inputs)
         is_harmless = bool(is_born and step.index <= truth.position and not truth.roles(steps))
         assert ("harmless" in badges) == is_harmless, box.name

@@ -101,7 +101,9 @@ def toggle_breakpoint(state: ViewState, box: str | None = None) -> None:
         node = chosen.nodes[0] if chosen and chosen.kind == "node" else None
     if node is None:
         return
-    if existing := next((point for point in bench.breakpoints if point.node == node.name), None):
+    if node.is_constant:
+        state.say("The cursor passes over Constants, so a breakpoint would never stop there.")
+    elif existing := next((point for point in bench.breakpoints if point.node == node.name), None):
         bench.remove_breakpoint(existing)
     else:
         bench.add_breakpoint(breakpoints.on(lambda: bench.trace, node.name))

@@ -8,7 +8,7 @@ import { Bands } from "./bands.js";
  *   boxes: [string, number, number, number, number][]}} Scene
  * @typedef {{horizon: number, box: ?string, drawn: boolean, selected: ?string, scrollRequests: number, moves: number,
  *   breaks: string[], lit: boolean, marker: string}} Cursor
- * @typedef {Record<string, {label: string, badges: string, role: string}>} Labels
+ * @typedef {Record<string, {label: string, badges: string, role: string, guilty: boolean}>} Labels
  */
 
 const MARGIN = 16;
@@ -75,32 +75,25 @@ export class Graph {
     const wanted = this.rects.get((scrolls ? cursor.selected : stepped ? cursor.box : null) ?? "");
     if (wanted && scrolls && this.viewport.scale < this.smallest) this.viewport.fit(this.smallest, wanted);
     if (wanted) this.viewport.reveal(wanted);
-    const marker = stepped && this.canvas.querySelector(".os-marker");
-    if (marker) this.viewport.reveal(this.rectOf(marker));
+    const marker = stepped && !wanted && this.canvas.querySelector(".os-marker");
+    if (marker) this.viewport.reveal(this.middleOf(marker));
   }
 
   get smallest() {
     return this.scene?.view === "cause" ? SMALLEST_CAUSE : LEGIBLE;
   }
 
-  /** @param {Element} part of the graph, whose place is returned in the graph's own units */
-  rectOf(part) {
-    const [inner, outer] = [
-      part.getBoundingClientRect(),
-      this.viewport.svg?.getBoundingClientRect() ?? { x: 0, y: 0 },
-    ];
+  /** @param {Element} part of the graph, whose middle is returned in the graph's own units */
+  middleOf(part) {
+    const { x, y, width } = part.getBoundingClientRect();
+    const origin = this.viewport.svg?.getBoundingClientRect() ?? { x: 0, y: 0 };
     const { scale } = this.viewport;
-    return {
-      x: (inner.x - outer.x) / scale,
-      y: (inner.y - outer.y) / scale,
-      width: inner.width / scale,
-      height: 0,
-    };
+    return { x: (x + width / 2 - origin.x) / scale, y: (y - origin.y) / scale, width: 0, height: 0 };
   }
 
   /** @param {Labels} labels */
   relabel(labels) {
-    for (const [id, { label, badges, role }] of Object.entries(labels)) {
+    for (const [id, { label, badges, role, guilty }] of Object.entries(labels)) {
       const box = this.elements.get(id);
       for (const part of box?.children ?? []) {
         if (part.classList.contains("os-slot")) part.innerHTML = label;
@@ -108,6 +101,10 @@ export class Graph {
       }
       if (role) box?.setAttribute("data-role", role);
       else box?.removeAttribute("data-role");
+      for (const [edge, name] of this.edges.get(id) ?? []) {
+        const source = name === "os-incoming" && labels[edge.getAttribute("data-from") ?? ""];
+        if (source) edge.classList.toggle("os-guilty", guilty && source.guilty);
+      }
     }
   }
 
