@@ -135,6 +135,11 @@ class Picture:
         _ = self.scene
         return self.boxes.get(box_id)
 
+    def input_box(self, name: str, graph: Graph) -> Box | None:
+        _ = self.scene
+        inputs = (box for box in self.boxes.values() if box.kind == "input")
+        return next((box for box in inputs if box.title == name and box.graph is graph), None)
+
     def box_for(self, target: Node | Step) -> Box | None:
         """The box that shows a node or holds it, as a module or a closed body does."""
         _ = self.scene

@@ -147,8 +147,7 @@ class Presenter:
     def _selected_box(self) -> Box | None:
         picture, selected = self._state.picture, self._state.selected
         if isinstance(selected, tuple):
-            inputs = (box for box in picture.boxes.values() if box.kind == "input")
-            return next((box for box in inputs if (box.title, box.graph) == selected), None)
+            return picture.input_box(*selected)
         target = self._state.step or selected
         return picture.box_for(target) if target else None
 

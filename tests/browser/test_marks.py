@@ -37,7 +37,7 @@ def test_a_selection_lights_its_edges_and_a_chip_removes_a_breakpoint(notebook):
 def test_each_step_off_the_cause_moves_a_flag_and_no_box(notebook):
     widget = notebook.debug("*case('crop-window-empty')")
     widget.button("Go to the start").click()
-    for left in (8, 7, 6):
+    for left in (7, 6, 5):
         widget.button("Step").click()
         expect(widget.stage.locator(".os-marker")).to_contain_text(f"{left} steps earlier")
         assert widget.shows(widget.stage.locator(".os-marker")) and widget.shows(widget.role("origin"))

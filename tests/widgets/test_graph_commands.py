@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import onnxscope
+from onnxscope.render.picture import Picture
+from onnxscope.render.static_pages import html_page
+from onnxscope.widgets.commands.graph import reveal_input
 from tests.support.models import case, floats, model
 from tests.support.views import Headless, chain, loop, tangle, text_of
 
@@ -88,6 +91,13 @@ def test_shape_arithmetic_is_flagged_on_its_holder_and_can_be_shown():
     assert cursor["box"] == page.box("LENGTH") and cursor["lit"] and not cursor["marker"]
 
 
+def test_an_input_of_a_closed_body_is_brought_into_sight():
+    page = Headless(*loop(2))
+    reveal_input(page.view._state, "rows", page.dbg.trace.model.by_name["V0"][0].graph)
+    page.view.repaint()
+    assert text_of(page.view.labels[page.view.cursor["selected"]]["label"]).endswith("2×2")
+
+
 def test_off_the_cause_a_flag_counts_the_steps_to_the_next_box():
     page = Headless(*case("crop-window-empty"))
     page.do("goto", step=-1)
@@ -139,3 +149,12 @@ def test_lists_of_modules_that_run_side_by_side_are_folded_by_layer():
     assert [(layer.name, len(layer.nodes)) for layer in layers] == [
         (f"encoder layer {n}", 80) for n in range(8)
     ]
+
+
+def test_a_page_without_a_cursor_draws_the_iteration_of_the_origin():
+    report = onnxscope.check(*case("loop-tile-by-zero-in-sequence"))
+    picture = Picture(report.evidence.trace)
+    picture.set_report(report)
+    picture.position = len(picture.trace.steps)
+    modules = text_of(html_page(picture, report).partition("<h2>Modules</h2>")[2])
+    assert "iteration 2 of 0…3" in modules and "zero is born" in modules

@@ -23,13 +23,19 @@ export class Viewport {
     this.touched = false;
     stage.addEventListener("pointerdown", (event) => this.drag(event));
     stage.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
-    // Find in page scrolls the stage, which would take the controls along. Make a pan of it.
-    stage.addEventListener("scroll", () => {
-      this.x -= stage.scrollLeft;
-      this.y -= stage.scrollTop;
-      stage.scrollTo(0, 0);
-      this.apply();
-    });
+    stage.addEventListener("scroll", (event) => this.scrolled(event), { capture: true });
+  }
+
+  /**
+   * Find in page scrolls the stage or the canvas, which have no scroll bars. Make a pan of it.
+   * @param {Event} event
+   */
+  scrolled(event) {
+    const part = /** @type {Element} */ (event.target);
+    this.x -= part.scrollLeft;
+    this.y -= part.scrollTop;
+    part.scrollTo(0, 0);
+    this.apply();
   }
 
   get svg() {

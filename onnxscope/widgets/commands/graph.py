@@ -1,5 +1,6 @@
 """The commands that fold the graph, and select in it."""
 
+from onnxscope.model.graph import Graph
 from onnxscope.widgets.commands.task import Command
 from onnxscope.widgets.state import ViewState
 
@@ -68,6 +69,17 @@ def reveal(state: ViewState, node: int, step: int | None = None) -> None:
     state.select(chosen or spec)
     state.tab = "node"
     state.matches = ""
+    state.scroll_requests += 1
+
+
+def reveal_input(state: ViewState, name: str, graph: Graph) -> None:
+    """Select an input of a graph or a body, and bring it into sight, in another view if need be."""
+    picture = state.picture
+    if picture.input_box(name, graph) is None:
+        picture.show("modules" if picture.view == "cause" else picture.view)
+        for reader in graph.consumers.get(name, ())[:1] if graph.owner else ():
+            picture.expose(reader)
+    state.select((name, graph))
     state.scroll_requests += 1
 
 
