@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
@@ -106,7 +105,9 @@ def _sweepable(report: Report) -> dict[str, int]:
 
 def _together(name: str, given: Array, working: Array | None) -> dict[str, int]:
     """Elements that all had to change for the model to work. A sweep of one of them would find nothing."""
-    changed = np.flatnonzero(given != working) if working is not None and working.shape == given.shape else []
+    if working is None or working.shape != given.shape:
+        return {}
+    changed = np.flatnonzero(given != working)
     return {",".join(f"{name}[{at}]" for at in changed): int(given[changed[0]])} if len(changed) > 1 else {}
 
 
