@@ -28,6 +28,12 @@ METADATA = {
 MACHINE_PATH = re.compile(
     "|".join(["site-packages", r"/(?:home|Users|tmp)/", re.escape(f"{ROOT}/"), re.escape(f"{Path.home()}/")])
 )
+# A debugger is first shown with its untried advice, and only a browser asks for the final report.
+WAIT_FOR_REPORTS = """
+get_ipython().display_formatter.ipython_display_formatter.for_type_by_name(
+    "onnxscope.debugger", "Debugger", lambda debugger: (debugger.report, debugger._ipython_display_())
+)
+"""
 
 
 @contextmanager
@@ -42,6 +48,8 @@ def executed(notebook: NotebookNode) -> Iterator[NotebookClient]:
             resources={"metadata": {"path": folder}},
         )
         with client.setup_kernel():
+            assert client.kc
+            client.wait_for_reply(client.kc.execute(WAIT_FOR_REPORTS, silent=True))
             for index, cell in enumerate(notebook.cells):
                 client.execute_cell(cell, index, execution_count=client.code_cells_executed + 1)
             yield client
