@@ -41,7 +41,10 @@ class Outputs:
     def display(self, shown: Picture, metadata: dict[str, Any]) -> None:
         """Add an output to the running cell."""
         handle = DisplayHandle()  # type: ignore[no-untyped-call]
-        handle.display(self.bundle(shown), raw=True, metadata=metadata)  # type: ignore[no-untyped-call]
+        bundle = self.bundle(shown)
+        if self._page_places_itself:
+            del bundle[WIDGET]
+        handle.display(bundle, raw=True, metadata=metadata)  # type: ignore[no-untyped-call]
         self._handles.append(handle)
         if self._bench.report is None:
             self._without_report.append(handle)

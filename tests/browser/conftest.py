@@ -26,11 +26,16 @@ def launched():
 
 
 @pytest.fixture(scope="package")
-def shared(launched, tmp_path_factory):
-    with jupyter.jupyterlab(tmp_path_factory.mktemp("lab")) as lab:
-        notebook = Notebook(lab, jupyter.new_page(launched, height=1600))
-        notebook.python(PRELUDE)
-        yield notebook
+def lab(tmp_path_factory):
+    with jupyter.jupyterlab(tmp_path_factory.mktemp("lab")) as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def shared(launched, lab):
+    notebook = Notebook(lab, jupyter.new_page(launched, height=1600))
+    notebook.python(PRELUDE)
+    return notebook
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ from playwright.sync_api import expect
 
 from tests.browser.conftest import PRELUDE
 from tests.support import lab as jupyter
+from tests.support.lab import NOTEBOOK
 from tests.support.notebook import Notebook, Widget
 
 pytestmark = pytest.mark.xdist_group("browser")
 
 CROP = "*case('crop-window-empty')"
-NOTEBOOK = "window.jupyterapp.shell.currentWidget"
 HELD_BACK = """
 import threading
 from unittest import mock
@@ -46,9 +46,9 @@ def shows_both_results(page):
     expect(page.locator(".jp-Notebook")).not_to_contain_text(re.compile("model not found|Loading widget"))
 
 
-def test_a_saved_notebook_keeps_a_late_report_and_an_edit(shared, launched):
+def test_a_saved_notebook_keeps_a_late_report_and_an_edit(lab, launched):
     page = jupyter.new_page(launched, height=1600)
-    notebook = Notebook(shared.lab, page)
+    notebook = Notebook(lab, page)
     notebook.python(PRELUDE + HELD_BACK)
     late = Widget(notebook.run("other").locator("[data-onnxscope]"))
     wait_until_saved_outputs_have(page, "No verdict")
@@ -59,18 +59,18 @@ def test_a_saved_notebook_keeps_a_late_report_and_an_edit(shared, launched):
     wait_until_saved_outputs_have(page, "Before: ")
     page.evaluate(f"{NOTEBOOK}.context.save()")
 
-    shared.lab.open(page, notebook.name)  # The kernel still runs, so the debugger is live again.
+    lab.open(page, notebook.name)  # The kernel still runs, so the debugger is live again.
     late.button("Go to the start").click()
     expect(late.root).to_have_attribute("data-position", "-1")
     page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
     expect(late.root).to_contain_text("The kernel that made this debugger is gone")
     expect(late.button("Step")).to_be_disabled()
 
-    saved = nbformat.read(shared.lab.folder / notebook.name, 4)
+    saved = nbformat.read(lab.folder / notebook.name, 4)
     saved.metadata["authors"] = [{"name": "A colleague"}]  # Any change ends the trust in a notebook.
-    (shared.lab.folder / "untrusted.ipynb").write_text(json.dumps(saved))
+    (lab.folder / "untrusted.ipynb").write_text(json.dumps(saved))
     for name, trusted in ((notebook.name, True), ("untrusted.ipynb", False)):
-        shared.lab.open(page, name)
+        lab.open(page, name)
         shows_both_results(page)
         assert page.evaluate(f"{NOTEBOOK}.content.widgets[0].model.trusted") is trusted
         page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")

@@ -21,6 +21,8 @@ from playwright.sync_api import sync_playwright
 
 LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+NOTEBOOK = "window.jupyterapp.shell.currentWidget"
+IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 SETTINGS = {
     "apputils-extension/notification": '{"fetchNews": "false", "checkForUpdates": false}',
     "docmanager-extension/plugin": '{"autosave": false}',
@@ -86,9 +88,7 @@ class Lab:
 
 
 def wait_until_idle(page):
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-    )
+    page.wait_for_function(IS_IDLE)
     page.locator("#jupyterlab-splash").wait_for(state="detached")
 
 
@@ -154,6 +154,7 @@ def jupyterlab(
         "--no-browser",
         "--allow-root",
         "--expose-app-in-browser",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--ip=127.0.0.1",
         f"--port={port}",
         f"--IdentityProvider.token={token}",

@@ -42,7 +42,13 @@ export class Places {
     };
     document.addEventListener(PLACE, coverAll);
     link.cleanups.push(() => document.removeEventListener(PLACE, coverAll));
-    coverAll();
+    // Only JupyterLab's manager has a document. The kernel sets the key when it is ready for this message.
+    const begin = () => {
+      if (link.model.get("key") && link.model.widget_manager?.context) link.tell("drop_references");
+      coverAll();
+    };
+    link.on("change:key", begin);
+    begin();
   }
 
   /**
@@ -57,7 +63,6 @@ export class Places {
       attached.disconnect();
       if (view.closest(".jupyter-widgets-disconnected")) this.link.lose();
       this.show(view, page);
-      if (view.closest(OUTPUT)) this.link.tell("drop_references");
     });
     attached.observe(view);
     return () => attached.disconnect();
