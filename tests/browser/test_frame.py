@@ -70,7 +70,9 @@ def test_a_saved_notebook_keeps_a_late_report_and_an_edit(lab, launched):
     saved.metadata["authors"] = [{"name": "A colleague"}]  # Any change ends the trust in a notebook.
     (lab.folder / "untrusted.ipynb").write_text(json.dumps(saved))
     for name, trusted in ((notebook.name, True), ("untrusted.ipynb", False)):
-        lab.open(page, name)
+        page.evaluate(f"{NOTEBOOK}.dispose()")
+        jupyter.command(page, "docmanager:open", path=name)
+        jupyter.wait_until_idle(page)
         shows_both_results(page)
         assert page.evaluate(f"{NOTEBOOK}.content.widgets[0].model.trusted") is trusted
         page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
