@@ -59,7 +59,7 @@ def banner(report: Report, finding: Finding | None, live: bool = True, can_compa
         "div",
         _model(report),
         tag("b", lead),
-        tag("dl", [[tag("dt", label), tag("dd", line)] for label, line in rows]),
+        tag("dl", [_row(label, line) for label, line in rows]),
         [tag("p", remark, cls="os-dim") for remark in caveats(report.evidence.trace)],
         cls="os-words",
     )
@@ -71,6 +71,12 @@ def banner(report: Report, finding: Finding | None, live: bool = True, can_compa
         button(words.count(more, "more fault") if more else "Details", "tab", name="findings"),
     ]
     return _frame(report.verdict, text, live and tag("div", actions, cls="os-actions"))
+
+
+def _row(label: str, line: str) -> list[Markup]:
+    """A narrow widget shows only the first line under each label."""
+    further = None if label else "os-further"
+    return [tag("dt", label, cls=further), tag("dd", line, cls=further)]
 
 
 def _model(report: Report) -> Markup:

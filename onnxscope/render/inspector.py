@@ -137,7 +137,8 @@ def _when(index: Index, step: Step | None, position: int, live: bool) -> Markup:
     go = button("Go here", "goto", cls="os-link", step=step.index)
     return tag(
         "p",
-        f"step {step.index}" + ("" if has_run else ", ahead of the cursor"),
+        tag("span", f"step {step.index + 1:,}", title=f"In Python, this is dbg.trace.steps[{step.index}]"),
+        not has_run and ", ahead of the cursor",
         step.path and f" · in {step.title.partition(' (in ')[2][:-1]}",
         has_run and step.seconds > 0 and time,
         live and not _is_at(index, step, position) and [" ", go],

@@ -21,6 +21,7 @@ def obey(state: ViewState, message: dict[str, Any], repaint: Callable[[], None])
     arguments = dict(message)
     command = _COMMANDS[arguments.pop("do")]
     with state.bench.lock, _errors_as_notices(state):
+        state.catch_up()
         task = command(state, **arguments)
         if task and _admit(state, task):
             state.bench.start_task(lambda: _run(state, task, repaint))

@@ -1,10 +1,13 @@
-"""The commands that move the selection along the edges of the graph. The cursor stays where it is."""
+"""The commands that move the selection along the edges of the graph.
+
+The cursor stays where it is, unless a move leads into another iteration.
+"""
 
 from onnxscope.model.graph import Node
 from onnxscope.render import neighbours
 from onnxscope.render.neighbours import Target, place_of
 from onnxscope.trace.steps import Step
-from onnxscope.widgets.commands.graph import reveal
+from onnxscope.widgets.commands.graph import reveal, reveal_input
 from onnxscope.widgets.commands.task import Command
 from onnxscope.widgets.state import ViewState
 
@@ -78,8 +81,7 @@ def _show(state: ViewState, target: Target) -> None:
     """The Values and Plot tabs stay open, to follow numbers through the graph."""
     tab = state.tab if state.tab in ("values", "plot") else "node"
     if isinstance(target, tuple):
-        state.select(target)
-        state.scroll_requests += 1
+        reveal_input(state, *target)
     elif isinstance(target, Step):
         reveal(state, target.spec.id, target.index)
     else:
