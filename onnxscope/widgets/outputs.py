@@ -5,6 +5,7 @@ such a reference once its kernel is gone. So when the page reports that it can p
 picture (see static/places.js), the reference is taken out, and the picture follows each report and edit.
 """
 
+import contextvars
 import secrets
 from typing import Any
 
@@ -28,6 +29,8 @@ class Outputs:
         self._reference = {WIDGET: {"version_major": 2, "version_minor": 0, "model_id": model_id}}
         self._handles: list[DisplayHandle] = []
         self._without_report: list[DisplayHandle] = []
+        # ipykernel 7.0 can send an update only in a cell's context, which a new thread lacks.
+        self._cell_context = contextvars.copy_context()
         self._page_places_itself = False
         self._unedited: Report | None = None
         self._subject: tuple[object, ...] = ()  # what `_still` shows
@@ -46,13 +49,14 @@ class Outputs:
             del bundle[WIDGET]
         handle.display(bundle, raw=True, metadata=metadata)  # type: ignore[no-untyped-call]
         self._handles.append(handle)
+        self._cell_context = contextvars.copy_context()
         if self._bench.report is None:
             self._without_report.append(handle)
 
     def drop_references(self, shown: Picture) -> None:
         """The page needs no reference to the widget."""
         self._page_places_itself = True
-        _update(self._handles, self._drawn(shown))
+        self._update(self._handles, self._drawn(shown))
 
     def follow(self, shown: Picture) -> None:
         """Bring the outputs up to date.
@@ -64,9 +68,9 @@ class Outputs:
             self._unedited = bench.report
         if self._page_places_itself:
             if self._is_stale(shown):
-                _update(self._handles, self._drawn(shown))
+                self._update(self._handles, self._drawn(shown))
         elif self._without_report and bench.report:
-            _update(self._without_report, self._reference | self._drawn(shown))
+            self._update(self._without_report, self._reference | self._drawn(shown))
             self._without_report = []
 
     def _subject_of(self, shown: Picture) -> tuple[object, ...]:
@@ -97,7 +101,6 @@ class Outputs:
             "text/html": static_pages.saved_output(picture, report, edited, self.key),
         }
 
-
-def _update(handles: list[DisplayHandle], bundle: dict[str, Any]) -> None:
-    for handle in handles:
-        handle.update(bundle, raw=True)  # type: ignore[no-untyped-call]
+    def _update(self, handles: list[DisplayHandle], bundle: dict[str, Any]) -> None:
+        for handle in handles:
+            self._cell_context.run(handle.update, bundle, raw=True)
