@@ -6,6 +6,8 @@ from typing import NamedTuple
 from onnxscope import words
 from onnxscope.render.markup import Markup, join, tag
 
+NEEDS_KERNEL = "The upload form needs a running kernel. Run this cell again for a new one."
+
 
 class Listed(NamedTuple):
     role: str
@@ -31,6 +33,11 @@ def frame(limit: int) -> Markup:
         "div", tag("progress", aria_label="Upload"), tag("span", role="status"), cls="os-sending", hidden=True
     )
     return join([zone, progress, tag("div", cls="os-held")])
+
+
+def saved_output(key: str) -> Markup:
+    """What a saved notebook shows of the form. While the kernel runs, the form covers it."""
+    return tag("onnxscope-place", tag("p", NEEDS_KERNEL), data_key=key)
 
 
 def held(files: Sequence[Listed], hint: str, error: str) -> Markup:

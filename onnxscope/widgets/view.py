@@ -22,7 +22,7 @@ from onnxscope.workbench.workbench import Workbench
 
 
 @cache
-def _module(name: str) -> str:
+def es_module(name: str) -> str:
     """An ES module with its imports inlined as data URLs, because anywidget serves only one file."""
     source = (
         asset(name.rpartition("/")[2])
@@ -31,7 +31,7 @@ def _module(name: str) -> str:
     )
 
     def inline(found: re.Match[str]) -> str:
-        return f'from "data:text/javascript;base64,{base64.b64encode(_module(found[1]).encode()).decode()}"'
+        return f'from "data:text/javascript;base64,{base64.b64encode(es_module(found[1]).encode()).decode()}"'
 
     return re.sub(r'from "(\.[^"]+)"', inline, source)
 
@@ -61,14 +61,14 @@ class _Answering(anywidget.AnyWidget):
 
 
 class NetronView(_Answering):
-    _esm = _module("netron-view.js")
+    _esm = es_module("netron-view.js")
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(lambda: trace)
 
 
 class DebuggerView(_Answering):
-    _esm = _module("debugger.js")
+    _esm = es_module("debugger.js")
     key = traitlets.Unicode().tag(sync=True)
     # From the rarely changed to the often changed. A step sends only the last two.
     scene = traitlets.Dict().tag(sync=True)

@@ -6,7 +6,7 @@
  * @property {(event: string, listener: (...args: any[]) => void) => void} on
  * @property {(event: string, listener: (...args: any[]) => void) => void} off
  * @property {(message: object) => void} send
- * @property {{kernel?: any, context?: unknown}} [widget_manager] in JupyterLab, it has the kernel and the notebook
+ * @property {any} [widget_manager] in JupyterLab, it has the `kernel`, and the notebook as `context`
  */
 
 const ENDED = ["restarting", "autorestarting", "terminating", "dead"];

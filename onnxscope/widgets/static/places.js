@@ -19,6 +19,46 @@ if (!customElements.get(PLACE)) {
   );
 }
 
+/**
+ * Show a widget in the place of a still picture. It lies beside that picture's renderer, because the renderer
+ * is emptied for each new picture, and a debugger would lose its focus and its Netron.
+ * @param {Element} place
+ * @param {(holder: HTMLElement) => unknown} show
+ */
+function cover(place, show) {
+  const renderer = place.closest(`${OUTPUT} > .jp-OutputArea-output`);
+  if (!(renderer instanceof HTMLElement)) return;
+  place.replaceChildren();
+  if (renderer.style.display === "none") return;
+  renderer.style.display = "none";
+  const holder = Object.assign(document.createElement("div"), { className: "jp-OutputArea-output" });
+  renderer.after(holder);
+  show(holder);
+}
+
+/**
+ * Cover each still picture that has the widget's key, now and later, and tell the kernel that this can be done.
+ * @param {import("./link.js").Link} link
+ * @param {(holder: HTMLElement) => unknown} show
+ */
+export function coverPlaces(link, show) {
+  // After the browser's page is loaded again, the outputs may be there before the widget, or come after it.
+  const coverAll = () => {
+    if (link.gone) return;
+    for (const place of document.querySelectorAll(`${PLACE}[data-key="${link.model.get("key")}"]`))
+      cover(place, show);
+  };
+  document.addEventListener(PLACE, coverAll);
+  link.cleanups.push(() => document.removeEventListener(PLACE, coverAll));
+  // Only JupyterLab's manager has a document. The kernel sets the key when it is ready for this message.
+  const begin = () => {
+    if (link.model.get("key") && link.model.widget_manager?.context) link.tell("drop_references");
+    coverAll();
+  };
+  link.on("change:key", begin);
+  begin();
+}
+
 export class Places {
   /**
    * @param {import("./link.js").Link} link
@@ -34,21 +74,7 @@ export class Places {
     link.lost = () => {
       for (const page of this.pages) page.update();
     };
-    // After the browser's page is loaded again, the outputs may be there before the widget, or come after it.
-    const coverAll = () => {
-      if (link.gone) return;
-      for (const place of document.querySelectorAll(`${PLACE}[data-key="${link.model.get("key")}"]`))
-        this.cover(place);
-    };
-    document.addEventListener(PLACE, coverAll);
-    link.cleanups.push(() => document.removeEventListener(PLACE, coverAll));
-    // Only JupyterLab's manager has a document. The kernel sets the key when it is ready for this message.
-    const begin = () => {
-      if (link.model.get("key") && link.model.widget_manager?.context) link.tell("drop_references");
-      coverAll();
-    };
-    link.on("change:key", begin);
-    begin();
+    coverPlaces(link, (holder) => this.show(holder));
   }
 
   /**
@@ -66,22 +92,6 @@ export class Places {
     });
     attached.observe(view);
     return () => attached.disconnect();
-  }
-
-  /**
-   * Show the debugger in the place of a still picture. It lies beside that picture's renderer, because the renderer
-   * is emptied for each new picture, and the debugger would lose its focus and its Netron.
-   * @param {Element} place
-   */
-  cover(place) {
-    const renderer = place.closest(`${OUTPUT} > .jp-OutputArea-output`);
-    if (!(renderer instanceof HTMLElement)) return;
-    place.replaceChildren();
-    if (renderer.style.display === "none") return;
-    renderer.style.display = "none";
-    const holder = Object.assign(document.createElement("div"), { className: "jp-OutputArea-output" });
-    renderer.after(holder);
-    this.show(holder);
   }
 
   /**
