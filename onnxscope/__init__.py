@@ -10,6 +10,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import record
 from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.examination import check
+from onnxscope.examination.sizing import sizes
 from onnxscope.experiments.compare import compare
 from onnxscope.experiments.sweep import sweep
 from onnxscope.limits import Limits
@@ -30,6 +31,7 @@ __all__ = [
     "debug",
     "pitfalls",
     "record",
+    "sizes",
     "sweep",
     "upload",
 ]

@@ -13,7 +13,7 @@ from onnxscope.engine.background import Background
 from onnxscope.engine.recorder import Recorder
 from onnxscope.engine.runner import Runner
 from onnxscope.errors import OnnxscopeError
-from onnxscope.inputs.feeds import read_feeds
+from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.inputs.files import test_data
 from onnxscope.limits import Limits, how_to_raise, parse_size
 from onnxscope.model.graph import Model
@@ -69,6 +69,14 @@ def load_for(model: Any, backend: Backend) -> Model:
     return with_overrides(loaded, backend.session.shapes) if backend.session else loaded
 
 
+def feeds_for(source: Any, model: Model, inputs: Any, options: Options, backend: Backend) -> Feeds:
+    """A model that was given as a folder brings its own test data."""
+    is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
+    if inputs is None and is_folder and model.weights.folder:
+        inputs = test_data(model.weights.folder)
+    return read_feeds(inputs, model, options.get("dims") or {}, options.get("seed", 0), backend.limits)
+
+
 def prepare(model: Any, inputs: Any, options: Options) -> Recorder:
     """A recorder with nothing recorded yet."""
     backend = backend_for(model, options)
@@ -78,14 +86,7 @@ def prepare(model: Any, inputs: Any, options: Options) -> Recorder:
     worker.start()  # it imports its runtime while the model loads
     try:
         loaded = load_for(model, backend)
-        if (
-            inputs is None
-            and isinstance(model, str | os.PathLike)
-            and loaded.weights.folder
-            and Path(model).is_dir()
-        ):
-            inputs = test_data(loaded.weights.folder)
-        feeds = read_feeds(inputs, loaded, options.get("dims") or {}, options.get("seed", 0), backend.limits)
+        feeds = feeds_for(model, loaded, inputs, options, backend)
         return Recorder(loaded, feeds, Runner(backend, worker, loaded, budget))
     except BaseException:
         worker.stop()

@@ -6,9 +6,10 @@ from onnxscope.engine.plain import outputs_of, whole_program
 from onnxscope.engine.store import Store
 from onnxscope.engine.tasks import Program
 from onnxscope.model.graph import Model
+from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
-from onnxscope.runtime.failure import RefusedError
+from onnxscope.runtime.failure import Failure, RefusedError
 from onnxscope.tensors import Shape
 from onnxscope.trace.content import Content
 from onnxscope.trace.outcome import Outcome
@@ -23,13 +24,15 @@ class PlainSession:
         self._programs: dict[object, Program] = {}
         self._store = Store(self._worker, model.weights, budget=0)
 
-    def output_shapes(self, feeds: dict[str, Any]) -> list[Shape] | None:
-        """None if the run fails. No output is fetched."""
+    def shapes(self, feeds: dict[str, Any]) -> tuple[Failure | None, list[Shape]]:
+        """How a run fails, or else the shapes of its outputs. No output is fetched."""
         try:
             outputs, _ = self._store.run(self._program(feeds), [Content.of(feed) for feed in feeds.values()])
-        except RefusedError:
-            return None
-        return [output.shape for output in outputs]
+        except RefusedError as refusal:
+            return refusal.failure, []
+        except UnreadableError as error:
+            return Failure("compile", str(error)), []
+        return None, [output.shape for output in outputs]
 
     def run(self, feeds: dict[str, Any]) -> Outcome:
         self._store.budget = 2**62  # an output that was dropped would be computed again

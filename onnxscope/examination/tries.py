@@ -1,9 +1,8 @@
 """Try advice before it is given: each fix, and feeds near the given ones."""
 
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from onnxscope import words
@@ -13,16 +12,16 @@ from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.recorder import Recorder
 from onnxscope.engine.session import PlainSession
 from onnxscope.errors import OnnxscopeError
+from onnxscope.examination.budget import Budget
 from onnxscope.examination.gathering import Gathering
 from onnxscope.inputs.feeds import Feeds
+from onnxscope.inputs.resizing import FeedValues
 from onnxscope.limits import how_to_raise
 from onnxscope.model.edit import edited
 from onnxscope.repair.advice import advised
-from onnxscope.repair.knobs import FeedValues
 from onnxscope.repair.search import Found, OutOfTriesError, Search, fault_to_avoid, is_worth_searching
 from onnxscope.repair.trial import judge
 from onnxscope.runtime import pool
-from onnxscope.runtime.process import StoppedError
 from onnxscope.tensors import Shape
 
 
@@ -49,31 +48,28 @@ class Tries:
         trace = recorder.trace
         self._model, self._limits = trace.model, trace.backend.limits
         self._session = PlainSession(trace.model, trace.backend)
-        self._stop = threading.Event()  # halted, or out of time
+        self._budget = Budget(self._limits, halt, self._interrupt)
         self._stepping = False
-        self._made = 0
 
     def tried_report(self) -> Report | None:
         """The report with the outcomes of the tries; None if halted before that."""
         report = self._report
-        with pool.reusing(), self._watched():
+        with pool.reusing(), closing(self._session), self._budget:
             report = replace(report, findings=[self._with_tried_fix(found) for found in report.findings])
             if is_worth_searching(report):
                 report = self._with_search(report, Search(report, self).run())
         return None if self._halt.is_set() else report
 
     def output_shapes(self, feeds: FeedValues) -> list[Shape] | None:
-        self._count()
-        with self._stoppable():
-            return self._session.output_shapes(feeds)
+        with self._budget.one_run():
+            failure, shapes = self._session.shapes(feeds)
+        return None if failure else shapes
 
     def examine(self, feeds: FeedValues) -> Report:
-        self._count()
-        with self._stoppable():
-            outcome = self._session.run(feeds)
         recorder = self._recorder.fork(self._model, Feeds.of(feeds, self._model))
-        with self._stoppable(stepping=True):
-            recorder.advance(self._stop)
+        with self._stepping_run():
+            outcome = self._session.run(feeds)
+            recorder.advance(self._budget.stop)
         return diagnose(Evidence(recorder.trace, outcome))
 
     def _with_tried_fix(self, finding: Finding) -> Finding:
@@ -91,12 +87,11 @@ class Tries:
 
     def _after(self, finding: Finding) -> Report:
         assert finding.fix
-        self._count()
         feeds, edits = self._recorder.trace.feeds, finding.fix.edits
         model = edited(self._model, edits, self._limits) if edits else self._model
         given = feeds.values if finding.fix.repair_feeds else feeds.given
-        with self._stoppable(stepping=True):
-            evidence = Gathering(self._recorder.fork(model, Feeds.of(given, model))).gather(self._stop)
+        with self._stepping_run():
+            evidence = Gathering(self._recorder.fork(model, Feeds.of(given, model))).gather(self._budget.stop)
         if evidence is None or evidence.lost:
             raise OutOfTriesError
         return diagnose(evidence)
@@ -110,51 +105,26 @@ class Tries:
         return replace(report, findings=findings, working_inputs=working)
 
     def _why_nothing_was_found(self) -> list[str]:
-        seen = f"no inputs that work were found in {words.count(self._made, 'try', 'tries')}"
-        if self._stop.is_set():
+        seen = f"no inputs that work were found in {words.count(self._budget.made, 'try', 'tries')}"
+        if self._budget.stop.is_set():
             seconds = words.count(self._limits.try_seconds, "second")
             return [f"{seen}, which ended at the limit of {seconds}; {how_to_raise('try_seconds')}"]
-        return [f"{seen} near the given ones"] if self._made > 1 else []
+        return [f"{seen} near the given ones"] if self._budget.made > 1 else []
 
-    def _count(self) -> None:
-        if self._made >= self._limits.tries or self._stop.is_set():
-            raise OutOfTriesError
-        self._made += 1
-
-    @contextmanager
-    def _stoppable(self, stepping: bool = False) -> Iterator[None]:
-        """A run that was stopped has shown nothing."""
-        self._stepping = stepping
-        try:
-            yield
-        except StoppedError:
-            raise OutOfTriesError from None
-        finally:
-            self._stepping = False
-        if self._stop.is_set():
-            raise OutOfTriesError
+    def _interrupt(self) -> None:
+        self._session.interrupt()
+        if self._stepping:
+            self._recorder.interrupt()
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
-        ended = threading.Event()
-        watch = threading.Thread(target=self._watch, args=(ended,), daemon=True, name="onnxscope-tries")
-        watch.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            watch.join()
-            self._session.close()
-
-    def _watch(self, ended: threading.Event) -> None:
-        """End the run that is under way when the time is up, since a single node can take very long."""
-        deadline = time.monotonic() + self._limits.try_seconds
-        while not ended.wait(0.05):
-            if self._halt.is_set() or time.monotonic() > deadline:
-                self._stop.set()
-                self._session.interrupt()
-                if self._stepping:
-                    self._recorder.interrupt()
+    def _stepping_run(self) -> Iterator[None]:
+        """Only now may the recorder's worker be interrupted, which the widget reads values from too."""
+        with self._budget.one_run():
+            self._stepping = True
+            try:
+                yield
+            finally:
+                self._stepping = False
 
 
 def _own_copy(feed: object) -> object:

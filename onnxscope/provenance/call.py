@@ -20,7 +20,17 @@ from onnxscope.provenance.conditions import (
     Requirement,
     multiple,
 )
-from onnxscope.provenance.terms import DeclinedError, Number, Ref, Term, empty_axes, exactly, greatest, term
+from onnxscope.provenance.terms import (
+    DeclinedError,
+    Number,
+    Ref,
+    Term,
+    among,
+    empty_axes,
+    exactly,
+    greatest,
+    term,
+)
 from onnxscope.summary import Summary
 from onnxscope.tensors import Array
 from onnxscope.trace.steps import Step, Value
@@ -39,6 +49,7 @@ __all__ = [
 ]
 
 Dims = list[Term]
+_MOST_ROWS = 64  # more lengths or positions than these are data, and only their extremes are looked at
 _MOST_NUMBERS = 4096  # a longer operand is data, not a list of sizes
 
 
@@ -149,6 +160,28 @@ class Call:
             for size in self.shape(slot):
                 self.pin(size)
         return [self.number(slot, at) for at in range(count)]
+
+    def extremes(self, slot: int, column: int | None = None) -> tuple[Term, Term]:
+        """The lowest and the highest index. The recorded summary has them without reading a large operand."""
+        value = self.value(slot)
+        self.expect(value.is_tensor and value.dtype.kind in "iu", "integer indices")
+        counts = self.shape(slot) if column is None else self.shape(slot)[:-1]
+        if all(self.branch("one", count, "==", 1, binding=False) for count in counts):
+            only = self.element(slot, column or 0)
+            return only, only
+        low, high = self.summary(value)[:2]
+        if low is None or high is None or column is not None:
+            indices = self.array(slot) if column is None else self.array(slot)[..., column]
+            low, high = int(indices.min()), int(indices.max())
+        return among(value, low), among(value, high)
+
+    def named_extremes(self, slot: int) -> tuple[Term, Term]:
+        """The same as elements, which can be followed back, for an operand with one number for each row."""
+        array, value = self.array(slot), self.value(slot)
+        self.expect(array.size and array.dtype.kind in "iu", "some integers")
+        if array.size > _MOST_ROWS and value.role != "input":
+            return among(value, int(array.min())), among(value, int(array.max()))
+        return self.element(slot, int(array.argmin())), self.element(slot, int(array.argmax()))
 
     def axis(self, axis: int, rank: int) -> int:
         """An axis counted from the front. One that does not exist is a conflict, and ends the rule."""

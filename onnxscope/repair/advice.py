@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.repair.knobs import Axis, DecoderKnob, FeedValues, SizeKnob
+from onnxscope.inputs.resizing import Axis, FeedValues
+from onnxscope.repair.knobs import DecoderKnob, SizeKnob
 from onnxscope.repair.search import Found
 
 _WORKS = "tried, and it works"

@@ -6,15 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxscope import words
-from onnxscope.repair.knobs import (
-    Axis,
-    DecoderKnob,
-    FeedValues,
-    Knob,
-    ValueKnob,
-    size_of,
-    with_sizes,
-)
+from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
+from onnxscope.repair.knobs import DecoderKnob, Knob, ValueKnob
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,10 @@ import numpy as np
 
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
+from onnxscope.inputs.resizing import FeedValues
 from onnxscope.provenance.conditions import Conflict
 from onnxscope.provenance.terms import Ref
-from onnxscope.repair.knobs import (
-    FeedValues,
-    Knob,
-    Knobs,
-    decoder_knobs,
-)
+from onnxscope.repair.knobs import Knob, Knobs, decoder_knobs
 
 _MOST_KNOBS = 8
 

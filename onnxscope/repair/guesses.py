@@ -8,13 +8,11 @@ from itertools import combinations
 import numpy as np
 
 from onnxscope.diagnosis.symptoms.silent import broadcast_axes
+from onnxscope.inputs.resizing import size_of
 from onnxscope.provenance.solve import Formula
 from onnxscope.provenance.terms import Term
 from onnxscope.repair.candidates import Candidate, sized, swapped, turn
 from onnxscope.repair.fault import Fault
-from onnxscope.repair.knobs import (
-    size_of,
-)
 
 Demand = tuple[list[Term], Callable[..., bool]]  # some numbers, and what they must satisfy
 

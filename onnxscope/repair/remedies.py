@@ -9,15 +9,12 @@ from onnxscope.diagnosis.padding import padding_mask
 from onnxscope.diagnosis.swaps import swapped_with
 from onnxscope.diagnosis.wording.operands import written
 from onnxscope.inputs.decoder import mended, without_repeated_tokens
+from onnxscope.inputs.resizing import Axis, size_of
 from onnxscope.provenance import categories
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.repair.candidates import Candidate, renumbered, sized, swapped, turn
 from onnxscope.repair.fault import Fault
-from onnxscope.repair.knobs import (
-    Axis,
-    ValueKnob,
-    size_of,
-)
+from onnxscope.repair.knobs import ValueKnob
 from onnxscope.trace.steps import Step
 
 

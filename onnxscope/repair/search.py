@@ -9,10 +9,11 @@ from typing import Protocol
 from onnxscope.diagnosis.declared import fixed_sizes
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
+from onnxscope.inputs.resizing import FeedValues
 from onnxscope.repair import guesses
 from onnxscope.repair.candidates import Candidate, turn
 from onnxscope.repair.fault import Fault
-from onnxscope.repair.knobs import FeedValues, Knob, SizeKnob
+from onnxscope.repair.knobs import Knob, SizeKnob
 from onnxscope.repair.remedies import evident
 from onnxscope.tensors import Shape
 

@@ -163,8 +163,8 @@ def test_a_healthy_model_and_a_sweep_get_no_tries(monkeypatch):
 def test_the_number_of_tries_is_bounded(monkeypatch):
     never = model("""g (float[n] x) => (float[?] y) <int64[1] one = {1}> {
         s = Shape(x) t = Add(s, one) y = Reshape(x, t) }""")
-    runs, run = [], PlainSession.output_shapes
-    monkeypatch.setattr(PlainSession, "output_shapes", lambda *given: runs.append(1) or run(*given))
+    runs, run = [], PlainSession.shapes
+    monkeypatch.setattr(PlainSession, "shapes", lambda *given: runs.append(1) or run(*given))
     report = check(never, floats(5), limits=onnxscope.Limits(tries=7, try_seconds=120))
     assert len(runs) == 7 and "no inputs that work were found in 7 tries" in str(report)
 
@@ -179,8 +179,8 @@ def test_a_try_that_never_ends_is_stopped_at_the_time_limit():
 
 
 def test_the_first_picture_does_not_wait_for_the_tries(monkeypatch):
-    gate, run = threading.Event(), PlainSession.output_shapes
-    monkeypatch.setattr(PlainSession, "output_shapes", lambda *given: gate.wait(60) and run(*given))
+    gate, run = threading.Event(), PlainSession.shapes
+    monkeypatch.setattr(PlainSession, "shapes", lambda *given: gate.wait(60) and run(*given))
     with onnxscope.debug(FROZEN, floats(5), limits=PATIENT) as debugger:
         assert debugger.current.node == "Y"
         assert 'data-verdict="fails"' in debugger.widget.banner and "tried" not in debugger.widget.banner

@@ -4,7 +4,6 @@ from onnxscope.provenance.call import Call, Dims, shape_of
 from onnxscope.provenance.operators.attention_parts import (
     axes_of,
     covers,
-    extremes,
     fits,
     fits_or_stretches,
     grouped,
@@ -57,7 +56,7 @@ def attention(call: Call) -> tuple[Dims, ...]:
         _mask(call, batch, heads, length, keys)
     if call.has(6):
         fits(call, 6, "lengths", batch=batch)
-        low, high = extremes(call, 6)
+        low, high = call.named_extremes(6)
         call.require(low, ">=", 0, "got {0} as the length of a sequence, which must be {1} or more")
         call.require(high, "<=", keys, "got a sequence of {0} tokens, and has {1} keys")
     is_split = len(call.shape(0)) == 4
@@ -80,7 +79,7 @@ def tensor_scatter(call: Call) -> Dims:
     if call.has(2):
         fits(call, 2, "write indices", batch=cache[0])
     if call.has(2) and not call.value(2).is_empty:
-        low, high = extremes(call, 2)
+        low, high = call.named_extremes(2)
         call.require(low, ">=", 0, "writes at position {0}, which must be {1} or more")
         if call.attribute("mode", "linear") == "linear":
             end = high + end

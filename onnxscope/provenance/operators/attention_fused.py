@@ -5,7 +5,6 @@ from onnxscope.provenance.operators.attention_parts import (
     attention_bias,
     axes_of,
     covers,
-    extremes,
     fits,
     head_count,
     one_number,
@@ -24,7 +23,7 @@ def _mask(call: Call, slot: int, batch: Term, length: Term, keys: Term) -> None:
         if not any(call.branch("side", dims[0], "==", size, binding=False) for size in lists):
             call.agree(dims[0], batch, "got {0} lengths as its mask, for a batch of {1}")
         if call.op != "MultiHeadAttention" and not call.value(slot).is_empty:
-            call.require(extremes(call, slot)[0], ">=", 0, "got {0} in its mask, and needs {1} or more")
+            call.require(call.named_extremes(slot)[0], ">=", 0, "got {0} in its mask, and needs {1} or more")
         return
     if len(dims) == 2 and call.op in ("Attention", "QAttention") and _masks_nothing(call, dims, batch):
         return
@@ -95,7 +94,7 @@ def _beams(call: Call, batch: Term, room: Term) -> None:
     """`cache_indirection` says from which beam each cached token comes."""
     rows, beams, _ = fits(call, 9, "cache indirection", rows=None, beams=None, length=room)
     call.agree(rows * beams, batch, "got {0} beams in all, for a batch of {1}")
-    low, high = extremes(call, 9)
+    low, high = call.named_extremes(9)
     call.require(low, ">=", 0, "got the beam {0}, which must be {1} or more")
     call.require(high, "<", beams, "got the beam {0}, and has {1} beams")
 

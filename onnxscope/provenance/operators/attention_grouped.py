@@ -6,7 +6,6 @@ from onnxscope.provenance.call import Call, Dims, shape_of
 from onnxscope.provenance.operators.attention_parts import (
     attention_bias,
     axes_of,
-    extremes,
     fits,
     grouped,
     head_count,
@@ -91,7 +90,7 @@ def _row_lengths(call: Call, query: _Query, total: Term, room: Term | None) -> N
     call.agree(product(call.shape(5, min_rank=1)), query.batch, "got {0} lengths for a batch of {1}")
     if call.value(5).is_empty:
         return
-    low, high = extremes(call, 5)
+    low, high = call.named_extremes(5)
     call.require(low + 1, ">=", 1, "got {0} as the length of a sequence, which must be {1} or more")
     if room:
         call.require(high + 1, "<=", room, "got a sequence of {0} tokens, and has room for {1}")
@@ -142,7 +141,7 @@ def sparse_attention(call: Call) -> tuple[Dims, ...]:
     call.require(total, "<=", covered, "needs {0} positions, and its blocks cover {1}")
     call.require(total, "<=", room, "needs {0} positions, and its cache has room for {1}")
     fits(call, 8, "lengths", batch=query.batch)
-    low, high = extremes(call, 8)
+    low, high = call.named_extremes(8)
     call.require(high, "<=", total, "got a sequence of {0} tokens, and a total length of {1}")
     is_prompt = call.branch("side", total, "==", query.length, binding=False)
     call.require(

@@ -2,9 +2,7 @@
 
 from onnxscope import words
 from onnxscope.provenance.call import Call, Dims
-from onnxscope.provenance.terms import Term, among, exactly
-
-_MOST_ROWS = 64  # more lengths or positions than these are data, and only their extremes are looked at
+from onnxscope.provenance.terms import Term, exactly
 
 
 def axes_of(call: Call, slot: int, *ranks: int) -> Dims:
@@ -67,15 +65,6 @@ def one_number(call: Call, slot: int, what: str) -> Term:
     return call.number(slot)
 
 
-def extremes(call: Call, slot: int) -> tuple[Term, Term]:
-    """The lowest and the highest of an operand's integers."""
-    array, value = call.array(slot), call.value(slot)
-    call.expect(array.size and array.dtype.kind in "iu", "some integers")
-    if array.size > _MOST_ROWS and value.role != "input":
-        return among(value, int(array.min())), among(value, int(array.max()))
-    return call.element(slot, int(array.argmin())), call.element(slot, int(array.argmax()))
-
-
 def table_holds(call: Call, slot: int, needed: Term) -> None:
     """Require a table to have a row for each of so many positions."""
     rows = call.size(slot, 0)
@@ -88,7 +77,7 @@ def positions_inside(call: Call, slot: int, table: int) -> None:
     """Require each position in an operand to be a row of a table. None counts from the end."""
     if call.value(slot).is_empty:
         return
-    rows, (low, high) = call.size(table, 0), extremes(call, slot)
+    rows, (low, high) = call.size(table, 0), call.named_extremes(slot)
     too_low, too_high = call.violates(low, ">=", 0), call.violates(high, "<", rows)
     if too_low or too_high:
         array = call.array(slot)

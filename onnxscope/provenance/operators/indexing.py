@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.provenance.terms import Ref, Term, among
+from onnxscope.provenance.terms import Ref, Term
 
 
 def in_range(
@@ -18,7 +18,7 @@ def in_range(
         for length in call.shape(slot):
             call.branch("zero", length, "==", 0, binding=False)
         return
-    low, high = _extremes(call, slot, column)
+    low, high = call.extremes(slot, column)
     too_low = call.violates(low + size if from_end else low, ">=", 0)
     too_high = call.violates(high, "<", size)
     if not (too_low or too_high):
@@ -34,21 +34,6 @@ def in_range(
     if bad.sum() > 1:
         text += f"; it is the farthest of {int(bad.sum()):,} that are out of range"
     call.add_conflict("index", text, worst, size)
-
-
-def _extremes(call: Call, slot: int, column: int | None) -> tuple[Term, Term]:
-    """The lowest and the highest index. The recorded summary has them without reading a large operand."""
-    value = call.value(slot)
-    call.expect(value.is_tensor and value.dtype.kind in "iu", "integer indices")
-    counts = call.shape(slot) if column is None else call.shape(slot)[:-1]
-    if all(call.branch("one", count, "==", 1, binding=False) for count in counts):
-        only = call.element(slot, column or 0)
-        return only, only
-    low, high = call.summary(value)[:2]
-    if low is None or high is None or column is not None:
-        indices = call.array(slot) if column is None else call.array(slot)[..., column]
-        low, high = int(indices.min()), int(indices.max())
-    return among(value, low), among(value, high)
 
 
 def _check(call: Call, axis: int, column: int | None = None) -> None:

@@ -1,0 +1,131 @@
+"""Walk through the bodies of If, Loop, Scan and functions."""
+
+import math
+from typing import Protocol
+
+from onnx import TensorProto
+
+from onnxscope.conditions import expressions as ex
+from onnxscope.conditions.expressions import Size
+from onnxscope.conditions.ledger import CannotTellError, Ledger
+from onnxscope.conditions.rules.sequences import join
+from onnxscope.conditions.site import Site
+from onnxscope.conditions.symbolic import Symbolic, as_items
+from onnxscope.model.graph import FUNCTION, Graph
+
+_MOST_WALKED = 20_000  # nodes in all the iterations of one Loop
+
+
+class Walker(Protocol):
+    ledger: Ledger
+
+    def walk_graph(self, graph: Graph, scope: dict[str, Symbolic]) -> list[Symbolic]: ...
+
+
+def through(walker: Walker, site: Site, scope: dict[str, Symbolic]) -> list[Symbolic]:
+    bodies = _Bodies(walker, site, scope)
+    if site.node.is_call:
+        return bodies.walk(FUNCTION, list(site.operands))
+    rule = {"If": _if, "Loop": _loop, "Scan": _scan}.get(site.node.kind)
+    if rule is None:
+        raise CannotTellError(f"onnxscope has no rule for {site.node.kind}")
+    return rule(bodies, site)
+
+
+class _Bodies:
+    def __init__(self, walker: Walker, site: Site, scope: dict[str, Symbolic]) -> None:
+        self._walker, self._node, self._scope = walker, site.node, scope
+
+    def walk(self, key: str, given: list[Symbolic | None]) -> list[Symbolic]:
+        graph = self._node.bodies[key]
+        scope = {name: self._scope[name] for name in graph.captures if name in self._scope}
+        scope |= {declared.name: value for declared, value in zip(graph.inputs, given, strict=False) if value}
+        try:
+            return self._walker.walk_graph(graph, scope)
+        finally:
+            self._walker.ledger.node = self._node
+
+
+def _one_number(value: Symbolic) -> Size:
+    numbers = value.numbers()
+    if not numbers or len(numbers) > 1:
+        raise CannotTellError("its condition or its count is not one number")
+    return numbers[0]
+
+
+def _if(bodies: _Bodies, site: Site) -> list[Symbolic]:
+    condition = _one_number(site.operand(0))
+    if ex.is_known(condition):
+        return bodies.walk("then_branch" if site.ledger.ask(condition) else "else_branch", [])
+    with site.ledger.muted():
+        yes, no = bodies.walk("then_branch", []), bodies.walk("else_branch", [])
+    return [_either(*pair) for pair in zip(yes, no, strict=True)]
+
+
+def _either(one: Symbolic, other: Symbolic) -> Symbolic:
+    """What two branches agree on."""
+    if one.dims is None or other.dims is None or len(one.dims) != len(other.dims):
+        return Symbolic(None, one.element)
+    pairs = zip(one.dims, other.dims, strict=True)
+    return Symbolic(tuple(a if a == b else ex.unknown(low=0) for a, b in pairs), one.element)
+
+
+def _loop(bodies: _Bodies, site: Site) -> list[Symbolic]:
+    """Each iteration is walked, so every trip count is a branch of its own."""
+    ledger, body = site.ledger, site.node.bodies["body"]
+    limit = _one_number(site.operand(0)) if site.has(0) else math.inf
+    going = _one_number(site.operand(1)) if site.has(1) else 1
+    carried: list[Symbolic] = [site.operand(slot) for slot in range(2, len(site.operands))]
+    rounds: list[list[Symbolic]] = []
+    while ledger.ask(ex.both(going, ex.less(len(rounds), limit))):
+        if len(rounds) * (len(body.nodes) + 1) > _MOST_WALKED:
+            raise CannotTellError("it has too many iterations to follow")
+        counter = Symbolic((), TensorProto.INT64, as_items(len(rounds)))
+        condition, *results = bodies.walk(
+            "body", [counter, Symbolic((), TensorProto.BOOL, as_items(1)), *carried]
+        )
+        going, carried = _one_number(condition), results[: len(carried)]
+        rounds.append(results[len(carried) :])
+    return [*carried, *(_stacked(site, list(parts), limit) for parts in zip(*rounds, strict=True))]
+
+
+def _stacked(site: Site, parts: list[Symbolic], limit: Size) -> Symbolic:
+    shapes = [part.dims for part in parts if part.dims is not None]
+    if len(shapes) < len(parts):
+        return Symbolic(None, parts[0].element)
+    count, *rest = join(site, shapes, 0, stacking=True)
+    return Symbolic(
+        (limit if site.ledger.value(limit) == count and not site.has(1) else count, *rest), parts[0].element
+    )
+
+
+def _scan(bodies: _Bodies, site: Site) -> list[Symbolic]:
+    """Its states keep their shapes, so one iteration stands for all."""
+    scanned = site.attribute("num_scan_inputs")
+    states = len(site.operands) - scanned
+    if site.node.opset < 9:
+        raise CannotTellError("onnxscope has no rule for the Scan of opset 8")
+    given: list[Symbolic | None] = [
+        Symbolic(site.dims(slot), site.operand(slot).element) for slot in range(states)
+    ]
+    lengths = []
+    for slot, axis in enumerate(site.attribute("scan_input_axes") or [0] * scanned, states):
+        dims = list(site.dims(slot))
+        lengths.append(dims.pop(site.axis(axis, len(dims))))
+        site.ledger.require(lengths[-1], "==", lengths[0])
+        given.append(Symbolic(tuple(dims), site.operand(slot).element))
+    results = bodies.walk("body", given)
+    if any(
+        before and before.dims != after.dims for before, after in zip(given[:states], results, strict=False)
+    ):
+        raise CannotTellError("a state changes its shape")
+    axes = site.attribute("scan_output_axes") or [0] * (len(results) - states)
+    stacks = [_with_axis(part, axis, lengths[0]) for part, axis in zip(results[states:], axes, strict=True)]
+    return [*(Symbolic(state.dims, state.element) for state in results[:states]), *stacks]
+
+
+def _with_axis(part: Symbolic, axis: int, length: Size) -> Symbolic:
+    if part.dims is None:
+        return Symbolic(None, part.element)
+    axis %= len(part.dims) + 1
+    return Symbolic((*part.dims[:axis], length, *part.dims[axis:]), part.element)

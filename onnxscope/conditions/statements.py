@@ -1,0 +1,284 @@
+"""Turn the outcomes around a working size into conditions, each with sizes on both of its sides."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from onnxscope.conditions import formulas, patterns
+from onnxscope.conditions.checks import Check, Path
+from onnxscope.conditions.evaluation import Arrays, Points
+from onnxscope.conditions.expressions import Size
+from onnxscope.conditions.knowledge import Effect, Knowledge
+from onnxscope.conditions.linking import Links
+from onnxscope.conditions.patterns import Pattern
+from onnxscope.conditions.space import Scan, Space, count_of, point_at
+from onnxscope.tensors import Array
+
+_SCANNED, _MOST_SCANNED, _FARTHEST = 2048, 2**16, 2**24
+_SAMPLED, _MOST_PATHS = 1000, 8
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A condition that no run has confirmed yet. It holds at `good`, and does not at `bad`."""
+
+    names: tuple[str, ...]  # the dimensions that it is about
+    text: str
+    effect: Effect
+    check: Check
+    good: dict[str, int]
+    bad: dict[str, int]
+    pattern: Pattern | None = None  # if it is about one dimension, so that like ones can be merged
+
+
+class Survey:
+    """Scans along each dimension, and a random sample for what depends on several."""
+
+    def __init__(self, space: Space, links: Links, knowledge: Knowledge) -> None:
+        self._space, self._links, self._knowledge = space, links, knowledge
+        self._base = base = dict(links.base)
+        self.lines = {name: links.completed({name: _line(base[name])}, keep=True) for name in base}
+        small = _small_sample(list(base))
+        samples = [_sample(base, links.free), {name: small[name] for name in links.free}]
+        self.sample = links.completed(_joined(samples, links.free) or _joined([small], list(base)))
+        # The walks may run out, so each scan begins with the sizes nearest to the base.
+        nearest_first = [_sorted(line, np.abs(line[name] - base[name])) for name, line in self.lines.items()]
+        self.scans = [(points, space.scan(points)) for points in (*nearest_first, self.sample, small)]
+
+    def statements(self) -> list[Statement]:
+        coupled: dict[Size, tuple[Path, Check]] = {}
+        for path in self._space.paths[:_MOST_PATHS]:
+            for check in path.checks:
+                if check.holds not in coupled and self._couples(path, check):
+                    coupled[check.holds] = path, check
+        single = [statement for name in self._links.free for statement in self._about(name, set(coupled))]
+        return [*self._linked(), *single, *self._coupled(list(coupled.values()), set(coupled))]
+
+    def _exception(self, breaks: Callable[[Points], Array]) -> dict[str, int] | None:
+        """Sizes at which nothing goes wrong, although a statement does not hold."""
+        for points, scan in self.scans:
+            is_plain = scan.each(
+                o.is_covered and not o.first("fails", "doubt", "zero", "claim") for o in scan.outcomes
+            )
+            if (found := is_plain & (self._effects(scan) == "") & breaks(points)).any():
+                return point_at(points, int(found.argmax()))
+        return None
+
+    def unexplored(self) -> dict[str, tuple[int, int]]:
+        """The dimensions whose sizes were followed only over a stretch, each with that stretch."""
+        found = {}
+        for (name, line), (points, scan) in zip(self.lines.items(), self.scans, strict=False):
+            covered = scan.each(outcome.is_covered for outcome in scan.outcomes)[np.argsort(points[name])]
+            if not covered.all() and (sizes := line[name][_around(covered, self._base[name] - 1)]).size:
+                found[name] = int(sizes[0]), int(sizes[-1])
+        return found
+
+    # Conditions on one dimension
+
+    def _about(self, name: str, ignored: set[Size]) -> Iterator[Statement]:
+        scan = self._space.scan(self.lines[name], explore=False, ignored=ignored)
+        window = _around(scan.each(outcome.is_covered for outcome in scan.outcomes), self._base[name] - 1)
+        sizes, effects = self.lines[name][name][window], self._effects(scan)[window]
+        right = effects == ""
+        found = patterns.patterns(sizes, right)
+        if right.any() and sizes[-1] >= _SCANNED and right[-_SCANNED // 4 :].any():
+            found += self._far_bound(name, sizes, right, ignored)
+        stated = [made for pattern in found if (made := self._stated(name, pattern, ignored))]
+        yield from stated
+        for effect in sorted({"empty", "silent"} - {statement.effect for statement in stated}):
+            if right.any() and (odd := sizes[effects == effect]).size:
+                text = f"not {patterns.in_words(odd.tolist())}"
+                pattern = Pattern(f"is {text}", f"are {text}", odd, sizes[right])
+                yield from filter(None, [self._stated(name, pattern, ignored)])
+
+    def _effects(self, scan: Scan) -> Array:
+        return scan.each((self._knowledge.effect(outcome) or ("",))[0] for outcome in scan.outcomes)
+
+    def _scan_along(self, name: str, sizes: Array, ignored: set[Size]) -> tuple[Points, Scan]:
+        points = self._links.completed({name: sizes})
+        return points, self._space.scan(points, explore=False, ignored=ignored)
+
+    def _far_bound(self, name: str, sizes: Array, right: Array, ignored: set[Size]) -> list[Pattern]:
+        """A limit beyond the sizes that were all looked at, such as the length of a large rotary table."""
+        period, good = patterns.period_of(sizes, right) or 1, int(sizes[right][-1])
+        probes = good + period * 2 ** np.arange(0, (_FARTHEST // period).bit_length())
+        while (wrong := self._effects(self._scan_along(name, probes, ignored)[1]) != "").any():
+            first = int(wrong.argmax())
+            good, bad = int(probes[first - 1]) if first else good, int(probes[first])
+            if bad - good <= period:
+                near = np.arange(good, bad + 1)
+                is_right = self._effects(self._scan_along(name, near, ignored)[1]) == ""
+                return [patterns.at_most(int(near[is_right][-1]), np.array([bad]), near[is_right])]
+            probes = good + period * np.unique(np.linspace(1, (bad - good) // period, 64).astype(int))
+        return []
+
+    def _stated(self, name: str, pattern: Pattern, ignored: set[Size]) -> Statement | None:
+        """It names what happens at a size next to the boundary, and a failure rather than anything less."""
+        points, scan = self._scan_along(name, pattern.excluded, ignored)
+        effects = self._effects(scan)
+        if not (effects != "").any():
+            return None
+        included = pattern.included
+        after = np.searchsorted(included, pattern.excluded).clip(1, max(1, included.size - 1))
+        neighbours = included[np.stack([after - 1, after.clip(max=included.size - 1)])]
+        gaps = np.abs(neighbours - pattern.excluded)
+        order = (
+            np.abs(pattern.excluded - self._base[name]),
+            gaps.min(axis=0),
+            effects != "fails",
+            effects == "",
+        )
+        best = int(np.lexsort(order)[0])
+        effect = self._knowledge.effect(scan.at(best))
+        assert effect
+        good, bad = (
+            self._links.point({name: int(neighbours[gaps[:, best].argmin(), best])}),
+            point_at(points, best),
+        )
+        if (self._knowledge.effect(self._space.outcome(bad)) or ("",))[0] != effect[0]:
+            return None  # a condition on several dimensions comes first there
+        good = self._base if self._knowledge.effect(self._space.outcome(good)) else good
+        if self._exception(lambda sizes: np.isin(sizes[name], pattern.excluded)):
+            others = ", ".join(
+                f"{other} = {self._base[other]}" for other in self._links.free if other != name
+            )
+            pattern = replace(pattern, text=f"{pattern.text.partition(', although')[0]} when {others}")
+        return Statement((name,), f"{name} {pattern.text}", *effect, good, bad, pattern)
+
+    # Conditions on several
+
+    def _linked(self) -> Iterator[Statement]:
+        path = self._space.outcome(self._base).path
+        for name, link in self._links.of.items():
+            line = self.lines[name]
+            if found := self._nearest_wrong(line, self._space.scan(line, explore=False), None):
+                text = f"{name} = {formulas.written(self._simplified(path, link.check, link.size))}"
+                if exception := self._exception(partial(_differs, name, link.size)):
+                    sizes = ", ".join(f"{other} = {size}" for other, size in exception.items())
+                    text += f" (with exceptions, such as {sizes})"
+                yield Statement(
+                    (name, *self._links.free_in(link.size)), text, *found[0], self._base, found[1]
+                )
+
+    def _couples(self, path: Path, check: Check) -> bool:
+        """Whether a check is seen to turn with more than one dimension."""
+        names = self._links.free_in(check.holds)
+        if check.kind not in ("fails", "silent") or len(names) < 2:
+            return False
+        reached, holds = _truth(path, check, self.sample, ("fails",))
+        turning = 0
+        for name in names:
+            others = self._links.completed(
+                {other: self.sample[other] for other in self._links.free if other != name}
+            )
+            also_reached, also_holds = _truth(path, check, others, ("fails",))
+            turning += bool((reached & also_reached & (holds != also_holds)).any())
+        return turning > 1
+
+    def _coupled(self, checks: list[tuple[Path, Check]], ignored: set[Size]) -> Iterator[Statement]:
+        """Those that shut out some size which meets all the conditions before them."""
+        if not checks:
+            return
+        parts = [self.sample, *(self.lines[name] for name in self._links.free)]
+        points = {name: np.concatenate([part[name] for part in parts]) for name in self._base}
+        allowed = self._effects(self._space.scan(points, explore=False, ignored=ignored)) == ""
+        points = {name: sizes[allowed] for name, sizes in points.items()}
+        scan, told = self._space.scan(points, explore=False), set[str]()
+        for path, check in checks if allowed.any() else ():
+            found = self._nearest_wrong(points, scan, check)
+            if found and (text := self._relation(path, check)) not in told:
+                told.add(text)
+                yield Statement(
+                    tuple(self._links.free_in(check.holds)), text, *found[0], self._base, found[1]
+                )
+
+    def _nearest_wrong(
+        self, points: Points, scan: Scan, check: Check | None
+    ) -> tuple[tuple[Effect, Check], dict[str, int]] | None:
+        """The nearest sizes at which this check, or with None any, goes wrong. Failures come first."""
+        effects = [self._knowledge.effect(outcome) for outcome in scan.outcomes]
+        ranks = [
+            (1 + (effect[0] != "fails")) if effect and _is_about(effect[1], outcome.failure, check) else 0
+            for effect, outcome in zip(effects, scan.outcomes, strict=True)
+        ]
+        rank = scan.each(ranks)
+        if not rank.any():
+            return None
+        distance = np.sum([np.abs(points[name] - size) for name, size in self._base.items()], axis=0)
+        best = int(np.lexsort((distance, rank, rank == 0))[0])
+        effect = effects[scan.which[best]]
+        assert effect
+        return effect, point_at(points, best)
+
+    def _simplified(self, path: Path, check: Check, size: Size) -> Size:
+        """For the sizes that get as far as the check, and are not broadcast on the way."""
+        reached = _truth(path, check, self.sample, ("fails", "branch", "silent"))[0]
+        sample = {name: np.append(sizes[reached], path.point[name]) for name, sizes in self.sample.items()}
+        symbols = self._space.dimensions.symbols
+        return formulas.Simplifier(sample, [symbols[name] for name in self._links.free])(size)
+
+    def _relation(self, path: Path, check: Check) -> str:
+        left, right = (self._simplified(path, check, side) for side in (check.left, check.right))
+        if check.relation:
+            return formulas.relation(left, check.relation, right)
+        return formulas.written(self._simplified(path, check, check.holds)) or "a long formula holds"
+
+
+def _differs(name: str, size: Size, points: Points) -> Array:
+    differs: Array = points[name] != Arrays(points, count_of(points))(size)
+    return differs
+
+
+def _is_about(blamed: Check, failure: Check | None, check: Check | None) -> bool:
+    return check is None or check.identity in (blamed.identity, failure and failure.identity)
+
+
+def _truth(path: Path, check: Check, points: Points, ending: tuple[str, ...]) -> tuple[Array, Array]:
+    """Where a run gets as far as a check, and where the check holds."""
+    arrays, reached = Arrays(points, count_of(points)), np.ones(count_of(points), bool)
+    for earlier in path.checks:
+        if earlier.clock < check.clock and earlier.kind in ending:
+            reached &= arrays(earlier.holds) != 0
+    return reached, arrays(check.holds) != 0
+
+
+def _line(size: int) -> Array:
+    return np.arange(1, max(_SCANNED, min(2 * size + _SCANNED // 2, _MOST_SCANNED), size + 64) + 1)
+
+
+def _around(flags: Array, position: int) -> slice:
+    """The stretch of true flags around a position."""
+    breaks, position = np.flatnonzero(~flags), max(position, 0)
+    return slice(
+        max(breaks[breaks < position], default=-1) + 1, min(breaks[breaks > position], default=len(flags))
+    )
+
+
+def _sorted(points: Points, key: Array) -> dict[str, Array]:
+    order = np.argsort(key, kind="stable")
+    return {name: sizes[order] for name, sizes in points.items()}
+
+
+def _joined(parts: list[dict[str, Array]], names: list[str]) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+
+def _small_sample(names: list[str]) -> dict[str, Array]:
+    """Where dimensions bound each other, these are the likeliest to be accepted."""
+    random = np.random.default_rng(1)
+    sizes = random.integers(1, random.choice([3, 6, 20], _SAMPLED), (len(names), _SAMPLED))
+    return dict(zip(names, sizes, strict=True))
+
+
+def _sample(base: dict[str, int], names: list[str]) -> dict[str, Array]:
+    """Each size is the base's, near it, a multiple of it, small, round, or anything."""
+    random, sample = np.random.default_rng(0), {}
+    draw = partial(random.integers, size=_SAMPLED)
+    for name in names:
+        size = base[name]
+        kinds = [np.full(_SAMPLED, size), size + draw(-8, 9), size * draw(1, 5), draw(1, 9), 32 * draw(1, 17)]
+        chosen = random.choice(6, _SAMPLED, p=[0.35, 0.15, 0.1, 0.15, 0.15, 0.1])
+        sample[name] = np.choose(chosen, [*kinds, draw(1, 700)]).clip(1)
+    return sample

@@ -1,0 +1,63 @@
+"""Give feeds other sizes along their free axes."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxscope.model.graph import Model
+from onnxscope.tensors import Array
+
+FeedValues = dict[str, Any]
+
+_MOST_GROWTH, _ALWAYS_AFFORDABLE = 16, 2**20  # a feed may grow by that factor, or to that many elements
+
+
+class Axis(NamedTuple):
+    feed: str
+    at: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.feed}.shape[{self.at}]"
+
+
+def resized(array: Array, axis: int, size: int) -> Array:
+    """Cut or repeat an array along an axis. A mask goes on as it ends, and an empty array gets ones."""
+    if array.shape[axis]:
+        is_mask = axis > 0 and array.dtype.kind in "iub" and np.isin(array, (0, 1)).all()
+        return array.take(np.arange(size), axis, mode="clip" if is_mask else "wrap")
+    shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
+    return np.full(shape, "a" if array.dtype.kind == "O" else 1, array.dtype)
+
+
+def with_sizes(feeds: FeedValues, sizes: dict[Axis, int]) -> FeedValues | None:
+    """The feeds with these sizes; None if a size makes no sense, or would make a feed far larger."""
+    changed = dict(feeds)
+    for name in dict.fromkeys(axis.feed for axis in sizes):
+        array = feeds[name]
+        shape = [sizes.get(Axis(name, at), size) for at, size in enumerate(array.shape)]
+        too_large = math.prod(max(size, 1) for size in shape) > max(
+            _MOST_GROWTH * array.size, _ALWAYS_AFFORDABLE
+        )
+        if min(shape) < 0 or too_large:
+            return None
+        for at in sorted(range(array.ndim), key=lambda at: shape[at] - array.shape[at]):  # cut first
+            array = array if shape[at] == array.shape[at] else resized(array, at, shape[at])
+        changed[name] = array
+    return changed
+
+
+def free_axes(model: Model, feeds: FeedValues) -> dict[Axis, str | None]:
+    """The axes that the model does not fix, each with its declared name."""
+    found: dict[Axis, str | None] = {}
+    for name, array in feeds.items():
+        if isinstance(array, np.ndarray) and name in model.feedable:
+            dims = model.feedable[name].dims or (None,) * array.ndim
+            if len(dims) == array.ndim:
+                found |= {Axis(name, at): dim for at, dim in enumerate(dims) if not isinstance(dim, int)}
+    return found
+
+
+def size_of(feeds: FeedValues, axis: Axis) -> int:
+    return int(feeds[axis.feed].shape[axis.at])
