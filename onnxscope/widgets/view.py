@@ -1,7 +1,9 @@
 """The widgets themselves: a few synced traits, and requests that get an answer or an error."""
 
 import base64
+import contextvars
 import re
+import threading
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
@@ -82,6 +84,7 @@ class DebuggerView(_Answering):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(lambda: bench.trace)
         self._bench = bench
+        self._cell_context = contextvars.copy_context()
         with bench.lock:
             self._state = ViewState(bench)
         self._presenter = Presenter(self._state)
@@ -114,6 +117,12 @@ class DebuggerView(_Answering):
 
     def repaint(self) -> None:
         """Send the page what has changed. Any thread may call it."""
+        if threading.current_thread() is threading.main_thread():
+            self._repaint()
+        else:  # ipykernel 7.0 sends a message only in a cell's context, which a new thread lacks.
+            self._cell_context.copy().run(self._repaint)
+
+    def _repaint(self) -> None:
         state = self._state
         with self._bench.lock:
             with self.hold_sync():
