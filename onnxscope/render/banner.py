@@ -54,7 +54,7 @@ def banner(report: Report, finding: Finding | None, live: bool = True, can_compa
     fault = finding if finding in faults else next(iter(faults), None)
     if fault is None:
         return _frame(report.verdict, _without_a_fault(report))
-    lead, rows = _told(fault)
+    lead, rows = told(fault)
     text = tag(
         "div",
         _model(report),
@@ -91,7 +91,7 @@ def _without_a_fault(report: Report) -> Markup:
     return tag("div", tag("b", f"{report.verdict.title()}: {report.headline}"), lines, cls="os-words")
 
 
-def _told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
+def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
     """One sentence on where it begins, and labelled lines on the rest."""
     lead, then, why = fault.message, [], list(fault.cause)
     if fault.names_origin:

@@ -18,9 +18,8 @@ def cause_scene(finding: Finding, provenance: Provenance, opened: set[str]) -> S
     shown: dict[Stop, Value | None] = dict.fromkeys(filter(None, (origin, symptom)))
     links: dict[tuple[Stop, Stop], None] = {}
     ends = [origin or symptom, symptom, symptom, origin]
-    onward = [
-        value for route in finding.routes[2:] for value in route
-    ]  # a lead may join this way to the origin
+    # A lead may join a way to the origin or, where the fault comes in with a feed, a way to the symptom.
+    onward = [value for route in finding.routes[2 if origin else 0 :] for value in route]
     ways = [(lead, None if lead[-1] in onward else ends[0]) for lead in _leads(finding, provenance)]
     ways += zip(finding.routes, ends[1:], strict=False)
     read = {ref.value for ref in provenance.ways(finding.roots, lambda link: link.operands)}

@@ -107,7 +107,7 @@ def _line(numbers: Array) -> Any:
         if places := (np.flatnonzero(_blocks(test(numbers), (step,))) * step).tolist():
             rows = [(at, edge, f"{name} at {at}" if step == 1 else f"{name} from {at} on") for at in places]
             marks.append(points(name, colour, symbol, rows, 8) | {"yaxis": "y2"})
-    reduced = f" (reduced: the highest and lowest of every {step})" if step > 1 else ""
+    reduced = _reduced(f"the highest and lowest of every {step}") if step > 1 else ""
     edges = {"overlaying": "y", "range": [-0.03, 1.03], "visible": False}
     return figure([line, *marks], f"index{reduced}", "value", yaxis2=edges, showlegend=bool(marks))
 
@@ -126,7 +126,12 @@ def _extremes(plane: Array, steps: tuple[int, int]) -> Array:
 
 
 def _reduction(steps: tuple[int, int]) -> str:
-    return "" if steps == (1, 1) else f" (reduced: the most extreme of each {steps[0]}×{steps[1]})"
+    return "" if steps == (1, 1) else _reduced(f"the most extreme of each {steps[0]}×{steps[1]}")
+
+
+def _reduced(how: str) -> str:
+    """The rest of an axis title, on lines that fit a narrow inspector."""
+    return f" (reduced:<br>{how})"
 
 
 def _finite_range(numbers: Array) -> tuple[float, float]:
@@ -181,7 +186,7 @@ def _measured(trace: Trace, step: Step, measure: str) -> float:
 
 
 def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
-    """One measure over the steps, on a log axis, under a strip that marks what has no height."""
+    """One measure over the steps, under a strip that marks what has no height."""
     steps = [step for step in trace.steps if not step.spec.is_constant]
     stretch = -(-len(steps) // _POINTS) or 1
     heights = {step: _measured(trace, step, measure) for step in steps}
@@ -189,7 +194,7 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
 
     def row(step: Step, height: float | str) -> tuple[int, float | str, str]:
         return (
-            step.index,
+            step.index + 1,  # as the counter and the Node tab count
             height,
             f"{label(step.title)}<br>{label(', '.join(value.label for value in step.outputs) or 'failed')}",
         )
@@ -222,15 +227,16 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
         [points(measure, NEUTRAL, "circle", dots, 5), *strip],
         "step (click a point to go there)",
         MEASURES[measure],
-        yaxis={"type": "log", "dtick": _decades([heights[s] for s in peaks]), "domain": [0, border - 0.03]},
+        xaxis={"dtick": 1} if len(trace.steps) <= 8 else {},  # no ticks between steps
+        yaxis={**_scale([heights[step] for step in peaks]), "domain": [0, border - 0.03]},
         yaxis2={"type": "category", "domain": [min(border, 0.99), 1], "automargin": True, "showgrid": False},
         hovermode="closest",
         showlegend=False,
     )
 
 
-def _decades(heights: list[float]) -> int | None:
-    """How many powers of ten lie between two ticks; None if the heights are too close for that."""
+def _scale(heights: list[float]) -> dict[str, Any]:
+    """A log axis with ticks at powers of ten, or a plain one if the heights are too close for that."""
     powers = [math.log10(height) for height in heights if height > 0] or [0]
     span = max(powers) - min(powers)
-    return math.ceil(span / 7) if span >= 1.5 else None
+    return {"type": "log", "dtick": math.ceil(span / 7)} if span >= 1.5 else {"rangemode": "tozero"}

@@ -46,8 +46,9 @@ def edit_note(edits: int, model_edited: bool, unedited: Report | None = None) ->
 def _verdict_lines(picture: Picture, report: Report) -> tuple[str, list[str]]:
     """The headline, and the lines under it."""
     if finding := picture.finding:
-        return finding.message, [*finding.cause[:4], f"Help: {finding.help}"]
-    return f"Healthy: {report.headline}", list(report.remarks)
+        lead, rows = banner.told(finding)
+        return lead, [f"{label}: {line}" if label else line for label, line in rows]
+    return f"{report.verdict.title()}: {report.headline}", list(report.remarks)
 
 
 def snapshot(picture: Picture, report: Report, current: Step | None, edited: str = "") -> Snapshot:

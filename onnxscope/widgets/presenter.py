@@ -48,7 +48,8 @@ class Presenter:
             return banner.trouble(str(bench.error))
         if picture.report is None:
             return banner.recording(bench.trace.model.name, *bench.status(), paused=not bench.recording)
-        can_compare = not (bench.has_good or picture.comparison) and _works_at_other_shapes(picture.report)
+        is_shown = picture.comparison is not None and picture.comparison is self._state.with_working
+        can_compare = not (bench.has_good or is_shown) and _works_at_other_shapes(picture.report)
         return banner.banner(picture.report, picture.finding, can_compare=can_compare)
 
     def _changed_scene(self) -> dict[str, Any]:

@@ -47,6 +47,7 @@ class ViewState:
         self.visited: list[Selection] = []  # what walking the graph has left behind, the latest last
         self.ahead: list[Selection] = []  # and what going back has left
         self.experiment: Comparison | Sweep | None = None
+        self.with_working: Comparison | None = None  # the comparison with the working inputs, once made
         self.anchor: str | None = None  # the box that should stay where it is when the layout changes
         self.scroll_requests = 0  # goes up when the selection should be brought into sight
         # A move goes on outside the lock. One repaint shows one step: the cursor's at the last `catch_up`.

@@ -90,7 +90,7 @@ def test_a_large_tensor_is_cut_down_and_keeps_its_one_nan_and_inf(kind):
 def test_the_timeline_marks_the_collapse_and_the_failures():
     page = Headless(*case("crop-window-empty"))
     page.do("tab", name="timeline")
-    steps = {trace["name"]: trace["x"] for trace in page.figure["data"]}
+    steps = {trace["name"]: [number - 1 for number in trace["x"]] for trace in page.figure["data"]}
     assert steps["origin"] == [page.dbg.current.index] and page.dbg.current.index in steps["empty"]
     assert steps["fails"] == [step.index for step in page.dbg.trace.failures]
 

@@ -125,9 +125,14 @@ def compare_with_good(state: ViewState) -> Task:
 def compare_with_working(state: ViewState) -> Task:
     """Mark the graph with the shapes of the inputs that the search has found to work."""
     trace = state.bench.trace
-    return Task(
-        lambda: _show_result(state, trace, state.bench.compare_with_working()), "Running the working inputs"
-    )
+
+    def work() -> None:
+        comparison = state.bench.compare_with_working()
+        with state.bench.lock:
+            _show_result(state, trace, comparison)
+            state.with_working = state.picture.comparison
+
+    return Task(work, "Running the working inputs")
 
 
 def compare_with_runtime(state: ViewState, runtime: str) -> Task:

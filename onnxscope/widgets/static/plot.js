@@ -29,7 +29,7 @@ export class Plot {
 
   /**
    * @param {{json: string, tab: string}} figure
-   * @param {number} position of the cursor, which the timeline marks
+   * @param {number} position of the cursor, which the timeline marks; it counts steps from 1
    */
   async show(figure, position) {
     shared.onnxscopePlotly ??= load(this.link);
@@ -54,14 +54,14 @@ export class Plot {
       uirevision: figure.json,
       meta: figure.tab,
       shapes: timeline
-        ? [{ type: "line", x0: position, x1: position, yref: "paper", y0: 0, y1: 1, line }]
+        ? [{ type: "line", x0: position + 1, x1: position + 1, yref: "paper", y0: 0, y1: 1, line }]
         : [],
     });
     const plot = await Plotly.react(this.holder, data, layout, { displayModeBar: false });
     if (this.listening) return;
     this.listening = true;
     plot.on("plotly_click", (/** @type {{points: {x: number}[]}} */ event) => {
-      if (plot.layout.meta === "timeline") this.link.tell("goto", { step: event.points[0].x });
+      if (plot.layout.meta === "timeline") this.link.tell("goto", { step: event.points[0].x - 1 });
     });
     this.link.cleanups.push(() => Plotly.purge(this.holder));
   }
