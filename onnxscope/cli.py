@@ -19,10 +19,12 @@ from rich.console import Console
 from rich.text import Text
 
 from onnxscope import launch, words
+from onnxscope.conditions import requirements
 from onnxscope.debugger import debug
 from onnxscope.diagnosis.rules import RULES
 from onnxscope.engine.record import prepare, record
 from onnxscope.errors import OnnxscopeError, not_found
+from onnxscope.examination import sizing
 from onnxscope.experiments import compare as comparing
 from onnxscope.experiments import sweep as sweeping
 from onnxscope.files import check_writable
@@ -229,13 +231,13 @@ def compare(
     return int(comparison.first is not None or comparison.whole_model_fails)
 
 
-def _values(text: str) -> list[Any]:
+def _values(text: str, flag: str) -> list[Any]:
     if found := re.fullmatch(r"(-?\d+)\.\.(-?\d+)(?::([1-9]\d*))?", text):
         return range(int(found[1]), int(found[2]) + 1, int(found[3] or 1))  # type: ignore[return-value]
     try:
         return [float(item) if "." in item else int(item) for item in text.split(",")]
     except ValueError:
-        raise OnnxscopeError(f"--over takes values as in 1..32, 8..64:8 or 1,2,4, not {text!r}.") from None
+        raise OnnxscopeError(f"{flag} takes values as in 1..32, 8..64:8 or 1,2,4, not {text!r}.") from None
 
 
 @cli.command()
@@ -244,15 +246,38 @@ def _values(text: str) -> list[Any]:
 @click.option(
     "--over", multiple=True, metavar="NAME=1..32", help="A dimension or scalar input, and its values."
 )
-def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str, ...]) -> int:
+@click.option("--linked", is_flag=True, help="Let dimensions follow that the model ties to those swept.")
+def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str, ...], linked: bool) -> int:
     """Check a range of sizes or values; without --over, each of the INPUTS by itself."""
-    ranges = {name: _values(text) for name, text in _pairs(over, "--over", "width=8..64").items()}
-    swept = sweeping.sweep(model, inputs, ranges, **options)
+    ranges = {name: _values(text, "--over") for name, text in _pairs(over, "--over", "width=8..64").items()}
+    swept = sweeping.sweep(model, inputs, ranges, linked=linked, **options)
     if as_json:
         _print_json(swept.to_dict())
     else:
         _show([str(swept)])
     return int(bool(swept.groups))
+
+
+@cli.command()
+@_examining
+@_as_json
+@click.option("--require", multiple=True, metavar="NAME=SIZES", help="Such as height=32..1024:32.")
+@click.option("--no-tries", is_flag=True, help="Confirm nothing with real runs.")
+def sizes(
+    model: str, inputs: Any, options: Any, as_json: bool, require: tuple[str, ...], no_tries: bool
+) -> int:
+    """State which sizes a model accepts. With --require, exit with 1 unless it accepts all of those."""
+    ranges = {
+        name: _values(text, "--require")
+        for name, text in _pairs(require, "--require", "height=32..1024:32").items()
+    }
+    found = sizing.sizes(model, inputs, tries=not no_tries, **options)
+    required = requirements.require(found, ranges) if ranges else None
+    if as_json:
+        _print_json(found.to_dict() | {"required": required and required.to_dict()})
+    else:
+        _show([str(found), *(["", *map(words.plain, required.lines())] if required else [])])
+    return int(bool(required and not required.accepted))
 
 
 @cli.command(context_settings=_PASSING_ON)

@@ -107,7 +107,8 @@ class Analysis:
             for which, first in zip(*np.unique(scan.which, return_index=True), strict=True):
                 outcome = scan.outcomes[which]
                 is_open = outcome.is_covered and self.knowledge.finishes(outcome) is None and not outcome.gap
-                if is_open and outcome.first("zero", "claim") and not outcome.first("doubt", "huge"):
+                has_doubt = outcome.first("huge") or (outcome.first("doubt") and not outcome.failure)
+                if is_open and outcome.first("zero", "claim") and not has_doubt:
                     yield point_at(points, first)
         for name in self.links.free if self._runner and not self.path.gaps else ():
             yield self.links.point({name: 0})

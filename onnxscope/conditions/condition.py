@@ -26,9 +26,11 @@ class Condition:
     good: dict[str, int]  # sizes at which it holds
     bad: dict[str, int]  # and near them, sizes at which it does not
     evidence: str  # the runs that confirmed it, in words
+    pins: bool  # whether it leaves a dimension only a few sizes
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"dimensions": list(self.dimensions)}
+        shown = ("text", "node", "effect", "confirmed", "otherwise", "good", "bad")
+        return {name: getattr(self, name) for name in shown} | {"dimensions": list(self.dimensions)}
 
     def __repr__(self) -> str:
         return words.plain(f"{self.text}, else {self.otherwise} ({self.evidence})")
@@ -54,8 +56,18 @@ def _condition(group: list[tuple[Statement, bool]]) -> Condition:
     )
     node, evidence = first.check.node, _evidence(first) if confirmed else "not tried"
     otherwise = consequence(first.effect, first.check)
+    pins = bool(first.pattern and first.pattern.pins)
     return Condition(
-        text, node and node.name, first.effect, confirmed, names, otherwise, first.good, first.bad, evidence
+        text,
+        node and node.name,
+        first.effect,
+        confirmed,
+        names,
+        otherwise,
+        first.good,
+        first.bad,
+        evidence,
+        pins,
     )
 
 

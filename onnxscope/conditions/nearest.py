@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from onnxscope.conditions.checks import Kind
+from onnxscope.conditions.dimensions import Dimensions
 from onnxscope.conditions.evaluation import Point, Points
 from onnxscope.conditions.expressions import dimensions_in
 from onnxscope.conditions.space import Space, count_of, point_at
@@ -45,8 +46,7 @@ def _best_move(
     """With `explore`, it also looks on the other sides of branches."""
     moves = list(_moves(point, names))
     points = {name: np.concatenate([_sizes_in(move, name, point) for move in moves]) for name in point}
-    distance = sum(_distance(sizes, point[name]) for name, sizes in points.items())
-    order = np.argsort(distance, kind="stable")
+    order = np.argsort(_distance(space.dimensions, point, points), kind="stable")
     points = {name: sizes[order] for name, sizes in points.items()}
     scan = space.scan(points, explore)
     progress = scan.each(outcome.reached(obstacles) for outcome in scan.outcomes)
@@ -59,9 +59,17 @@ def _sizes_in(move: Points, name: str, point: Point) -> Array:
     return move[name] if name in move else np.full(count_of(move), point[name])
 
 
-def _distance(sizes: Array, given: int) -> Array:
-    """By ratio, with a price for each dimension that is changed at all."""
-    distance: Array = np.abs(np.log((sizes + 1) / (given + 1))) + 0.05 * (sizes != given)
+def _distance(dimensions: Dimensions, start: Point, points: Points) -> Array:
+    """By ratio, with a price for each dimension that changes. A mask is cheap, and unsquaring dear."""
+    distance = np.zeros(count_of(points))
+    for name, sizes in points.items():
+        is_mask = all("mask" in axis.feed.lower() for axis in dimensions.axes[name])
+        ratio = np.abs(np.log((sizes + 1) / (start[name] + 1)))
+        distance += (0.25 if is_mask else 1) * ratio + 0.05 * (sizes != start[name])
+    for one, other in combinations(start, 2):
+        first, second = dimensions.axes[one][0], dimensions.axes[other][0]
+        if first.feed == second.feed and first.at and second.at and start[one] == start[other]:
+            distance += points[one] != points[other]
     return distance
 
 

@@ -19,6 +19,7 @@ class Pattern:
     plural: str  # after several names
     excluded: Array
     included: Array
+    pins: bool = False  # whether it leaves only a few sizes
 
 
 def patterns(sizes: Array, right: Array) -> list[Pattern]:
@@ -72,12 +73,14 @@ def _periodic(period: int, remainders: list[int]) -> tuple[str, str]:
 def _listed(accepted: Array, excluded: Array, is_bounded: bool) -> Pattern:
     if accepted.size == 1:
         text = f"must be {accepted[0]}, although"
-        return Pattern(f"{text} it is declared free", f"{text} they are declared free", excluded, accepted)
+        return Pattern(
+            f"{text} it is declared free", f"{text} they are declared free", excluded, accepted, True
+        )
     if not is_bounded and excluded.size <= _MOST_LISTED:
         shut_out = in_words(excluded.tolist())
         return Pattern(f"is not {shut_out}", f"are not {shut_out}", excluded, accepted)
     listed = in_words(accepted.tolist(), is_open=not is_bounded)
-    return Pattern(f"is {listed}", f"are {listed}", excluded, accepted)
+    return Pattern(f"is {listed}", f"are {listed}", excluded, accepted, is_bounded)
 
 
 def in_words(sizes: Sequence[int], is_open: bool = False) -> str:

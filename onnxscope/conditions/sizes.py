@@ -13,7 +13,7 @@ from onnxscope.conditions.analysis import Analysis
 from onnxscope.conditions.condition import Condition, consequence, in_words
 from onnxscope.conditions.dimensions import Dimensions
 from onnxscope.conditions.shapes import Formula, Shapes
-from onnxscope.conditions.space import Space, point_at
+from onnxscope.conditions.space import Outcome, Space, point_at
 from onnxscope.errors import InputsError, NotFoundError, not_found
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.inputs.validate import fits
@@ -63,7 +63,11 @@ class Sizes:
         point = analysis.dimensions.point_of(whole)
         if point is None:
             return self._accepts_disagreeing(whole)
-        finishes = analysis.knowledge.finishes(analysis.space.outcome(point))
+        return self.answer(analysis.space.outcome(point))
+
+    def answer(self, outcome: Outcome) -> bool | None:
+        """Inputs with a fault that is not about sizes were seen to work only after a repair."""
+        finishes = self.analysis.knowledge.finishes(outcome)
         return None if finishes and self._other_faults else finishes
 
     def _has_shape(self, name: str) -> bool:

@@ -1,6 +1,6 @@
 """What happens at any sizes, by the walks through a model. A size that none of them covers gets a new one."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,7 +77,10 @@ def count_of(points: Points) -> int:
 
 
 class Space:
-    def __init__(self, dimensions: Dimensions) -> None:
+    """`before_walk` may raise, to end work that has run out of time."""
+
+    def __init__(self, dimensions: Dimensions, before_walk: Callable[[], None] = lambda: None) -> None:
+        self._before_walk = before_walk
         self.dimensions = dimensions
         self.paths: list[Path] = []  # the whole ones first
         self._inputs, self._literals = dimensions.inputs(), Literals(dimensions.model)
@@ -91,6 +94,7 @@ class Space:
         return _outcome(self._walk(point), values)
 
     def _walk(self, point: Point) -> Path:
+        self._before_walk()
         path = walk(self.dimensions.model, self._inputs, self._literals, point)
         path.checks = [check for check in path.checks if not self._is_meant(check)]
         self.paths = sorted([*self.paths[:_MOST_KEPT], path], key=lambda path: not path.is_whole)

@@ -94,7 +94,11 @@ class Survey:
                 yield from filter(None, [self._stated(name, pattern, ignored)])
 
     def _effects(self, scan: Scan) -> Array:
-        return scan.each((self._knowledge.effect(outcome) or ("",))[0] for outcome in scan.outcomes)
+        """For each point an effect, "" where nothing goes wrong, or "?" where a node may fail."""
+        return scan.each(
+            (self._knowledge.effect(outcome) or ("?" if outcome.failure else "",))[0]
+            for outcome in scan.outcomes
+        )
 
     def _scan_along(self, name: str, sizes: Array, ignored: set[Size]) -> tuple[Points, Scan]:
         points = self._links.completed({name: sizes})
@@ -118,7 +122,8 @@ class Survey:
         """It names what happens at a size next to the boundary, and a failure rather than anything less."""
         points, scan = self._scan_along(name, pattern.excluded, ignored)
         effects = self._effects(scan)
-        if not (effects != "").any():
+        is_open = np.isin(effects, ("", "?"))
+        if is_open.all():
             return None
         included = pattern.included
         after = np.searchsorted(included, pattern.excluded).clip(1, max(1, included.size - 1))
@@ -128,7 +133,7 @@ class Survey:
             np.abs(pattern.excluded - self._base[name]),
             gaps.min(axis=0),
             effects != "fails",
-            effects == "",
+            is_open,
         )
         best = int(np.lexsort(order)[0])
         effect = self._knowledge.effect(scan.at(best))
@@ -144,7 +149,8 @@ class Survey:
             others = ", ".join(
                 f"{other} = {self._base[other]}" for other in self._links.free if other != name
             )
-            pattern = replace(pattern, text=f"{pattern.text.partition(', although')[0]} when {others}")
+            text = f"{pattern.text.partition(', although')[0]} when {others}"
+            pattern = replace(pattern, text=text, plural=text, pins=False)
         return Statement((name,), f"{name} {pattern.text}", *effect, good, bad, pattern)
 
     # Conditions on several

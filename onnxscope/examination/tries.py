@@ -14,8 +14,9 @@ from onnxscope.engine.session import PlainSession
 from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.budget import Budget
 from onnxscope.examination.gathering import Gathering
+from onnxscope.examination.sizing import sizes_of
 from onnxscope.inputs.feeds import Feeds
-from onnxscope.inputs.resizing import FeedValues
+from onnxscope.inputs.resizing import FeedValues, free_axes
 from onnxscope.limits import how_to_raise
 from onnxscope.model.edit import edited
 from onnxscope.repair.advice import advised
@@ -26,7 +27,20 @@ from onnxscope.tensors import Shape
 
 
 def has_something_to_try(report: Report) -> bool:
-    return is_worth_searching(report) or any(map(_has_fix_to_try, report.findings))
+    has_fixes = any(map(_has_fix_to_try, report.findings))
+    return is_worth_searching(report) or has_fixes or _may_hide_fixed_sizes(report)
+
+
+def _may_hide_fixed_sizes(report: Report) -> bool:
+    """Generated inputs have one size of many, so a dimension that is free in name only goes unnoticed."""
+    trace, plain = report.evidence.trace, report.evidence.plain
+    loads = plain is not None and plain.stage != "compile"
+    return (
+        trace.feeds.generated
+        and trace.complete
+        and loads
+        and bool(free_axes(trace.model, trace.feeds.values))
+    )
 
 
 def _has_fix_to_try(finding: Finding) -> bool:
@@ -58,7 +72,17 @@ class Tries:
             report = replace(report, findings=[self._with_tried_fix(found) for found in report.findings])
             if is_worth_searching(report):
                 report = self._with_search(report, Search(report, self).run())
+        if _may_hide_fixed_sizes(report):
+            report = replace(report, remarks=[*report.remarks, *self._on_fixed_sizes()])
         return None if self._halt.is_set() else report
+
+    def _on_fixed_sizes(self) -> list[str]:
+        """The formulas come first, so that a sound model costs no run."""
+        trace = self._recorder.trace
+        if not any(condition.pins for condition in sizes_of(trace.model, trace.feeds, None).conditions):
+            return []
+        conditions = sizes_of(trace.model, trace.feeds, trace.backend, self._halt).conditions
+        return [f"{condition}; see onnxscope.sizes" for condition in conditions if condition.pins]
 
     def output_shapes(self, feeds: FeedValues) -> list[Shape] | None:
         with self._budget.one_run():
@@ -71,6 +95,10 @@ class Tries:
             outcome = self._session.run(feeds)
             recorder.advance(self._budget.stop)
         return diagnose(Evidence(recorder.trace, outcome))
+
+    def checkpoint(self) -> None:
+        if self._budget.stop.is_set():
+            raise OutOfTriesError
 
     def _with_tried_fix(self, finding: Finding) -> Finding:
         """A fix that fails is taken off its finding."""

@@ -17,15 +17,18 @@ from onnxscope.engine.record import Options, backend_for, load_for, prepare
 from onnxscope.errors import InputsError, OnnxscopeError
 from onnxscope.examination.examination import Examination
 from onnxscope.experiments.sweep_result import Run, Sweep
+from onnxscope.experiments.sweep_rules import SweptSizes
 from onnxscope.inputs.convert import convert
-from onnxscope.inputs.feeds import read_feeds
+from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.inputs.generate import dimensions
-from onnxscope.limits import Limits
 from onnxscope.model.graph import Declared, Model
 from onnxscope.model.save import to_bytes
 from onnxscope.progress import progress
+from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.pool import reusing
 from onnxscope.runtime.session import InSession
+
+Task = tuple[Any, Any, Options]  # a setting, its inputs and its options
 
 _MOST_RUNS = 100_000
 _BETWEEN_NAMES = re.compile(r", ?(?![^\[]*\])")  # a comma outside brackets
@@ -38,12 +41,14 @@ def sweep(
     over: Mapping[str, Iterable[Any]] | None = None,
     *,
     executor: Executor | None = None,
+    linked: bool = False,
     **options: Unpack[Options],
 ) -> Sweep:
     """Check a model on a list of feeds, or on one set of feeds while `over` varies parts of it.
 
     A key of `over` is a dimension (`"width"`, `"image:3"`), a scalar input, or one element (`"pos[0]"`).
-    Those in one key, such as `"height,width"`, get the same value.
+    Those in one key, such as `"height,width"`, get the same value. With `linked`, a dimension that the
+    model ties to the swept ones follows them, as a mask does its cache.
     """
     backend = backend_for(model, options)
     loaded, limits = load_for(model, backend), backend.limits
@@ -52,16 +57,31 @@ def sweep(
         and all(isinstance(k, str) and isinstance(v, Iterable) for k, v in over.items())
     ):
         raise InputsError("over= takes a dict of names and their values, such as {'h,w': range(8, 65)}.")
+    sizes = None
     if over:
-        swept, tasks = "; ".join(over), list(_variations(loaded, inputs, over, options, limits))
+        feeds = read_feeds(inputs, loaded, options.get("dims") or {}, options.get("seed", 0), limits)
+        sizes = SweptSizes(loaded, feeds)
+        swept, tasks = "; ".join(over), list(_variations(loaded, feeds, over, options))
+        if linked:
+            tasks = [
+                (*task[:2], {**task[2], "dims": sizes.with_followers(task[2]["dims"] or {})})
+                for task in tasks
+            ]
     elif isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | np.ndarray):
         swept, tasks = "inputs", [(at, feeds, options) for at, feeds in enumerate(inputs)]
     else:
         raise InputsError("Give a list of inputs, or say what to vary, as in over={'width': range(8, 65)}.")
     if not tasks:
         raise InputsError("There is nothing to sweep: the range or the list is empty.")
+    runs = _run_all(loaded, backend, tasks, executor)
+    files = [os.fspath(feeds) for _, feeds, _ in tasks if isinstance(feeds, str | os.PathLike)]
+    rules = sizes.rules([chosen.get("dims") or {} for *_, chosen in tasks], runs) if sizes else ()
+    return Sweep(swept, runs, tuple(files) if len(files) == len(tasks) else (), rules)
+
+
+def _run_all(model: Model, backend: Backend, tasks: list[Task], executor: Executor | None) -> list[Run]:
     with ExitStack() as stack:
-        source: Any = loaded
+        source: Any = model
         cancelled = None
         if executor is None:  # the threads only wait: each check runs its nodes in processes of its own
             stack.enter_context(reusing())
@@ -69,7 +89,7 @@ def sweep(
             cancelled = threading.Event()
             stack.callback(cancelled.set)
         else:
-            source = str(loaded.path) if loaded.path else to_bytes(loaded.proto, loaded.weights)
+            source = str(model.path) if model.path else to_bytes(model.proto, model.weights)
         if backend.session:
             source = InSession(source, backend.session)
         futures = [executor.submit(_examine, source, *task, cancelled) for task in tasks]
@@ -80,8 +100,7 @@ def sweep(
         for future, (setting, *_) in zip(futures, tasks, strict=True):
             update(len(runs) / len(tasks), f"{len(runs):,} of {len(tasks):,}")
             runs.append(_outcome(future, setting))
-    files = [os.fspath(feeds) for _, feeds, _ in tasks if isinstance(feeds, str | os.PathLike)]
-    return Sweep(swept, runs, tuple(files) if len(files) == len(tasks) else ())
+    return runs
 
 
 def _outcome(future: "Future[Run]", setting: Any) -> Run:
@@ -110,10 +129,10 @@ def _examine(
 
 
 def _variations(
-    model: Model, inputs: Any, over: Mapping[str, Iterable[Any]], options: Options, limits: Limits
-) -> Iterator[tuple[Any, Any, Options]]:
+    model: Model, given: Feeds, over: Mapping[str, Iterable[Any]], options: Options
+) -> Iterator[Task]:
     free, fixed = dimensions(model.required), dict(options.get("dims") or {})
-    base = read_feeds(inputs, model, fixed, options.get("seed", 0), limits).given
+    base = given.given
     groups = [[key] if key in free or key in base else _BETWEEN_NAMES.split(key) for key in over]
     ranges = [
         [_number(value, names[0] in free) for value in itertools.islice(values, _MOST_RUNS + 1)]
@@ -129,7 +148,7 @@ def _variations(
                     dims[name] = value
                 else:
                     _set(feeds, name, value, model)
-        generated = inputs is None and all(name in free for names in groups for name in names)
+        generated = given.generated and all(name in free for names in groups for name in names)
         yield (
             values[0] if len(values) == 1 else values,
             None if generated else feeds,

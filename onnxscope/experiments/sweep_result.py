@@ -32,6 +32,7 @@ class Sweep:
     swept: str
     runs: list[Run]
     files: tuple[str, ...] = ()  # of a sweep over a list of files
+    rules: tuple[str, ...] = ()  # conditions on the sizes that account for the outcomes
 
     @property
     def working(self) -> list[Any]:
@@ -72,6 +73,7 @@ class Sweep:
         lines = [f"{self.swept}: {len(self.working):,} of {len(self.runs):,} work"]
         working = [self._name(run) for run in self.runs if run.verdict == "healthy"]
         lines += [f"works: {_ranges(working)}"] if working else []
+        lines += [f"the rule: {words.listing(self.rules, len(self.rules))}"] if self.rules else []
         for group, runs in self.groups.items():
             lines += [
                 f"{group}: {_ranges([self._name(run) for run in runs])}",
@@ -84,6 +86,7 @@ class Sweep:
             "schema": 1,
             "swept": self.swept,
             "working": self.working,
+            "rules": list(self.rules),
             "runs": [vars(run) for run in self.runs],
         }
 

@@ -1,49 +1,46 @@
-"""Sizes and values that might work, by a fault's formulas or by rules of thumb."""
+"""Sizes and values that might work, by the model's formulas or by rules of thumb."""
 
-import operator
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from onnxscope.diagnosis.symptoms.silent import broadcast_axes
-from onnxscope.inputs.resizing import size_of
-from onnxscope.provenance.solve import Formula
-from onnxscope.provenance.terms import Term
+from onnxscope.conditions.dimensions import Dimensions
+from onnxscope.conditions.nearest import nearest
+from onnxscope.conditions.space import Space
+from onnxscope.inputs.resizing import Axis, size_of
 from onnxscope.repair.candidates import Candidate, sized, swapped, turn
 from onnxscope.repair.fault import Fault
-
-Demand = tuple[list[Term], Callable[..., bool]]  # some numbers, and what they must satisfy
+from onnxscope.repair.knobs import ValueKnob
 
 _MOST_PAIRS = 6
-_STRIDES = (2, 4, 8, 16, 32, 64)
 _FACTORS = (2.0, 0.5, 4.0, 0.25, 16.0, -1.0)
 
 
-def calculated(fault: Fault) -> Iterator[Candidate]:
-    """The nearest numbers that get past the failing node, by the formulas of this run."""
-    for terms, accept in _demands(fault):
-        for formula in Formula.all_of(fault.provenance, terms):
-            numbers = [formula.nearest(accept, direction) for direction in (1, -1)]
-            found = sorted((n for n in numbers if n is not None), key=lambda n: abs(n - formula.given))
-            for knob in fault.all_knobs.turning(formula.leaves[0])[:3]:
-                yield from filter(None, (turn(knob, fault.feeds, number) for number in found))
+def calculated(fault: Fault, checkpoint: Callable[[], None]) -> Iterator[Candidate]:
+    """The nearest sizes at which the formulas of the whole model see no fault."""
+    if any(isinstance(knob, ValueKnob) for knob in fault.knobs[:1]):
+        return  # a setting is easier to change than a size
+    dimensions = Dimensions(fault.trace.model, fault.feeds, generated=False)
+    point = nearest(Space(dimensions, checkpoint), dimensions.given) if dimensions.axes else None
+    sizes = dimensions.sizes_at(point) if point else {}
+    changed = {axis: size for axis, size in sizes.items() if size != size_of(fault.feeds, axis)}
+    lead = next(iter(changed), None)
+    for knob in fault.all_knobs.sizing(lead) if lead else ():  # with a knob, its neighbours are tried too
+        if lead and {axis: changed[lead] + offset for axis, offset in knob.offsets} == changed:
+            yield from filter(None, [turn(knob, fault.feeds, changed[lead])])
+            return
+    yield from (
+        replace(candidate, remark=_common_factor(fault, changed)) for candidate in sized(fault.feeds, changed)
+    )
 
 
-def _demands(fault: Fault) -> Iterator[Demand]:
-    conflict = fault.conflict
-    if conflict and conflict.right and conflict.kind == "mismatch":
-        yield from _demanding(conflict.left, conflict.right, conflict.holds)
-    elif conflict and conflict.right and conflict.kind == "index":
-        yield [conflict.left, conflict.right], lambda index, rows: -rows <= index < rows
-    elif conflict and conflict.kind != "rank":
-        yield [conflict.left, Term(0)], operator.gt
-    for root in fault.finding.roots[:1] if fault.finding.births or fault.finding.kind == "non-finite" else ():
-        yield [fault.provenance.link(root), Term(0)], operator.gt
-    if fault.step and not fault.step.failure and fault.finding.kind == "shape-mismatch":
-        for axis, size in broadcast_axes(fault.step):
-            yield from _demanding(Term(1, ref=axis), Term(size), operator.eq)
+def _common_factor(fault: Fault, sizes: dict[Axis, int]) -> str:
+    factor = math.gcd(*sizes.values())
+    stride = factor & -factor  # the largest power of 2 in it
+    return f"which are multiples of {stride}" if fault.finding.rule == "odd-size" and stride > 1 else ""
 
 
 def guessed(fault: Fault) -> Iterator[Candidate]:
@@ -70,16 +67,6 @@ def _swaps(fault: Fault) -> Iterator[Candidate]:
     yield from (swapped(fault.feeds, *pair) for pair in pairs[:_MOST_PAIRS])
 
 
-def rounded(fault: Fault) -> Iterator[Candidate]:
-    """Round every side of an image up to a usual stride, since each may be wrong in its own way."""
-    sides = [axis for axis in fault.all_knobs.free if axis.at and axis.feed in fault.finding.inputs]
-    for stride in _STRIDES if len(sides) > 1 else ():
-        sides_and_kin = [axis for side in sides for axis in fault.all_knobs.sizing(side)[0].axes]
-        sizes = {axis: -(-size_of(fault.feeds, axis) // stride) * stride for axis in sides_and_kin}
-        for candidate in sized(fault.feeds, sizes):
-            yield replace(candidate, remark=f"which are multiples of {stride}")
-
-
 def scaled(fault: Fault) -> Iterator[Candidate]:
     """Other data, so that something passes a threshold."""
     names = dict.fromkeys(ref.value.name for ref in fault.deciding if ref.kind != "axis")
@@ -88,13 +75,6 @@ def scaled(fault: Fault) -> Iterator[Candidate]:
             with np.errstate(over="ignore"):
                 scaled = np.asarray(fault.feeds[name] * factor, fault.feeds[name].dtype)
             yield Candidate(fault.feeds | {name: scaled}, (f"multiply {name} by {factor:g}",))
-
-
-def _demanding(left: Term, right: Term, holds: Callable[..., bool]) -> Iterator[Demand]:
-    """Far away, leaps miss the few numbers where two sides are equal, and find where one overtakes."""
-    yield [left, right], holds
-    if holds is operator.eq:
-        yield [left, right], operator.ge if left.number < right.number else operator.le
 
 
 def _like(given: int, have: int, want: int) -> list[int]:

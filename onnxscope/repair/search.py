@@ -31,13 +31,16 @@ class OutOfTriesError(Exception):
 
 
 class Runs(Protocol):
-    """How the search has feeds tried. Both methods raise OutOfTriesError in the end."""
+    """How the search has feeds tried. Each method raises OutOfTriesError in the end."""
 
     def output_shapes(self, feeds: FeedValues) -> list[Shape] | None:
         """Make a plain run. None means that it fails."""
 
     def examine(self, feeds: FeedValues) -> Report:
         """Make a plain run, step through the model, and diagnose."""
+
+    def checkpoint(self) -> None:
+        """Run nothing, but end work that has run out of time."""
 
 
 @dataclass
@@ -105,15 +108,18 @@ class Search:
             return
         is_repaired = any(feed.repair for feed in self._report.evidence.trace.feeds.faults)
         repaired = [Candidate(fault.feeds)] if is_repaired else []
-        if self._first_of(chain(repaired, _likely(fault)), fault):
+        if self._first_of(chain(repaired, self._likely(fault)), fault):
             return
         if self._first_of(_scan(fault, range(1, _NEAR + 1)), fault):
             return
-        if self._first_of(chain(guesses.rounded(fault), _leaps(fault)), fault):
+        if self._first_of(_leaps(fault), fault):
             return
         if self._past_several_faults(fault) or self._first_of(guesses.scaled(fault), fault):
             return
         self._first_of(_scan(fault, range(_NEAR + 1, _FAR + 1)), fault)
+
+    def _likely(self, fault: Fault) -> Iterator[Candidate]:
+        return chain(evident(fault), guesses.calculated(fault, self._runs.checkpoint), guesses.guessed(fault))
 
     def _first_of(self, candidates: Iterable[Candidate], fault: Fault) -> bool:
         for candidate in candidates:
@@ -197,12 +203,12 @@ class Search:
         """Get past the first fault, diagnose again, and go on from there."""
         changes: tuple[str, ...] = ()
         for _ in range(_MOST_FAULTS - 1):
-            first = next(_likely(fault), None)
+            first = next(self._likely(fault), None)
             report = self._runs.examine(first.feeds) if first else None
             if not (first and report and first_fault(report)):
                 return False
             changes, fault = (*changes, *first.changes), Fault(report, fault_to_avoid(report))
-            for candidate in islice(_likely(fault), 2 * _NEAR):
+            for candidate in islice(self._likely(fault), 2 * _NEAR):
                 combined = replace(candidate, changes=(*changes, *candidate.changes), knob=None)
                 if self._first_of([combined], fault):
                     return True
@@ -211,10 +217,6 @@ class Search:
 
 def _failing(seen: dict[int, bool]) -> dict[int, bool]:
     return {number: works for number, works in seen.items() if not works}
-
-
-def _likely(fault: Fault) -> Iterator[Candidate]:
-    return chain(evident(fault), guesses.calculated(fault), guesses.guessed(fault))
 
 
 def _scan(fault: Fault, distances: Iterable[int]) -> Iterator[Candidate]:

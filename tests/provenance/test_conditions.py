@@ -11,9 +11,9 @@ from onnxscope.provenance import running
 from onnxscope.provenance.call import ELEMENTS, SHAPES
 from onnxscope.provenance.conditions import RELATIONS
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.solve import evaluate
 from onnxscope.provenance.terms import Ref
 from tests.support.models import floats, model, session
+from tests.support.terms import evaluate
 
 SIZE, SOME, BOUND, STEP = range(6), range(1, 13), range(-7, 8), (-2, -1, 1, 1, 2, 3)
 FEW, TARGET = (1, 2, 3, 4), (-1, -1, 0, 1, 2, 3, 4, 6)
