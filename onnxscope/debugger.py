@@ -5,12 +5,14 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 
 from onnxscope import words
+from onnxscope.conditions.sizes import Sizes
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import Options, prepare
@@ -23,7 +25,7 @@ from onnxscope.model.save import save
 from onnxscope.provenance import story
 from onnxscope.provenance.links import Provenance
 from onnxscope.render import static_pages
-from onnxscope.render.annotated import with_shapes
+from onnxscope.render.annotated import with_formulas, with_shapes
 from onnxscope.render.picture import Picture
 from onnxscope.render.static_pages import Snapshot
 from onnxscope.repair.trial import Trial
@@ -73,6 +75,11 @@ class Debugger:
         return self._bench.comparison()
 
     @property
+    def sizes(self) -> Sizes:
+        """The sizes that the model accepts, with its edits."""
+        return self._bench.sizing.sizes()
+
+    @property
     def current(self) -> Step | None:
         """The step that the cursor is on, which has just run; None before the first."""
         return self._bench.placed_cursor().current
@@ -93,8 +100,12 @@ class Debugger:
 
         `element` counts through the flattened value. A value with one number needs neither.
         """
-        found = self._recorded(value)
-        return story.why(Provenance(self._bench.trace), story.asked_about(found, axis, element))
+        ref = story.asked_about(self._recorded(value), axis, element)
+        told = story.why(Provenance(self._bench.trace), ref)
+        if ref.kind == "axis" and told.inputs:
+            with suppress(OnnxscopeError):  # The story holds without its formula.
+                return replace(told, formula=self._bench.sizing.naming().sentence(ref))
+        return told
 
     def producer(self, value: Key) -> Step | None:
         """The step that made a value, to pass to `goto`; None for an input or a weight."""
@@ -222,19 +233,22 @@ class Debugger:
         """Take back the last edit or fix."""
         self._bench.undo()
 
-    def save_model(self, path: PathLike, *, shapes: bool = False, overwrite: bool = False) -> Path:
+    def save_model(
+        self, path: PathLike, *, shapes: bool | Literal["symbolic"] = False, overwrite: bool = False
+    ) -> Path:
         """Write the model with its edits.
 
         With `shapes`, desktop Netron shows this run's shapes on its edges, and the copy takes no others.
+        With `shapes="symbolic"` it shows their formulas, and the copy takes the sizes that the model takes.
         """
+        if isinstance(shapes, str) and shapes != "symbolic":
+            raise OnnxscopeError(f"shapes must be True, False or 'symbolic', not {shapes!r}.")
         model, target = self._bench.trace.model, Path(path).expanduser()
-        save(
-            with_shapes(self.trace) if shapes else model.proto,
-            model,
-            target,
-            overwrite,
-            self._bench.input_files,
-        )
+        if shapes == "symbolic":
+            proto = with_formulas(self.trace, self._bench.sizing.naming())
+        else:
+            proto = with_shapes(self.trace) if shapes else model.proto
+        save(proto, model, target, overwrite, self._bench.input_files)
         return target
 
     def save_repro(

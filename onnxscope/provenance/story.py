@@ -34,11 +34,14 @@ class Why:
     entries: list[Entry]
     inputs: list[str]  # the feeds that decide it
     guessed: bool  # whether it crosses an operator that onnxscope has no rule for
+    formula: str = ""  # a sentence with the size in the model's free dimensions, if that is known
 
     def __str__(self) -> str:
         lines = [self.question]
         for entry in self.entries:
             lines += [f"  {entry.head}", *(f"      {detail}" for detail in entry.details)]
+        if self.formula:
+            lines.append(f"  {self.formula}")
         return "\n".join(map(words.plain, lines))
 
     __repr__ = __str__

@@ -244,7 +244,8 @@ def why_panel(story: Why, live: bool = True) -> Markup:
         )
         for entry in story.entries[:12]
     ]
-    return tag("section", tag("h4", story.question), tag("ul", entries), cls="os-why")
+    formula = bool(story.formula) and tag("li", story.formula)
+    return tag("section", tag("h4", story.question), tag("ul", entries, formula), cls="os-why")
 
 
 def input_panel(index: Index, name: str, graph: Graph, position: int, story: Why | None) -> Markup:

@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 
 from onnxscope import tensors, words
+from onnxscope.conditions.naming import Naming
+from onnxscope.conditions.shapes import Formula
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref, empty_axes
+from onnxscope.render.formulas import Piece, as_factor, fitted
 from onnxscope.render.index import Index, holds, is_loop, within
-from onnxscope.render.scene import Box
+from onnxscope.render.scene import CHARACTER, OVERHANG, Box
 from onnxscope.trace.steps import Step, Value
 
-Piece = tuple[str, str]  # text, and its class: "", "quiet", "zero", "harmless", "odd" or "other"
+_SQUEEZE = 1.12  # how much narrower than usual the letters of a formula may be drawn
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Marks:
         self, index: Index, report: Report | None, finding: Finding | None, comparison: Comparison | None
     ) -> None:
         self.index, self.report, self.finding = index, report, finding
+        self.naming: Naming | None = None  # with it, shapes are written in names
         faults = [f for f in (report.findings if report else ()) if f.severity != "note" or f is finding]
         self.origins = _marked([place for f in faults for place in _origins(f)])
         self.births = _marked([place for f in faults if f.births for place in _origins(f)])
@@ -186,7 +190,17 @@ class Marks:
             )
         at = max(value.at for value in values)
         preview = self.rest if values[0] in self.route and at > self.rest else None
-        return Label(pieces, " · ".join(map(repr, values)), at, preview)
+        if self.naming:
+            letters = int((box.width + 2 * OVERHANG - 8) / CHARACTER * _SQUEEZE)
+            pieces = fitted(pieces, letters, self.naming.dimensions.axes)
+        return Label(pieces, " · ".join(map(self._tooltip, values)), at, preview)
+
+    def _tooltip(self, value: Value) -> str:
+        if not (self.naming and value.is_tensor and value.shape):
+            return repr(value)
+        pairs = zip(self.naming.of(value), value.shape, strict=True)
+        axes = [f"{size} in this run" if formula is None else formula for formula, size in pairs]
+        return f"{value!r} = [{', '.join(map(str, axes))}]"
 
     def _pieces(self, value: Value) -> list[Piece]:
         trace, content = self.index.trace, value.content
@@ -203,10 +217,11 @@ class Marks:
             return [("= " + (words.brackets(numbers) if value.shape else numbers[0]), "")]
         pieces: list[Piece] = []
         zero = "zero" if value.is_empty and self._is_loud(value) else "harmless"
+        formulas = self.naming.of(value) if self.naming and value.role != "weight" else value.shape
         for axis, size in enumerate(value.shape):
             odd = self.finding and Ref("axis", value, axis) in self.finding.marked
             kind = "odd" if odd else ""
-            pieces += [("×", "quiet"), (str(size), zero if size == 0 else kind)]
+            pieces += [("×", "quiet"), *_axis(size, formulas[axis], zero if size == 0 else kind)]
             if theirs and len(theirs) == len(value.shape) and theirs[axis] != size:
                 pieces.append((f"({theirs[axis]})", "other"))
         if theirs is not None and len(theirs) != len(value.shape):
@@ -216,6 +231,14 @@ class Marks:
             word = "NaN" if summary.nan else "Inf"
             pieces += [(" ", ""), (word, "zero" if value in self.route else "quiet")]
         return pieces[1:] if value.shape else [("scalar", ""), *pieces]
+
+
+def _axis(size: int, formula: Formula, kind: str) -> list[Piece]:
+    """A size that is zero or is blamed keeps its number beside its formula."""
+    if not isinstance(formula, str):
+        return [(str(size), kind or ("measured" if formula is None else ""))]
+    named = (as_factor(formula), "formula")
+    return [named, ("=", "quiet"), (str(size), kind)] if kind else [named]
 
 
 def _is_few_numbers(value: Value) -> bool:

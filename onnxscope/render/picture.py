@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from onnxscope.conditions.naming import Naming
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.errors import not_found
@@ -41,6 +42,8 @@ class Picture:
         self.report: Report | None = None
         self.finding: Finding | None = None
         self.comparison: Comparison | None = None
+        self.naming: Naming | None = None  # the formulas, once they have been worked out
+        self.shows_names = False
         self.position = -1
         self.folds = Folds(self._body_of)
         self._branches: dict[Node, Graph] = {}  # those that were asked for, whether or not they were taken
@@ -94,6 +97,7 @@ class Picture:
         """Take in the steps that have been recorded since."""
         self.index.update()
         self.marks = Marks(self.index, self.report, self.finding, self.comparison)
+        self.marks.naming = self.naming if self.shows_names else None
         place = self.finding and (self.finding.origin or self.finding.symptom)
         self.index.subject = place.step if place else None
 

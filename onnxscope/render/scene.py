@@ -11,6 +11,7 @@ from onnxscope.trace.steps import Step, Value
 # Sizes in pixels. A box has a pill under it for its shape, whose room is kept even while it is empty.
 BOX_HEIGHT, PILL_ROOM, NARROWEST, WIDEST = 38, 24, 148, 220
 CHARACTER, BODY_MARGIN = 6.6, 14
+OVERHANG = 8  # of a pill with names in it, on each side of its box
 
 
 @final

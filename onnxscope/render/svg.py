@@ -7,9 +7,9 @@ import itertools
 
 from onnxscope import words
 from onnxscope.render.index import repeats
-from onnxscope.render.marks import Marks, Roles
+from onnxscope.render.marks import Label, Marks, Roles
 from onnxscope.render.markup import Markup, join, tag
-from onnxscope.render.scene import BODY_MARGIN, BOX_HEIGHT, CHARACTER, Box, Edge, Scene
+from onnxscope.render.scene import BODY_MARGIN, BOX_HEIGHT, CHARACTER, OVERHANG, Box, Edge, Scene
 
 MARGIN = 16
 
@@ -31,29 +31,34 @@ def label(box: Box, marks: Marks, position: int, timeless: bool = False) -> Mark
     made = marks.label(box, position)
     if made is None:
         return Markup()
-    letters = sum(len(text) for text, _ in made.pieces)
-    room = box.width - 8
-    width = min(room, letters * CHARACTER + 10)
-    squeezed = {"textLength": f"{room - 8:g}", "lengthAdjust": "spacingAndGlyphs"} if width == room else {}
-    spans = [tag("tspan", text, cls=f"os-{kind}") if kind else text for text, kind in made.pieces]
     if timeless or made.at <= position:
         state = ""
     elif made.preview is not None and made.preview <= position:
         state = " os-preview"
     else:
         state = " os-later"
+    return pill(made, box.width, box.height, state)
+
+
+def pill(made: Label, box_width: float, box_height: float, state: str) -> Markup:
+    letters = sum(len(text) for text, _ in made.pieces)
+    has_names = any(kind == "formula" for _, kind in made.pieces)
+    room = box_width + 2 * OVERHANG if has_names else box_width - 8
+    width = min(room, letters * CHARACTER + 10)
+    squeezed = {"textLength": f"{room - 8:g}", "lengthAdjust": "spacingAndGlyphs"} if width == room else {}
+    spans = [tag("tspan", text, cls=f"os-{kind}") if kind else text for text, kind in made.pieces]
     return tag(
         "g",
         tag("title", made.tooltip),
         tag(
             "rect",
-            x=f"{(box.width - width) / 2:.1f}",
-            y=f"{box.height + 6:g}",
+            x=f"{(box_width - width) / 2:.1f}",
+            y=f"{box_height + 6:g}",
             width=f"{width:.1f}",
             height=16,
             rx=8,
         ),
-        tag("text", spans, x=f"{box.width / 2:g}", y=f"{box.height + 18:g}", **squeezed),
+        tag("text", spans, x=f"{box_width / 2:g}", y=f"{box_height + 18:g}", **squeezed),
         cls="os-label" + (" os-empty" if any(kind == "zero" for _, kind in made.pieces) else "") + state,
         data_at=made.at,
         data_preview=made.preview,
@@ -69,6 +74,12 @@ def badges(box: Box, roles: Roles, note: str, position: int | None = None) -> Ma
     if note:
         made.append(_badge(note, box.width + 8 - _badge_width(note), "os-tag-note", None))
     return join(made)
+
+
+def light(box: Box, name: str, text: str) -> Markup:
+    """A frame with a badge, for the box in which something is predicted to go wrong."""
+    frame = tag("rect", width=f"{box.width:g}", height=f"{box.height:g}", rx=6)
+    return tag("g", frame, _badge(text, -10, "", None), cls="os-light", data_light=name)
 
 
 def _badge_width(text: str) -> float:

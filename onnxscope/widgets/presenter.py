@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxscope.diagnosis.report import Report
 from onnxscope.errors import OnnxscopeError
-from onnxscope.render import banner, notices
+from onnxscope.render import banner, charts, notices, predicted, sizes_panel
 from onnxscope.render.crumbs import crumbs
 from onnxscope.render.marker import marker
 from onnxscope.render.scene import Box
@@ -28,6 +28,7 @@ class Presenter:
         self.repaint_interval = 0.3  # seconds between pictures while recording; it grows if they are slow
         self._scene_key: Hashable = None
         self._plot_key: Hashable = None
+        self._forecast_key: Hashable = None
 
     def traits(self) -> dict[str, Any]:
         """The traits to send. The caller holds the workbench's lock."""
@@ -40,7 +41,39 @@ class Presenter:
             traits["panel"] = {"tab": state.tab, "html": str(notices.error(str(error))), "plot": False}
         if (labels := state.picture.repeating_labels()) is not None:
             traits["labels"] = labels
-        return traits | {"cursor": self._cursor()}
+        return traits | self._changed_forecast() | {"sliders": self._sliders(), "cursor": self._cursor()}
+
+    def _changed_forecast(self) -> dict[str, Any]:
+        """The `forecast` trait, or nothing if the page has it already."""
+        picture, live = self._state.picture, self._state.live
+        key = live.forecast and (live.forecast, picture.layouts)
+        if key == self._forecast_key:
+            return {}
+        self._forecast_key = key
+        if live.forecast is None:
+            return {"forecast": {}}
+        return {"forecast": predicted.overlay(picture, live.forecast) | {"lights": live.lights}}
+
+    def _sliders(self) -> dict[str, Any]:
+        live, outlook = self._state.live, self._state.live.outlook
+        if self._state.tab != "sizes" or outlook is None or live.trouble:
+            return {}
+        return {
+            "html": str(sizes_panel.sliders(outlook.spans)),
+            "point": outlook.point,
+            "strips": {name: str(charts.cells(line)) for name, line in outlook.lines.items()},
+            "moved": live.request.sizes is not None,
+        }
+
+    def _naming_note(self) -> str:
+        state, naming = self._state, self._state.picture.naming
+        if not state.shows_names:
+            return ""
+        if naming is None:
+            return state.live.trouble or "Working out the formulas…"
+        if not naming.dimensions.axes:
+            return "The model has no free dimension."
+        return "" if naming.is_complete else "A size like this has no known formula."
 
     def _banner(self) -> str:
         bench, picture = self._bench, self._state.picture
@@ -58,7 +91,8 @@ class Presenter:
         _ = picture.scene  # A new layout counts up `picture.layouts`.
         # While recording, a step must not cost a new picture: the watcher's next round brings one.
         progress = started // self.repaint_interval if self._bench.recording else len(picture.trace.steps)
-        marks = (id(picture.report), id(picture.finding), id(picture.comparison))
+        naming = picture.naming if picture.shows_names else None
+        marks = (id(picture.report), id(picture.finding), id(picture.comparison), naming)
         key = (self._state.runs, picture.layouts, progress, marks)
         if key == self._scene_key:
             return {}
@@ -131,6 +165,8 @@ class Presenter:
             "breaks": self._boxes_with_breakpoints(),
             "moves": state.moves,
             "crumbs": str(crumbs(picture, step, searching, bench.breakpoints, state.picks)),
+            "names": state.shows_names,
+            "namingNote": self._naming_note(),
             "notice": str(state.notice),
         }
 

@@ -9,6 +9,7 @@ from onnxscope.render import notices
 from onnxscope.render.grid import Window
 from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Step, Value
+from onnxscope.widgets.live import Live
 from onnxscope.workbench.cursor import horizon_of
 from onnxscope.workbench.run import resting_place
 from onnxscope.workbench.workbench import Workbench
@@ -27,6 +28,7 @@ class ViewState:
         self.busy = ""  # the command that runs in the background
         self.matches = ""  # HTML of the search's results
         self.last_search = ""  # searching for the same again goes to the next match
+        self.shows_names = False  # whether the graph's shapes are formulas
         self.plot_kind = ""
         self.timeline_measure = "size"
         self.variables_filter = ""
@@ -41,6 +43,7 @@ class ViewState:
         """Forget all that belongs to the previous trace."""
         self.picture = Picture(self.bench.trace)
         self.picture.show(view)
+        self.live = Live(self.bench.sizing)
         if not self.busy:  # The edit came from Python, and the notice is about an earlier one.
             self.notice = ""
         self.runs += 1
@@ -99,6 +102,7 @@ class ViewState:
         # Until the cursor has its place, the graph fills in as far as the recording has come.
         steps = bench.trace.steps
         picture.position = len(steps) - 1 if bench.cursor_awaits_report else horizon_of(steps, self.position)
+        picture.shows_names = self.shows_names
         picture.index.update()
         is_first = report is not None and picture.report is None
         if report and is_first:
@@ -119,6 +123,7 @@ class ViewState:
         self.select(step, by_user)
         if by_user:
             self.moves += 1
+            self.live.end_forecast()
             box = picture.box_for(step) if step else None
             self.anchor = box.id if box else None
         picture.follow_branches()

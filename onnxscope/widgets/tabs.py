@@ -1,13 +1,13 @@
 """What each tab beside the graph shows."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref, empty_axes
-from onnxscope.render import banner, figures, grid, inspector, notices, trying, value_panels
+from onnxscope.render import banner, figures, grid, inspector, notices, sizes_panel, trying, value_panels
 from onnxscope.widgets.state import ViewState
 
 _NO_VALUE = "Select a node that has run."
@@ -37,7 +37,7 @@ def panel(state: ViewState, scene_key: Hashable) -> Panel:
 def _node(state: ViewState) -> Panel:
     index = state.picture.index
     axis = state.axis or _axis_in_question(state)
-    why = story.why(index.provenance, axis) if axis else None
+    why = _why(state, axis) if axis else None
     position = state.picture.position
     if state.node:
         html = inspector.node_panel(index, state.node, state.step, position, why)
@@ -46,6 +46,15 @@ def _node(state: ViewState) -> Panel:
     else:
         html = inspector.why_panel(why) if why else notices.hint("Press Step, or click a node.")
     return Panel(inspector.with_history(html, bool(state.visited), bool(state.ahead)))
+
+
+def _why(state: ViewState, axis: Ref) -> story.Why:
+    """Its formula is worked out in the background, and follows."""
+    told, naming = story.why(state.picture.index.provenance, axis), state.picture.naming
+    if not told.inputs:
+        return told
+    state.live.wants_formulas = True
+    return replace(told, formula=naming.sentence(axis)) if naming else told
 
 
 def _axis_in_question(state: ViewState) -> Ref | None:
@@ -100,6 +109,17 @@ def _findings(state: ViewState) -> Panel:
     return Panel(banner.findings(report, state.picture.finding))
 
 
+def _sizes(state: ViewState) -> Panel:
+    live, seen = state.live, state.live.outlook
+    if live.trouble:
+        return Panel(notices.error(f"The sizes could not be worked out. {live.trouble}"))
+    if state.picture.report is None:
+        return Panel(notices.paragraph("Still recording."))
+    if seen is None:
+        return Panel(notices.hint("Working out which sizes the model accepts…"))
+    return Panel(sizes_panel.panel(seen.conditions, live.forecast, seen.point, seen.lines, seen.plane))
+
+
 def _try(state: ViewState) -> Panel:
     bench, report, experiment = state.bench, state.picture.report, state.experiment
     if report is None:
@@ -116,6 +136,7 @@ _TABS: dict[str, Callable[[ViewState], Panel]] = {
     "plot": _plot,
     "variables": _variables,
     "findings": _findings,
+    "sizes": _sizes,
     "try": _try,
     "netron": lambda state: Panel(""),  # The browser fills this one.
 }

@@ -17,6 +17,7 @@ from onnxscope.render.annotated import with_shapes, without_weights
 from onnxscope.render.assets import asset, styles
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets import commands
+from onnxscope.widgets.commands.sizes import is_behind
 from onnxscope.widgets.outputs import Outputs
 from onnxscope.widgets.presenter import Presenter
 from onnxscope.widgets.state import ViewState
@@ -77,6 +78,8 @@ class DebuggerView(_Answering):
     figure = traitlets.Dict().tag(sync=True)
     banner = traitlets.Unicode().tag(sync=True)
     labels = traitlets.Dict().tag(sync=True)
+    forecast = traitlets.Dict().tag(sync=True)
+    sliders = traitlets.Dict().tag(sync=True)
     matches = traitlets.Unicode().tag(sync=True)
     panel = traitlets.Dict().tag(sync=True)
     cursor = traitlets.Dict().tag(sync=True)
@@ -132,3 +135,5 @@ class DebuggerView(_Answering):
             if self._bench.has_good and state.picture.report and self._compared_run != state.runs:
                 self._compared_run = state.runs
                 self._obey({"do": "compare_good"})
+            if is_behind(state):
+                self._obey({"do": "work_out"})

@@ -10,6 +10,7 @@ from onnxscope.engine.recorder import Recorder
 from onnxscope.examination.examination import Examination
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.workbench.cursor import Cursor
+from onnxscope.workbench.sizing import Sizing
 
 
 @dataclass(eq=False)
@@ -23,6 +24,7 @@ class Run:
     examination: Examination
     background: Background
     cursor: Cursor
+    sizing: Sizing
     cursor_awaits_report: bool  # whether the first report is to put the cursor on the origin
     report: Report | None = None  # the latest that was published
     comparison: Future[Comparison] | None = None  # with the good inputs, once somebody has asked for it

@@ -23,6 +23,7 @@ from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Key, Trace
 from onnxscope.workbench.cursor import BEFORE_START, Breakpoint, Cursor
 from onnxscope.workbench.run import Run, resting_place
+from onnxscope.workbench.sizing import Sizing
 from onnxscope.workbench.watcher import Watcher
 
 
@@ -68,6 +69,10 @@ class Workbench:
     @property
     def cursor(self) -> Cursor:
         return self._run.cursor
+
+    @property
+    def sizing(self) -> Sizing:
+        return self._run.sizing
 
     @property
     def cursor_awaits_report(self) -> bool:
@@ -261,6 +266,7 @@ class Workbench:
 
     def close(self) -> None:
         run = self._run
+        run.sizing.halt()
         run.background.pause()
         run.recorder.trace.close()
 
@@ -273,6 +279,7 @@ class Workbench:
             examination,
             Background(lambda halt: self._examine(run, halt), examination.interrupt, examination.status),
             Cursor(recorder.trace.steps, lambda index: self._has_step(run, index), lambda: self._paused),
+            Sizing(recorder.trace, self._tries),
             cursor_awaits_report=rest,
         )
         examination.on_report = lambda: self._publish(run)
@@ -369,6 +376,7 @@ class Workbench:
 
     def _switch_to(self, run: Run) -> None:
         run.cursor.breakpoints = self.breakpoints
+        self._run.sizing.halt()
         self._run = run
         self._paused = False
 

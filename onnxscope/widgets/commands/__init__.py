@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.widgets.commands import cursor, experiments, graph, inspector, search, walking
+from onnxscope.widgets.commands import cursor, experiments, graph, inspector, search, sizes, walking
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import MOVING, ViewState
 
 _COMMANDS: dict[str, Command] = {
     name: command
-    for family in (cursor, experiments, graph, inspector, search, walking)
+    for family in (cursor, experiments, graph, inspector, search, sizes, walking)
     for name, command in family.COMMANDS.items()
 }
 

@@ -27,13 +27,14 @@ export const COMMANDS = {
   fit: { label: "Fit", keys: ["f"], help: "Fit the graph" },
   follow: { label: "Follow", keys: ["l"], help: "Keep the cursor in sight" },
   fold: { label: "Fold", keys: ["z"], help: "Fold the module around the selection" },
+  names: { label: "Names", keys: ["a"], help: "Show shapes in names, or in numbers" },
   tab: { label: "", keys: ["t"], help: "Next tab of the inspector" },
   pin: { label: "Pin", keys: ["d"], help: "Keep it in view beside the notebook" },
   fill: { label: "Expand", keys: ["w"], help: "Fill the window" },
   help: { label: "?", keys: ["?"], help: "Show or hide the keys" },
 };
 
-export const TABS = ["node", "values", "plot", "variables", "timeline", "findings", "try", "netron"];
+export const TABS = ["node", "values", "plot", "variables", "timeline", "findings", "sizes", "try", "netron"];
 
 /** @type {Record<string, string>} */
 const ARROWS = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓" };
@@ -71,13 +72,16 @@ export const PAGE = `
       <div class="os-canvas"></div>
       <canvas class="os-minimap" title="Click or drag to move" hidden></canvas>
       <div class="os-legend"></div>
-      <div class="os-corner">${buttons("in out fit follow fold")}</div>
+      <div class="os-naming"></div>
+      <div class="os-predicted" role="status"></div>
+      <div class="os-corner">${buttons("names in out fit follow fold")}</div>
     </div>
     <div class="os-side">
       <div class="os-tabs" role="tablist">
         ${TABS.map((tab) => `<button type="button" role="tab" data-tab="${tab}">${tab[0].toUpperCase()}${tab.slice(1)}</button>`).join("")}
       </div>
       <div class="os-body" role="tabpanel">
+        <div class="os-sliders" hidden></div>
         <div class="os-panel"></div><div class="os-plot" hidden></div><div class="os-netron" hidden></div>
       </div>
     </div>

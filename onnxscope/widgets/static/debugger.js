@@ -8,6 +8,7 @@ import { focusNotebook, passToNotebook, runsCell } from "./notebook.js";
 import { Places } from "./places.js";
 import { Plot } from "./plot.js";
 import { Search } from "./search.js";
+import { Predictions, Sliders } from "./sizes.js";
 
 class Page {
   /** @param {Link} link */
@@ -24,6 +25,8 @@ class Page {
     this.link = link;
     this.graph = new Graph(this.part(".os-stage"), link);
     this.plot = new Plot(this.part(".os-plot"), link);
+    this.sliders = new Sliders(this.part(".os-body"), link);
+    this.predictions = new Predictions(this.part(".os-stage"), this.graph);
     this.slider = /** @type {HTMLInputElement} */ (this.part(".os-track input"));
     this.search = new Search(this.part(".os-search"), link);
     /** @type {Map<string, string>} */
@@ -89,12 +92,16 @@ class Page {
     this.root.classList.toggle("os-gone", this.link.gone);
     this.write(".os-crumbs", cursor.crumbs);
     this.write(".os-panel", panel.html);
-    if (this.subject !== `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`)
-      this.part(".os-body").scrollTop = 0;
-    this.subject = `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`;
+    const subject = panel.tab === "sizes" ? "sizes" : `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`;
+    if (this.subject !== subject) this.part(".os-body").scrollTop = 0;
+    this.subject = subject;
     this.part(".os-main").classList.toggle("os-whole", panel.tab === "netron");
     this.part(".os-legend").textContent = scene.legend;
     this.graph.update(scene, cursor, this.link.model.get("labels"));
+    this.predictions.show(this.link.model.get("forecast"));
+    this.sliders.show(this.link.model.get("sliders"));
+    this.part(".os-naming").textContent = cursor.namingNote;
+    this.part("[data-command=names]").setAttribute("aria-pressed", String(cursor.names));
     this.updateToolbar(scene, cursor);
     for (const tab of this.root.querySelectorAll("[data-tab]")) {
       tab.setAttribute("aria-selected", String(tab.getAttribute("data-tab") === panel.tab));
@@ -156,7 +163,7 @@ class Page {
     };
     if (name in local) local[name]();
     else if (["cause", "modules", "all"].includes(name)) link.tell("view", { name });
-    else if (["pause", "break", "undo", "fold"].includes(name)) link.tell(name);
+    else if (["pause", "break", "undo", "fold", "names"].includes(name)) link.tell(name);
     else if (["producer", "consumer", "sibling", "backward", "forward"].includes(name)) link.tell(name);
     else link.tell("move", { name });
   }

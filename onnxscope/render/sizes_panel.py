@@ -1,0 +1,126 @@
+"""The Sizes tab: a slider for each dimension, what is predicted, the conditions and the map, as HTML."""
+
+from onnxscope import words
+from onnxscope.conditions.charting import Chart
+from onnxscope.conditions.checks import Check
+from onnxscope.conditions.condition import Condition
+from onnxscope.conditions.evaluation import Values
+from onnxscope.conditions.forecast import Forecast, Prospect
+from onnxscope.conditions.sizes import Sizes
+from onnxscope.model.graph import Model, Node
+from onnxscope.render import charts
+from onnxscope.render.markup import Markup, button, join, tag
+
+_HEADINGS: dict[Prospect, str] = {
+    "works": "It would run.",
+    "fails": "It would fail.",
+    "empty": "An output would be empty.",
+    "silent": "It would be silently wrong.",
+    "unknown": "Cannot tell whether it would run.",
+}
+_RELATIONS = {"==": "=", "<=": "≤", ">=": "≥", "!=": "≠", "multiple-of": "to be a multiple of"}
+
+
+def sliders(spans: dict[str, range]) -> Markup:
+    """Without their values and strips, so that a slider is not replaced while it is dragged."""
+    return join(
+        tag(
+            "div",
+            tag("span", name, title=name),
+            tag(
+                "div",
+                tag("div", cls="os-strip"),
+                tag("input", type="range", min=span[0], max=span[-1], aria_label=name),
+                tag("small", span[0]),
+                tag("small", span[-1]),
+                cls="os-line-of-sizes",
+            ),
+            tag("input", type="number", min=0, aria_label=f"{name}, as a number"),
+            cls="os-dimension",
+            data_dimension=name,
+        )
+        for name, span in spans.items()
+    )
+
+
+def panel(
+    conditions: str,
+    forecast: Forecast | None,
+    point: dict[str, int],
+    lines: dict[str, Chart],
+    plane: Chart | None,
+) -> Markup:
+    following = ", ".join(f"{name} = {size}" for name, size in point.items() if name not in lines)
+    thinned = [
+        f"{name} in steps of {line.sizes[name].step}"
+        for name, line in lines.items()
+        if line.sizes[name].step > 1
+    ]
+    return join(
+        [
+            bool(lines) and charts.legend([*lines.values(), *([plane] if plane else [])]),
+            bool(thinned) and tag("p", f"The strips show {words.listing(thinned)}.", cls="os-dim"),
+            bool(following) and tag("p", f"Following the sliders: {following}", cls="os-dim"),
+            bool(lines) and _prediction(forecast),
+            conditions,
+            plane and charts.plane(plane, point),
+        ]
+    )
+
+
+def _prediction(forecast: Forecast | None) -> Markup:
+    if forecast is None:
+        return tag(
+            "p", "Move a slider to see every shape at another size. Nothing is run.", cls="os-forecast"
+        )
+    lines = [tag("div", _what_happens(check, forecast)) for check in forecast.checks]
+    doubt = bool(forecast.doubt) and tag("div", f"The reason: {forecast.doubt}.", cls="os-dim")
+    return tag(
+        "div",
+        tag("b", _HEADINGS[forecast.prospect]),
+        lines,
+        doubt,
+        cls=f"os-forecast os-would-{forecast.prospect}",
+        data_prospect=forecast.prospect,
+    )
+
+
+def _what_happens(check: Check, forecast: Forecast) -> Markup:
+    text = check.text or "its operands do not fit"
+    if check.kind == "fails" and check.relation:
+        left, right = (words.number(Values(forecast.point)(side)) for side in (check.left, check.right))
+        text = f"it needs {left} {_RELATIONS.get(check.relation, check.relation)} {right}"
+    elif check.kind == "silent":
+        text = f"it {text}"
+    return join([check.node and [_link(check.node), ": "], text])
+
+
+def _link(node: Node) -> Markup:
+    return button(str(node), "show_node", cls="os-link", node=node.id)
+
+
+def conditions(sizes: Sizes, model: Model) -> Markup:
+    """This may walk the graph, so it is made once, in the background."""
+    listed = [_condition(condition, model) for condition in sizes.conditions]
+    return tag(
+        "section",
+        tag("h4", "Conditions") if listed else tag("p", sizes.headline()),
+        listed,
+        [tag("p", tag("b", "Unknown: "), line) for line in sizes.unknown],
+        [tag("p", remark[:1].upper() + remark[1:], cls="os-dim") for remark in sizes.remarks],
+        cls="os-conditions",
+    )
+
+
+def _condition(condition: Condition, model: Model) -> Markup:
+    otherwise: list[str] = [condition.otherwise]
+    for node in model.by_name.get(condition.node or "", ())[:1]:
+        before, found, after = condition.otherwise.partition(str(node))
+        otherwise = [before, _link(node), after] if found else otherwise
+    return tag(
+        "div",
+        tag("b", condition.text),
+        tag("div", "else ", otherwise),
+        tag("div", condition.evidence, cls="os-dim"),
+        cls=f"os-condition os-would-{condition.effect}",
+    )

@@ -1,0 +1,153 @@
+"""The commands that show shapes as names, predict them at other sizes, and run such a size."""
+
+from collections.abc import Callable
+
+from onnxscope.conditions.condition import in_words
+from onnxscope.engine.recorder import Recorder
+from onnxscope.errors import OnnxscopeError
+from onnxscope.experiments import editing
+from onnxscope.widgets.commands.fields import whole_number
+from onnxscope.widgets.commands.graph import reveal
+from onnxscope.widgets.commands.task import Command, Task
+from onnxscope.widgets.live import Request, outlook_for
+from onnxscope.widgets.state import ViewState
+
+_LARGEST = 2**31
+
+
+def names(state: ViewState) -> None:
+    """Switch the graph between numbers and names."""
+    state.shows_names = not state.shows_names
+    state.live.end_forecast()
+
+
+def slide(state: ViewState, sizes: dict[str, str | int]) -> Task | None:
+    """Move some sliders. The page may name dimensions that an edit has taken away."""
+    live, outlook = state.live, state.live.outlook
+    if outlook is None or not sizes.keys() <= outlook.spans.keys():
+        return None
+    moved = {name: whole_number(size, name) for name, size in sizes.items()}
+    for name, size in moved.items():
+        if not 0 <= size <= _LARGEST:
+            raise OnnxscopeError(f"{name} must be from 0 to {_LARGEST:,}, not {size:,}.")
+    given = {name: outlook.sizes.analysis.dimensions.given[name] for name in outlook.spans}
+    pair = live.request.pair or tuple(outlook.plane.sizes if outlook.plane else ())
+    if pair and moved.keys().isdisjoint(pair):
+        pair = (*pair, *moved)[-2:]
+    live.request = Request((live.request.sizes or given) | moved, pair)
+    return work_out(state)
+
+
+def end_forecast(state: ViewState) -> None:
+    state.live.end_forecast()
+
+
+def show_node(state: ViewState, node: int) -> None:
+    """Bring a node into sight, and stay on this tab."""
+    tab = state.tab
+    reveal(state, node)
+    state.tab = tab
+
+
+def is_behind(state: ViewState) -> bool:
+    """Whether the page waits for something that nobody is working out."""
+    return _next_job(state) is not None
+
+
+def _next_job(state: ViewState) -> Callable[[], None] | None:
+    live, picture = state.live, state.picture
+    if live.is_working or live.trouble or picture.report is None:
+        return None
+    if (state.shows_names or live.wants_formulas) and picture.naming is None:
+        return _naming_job(state)
+    is_wanted = state.tab == "sizes" or live.request.sizes is not None
+    if is_wanted and (live.outlook is None or live.outlook.request != live.request):
+        return _outlook_job(state)
+    return None
+
+
+def work_out(state: ViewState) -> Task | None:
+    """One job at a time. The repaint after it starts the next, so a drag skips the sizes that it has left."""
+    live, job = state.live, _next_job(state)
+    if job is None:
+        return None
+    live.is_working = True
+
+    def work() -> None:
+        trouble = ""
+        try:
+            job()
+        except Exception as error:  # There is no cell to show it in, and the job must not be started again.
+            trouble = str(error) if isinstance(error, OnnxscopeError) else f"{type(error).__name__}: {error}"
+        with state.bench.lock:
+            live.is_working, live.trouble = False, trouble
+
+    return Task(work)
+
+
+def _naming_job(state: ViewState) -> Callable[[], None]:
+    live, picture = state.live, state.picture
+
+    def job() -> None:
+        naming = live.sizing.naming()
+        with state.bench.lock:
+            picture.naming = naming
+
+    return job
+
+
+def _outlook_job(state: ViewState) -> Callable[[], None]:
+    live, picture = state.live, state.picture
+    request, last = live.request, live.outlook
+
+    def job() -> None:
+        outlook = outlook_for(live.sizing, request, last)
+        with state.bench.lock:
+            live.outlook = outlook
+            lit = [check.node for check in live.forecast.checks if check.node] if live.forecast else []
+            if lit:
+                picture.expose(lit[0])
+                live.lights += 1
+
+    return job
+
+
+def run_size(state: ViewState) -> Task | None:
+    """Run the sizes that the sliders are at, as an edit of the feeds."""
+    outlook, sizes, trace = state.live.outlook, state.live.request.sizes, state.picture.trace
+    if outlook is None or sizes is None:
+        return None
+    analysis = outlook.sizes.analysis
+    point = analysis.links.point(sizes)
+    changed = [name for name, size in point.items() if size != analysis.dimensions.given[name]]
+    where = in_words(point, changed or point)
+
+    def fork(recorder: Recorder) -> Recorder:
+        if recorder.trace is not trace:
+            raise OnnxscopeError("An edit has replaced the run that these sizes were for.")
+        feeds = analysis.feeds_at(point)
+        if feeds is None:
+            raise OnnxscopeError(
+                f"At {where}, the inputs would be far larger than yours. "
+                "To run that size, pass such inputs to onnxscope.debug."
+            )
+        return editing.fork(recorder, f"set {where}", given=feeds)
+
+    def work() -> None:
+        state.bench.edit(fork)
+        verdict = state.bench.wait_for_diagnosis().verdict
+        state.say(
+            f"Ran it at {where}, with the inputs cut or repeated. The verdict is now: {verdict}.", verdict
+        )
+
+    return Task(work, f"Running {where}")
+
+
+COMMANDS: dict[str, Command] = {
+    "names": names,
+    "slide": slide,
+    "end_forecast": end_forecast,
+    "show_node": show_node,
+    "work_out": work_out,
+    "run_size": run_size,
+}

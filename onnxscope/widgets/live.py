@@ -1,0 +1,68 @@
+"""One run's symbolic shapes in one widget: what has been asked for, and what has been worked out."""
+
+from dataclasses import dataclass, replace
+
+from onnxscope.conditions import charting
+from onnxscope.conditions.charting import Chart
+from onnxscope.conditions.forecast import Forecast, forecast
+from onnxscope.conditions.sizes import Sizes
+from onnxscope.render import sizes_panel
+from onnxscope.workbench.sizing import Sizing
+
+
+@dataclass(frozen=True)
+class Request:
+    sizes: dict[str, int] | None = None  # where the sliders are; None if they have not been moved
+    pair: tuple[str, ...] = ()  # the dimensions of the map, if the user has moved one that it lacked
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """All that the Sizes tab shows. It is made in the background, so showing it never waits."""
+
+    sizes: Sizes
+    conditions: str  # markup
+    spans: dict[str, range]
+    request: Request
+    point: dict[str, int]
+    forecast: Forecast | None
+    lines: dict[str, Chart]
+    plane: Chart | None
+
+
+@dataclass(eq=False)
+class Live:
+    """The workbench's lock guards it."""
+
+    sizing: Sizing
+    request: Request = Request()
+    outlook: Outlook | None = None
+    wants_formulas: bool = False
+    is_working: bool = False
+    trouble: str = ""  # why the analysis could not be made
+    lights: int = 0  # goes up when the lit node should be brought into sight
+
+    @property
+    def forecast(self) -> Forecast | None:
+        return self.outlook.forecast if self.outlook and self.request.sizes is not None else None
+
+    def end_forecast(self) -> None:
+        self.request = replace(self.request, sizes=None)
+
+
+def outlook_for(sizing: Sizing, request: Request, last: Outlook | None) -> Outlook:
+    """The first one waits for the analysis. Later ones reuse what they can of the `last`."""
+    sizes = last.sizes if last else sizing.sizes()
+    analysis = sizes.analysis
+    spans = charting.spans(analysis)
+    given = {name: analysis.dimensions.given[name] for name in spans}
+    point = analysis.links.point(request.sizes or given)
+    predicted = None if request.sizes is None else forecast(analysis, point)
+    lines = {
+        name: charting.chart(analysis, {name: span}, point, last.lines[name] if last else None)
+        for name, span in spans.items()
+    }
+    pair = {name: spans[name] for name in request.pair or charting.most_telling(analysis)}
+    plane = charting.chart(analysis, pair, point, last.plane if last else None) if len(pair) == 2 else None
+    conditions = last.conditions if last else sizes_panel.conditions(sizes, analysis.dimensions.model)
+    return Outlook(sizes, conditions, spans, request, point, predicted, lines, plane)
