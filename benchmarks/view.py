@@ -5,6 +5,7 @@ Run `python -m benchmarks.view`. A graph counts as drawn at the first frame afte
 
 import argparse
 import os
+import random
 import statistics
 import tempfile
 import time
@@ -27,6 +28,27 @@ STEPS = """async count => {
             });
             watcher.observe(root, { attributeFilter: ["data-position"] });
             root.querySelector("[data-command=step]").click();
+        });
+        times.push(performance.now() - start);
+        await new Promise(resolve => setTimeout(resolve, 50));
+    }
+    return times;
+}"""
+# A move is timed from the slider's event to the end of the frame that shows the shapes for that size.
+SLIDES = """async sizes => {
+    const slider = document.querySelector("[data-dimension=sequence_length] [type=range]"), times = [];
+    const bar = document.querySelector(".os-predicted");
+    for (const size of sizes) {
+        const start = performance.now();
+        await new Promise(resolve => {
+            const watcher = new MutationObserver(() => {
+                if (!bar.querySelector("span").textContent.endsWith(`= ${size}`)) return;
+                watcher.disconnect();
+                requestAnimationFrame(() => setTimeout(resolve));
+            });
+            watcher.observe(bar, { childList: true });
+            slider.value = size;
+            slider.dispatchEvent(new Event("input", { bubbles: true }));
         });
         times.push(performance.now() - start);
         await new Promise(resolve => setTimeout(resolve, 50));
@@ -111,6 +133,19 @@ def stepping(page: Any, received: list[int], view: str, count: int) -> str:
     )
 
 
+def sliding(page: Any, view: str, count: int) -> str:
+    """Move MiniLM's length to and fro, across its limit of 512."""
+    page.get_by_role("button", name=view, exact=True).click()
+    page.locator(f"[data-command={view.lower()}][aria-pressed=true]").wait_for()
+    page.get_by_role("tab", name="Sizes").click()
+    page.locator("[data-dimension=sequence_length]").wait_for()
+    page.locator(".os-stage").scroll_into_view_if_needed()
+    page.wait_for_timeout(1000)
+    times = page.evaluate(SLIDES, random.Random(view).sample(range(1, 700), count))
+    p90 = statistics.quantiles(times, n=10)[-1]
+    return f"slider to paint {statistics.median(times):.0f} ms, p90 {p90:.0f} ms, most {max(times):.0f} ms"
+
+
 def spread(seconds: list[float]) -> str:
     return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
@@ -150,6 +185,8 @@ def main() -> None:
                 print(f"{name}, {view}: {stepping(page, received, view, options.steps)}")
             boxes = page.locator("[data-box]").count()
             print(f"{name}, panning All ({boxes:,} boxes): {page.evaluate(PAN, 180):.0f} frames a second")
+        for view in ("Modules", "All"):
+            print(f"MiniLM, {view}: {sliding(page, view, options.steps)}")
     print(f"load at the end {os.getloadavg()[0]:.1f}")
 
 

@@ -2,23 +2,37 @@
 
 import re
 
-from onnxscope.conditions.shapes import Formula
-from onnxscope.conditions.sizes import Sizes
+from onnxscope.conditions.analysis import Analysis
+from onnxscope.conditions.dimensions import Dimensions
+from onnxscope.conditions.shapes import Formula, Shapes
+from onnxscope.conditions.symbolic import Symbolic
 from onnxscope.model.graph import Graph
 from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
 NAME = re.compile(r"\b[A-Za-z_]\w*")
+_UNFIT = ("rank", "layout", "shape")  # such a feed says nothing about the model's dimensions
 _FUNCTIONS = {function.__name__: function for function in (min, max, int, round, pow)}
+
+
+class _ShapesAlone(Dimensions):
+    """The feeds without their numbers, so that a formula holds whatever the feeds contain."""
+
+    def inputs(self) -> dict[str, Symbolic]:
+        return {name: Symbolic(made.dims, made.element) for name, made in super().inputs().items()}
 
 
 class Naming:
     """It is complete when it is made, so any thread may read it."""
 
-    def __init__(self, sizes: Sizes, trace: Trace) -> None:
-        self.dimensions = sizes.analysis.dimensions
-        self._sizes = sizes
+    def __init__(self, trace: Trace) -> None:
+        feeds = trace.feeds
+        unfit = {name for f in feeds.faults if f.problem in _UNFIT and not f.repair for name in f.names}
+        fitting = {name: feed for name, feed in feeds.values.items() if name not in unfit}
+        self.dimensions = _ShapesAlone(trace.model, fitting, feeds.generated)
+        self._analysis = Analysis(self.dimensions, None)
+        self._shapes = Shapes(self._analysis)
         self._numbers: dict[Formula, object] = {}
         shapes: dict[tuple[Graph, str], set[tuple[int, ...]]] = {}
         for values in list(trace.named.values()):  # the recording may still be adding to it
@@ -32,7 +46,7 @@ class Naming:
 
     def _agreeing(self, key: tuple[Graph, str], seen: set[tuple[int, ...]]) -> tuple[Formula, ...] | None:
         """In a loop, a formula must give the size of every iteration."""
-        formulas = self._sizes.shapes.formulas(*key)
+        formulas = self._shapes.formulas(*key)
         if formulas is None or any(len(shape) != len(formulas) for shape in seen):
             return None
         return tuple(
@@ -61,7 +75,7 @@ class Naming:
 
     def keeps_its_rank(self, graph: Graph, name: str) -> bool:
         """Whether a value has one rank on all the ways through the model that were followed."""
-        made = (path.values.get((graph, name)) for path in self._sizes.analysis.space.paths)
+        made = (path.values.get((graph, name)) for path in self._analysis.space.paths)
         return len({None if value.dims is None else len(value.dims) for value in made if value}) == 1
 
     def sentence(self, ref: Ref) -> str:

@@ -31,9 +31,7 @@ def overlay(picture: Picture, forecast: Forecast) -> dict[str, Any]:
     for check in forecast.checks:
         if check.node and (box := picture.box_for(check.node)):
             lit[box] = check
-    pill = cache(
-        lambda pieces, tip, *size: svg.pill(Label(list(pieces), tip, -1, None), *size, " os-preview")
-    )
+    pill = cache(_pill)
     labels: dict[str, int] = {}
     boxes = {}
     for box in picture.boxes.values():
@@ -42,6 +40,10 @@ def overlay(picture: Picture, forecast: Forecast) -> dict[str, Any]:
             markup = join([svg.light(box, *_LIGHTS[lit[box].kind]), markup])
         boxes[box.id] = labels.setdefault(str(markup), len(labels))
     return {"labels": list(labels), "boxes": boxes, "lit": [box.id for box in lit], "bar": str(bar(forecast))}
+
+
+def _pill(pieces: tuple[Piece, ...], tooltip: str, width: float, height: float) -> Markup:
+    return svg.pill(Label(list(pieces), tooltip, -1, None), width, height, " os-preview")
 
 
 def _shown(box: Box) -> list[tuple[Graph, str]]:

@@ -18,7 +18,15 @@ _HEADINGS: dict[Prospect, str] = {
     "silent": "It would be silently wrong.",
     "unknown": "Cannot tell whether it would run.",
 }
-_RELATIONS = {"==": "=", "<=": "≤", ">=": "≥", "!=": "≠", "multiple-of": "to be a multiple of"}
+_RELATIONS = {
+    "==": "must equal",
+    "!=": "must not be",
+    "<": "must be below",
+    "<=": "must be at most",
+    ">": "must be above",
+    ">=": "must be at least",
+    "multiple-of": "must be a multiple of",
+}
 
 
 def sliders(spans: dict[str, range]) -> Markup:
@@ -70,9 +78,7 @@ def panel(
 
 def _prediction(forecast: Forecast | None) -> Markup:
     if forecast is None:
-        return tag(
-            "p", "Move a slider to see every shape at another size. Nothing is run.", cls="os-forecast"
-        )
+        return tag("p", "Move a slider to predict every shape, without running anything.", cls="os-forecast")
     lines = [tag("div", _what_happens(check, forecast)) for check in forecast.checks]
     doubt = bool(forecast.doubt) and tag("div", f"The reason: {forecast.doubt}.", cls="os-dim")
     return tag(
@@ -87,9 +93,9 @@ def _prediction(forecast: Forecast | None) -> Markup:
 
 def _what_happens(check: Check, forecast: Forecast) -> Markup:
     text = check.text or "its operands do not fit"
-    if check.kind == "fails" and check.relation:
+    if check.kind == "fails" and check.relation in _RELATIONS:
         left, right = (words.number(Values(forecast.point)(side)) for side in (check.left, check.right))
-        text = f"it needs {left} {_RELATIONS.get(check.relation, check.relation)} {right}"
+        text = f"{left} {_RELATIONS[check.relation]} {right}"
     elif check.kind == "silent":
         text = f"it {text}"
     return join([check.node and [_link(check.node), ": "], text])

@@ -73,7 +73,7 @@ class Presenter:
             return state.live.trouble or "Working out the formulas…"
         if not naming.dimensions.axes:
             return "The model has no free dimension."
-        return "" if naming.is_complete else "A size like this has no known formula."
+        return "" if naming.is_complete else "Sizes in this style have no known formula."
 
     def _banner(self) -> str:
         bench, picture = self._bench, self._state.picture

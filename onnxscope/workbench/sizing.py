@@ -31,12 +31,12 @@ class Sizing:
             return made
 
     def naming(self) -> Naming:
-        """The formulas, which need no run. They have an analysis of their own, which nobody else changes."""
+        """The formulas, which need no run."""
         trace = self._trace
         if self._naming:
             return self._naming
         is_whole = trace.ended
-        made = Naming(sizes_of(trace.model, trace.feeds, None), trace)
+        made = Naming(trace)
         if is_whole:
             self._naming = made
         return made

@@ -7,11 +7,12 @@ import onnx
 import pytest
 
 import onnxscope
+from onnxscope.render.formulas import fitted
 from tests.support.models import case, floats, model, session
 from tests.support.views import Headless, hostile, loop, text_of
 
 CROP = """g (float[batch_size,frames] x) => (float[?,?] y)
-    <int64[1] four = {4}, int64[1] end = {99999}, int64[1] one = {1}, int64[1] k = {1}> {
+    <int64[1] four = {4}, int64[1] end = {9223372036854775807}, int64[1] one = {1}, int64[1] k = {1}> {
     r = Relu(x)
     cut = Slice(r, four, end, one)
     best, at = TopK(cut, k)
@@ -59,15 +60,25 @@ def test_a_long_formula_is_shortened_and_whole_on_hover():
     page.do("names")
     shown, markup = label(page, "Y")
     assert shown == "batch×sequence×384" and "[batch_size, sequence_length, 384]</title>" in markup
+    halves = [("(height//2)", "formula"), ("×", "quiet"), ("(width//2)", "formula")]
+    assert "".join(text for text, _ in fitted(halves, 17, ["height", "width"])) == "(he…//2)×(wi…//2)"
 
 
 def test_a_size_that_the_data_decides_stays_a_number_and_is_not_predicted():
-    page = Headless(model(SELECT), {"x": floats(5)})
+    page = Headless(model(SELECT), {"x": floats(6) - 1})
     page.do("names")
     assert '<tspan class="os-measured">5</tspan>' in label(page, "Y")[1]
     assert page.dbg.why("y", 1).formula == ""
     slide(page, n=9)
     assert predicted(page, "Y") == "1×?"
+
+
+def test_no_formula_rests_on_what_the_feeds_happen_to_contain(tmp_path):
+    with onnxscope.debug(model(SELECT), {"x": floats(5)}) as dbg:
+        assert dbg.why("y", 1).formula == ""
+        path = dbg.save_model(tmp_path / "named.onnx", shapes="symbolic")
+    count = onnx.load(path).graph.output[0].type.tensor_type.shape.dim[1]
+    assert count.WhichOneof("value") is None
 
 
 def test_why_ends_in_the_formula(crop):
@@ -85,7 +96,10 @@ def test_a_formula_that_does_not_give_the_recorded_size_is_not_shown():
 
 
 def test_the_last_iterations_shape_is_not_given_to_the_others():
-    with onnxscope.debug(*loop(3)) as dbg:
+    growing, feeds = loop(3)
+    del growing.graph.input[0]
+    growing.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop("n"), "n"))
+    with onnxscope.debug(growing, feeds) as dbg:
         rows = dbg.trace.find(("v0", 2))
         assert dbg._bench.sizing.naming().of(rows) == (None, 2)
 

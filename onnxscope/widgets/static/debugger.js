@@ -92,7 +92,8 @@ class Page {
     this.root.classList.toggle("os-gone", this.link.gone);
     this.write(".os-crumbs", cursor.crumbs);
     this.write(".os-panel", panel.html);
-    const subject = panel.tab === "sizes" ? "sizes" : `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`;
+    const subject =
+      panel.tab === "sizes" ? "sizes" : `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`;
     if (this.subject !== subject) this.part(".os-body").scrollTop = 0;
     this.subject = subject;
     this.part(".os-main").classList.toggle("os-whole", panel.tab === "netron");

@@ -25,7 +25,9 @@ export class Sliders {
   constructor(body, link) {
     this.holder = /** @type {HTMLElement} */ (body.querySelector(".os-sliders"));
     this.link = link;
-    this.holder.addEventListener("input", (event) => this.move(/** @type {HTMLInputElement} */ (event.target)));
+    this.holder.addEventListener("input", (event) =>
+      this.move(/** @type {HTMLInputElement} */ (event.target)),
+    );
     // An arrow key on a slider moves it, and not the cursor.
     this.holder.addEventListener("keydown", (event) => {
       if (/^(Arrow|Page|Home|End)/.test(event.key)) event.stopPropagation();
@@ -64,7 +66,11 @@ export class Sliders {
       const name = row.getAttribute("data-dimension") ?? "";
       write(/** @type {Element} */ (row.querySelector(".os-strip")), strips[name]);
       // The kernel's answer may be about a size that the user's hand has left.
-      if (row.contains(document.activeElement) && (moved || row.querySelector("[type=number]:focus, :active"))) continue;
+      if (
+        row.contains(document.activeElement) &&
+        (moved || row.querySelector("[type=number]:focus, :active"))
+      )
+        continue;
       for (const input of row.querySelectorAll("input")) input.value = String(point[name]);
     }
   }
