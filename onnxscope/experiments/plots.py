@@ -50,14 +50,19 @@ def points(
 
 
 def signal_to_noise(rows: Sequence[tuple[int, str, float, float, str]]) -> Any:
-    """From rows of step index, title, signal to noise, largest error and kind of difference."""
+    """From rows of step index, title, signal to noise, largest error and kind of difference.
+
+    Steps are counted from 1, as the widget counts them.
+    """
     noisy = sorted((row for row in rows if row[2] < float("inf")), key=lambda row: row[2])[:_MOST_POINTS]
     measured = [
-        (at, snr, f"{label(title)}<br>{snr:.1f} dB, error up to {error:.3g}")
+        (at + 1, snr, f"{label(title)}<br>{snr:.1f} dB, error up to {error:.3g}")
         for at, title, snr, error, _ in noisy
     ]
     broken = [
-        (at, 0, f"{label(title)}<br>{kind}") for at, title, _, _, kind in rows if kind in ("shape", "failure")
+        (at + 1, 0, f"{label(title)}<br>{kind}")
+        for at, title, _, _, kind in rows
+        if kind in ("shape", "failure")
     ]
     traces = [
         points("differs in value", NEUTRAL, "circle", measured, 6),
