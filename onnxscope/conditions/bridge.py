@@ -107,7 +107,7 @@ class _SymbolicCall(Call):
         mixes_columns = column is not None and not is_column and (operand.dims or (1,))[-1] != 1
         if bounds and (not bounds.exact or (mixes_columns and not bounds.is_uniform)):
             self._loose |= {low, high}
-        ends = bounds[:2] if bounds else (ex.unknown(0, 0), ex.unknown(0, 0))
+        ends = bounds[:2] if bounds else (ex.unknown(), ex.unknown())
         return self._leaf(low, ends[0]), self._leaf(high, ends[1])
 
     def named_extremes(self, slot: int) -> tuple[Term, Term]:

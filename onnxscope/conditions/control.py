@@ -1,16 +1,18 @@
 """Walk through the bodies of If, Loop, Scan and functions."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 from onnx import TensorProto
 
 from onnxscope.conditions import expressions as ex
 from onnxscope.conditions.expressions import Size
-from onnxscope.conditions.ledger import CannotTellError, Ledger
+from onnxscope.conditions.ledger import CannotTellError, FailsHereError, Ledger
 from onnxscope.conditions.rules.sequences import join
 from onnxscope.conditions.site import Site
-from onnxscope.conditions.symbolic import Symbolic, as_items
+from onnxscope.conditions.symbolic import Bounds, Symbolic, as_items
 from onnxscope.model.graph import FUNCTION, Graph
 
 _MOST_WALKED = 20_000  # nodes in all the iterations of one Loop
@@ -71,12 +73,18 @@ def _either(one: Symbolic, other: Symbolic) -> Symbolic:
 
 
 def _loop(bodies: _Bodies, site: Site) -> list[Symbolic]:
-    """Each iteration is walked, so every trip count is a branch of its own."""
+    """Unless its iterations are all alike, each is walked, and every trip count is a branch of its own."""
     ledger, body = site.ledger, site.node.bodies["body"]
     limit = _one_number(site.operand(0)) if site.has(0) else math.inf
     going = _one_number(site.operand(1)) if site.has(1) else 1
     carried: list[Symbolic] = [site.operand(slot) for slot in range(2, len(site.operands))]
     rounds: list[list[Symbolic]] = []
+    is_long = isinstance(limit, ex.Expr) or _MOST_WALKED < limit * len(body.nodes) < math.inf
+    if is_long and ledger.ask(ex.both(going, ex.less(0, limit))):
+        take_back = ledger.bookmark()
+        with suppress(FailsHereError, CannotTellError):
+            return _all_at_once(bodies, site, limit, carried)
+        take_back()
     while ledger.ask(ex.both(going, ex.less(len(rounds), limit))):
         if len(rounds) * (len(body.nodes) + 1) > _MOST_WALKED:
             raise CannotTellError("it has too many iterations to follow")
@@ -86,17 +94,38 @@ def _loop(bodies: _Bodies, site: Site) -> list[Symbolic]:
         )
         going, carried = _one_number(condition), results[: len(carried)]
         rounds.append(results[len(carried) :])
-    return [*carried, *(_stacked(site, list(parts), limit) for parts in zip(*rounds, strict=True))]
+    trips = limit if rounds and going == 1 else len(rounds)
+    return [*carried, *(_stacked(site, list(parts), trips) for parts in zip(*rounds, strict=True))]
 
 
-def _stacked(site: Site, parts: list[Symbolic], limit: Size) -> Symbolic:
+def _all_at_once(bodies: _Bodies, site: Site, trips: Size, carried: list[Symbolic]) -> list[Symbolic]:
+    """One walk stands for all iterations if it needs no carried number, and changes no carried shape."""
+    ledger, path = site.ledger, site.ledger.path
+    if any(value.dims is None or (value.range() and not value.is_float) for value in carried):
+        raise CannotTellError("it carries a sequence, or numbers that may be sizes")
+    given = [Symbolic(value.dims, value.element) for value in carried]
+    counter = Symbolic((), TensorProto.INT64, bounds=Bounds(0, ex.subtract(trips, 1), exact=False))
+    checks, gaps = len(path.checks), len(path.gaps)
+    condition, *results = bodies.walk("body", [counter, Symbolic((), TensorProto.BOOL, as_items(1)), *given])
+    shapes = [value.dims for value in results]
+    is_steady = shapes[: len(given)] == [value.dims for value in given] and _one_number(condition) == 1
+    is_known = all(dims is not None and all(map(ex.is_known, dims)) for dims in shapes)
+    doubts = [check for check in path.checks[checks:] if check.kind == "doubt"]
+    if not (is_steady and is_known) or path.gaps[gaps:] or not all(ledger.value(d.holds) for d in doubts):
+        raise CannotTellError("its iterations differ")
+    # Where the counter may outgrow a table, another walk takes the iterations one by one.
+    path.checks[checks:] = [
+        replace(check, kind="branch") if check in doubts else check for check in path.checks[checks:]
+    ]
+    stacks = [_with_axis(part, 0, trips) for part in results[len(given) :]]
+    return [*(Symbolic(value.dims, value.element) for value in carried), *stacks]
+
+
+def _stacked(site: Site, parts: list[Symbolic], trips: Size) -> Symbolic:
     shapes = [part.dims for part in parts if part.dims is not None]
     if len(shapes) < len(parts):
         return Symbolic(None, parts[0].element)
-    count, *rest = join(site, shapes, 0, stacking=True)
-    return Symbolic(
-        (limit if site.ledger.value(limit) == count and not site.has(1) else count, *rest), parts[0].element
-    )
+    return Symbolic((trips, *join(site, shapes, 0, stacking=True)[1:]), parts[0].element)
 
 
 def _scan(bodies: _Bodies, site: Site) -> list[Symbolic]:

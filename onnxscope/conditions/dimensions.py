@@ -104,8 +104,8 @@ class Dimensions:
     def _bounds(self, name: str, feed: Array) -> Bounds | None:
         """At another size a feed holds some of its numbers. Generated ones are only one choice of many."""
         bounds = bounds_of(feed)
-        if bounds is None or (self.generated and feed.dtype.kind == "f"):
-            return None
+        if bounds is None or (feed.dtype.kind == "f" and (self.generated or not bounds.is_uniform)):
+            return None  # such floats are data
         if self.generated and "mask" not in name.lower():
             return Bounds(ex.least(0, bounds.low), ex.greatest(1, bounds.high), exact=False)
         return bounds.loosened

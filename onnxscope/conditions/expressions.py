@@ -345,6 +345,29 @@ def choose(truth: Size, yes: Size, no: Size) -> Size:
     return _make("if", (truth, yes, no), low, high, is_float(yes) or is_float(no))
 
 
+_BUILDERS: dict[str, Callable[..., Size]] = {
+    "sum": add,
+    "product": multiply,
+    "//": floor_divide,
+    "%": modulo,
+    "/": divide,
+    "single": single,
+    "power": power,
+    ">=0": lambda gap: at_most(0, gap),
+    "==0": lambda gap: equal(gap, 0),
+    "min": least,
+    "max": greatest,
+    "if": choose,
+}
+
+
+def rebuilt(expr: Expr, args: list[Size]) -> Size:
+    """The same operation on other arguments."""
+    if not args:
+        return expr
+    return _BUILDERS[expr.op](*args) if expr.op in _BUILDERS else rounded(expr.op, *args)
+
+
 def parts_of(sizes: Iterable[Size], without: Container[Expr] = ()) -> list[Expr]:
     """All the expressions that these are made of, each after its arguments."""
     found: set[Expr] = set()

@@ -5,13 +5,14 @@ from typing import Literal
 
 from onnxscope.conditions.checks import Check
 from onnxscope.conditions.expressions import parts_of
+from onnxscope.conditions.rules.rewrites import is_rewrite, may_be_removed
 from onnxscope.conditions.site import SHAPES
 from onnxscope.conditions.space import Outcome
 
 Effect = Literal["fails", "empty", "silent"]
 
 # Like those with a rule of their own, these refuse a wrong size of 0 as they refuse any other.
-_STRICT = ("Squeeze", "TopK", "Gemm", "Split")
+_STRICT = ("Squeeze", "TopK", "Split")
 
 
 class Knowledge:
@@ -21,8 +22,11 @@ class Knowledge:
         self.loads = True
         self.finishes_at_all = True  # False once a run has failed that the formulas let through
         self._finished: dict[Hashable, bool | None] = {}  # None where two runs have differed
+        self._refuted: set[Hashable] = set()  # checks that a run with no empty axis has got past
 
     def learn(self, outcome: Outcome, finished: bool) -> None:
+        if finished and outcome.failure and outcome.failure.holds != 0 and not outcome.first("zero"):
+            self._refuted.add(outcome.failure.identity)
         key = _kind_of(outcome)
         self._finished[key] = finished if self._finished.get(key, finished) == finished else None
         if not (finished or outcome.first("fails", "zero", "claim", "doubt", "huge") or outcome.gap):
@@ -31,6 +35,9 @@ class Knowledge:
     def has_seen(self, outcome: Outcome) -> bool:
         return _kind_of(outcome) in self._finished
 
+    def was_seen_to_finish(self, outcome: Outcome) -> bool:
+        return self._finished.get(_kind_of(outcome), False) is not False
+
     def finishes(self, outcome: Outcome) -> bool | None:
         """Whether a plain run would finish; None for "cannot tell"."""
         if not self.loads:
@@ -38,7 +45,9 @@ class Knowledge:
         if not outcome.is_covered:
             return None
         if outcome.failure:
-            return False if self._is_sure(outcome) else None
+            node = outcome.failure.node
+            is_reached = self.has_seen(outcome) or not (node and may_be_removed(node))
+            return False if is_reached and self._is_sure(outcome) else None
         if outcome.gap or outcome.first("doubt", "huge") or not self.finishes_at_all:
             return None
         return self._finished.get(_kind_of(outcome)) if outcome.first("zero", "claim") else True
@@ -48,6 +57,8 @@ class Knowledge:
             return self._finished[_kind_of(outcome)] is False
         failure = outcome.failure
         assert failure
+        if failure.identity in self._refuted:
+            return False
         zeros = [check.left for check in outcome.broken if check.kind == "zero"]
         empty = {zero for zero in zeros if zero in failure.operands}
         is_strict = bool(failure.node and (failure.node.kind in SHAPES or failure.node.kind in _STRICT))
@@ -57,9 +68,13 @@ class Knowledge:
     def effect(self, outcome: Outcome) -> tuple[Effect, Check] | None:
         """What is known to go wrong, and the check to name for it."""
         zero = next((check for check in outcome.broken if check.kind == "zero" and check.node), None)
-        if self.loads and self.finishes(outcome) is False:
+        rewrite = next(filter(is_rewrite, outcome.broken), None)
+        if self.loads and rewrite and not zero and not self.was_seen_to_finish(outcome):
+            return "fails", rewrite
+        is_refused = outcome.failure and self._is_sure(outcome)
+        if self.loads and (is_refused or self.finishes(outcome) is False):
             blamed = zero if zero and _follows_from_a_zero(outcome) else outcome.failure
-            blamed = blamed or outcome.first("zero", "claim")
+            blamed = blamed or rewrite or outcome.first("zero", "claim")
             return ("fails", blamed) if blamed else None
         if outcome.failure or not outcome.is_covered:
             return None

@@ -67,6 +67,7 @@ SHAPES: dict[str, ShapeRule] = {}
 ITEMS: dict[str, NumberRule] = {}
 BOUNDS: dict[str, NumberRule] = {}
 WHOLE: dict[str, WholeRule] = {}
+DEMANDS: dict[str, NumberRule] = {}  # these only enter further requirements
 R = TypeVar("R")
 
 

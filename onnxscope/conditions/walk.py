@@ -14,8 +14,8 @@ from onnxscope.conditions.evaluation import Point
 from onnxscope.conditions.expressions import Expr, Size
 from onnxscope.conditions.ledger import CannotTellError, FailsHereError, Ledger
 from onnxscope.conditions.literals import Literals
-from onnxscope.conditions.site import BOUNDS, ITEMS, SHAPES, WHOLE, Site
-from onnxscope.conditions.symbolic import Dims, Symbolic, is_tracked
+from onnxscope.conditions.site import BOUNDS, DEMANDS, ITEMS, SHAPES, WHOLE, Site
+from onnxscope.conditions.symbolic import Symbolic, is_tracked
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.provenance import running
@@ -33,8 +33,9 @@ _TYPES = {
     **dict.fromkeys(("Less", "LessOrEqual"), TensorProto.BOOL),
     **dict.fromkeys(("DequantizeLinear", "RandomNormal", "RandomUniform"), TensorProto.FLOAT),
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), TensorProto.INT32),
-    "QuantizeLinear": TensorProto.UINT8,
+    **dict.fromkeys(("DynamicQuantizeLinear", "QuantizeLinear"), TensorProto.UINT8),
 }
+_TYPED_LIKE = {"CastLike": 1, "OneHot": 2, "Where": 1}  # the operand that gives the type, if not the first
 
 
 def walk(model: Model, inputs: Mapping[str, Symbolic], literals: Literals, point: Point) -> Path:
@@ -51,9 +52,6 @@ def walk(model: Model, inputs: Mapping[str, Symbolic], literals: Literals, point
 class _Walker:
     def __init__(self, model: Model, literals: Literals, ledger: Ledger) -> None:
         self.model, self.literals, self.ledger = model, literals, ledger
-        self._makers: dict[Size, Node | None] = {}  # the node that first gave an axis each size
-        self._shapes: set[Dims] = set()
-        self._named: dict[str, Size] = {}  # what each of the file's dimension names stands for
 
     def walk_model(self, inputs: Mapping[str, Symbolic]) -> None:
         graph = self.model.graph
@@ -109,12 +107,12 @@ class _Walker:
 
     def _examine(self, name: str, value: Symbolic) -> None:
         """Note the sizes at which a tensor is empty, or very large."""
-        if value.dims is None or value.dims in self._shapes:
+        if value.dims is None or value.dims in self.ledger.shapes:
             return
-        self._shapes.add(value.dims)
+        self.ledger.shapes[value.dims] = None
         for axis, size in enumerate(value.dims):
-            if isinstance(size, Expr) and size not in self._makers:
-                self._makers[size] = self.ledger.node
+            if isinstance(size, Expr) and size not in self.ledger.makers:
+                self.ledger.makers[size] = self.ledger.node
                 text = f"axis {axis} becomes 0" if self.ledger.node else f"axis {axis} of {name} is 0"
                 self.ledger.enter(Check("zero", ex.negate(ex.equal(size, 0)), self.ledger.node, text, size))
         self.ledger.note("huge", ex.at_most(ex.product(value.dims), _MOST_ELEMENTS))
@@ -129,7 +127,7 @@ class _Walker:
 
     def _hold_to_name(self, name: int | str | None, size: Size) -> None:
         if isinstance(name, str) and ex.is_known(size):
-            other = self._named.setdefault(name, size)
+            other = self.ledger.named.setdefault(name, size)
             self.ledger.note("claim", ex.equal(size, other), f"the name {name} stands for two sizes")
 
     def _examine_output(
@@ -138,10 +136,15 @@ class _Walker:
         dims, ledger = value.dims or (), self.ledger
         for size in filter(lambda size: isinstance(size, Expr), dims):
             text = f"the output {name} is empty"
-            ledger.enter(Check("empty", ex.negate(ex.equal(size, 0)), self._makers.get(size), text))
+            ledger.enter(Check("empty", ex.negate(ex.equal(size, 0)), self.ledger.makers.get(size), text))
         batches = {feed.dims[0] for feed in self.model.required if feed.dims}
-        if declared and dims and isinstance(declared[0], str) and declared[0] in batches & self._named.keys():
-            batch, maker = self._named[declared[0]], self._makers.get(dims[0], ledger.node)
+        if (
+            declared
+            and dims
+            and isinstance(declared[0], str)
+            and declared[0] in batches & self.ledger.named.keys()
+        ):
+            batch, maker = self.ledger.named[declared[0]], self.ledger.makers.get(dims[0], ledger.node)
             if (maker and maker.op in ("Reshape", "Flatten")) or not isinstance(dims[0], Expr):
                 text = f"gives the output {name} another {declared[0]} than the inputs have"
                 ledger.enter(Check("silent", ex.equal(dims[0], batch), maker, text, dims[0], "==", batch))
@@ -161,6 +164,11 @@ def _by_rules(site: Site) -> list[Symbolic]:
     results = [
         Symbolic(dims, _element(site, slot)) for slot, dims in enumerate(shapes[: len(site.node.outputs)])
     ]
+    try:
+        if kind in DEMANDS:
+            DEMANDS[kind](site, results)
+    except CannotTellError as reason:
+        site.ledger.gap(str(reason))
     if results and results[0].dims is not None:
         _add_numbers(site, results)
     return results
@@ -176,7 +184,9 @@ def _element(site: Site, slot: int) -> int:
         return int(value.data_type) if value else TensorProto.FLOAT
     if slot and op in ("TopK", "Unique", "MaxPool"):
         return TensorProto.INT64
-    like = site.given[1:2] if op in ("CastLike", "Where") else site.given[:1]
+    if slot == 1 and op == "DynamicQuantizeLinear":
+        return TensorProto.FLOAT
+    like = site.given[_TYPED_LIKE.get(op, 0) :]
     return _TYPES.get(op, like[0].element if like else TensorProto.FLOAT)
 
 

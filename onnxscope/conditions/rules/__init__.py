@@ -5,6 +5,6 @@ The operators that branch on sizes all the time have a rule here that holds on b
 others with their rules from `provenance/`.
 """
 
-from onnxscope.conditions.rules import bounds, items, sequences, shapes
+from onnxscope.conditions.rules import bounds, demands, items, sequences, shapes
 
-__all__ = ["bounds", "items", "sequences", "shapes"]
+__all__ = ["bounds", "demands", "items", "sequences", "shapes"]

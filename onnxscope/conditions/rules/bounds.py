@@ -34,7 +34,7 @@ def all_of_them(site: Site, results: list[Symbolic]) -> None:
     results[0].bounds = site.operand(0).range()
 
 
-@rule(BOUNDS, "Compress Gather GatherElements GatherND Slice Split")
+@rule(BOUNDS, "Compress Gather GatherElements GatherND ReverseSequence Slice Split")
 def some_of_them(site: Site, results: list[Symbolic]) -> None:
     if bounds := site.operand(0).range():
         for result in results:
@@ -48,8 +48,8 @@ def cast(site: Site, results: list[Symbolic]) -> None:
         result.bounds = uniform(converted(bounds.low, result.element))
     elif result.element == TensorProto.BOOL:
         result.bounds = _TRUTH
-    elif bounds and result.element in (TensorProto.INT64, TensorProto.INT32) and not site.operand(0).is_float:
-        result.bounds, result.columns = bounds, site.operand(0).columns
+    elif bounds and result.element in (TensorProto.INT64, TensorProto.INT32):
+        result.bounds, result.columns = _typed(bounds[:2], bounds.exact, result), site.operand(0).columns
 
 
 @rule(BOUNDS, "ConstantOfShape")
@@ -60,7 +60,7 @@ def filled(site: Site, results: list[Symbolic]) -> None:
 @rule(BOUNDS, "Range")
 def counted(site: Site, results: list[Symbolic]) -> None:
     (start,), (delta,), (count,) = site.numbers(0), site.numbers(2), results[0].dims or (0,)
-    if isinstance(delta, int):
+    if not isinstance(delta, ex.Expr) and delta % 1 == 0:  # other steps add up rounding errors
         last = ex.add(start, ex.multiply(delta, ex.subtract(count, 1)))
         results[0].bounds = Bounds(start, last, True) if delta > 0 else Bounds(last, start, True)
 
@@ -70,6 +70,12 @@ def positions(site: Site, results: list[Symbolic]) -> None:
     dims = site.dims(0)
     axis = site.axis(site.attribute("axis", -1 if site.node.op == "TopK" else 0), len(dims))
     results[-1].bounds = Bounds(0, ex.subtract(dims[axis], 1), exact=False)
+
+
+@rule(BOUNDS, "MaxPool")
+def pooled_positions(site: Site, results: list[Symbolic]) -> None:
+    for result in results[1:]:
+        result.bounds = Bounds(0, ex.subtract(ex.product(site.dims(0)), 1), exact=False)
 
 
 @rule(BOUNDS, "NonZero")
@@ -118,6 +124,14 @@ def opposed(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = _typed(ends, _meet_everywhere(site, ranges), results[0])
     elif results[0].element == TensorProto.BOOL:
         results[0].bounds = _TRUTH
+
+
+@rule(BOUNDS, "Abs")
+def absolute(site: Site, results: list[Symbolic]) -> None:
+    if ranges := _ranges(site):
+        low, high, _ = ranges[0]
+        ends = ex.greatest(0, low, ex.multiply(-1, high)), ex.greatest(high, ex.multiply(-1, low))
+        results[0].bounds = Bounds(*ends, exact=False)
 
 
 @rule(BOUNDS, "Equal")

@@ -70,8 +70,13 @@ def converted(number: Size, element: int) -> Size:
     if element not in (TensorProto.INT64, TensorProto.INT32):
         return ex.unknown(is_float=tensors.is_float(element))
     whole = ex.rounded("trunc", number)
-    if element == TensorProto.INT32 and not isinstance(whole, Expr):
-        return (int(whole) + 2**31) % 2**32 - 2**31
+    half = 2**31 if element == TensorProto.INT32 else 2**63
+    if not isinstance(whole, Expr):
+        return (int(whole) + half) % (2 * half) - half
+    constant, _ = ex.linear(whole)
+    may_overflow = abs(constant) > half // 2 and not (-half <= whole.low and whole.high < half)
+    if may_overflow and element == TensorProto.INT32:
+        return ex.subtract(ex.modulo(ex.add(whole, half), 2 * half), half)
     return whole
 
 

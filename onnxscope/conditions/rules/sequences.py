@@ -40,11 +40,18 @@ def insert(site: Site) -> Symbolic:
     return sequence(parts)
 
 
+@rule(WHOLE, "SequenceErase")
+def erase(site: Site) -> Symbolic:
+    parts = _parts(site)
+    site.ledger.require(len(parts), ">=", 1)
+    del parts[_place(site, 1, len(parts)) if site.has(1) else -1]
+    return sequence(parts)
+
+
 @rule(WHOLE, "SequenceAt")
 def item(site: Site) -> Symbolic:
     parts = _parts(site)
-    place = _place(site, 1, len(parts))
-    return parts[place] if -len(parts) <= place < len(parts) else Symbolic(None)
+    return parts[_place(site, 1, len(parts))]
 
 
 @rule(WHOLE, "SequenceLength")

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from onnx import TensorProto
+
 from onnxscope.conditions import expressions as ex
 from onnxscope.conditions.checks import STRETCHES, Check, Kind
 from onnxscope.conditions.expressions import Size
 from onnxscope.conditions.ledger import DATA_DECIDES, CannotTellError, Ledger
+from onnxscope.conditions.rules import rewrites
 from onnxscope.conditions.site import SHAPES, Site, rule
-from onnxscope.conditions.symbolic import Bounds, Dims
+from onnxscope.conditions.symbolic import Dims, Symbolic
 
 OPEN_END = 2**31 - 1  # exporters write "to the end" as a number at least this large
 
@@ -82,20 +85,32 @@ def matmul(site: Site) -> Dims:
     return (*broadcast(site.ledger, [a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
+@rule(SHAPES, "Gemm")
+def general_product(site: Site) -> Dims:
+    """A vector is one row. The runtime refuses it only if it can tell the rank when it loads the model."""
+    ledger, a, b = site.ledger, site.dims(0), site.dims(1)
+    ledger.require(int(len(a) in (1, 2) and len(b) == 2), "==", 1)
+    rows, inner = (1, *a)[-2:][:: -1 if site.attribute("transA", 0) else 1]
+    depth, columns = b[:: -1 if site.attribute("transB", 0) else 1]
+    ledger.require(inner, "==", depth)
+    added = site.dims(2) if site.has(2) else ()
+    ledger.require(len(added), "<=", 2)
+    for size, other in zip((columns, rows), added[::-1], strict=False):
+        fits = ex.either(ex.equal(other, size), ex.equal(other, 1))
+        ledger.enter(Check("fails", fits, site.node, "", size, "==", other))
+    return rows, columns
+
+
 @rule(SHAPES, "Range")
 def counted(site: Site) -> Dims:
     (start,), (limit,), (delta,) = (site.numbers(slot) for slot in range(3))
     site.ledger.require(delta, "!=", 0)
     span = ex.subtract(limit, start)
     if site.operand(0).is_float:
-        return (ex.greatest(0, _steps_in_floats(start, limit, delta)),)
+        span = ex.single(span) if site.operand(0).element == TensorProto.FLOAT else span
+        span = limit if start == 0 else span
+        return (ex.greatest(0, ex.rounded("ceil", span if delta == 1 else ex.divide(span, delta))),)
     return (ex.greatest(0, ex.ceil_divide(span, delta)),)
-
-
-def _steps_in_floats(start: Size, limit: Size, delta: Size) -> Size:
-    if start == 0 and delta == 1:
-        return ex.rounded("ceil", limit)
-    return ex.rounded("ceil", ex.divide(ex.subtract(limit, start), delta))
 
 
 def slice_bounds(site: Site) -> dict[int, tuple[Size, Size, int]]:
@@ -160,7 +175,10 @@ def padded(site: Site) -> Dims:
 @rule(SHAPES, "Reshape")
 def reshape(site: Site) -> Dims:
     ledger, dims = site.ledger, site.dims(0)
-    targets = [_target(site, at, target) for at, target in enumerate(site.numbers(1, "shape"))]
+    given = site.numbers(1, "shape")
+    if (at := _may_become_free(site, given)) is not None and (made := _with_free_entry(site, given, at)):
+        return made
+    targets = [_target(site, at, target) for at, target in enumerate(given)]
     free = [at for at, target in enumerate(targets) if target == -1]
     ledger.require(len(free), "<=", 1)
     have, want = ex.product(dims), ex.product(target for target in targets if target != -1)
@@ -171,6 +189,35 @@ def reshape(site: Site) -> Dims:
     ledger.require(have, "multiple-of", want)
     targets[free[0]] = ex.floor_divide(have, want)
     return tuple(targets)
+
+
+def _may_become_free(site: Site, given: list[Size]) -> int | None:
+    """The entry of a Reshape's target that the optimizer may replace with -1."""
+    dims = site.dims(0)
+    computed = [at for at, target in enumerate(given) if isinstance(target, ex.Expr)]
+    computed = [at for at in computed if given[at] not in dims[at : at + 1]] or computed
+    if -1 in given or not all(map(ex.is_known, (*given, *dims))) or not computed:
+        return None
+    if len(computed) > 1 and given[computed[0]] not in dims[computed[0] : computed[0] + 1]:
+        return None
+    return computed[0] if rewrites.has_assembled_target(site) else None
+
+
+def _with_free_entry(site: Site, given: list[Size], at: int) -> Dims | None:
+    """The shape if the target fits only with -1 in that place, and otherwise None."""
+    ledger, dims, copies = site.ledger, site.dims(0), not site.attribute("allowzero", 0)
+    targets = [dims[k] if copies and size == 0 and k < len(dims) else size for k, size in enumerate(given)]
+    have, others = ex.product(dims), ex.product(targets[:at] + targets[at + 1 :])
+    want = ex.multiply(others, given[at])
+    if have == want:
+        return None
+    divides = ex.both(ex.less(0, others), ex.equal(ex.modulo(have, others), 0))
+    meant = ex.choose(ex.equal(given[at], 0), dims[at], given[at]) if copies and at < len(dims) else given[at]
+    fits = ex.either(ex.equal(have, ex.multiply(others, meant)), ex.equal(given[at], -1))
+    if not ledger.ask(ex.both(divides, ex.negate(fits))):
+        return None
+    rewrites.only_if_rewritten(site, rewrites.MISFIT, fits, have, "==", want)
+    return (*targets[:at], ex.floor_divide(have, others), *targets[at + 1 :])
 
 
 def _target(site: Site, at: int, target: Size) -> Size:
@@ -201,11 +248,15 @@ def _slid(site: Site, space: Dims, kernel: Sequence[int], is_pooling: bool) -> D
         room = ex.add(size, pads[at] + pads[rank + at] - dilations[at] * (kernel[at] - 1) - 1)
         if auto_pad.startswith("SAME"):
             made = ex.ceil_divide(size, strides[at])
+            if is_pooling:  # some kernels refuse the negative padding that a long stride leads to
+                covered = ex.add(ex.multiply(ex.subtract(made, 1), strides[at]), kernel[at])
+                site.ledger.note("doubt", ex.at_most(size, covered) if kernel[at] < strides[at] else 1)
         elif is_pooling:
             made = _pooled(site, ex.add(size, pads[at]), room, strides[at])
         else:
             made = ex.add(ex.floor_divide(room, strides[at]), 1)
-        site.ledger.require(size, ">=", 1)
+        if is_pooling or not (pads[at] or pads[rank + at]):  # a convolution may see nothing but padding
+            site.ledger.require(size, ">=", 1)
         site.ledger.require(made, ">=", 0 if is_pooling else 1)
         result.append(made)
     return tuple(result)
@@ -239,26 +290,41 @@ def pooling(site: Site) -> Dims:
 def gather(site: Site) -> Dims:
     dims, indices = site.dims(0), site.operand(1)
     axis = site.axis(site.attribute("axis", 0), len(dims))
-    if 0 not in site.dims(1):
-        _look_up(site, indices.range(), dims[axis])
+    counting = rewrites.counted_indices(site)
+    if counting and all(map(ex.is_known, (*counting, dims[axis]))):
+        return (*dims[:axis], _as_a_slice(site, dims[axis], *counting), *dims[axis + 1 :])
+    within(site, indices, ex.multiply(-1, dims[axis]), dims[axis])
     return (*dims[:axis], *site.dims(1), *dims[axis + 1 :])
 
 
-def _look_up(site: Site, bounds: Bounds | None, rows: Size) -> None:
-    ledger = site.ledger
+def _as_a_slice(site: Site, rows: Size, start: Size, limit: Size, delta: Size) -> Size:
+    """How many rows a Gather of a Range takes. The Slice that it may become reads negatives otherwise."""
+    (count,), step = site.dims(1), site.ledger.pin(delta)
+    if step < 0 or not site.ledger.ask(ex.at_most(0, ex.least(start, limit))):
+        site.ledger.gap("the runtime's optimizer may change what it makes of a negative index")
+        return ex.unknown(low=0)
+    last = ex.add(start, ex.multiply(step, ex.subtract(count, 1)))
+    is_inside = ex.either(ex.less(last, rows), ex.equal(count, 0))
+    rewrites.only_if_rewritten(site, rewrites.OUT_OF_RANGE, is_inside, last, "<", rows)
+    if site.ledger.ask(is_inside):
+        return count
+    return ex.greatest(0, ex.ceil_divide(ex.subtract(rows, start), step))
+
+
+def within(site: Site, indices: Symbolic, lowest: Size, rows: Size) -> None:
+    """Require all of a tensor's numbers to be `lowest` or more, and below `rows`. An empty one has none."""
+    ledger, bounds = site.ledger, indices.range()
+    is_empty = ex.either(*(ex.equal(size, 0) for size in indices.dims or () if ex.is_known(size)))
+    if is_empty == 1:
+        return
     if bounds is None:
         ledger.gap(DATA_DECIDES)
         return
     kind: Kind = "fails" if bounds.exact else "doubt"
-    ledger.require(ex.add(bounds.low, rows), ">=", 0, kind)
-    counter = site.node.graph.producers.get(site.node.inputs[1])
-    is_inside = ex.less(bounds.high, rows)
-    if counter and counter.op == "Range":
-        # ONNX Runtime's optimizer makes a Slice of the two. If that keeps one row, the row is broadcast.
-        keeps_one_row = ex.equal(ex.add(bounds.low, 1), rows)
-        ledger.enter(Check(kind, ex.either(is_inside, keeps_one_row), site.node, "", bounds.high, "<", rows))
-        kind = "doubt"
-    ledger.require(bounds.high, "<", rows, kind)
+    is_above = ex.either(ex.at_most(lowest, bounds.low), is_empty)
+    ledger.enter(Check(kind, is_above, site.node, "", ex.subtract(bounds.low, lowest), ">=", 0))
+    is_below = ex.either(ex.less(bounds.high, rows), is_empty)
+    ledger.enter(Check(kind, is_below, site.node, "", bounds.high, "<", rows))
 
 
 def _selected(site: Site) -> Size:

@@ -142,7 +142,8 @@ def _spread(call: Call, space: Dims, kernel: list[int]) -> Dims:
     extra = call.integers("output_padding", len(space), 0)
     result = []
     for size, more, (reach, stride, front, back) in zip(space, extra, _geometry(call, kernel), strict=True):
-        made = size * stride if _is_same(call) else (size - 1) * stride + reach + more - (front + back)
+        is_padded_to_fit = _is_same(call) and reach + more >= stride  # padding can only cut the result
+        made = size * stride if is_padded_to_fit else (size - 1) * stride + reach + more - (front + back)
         note = f"it undoes a window of {reach} with stride {stride}"
         effect = "strided" if made.number == size.number * stride else "changed"
         result.append(
