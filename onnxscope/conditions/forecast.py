@@ -22,7 +22,7 @@ class Forecast:
     point: dict[str, int]
     prospect: Prospect
     checks: tuple[Check, ...]  # the first zero, what is silently wrong, and the failure, in running order
-    doubt: str  # why the prospect is unknown
+    doubt: str  # why it is not known whether a run would finish
     shapes: dict[tuple[Graph, str], Predicted]  # in a loop, of its last iteration
     unreached: set[Node]  # the node that fails, and those after it
 
@@ -58,7 +58,7 @@ def forecast(analysis: Analysis, point: Point) -> Forecast:
         if value.dims is not None and _maker(*key) not in unreached:
             numbers = (values(size) if is_known(size) else -1 for size in value.dims)
             shapes[key] = tuple(int(number) if number >= 0 else None for number in numbers)
-    doubt = _doubt(outcome) if prospect == "unknown" else ""
+    doubt = _doubt(outcome) if analysis.knowledge.finishes(outcome) is None else ""
     return Forecast(dict(point), prospect, checks, doubt, shapes, unreached)
 
 

@@ -12,11 +12,11 @@ from onnxscope.render import charts
 from onnxscope.render.markup import Markup, button, join, tag
 
 _HEADINGS: dict[Prospect, str] = {
-    "works": "It would run.",
+    "works": "By the formulas, it would run.",
     "fails": "It would fail.",
     "empty": "An output would be empty.",
     "silent": "It would be silently wrong.",
-    "unknown": "Cannot tell whether it would run.",
+    "unknown": "Cannot tell.",
 }
 _RELATIONS = {
     "==": "must equal",
@@ -80,7 +80,9 @@ def _prediction(forecast: Forecast | None) -> Markup:
     if forecast is None:
         return tag("p", "Move a slider to predict every shape, without running anything.", cls="os-forecast")
     lines = [tag("div", _what_happens(check, forecast)) for check in forecast.checks]
-    doubt = bool(forecast.doubt) and tag("div", f"The reason: {forecast.doubt}.", cls="os-dim")
+    doubt = bool(forecast.doubt) and tag(
+        "div", f"Whether a run would finish is unknown: {forecast.doubt}.", cls="os-dim"
+    )
     return tag(
         "div",
         tag("b", _HEADINGS[forecast.prospect]),

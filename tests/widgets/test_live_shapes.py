@@ -123,7 +123,7 @@ def test_a_slider_predicts_without_a_run_and_lights_the_zero(crop):
     trace = crop.dbg.trace
     slide(crop, frames=17, batch_size=3)
     assert [predicted(crop, node) for node in ("R", "CUT", "Y")] == ["3×17", "3×13", "3×1"]
-    assert crop.view.forecast["lit"] == [] and "It would run." in crop.panel
+    assert crop.view.forecast["lit"] == [] and "it would run." in crop.panel
     slide(crop, frames=4)
     assert [predicted(crop, node) for node in ("CUT", "BEST", "Y")] == ["3×0", "not reached", "not reached"]
     assert crop.view.forecast["lit"] == [crop.box("CUT"), crop.box("BEST")]

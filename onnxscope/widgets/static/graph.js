@@ -28,6 +28,8 @@ export class Graph {
     this.viewport = new Viewport(stage, () => this.moved(), GUTTER);
     this.bands = new Bands(null, new Map());
     this.following = true;
+    /** Called when another part of the graph has come into sight. */
+    this.onMove = () => {};
     /** @type {Scene | null} */
     this.scene = null;
     /** @type {Cursor | null} */
@@ -245,6 +247,7 @@ export class Graph {
     const { y, scale, stage } = this.viewport;
     this.bands.show(-y / scale, (stage.clientHeight - y) / scale);
     this.drawMinimap();
+    this.onMove();
   }
 
   drawMinimap() {

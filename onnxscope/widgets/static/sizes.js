@@ -5,6 +5,8 @@
  * @typedef {{labels?: string[], boxes?: Record<string, number>, lit?: string[], bar?: string, lights?: number}} Forecast
  */
 
+const NEAR = 100; // beyond the stage, in the graph's own units
+
 /** @type {WeakMap<Element, string>} */
 const written = new WeakMap();
 
@@ -89,6 +91,7 @@ export class Predictions {
     this.elements = graph.elements;
     /** @type {WeakMap<Element, Element>} the group in each box that holds its prediction */
     this.slots = new WeakMap();
+    graph.onMove = () => this.fill();
   }
 
   /** @param {Forecast} forecast */
@@ -96,17 +99,28 @@ export class Predictions {
     const [before, { graph, stage }] = [this.forecast, this];
     if (forecast === before && graph.elements === this.elements) return;
     [this.forecast, this.elements] = [forecast, graph.elements];
-    const { labels = [], boxes = {}, lit = [], bar = "" } = forecast;
+    const { lit = [], bar = "" } = forecast;
     stage.classList.toggle("os-predicting", Boolean(bar));
     write(/** @type {Element} */ (stage.querySelector(".os-predicted")), bar);
-    for (const [id, box] of graph.elements) {
-      if (id in boxes || this.slots.has(box)) write(this.slotOf(box), labels[boxes[id]] ?? "");
-    }
+    if (!bar) for (const slot of stage.querySelectorAll(".os-live")) write(slot, "");
+    this.fill();
     const first = graph.rects.get(lit[0]);
     if (!first || forecast.lights === before.lights) return;
     if (graph.viewport.scale < graph.smallest) graph.viewport.fit(graph.smallest, first);
     // The bar covers the stage's top, and the operands above the node explain it.
     graph.viewport.reveal({ ...first, y: first.y - 70, height: first.height + 70 });
+  }
+
+  /** Only the boxes at the stage's height are written, which in a large graph is many times faster. */
+  fill() {
+    const { labels = [], boxes } = this.forecast;
+    if (!boxes) return;
+    const { y, scale, stage } = this.graph.viewport;
+    const [top, bottom] = [-y / scale - NEAR, (stage.clientHeight - y) / scale + NEAR];
+    for (const [id, rect] of this.graph.rects) {
+      const box = rect.y < bottom && rect.y + rect.height > top && this.graph.elements.get(id);
+      if (box) write(this.slotOf(box), labels[boxes[id]] ?? "");
+    }
   }
 
   /** @param {Element} box */
