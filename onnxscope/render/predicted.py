@@ -43,7 +43,7 @@ def overlay(picture: Picture, forecast: Forecast) -> dict[str, Any]:
 
 
 def _pill(pieces: tuple[Piece, ...], tooltip: str, width: float, height: float) -> Markup:
-    return svg.pill(Label(list(pieces), tooltip, -1, None), width, height, " os-preview")
+    return svg.pill(Label(list(pieces), tooltip, -1, None), width, height)
 
 
 def _shown(box: Box) -> list[tuple[Graph, str]]:

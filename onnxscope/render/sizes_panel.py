@@ -55,10 +55,15 @@ def panel(
     conditions: str,
     forecast: Forecast | None,
     point: dict[str, int],
+    given: dict[str, int],
     lines: dict[str, Chart],
     plane: Chart | None,
 ) -> Markup:
-    following = ", ".join(f"{name} = {size}" for name, size in point.items() if name not in lines)
+    following = ", ".join(
+        f"{name} = {size}" + ("" if size == given[name] else f" ({given[name]} in this run)")
+        for name, size in point.items()
+        if name not in lines
+    )
     thinned = [
         f"{name} in steps of {line.sizes[name].step}"
         for name, line in lines.items()
@@ -94,10 +99,10 @@ def _prediction(forecast: Forecast | None) -> Markup:
 
 
 def _what_happens(check: Check, forecast: Forecast) -> Markup:
-    text = check.text or "its operands do not fit"
+    text = check.text or "its operands would not fit"
     if check.kind == "fails" and check.relation in _RELATIONS:
         left, right = (words.number(Values(forecast.point)(side)) for side in (check.left, check.right))
-        text = f"{left} {_RELATIONS[check.relation]} {right}"
+        text = f"its operands would not fit ({left} {_RELATIONS[check.relation]} {right})"
     elif check.kind == "silent":
         text = f"it {text}"
     return join([check.node and [_link(check.node), ": "], text])

@@ -40,7 +40,7 @@ def label(box: Box, marks: Marks, position: int, timeless: bool = False) -> Mark
     return pill(made, box.width, box.height, state)
 
 
-def pill(made: Label, box_width: float, box_height: float, state: str) -> Markup:
+def pill(made: Label, box_width: float, box_height: float, state: str = "") -> Markup:
     letters = sum(len(text) for text, _ in made.pieces)
     has_names = any(kind == "formula" for _, kind in made.pieces)
     room = box_width + 2 * OVERHANG if has_names else box_width - 8

@@ -117,7 +117,8 @@ def _sizes(state: ViewState) -> Panel:
         return Panel(notices.paragraph("Still recording."))
     if seen is None:
         return Panel(notices.hint("Working out which sizes the model accepts…"))
-    return Panel(sizes_panel.panel(seen.conditions, live.forecast, seen.point, seen.lines, seen.plane))
+    given = seen.sizes.analysis.dimensions.given
+    return Panel(sizes_panel.panel(seen.conditions, live.forecast, seen.point, given, seen.lines, seen.plane))
 
 
 def _try(state: ViewState) -> Panel:

@@ -19,6 +19,7 @@ def test_a_slider_lights_a_zero_and_one_click_runs_that_size(notebook):
         slider.press("ArrowLeft")
         expect(widget.node("CUT").locator(".os-live .os-label text")).to_have_text(f"2×{left}")
     expect(light).to_have_attribute("data-light", "zero")
+    expect(widget.node("R").locator(".os-live rect")).to_have_css("stroke-dasharray", "3px, 2px")
     assert widget.shows(light)
     expect(widget.label("CUT")).to_be_hidden()
     expect(widget.verdict).to_have_attribute("data-verdict", "healthy")

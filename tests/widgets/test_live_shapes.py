@@ -171,6 +171,20 @@ def test_each_predicted_shape_is_that_of_the_real_run(name):
     assert len(shapes) > 10 and shapes == {name: trace.find(name).shape for name in shapes}
 
 
+def test_a_mask_follows_the_sliders_of_its_cache():
+    page = Headless(*case("kv-mask-not-extended"), tries=False)
+    slide(page, past_sequence_length=10, sequence_length=3)
+    assert "= 13 (6 in this run)" in page.panel and "it would run." in page.panel
+
+
+def test_a_silent_broadcast_is_told_from_a_failure():
+    text = """g (float[n] x) => (float[3] y) <float[3] table = {1, 2, 3}> { y = Add(x, table) }"""
+    page = Headless(model(text), {"x": floats(3)})
+    slide(page, n=1)
+    assert "It would be silently wrong." in page.panel and page.view.forecast["lit"] == [page.box("Y")]
+    assert 'd="M0 0h1v1h-1z" class="os-would-silent"' in page.view.sliders["strips"]["n"]
+
+
 def test_text_from_the_model_stays_text():
     page = Headless(*hostile())
     page.do("names")

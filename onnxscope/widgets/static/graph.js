@@ -283,8 +283,8 @@ export class Graph {
     this.minimap.setPointerCapture(event.pointerId);
     const { width, height } = this.viewport.size;
     this.viewport.centre(
-      (event.offsetX / this.minimap.width) * width,
-      (event.offsetY / this.minimap.height) * height,
+      (event.offsetX / this.minimap.clientWidth) * width,
+      (event.offsetY / this.minimap.clientHeight) * height,
     );
   }
 }
