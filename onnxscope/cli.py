@@ -267,10 +267,11 @@ def sizes(
     model: str, inputs: Any, options: Any, as_json: bool, require: tuple[str, ...], no_tries: bool
 ) -> int:
     """State which sizes a model accepts. With --require, exit with 1 unless it accepts all of those."""
-    ranges = {
-        name: _values(text, "--require")
-        for name, text in _pairs(require, "--require", "height=32..1024:32").items()
-    }
+    ranges = [
+        (name, _values(text, "--require"))
+        for pair in require
+        for name, text in _pairs([pair], "--require", "height=32..1024:32").items()
+    ]
     found = sizing.sizes(model, inputs, tries=not no_tries, **options)
     required = requirements.require(found, ranges) if ranges else None
     if as_json:

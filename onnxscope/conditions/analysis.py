@@ -1,6 +1,6 @@
 """From a model to its conditions: find sizes that work, survey around them, and confirm with real runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +52,10 @@ class Analysis:
     @property
     def path(self) -> Path:
         return self.space.outcome(self.base).path
+
+    def links_led_by(self, names: Container[str]) -> Links:
+        """Links in which other dimensions follow these, as a cache can follow its mask."""
+        return Links(self.path, self.base, names)
 
     def feeds_at(self, point: Point) -> FeedValues | None:
         """The feeds, cut or repeated; None if they would be far larger than the given ones."""

@@ -1,5 +1,6 @@
 """Dimensions that follow from others, as a mask's length does from the cache and the new tokens."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +20,10 @@ class Link:
 
 
 class Links:
-    """Those that hold at `base`."""
+    """Those that hold at `base`. The `leading` dimensions never follow."""
 
-    def __init__(self, path: Path, base: Point) -> None:
-        self.base = base
+    def __init__(self, path: Path, base: Point, leading: Container[str] = ()) -> None:
+        self.base, self._leading = base, leading
         self.of: dict[str, Link] = {}
         at_base = Values(base)
         for check in path.checks:
@@ -43,7 +44,8 @@ class Links:
         """A dimension that stands alone on its side is preferred, and of those the last."""
         gap = ex.subtract(check.left, check.right)
         terms = {} if ex.is_float(gap) else ex.linear(gap)[1]
-        candidates = [term for term, factor in terms.items() if term.name in self.free and abs(factor) == 1]
+        may_follow = [name for name in self.free if name not in self._leading]
+        candidates = [term for term, factor in terms.items() if term.name in may_follow and abs(factor) == 1]
         candidates.sort(key=lambda term: (term in (check.left, check.right), term.serial), reverse=True)
         for term in candidates:
             size = ex.subtract(term, ex.multiply(terms[term], gap))

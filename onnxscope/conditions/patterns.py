@@ -20,6 +20,7 @@ class Pattern:
     excluded: Array
     included: Array
     pins: bool = False  # whether it leaves only a few sizes
+    is_relative: bool = False  # whether it holds only with the other dimensions at the base
 
 
 def patterns(sizes: Array, right: Array) -> list[Pattern]:

@@ -1,7 +1,7 @@
 """Hold ranges of sizes that a user requires against what the model accepts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ from onnxscope import words
 from onnxscope.conditions.condition import consequence, in_words
 from onnxscope.conditions.evaluation import Points
 from onnxscope.conditions.sizes import Sizes
-from onnxscope.conditions.space import Outcome, point_at
+from onnxscope.conditions.space import Outcome, count_of, point_at
 from onnxscope.errors import InputsError, not_found
 
+Ranges = Sequence[tuple[str, Sequence[int]]]  # a dimension may be named several times
 _MOST_POINTS = 2_000_000
 _MOST_WALKS = 2000  # for sizes that each take a way of their own
 
@@ -40,13 +41,14 @@ class Required:
         return [told, *([f"  but {self.warning}"] if self.warning else [])]
 
 
-def require(sizes: Sizes, ranges: Mapping[str, Sequence[int]]) -> Required:
+def require(sizes: Sizes, ranges: Ranges) -> Required:
     """Every combination must be accepted. Linked dimensions follow, and the others stay at the base."""
     analysis = sizes.analysis
-    points = analysis.links.completed(_grid(sizes, ranges), keep=True)
+    grid = _grid(sizes, ranges)
+    points = analysis.links_led_by(grid).completed(grid)
     firsts = _representatives(sizes, points)
     answers = [(point, sizes.answer(outcome), outcome) for point, outcome in firsts]
-    count = math.prod(map(len, ranges.values()))
+    count = count_of(grid)
     for wanted in (False, None):
         for point, answer, outcome in answers:
             if answer is wanted:
@@ -56,22 +58,24 @@ def require(sizes: Sizes, ranges: Mapping[str, Sequence[int]]) -> Required:
     return Required(count, True, warning=next(warnings, ""))
 
 
-def _grid(sizes: Sizes, ranges: Mapping[str, Sequence[int]]) -> Points:
-    dimensions, named = sizes.analysis.dimensions, {}
-    for name, values in ranges.items():
+def _grid(sizes: Sizes, ranges: Ranges) -> Points:
+    dimensions, named = sizes.analysis.dimensions, dict[str, list[Sequence[int]]]()
+    for name, values in ranges:
         own = dimensions.named(name)
+        if own is None and not dimensions.axes:
+            raise InputsError(f"The model has no free dimension, so nothing can be required of {name!r}.")
         if own is None:
             raise not_found("free dimension", name, dimensions.axes)
-        if not values or not all(
-            isinstance(size, int) and size >= 0 for size in (values[0], values[-1], *values[:99])
-        ):
-            raise InputsError(f"The sizes of {name!r} must be whole numbers of 0 or more, and at least one.")
-        named[own] = values
-    if math.prod(map(len, named.values())) > _MOST_POINTS:
+        if not values:
+            raise InputsError(f"The range of {name!r} is empty. Write its smaller end first.")
+        if not all(isinstance(size, int) and size >= 0 for size in (values[-1], *values[:99])):
+            raise InputsError(f"The sizes of {name!r} must be whole numbers of 0 or more.")
+        named.setdefault(own, []).append(values)
+    if math.prod(sum(map(len, parts)) for parts in named.values()) > _MOST_POINTS:
         raise InputsError(
             f"That is more than {_MOST_POINTS:,} sizes. Require fewer at a time, or in larger steps."
         )
-    grids = np.meshgrid(*map(np.array, named.values()), indexing="ij")
+    grids = np.meshgrid(*(np.unique(np.concatenate(parts)) for parts in named.values()), indexing="ij")
     return {name: grid.ravel() for name, grid in zip(named, grids, strict=True)}
 
 

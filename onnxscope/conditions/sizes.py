@@ -20,7 +20,7 @@ from onnxscope.inputs.validate import fits
 from onnxscope.tensors import Shape
 
 SCHEMA = 1
-_MOST_INPUTS = 6
+_MOST_INPUTS, _WIDEST = 6, 64
 _ABOUT_SHAPES = ("rank", "layout", "shape", "dimension")
 
 
@@ -84,8 +84,12 @@ class Sizes:
             if hasattr(feed, "shape")
         }
         for name, shape in shapes.items():
+            if name not in whole and self.analysis.dimensions.named(name):
+                raise InputsError(f"{name!r} is a dimension. Give the shapes of inputs, as in {whole}.")
             if name not in whole:
                 raise not_found("input that takes a tensor and is called", name, whole)
+            if hasattr(shape, "shape"):
+                raise InputsError(f"Give the shape of {name!r}, not an array.")
             if not isinstance(shape, Sequence) or not all(isinstance(n, Integral) and n >= 0 for n in shape):
                 raise InputsError(f"The shape of {name!r} must be whole numbers of 0 or more, not {shape!r}.")
             whole[name] = tuple(map(int, shape))
@@ -112,6 +116,8 @@ class Sizes:
             for g in graphs
             if name in g.producers or name in g.initializers or name in [d.name for d in g.inputs]
         ]
+        if not owners and (outputs := [n.outputs[0] for n in model.by_name.get(name, ()) if n.outputs]):
+            raise NotFoundError(f"{name!r} is a node. Its result is the value {outputs[0]!r}.")
         if not owners:
             raise not_found("value", name, [output for node in model.nodes for output in node.outputs])
         for graph in owners:
@@ -188,8 +194,11 @@ class Sizes:
 
     def lines(self) -> list[str]:
         conditions = self.conditions
-        width = min(max((len(condition.text) for condition in conditions), default=0), 48)
-        told = [f"{c.text:<{width}}   else {c.otherwise}   ({c.evidence})" for c in conditions]
+        width = max((len(c.text) for c in conditions if len(c.text) <= _WIDEST), default=0)
+        told = []
+        for condition in conditions:
+            *own_line, text = [condition.text, ""] if len(condition.text) > width else [condition.text]
+            told += [*own_line, f"{text:<{width}}   else {condition.otherwise}   ({condition.evidence})"]
         return [self.headline(), *told, *(f"unknown: {line}" for line in self.unknown), *self.remarks]
 
     def to_dict(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from onnxscope.conditions.space import Scan, Space, count_of, point_at
 from onnxscope.tensors import Array
 
 _SCANNED, _MOST_SCANNED, _FARTHEST = 2048, 2**16, 2**24
-_SAMPLED, _MOST_PATHS = 1000, 8
+_SAMPLED, _MOST_PATHS, _MOST_PAIRS, _GRID = 1000, 8, 6, 40
+_FACTORS = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 3 / 2, 2, 3, 4])
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,14 @@ class Survey:
     def statements(self) -> list[Statement]:
         coupled: dict[Size, tuple[Path, Check]] = {}
         for path in self._space.paths[:_MOST_PATHS]:
+            sides = set[tuple[Size, Size]]()  # a broadcast makes two checks of one equation
             for check in path.checks:
-                if check.holds not in coupled and self._couples(path, check):
+                is_twin = check.kind == "silent" and (check.left, check.right) in sides
+                if check.holds not in coupled and (is_twin or self._couples(path, check)):
                     coupled[check.holds] = path, check
+                    sides.add((check.left, check.right))
         single = [statement for name in self._links.free for statement in self._about(name, set(coupled))]
-        return [*self._linked(), *single, *self._coupled(list(coupled.values()), set(coupled))]
+        return [*self._linked(), *single, *self._coupled(list(coupled.values()), single)]
 
     def _exception(self, breaks: Callable[[Points], Array]) -> dict[str, int] | None:
         """Sizes at which nothing goes wrong, although a statement does not hold."""
@@ -80,7 +85,7 @@ class Survey:
     def _about(self, name: str, ignored: set[Size]) -> Iterator[Statement]:
         scan = self._space.scan(self.lines[name], explore=False, ignored=ignored)
         window = _around(scan.each(outcome.is_covered for outcome in scan.outcomes), self._base[name] - 1)
-        sizes, effects = self.lines[name][name][window], self._effects(scan)[window]
+        sizes, effects = self.lines[name][name][window], self._own_effects(name, scan, ignored)[window]
         right = effects == ""
         found = patterns.patterns(sizes, right)
         if right.any() and sizes[-1] >= _SCANNED and right[-_SCANNED // 4 :].any():
@@ -99,6 +104,14 @@ class Survey:
             (self._knowledge.effect(outcome) or ("?" if outcome.failure else "",))[0]
             for outcome in scan.outcomes
         )
+
+    def _own_effects(self, name: str, scan: Scan, ignored: set[Size]) -> Array:
+        """Behind an ignored check that fails, an axis may be empty for no reason of its own."""
+        real = self._space.scan(self.lines[name], explore=False)
+        is_ignored = real.each(bool(o.failure and o.failure.holds in ignored) for o in real.outcomes)
+        has_zero = scan.each(bool(outcome.first("zero", "empty")) for outcome in scan.outcomes)
+        has_zero_before = real.each(bool(outcome.first("zero")) for outcome in real.outcomes)
+        return np.where(is_ignored & has_zero & ~has_zero_before, "", self._effects(scan))
 
     def _scan_along(self, name: str, sizes: Array, ignored: set[Size]) -> tuple[Points, Scan]:
         points = self._links.completed({name: sizes})
@@ -146,11 +159,9 @@ class Survey:
             return None  # a condition on several dimensions comes first there
         good = self._base if self._knowledge.effect(self._space.outcome(good)) else good
         if self._exception(lambda sizes: np.isin(sizes[name], pattern.excluded)):
-            others = ", ".join(
-                f"{other} = {self._base[other]}" for other in self._links.free if other != name
-            )
+            others = self._at_base([other for other in self._links.free if other != name])
             text = f"{pattern.text.partition(', although')[0]} when {others}"
-            pattern = replace(pattern, text=text, plural=text, pins=False)
+            pattern = replace(pattern, text=text, plural=text, pins=False, is_relative=True)
         return Statement((name,), f"{name} {pattern.text}", *effect, good, bad, pattern)
 
     # Conditions on several
@@ -169,36 +180,79 @@ class Survey:
                 )
 
     def _couples(self, path: Path, check: Check) -> bool:
-        """Whether a check is seen to turn with more than one dimension."""
+        """Whether a check is seen to be more than one condition for each dimension."""
         names = self._links.free_in(check.holds)
         if check.kind not in ("fails", "silent") or len(names) < 2:
             return False
-        reached, holds = _truth(path, check, self.sample, ("fails",))
-        turning = 0
-        for name in names:
-            others = self._links.completed(
-                {other: self.sample[other] for other in self._links.free if other != name}
-            )
-            also_reached, also_holds = _truth(path, check, others, ("fails",))
-            turning += bool((reached & also_reached & (holds != also_holds)).any())
-        return turning > 1
+        if self._is_joint(path, check, names, self.sample):
+            return True
+        pairs = islice(combinations(names, 2), _MOST_PAIRS)
+        return any(self._is_joint(path, check, names, self._grid(check, pair)) for pair in pairs)
 
-    def _coupled(self, checks: list[tuple[Path, Check]], ignored: set[Size]) -> Iterator[Statement]:
+    def _grid(self, check: Check, names: tuple[str, ...]) -> Points:
+        """The first sizes at which a side of the check changes, and fractions and multiples of the base's.
+
+        Pairs with the same product are among them, which a random sample would miss.
+        """
+        lines = []
+        for name in names:
+            sizes = self.lines[name][name][:_SCANNED]
+            arrays = Arrays(self._links.completed({name: sizes}), len(sizes))
+            changes = (np.diff(arrays(check.left), prepend=-1) != 0) | (
+                np.diff(arrays(check.right), prepend=-1) != 0
+            )
+            lines.append(
+                np.union1d(sizes[changes][:_GRID], (_FACTORS * self._base[name]).astype(int).clip(1))
+            )
+        grids = np.meshgrid(*lines)
+        return self._links.completed({name: grid.ravel() for name, grid in zip(names, grids, strict=True)})
+
+    def _is_joint(self, path: Path, check: Check, names: list[str], points: Points) -> bool:
+        """Whether the check at these sizes differs from the check with one of them changed at a time."""
+        reached, holds = _truth(path, check, points, ("fails", "zero"))
+        separately = np.ones_like(holds)
+        for name in names:
+            alone = self._links.completed({name: points[name]})
+            also_reached, also_holds = _truth(path, check, alone, ("fails", "zero"))
+            reached, separately = reached & also_reached, separately & also_holds
+        return bool((reached & (holds != separately)).any())
+
+    def _coupled(self, checks: list[tuple[Path, Check]], single: list[Statement]) -> Iterator[Statement]:
         """Those that shut out some size which meets all the conditions before them."""
         if not checks:
             return
         parts = [self.sample, *(self.lines[name] for name in self._links.free)]
         points = {name: np.concatenate([part[name] for part in parts]) for name in self._base}
-        allowed = self._effects(self._space.scan(points, explore=False, ignored=ignored)) == ""
+        allowed = np.ones(count_of(points), bool)
+        for statement in single:
+            allowed &= self._meets(statement, points[statement.names[0]])
         points = {name: sizes[allowed] for name, sizes in points.items()}
         scan, told = self._space.scan(points, explore=False), set[str]()
         for path, check in checks if allowed.any() else ():
             found = self._nearest_wrong(points, scan, check)
             if found and (text := self._relation(path, check)) not in told:
                 told.add(text)
-                yield Statement(
-                    tuple(self._links.free_in(check.holds)), text, *found[0], self._base, found[1]
-                )
+                names = tuple(self._links.free_in(check.holds))
+                yield Statement(names, text + self._example(names, check), *found[0], self._base, found[1])
+
+    def _meets(self, statement: Statement, sizes: Array) -> Array:
+        assert statement.pattern
+        if statement.pattern.is_relative or statement.effect == "silent":
+            return np.ones(len(sizes), bool)
+        return np.isin(sizes, statement.pattern.included)
+
+    def _example(self, names: tuple[str, ...], check: Check) -> str:
+        """An equation that rounds is easier to read with the stretch of sizes that it leaves."""
+        *others, name = names
+        line = self._links.completed({name: self.lines[name][name]})
+        sizes = line[name][self._effects(self._space.scan(line, explore=False)) == ""]
+        is_stretch = sizes.size > 1 and sizes[-1] - sizes[0] == sizes.size - 1 and sizes[-1] < line[name][-1]
+        if check.relation != "==" or not is_stretch:
+            return ""
+        return f" (at {self._at_base(others)}, {name} is {patterns.in_words(sizes.tolist())})"
+
+    def _at_base(self, names: list[str]) -> str:
+        return ", ".join(f"{name} = {self._base[name]}" for name in names)
 
     def _nearest_wrong(
         self, points: Points, scan: Scan, check: Check | None

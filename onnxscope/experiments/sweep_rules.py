@@ -26,7 +26,8 @@ class SweptSizes:
 
     def with_followers(self, dims: Mapping[str, int]) -> dict[str, int]:
         """These sizes, and those of the dimensions that the model ties to them."""
-        dimensions, links, chosen = self._analysis.dimensions, self._analysis.links, self._chosen(dims)
+        dimensions, chosen = self._analysis.dimensions, self._chosen(dims)
+        links = self._analysis.links_led_by(chosen)
         point = links.point({name: dimensions.given[name] for name in links.free} | chosen)
         axes = ((axis, name) for name in links.of if name not in chosen for axis in dimensions.axes[name])
         return {f"{axis.feed}:{axis.at}": point[name] for axis, name in axes} | dict(dims)

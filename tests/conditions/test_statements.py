@@ -226,3 +226,43 @@ def test_sympy_is_imported_only_when_a_formula_needs_it():
         print(found.conditions and "sympy" in sys.modules)
     """
     assert python(script).strip() == "False"
+
+
+PATCHES = model("""g (float[1,1,height,width] x) => (float[1,?] y)
+    <int64[4] kernel = {1, 1, 8, 8}, int64[2] flat = {1, -1}, int64[1] places = {16}> {
+    w = ConstantOfShape(kernel) table = ConstantOfShape(places)
+    c = Conv<strides = [8, 8]>(x, w) f = Reshape(c, flat) y = Add(f, table) }""")
+WINDOWS = model("""g (float[height,width] x) => (float[?,4,?,4] y)
+    <int64[2] four = {4, 4}, int64[4] order = {0, 2, 1, 3}> {
+    s = Shape(x) d = Div(s, four) c = Concat<axis = 0>(d, four) t = Gather(c, order) y = Reshape(x, t) }""")
+
+
+def test_a_product_that_must_stay_the_same_is_no_bound_on_one_dimension():
+    texts = [text for text, _, effect, _ in told(PATCHES, floats(1, 1, 32, 32)) if effect == "fails"]
+    assert texts == [
+        "height and width ≥ 8",
+        "(height // 8)*(width // 8) = 16 (at height = 32, width is 32 to 39)",
+    ]
+
+
+def test_an_equation_that_only_joins_two_conditions_is_told_as_those():
+    assert [text for text, *_ in told(WINDOWS, floats(16, 24))] == ["height and width are multiples of 4"]
+
+
+def test_a_dimension_that_is_required_twice_must_meet_both(capsys):
+    status, said = command(capsys, "unet-odd-size-skip-concat", "--require", "s0=33", "--require", "s0=32")
+    assert status == 1 and "s0 = 33" in said
+
+
+def test_a_cache_can_follow_its_mask(capsys):
+    assert command(capsys, "kv-mask-not-extended", "--require", "attention_mask_1=70..80")[0] == 0
+    feeds = {"cache": floats(1, 5), "x": floats(1, 2), "mask": floats(1, 7)}
+    assert onnxscope.sweep(CACHED, feeds, {"total": [8, 9]}, linked=True).working == [8, 9]
+
+
+def test_a_product_with_few_divisors_is_still_told_as_a_product():
+    head = model("""g (float[1,1,height,width] x) => (float[1,1] y)
+        <int64[4] kernel = {1, 1, 8, 8}, int64[2] weights = {9, 1}> {
+        w = ConstantOfShape(kernel) l = ConstantOfShape(weights)
+        c = Conv<strides = [8, 8]>(x, w) f = Flatten(c) y = MatMul(f, l) }""")
+    assert told(head, floats(1, 1, 24, 24))[-1][0].startswith("(height // 8)*(width // 8) = 9")
