@@ -70,6 +70,18 @@ def test_linear_interpolation_does_not_cross_the_batch():
     assert answers(held(text, floats(1, 1, 2, 2)), (1, 1, 2, 2), (2, 1, 2, 2)) == [True, False]
 
 
+def test_a_transposed_convolution_must_reach_its_fixed_result():
+    text = """g (float[1,1,n] x) => (float[?,?,?] y) <float[1,1,3] w = {1,1,1}> {
+        y = ConvTranspose<strides=[2], output_shape=[8]>(x, w) }"""
+    assert answers(held(text, floats(1, 1, 4)), (1, 1, 2), (1, 1, 3), (1, 1, 9)) == [False, True, True]
+
+
+def test_a_transposed_convolution_is_not_padded_up_to_its_stride():
+    text = """g (float[1,1,n] x) => (float[?,?,?] y) <float[1,1,1] w = {1}> {
+        y = ConvTranspose<strides=[2], auto_pad="SAME_UPPER">(x, w) }"""
+    assert eval(held(text, floats(1, 1, 4)).shape("y")[2], {"n": 5}) == 9
+
+
 def test_recurrent_lengths_must_fit_the_batch_and_the_sequence():
     text = """g (float[t,b,1] x, int32[2] lengths) => (float[?,?,?,?] y) <float[1,1,1] w = {1}> {
         y = RNN<hidden_size=1>(x, w, w, "", lengths) }"""

@@ -30,8 +30,21 @@ def _result(results: list[Symbolic]) -> Dims:
 def convolution(site: Site, results: list[Symbolic]) -> None:
     is_quantized = site.node.op == "QLinearConv"
     _agree(site, site.dims(3 if is_quantized else 1)[2:], site.attribute("kernel_shape", ()))
+    site.ledger.require(site.dims(3 if is_quantized else 1)[0], "multiple-of", site.attribute("group", 1))
     if site.node.op != "ConvInteger":
         _has_shape(site, 8 if is_quantized else 2, _result(results)[1:2])
+    if site.node.op == "ConvTranspose" and site.attribute("output_shape"):
+        _reaches(site, _result(results)[2:])
+
+
+def _reaches(site: Site, wanted: Dims) -> None:
+    """A ConvTranspose with a fixed result cuts a surplus off, and does not make up for a whole stride."""
+    strides, dilations = (site.attribute(name) or [1] * len(wanted) for name in ("strides", "dilations"))
+    extra = site.attribute("output_padding") or [0] * len(wanted)
+    for at, (size, width) in enumerate(zip(site.dims(0)[2:], site.dims(1)[2:], strict=True)):
+        room = ex.subtract(wanted[at], ex.add(ex.multiply(dilations[at], ex.subtract(width, 1)), 1))
+        site.ledger.require(size, ">", ex.floor_divide(ex.subtract(room, extra[at]), strides[at]))
+        site.ledger.require(size, ">", ex.floor_divide(room, strides[at]), "doubt")
 
 
 @rule(DEMANDS, "RNN GRU LSTM")
