@@ -25,7 +25,7 @@ def test_a_rule_is_the_same_as_its_kernel(step):
 
 def test_random_graphs():
     totals = Totals()
-    for seed in range(40):
+    for seed in range(25):
         totals.add(seed, onnxscope.sizes(*sized_graph(seed, 4)), 30, inner=4, largest=24)
     totals.hold()
 

@@ -21,7 +21,7 @@ PATIENCE = 60  # seconds for one run
 
 
 def points_around(found, count, seed=0, largest=96):
-    """Both sides of every boundary, then sizes that are near them, small, round or anything."""
+    """Both sides of every boundary, then sizes that are near them, small, round or anything. None twice."""
     random, base, links = np.random.default_rng(seed), found.dimensions, found.analysis.links
     points = [side for condition in found.conditions for side in (condition.good, condition.bad)]
     near = {name: [size, *(point[name] for point in points)] for name, size in base.items()}
@@ -36,10 +36,15 @@ def points_around(found, count, seed=0, largest=96):
         ]
         return int(max(0, random.choice(choices, p=[0.35, 0.2, 0.15, 0.1, 0.2])))
 
-    while len(points) < count:
+    seen = []
+    for at in range(40 * count):
         names = list(base) if random.random() < 0.25 else links.free
-        points.append(links.point({name: some_size(name) for name in names}))
-    return list({tuple(sorted(point.items())): point for point in points}.values())
+        point = points[at] if at < len(points) else links.point({name: some_size(name) for name in names})
+        if point in seen:
+            largest += at % 8 == 0  # one dimension alone soon runs out of small sizes
+        else:
+            seen.append(point)
+            yield point
 
 
 def trial(found, count=100, inner=10, most=math.inf, **keywords):
@@ -53,7 +58,7 @@ def trial(found, count=100, inner=10, most=math.inf, **keywords):
     backend = Backend.choose("onnxruntime", None, None, None, onnxscope.Limits())
     outputs, compared = [declared.name for declared in dimensions.model.graph.outputs], []
     with closing(PlainSession(dimensions.model, backend)) as runs:
-        for point in points_around(found, count * 4, **keywords):
+        for point in points_around(found, count, **keywords):
             if tally.total() >= count:
                 break
             feeds = with_sizes(dimensions.feeds, dimensions.sizes_at(point))
