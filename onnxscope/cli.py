@@ -182,17 +182,28 @@ def explain(rule: str | None) -> None:
 @_examining
 @_as_json
 @click.option("-o", "--output", type=Path, metavar="FILE", help="Write the model with the fixes that cure.")
+@click.option("--good", multiple=True, metavar="INPUTS", help="Inputs of the size that it was exported with.")
+@click.option("--expected", metavar="OUTPUTS", help="What the model should give on INPUTS.")
 @_overwrite
-def fix(model: str, inputs: Any, options: Any, as_json: bool, output: Path | None, overwrite: bool) -> int:
-    """Try the suggested fixes, and say which cure and which only hide."""
+def fix(
+    model: str,
+    inputs: Any,
+    options: Any,
+    as_json: bool,
+    output: Path | None,
+    good: tuple[str, ...],
+    expected: str | None,
+    overwrite: bool,
+) -> int:
+    """Free frozen sizes and try the suggested fixes. Say which cure, and whether the numbers were checked."""
     if output:
         check_writable(output, overwrite)
-    result = fix_model(model, inputs, options, output, overwrite)
+    result = fix_model(model, inputs, options, output, overwrite, list(good) or None, expected)
     if as_json:
         _print_json(result.to_dict())
     else:
         _show(result.lines())
-    return _STATUS[result.verdict]
+    return _STATUS[result.verdict] or int(bool(result.contradiction or result.declined))
 
 
 @cli.command()

@@ -43,6 +43,7 @@ class Limits:
     worker_memory: int = field(default_factory=_most_of_the_memory)
     tries: int = 400  # runs made to try the advice of one report, and their time in all
     try_seconds: int = 10
+    repair_seconds: int = 300
 
     def __post_init__(self) -> None:
         for limit in fields(self):

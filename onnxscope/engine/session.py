@@ -18,7 +18,8 @@ from onnxscope.trace.outcome import Outcome
 class PlainSession:
     """The process starts with the first run, and again after a run has killed it."""
 
-    def __init__(self, model: Model, backend: Backend) -> None:
+    def __init__(self, model: Model, backend: Backend, level: str = "default") -> None:
+        self._level = level
         self._model, self._backend = model, backend
         self._worker = Worker(backend, stepping=False)
         self._programs: dict[object, Program] = {}
@@ -43,12 +44,24 @@ class PlainSession:
         finally:
             self._store.budget = 0
 
+    def values(self, feeds: dict[str, Any]) -> list[Any] | None:
+        """The outputs of a run, however large; None if it fails."""
+        store = self._store
+        store.budget = 2**62
+        try:
+            outputs, _ = store.run(self._program(feeds), [Content.of(feed) for feed in feeds.values()])
+            return [store.read(output) for output in outputs]
+        except (RefusedError, UnreadableError):
+            return None
+        finally:
+            store.budget = 0
+
     def _program(self, feeds: dict[str, Any]) -> Program:
         """A runtime that compiles needs a program for each set of shapes."""
         shapes = [getattr(feed, "shape", None) for feed in feeds.values()] if self._backend.compiles else []
         key = (*feeds, *shapes)
         if key not in self._programs:
-            self._programs[key] = whole_program(self._model, feeds, "default", self._backend)
+            self._programs[key] = whole_program(self._model, feeds, self._level, self._backend)
         return self._programs[key]
 
     def interrupt(self) -> None:

@@ -57,6 +57,10 @@ class Workbench:
     # Reading
 
     @property
+    def recorder(self) -> Recorder:
+        return self._run.recorder
+
+    @property
     def trace(self) -> Trace:
         return self._run.recorder.trace
 

@@ -1,0 +1,52 @@
+"""The size that a model was exported with, and the dimensions in which the given inputs differ from it."""
+
+from collections import Counter
+
+from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
+from onnxscope.model.graph import Model
+
+
+def at_declared_sizes(model: Model, feeds: FeedValues) -> FeedValues | None:
+    """The feeds, cut or repeated to the sizes that the model fixes; None if they have those."""
+    sizes = {}
+    for name, feed in feeds.items():
+        dims, shape = model.feedable[name].dims or (), getattr(feed, "shape", ())
+        if len(dims) == len(shape):
+            sizes |= {Axis(name, at): n for at, n in enumerate(dims) if isinstance(n, int) and n != shape[at]}
+    return with_sizes(feeds, sizes) if sizes else None
+
+
+def differing(model: Model, old: FeedValues, new: FeedValues) -> dict[Axis, str]:
+    """Each axis that differs, with a name. Axes of several feeds that change alike share theirs."""
+    names: dict[object, str] = {}
+    found = {}
+    for feed in (name for name in new if name in old):
+        before, after = (getattr(feeds[feed], "shape", ()) for feeds in (old, new))
+        if len(before) != len(after) or 0 in before:
+            return {}
+        alike: Counter[object] = Counter()
+        for at, change in enumerate(zip(before, after, strict=True)):
+            if change[0] != change[1]:
+                alike[change] += 1
+                axis = Axis(feed, at)
+                shared = names.setdefault((change, alike[change]), _new_name(model, axis, names))
+                found[axis] = _declared_name(model, axis) or shared
+    return found
+
+
+def _declared_name(model: Model, axis: Axis) -> str:
+    dims = model.feedable[axis.feed].dims or ()
+    dim = dims[axis.at] if axis.at < len(dims) else None
+    return dim if isinstance(dim, str) else ""
+
+
+def _new_name(model: Model, axis: Axis, names: dict[object, str]) -> str:
+    taken = {*names.values(), *(dim for declared in model.graph.inputs for dim in declared.dims or ())}
+    plain = "batch" if axis.at == 0 and "batch" not in taken else f"{axis.feed}_{axis.at}"
+    return _declared_name(model, axis) or plain
+
+
+def batch_axes(freed: dict[Axis, str], old: FeedValues, new: FeedValues) -> list[Axis]:
+    """The first axes that differ, if they all change alike. They may be a batch."""
+    firsts = [axis for axis in freed if axis.at == 0]
+    return firsts if len({(size_of(old, axis), size_of(new, axis)) for axis in firsts}) == 1 else []

@@ -1,0 +1,78 @@
+"""What else an export may have frozen: a loop over an axis, and numbers that were computed from a size."""
+
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from onnxscope.repair.unfreezing.factors import exported, moves
+from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
+from onnxscope.repair.unfreezing.walk import main_steps
+from onnxscope.repair.workshop import DeclinedError
+from onnxscope.trace.steps import Step
+
+_COMPUTING = {"Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Pow", "Sub"}
+_INDEXING = {"Gather": (1,), "Slice": (1, 2)}
+
+
+def refuse_unrolled_loop(flow: Flow) -> None:
+    """Each place of a moving axis is picked by a node of its own."""
+    picked: dict[tuple[str, int], set[int]] = {}
+    for step in main_steps(flow.trace):
+        if not (axes := flow.axes.get(step.spec.inputs[0]) if step.spec.inputs else None):
+            continue
+        axis, places = _places(flow, step)
+        length = exported(axes[axis])
+        if places and moves(axes[axis]) and length > 1:
+            seen = picked.setdefault((step.spec.inputs[0], axis % len(axes)), set())
+            seen |= {place % length for place in places}
+            if len(seen) == length:
+                raise DeclinedError(
+                    f"the export has unrolled a loop. Each of the {length} places of axis {axis} of "
+                    f"{step.spec.inputs[0]} has nodes of its own, such as {step.spec}"
+                )
+
+
+def _places(flow: Flow, step: Step) -> tuple[int, list[int]]:
+    """An axis of the first operand, and the single places that the step picks from it."""
+    lists = [flow.numbers(v) for v in step.operands[1:] if v and is_list_of_sizes(v) and v.is_literal]
+    first = step.operands[0]
+    if step.op == "Gather" and lists and len(lists[0]) == 1:
+        return step.spec.attribute("axis", 0), lists[0]
+    if step.op == "Slice" and len(lists) > 2 and len(lists[0]) == 1 and lists[1][0] == lists[0][0] + 1:
+        return lists[2][0], lists[0]
+    if step.op == "Split" and first and first.shape[step.spec.attribute("axis", 0)] == len(step.results):
+        return step.spec.attribute("axis", 0), list(range(len(step.results)))
+    return 0, []
+
+
+def suspicious_constants(
+    flow: Flow, sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]
+) -> list[str]:
+    """Lines on the single numbers that equal a plain function of an exported size."""
+    lines = []
+    for step in main_steps(flow.trace):
+        for slot in (0, 1) if step.op in _COMPUTING else _INDEXING.get(step.op, ()):
+            value = step.operands[slot] if slot < len(step.operands) else None
+            if not value or value.name in flow.computed or (step.spec.id, slot) in replaced:
+                continue
+            if value.is_tensor and math.prod(value.shape) == 1 and value.dtype.kind in "iuf":
+                number = float(np.ravel(flow.trace.read(value))[0])
+                if text := _formula_for(number, sizes):
+                    lines.append(f"{step.spec} has the constant {number:.6g}, which may be {text}")
+    return lines
+
+
+def _formula_for(number: float, sizes: Mapping[str, int]) -> str:
+    for name, size in sizes.items():
+        formulas = {
+            name: size,
+            f"{name} - 1": size - 1,
+            f"1/{name}": 1 / size,
+            f"sqrt({name})": size**0.5,
+            f"1/sqrt({name})": size**-0.5,
+        }
+        for text, result in formulas.items():
+            if result not in (0, 1) and math.isclose(abs(number), result, rel_tol=1e-3):
+                return text
+    return ""

@@ -1,0 +1,222 @@
+"""Rules for the operators that freeze a size, and for those that need two sizes equal.
+
+A rule gives the axes of the first result, or None to leave all results to ONNX's inference.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from onnxscope.repair.unfreezing.factors import Size, Spot, exported, fixed, moves, roots_of, varies
+from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
+from onnxscope.repair.unfreezing.regrouping import Regrouping
+from onnxscope.trace.steps import Step, Value
+
+Rule = Callable[[Flow, Step, Value], list[Size] | None]
+RULES: dict[str, Rule] = {}
+
+
+def rule(operators: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(operators.split(), function))
+        return function
+
+    return register
+
+
+def _list(step: Step, slot: int) -> Value | None:
+    """The operand, if it is there and lists integers."""
+    value = step.operands[slot] if slot < len(step.operands) else None
+    return value if is_list_of_sizes(value) else None
+
+
+def _broadcast(flow: Flow, shapes: Sequence[Sequence[Size]], shape: Sequence[int]) -> list[Size]:
+    axes = []
+    for at, number in enumerate(shape, -len(shape)):
+        sizes = [sizes[at] for sizes in shapes if len(sizes) >= -at and exported(sizes[at]) == number]
+        moving = [size for size in sizes if moves(size)]
+        axes.append(flow.equal(moving if number == 1 and moving else sizes or [fixed(number)]))
+    return axes
+
+
+@rule(
+    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
+)
+def _elementwise(flow: Flow, step: Step, result: Value) -> list[Size]:
+    return _broadcast(flow, [flow.axes_of(step, slot) for slot in range(len(step.operands))], result.shape)
+
+
+@rule("MatMul MatMulInteger")
+def _matmul(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    left, right = flow.axes_of(step, 0), flow.axes_of(step, 1)
+    if min(len(left), len(right)) < 2:
+        return None
+    flow.equal([left[-1], right[-2]])
+    return [*_broadcast(flow, [left[:-2], right[:-2]], result.shape[:-2]), left[-2], right[-1]]
+
+
+@rule("Gemm")
+def _gemm(flow: Flow, step: Step, result: Value) -> list[Size]:
+    left = flow.axes_of(step, 0)[:: -1 if step.spec.attribute("transA") else 1]
+    right = flow.axes_of(step, 1)[:: -1 if step.spec.attribute("transB") else 1]
+    flow.equal([left[1], right[0]])
+    added = [flow.axes_of(step, 2)] if len(step.operands) > 2 else []
+    return _broadcast(flow, [[left[0], right[1]], *added], result.shape)
+
+
+@rule("GRU LSTM RNN")
+def _recurrent(flow: Flow, step: Step, result: Value) -> None:
+    at = 0 if step.spec.attribute("layout") else 1
+    states = [flow.axes_of(step, slot) for slot in (5, 6) if slot < len(step.operands)]
+    flow.equal(axes[at] for axes in [flow.axes_of(step, 0), *states] if axes)
+
+
+@rule("Concat")
+def _concat(flow: Flow, step: Step, result: Value) -> list[Size]:
+    along = step.spec.attribute("axis") % len(result.shape)
+    parts = [flow.axes_of(step, slot) for slot in range(len(step.operands))]
+    return [
+        flow.new_axis(result, at, sizes) if at == along else flow.equal(sizes)
+        for at, sizes in enumerate(zip(*parts, strict=True))
+    ]
+
+
+@rule("Flatten")
+def _flatten(flow: Flow, step: Step, result: Value) -> list[Size]:
+    axes, at = flow.axes_of(step, 0), step.spec.attribute("axis", 1)
+    return [sum(group, ()) or fixed(1) for group in (axes[:at], axes[at:])]
+
+
+def _regrouped(
+    flow: Flow, axes: Sequence[Size], asked: Sequence[Size], shape: tuple[int, ...]
+) -> list[Size] | None:
+    kind = tuple(map(exported, axes)), tuple(map(moves, axes)), shape
+    return Regrouping(shape, asked, lambda options: flow.choose((kind, *options), options)).of(axes)
+
+
+@rule("Reshape")
+def _reshape(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    if not (target := _list(step, 1)):
+        return None
+    axes, asked = flow.axes_of(step, 0), flow.items_of(target)
+    if not step.spec.attribute("allowzero"):
+        asked = [axes[at] if exported(size) == 0 else size for at, size in enumerate(asked)]
+    wanted = _regrouped(flow, axes, asked, result.shape) or [
+        flow.new_axis(result, at, axes) if exported(size) == -1 else size for at, size in enumerate(asked)
+    ]
+    return [
+        size if exported(asked[at]) == -1 else flow.follow(step, 1, at, asked[at], size)
+        for at, size in enumerate(wanted)
+    ]
+
+
+@rule("Expand")
+def _expand(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    if not _list(step, 1):
+        return None
+    return _broadcast(flow, [flow.suspects_in(step, 1), flow.axes_of(step, 0)], result.shape)
+
+
+@rule("ConstantOfShape")
+def _filled(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    return flow.suspects_in(step, 0) if _list(step, 0) else None
+
+
+@rule("Tile")
+def _tile(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    if not _list(step, 1):
+        return None
+    axes = []
+    for size, times in zip(flow.axes_of(step, 0), flow.suspects_in(step, 1), strict=True):
+        if exported(size) == 1 and not varies(size):
+            axes.append(times)
+        else:
+            axes.append(size if exported(times) == 1 and not varies(times) else times + size)
+    return axes
+
+
+@rule("Range")
+def _range(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    lists = [value for slot in range(3) if (value := _list(step, slot))]
+    if len(lists) < 3:
+        return None
+    start, limit, stride = (flow.items_of(value)[0] for value in lists)
+    if (start, stride) == (fixed(0), fixed(1)) and exported(limit) == result.shape[0]:
+        return flow.suspects_in(step, 1)
+    return [flow.new_axis(result, 0, [start, limit, stride])]
+
+
+@rule("Slice")
+def _slice(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    starts, ends, chosen, strides = (_list(step, slot) for slot in range(1, 5))
+    if not (starts and ends):
+        return None
+    axes, firsts, lasts = list(flow.axes_of(step, 0)), flow.items_of(starts), flow.items_of(ends)
+    for at, axis in enumerate(flow.numbers(chosen) if chosen else range(len(firsts))):
+        axis %= len(axes)
+        first, last, whole, length = firsts[at], lasts[at], axes[axis], result.shape[axis]
+        if first != fixed(0) or (strides and flow.numbers(strides)[at] != 1):
+            has_one_length = 0 <= exported(first) < exported(last) <= exported(whole)
+            is_last_few = exported(first) < 0 and exported(last) >= exported(whole)
+            deciding = [first, last] if has_one_length or is_last_few else [first, last, whole]
+            axes[axis] = flow.new_axis(result, axis, deciding)
+        elif exported(last) != length:
+            axes[axis] = whole if length == exported(whole) else flow.new_axis(result, axis, [last, whole])
+        elif length == exported(whole) > 1 and moves(whole):
+            axes[axis] = flow.follow(step, 2, at, last, whole)
+        else:
+            axes[axis] = flow.suspects_in(step, 2)[at]
+    return axes
+
+
+@rule("Split")
+def _split(flow: Flow, step: Step, result: Value) -> None:
+    """Parts that are each a multiple of what moves in the axis go on being that multiple."""
+    whole = flow.axes_of(step, 0)[step.spec.attribute("axis", 0)]
+    moving = tuple(factor for factor in whole if moves((factor,)))
+    if (parts := _list(step, 1)) and all(size % exported(moving) == 0 for size in flow.numbers(parts)):
+        for at, part in enumerate(flow.items_of(parts)):
+            flow.follow(step, 1, at, part, fixed(exported(part) // exported(moving)) + moving)
+
+
+@rule("Resize")
+def _resize(flow: Flow, step: Step, result: Value) -> list[Size]:
+    axes, target = flow.axes_of(step, 0), _list(step, 3)
+    if not target or target.shape != (len(axes),):
+        computed = flow.items_of(target) if target else []
+        return [
+            size if exported(size) == result.shape[at] else flow.new_axis(result, at, [size, *computed])
+            for at, size in enumerate(axes)
+        ]
+    asked, suspects = flow.items_of(target), flow.suspects_in(step, 3)
+    return [
+        flow.follow(step, 3, at, asked[at], size) if exported(size) == result.shape[at] else suspects[at]
+        for at, size in enumerate(axes)
+    ]
+
+
+@rule("Gather")
+def _gather(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    """Indices that count through a whole axis are how an export reshapes a mask."""
+    axes, indices = flow.axes_of(step, 0), step.operands[1]
+    at = step.spec.attribute("axis", 0) % len(axes)
+    if not indices or roots_of([axes[at]]) <= roots_of(flow.axes_of(step, 1)) or exported(axes[at]) < 2:
+        return None
+    if not np.array_equal(np.ravel(flow.trace.read(indices)), np.arange(exported(axes[at]))):
+        return None
+    counted = _regrouped(flow, [axes[at]], [fixed(size) for size in indices.shape], indices.shape)
+    if counted is None:
+        return None
+    flow.countings[step.spec.id] = counted
+    return [*axes[:at], *counted, *axes[at + 1 :]]
+
+
+@rule("GatherND")
+def _gather_by_grid(flow: Flow, step: Step, result: Value) -> list[Size]:
+    """A grid for a batch of 1 would broadcast, and give every row the first one's mask."""
+    axes, grid, skipped = flow.axes_of(step, 0), step.operands[1], step.spec.attribute("batch_dims", 0)
+    assert grid
+    is_grid = grid.is_literal and len(grid.shape) > 1 and not skipped
+    if is_grid and moves(axes[0]) and exported(axes[0]) == grid.shape[0] == 1:
+        flow.tied.setdefault(Spot(step.spec.id, 1, "axis", 0), axes[0])
+    return [*flow.axes_of(step, 1)[:-1], *axes[skipped + grid.shape[-1] :]]

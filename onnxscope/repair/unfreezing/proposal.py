@@ -1,0 +1,146 @@
+"""Work out a repair of frozen sizes, and check it before it is offered."""
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+from onnxscope import words
+from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
+from onnxscope.repair.agreement import first_difference, have_same_bits
+from onnxscope.repair.unfreezing import dimensions
+from onnxscope.repair.unfreezing.doubts import refuse_unrolled_loop, suspicious_constants
+from onnxscope.repair.unfreezing.editing import Plan, Planner
+from onnxscope.repair.unfreezing.flow import Flow
+from onnxscope.repair.unfreezing.parts import Parts
+from onnxscope.repair.unfreezing.walk import walk
+from onnxscope.repair.workshop import DeclinedError, References, Repair, Workshop
+
+_MOST_READINGS = 12
+
+
+def unfreeze(workshop: Workshop, references: References) -> Repair | None:
+    """None if no frozen size is seen to matter. Raises DeclinedError if one does, and cannot be freed."""
+    report = workshop.report
+    model, given = report.evidence.trace.model, report.evidence.trace.feeds.values
+    old = references.good or dimensions.at_declared_sizes(model, given) or workshop.working_inputs()
+    freed = dimensions.differing(model, old, given) if old else {}
+    if not (old and freed):
+        return None
+    unfreezing = Unfreezing(workshop, references, old, freed)
+    if report.verdict == "healthy":
+        return unfreezing.for_silent_fault()
+    return unfreezing.repair()
+
+
+class Unfreezing:
+    def __init__(
+        self, workshop: Workshop, references: References, old: FeedValues, freed: dict[Axis, str]
+    ) -> None:
+        self._workshop, self._expected, self._old, self._freed = workshop, references.expected, old, freed
+        trace = workshop.report.evidence.trace
+        self._model, self._given = trace.model, trace.feeds.values
+        self._batch = dimensions.batch_axes(freed, old, self._given)
+
+    def for_silent_fault(self) -> Repair | None:
+        """A model that runs is changed only if its numbers are seen to be wrong, and then right."""
+        refuse_unrolled_loop(self._likeliest)
+        before = self._workshop.outputs((), self._given)
+        wanted = self._expected or (before and self._is_only_batch and self._from_parts(before))
+        fault = before and wanted and first_difference(self._model, before, wanted)
+        repair = self.repair() if fault else None
+        if not (repair and repair.verified):
+            return None
+        against = "the expected values" if self._expected else "its own runs on the parts of the batch"
+        repair.checks.insert(0, f"the original runs, and is wrong: against {against}, {fault}")
+        return repair
+
+    def repair(self) -> Repair | None:
+        """The likeliest reading of the model that passes every check."""
+        refusals = []
+        for flow in self._readings():
+            try:
+                refuse_unrolled_loop(flow)
+                plan = Planner(flow, self._freed).plan()
+                return self._checked(flow, plan) if plan.changes else None
+            except DeclinedError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    @cached_property
+    def _likeliest(self) -> Flow:
+        exported = self._workshop.examine(self._old)
+        if exported.verdict == "fails":
+            raise DeclinedError("it fails at the size of its export too; give inputs that work with --good")
+        return walk(exported.evidence.trace, self._freed, {}, self._workshop.checkpoint)
+
+    def _readings(self) -> Iterator[Flow]:
+        yield self._likeliest
+        others: list[dict[Hashable, int]] = [
+            {kind: pick} for kind, count in self._likeliest.choices.items() for pick in range(1, count)
+        ]
+        for picks in others[:_MOST_READINGS]:
+            yield walk(self._likeliest.trace, self._freed, picks, self._workshop.checkpoint)
+
+    def _checked(self, flow: Flow, plan: Plan) -> Repair:
+        outputs = self._outputs(plan)
+        checks = self._check_numbers(plan, outputs)
+        verified = bool(self._expected or (checks and self._is_only_batch))
+        if not have_same_bits(self._workshop.outputs(plan.edits, self._old, optimized=False), self._bits):
+            raise DeclinedError(
+                "the changed model gives other numbers than the original at the export's size"
+            )
+        checks.insert(0, "at the export's size, it gives the same bits as the original")
+        sizes = {name: size_of(self._old, axis) for axis, name in self._freed.items()}
+        doubts = [] if verified else suspicious_constants(flow, sizes, plan.replaced)
+        description = f"make the model follow {words.listing(list(sizes))}"
+        return Repair(description, tuple(plan.edits), plan.changes, checks, doubts, verified)
+
+    def _outputs(self, plan: Plan) -> list[Any]:
+        try:
+            outputs = self._workshop.outputs(plan.edits, self._given)
+            if outputs is not None:
+                return outputs
+            findings = self._workshop.examined(plan.edits).findings
+        except OnnxscopeError as error:
+            raise DeclinedError(f"the changes make no valid model: {error}") from None
+        why = f": {findings[0].message}" if findings else ""
+        raise DeclinedError(f"the changed model still fails{why}")
+
+    def _check_numbers(self, plan: Plan, outputs: list[Any]) -> list[str]:
+        """What agrees. Raises DeclinedError for what does not."""
+        if self._expected:
+            if fault := first_difference(self._model, outputs, self._expected):
+                raise DeclinedError(f"the changed model contradicts the expected values: {fault}")
+            return [f"on these inputs, it gives the expected {words.listing(list(self._expected))}"]
+        if self._parts and not self._is_only_batch:
+            outputs = self._workshop.outputs(plan.edits, self._parts.feeds) or []
+        if not (wanted := self._from_parts(outputs)):
+            return []
+        if fault := first_difference(self._model, outputs, wanted):
+            raise DeclinedError(
+                "the changed model contradicts the original's runs on the parts of the batch: "
+                f"{fault}. If the first axis is no batch, give the expected outputs"
+            )
+        where = "on these inputs" if self._is_only_batch else "with only the batch changed"
+        return [f"{where}, it gives what the original gives on the parts of the batch"]
+
+    def _from_parts(self, outputs: list[Any]) -> dict[str, Any]:
+        joined = self._parts.joined(outputs) if self._parts else None
+        return dict(zip((output.name for output in self._model.graph.outputs), joined or (), strict=False))
+
+    @property
+    def _is_only_batch(self) -> bool:
+        return len(self._batch) == len(self._freed)
+
+    @cached_property
+    def _parts(self) -> Parts | None:
+        others = {axis: size_of(self._old, axis) for axis in self._freed if axis not in self._batch}
+        feeds = with_sizes(self._given, others)
+        if not (self._batch and feeds and size_of(feeds, self._batch[0])):
+            return None
+        return Parts(self._workshop, feeds, self._batch, size_of(self._old, self._batch[0]))
+
+    @cached_property
+    def _bits(self) -> list[Any] | None:
+        return self._workshop.outputs((), self._old, optimized=False)

@@ -1,0 +1,56 @@
+"""What a repair may look at and have run, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from onnxscope.diagnosis.report import Report
+from onnxscope.inputs.resizing import FeedValues
+from onnxscope.model.edit import Edit
+from onnxscope.tensors import Array
+
+
+@dataclass(frozen=True)
+class References:
+    """What the user has given beside the model and its inputs."""
+
+    good: FeedValues | None = None
+    expected: dict[str, Array] | None = None  # outputs, by name
+
+
+class Workshop(Protocol):
+    """Each method raises OutOfTriesError once no further run may be made."""
+
+    @property
+    def report(self) -> Report: ...
+
+    def outputs(self, edits: Sequence[Edit], feeds: FeedValues, optimized: bool = True) -> list[Any] | None:
+        """Make a plain run of the edited model. None means that it fails."""
+
+    def examine(self, feeds: FeedValues) -> Report:
+        """Step through the model on other feeds, make a plain run, and diagnose."""
+
+    def examined(self, edits: Sequence[Edit]) -> Report:
+        """The same for the edited model, on the given feeds."""
+
+    def working_inputs(self) -> FeedValues | None:
+        """Search for feeds near the given ones that work."""
+
+    def checkpoint(self) -> None:
+        """Run nothing, but end work that has run out of time."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Edits that were seen to run on the given inputs."""
+
+    description: str
+    edits: tuple[Edit, ...]
+    changes: list[str]
+    checks: list[str]  # what its numbers were seen to agree with
+    doubts: list[str]  # constants that might depend on a size
+    verified: bool  # whether its numbers on the given inputs were checked
+
+
+class DeclinedError(Exception):
+    """The repair fits the fault, and cannot be made. The text says why."""
