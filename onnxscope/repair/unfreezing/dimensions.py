@@ -8,7 +8,7 @@ from onnxscope.model.graph import Model
 
 def at_declared_sizes(model: Model, feeds: FeedValues) -> FeedValues | None:
     """The feeds, cut or repeated to the sizes that the model fixes; None if they have those."""
-    sizes = {}
+    sizes: dict[Axis, int] = {}
     for name, feed in feeds.items():
         dims, shape = model.feedable[name].dims or (), getattr(feed, "shape", ())
         if len(dims) == len(shape):

@@ -51,7 +51,7 @@ def _triangle(builder: Builder, array: Array, sizes: Sizes) -> str | None:
     square = np.squeeze(array)
     below, above = square[-1, 0], square[0, -1]
     for offset in (0, -1):
-        if np.array_equal(square, np.where(np.tri(*square.shape, offset, dtype=bool), below, above)):
+        if np.array_equal(square, np.where(np.tril(np.ones(square.shape, bool), offset), below, above)):
             rows, columns = (_positions(builder, sizes[axis], axis, array.ndim) for axis in sorted(sizes))
             is_below = builder.node("Less", columns, builder.node("Add", rows, builder.constant(offset + 1)))
             if array.dtype == bool:
@@ -83,5 +83,5 @@ def _progression(builder: Builder, array: Array, sizes: Sizes) -> str | None:
 
 def _stride(numbers: Array, axis: int, corner: tuple[slice, ...]) -> Array:
     if numbers.shape[axis] == 1:  # only a grid gets here
-        return np.eye(numbers.shape[-1], dtype=np.int64)[0]
+        return np.array([1] + [0] * (numbers.shape[-1] - 1))
     return np.diff(numbers, axis=axis)[corner]

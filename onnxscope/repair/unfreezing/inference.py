@@ -82,6 +82,6 @@ def _merged(
         return first
     axes = []
     for at, number in enumerate(result.shape):
-        fitting = (size for answer in answers if (size := answer[at]) and exported(size) == number)
-        axes.append(next(fitting, None) or flow.new_axis(result, at, deciding))
+        fitting = [size for answer in answers if (size := answer[at]) and exported(size) == number]
+        axes.append(fitting[0] if fitting else flow.new_axis(result, at, deciding))
     return axes

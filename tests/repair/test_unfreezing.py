@@ -1,0 +1,149 @@
+"""`fix` frees frozen sizes by the flow of axes, checks them, and declines what the file cannot give."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxscope import cli
+from onnxscope.repair.unfreezing.factors import Factor, Reading, fixed
+from onnxscope.repair.unfreezing.regrouping import Regrouping
+from tests.support.models import model, session
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+
+
+@pytest.fixture
+def fix(tmp_path, capsys):
+    """Gives the exit status, the JSON, and a function that runs the written model, or None."""
+
+    def run(source, x, good=None, expected=None):
+        onnx.save(source, tmp_path / "model.onnx")
+        arguments = ["fix", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "fixed.onnx"), "--json"]
+        for flag, name, array in (([], "x", x), (["--good"], "x", good), (["--expected"], "y", expected)):
+            if array is not None:
+                np.savez(path := tmp_path / f"{len(arguments)}.npz", **{name: array})
+                arguments += [*flag, str(path)]
+        status = cli.cli(arguments, standalone_mode=False)
+        document = json.loads(capsys.readouterr().out)
+        if not document["saved"]:
+            assert not (tmp_path / "fixed.onnx").exists()
+            return status, document, None
+        onnx.checker.check_model(fixed_model := onnx.load(document["saved"]), full_check=True)
+        return status, document, lambda x: session(fixed_model).run(None, {"x": x})[0]
+
+    return run
+
+
+HEADS = model("""g (float[2,4,8] x) => (float[2,4,4,2] y) <int64[4] to = {2, 4, 4, 2}> {
+    r = Reshape(x, to) y = Transpose<perm = [0, 2, 1, 3]>(r) }""")
+SCALED = model("""g (float[1,4] x) => (float[1] y)
+    <int64[2] to = {1, 4}, float k = {0.25}, int64[1] a = {1}> {
+    r = Reshape(x, to) s = ReduceSum<keepdims = 0>(r, a) y = Mul(s, k) }""")
+
+
+def test_a_length_that_equals_the_number_of_heads_is_told_from_it(fix):
+    status, said, run = fix(HEADS, numbers(2, 6, 8))
+    assert (status, said["verified"]) == (0, False)
+    x = numbers(2, 3, 8)
+    assert np.array_equal(run(x), x.reshape(2, 3, 4, 2).transpose(0, 2, 1, 3))
+
+
+def test_a_batch_is_verified_against_the_original_on_its_parts(fix):
+    _, said, run = fix(HEADS, numbers(5, 4, 8))
+    assert said["verified"] and run(numbers(1, 4, 8)).shape == (1, 4, 4, 2)
+
+
+def test_a_batch_of_one_that_is_merged_with_the_heads_is_found(fix):
+    merged = model("""g (float[3,1,8] x) => (float[3,1,8] y)
+        <int64[3] heads = {3, 2, 4}, int64[2] rows = {3, 8}, int64[3] back = {3, 1, 8}> {
+        h = Reshape(x, heads) s = Softmax(h) r = Reshape(s, rows) y = Reshape(r, back) }""")
+    x = numbers(3, 5, 8)
+    powers = np.exp(x.reshape(3, 10, 4))
+    _, _, run = fix(merged, x)
+    assert np.allclose(run(x), (powers / powers.sum(-1, keepdims=True)).reshape(x.shape))
+
+
+def test_an_unverified_repair_lists_the_constant_that_may_be_a_size(fix):
+    _, said, _ = fix(SCALED, numbers(1, 6))
+    assert not said["verified"] and "0.25, which may be 1/x_1" in said["doubts"][0]
+
+
+def test_a_repair_that_contradicts_the_expected_values_is_not_written(fix):
+    x = numbers(1, 6)
+    status, said, run = fix(SCALED, x, expected=x.mean(1))
+    assert (status, said["verified"], run) == (1, False, None) and "contradicts" in said["declined"]
+
+
+def test_a_repair_that_gives_the_expected_values_is_verified(fix):
+    x = numbers(1, 6)
+    assert fix(SCALED, x, expected=x.sum(1) / 4)[1]["verified"] is True
+
+
+@pytest.mark.parametrize(
+    ("constant", "rebuilt"),
+    [
+        ("2, 2, 2, 2, 2, 2, 2, 2, 2", np.full((5, 5), 2)),
+        ("0, -9, -9, 0, 0, -9, 0, 0, 0", np.triu(np.full((5, 5), -9), 1)),
+        ("0, 1, 2, -1, 0, 1, -2, -1, 0", np.arange(5) - np.arange(5)[:, None]),
+    ],
+)
+def test_a_constant_with_a_plain_pattern_grows(fix, constant, rebuilt):
+    source = model(f"g (float[3,3] x) => (float[3,3] y) <float[3,3] c = {{{constant}}}> {{ y = Add(x, c) }}")
+    x = np.zeros((5, 5), np.float32)
+    assert np.array_equal(fix(source, x, expected=rebuilt.astype(np.float32))[2](x), rebuilt)
+
+
+def test_a_table_is_sliced_to_the_length_and_a_token_is_tiled_to_the_batch(fix):
+    source = model("""g (float[2,3] x) => (float[2,4] y)
+        <float[6] table = {3, 1, 4, 1, 5, 9}, int64[1] from = {0}, int64[1] to = {3},
+         float[1,1] token = {7}, int64[2] times = {2, 1}> {
+        p = Slice(table, from, to) a = Add(x, p) t = Tile(token, times) y = Concat<axis = 1>(t, a) }""")
+    x = np.zeros((3, 5), np.float32)
+    assert fix(source, x)[2](x).tolist() == [[7, 3, 1, 4, 1, 5]] * 3
+
+
+def test_a_learned_table_is_declined(fix):
+    source = model("g (float[1,3] x) => (float[1,3] y) <float[3] t = {0.3, 0.1, 0.7}> { y = Add(x, t) }")
+    status, said, run = fix(source, numbers(1, 5))
+    assert (status, run) == (1, None) and "numbers for 3 places" in said["declined"]
+
+
+def test_an_unrolled_loop_is_declined_although_it_runs(fix):
+    source = model("""g (float[1,time] x) => (float[1] y) <int64 zero = {0}, int64 one = {1}> {
+        a = Gather<axis = 1>(x, zero) b = Gather<axis = 1>(x, one) y = Add(a, b) }""")
+    status, said, run = fix(source, numbers(1, 5), good=numbers(1, 2))
+    assert (status, run) == (1, None) and "unrolled a loop" in said["declined"]
+
+
+def test_a_model_that_runs_and_mixes_its_batch_is_caught(fix):
+    source = model("""g (float[batch,4] x) => (float[batch,4] y) <int64[3] to = {2, 2, -1}> {
+        r = Reshape(x, to) t = Transpose<perm = [0, 2, 1]>(r) s = Shape(x) y = Reshape(t, s) }""")
+    x = numbers(4, 4)
+    _, said, run = fix(source, x, good=numbers(2, 4))
+    assert said["verified"] and "the original runs, and is wrong" in said["checks"][0]
+    assert np.array_equal(run(x), x[:, [0, 2, 1, 3]])
+
+
+def test_a_sound_model_is_left_alone(fix):
+    source = model("g (float[batch,4] x) => (float[batch,4] y) { y = Relu(x) }")
+    status, said, run = fix(source, numbers(4, 4), good=numbers(2, 4))
+    assert (status, run, said["declined"]) == (0, None, None)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_a_factor_lands_in_the_axis_that_covers_it_whatever_its_value(seed):
+    """The same row of factors is cut into axes twice. Most of them are equal, so values tell nothing."""
+    random = np.random.default_rng(seed)
+    sizes = random.integers(2, 4, 6).tolist()
+    moving = int(random.integers(6))
+    factors = [Factor(size) for size in sizes]
+    factors[moving] = Factor(sizes[moving], Reading("x", "axis", 0, frozenset("n")))
+    before, after = (np.split(np.arange(6), np.unique(random.integers(1, 6, 3))) for _ in range(2))
+    shape = [int(np.prod([sizes[at] for at in group])) for group in after]
+    regrouping = Regrouping(shape, [fixed(size) for size in shape], lambda options: options[0])
+    axes = regrouping.of([tuple(factors[at] for at in group) for group in before])
+    assert [factors[moving] in axis for axis in axes] == [moving in group for group in after]
