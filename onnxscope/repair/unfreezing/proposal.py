@@ -90,10 +90,11 @@ class Unfreezing:
             raise DeclinedError(
                 "the changed model gives other numbers than the original at the export's size"
             )
+        unchecked = [axis for axis in self._freed if not (checks and axis in self._batch)]
+        sizes = {self._freed[axis]: size_of(self._old, axis) for axis in unchecked}
         checks.insert(0, "at the export's size, it gives the same bits as the original")
-        sizes = {name: size_of(self._old, axis) for axis, name in self._freed.items()}
         doubts = [] if verified else suspicious_constants(flow, sizes, plan.replaced)
-        description = f"make the model follow {words.listing(list(sizes))}"
+        description = f"make the model follow {words.listing(list(dict.fromkeys(self._freed.values())))}"
         return Repair(description, tuple(plan.edits), plan.changes, checks, doubts, verified)
 
     def _outputs(self, plan: Plan) -> list[Any]:
