@@ -130,7 +130,7 @@ class Sizes:
         if path.gaps:
             return f"It may lie behind {path.gaps[0].node}: {path.gaps[0].reason}."
         return (
-            "It is no tensor, or is in a branch that is not taken."
+            "It is no tensor, is in a branch that is not taken, or has a rank that varies."
             if path.is_whole
             else "The model fails before it."
         )

@@ -226,9 +226,11 @@ class Survey:
         allowed = np.ones(count_of(points), bool)
         for statement in single:
             allowed &= self._meets(statement, points[statement.names[0]])
+        if not allowed.any():
+            return
         points = {name: sizes[allowed] for name, sizes in points.items()}
         scan, told = self._space.scan(points, explore=False), set[str]()
-        for path, check in checks if allowed.any() else ():
+        for path, check in checks:
             found = self._nearest_wrong(points, scan, check)
             if found and (text := self._relation(path, check)) not in told:
                 told.add(text)
