@@ -1,6 +1,5 @@
 """Simplify expressions for the sizes that are accepted, and write them as Python."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,6 @@ from onnxscope.conditions.evaluation import Arrays, Points
 from onnxscope.conditions.expressions import Expr, Size
 from onnxscope.conditions.space import count_of
 
-_REBUILD: dict[str, Callable[..., Size]] = {
-    "sum": ex.add,
-    "product": ex.multiply,
-    "//": ex.floor_divide,
-    "%": ex.modulo,
-    "/": ex.divide,
-    "single": ex.single,
-    "power": ex.power,
-    ">=0": lambda gap: ex.at_most(0, gap),
-    "==0": lambda gap: ex.equal(gap, 0),
-    "min": ex.least,
-    "max": ex.greatest,
-    "if": ex.choose,
-}
 _TELLING = 4  # with fewer different values than this, two expressions may agree by chance
 _SIGNS = {"==": "=", "<=": "≤", ">=": "≥", "!=": "≠", "multiple-of": "is a multiple of"}
 _MOST_PARTS = 200  # nobody reads a longer formula
@@ -61,9 +46,7 @@ class Simplifier:
             )
             if winners := [choice for choice in choices if self._key(choice) == key]:
                 return winners[0]
-        made: Size = expr
-        if args:
-            made = _REBUILD[expr.op](*args) if expr.op in _REBUILD else ex.rounded(expr.op, *args)
+        made = ex.rebuilt(expr, args)
         if expr.is_float or len(np.unique(self._arrays(expr))) < _TELLING:
             return made
         known = self._by_values.setdefault(key, made)
