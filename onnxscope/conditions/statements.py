@@ -88,7 +88,8 @@ class Survey:
         sizes, effects = self.lines[name][name][window], self._own_effects(name, scan, ignored)[window]
         right = effects == ""
         found = patterns.patterns(sizes, right)
-        if right.any() and sizes[-1] >= _SCANNED and right[-_SCANNED // 4 :].any():
+        goes_on = right.any() and sizes[-1] >= _SCANNED and right[-_SCANNED // 4 :].any()
+        if goes_on and patterns.period_of(sizes, right):
             found += self._far_bound(name, sizes, right, ignored)
         stated = [made for pattern in found if (made := self._stated(name, pattern, ignored))]
         yield from stated
@@ -235,7 +236,15 @@ class Survey:
             if found and (text := self._relation(path, check)) not in told:
                 told.add(text)
                 names = tuple(self._links.free_in(check.holds))
-                yield Statement(names, text + self._example(names, check), *found[0], self._base, found[1])
+                text += self._example(names, check) or self._branch(check, found[1])
+                yield Statement(names, text, *found[0], self._base, found[1])
+
+    def _branch(self, check: Check, bad: dict[str, int]) -> str:
+        """A check that the base does not come to is no rule for all sizes."""
+        if any(own.holds == check.holds for own in self._space.outcome(self._base).path.checks):
+            return ""
+        changed = ", ".join(f"{name} = {size}" for name, size in bad.items() if size != self._base[name])
+        return f", on the branch that is taken at {changed}"
 
     def _meets(self, statement: Statement, sizes: Array) -> Array:
         assert statement.pattern
