@@ -28,7 +28,7 @@ from onnxscope.examination import sizing
 from onnxscope.experiments import compare as comparing
 from onnxscope.experiments import sweep as sweeping
 from onnxscope.files import check_writable
-from onnxscope.fixing import fix_model
+from onnxscope.fixing import Request, fix_model
 from onnxscope.limits import Limits
 from onnxscope.render import terminal
 from onnxscope.runtime.backend import RUNTIMES
@@ -182,6 +182,7 @@ def explain(rule: str | None) -> None:
 @_examining
 @_as_json
 @click.option("-o", "--output", type=Path, metavar="FILE", help="Write the model with the fixes that cure.")
+@click.option("--save-inputs", type=Path, metavar="FILE", help="Write changed inputs that work, as .npz.")
 @click.option("--good", multiple=True, metavar="INPUTS", help="Inputs of the size that it was exported with.")
 @click.option("--expected", metavar="OUTPUTS", help="What the model should give on INPUTS.")
 @_overwrite
@@ -191,19 +192,23 @@ def fix(
     options: Any,
     as_json: bool,
     output: Path | None,
+    save_inputs: Path | None,
     good: tuple[str, ...],
     expected: str | None,
     overwrite: bool,
 ) -> int:
-    """Free frozen sizes and try the suggested fixes. Say which cure, and whether the numbers were checked."""
+    """Repair the model for these inputs. Say what was changed, and whether the numbers were checked."""
     if output:
         check_writable(output, overwrite)
-    result = fix_model(model, inputs, options, output, overwrite, list(good) or None, expected)
+    if output and save_inputs and output.resolve() == save_inputs.resolve():
+        raise OnnxscopeError("-o and --save-inputs name the same file.")
+    request = Request(output, save_inputs, overwrite, list(good) or None, expected)
+    result = fix_model(model, inputs, options, request)
     if as_json:
         _print_json(result.to_dict())
     else:
         _show(result.lines())
-    return _STATUS[result.verdict] or int(bool(result.contradiction or result.declined))
+    return _STATUS[result.verdict] or int(bool(result.contradiction or result.refusals))
 
 
 @cli.command()

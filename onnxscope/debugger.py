@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
@@ -28,6 +29,7 @@ from onnxscope.render import static_pages
 from onnxscope.render.annotated import with_formulas, with_shapes
 from onnxscope.render.picture import Picture
 from onnxscope.render.static_pages import Snapshot
+from onnxscope.repair.repairs import is_fixable
 from onnxscope.repair.trial import Trial
 from onnxscope.runtime.backend import PathLike
 from onnxscope.trace import flow
@@ -225,9 +227,11 @@ class Debugger:
     def try_fix(self, finding: Finding | int | None = None) -> Trial:
         """Apply the fix that a finding suggests, by default the first, and say what it did.
 
-        `undo` takes it back.
+        `undo` takes it back. A repair that cannot be made raises an error with the reason.
         """
-        return self._bench.try_fix(self._finding(finding, lambda found: found.fix, "suggests a fix"))
+        has_offers = finding is None and any(found.fix for found in self.report.findings)
+        suits = attrgetter("fix") if has_offers else is_fixable
+        return self._bench.try_fix(self._finding(finding, suits, "suggests a fix"))
 
     def undo(self) -> None:
         """Take back the last edit or fix."""

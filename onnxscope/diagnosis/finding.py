@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, final
 
@@ -94,10 +95,31 @@ class Fix:
     edits: tuple[Edit, ...] = field(default=(), repr=False)
     repair_feeds: bool = field(default=False, repr=False)
     outcome: FixOutcome = "untried"
+    caveat: str = ""  # a clause that must be said with it, such as "this changes what the model computes"
+    changes: tuple[str, ...] = field(default=(), repr=False)  # to the model, a line each
+    checks: tuple[str, ...] = field(default=(), repr=False)  # what its numbers were seen to agree with
+    doubts: tuple[str, ...] = field(default=(), repr=False)  # constants that might depend on a size
+    verified: bool = field(default=False, repr=False)  # whether its numbers on these inputs were checked
+    node_block_list: tuple[str, ...] = field(default=(), repr=False)  # the nodes that it keeps in float32
+
+    @property
+    def is_worked_out(self) -> bool:
+        """A repair that the tries had no time for is only an aim, which `try_fix` works out."""
+        return bool(self.edits or self.repair_feeds)
 
     @property
     def offer(self) -> str:
-        return f"{self.description} ({_OUTCOMES[self.outcome]})"
+        return "; ".join(filter(None, [f"{self.description} ({_OUTCOMES[self.outcome]})", self.caveat]))
+
+    def account(self, most_changes: int = 12) -> list[tuple[str, str]]:
+        """Labelled lines on what it changes and on how that was checked."""
+        changes = list(self.changes[:most_changes])
+        if more := len(self.changes) - len(changes):
+            changes.append(f"and {more:,} more")
+        blocked = [f"node_block_list={list(self.node_block_list)!r}"] if self.node_block_list else []
+        return labelled(
+            {"changed": changes, "checked": self.checks, "doubt": self.doubts, "convert": blocked}
+        )
 
 
 @final
@@ -159,7 +181,7 @@ class Finding:
         return f"{self.severity}[{self.rule}]"
 
     def rows(self) -> list[tuple[str, str]]:
-        """The labelled lines under the message. A line that continues the one before has no label."""
+        """The labelled lines under the message."""
         places = [place for place in (self.origin, self.symptom) if place and place.source.file]
         written = dict.fromkeys(f"{place.node}: {place.source}" for place in places)
         sections = {
@@ -171,9 +193,7 @@ class Finding:
             "fix": [self.fix.offer] if self.fix else [],
             "lesson": [f"{self.lesson}, in onnxscope demo"] if self.lesson else [],
         }
-        return [
-            ("" if at else label, line) for label, lines in sections.items() for at, line in enumerate(lines)
-        ]
+        return labelled(sections)
 
     def _path(self) -> str:
         route = [
@@ -191,6 +211,11 @@ class Finding:
         return "\n".join(map(words.plain, lines))
 
     __repr__ = __str__
+
+
+def labelled(sections: Mapping[str, Sequence[str]]) -> list[tuple[str, str]]:
+    """Each line with the label of its section. A line that continues the one before has none."""
+    return [("" if at else label, line) for label, lines in sections.items() for at, line in enumerate(lines)]
 
 
 def route_of(refs: list[Ref]) -> tuple[Value, ...]:

@@ -10,33 +10,36 @@ from onnxscope.engine.record import Options, prepare
 from onnxscope.engine.recorder import Recorder
 from onnxscope.examination.gathering import Gathering
 from onnxscope.examination.tries import Tries, has_something_to_try, untried
+from onnxscope.repair.workshop import NO_REFERENCES, References
 
 
 class Examination:
     """It has no thread of its own, and can pause and go on.
 
     The first report comes with the diagnosis. If there is advice to try, a final one replaces it, with the
-    same findings in the same order.
+    same findings in the same order. Only a mixed-up batch is first found by the tries.
     """
 
-    def __init__(self, recorder: Recorder, tries: bool = False) -> None:
+    def __init__(
+        self, recorder: Recorder, tries: bool = False, references: References = NO_REFERENCES
+    ) -> None:
         self.recorder, self.trace = recorder, recorder.trace
         self.report: Report | None = None
         self.done = False
         self.on_report: Callable[[], None] = lambda: None  # called in the thread that runs `advance`
         self._gathering = Gathering(recorder)
-        self._tries = tries
+        self._tries, self._references = tries, references
 
     def advance(self, halt: threading.Event) -> bool:
         """Work until the report is final or `halt` is set, and say whether it is final."""
         if self.report is None and (evidence := self._gathering.gather(halt)):
             report = diagnose(evidence)
-            is_final = not (self._tries and has_something_to_try(report))
+            is_final = not (self._tries and has_something_to_try(report, self._references))
             self._publish(report if self._tries else untried(report), is_final)
         if (
             self.report
             and not self.done
-            and (tried := Tries(self.recorder, self.report, halt).tried_report())
+            and (tried := Tries(self.recorder, self.report, self._references, halt).tried_report())
         ):
             self._publish(tried, is_final=True)
         return self.done

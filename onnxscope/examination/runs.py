@@ -16,7 +16,7 @@ from onnxscope.inputs.resizing import FeedValues
 from onnxscope.limits import Limits
 from onnxscope.model.edit import Edit, edited
 from onnxscope.model.graph import Model
-from onnxscope.repair.search import OutOfTriesError, Search, is_worth_searching
+from onnxscope.repair.search import Found, OutOfTriesError, Search, is_worth_searching
 from onnxscope.runtime import pool
 from onnxscope.tensors import Shape
 
@@ -32,7 +32,8 @@ class Runs:
         self.budget = Budget(limits, halt, self._interrupt)
         # The key holds the identities of some edits, and the value keeps those edits alive.
         self._sessions: dict[object, tuple[Sequence[Edit], PlainSession]] = {}
-        self._stepping = False
+        self._stepping = self._searched = False
+        self._found: Found | None = None
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
@@ -71,8 +72,14 @@ class Runs:
         return diagnose(evidence)
 
     def working_inputs(self) -> FeedValues | None:
-        found = Search(self.report, self).run() if is_worth_searching(self.report) else None
+        found = self.search()
         return found.candidate.feeds if found else None
+
+    def search(self) -> Found | None:
+        """The search for feeds that work is made once."""
+        if not self._searched and is_worth_searching(self.report):
+            self._searched, self._found = True, Search(self.report, self).run()
+        return self._found
 
     def checkpoint(self) -> None:
         if self.budget.stop.is_set():

@@ -13,12 +13,14 @@ from onnxscope.examination.sizing import sizes_of
 from onnxscope.inputs.resizing import free_axes
 from onnxscope.limits import how_to_raise
 from onnxscope.repair.advice import advised
-from onnxscope.repair.search import Found, OutOfTriesError, Search, fault_to_avoid, is_worth_searching
+from onnxscope.repair.offers import has_repairs_to_try, with_repairs
+from onnxscope.repair.search import Found, OutOfTriesError, fault_to_avoid, is_worth_searching
 from onnxscope.repair.trial import judge
+from onnxscope.repair.workshop import References
 
 
-def has_something_to_try(report: Report) -> bool:
-    has_fixes = any(map(_has_fix_to_try, report.findings))
+def has_something_to_try(report: Report, references: References) -> bool:
+    has_fixes = any(map(_has_fix_to_try, report.findings)) or has_repairs_to_try(report, references)
     return is_worth_searching(report) or has_fixes or _may_hide_fixed_sizes(report)
 
 
@@ -48,7 +50,10 @@ def untried(report: Report) -> Report:
 class Tries:
     """The advice of one report, tried within `Limits.tries` and `Limits.try_seconds`."""
 
-    def __init__(self, recorder: Recorder, report: Report, halt: threading.Event) -> None:
+    def __init__(
+        self, recorder: Recorder, report: Report, references: References, halt: threading.Event
+    ) -> None:
+        self._references = references
         self._trace, self._first, self._halt = recorder.trace, report, halt
         self._runs = Runs(recorder, report, recorder.trace.backend.limits, halt)
 
@@ -58,7 +63,8 @@ class Tries:
         with self._runs as runs:
             report = replace(report, findings=[self._with_tried_fix(found) for found in report.findings])
             if is_worth_searching(report):
-                report = self._with_search(report, Search(report, runs).run())
+                report = self._with_search(report, runs.search())
+            report = with_repairs(report, runs, self._references)
         if _may_hide_fixed_sizes(report):
             report = replace(report, remarks=[*report.remarks, *self._on_fixed_sizes()])
         return None if self._halt.is_set() else report

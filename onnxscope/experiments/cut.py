@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from onnxscope import tensors
 from onnxscope.engine.runner import result_types
 from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs.saving import fits_npz
 from onnxscope.model.graph import Declared
 from onnxscope.model.save import copy, referenced
 from onnxscope.model.weights import byte_length
@@ -58,7 +59,7 @@ def showing_origin(cut: Cut, origin: Step) -> Cut | None:
 def uncut(trace: Trace) -> Cut | None:
     """The whole model on its own feeds; None if a reproducer's files cannot hold them."""
     model, feeds = trace.model, trace.feeds.given
-    are_arrays = all(isinstance(feed, np.ndarray) and _fits_npz(feed) for feed in feeds.values())
+    are_arrays = all(isinstance(feed, np.ndarray) and fits_npz(feed) for feed in feeds.values())
     if not are_arrays or trace.unreadable or sum(map(byte_length, referenced(model.proto))) > _LARGEST_UNCUT:
         return None
     return Cut(list(trace.steps), model.proto, feeds, len(model.nodes), {})
@@ -209,7 +210,7 @@ class _Builder:
             self.graph.node.append(helper.make_node(op, items, [name]))
         elif not isinstance(data, np.ndarray):
             raise OnnxscopeError(f"{name} is a map or an empty optional, which inputs.npz cannot hold.")
-        elif constant or not _fits_npz(data):
+        elif constant or not fits_npz(data):
             self.graph.initializer.append(numpy_helper.from_array(data, name))
         else:
             dims = data.shape if self.keep_annotations else [None] * data.ndim
@@ -218,8 +219,3 @@ class _Builder:
             )
             self.feeds[name] = data
         return name
-
-
-def _fits_npz(array: tensors.Array) -> bool:
-    """NumPy has none of the element types that ONNX numbers after complex128, such as bfloat16."""
-    return bool(tensors.element_for(array.dtype) <= TensorProto.COMPLEX128)

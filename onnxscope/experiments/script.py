@@ -1,22 +1,19 @@
 """Make the files of a reproducer, and run its script as the recipient would."""
 
-import io
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import zipfile
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 from typing import Any
 
-import numpy as np
-
 from onnxscope import words
+from onnxscope.inputs.saving import as_npz
 from onnxscope.runtime.adapters.messages import of_onnxruntime
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import Failure
@@ -59,17 +56,7 @@ class Seen:
 
 def contents(model: bytes, feeds: dict[str, Any], backend: Backend) -> dict[str, bytes]:
     """The files by their names."""
-    return dict(zip(FILE_NAMES, (model, _archive(feeds), _script(backend)), strict=True))
-
-
-def _archive(feeds: dict[str, Any]) -> bytes:
-    """As np.savez, which cannot take every name."""
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, array in feeds.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
-    return data.getvalue()
+    return dict(zip(FILE_NAMES, (model, as_npz(feeds), _script(backend)), strict=True))
 
 
 def _script(backend: Backend) -> bytes:

@@ -4,7 +4,7 @@ from typing import Any
 
 from onnxscope import words
 from onnxscope.diagnosis import asides
-from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.finding import Finding, Place, labelled
 from onnxscope.diagnosis.remarks import caveats
 from onnxscope.diagnosis.report import Report
 from onnxscope.render.markup import Markup, button, join, tag
@@ -98,8 +98,7 @@ def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
         beginning, *reasons = _clauses(why.pop(0))
         lead, then, why = f"The fault begins at {beginning}", [fault.message], [*reasons, *why]
     sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": _clauses(fault.help)[:_MOST_REASONS]}
-    rows = [("" if at else label, line) for label, lines in sections.items() for at, line in enumerate(lines)]
-    return f"{lead}.", rows
+    return f"{lead}.", labelled(sections)
 
 
 def _clauses(text: str) -> list[str]:

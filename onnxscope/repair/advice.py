@@ -13,7 +13,7 @@ _WORKS = "tried, and it works"
 
 def advised(finding: Finding, given: FeedValues, found: Found) -> Finding:
     """The finding, with what was tried before its general help."""
-    change = _change(given, found)
+    change = change_of(given, found)
     if not change or (finding.fix and finding.fix.outcome == "cures"):
         return finding
     if found.by_luck and finding.rule == "unknown-category":  # rows were dropped, which is no help
@@ -26,7 +26,8 @@ def advised(finding: Finding, given: FeedValues, found: Found) -> Finding:
     return replace(finding, help=f"{change} ({_what_was_seen(found)}); {finding.help}")
 
 
-def _change(given: FeedValues, found: Found) -> str:
+def change_of(given: FeedValues, found: Found) -> str:
+    """How the feeds that were found differ from the given ones, as an instruction."""
     candidate = found.candidate
     if candidate.swaps:
         return words.listing(candidate.changes)

@@ -18,6 +18,16 @@ class Trial:
     outcome: Outcome
     message: str
     report: Report
+    applied: Fix
+
+    @property
+    def headline(self) -> str:
+        caveat = self.applied.caveat if self.outcome == "cures" else ""
+        return f"Tried to {self.fix}. {self.message}" + (f" But {caveat}." if caveat else "")
+
+    def lines(self) -> list[str]:
+        rows = self.applied.account() if self.outcome == "cures" else []
+        return list(map(words.plain, [self.headline, *(f"  {label:<9}{line}" for label, line in rows)]))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -28,7 +38,7 @@ class Trial:
         }
 
     def __repr__(self) -> str:
-        return words.plain(f"Tried to {self.fix}. {self.message}")
+        return "\n".join(self.lines())
 
 
 def judge(finding: Finding, before: Report, after: Report) -> Trial:
@@ -40,7 +50,7 @@ def judge(finding: Finding, before: Report, after: Report) -> Trial:
         outcome, message = _what_remains(finding, same)
     else:
         outcome, message = _what_is_cured(finding.fix, left, before, after)
-    return Trial(finding.fix.description, outcome, message, after)
+    return Trial(finding.fix.description, outcome, message, after, finding.fix)
 
 
 def _what_remains(finding: Finding, same: list[Finding]) -> tuple[Outcome, str]:

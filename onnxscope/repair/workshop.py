@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from onnxscope.diagnosis.report import Report
+from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.model.edit import Edit
 from onnxscope.tensors import Array
@@ -16,6 +17,9 @@ class References:
 
     good: FeedValues | None = None
     expected: dict[str, Array] | None = None  # outputs, by name
+
+
+NO_REFERENCES = References()
 
 
 class Workshop(Protocol):
@@ -40,17 +44,5 @@ class Workshop(Protocol):
         """Run nothing, but end work that has run out of time."""
 
 
-@dataclass(frozen=True)
-class Repair:
-    """Edits that were seen to run on the given inputs."""
-
-    description: str
-    edits: tuple[Edit, ...]
-    changes: list[str]
-    checks: list[str]  # what its numbers were seen to agree with
-    doubts: list[str]  # constants that might depend on a size
-    verified: bool  # whether its numbers on the given inputs were checked
-
-
-class DeclinedError(Exception):
+class DeclinedError(OnnxscopeError):
     """The repair fits the fault, and cannot be made. The text says why."""

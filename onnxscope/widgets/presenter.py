@@ -16,7 +16,10 @@ from onnxscope.widgets.state import MOVING, ViewState
 
 def _works_at_other_shapes(report: Report) -> bool:
     """A repair of the feeds was made before stepping, so the trace has those shapes already."""
-    return report.working_inputs is not None and report.findings[0].fix is None
+    if report.working_inputs is None:
+        return False
+    fix = report.findings[0].fix
+    return not (fix and fix.repair_feeds)
 
 
 class Presenter:

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 
+from onnxscope.diagnosis.finding import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
 from onnxscope.engine.recorder import Recorder
@@ -26,6 +27,7 @@ class Run:
     cursor: Cursor
     sizing: Sizing
     cursor_awaits_report: bool  # whether the first report is to put the cursor on the origin
+    fix: Fix | None = None  # the one that led to it
     report: Report | None = None  # the latest that was published
     comparison: Future[Comparison] | None = None  # with the good inputs, once somebody has asked for it
 

@@ -4,21 +4,25 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
 from onnxscope.engine.record import finish
 from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError
+from onnxscope.examination import repairing
 from onnxscope.examination.examination import Examination
 from onnxscope.experiments import editing
 from onnxscope.experiments.compare import compare
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.inputs.feeds import Feeds, read_feeds
+from onnxscope.model.graph import Model
 from onnxscope.repair.trial import Trial, judge
+from onnxscope.repair.workshop import References
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Key, Trace
 from onnxscope.workbench.cursor import BEFORE_START, Breakpoint, Cursor
@@ -45,6 +49,7 @@ class Workbench:
         self._edit_ended = threading.Condition(self.lock)
         self._good = None if good is None else read_feeds(good, model, {}, 0, limits)
         self.input_files = recorder.trace.feeds.files + (self._good.files if self._good else ())
+        self.references = References(self._good.values if self._good else None)
         self._paused = False  # by an interrupt or by Pause: nothing is recorded until a move asks for more
         self._editing = False  # an edit or an undo is replacing the run
         self._moved = False
@@ -112,7 +117,19 @@ class Workbench:
     def model_edited(self) -> bool:
         """Whether an edit has changed the model, and not only its feeds."""
         with self.lock:
-            return any(run.recorder.trace.model is not self.trace.model for run in self._history)
+            return self.original is not self.trace.model
+
+    @property
+    def original(self) -> Model:
+        """The model before any edit."""
+        with self.lock:
+            return [*self._history, self._run][0].recorder.trace.model
+
+    @property
+    def fixes(self) -> list[Fix]:
+        """Those that are applied, oldest first."""
+        with self.lock:
+            return [run.fix for run in (*self._history, self._run) if run.fix]
 
     @property
     def has_good(self) -> bool:
@@ -222,11 +239,12 @@ class Workbench:
             self._repaint()
         return cursor.current
 
-    def edit(self, fork: Callable[[Recorder], Recorder]) -> None:
+    def edit(self, fork: Callable[[Recorder], Recorder], fix: Fix | None = None) -> None:
         """Begin a new run on what `fork` makes of the current one. If it raises, nothing changes."""
         with self._recording_stopped():
             run = self._new_run(fork(self._run.recorder), rest=True)
             with self.lock:
+                run.fix = fix
                 self._history.append(self._run)
                 self._switch_to(run)
 
@@ -240,10 +258,10 @@ class Workbench:
             self._switch_to(run)
 
     def try_fix(self, finding: Finding) -> Trial:
-        before, fix = self.wait(), finding.fix
-        assert fix
-        self.edit(lambda recorder: editing.with_fix(recorder, fix))
-        return judge(finding, before, self.wait())
+        before = self.wait()
+        fix = repairing.fix_for(finding, self.recorder, before, self.references)
+        self.edit(lambda recorder: editing.with_fix(recorder, fix), fix)
+        return judge(replace(finding, fix=fix), before, self.wait())
 
     def comparison(self) -> Comparison | None:
         """Against a run of the same model, edits included, on the good inputs.
@@ -277,7 +295,7 @@ class Workbench:
     # The background work
 
     def _new_run(self, recorder: Recorder, rest: bool) -> Run:
-        examination = Examination(recorder, self._tries)
+        examination = Examination(recorder, self._tries, self.references)
         run = Run(
             recorder,
             examination,

@@ -1,10 +1,12 @@
 """Work out a repair of frozen sizes, and check it before it is offered."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from onnxscope import words
+from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
 from onnxscope.repair.agreement import first_difference, have_same_bits
@@ -14,12 +16,12 @@ from onnxscope.repair.unfreezing.editing import Plan, Planner
 from onnxscope.repair.unfreezing.flow import Flow
 from onnxscope.repair.unfreezing.parts import Parts
 from onnxscope.repair.unfreezing.walk import walk
-from onnxscope.repair.workshop import DeclinedError, References, Repair, Workshop
+from onnxscope.repair.workshop import DeclinedError, References, Workshop
 
 _MOST_READINGS = 12
 
 
-def unfreeze(workshop: Workshop, references: References) -> Repair | None:
+def unfreeze(workshop: Workshop, finding: Finding | None, references: References) -> Fix | None:
     """None if no frozen size is seen to matter. Raises DeclinedError if one does, and cannot be freed."""
     report = workshop.report
     model, given = report.evidence.trace.model, report.evidence.trace.feeds.values
@@ -42,7 +44,7 @@ class Unfreezing:
         self._model, self._given = trace.model, trace.feeds.values
         self._batch = dimensions.batch_axes(freed, old, self._given)
 
-    def for_silent_fault(self) -> Repair | None:
+    def for_silent_fault(self) -> Fix | None:
         """A model that runs is changed only if its numbers are seen to be wrong, and then right."""
         refuse_unrolled_loop(self._likeliest)
         before = self._workshop.outputs((), self._given)
@@ -52,10 +54,10 @@ class Unfreezing:
         if not (repair and repair.verified):
             return None
         against = "the expected values" if self._expected else "its own runs on the parts of the batch"
-        repair.checks.insert(0, f"the original runs, and is wrong: against {against}, {fault}")
-        return repair
+        wrong = f"the original runs, and is wrong: against {against}, {fault}"
+        return replace(repair, checks=(wrong, *repair.checks))
 
-    def repair(self) -> Repair | None:
+    def repair(self) -> Fix | None:
         """The likeliest reading of the model that passes every check."""
         refusals = []
         for flow in self._readings():
@@ -82,7 +84,7 @@ class Unfreezing:
         for picks in others[:_MOST_READINGS]:
             yield walk(self._likeliest.trace, self._freed, picks, self._workshop.checkpoint)
 
-    def _checked(self, flow: Flow, plan: Plan) -> Repair:
+    def _checked(self, flow: Flow, plan: Plan) -> Fix:
         outputs = self._outputs(plan)
         checks = self._check_numbers(plan, outputs)
         verified = bool(self._expected or (checks and self._is_only_batch))
@@ -95,7 +97,15 @@ class Unfreezing:
         checks.insert(0, "at the export's size, it gives the same bits as the original")
         doubts = [] if verified else suspicious_constants(flow, sizes, plan.replaced)
         description = f"make the model follow {words.listing(list(dict.fromkeys(self._freed.values())))}"
-        return Repair(description, tuple(plan.edits), plan.changes, checks, doubts, verified)
+        return Fix(
+            description,
+            tuple(plan.edits),
+            caveat="" if verified else "its numbers at this size are unverified",
+            changes=tuple(plan.changes),
+            checks=tuple(checks),
+            doubts=tuple(doubts),
+            verified=verified,
+        )
 
     def _outputs(self, plan: Plan) -> list[Any]:
         try:

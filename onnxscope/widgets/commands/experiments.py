@@ -18,6 +18,7 @@ from onnxscope.model.save import save
 from onnxscope.render import static_pages
 from onnxscope.render.attributes import TYPE_ATTRIBUTES, TYPE_NAMES
 from onnxscope.render.picture import Picture, counterpart
+from onnxscope.repair.repairs import is_fixable
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets.commands.fields import any_value, whole_number
 from onnxscope.widgets.commands.inspector import value_named
@@ -59,10 +60,10 @@ def fix(state: ViewState, at: int) -> Task:
 
     def work() -> None:
         finding = shown and counterpart(shown.findings[at], shown, state.bench.wait())
-        if not (finding and finding.fix):
+        if not (finding and is_fixable(finding)):
             raise OnnxscopeError("The report has changed, and it no longer offers that fix.")
         trial = state.bench.try_fix(finding)
-        state.say(str(trial), _TONES.get(trial.outcome, "fails"))
+        state.say(trial.headline, _TONES.get(trial.outcome, "fails"))
 
     return Task(work, "Trying the fix")
 

@@ -1,0 +1,90 @@
+"""What `onnxscope fix` tried and what came of it, as text and as JSON."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnxscope import words
+from onnxscope.diagnosis.finding import Fix
+from onnxscope.repair.trial import Trial
+
+
+@dataclass
+class FixResult:
+    output: Path | None  # where the user asked for the model
+    inputs_output: Path | None  # and for the inputs
+    trials: list[Trial] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)  # a sentence on each repair that cannot be made
+    verdict_with_cures: str = ""
+    verdict: str = ""  # the same, but of a saved model it is always that on the inputs as given
+    saved: Path | None = None
+    saved_inputs: Path | None = None
+    contradiction: str = ""  # how the outputs differ from the expected ones
+    verified: bool = False  # whether the numbers on these inputs were checked
+
+    @property
+    def cures(self) -> list[Fix]:
+        return [trial.applied for trial in self.trials if trial.outcome == "cures"]
+
+    @property
+    def input_changes(self) -> list[str]:
+        return [fix.description for fix in self.cures if fix.repair_feeds]
+
+    def to_dict(self) -> dict[str, Any]:
+        cures = self.cures
+        return {
+            "schema": 1,
+            "verdict": self.verdict,
+            "trials": [trial.to_dict() for trial in self.trials],
+            "input_changes": self.input_changes,
+            "saved": self.saved and str(self.saved),
+            "saved_inputs": self.saved_inputs and str(self.saved_inputs),
+            "verified": self.verified,
+            "changes": [line for fix in cures if fix.edits for line in fix.changes or [fix.description]],
+            "checks": [line for fix in cures for line in fix.checks],
+            "doubts": [line for fix in cures for line in fix.doubts],
+            "caveats": list(dict.fromkeys(fix.caveat for fix in cures if fix.caveat)),
+            "node_block_list": [name for fix in cures for name in fix.node_block_list],
+            "declined": " ".join(self.refusals) or None,
+            "contradiction": self.contradiction or None,
+        }
+
+    def lines(self) -> list[str]:
+        tried = [*(line for trial in self.trials for line in trial.lines()), *map(words.plain, self.refusals)]
+        last = [self._verdict_text(), self._numbers_text(), self._model_text(), self._inputs_text()]
+        return [*(tried or ["No finding has a mechanical fix."]), words.plain(" ".join(filter(None, last)))]
+
+    def _verdict_text(self) -> str:
+        if not self.input_changes:
+            return f"Verdict: {self.verdict}."
+        changed = f"{self.verdict_with_cures} with changed inputs ({words.listing(self.input_changes)})"
+        if self.saved:
+            return f"Verdict: {self.verdict} on the inputs as given, and {changed}."
+        return f"Verdict: {changed}."
+
+    def _numbers_text(self) -> str:
+        if self.contradiction:
+            return f"The outputs contradict the expected ones: {self.contradiction}."
+        if self.verified:
+            return "Its numbers on these inputs are verified."
+        is_repaired = any(fix.changes for fix in self.cures)
+        return "Check its numbers with --expected." if is_repaired else ""
+
+    def _model_text(self) -> str:
+        if self.saved:
+            return f"Saved to {self.saved}."
+        if not self.output:
+            return ""
+        if self.contradiction:
+            return "Nothing was written."
+        unwritten = "no model was written" if self.saved_inputs else "nothing was written"
+        if self.input_changes and self.verdict == "healthy" and not self.refusals:
+            return f"The fault is in the inputs and the model needs no change, so {unwritten}."
+        return f"No fix cures the model, so {unwritten}."
+
+    def _inputs_text(self) -> str:
+        if self.saved_inputs:
+            return f"Saved the changed inputs to {self.saved_inputs}."
+        if self.inputs_output:
+            return "No inputs were written." if self.input_changes else "The inputs were not changed."
+        return "--save-inputs writes the changed inputs." if self.input_changes else ""

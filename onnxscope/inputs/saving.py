@@ -1,0 +1,25 @@
+"""Write feeds as an .npz archive."""
+
+import io
+import zipfile
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxscope import tensors
+
+
+def as_npz(feeds: dict[str, Any]) -> bytes:
+    """As np.savez, which cannot take every name."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, array in feeds.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
+    return data.getvalue()
+
+
+def fits_npz(array: tensors.Array) -> bool:
+    """NumPy has none of the element types that ONNX numbers after complex128, such as bfloat16."""
+    return bool(tensors.element_for(array.dtype) <= TensorProto.COMPLEX128)
