@@ -16,7 +16,7 @@ def fixed_sizes(evidence: Evidence, finding: Finding) -> list[Ref]:
     if step is None or evidence.trace.feeds.faults or _may_be_skipped(step):
         return []
     if step.failure and evidence.refusal and evidence.conflicts(step):
-        numbers = [*evidence.involved(step), *finding.roots]
+        numbers = [*evidence.involved(step), *finding.roots, *_axes_before_a_constant_target(step)]
     elif finding.rule == "unchecked-operand":
         numbers = list(finding.roots)
     else:
@@ -28,6 +28,14 @@ def fixed_sizes(evidence: Evidence, finding: Finding) -> list[Ref]:
     if not all(ref.value.role == "input" and provenance.is_fixed(ref) for ref in fed):
         return []
     return provenance.feeds_behind(numbers)
+
+
+def _axes_before_a_constant_target(step: Step) -> list[Ref]:
+    """Any axis can make up a Reshape's count of elements, not only the one that is blamed."""
+    if step.op != "Reshape" or not step.inputs[-1].is_literal:
+        return []
+    data = step.inputs[0]
+    return [Ref("axis", data, at) for at in range(len(data.shape))]
 
 
 def _may_be_skipped(step: Step) -> bool:

@@ -149,7 +149,17 @@ def edited(model: Model, edits: Sequence[Edit], limits: Limits) -> Model:
     draft = Draft(model, limits)
     for edit in edits:
         edit.apply(draft)
-    return draft.rebuilt()
+    result = draft.rebuilt()
+    result.changed = model.changed | {node.id for node in result.nodes if _is_changed(node, model)}
+    return result
+
+
+def _is_changed(node: Node, before: Model) -> bool:
+    """A node counts as changed if one of its weights is. One with a body leaves that to the body's nodes."""
+    old = before.by_id.get(node.id)
+    if old is None or (node.inputs != old.inputs if node.bodies else node.stored != old.stored):
+        return True
+    return any(node.graph.initializers.get(name) != old.graph.initializers.get(name) for name in node.inputs)
 
 
 def _attribute(node: Node, name: str, value: Any) -> AttributeProto:

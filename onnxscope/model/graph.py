@@ -183,6 +183,7 @@ class Model:
     nodes: list[Node]  # at every depth, in the order of the file
     path: Path | None  # the file that a runtime can load as it is; None once edited
     next_id: int  # above the id of every node that it has or had
+    changed: frozenset[int] = frozenset()  # the ids of the nodes that edits have added or changed
 
     @cached_property
     def by_id(self) -> dict[int, Node]:

@@ -1,4 +1,4 @@
-"""What a run adds to the boxes of a scene: shapes, and the roles of origin, failure and harmless birth."""
+"""What a run adds to the boxes of a scene: shapes, and roles such as origin, failure and changed."""
 
 from dataclasses import dataclass
 
@@ -103,6 +103,9 @@ class Marks:
             )
         if len(names) > 1:  # There is no room for the longer words.
             texts[0] = "◆ origin"
+        changed = self.index.trace.model.changed
+        if changed and not names and any(node.id in changed for node in (*_inside(box), *box.hidden)):
+            return Roles(["changed"], "✎ changed")
         if names or box.steps or not self.report:
             return Roles(names, " ".join(texts))
         return self._harmless(box, position)

@@ -1,11 +1,12 @@
 """The Try tab: fixes, comparisons, sweeps and saving, as HTML."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 
 import numpy as np
 
 from onnxscope import words
+from onnxscope.diagnosis.finding import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.experiments.sweep_result import Sweep
@@ -18,6 +19,7 @@ _RUNTIMES = {
     "openvino": "OpenVINO",
     "tvm": "TVM",
 }
+_MOST_CHANGES = 200
 _OUTCOMES = {"cures": "Tried, and it cures the fault.", "hides": "Tried, and it only hides the fault."}
 
 
@@ -27,6 +29,7 @@ def panel(
     form: Mapping[str, str],
     can_undo: bool,
     model_edited: bool,
+    applied: Sequence[Fix] = (),
 ) -> Markup:
     """The buttons that suit a report, and the result of the last experiment."""
     installed = [name for name in _RUNTIMES if name in ("int32", "reference") or find_spec(name)]
@@ -46,19 +49,32 @@ def panel(
         for heading, content in sections.items()
         if content
     ]
-    return join([shown, experiment and _result(experiment)])
+    return join([shown[:1], list(map(_applied, applied)), shown[1:], experiment and _result(experiment)])
 
 
 def _fixes(report: Report) -> list[Markup]:
-    offers = []
+    """A repair that cures several findings is offered once."""
+    offers: dict[str, Markup] = {}
     for at, finding in enumerate(report.findings):
-        if fix := finding.fix:
+        if (fix := finding.fix) and fix.description not in offers:
             untried = (
                 "Nothing fails here; this is for other tools." if finding.severity == "note" else "Not tried."
             )
             remark = tag("span", _OUTCOMES.get(fix.outcome, untried), cls="os-dim")
-            offers.append(tag("div", button(fix.description, "fix", at=at), remark, cls="os-row"))
-    return offers
+            offers[fix.description] = tag("div", button(fix.description, "fix", at=at), remark, cls="os-row")
+    return list(offers.values())
+
+
+def _applied(fix: Fix) -> Markup:
+    """What a fix has changed, and how its numbers were checked."""
+    rows = [[tag("dt", label), tag("dd", line)] for label, line in fix.account(_MOST_CHANGES)]
+    return tag(
+        "section",
+        tag("h4", f"Applied: {fix.description}"),
+        fix.caveat and tag("p", f"But {fix.caveat}."),
+        rows and tag("dl", rows),
+        cls="os-finding os-applied",
+    )
 
 
 def _blamed(report: Report) -> list[str]:

@@ -61,9 +61,11 @@ def _with_fix(finding: Finding, fix: Fix, before: Report, after: Report) -> Find
 
 
 def _may_mix_its_batch(report: Report, references: References) -> bool:
-    """Whether a healthy run differs from the good inputs in its first axes alone."""
-    trace, good = report.evidence.trace, references.good
-    if not (good and report.verdict == "healthy" and trace.complete):
+    """Whether a healthy run differs from the export's inputs in its first axes alone."""
+    trace = report.evidence.trace
+    if not (report.verdict == "healthy" and trace.complete and report.evidence.plain):
+        return False
+    if not (good := references.good or dimensions.at_frozen_batch(trace)):
         return False
     freed = dimensions.differing(trace.model, good, trace.feeds.values)
     return 0 < len(freed) == len(dimensions.batch_axes(freed, good, trace.feeds.values))

@@ -125,7 +125,9 @@ def _try(state: ViewState) -> Panel:
     bench, report, experiment = state.bench, state.picture.report, state.experiment
     if report is None:
         return Panel(notices.paragraph("Still recording."))
-    html = trying.panel(report, experiment, state.sweep_form, bench.edits > 0, bench.model_edited)
+    html = trying.panel(
+        report, experiment, state.sweep_form, bench.edits > 0, bench.model_edited, bench.fixes
+    )
     if experiment is None or (isinstance(experiment, Comparison) and not experiment.differences):
         return Panel(html)
     return Panel(html, Plot(id(experiment), experiment.plot))

@@ -106,3 +106,15 @@ def test_markup_in_a_model_stays_text(notebook):
     widget.root.locator(".scatterlayer .point").first.hover(force=True)
     expect(widget.root.locator(".hovertext")).to_contain_text("<img src=x")
     assert notebook.page.evaluate("window.hacked") is None
+
+
+def test_a_repair_shows_its_changes_as_a_list_and_on_the_graph(notebook):
+    widget = notebook.debug("*case('lstm-state-frozen-batch')")
+    widget.button("Try the fix").click()
+    expect(widget.verdict).to_have_attribute("data-verdict", "healthy")
+    expect(widget.panel.locator(".os-applied")).to_contain_text("same bits as the original")
+    expect(widget.role("changed").first).to_contain_text("changed")
+    widget.root.screenshot(path="/tmp/w/s1.png")  # SHOT
+    widget.button("Undo").first.click()
+    expect(widget.verdict).to_have_attribute("data-verdict", "fails")
+    expect(widget.role("changed")).to_have_count(0)

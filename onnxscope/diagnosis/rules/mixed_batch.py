@@ -1,8 +1,8 @@
 """The model runs on a batch of another size, and gives each row other numbers than it gives that row alone.
 
-A Reshape with the export's batch size and a -1 takes any batch, and then mixes its rows. This is looked for
-only when `good=` gives inputs of the export's size. It is reported only if the model agrees with its own runs
-on the parts of the batch once the frozen sizes are freed.
+A Reshape with the export's batch size and a -1 takes any batch, and then mixes its rows. The export's size is
+that of `good=`, or else the one that such a Reshape holds. This is reported only if the model disagrees with
+its own runs on parts of that size, and agrees with them once the frozen sizes are freed.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

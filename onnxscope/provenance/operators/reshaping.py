@@ -137,15 +137,22 @@ def _add_count_conflict(call: Call, given: Dims, targets: Dims, free: list[int])
     copied = [at for at in zeros if targets[at].number]
     if copied and not have:
         why = f"its 0 means “copy axis {copied[0]}”, which is {targets[copied[0]].number}, and {why}"
-    split = free[0] if free else len(targets)
-    rest, front = _cancel(dims, targets[:split])
-    rest, others = _cancel(rest[::-1], targets[:split:-1] if free else front[::-1])
-    others += front[::-1] if free else []
-    left, right = product(rest[::-1]), product(others[::-1])
+    left, right = _differing(dims, targets, free)
     holds = multiple if free else operator.eq
     call.add_conflict(
         "mismatch", f"{text}: {why}", left, right, holds, "ambiguous-minus-one" if ambiguous else ""
     )
+
+
+def _differing(dims: Dims, targets: Dims, free: list[int]) -> tuple[Term, Term]:
+    """What is left of both lists without the runs of axes that were only regrouped."""
+    if dims and targets and not free and product(dims[1:]).number == product(targets[1:]).number > 0:
+        return dims[0], targets[0]  # The batch could also form a run with its neighbours, by chance.
+    split = free[0] if free else len(targets)
+    rest, front = _cancel(dims, targets[:split])
+    rest, others = _cancel(rest[::-1], targets[:split:-1] if free else front[::-1])
+    others += front[::-1] if free else []
+    return product(rest[::-1]), product(others[::-1])
 
 
 @shape_of("Flatten")

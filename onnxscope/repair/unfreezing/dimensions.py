@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
+from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
 from onnxscope.model.graph import Model
+from onnxscope.trace.trace import Trace
 
 
 def at_declared_sizes(model: Model, feeds: FeedValues) -> FeedValues | None:
@@ -14,6 +15,19 @@ def at_declared_sizes(model: Model, feeds: FeedValues) -> FeedValues | None:
         if len(dims) == len(shape):
             sizes |= {Axis(name, at): n for at, n in enumerate(dims) if isinstance(n, int) and n != shape[at]}
     return with_sizes(feeds, sizes) if sizes else None
+
+
+def at_frozen_batch(trace: Trace) -> FeedValues | None:
+    """The feeds at a batch size that a Reshape holds beside a -1, which lets it take other sizes too."""
+    feeds = trace.feeds.values
+    batch = [axis for axis in free_axes(trace.model, feeds) if axis.at == 0]
+    sizes = {size_of(feeds, axis) for axis in batch}
+    for step in trace.steps if len(sizes) == 1 else ():
+        if step.op == "Reshape" and len(step.inputs) == 2 and step.inputs[1].is_literal and step.outputs:
+            data, target = step.inputs[0].shape, trace.read(step.inputs[1]).tolist()
+            if data and data[0] in sizes and -1 in target and 0 < target[0] != data[0]:
+                return with_sizes(feeds, dict.fromkeys(batch, target[0]))
+    return None
 
 
 def differing(model: Model, old: FeedValues, new: FeedValues) -> dict[Axis, str]:

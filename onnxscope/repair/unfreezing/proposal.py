@@ -1,6 +1,7 @@
 """Work out a repair of frozen sizes, and check it before it is offered."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,8 @@ def unfreeze(workshop: Workshop, finding: Finding | None, references: References
     report = workshop.report
     model, given = report.evidence.trace.model, report.evidence.trace.feeds.values
     old = references.good or dimensions.at_declared_sizes(model, given) or workshop.working_inputs()
+    if old is None and report.verdict == "healthy":
+        return _for_guessed_batch(workshop, references)
     freed = dimensions.differing(model, old, given) if old else {}
     if not (old and freed):
         return None
@@ -33,6 +36,21 @@ def unfreeze(workshop: Workshop, finding: Finding | None, references: References
     if report.verdict == "healthy":
         return unfreezing.for_silent_fault()
     return unfreezing.repair()
+
+
+def _for_guessed_batch(workshop: Workshop, references: References) -> Fix | None:
+    """Runs on parts of a guessed size can show that rows are mixed, and not what is right."""
+    trace = workshop.report.evidence.trace
+    old = dimensions.at_frozen_batch(trace)
+    freed = dimensions.differing(trace.model, old, trace.feeds.values) if old else {}
+    fix = None
+    if old and freed:
+        with suppress(DeclinedError):  # then the guess was wrong
+            fix = Unfreezing(workshop, references, old, freed).for_silent_fault()
+    if not (old and fix) or references.expected:
+        return fix
+    caveat = f"the export's batch size of {size_of(old, next(iter(freed)))} is a guess, so it is unverified"
+    return replace(fix, verified=False, caveat=caveat)
 
 
 class Unfreezing:
@@ -101,7 +119,7 @@ class Unfreezing:
             description,
             tuple(plan.edits),
             caveat="" if verified else "its numbers at this size are unverified",
-            changes=tuple(plan.changes),
+            changes=tuple(dict.fromkeys(plan.changes)),
             checks=tuple(checks),
             doubts=tuple(doubts),
             verified=verified,

@@ -14,13 +14,14 @@ from onnxscope.experiments.reproducer import save_reproducer
 from onnxscope.experiments.sweep import sweep
 from onnxscope.experiments.sweep_result import Sweep
 from onnxscope.files import writing
+from onnxscope.model.graph import Model
 from onnxscope.model.save import save
 from onnxscope.render import static_pages
 from onnxscope.render.attributes import TYPE_ATTRIBUTES, TYPE_NAMES
 from onnxscope.render.picture import Picture, counterpart
-from onnxscope.repair.repairs import is_fixable
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets.commands.fields import any_value, whole_number
+from onnxscope.widgets.commands.graph import reveal
 from onnxscope.widgets.commands.inspector import value_named
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import ViewState
@@ -60,12 +61,25 @@ def fix(state: ViewState, at: int) -> Task:
 
     def work() -> None:
         finding = shown and counterpart(shown.findings[at], shown, state.bench.wait())
-        if not (finding and is_fixable(finding)):
+        if not (shown and finding and finding.fix):
             raise OnnxscopeError("The report has changed, and it no longer offers that fix.")
         trial = state.bench.try_fix(finding)
+        if trial.applied.changes:
+            _show_changes(state, shown.evidence.model)
         state.say(trial.headline, _TONES.get(trial.outcome, "fails"))
 
     return Task(work, "Trying the fix")
+
+
+def _show_changes(state: ViewState, before: Model) -> None:
+    """Open the list of changes, and bring the first node that has changed into sight."""
+    with state.bench.lock:
+        state.catch_up()
+        model = state.picture.trace.model
+        changed = [node for node in model.nodes if node.id in model.changed and node.id not in before.changed]
+        if kept := [node for node in changed if node.id in before.by_id] or changed:
+            reveal(state, kept[0].id)
+        state.tab = "try"
 
 
 def undo(state: ViewState) -> Task:
