@@ -18,6 +18,7 @@ from onnxscope.inputs.expected import read_expected
 from onnxscope.inputs.files import files_at
 from onnxscope.inputs.saving import as_npz, fits_npz
 from onnxscope.model.save import save
+from onnxscope.model.widening import Widen
 from onnxscope.repair.advice import change_of
 from onnxscope.repair.agreement import first_difference
 from onnxscope.repair.repairs import UNFREEZING, repair_for
@@ -138,7 +139,8 @@ def _check_numbers(bench: Workbench, result: FixResult) -> None:
     if not expected:
         result.verified = len(result.cures) == 1 and result.cures[0].verified
     elif outputs := repairing.plain_outputs(bench.recorder, bench.wait()):
-        result.contradiction = first_difference(bench.trace.model, outputs, expected)
+        half = any(isinstance(edit, Widen) for fix in result.cures for edit in fix.edits)
+        result.contradiction = first_difference(bench.trace.model, outputs, expected, half)
         result.verified = not (result.contradiction or result.input_changes)
 
 

@@ -12,8 +12,8 @@ _RELATIVE, _ABSOLUTE = 1e-3, 1e-4
 _HALF = 2e-2  # float16 keeps three digits, and a deep model loses one of them
 
 
-def difference(name: str, got: Any, wanted: Any) -> str:
-    """How an output differs by more than rounding; empty if it does not."""
+def difference(name: str, got: Any, wanted: Any, half: bool = False) -> str:
+    """How an output differs by more than rounding; empty if it does not. `half`: it went through float16."""
     if not (isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray)):
         return f"{name} is no tensor, so it cannot be compared"
     if got.shape != wanted.shape:
@@ -22,18 +22,20 @@ def difference(name: str, got: Any, wanted: Any) -> str:
         return "" if np.array_equal(got, wanted) else f"{name} has other values"
     ours, theirs = (tensors.as_numbers(array).astype(np.float64) for array in (got, wanted))
     largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-    room = (
-        _HALF * largest if min(got.itemsize, wanted.itemsize) < 4 else _ABSOLUTE * min(1, max(largest, 1e-3))
-    )
+    half = half or min(got.itemsize, wanted.itemsize) < 4
+    room = _HALF * largest if half else _ABSOLUTE * min(1, max(largest, 1e-3))
     if np.allclose(ours, theirs, _RELATIVE, room, equal_nan=True):
         return ""
     with np.errstate(invalid="ignore"):
         return f"{name} differs by up to {np.abs(ours - theirs).max():.3g}"
 
 
-def first_difference(model: Model, outputs: Sequence[Any], expected: Mapping[str, Any]) -> str:
+def first_difference(
+    model: Model, outputs: Sequence[Any], expected: Mapping[str, Any], half: bool = False
+) -> str:
     got = dict(zip((declared.name for declared in model.graph.outputs), outputs, strict=True))
-    return next(filter(None, (difference(name, got[name], wanted) for name, wanted in expected.items())), "")
+    found = (difference(name, got[name], wanted, half) for name, wanted in expected.items())
+    return next(filter(None, found), "")
 
 
 def have_same_bits(ours: Any, theirs: Any) -> bool:

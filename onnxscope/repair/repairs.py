@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.repair.unfreezing.proposal import unfreeze
+from onnxscope.repair.widening.proposal import widen
 from onnxscope.repair.workshop import References, Workshop
 
 
@@ -23,6 +24,7 @@ class Repair:
 UNFREEZING = Repair("free the frozen sizes", ("frozen-size", "feed-shape"), unfreeze)
 _REPAIRS = [
     UNFREEZING,
+    Repair("keep what overflows in float32", ("float16-overflow",), widen),
 ]
 
 

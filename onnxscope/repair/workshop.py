@@ -34,8 +34,8 @@ class Workshop(Protocol):
     def examine(self, feeds: FeedValues) -> Report:
         """Step through the model on other feeds, make a plain run, and diagnose."""
 
-    def examined(self, edits: Sequence[Edit]) -> Report:
-        """The same for the edited model, on the given feeds."""
+    def examined(self, edits: Sequence[Edit], feeds: FeedValues | None = None) -> Report:
+        """The same for the edited model, on the given feeds or on others."""
 
     def working_inputs(self) -> FeedValues | None:
         """Search for feeds near the given ones that work."""

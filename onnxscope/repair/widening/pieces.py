@@ -1,0 +1,154 @@
+"""Cut a model into pieces, each of which is in float16 or in float32 as a whole.
+
+A piece is a node, or one value that crosses the border of a body, or an output of the model.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onnxscope.model.graph import FUNCTION, Graph, Node
+from onnxscope.model.widening import Site, Slot
+from onnxscope.repair.widening.sites import HALF, SINGLE, Sites
+from onnxscope.trace.trace import Trace
+
+CASTS = ("Cast", "CastLike")
+_TAKES_EITHER = (*CASTS, "Shape", "Size")  # the type of their first operand decides no other
+_READS_BITS = ("BitCast",)
+
+
+class Read(NamedTuple):
+    site: Site
+    slot: Slot
+
+
+@dataclass(eq=False)
+class Piece:
+    """It lists only values in float16."""
+
+    node: Node | None  # None for an output of the model
+    reads: list[Read] = field(default_factory=list)
+    makes: list[Site] = field(default_factory=list)
+
+    @property
+    def operands(self) -> list[Site]:
+        return [read.site for read in self.reads]
+
+    @property
+    def is_cast(self) -> bool:
+        return bool(self.node and self.node.kind in CASTS)
+
+    @property
+    def is_border(self) -> bool:
+        return self.node is None or bool(self.node.bodies)
+
+
+class Pieces:
+    def __init__(self, trace: Trace) -> None:
+        self.model = trace.model
+        self.sites = Sites(trace.model)
+        self.types = self.sites.types(trace)
+        self.all: list[Piece] = []  # a graph's are in running order
+        self.stuck: set[Piece] = set()  # those that cannot be in float32
+        self.free_reads: dict[Site, list[Slot]] = {}  # those that take either type
+        self._ports: dict[object, Piece] = {}
+        for graph in self.sites.graphs:
+            for node in graph.nodes:
+                self._add(node)
+        for at in range(len(self.model.graph.outputs)):
+            self._keep(Piece(None), [self._output(self.model.graph, at)], [])
+        self.makers = {site: piece for piece in self.all for site in piece.makes}
+        self.readers: dict[Site, list[Piece]] = {}
+        for piece in self.all:
+            for site in dict.fromkeys(piece.operands):
+                self.readers.setdefault(site, []).append(piece)
+        self.stick([piece for piece in self.all if piece in self.stuck or self._has_outer_sequence(piece)])
+
+    def stick(self, pieces: Iterable[Piece]) -> None:
+        self.stuck |= self.with_ties(pieces)
+
+    def with_ties(self, pieces: Iterable[Piece]) -> set[Piece]:
+        """No Cast takes a sequence, so its maker and its readers have one type."""
+        found = set(pieces)
+        pending = list(found)
+        while pending:
+            for site in self._sequences(pending.pop()):
+                tied = {self.makers.get(site), *self.readers.get(site, ())}
+                pending += (new := [piece for piece in tied if piece and piece not in found])
+                found.update(new)
+        return found
+
+    def cast_source(self, node: Node) -> Site:
+        return self.sites.named(node.graph, node.inputs[0])
+
+    def _sequences(self, piece: Piece) -> list[Site]:
+        return [site for site in (*piece.operands, *piece.makes) if self.types[site] != HALF]
+
+    def _has_outer_sequence(self, piece: Piece) -> bool:
+        return any(piece.node is None or site not in self.makers for site in self._sequences(piece))
+
+    def _add(self, node: Node) -> None:
+        if node.is_call or (node.bodies and node.kind in ("If", "Loop", "Scan")):
+            for key, reads, makes in self._borders(node):
+                self._keep(self._ports.setdefault(key, Piece(node)), reads, makes)
+        elif not node.is_constant:
+            self._add_node(node)
+
+    def _add_node(self, node: Node) -> None:
+        reads = [self._operand(node, at) for at, name in enumerate(node.inputs) if name]
+        makes = [self.sites.named(node.graph, name) for name in node.outputs if name]
+        if node.kind in _TAKES_EITHER and reads:
+            first = reads.pop(0)
+            self.free_reads.setdefault(first.site, []).append(first.slot)
+        piece = Piece(node)
+        self._keep(piece, reads, makes)
+        is_typed = all(site in self.types for site in (*makes, *(read.site for read in reads)))
+        if not (is_typed and _takes_float32(node)):
+            self.stuck.add(piece)
+
+    def _keep(self, piece: Piece, reads: list[Read], makes: list[Site]) -> None:
+        was_empty = not (piece.reads or piece.makes)
+        piece.reads += [read for read in reads if self._is_half(read.site) and read not in piece.reads]
+        piece.makes += [site for site in makes if self._is_half(site) and site not in piece.makes]
+        if was_empty and (piece.reads or piece.makes):
+            self.all.append(piece)
+
+    def _is_half(self, site: Site) -> bool:
+        return HALF in self.types.get(site, "")
+
+    def _borders(self, node: Node) -> Iterator[tuple[object, list[Read], list[Site]]]:
+        """The values that go into a body or come out of it. One that is carried around does both."""
+        bodies = list(node.bodies.values())
+        first_input, first_output, carried = _layout(node)
+        owner = self.sites.body(node.bodies[FUNCTION]) if node.is_call else node.id
+        for at, declared in enumerate(bodies[0].inputs[first_input:], first_input):
+            given = [self._operand(node, at)] if any(node.inputs[at : at + 1]) else []
+            side = "out" if at - first_input < carried else "in"
+            yield (owner, side, at - first_input), given, [self.sites.named(bodies[0], declared.name)]
+        for at in range(min(len(body.outputs) for body in bodies) - first_output):
+            made = [self.sites.named(node.graph, name) for name in node.outputs[at : at + 1] if name]
+            yield (owner, "out", at), [self._output(body, at + first_output) for body in bodies], made
+
+    def _operand(self, node: Node, at: int) -> Read:
+        slot = Slot(self.sites.body(node.graph), node.id, at)
+        return Read(self.sites.named(node.graph, node.inputs[at]), slot)
+
+    def _output(self, graph: Graph, at: int) -> Read:
+        return Read(self.sites.named(graph, graph.outputs[at].name), Slot(self.sites.body(graph), None, at))
+
+
+def _layout(node: Node) -> tuple[int, int, int]:
+    """How many of a body's inputs and outputs steer it, and how many values it carries around."""
+    if node.kind == "Loop":
+        return 2, 1, len(node.inputs) - 2
+    if node.kind == "Scan":
+        return 0, 0, len(node.inputs) - node.attribute("num_scan_inputs", 0)
+    return 0, 0, 0
+
+
+def _takes_float32(node: Node) -> bool:
+    """An operator without a schema is taken to, until a run shows otherwise."""
+    if node.bodies or node.kind in _READS_BITS:
+        return False
+    allowed = [c.allowed_type_strs for c in node.schema.type_constraints] if node.schema else []
+    return all(SINGLE in types for types in allowed if HALF in types)

@@ -1,0 +1,173 @@
+"""Work out the repair of a model's overflows: measure in float32, choose a region, and step through it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from onnxscope import words
+from onnxscope.diagnosis import numerics
+from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.report import Report
+from onnxscope.model.widening import Widen
+from onnxscope.repair.widening import checking, wording
+from onnxscope.repair.widening.editing import widening
+from onnxscope.repair.widening.magnitudes import Magnitudes
+from onnxscope.repair.widening.pieces import Piece, Pieces
+from onnxscope.repair.widening.region import CAUTIONS, Caution, choose
+from onnxscope.repair.workshop import DeclinedError, References, Workshop
+
+_MOST_ROUNDS = 8
+_IN_FLOAT32 = "the same weights with every node in float32"
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    region: set[Piece]
+    edit: Widen
+    report: Report
+    problem: str  # why it is no repair
+    disagreement: str  # how its outputs differ from those in float32
+
+
+def widen(workshop: Workshop, finding: Finding, references: References) -> Fix:
+    """One fix for all the model's overflows: in float32, none of them hides those that follow it."""
+    if not workshop.report.evidence.trace.complete:
+        raise DeclinedError("the recording was cut short, so not all values are known")
+    return _Proposal(workshop, finding, references).fix()
+
+
+class _Proposal:
+    def __init__(self, workshop: Workshop, finding: Finding, references: References) -> None:
+        self._workshop, self._before, self._expected = workshop, workshop.report, references.expected
+        self._trace = self._before.evidence.trace
+        self._pieces = Pieces(self._trace)
+        self._births = self._pieces_at(checking.overflows(self._before))
+        self._larger_feeds = checking.larger_feeds(self._trace.feeds.values)
+        self._attempts: dict[frozenset[Piece], _Attempt] = {}
+        whole, reference = self._run_in_float32()
+        traces = [reference.evidence.trace]
+        self._refuse_float32_overflow(finding, reference)
+        self._wanted = checking.outputs_of(traces[0])
+        self._seen = self._at_most = Magnitudes(self._pieces.sites, traces)
+        if self._larger_feeds:
+            traces.append(workshop.examined([whole], self._larger_feeds).evidence.trace)
+            self._at_most = Magnitudes(self._pieces.sites, traces)
+
+    def fix(self) -> Fix:
+        """The smallest region that agrees with float32, or else the smallest that ends the overflows."""
+        attempts = []
+        for caution in CAUTIONS:
+            attempts.append(attempt := self._grow(caution))
+            if not (attempt.problem or attempt.disagreement):
+                return self._as_fix(attempt)
+        if working := [attempt for attempt in attempts if not attempt.problem]:
+            return self._as_fix(min(working, key=lambda attempt: len(attempt.report.evidence.non_finite)))
+        raise DeclinedError(attempts[0].problem)
+
+    def _run_in_float32(self) -> tuple[Widen, Report]:
+        """A node that turns out to have no float32 kernel is left in float16."""
+        pieces = self._pieces
+        for _ in range(_MOST_ROUNDS):
+            whole = widening(pieces, set(pieces.all) - pieces.stuck)
+            report = self._workshop.examined([whole])
+            failed = {step.spec.id for step in report.evidence.failures if step.stage != "run"}
+            stuck = {piece for piece in pieces.all if piece.node and piece.node.id in failed} - pieces.stuck
+            if not stuck:
+                break
+            pieces.stick(stuck)
+        if not report.evidence.trace.complete:
+            raise DeclinedError("in float32 the recording is cut short, so not all values are known")
+        return whole, report
+
+    def _refuse_float32_overflow(self, finding: Finding, reference: Report) -> None:
+        trace, origin = reference.evidence.trace, finding.origin
+        for step in trace.steps if origin else ():
+            if origin and step.spec.id == origin.spec.id and self._pieces_at([origin]) - self._pieces.stuck:
+                is_given_finite = all(numerics.is_finite(trace, value) for value in step.inputs)
+                if is_given_finite and not all(numerics.is_finite(trace, value) for value in step.outputs):
+                    raise DeclinedError(f"{step.title} overflows float32 too")
+
+    def _grow(self, caution: Caution) -> _Attempt:
+        """A kernel can overflow inside, where no value shows it. Each one that does joins the region."""
+        for _ in range(_MOST_ROUNDS):
+            attempt = self._try(choose(self._pieces, self._seen, self._at_most, caution, self._births))
+            new = self._pieces_at(checking.overflows(attempt.report)) - attempt.region - self._births
+            if not new:
+                break
+            self._births |= new
+        return attempt
+
+    def _try(self, region: set[Piece]) -> _Attempt:
+        if (key := frozenset(region)) not in self._attempts:
+            edit = widening(self._pieces, region)
+            report = self._workshop.examined([edit])
+            problem = checking.new_failure(self._before, report) or self._overflow_left(report)
+            differs = checking.disagreement(checking.outputs_of(report.evidence.trace), self._wanted)
+            self._attempts[key] = _Attempt(region, edit, report, problem, differs)
+        return self._attempts[key]
+
+    def _overflow_left(self, report: Report) -> str:
+        for place in checking.overflows(report):
+            pieces, graph = self._pieces, place.spec.graph
+            read = [pieces.sites.named(graph, name) for name in place.spec.inputs]
+            near = [*self._pieces_at([place]), *(p for site in read for p in pieces.readers.get(site, ()))]
+            if stuck := next((piece for piece in near if piece in pieces.stuck), None):
+                return f"{stuck.node or 'an output'} holds a value above 65504, and cannot be put in float32"
+            return f"{place.title} still overflows"
+        return ""
+
+    def _pieces_at(self, places: list[Place]) -> set[Piece]:
+        sites = [self._pieces.sites.named(place.spec.graph, place.value or "") for place in places]
+        return {self._pieces.makers[site] for site in sites if site in self._pieces.makers}
+
+    def _as_fix(self, attempt: _Attempt) -> Fix:
+        pieces, region = self._pieces, attempt.region
+        got = checking.outputs_of(attempt.report.evidence.trace)
+        doubts = checking.cut_off_constants(pieces, self._trace)
+        agreements = [] if attempt.disagreement else [_agreement(got, self._wanted, _IN_FLOAT32)]
+        verified = not (attempt.disagreement or doubts)
+        if self._expected:
+            verified = not checking.disagreement(got, self._expected)
+            agreements += [_agreement(got, self._expected, "the expected outputs")] if verified else []
+        nodes = wording.nodes_of(pieces, region)
+        return Fix(
+            f"keep {nodes[0] if len(nodes) == 1 else words.count(len(nodes), 'node')} in float32",
+            (attempt.edit,),
+            caveat=", and ".join(self._caveats(attempt)),
+            changes=tuple(wording.changes(pieces, region, attempt.edit, self._seen)),
+            checks=(self._range_checked(attempt), *agreements),
+            doubts=tuple(doubts),
+            verified=verified,
+            node_block_list=wording.node_block_list(pieces, region, attempt.edit),
+        )
+
+    def _caveats(self, attempt: _Attempt) -> list[str]:
+        caveats = []
+        if outputs := wording.widened_outputs(self._pieces, attempt.region):
+            subject = (
+                f"the outputs {words.listing(outputs)} are" if outputs[1:] else f"the output {outputs[0]} is"
+            )
+            caveats.append(f"{subject} now float32, because float16 cannot hold such values")
+        if attempt.disagreement:
+            caveats.append(f"beside {_IN_FLOAT32}, {attempt.disagreement}")
+        return caveats
+
+    def _range_checked(self, attempt: _Attempt) -> str:
+        said = "stepped on these inputs, nothing overflows"
+        if self._larger_feeds:
+            report = self._workshop.examined([attempt.edit], self._larger_feeds)
+            larger = f"with their floats {checking.LARGER} times as large"
+            if places := checking.overflows(report):
+                said += f"; {larger}, {places[0].title} does"
+            elif not report.evidence.failures:
+                said += f", nor {larger}"
+        ran = {step.spec.id for step in attempt.report.evidence.trace.steps}
+        if unseen := sum(node.id not in ran for node in self._pieces.model.nodes):
+            said += f"; {words.count(unseen, 'node')} did not run"
+        return said
+
+
+def _agreement(got: dict[str, Any], wanted: dict[str, Any], reference: str) -> str:
+    ratio = checking.decibels(got, wanted)
+    closeness = f" ({ratio:.0f} dB)" if math.isfinite(ratio) else ""
+    return f"its stepped outputs agree with {reference}{closeness}"

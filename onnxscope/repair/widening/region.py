@@ -1,0 +1,138 @@
+"""Choose the pieces that stay in float32: from where values grow large to where they are small again."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from onnxscope.diagnosis.numerics import FLOAT16_MAX
+from onnxscope.model.widening import Site, graph_at
+from onnxscope.repair.widening.magnitudes import Magnitudes
+from onnxscope.repair.widening.pieces import Piece, Pieces
+from onnxscope.repair.widening.sites import SINGLE
+
+HEADROOM = 4
+LARGE = FLOAT16_MAX / HEADROOM
+_LONGEST_GAP = 3  # such as Add, Sqrt and Reciprocal, between a variance and the product with its inverse
+_HEAVY = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum")
+
+
+@dataclass(frozen=True)
+class Caution:
+    """The sizes above which a region begins and goes on."""
+
+    begins: float
+    goes_on: float
+    counts_masks: bool = False
+
+
+# From the smallest region to the largest. Near 16000, float16 has steps of 8, which can ruin a Softmax.
+CAUTIONS = (Caution(LARGE, LARGE), Caution(LARGE, 128), Caution(LARGE, 128, True), Caution(1024, 16, True))
+
+
+def choose(
+    pieces: Pieces, seen: Magnitudes, expected: Magnitudes, caution: Caution, births: Iterable[Piece]
+) -> set[Piece]:
+    """`seen` is for the given inputs, and `expected` for larger ones too. `births` were seen to overflow."""
+    growth = _Growth(pieces, seen, expected, caution)
+    growth.add([*births, *filter(growth.begins_region, pieces.all)])
+    growth.add(growth.gaps())
+    growth.take_in_casts()
+    return growth.region
+
+
+class _Growth:
+    def __init__(self, pieces: Pieces, seen: Magnitudes, expected: Magnitudes, caution: Caution) -> None:
+        self.region: set[Piece] = set()
+        self._pieces, self._caution, self._tiny = pieces, caution, seen.tiny
+        self._seen = seen.whole if caution.counts_masks else seen.unmasked
+        self._expected = expected.whole if caution.counts_masks else expected.unmasked
+
+    def begins_region(self, piece: Piece) -> bool:
+        """A node that only hands a large value on cannot overflow, and a float16 output gains nothing."""
+        operands = [*piece.operands, *self._half_source(piece)]
+        given = max((self._seen.get(site, 0) for site in operands), default=0)
+        return any(
+            self._is_above(site, self._caution.begins)
+            and (self._seen.get(site, 0) > given or self._expected[site] > FLOAT16_MAX)
+            and (self._is_read_inside(site) or self._seen.get(site, 0) > FLOAT16_MAX)
+            for site in piece.makes
+            if site in self._expected
+        )
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        """Add these, and all that read a value of theirs that float16 should not hold."""
+        pending = list(pieces)
+        while pending:
+            piece = pending.pop()
+            if piece in self.region or piece in self._pieces.stuck:
+                continue
+            self.region.add(piece)
+            pending += self._pieces.with_ties([piece])
+            for site in piece.makes:
+                pending += [reader for reader in self._followers(site) if self._must_read_wide(reader, site)]
+
+    def gaps(self) -> set[Piece]:
+        """Short stretches of light nodes between two parts of the region. Taking them in saves two Casts."""
+        depths: dict[Piece, int] = {}
+        for piece in self._pieces.all:
+            if piece not in self.region and (depth := self._depth(piece, depths)) <= _LONGEST_GAP:
+                depths[piece] = int(depth)
+        found: set[Piece] = set()
+        for piece in reversed(depths):
+            readers = [reader for site in piece.makes for reader in self._followers(site)]
+            if readers and all(reader in self.region or reader in found for reader in readers):
+                found.add(piece)
+        return found
+
+    def take_in_casts(self) -> None:
+        """A Cast to float16 whose result the region would cast up again makes float32 at once."""
+        pending = [site for piece in self.region for site in (*piece.operands, *self._half_source(piece))]
+        while pending:
+            maker = self._pieces.makers.get(pending.pop())
+            if maker and maker.is_cast and maker not in self.region and maker not in self._pieces.stuck:
+                self.region.add(maker)
+                pending += [*maker.operands, *self._half_source(maker)]
+
+    def _is_above(self, site: Site, limit: float) -> bool:
+        return self._seen.get(site, 0) > limit or self._expected.get(site, 0) > FLOAT16_MAX
+
+    def _must_read_wide(self, reader: Piece, site: Site) -> bool:
+        if reader.node is None:  # callers depend on an output's type, so it changes only if it must
+            return self._seen.get(site, 0) > FLOAT16_MAX
+        if site not in self._seen:  # in a branch that did not run, it may be as large as its operands
+            return not reader.is_border
+        return site in self._tiny or self._is_above(site, self._caution.goes_on)
+
+    def _followers(self, site: Site) -> list[Piece]:
+        """The readers of a value, and the Casts that make float16 of it again."""
+        pieces = self._pieces
+        nodes = [pieces.model.node(s.node) for s in pieces.free_reads.get(site, ()) if s.node is not None]
+        casts = [pieces.makers.get(pieces.sites.named(node.graph, node.outputs[0])) for node in nodes]
+        return [*pieces.readers.get(site, ()), *filter(None, casts)]
+
+    def _is_read_inside(self, site: Site) -> bool:
+        is_cast = site in self._pieces.free_reads
+        return is_cast or any(reader.node for reader in self._pieces.readers.get(site, ()))
+
+    def _half_source(self, piece: Piece) -> list[Site]:
+        """What a Cast reads, unless that is float32."""
+        if not (piece.node and piece.is_cast):
+            return []
+        source = self._pieces.cast_source(piece.node)
+        return [] if self._pieces.types.get(source) == SINGLE else [source]
+
+    def _depth(self, piece: Piece, depths: dict[Piece, int]) -> float:
+        """How far behind the region a node lies, if it reads only from there and from constants."""
+        if piece.node is None or piece.is_border or piece.node.op in _HEAVY or piece in self._pieces.stuck:
+            return math.inf
+        computed = [s for s in (*piece.operands, *self._half_source(piece)) if not self._is_constant(s)]
+        makers = [self._pieces.makers.get(site) for site in computed]
+        behind = [
+            depths.get(maker, math.inf) if maker else math.inf for maker in makers if maker not in self.region
+        ]
+        return 1 + max(behind, default=0) if makers else math.inf
+
+    def _is_constant(self, site: Site) -> bool:
+        graph = graph_at(self._pieces.model, site.body)
+        producer = graph.producers.get(site.name)
+        return site.name in graph.initializers or bool(producer and producer.is_constant)
