@@ -149,7 +149,8 @@ def _change_inputs(bench: Workbench, result: FixResult) -> None:
     found = repairing.working_inputs(bench.recorder, bench.wait())
     if found is None:
         return
-    fix = Fix(change_of(bench.trace.feeds.values, found) or "change the inputs", repair_feeds=True)
+    change = change_of(bench.trace.feeds.values, replace(found, seen={}))  # without the other sizes that work
+    fix = Fix(change or "change the inputs", repair_feeds=True)
     bench.edit(lambda recorder: editing.fork(recorder, fix.description, given=found.candidate.feeds), fix)
     message = "The model runs on inputs that are changed so."
     result.trials.append(Trial(fix.description, "cures", message, bench.wait(), fix))

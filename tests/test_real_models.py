@@ -57,7 +57,7 @@ def test_600_tokens_are_traced_to_the_slice_of_512_positions():
         "/embeddings/Slice",
         (1, 512),
     )
-    assert "keep input_ids.shape[1] at 512 or below" in finding.help
+    assert "from 600 to 512 (tried: 512 works, and 513 does not)" in finding.help
 
 
 def test_quantizing_loses_most_in_the_layers_that_were_quantized():

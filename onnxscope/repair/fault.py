@@ -34,7 +34,8 @@ class Fault:
     def deciding(self) -> list[Ref]:
         """The axes, elements and data of the feeds that the fault depends on."""
         step, refs = self.step, list(self.finding.roots)
-        if step and step.failure and not (refs and self.conflict and self.conflict.kind == "rank"):
+        has_sides = self.conflict is not None and self.conflict.kind != "rank"
+        if step and step.failure and (has_sides or not refs):
             refs += self.evidence.involved(step)
         return self.provenance.feeds_behind(refs)
 

@@ -147,3 +147,25 @@ def test_a_factor_lands_in_the_axis_that_covers_it_whatever_its_value(seed):
     regrouping = Regrouping(shape, [fixed(size) for size in shape], lambda options: options[0])
     axes = regrouping.of([tuple(factors[at] for at in group) for group in before])
     assert [factors[moving] in axis for axis in axes] == [moving in group for group in after]
+
+
+def test_a_frozen_resize_is_followed_through_a_convolution_that_keeps_its_size(fix):
+    source = model("""g (float[1,1,h,w] x) => (float[1,1,h,w] y)
+        <int64[4] to = {1, 1, 4, 6}, float[1,1,3,3] k = {0, 0, 0, 0, 2, 0, 0, 0, 0}> {
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) r = Resize(p, , , to)
+        c = Conv<pads = [1, 1, 1, 1]>(r, k) y = Add(x, c) }""")
+    _, _, run = fix(source, numbers(1, 1, 6, 10), good=numbers(1, 1, 4, 6))
+    x = numbers(1, 1, 8, 2)
+    pooled = x.reshape(4, 2, 1, 2).max((1, 3))
+    assert np.allclose(run(x), x + 2 * np.kron(pooled, np.ones((2, 2))))
+
+
+@pytest.mark.parametrize(("low", "high"), [(-99, 0), (0, 99), (-2, 2), (-1, 0), (0, 0)])
+def test_a_mask_that_is_a_band_of_diagonals_grows(fix, low, high):
+    def mask(size):
+        return np.float32(-9) * (1 - np.tri(size, k=high, dtype="f") + np.tri(size, k=low - 1, dtype="f"))
+
+    source = model("g (float[n,n] x) => (float[n,n] y) { y = Add(x, mask) }")
+    source.graph.initializer.append(onnx.numpy_helper.from_array(mask(6), "mask"))
+    _, _, run = fix(source, numbers(9, 9), good=numbers(6, 6))
+    assert np.array_equal(run(numbers(11, 11)), numbers(11, 11) + mask(11))

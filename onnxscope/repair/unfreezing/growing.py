@@ -26,7 +26,7 @@ def grown(builder: Builder, array: Array, sizes: Sizes, is_grid: bool) -> str | 
     if not changing:
         made: str | None = builder.constant(array, array.dtype)
     else:
-        made = _triangle(builder, array, changing) or _progression(builder, array, changing)
+        made = _band(builder, array, changing) or _progression(builder, array, changing)
     if made is None or len(changing) == len(sizes):
         return made
     return builder.node("Expand", made, builder.shape([sizes.get(at, fixed(1)) for at in range(array.ndim)]))
@@ -44,22 +44,28 @@ def _positions(builder: Builder, size: Size, axis: int, rank: int) -> str:
     return builder.reshaped(builder.counting(size), _along(axis, rank))
 
 
-def _triangle(builder: Builder, array: Array, sizes: Sizes) -> str | None:
-    """A causal mask: one number below the diagonal, and another above it."""
+def _band(builder: Builder, array: Array, sizes: Sizes) -> str | None:
+    """A causal or a sliding mask: one number on some diagonals around the main one, and another outside."""
     if len(sizes) != 2 or np.prod([array.shape[axis] for axis in sizes]) != array.size:
         return None
     square = np.squeeze(array)
-    below, above = square[-1, 0], square[0, -1]
-    for offset in (0, -1):
-        if np.array_equal(square, np.where(np.tril(np.ones(square.shape, bool), offset), below, above)):
-            rows, columns = (_positions(builder, sizes[axis], axis, array.ndim) for axis in sorted(sizes))
-            is_below = builder.node("Less", columns, builder.node("Add", rows, builder.constant(offset + 1)))
-            if array.dtype == bool:
-                return is_below if below else builder.node("Not", is_below)
-            return builder.node(
-                "Where", is_below, *(builder.constant(n, array.dtype) for n in (below, above))
-            )
-    return None
+    offsets = np.arange(square.shape[1]) - np.arange(square.shape[0])[:, None]
+    inside = square[0, 0]
+    others, found = np.unique(square[square != inside]), offsets[square == inside]
+    low, high = int(found.min()), int(found.max())
+    if len(others) != 1 or not np.array_equal(square == inside, (offsets >= low) & (offsets <= high)):
+        return None
+    is_open_below, is_open_above = low == offsets.min(), high == offsets.max()
+    if (is_open_below and high) or (is_open_above and low):
+        return None  # the band may have another edge, beyond what the export shows
+    rows, columns = (_positions(builder, sizes[axis], axis, array.ndim) for axis in sorted(sizes))
+    offset = builder.node("Sub", columns, rows)
+    edges = [] if is_open_below else [builder.node("Greater", offset, builder.constant(low - 1))]
+    edges += [] if is_open_above else [builder.node("Less", offset, builder.constant(high + 1))]
+    is_inside = builder.node("And", *edges) if edges[1:] else edges[0]
+    if array.dtype == bool:
+        return is_inside if inside else builder.node("Not", is_inside)
+    return builder.node("Where", is_inside, *(builder.constant(n, array.dtype) for n in (inside, others[0])))
 
 
 def _progression(builder: Builder, array: Array, sizes: Sizes) -> str | None:

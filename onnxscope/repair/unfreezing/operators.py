@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.repair.unfreezing.factors import Size, Spot, exported, fixed, moves, roots_of, varies
 from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
+from onnxscope.repair.unfreezing.inference import inferred
 from onnxscope.repair.unfreezing.regrouping import Regrouping
 from onnxscope.trace.steps import Step, Value
 
@@ -62,6 +63,18 @@ def _gemm(flow: Flow, step: Step, result: Value) -> list[Size]:
     flow.equal([left[1], right[0]])
     added = [flow.axes_of(step, 2)] if len(step.operands) > 2 else []
     return _broadcast(flow, [[left[0], right[1]], *added], result.shape)
+
+
+@rule("AveragePool Conv ConvInteger ConvTranspose MaxPool QLinearConv")
+def _windowed(flow: Flow, step: Step, result: Value) -> list[Size] | None:
+    """With a stride of 1, an axis that keeps its size in this run keeps every size."""
+    if len(step.results) > 1 or step.spec.attribute("output_shape"):
+        return None
+    before, axes = flow.axes_of(step, 0), inferred(flow, step)[0]
+    for at, stride in enumerate(step.spec.attribute("strides") or [1] * (len(axes) - 2), 2):
+        if stride == 1 and exported(before[at]) == result.shape[at]:
+            axes[at] = before[at]
+    return axes
 
 
 @rule("GRU LSTM RNN")
