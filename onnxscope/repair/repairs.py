@@ -21,7 +21,9 @@ class Repair:
     work_out: Callable[[Workshop, Finding, References], Fix | None]
 
 
-UNFREEZING = Repair("free the frozen sizes", ("frozen-size", "feed-shape", "swallowed-surplus", "silent-mismatch"), unfreeze)
+UNFREEZING = Repair(
+    "free the frozen sizes", ("frozen-size", "feed-shape", "swallowed-surplus", "silent-mismatch"), unfreeze
+)
 _REPAIRS = [
     UNFREEZING,
     Repair("keep what overflows in float32", ("float16-overflow",), widen),

@@ -165,7 +165,7 @@ def test_a_mask_that_is_a_band_of_diagonals_grows(fix, low, high):
     def mask(size):
         return np.float32(-9) * (1 - np.tri(size, k=high, dtype="f") + np.tri(size, k=low - 1, dtype="f"))
 
-    source = model("g (float[n,n] x) => (float[n,n] y) { y = Add(x, mask) }")
+    source = model("g (float[1,n,n] x) => (float[1,n,n] y) { y = Add(x, mask) }")
     source.graph.initializer.append(onnx.numpy_helper.from_array(mask(6), "mask"))
-    _, _, run = fix(source, numbers(9, 9), good=numbers(6, 6))
-    assert np.array_equal(run(numbers(11, 11)), numbers(11, 11) + mask(11))
+    _, _, run = fix(source, numbers(1, 9, 9), good=numbers(1, 6, 6))
+    assert np.array_equal(run(numbers(1, 11, 11)), numbers(1, 11, 11) + mask(11))
