@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from onnxscope import pitfalls
+from onnxscope.comparing import compare
 from onnxscope.debugger import Debugger, debug
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
@@ -11,7 +12,6 @@ from onnxscope.engine.record import record
 from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.examination import check
 from onnxscope.examination.sizing import sizes
-from onnxscope.experiments.compare import compare
 from onnxscope.experiments.sweep import sweep
 from onnxscope.limits import Limits
 from onnxscope.magic import load_ipython_extension

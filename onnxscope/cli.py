@@ -240,10 +240,10 @@ def compare(
         first = stack.enter_context(record(model, inputs, **options))
         second = stack.enter_context(record(other, inputs, **options)) if other else None
         comparison = comparing.compare(first, second, **against, **tolerances)
-    if as_json:
-        _print_json(comparison.to_dict())
-    else:
-        _show([str(comparison)])
+        if as_json:  # The traces stay open, because ranking a quantized model's layers reads them.
+            _print_json(comparison.to_dict())
+        else:
+            _show([str(comparison)])
     return int(comparison.first is not None or comparison.whole_model_fails)
 
 

@@ -62,6 +62,8 @@ def test_600_tokens_are_traced_to_the_slice_of_512_positions():
 
 def test_quantizing_loses_most_in_the_layers_that_were_quantized():
     with onnxscope.record(*minilm()) as exact, onnxscope.record(*minilm("model_quantized.onnx")) as quantized:
-        worst = onnxscope.compare(exact, quantized).worst()
+        comparison = onnxscope.compare(exact, quantized)
+        worst, gain = comparison.worst(), comparison.gain()
+    assert gain.after > gain.before + 3
     assert len(worst) == 5
     assert {entry.op for entry in worst} <= {"MatMul", "Gather"}

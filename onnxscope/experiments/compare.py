@@ -1,6 +1,7 @@
 """Compare two traces by value name, or one trace with another runtime node by node."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from onnxscope import words
@@ -9,7 +10,11 @@ from onnxscope.engine.record import DEFAULT_MEMORY, finish
 from onnxscope.engine.recorder import Recorder
 from onnxscope.engine.runner import Runner
 from onnxscope.errors import OnnxscopeError
+from onnxscope.experiments import precision
 from onnxscope.experiments.comparison import Comparison, Difference, measure
+from onnxscope.experiments.precision import Match, Matches
+from onnxscope.experiments.quantization.pieces import roundings_of
+from onnxscope.experiments.quantization.ranking import ranking_for
 from onnxscope.progress import progress
 from onnxscope.runtime.backend import INT32, Backend, PathLike
 from onnxscope.runtime.client import Worker
@@ -61,46 +66,108 @@ def _trace(given: Any) -> Trace:
 
 
 def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
-    made = {(value.name, step.path): value for step in b.steps for value in step.outputs}
-    failed = {(name, step.path): step for step in b.failures for name in step.spec.outputs}
-    entries: list[Difference] = []
-    noise: dict[Content, float] = {}
-    with progress("Comparing") as update:
-        for step in a.steps:
-            update(step.index / len(a.steps), words.count(len(entries), "value"))
-            path = step.path
-            inherited = max((noise.get(value.content, 0) for value in step.inputs), default=0)
-            if step.error and (name := next((n for n in step.spec.outputs if (n, path) in made), None)):
-                entries.append(
-                    Difference(step, name, "failure", f"it fails here, and runs in the other: {step.error}")
-                )
-            for value in step.outputs:
-                noise.setdefault(value.content, 0 if step.op in ("Shape", "Size") else inherited)
-                if other := made.get((value.name, path)):
-                    entry = _measured(step, a, value, b, other, rtol, atol)
-                    rewritten = bool(
-                        other.step and (other.step.op, other.step.spec.inputs) != (step.op, step.spec.inputs)
-                    )
-                    entries.append(replace(entry, inherited=inherited, rewritten=rewritten))
-                    noise[value.content] = entry.noise
-                elif failure := failed.get((value.name, path)):
-                    entries.append(
-                        Difference(
-                            step,
-                            value.name,
-                            "failure",
-                            f"it runs here, and fails in the other: {failure.error}",
-                        )
-                    )
-    if not entries:
+    matches, failures = _matched(a, b, rtol, atol)
+    if not (matches or failures):
         raise OnnxscopeError("The two runs have no value of the same name, so there is nothing to compare.")
+    failures = failures or _failure_in_a_new_node(a, b)
     remarks = [
         f"the {which} was cut short, so later values were not compared"
         for which, trace in (("first", a), ("second", b))
         if not trace.complete
     ]
-    names = (a.model.name, b.model.name) if a.model.name != b.model.name else ("the first run", "the second")
-    return Comparison(names, entries, remarks)
+    is_converted = any(precision.is_converted(value, match.other) for value, match in matches.items())
+    if is_converted:
+        remarks += _allow_for_conversion(a, b, matches, rtol, atol)
+    entries = _with_inherited_noise(a, matches)
+    return Comparison(
+        (a.model.name, b.model.name) if a.model.name != b.model.name else ("the first run", "the second"),
+        sorted([*failures, *entries.values()], key=lambda entry: entry.step.index),
+        remarks,
+        grave=precision.first_grave(a, entries) if is_converted else None,
+        ranking=ranking_for(a, b, rtol, atol),
+    )
+
+
+def _matched(a: Trace, b: Trace, rtol: float, atol: float) -> tuple[Matches, list[Difference]]:
+    """The results that both runs have, and the steps that fail in only one."""
+    made = {(value.name, step.path): value for step in b.steps for value in step.outputs}
+    failed = {(name, step.path): step for step in b.failures for name in step.spec.outputs}
+    matches: Matches = {}
+    failures = []
+    with progress("Comparing") as update:
+        for step in a.steps:
+            update(step.index / len(a.steps), words.count(len(matches), "value"))
+            path = step.path
+            if step.error and (name := next((n for n in step.spec.outputs if (n, path) in made), None)):
+                message = f"it fails here, and runs in the other: {step.error}"
+                failures.append(Difference(step, name, "failure", message))
+            for value in step.outputs:
+                if other := made.get((value.name, path)):
+                    other = made.get((_counterpart(step, other), path), other)
+                    matches[value] = Match(other, _measured(step, a, value, b, other, rtol, atol))
+                elif failure := failed.get((value.name, path)):
+                    message = f"it runs here, and fails in the other: {failure.error}"
+                    failures.append(Difference(step, value.name, "failure", message))
+    return matches, failures
+
+
+def _failure_in_a_new_node(a: Trace, b: Trace) -> list[Difference]:
+    """Only one run fails, at a node that the other model lacks, such as one that a quantizer added."""
+    if bool(a.failures) == bool(b.failures) or not (a.complete and b.complete):
+        return []
+    failure, other = (a.failures[0], b) if a.failures else (b.failures[0], a)
+    if any(name in node.outputs for node in other.model.nodes for name in failure.spec.outputs if name):
+        return []
+    if a.failures:
+        message = f"it fails here, and the other runs without such a node: {failure.error}"
+        return [Difference(failure, next(iter(failure.spec.outputs), ""), "failure", message)]
+    missing = {name for node in b.model.nodes for name in node.outputs if name not in b}
+    message = f"it runs here, and is not reached in the other, where {failure.title} fails: {failure.error}"
+    unreached = (value for step in a.steps for value in step.outputs if value.name in missing)
+    return [Difference(v.step, v.name, "failure", message) for v in islice(unreached, 1) if v.step]
+
+
+def _counterpart(step: Step, other: Value) -> str:
+    """A quantizer drops a Relu or a Clip, and gives its name to a value that only the rounding will clip."""
+    if step.op in ("Relu", "Clip") and other.step and other.step.op != step.op:
+        for rounding in roundings_of(other.step.spec.graph, other.name):
+            return rounding.after
+    return other.name
+
+
+def _allow_for_conversion(a: Trace, b: Trace, matches: Matches, rtol: float, atol: float) -> list[str]:
+    """Change the matches of masks and of overflows, and return a remark on the masks."""
+    masks = precision.without_clamped_masks(a, b, matches, rtol, atol)
+    clamped = [value.name for value, match in masks.items() if match.entry.error < matches[value].entry.error]
+    matches |= masks
+    for value, match in matches.items():
+        if value not in masks and precision.is_converted(value, match.other):
+            matches[value] = Match(match.other, precision.worded_as_overflow(a, b, value, match))
+    if not clamped:
+        return []
+    names = words.listing(list(dict.fromkeys(clamped)), 3)
+    return [f"not counted: the places of a mask or a bound that are huge in both, in {names}"]
+
+
+def _with_inherited_noise(trace: Trace, matches: Matches) -> dict[Value, Difference]:
+    entries = {}
+    noise: dict[Content, float] = {}
+    for step in trace.steps:
+        inherited = max((noise.get(value.content, 0) for value in step.inputs), default=0)
+        for value in step.outputs:
+            noise.setdefault(value.content, 0 if step.op in ("Shape", "Size") else inherited)
+            if value in matches:
+                other, entry = matches[value]
+                entries[value] = replace(entry, inherited=inherited, rewritten=_is_rewritten(value, other))
+                noise[value.content] = entry.damage
+    return entries
+
+
+def _is_rewritten(ours: Value, theirs: Value) -> bool:
+    if not (ours.step and theirs.step):
+        return False
+    is_same_node = (ours.step.op, ours.step.spec.inputs) == (theirs.step.op, theirs.step.spec.inputs)
+    return not is_same_node or precision.is_converted(ours, theirs)
 
 
 def _measured(

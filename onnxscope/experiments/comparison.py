@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from onnxscope import tensors, words
 from onnxscope.experiments import plots
 from onnxscope.tensors import Array, Shape
 from onnxscope.trace.steps import Enclosing, Step
+from onnxscope.trace.trace import Trace
 
 Kind = Literal["same", "value", "shape", "failure"]
+_FLOAT_ROUNDING = 100  # dB; above it, two levels of noise are as good as each other
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +29,7 @@ class Difference:
     noise: float = 0.0  # the error's power over the first value's
     inherited: float = 0.0  # the noise that its operands already had
     rewritten: bool = False  # whether the second model computes it in another way
+    output_noise: float | None = None  # of a ranked layer: what its error alone makes in the model's output
 
     @property
     def node(self) -> str:
@@ -45,8 +48,17 @@ class Difference:
         """Signal to noise in dB; infinite for equal values."""
         return decibels(self.noise)
 
+    @property
+    def output_snr(self) -> float | None:
+        """Of a ranked layer: the output's signal to noise if nothing else is quantized."""
+        return None if self.output_noise is None else decibels(self.output_noise)
+
+    @property
+    def damage(self) -> float:
+        """The noise, which counts only finite numbers; infinite if only one run has a NaN or an Inf."""
+        return self.noise if math.isfinite(self.error) else math.inf
+
     def to_dict(self) -> dict[str, Any]:
-        numbers = {"error": self.error, "snr": self.snr}
         return {
             "node": self.node,
             "op": self.op,
@@ -55,11 +67,47 @@ class Difference:
             "kind": self.kind,
             "message": self.message,
             "shapes": [None if shape is None else list(shape) for shape in self.shapes],
-            **{name: number if math.isfinite(number) else None for name, number in numbers.items()},
+            "error": _for_json(self.error),
+            "snr": _for_json(self.snr),
+            "output_snr": _for_json(self.output_snr),
         }
 
     def __repr__(self) -> str:
         return words.plain(f"{self.step.title}: {self.message or 'the same'}")
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The signal to noise of one output in dB, as the model is and with some layers in float."""
+
+    output: str
+    before: float
+    after: float
+    unoptimized: float | None = None  # `after` without the runtime's optimizations, for a static quantization
+
+    def to_dict(self) -> dict[str, Any]:
+        numbers = {"before": self.before, "after": self.after, "unoptimized": self.unoptimized}
+        return {"output": self.output, **{name: _for_json(number) for name, number in numbers.items()}}
+
+
+class Ranking(Protocol):
+    """The layers of a quantized model, by the error that each makes alone. Asking for it runs them."""
+
+    exact: Trace  # the run of the float model
+
+    def worst(self, most: int) -> list[Difference]: ...
+
+    def names(self, most: int) -> list[str]:
+        """What a quantizer calls the worst layers; "" for each that has no name."""
+
+    def gain(self, most: int) -> Gain | str:
+        """What leaving the worst layers in float gains, or why that could not be tried."""
+
+    def remarks(self) -> list[str]: ...
+
+
+def _for_json(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
 
 
 def decibels(noise: float) -> float:
@@ -127,6 +175,8 @@ class Comparison:
     values: list[Difference]  # every value that both have, and every node that fails in only one
     remarks: list[str] = field(default_factory=list)
     whole_model_fails: bool = False
+    grave: Difference | None = None  # between two float types, the first that is more than rounding
+    ranking: Ranking | None = None  # between a float model and a quantized one
 
     @property
     def differences(self) -> list[Difference]:
@@ -134,17 +184,44 @@ class Comparison:
 
     @property
     def first(self) -> Difference | None:
-        """The first difference in shape or in failing; if there is none, the first in value."""
-        return min(self.differences, key=lambda entry: entry.kind == "value", default=None)
+        """The first difference in shape or in failing; if there is none, the first in value.
+
+        Between two float types, an overflow or another grave difference comes before those of rounding.
+        """
+        first = min(self.differences, key=lambda entry: entry.kind == "value", default=None)
+        if first and first.kind == "value" and self.grave and self.grave.kind == "value":
+            return self.grave
+        return first
 
     def worst(self, most: int = 5) -> list[Difference]:
-        """The nodes that add the most noise to what their operands already had.
+        """The nodes that add the most noise.
 
-        Between two models, only nodes that were rewritten count: the others just pass noise on.
+        Each layer of a quantized model is run alone, on the float model's operands, and ranked by what its
+        error does to the output. Other nodes are ranked by what they add to their operands' noise, and
+        between two models only rewritten ones count.
         """
-        lossy = [entry for entry in self.differences if entry.noise > entry.inherited]
+        if ranking := self._ranked():
+            return ranking.worst(most)
+        lossy = [entry for entry in self.differences if entry.damage > entry.inherited]
         lossy = [entry for entry in lossy if entry.rewritten] or lossy
-        return sorted(lossy, key=lambda entry: entry.inherited - entry.noise)[:most]
+        return sorted(lossy, key=lambda entry: entry.inherited - entry.damage)[:most]
+
+    def nodes_to_exclude(self, most: int = 5) -> list[str]:
+        """The worst quantized layers, by the names that ONNX Runtime's quantizers take.
+
+        A layer without a name is left out, since "" would exclude every node that has none.
+        """
+        ranking = self._ranked()
+        return list(dict.fromkeys(filter(None, ranking.names(most)))) if ranking else []
+
+    def gain(self, most: int = 5) -> Gain | None:
+        """Run the quantized model with its worst layers in float. None if that cannot be done."""
+        ranking = self._ranked()
+        gain = ranking and ranking.gain(most)
+        return gain if isinstance(gain, Gain) else None
+
+    def _ranked(self) -> Ranking | None:
+        return self.ranking if self.ranking and self.differences and self.ranking.worst(1) else None
 
     def named(self, first: str, second: str) -> "Comparison":
         return replace(self, names=(first, second))
@@ -165,30 +242,89 @@ class Comparison:
             f"{head}{len(differences):,} of {words.count(len(self.values), 'value')} differ",
             f"first: {first}",
         ]
-        if first.kind == "value" and math.isfinite(first.error) and len(differences) > 1:
-            for at, entry in enumerate(self.worst()):
-                before = f"{decibels(entry.inherited):.0f} dB" if entry.inherited else "exact"
-                added = 100 * math.sqrt(entry.noise - entry.inherited)
-                lines.append(
-                    f"{'then' if at else 'loses most'}: {entry.step.title} adds an error of {added:.3g}%, "
-                    f"from {before} to {entry.snr:.0f} dB"
-                )
+        if first.kind == "value" and (ranking := self._ranked()):
+            lines += [f"worst #{at}: {_loss_alone(entry)}" for at, entry in enumerate(self.worst(), 1)]
+            lines += self._advice(ranking)
+        elif first.kind == "value" and math.isfinite(first.error) and len(differences) > 1:
+            lines += [
+                f"{'then' if at else 'loses most'}: {_added_loss(entry)}"
+                for at, entry in enumerate(self.worst())
+            ]
         else:
             lines += [
                 f"then: {entry}" for entry in differences if entry.kind == "failure" and entry is not first
             ][:3]
-        return lines + self.remarks
+        return lines + self._all_remarks()
+
+    def _all_remarks(self) -> list[str]:
+        return self.remarks + (self.ranking.remarks() if self.ranking and self.differences else [])
+
+    def _advice(self, ranking: Ranking) -> list[str]:
+        most = len(self.worst())
+        gain, these = ranking.gain(most), f"these {most}" if most > 1 else "this layer"
+        if isinstance(gain, Gain):
+            lines = _tried(gain, these)
+        else:
+            lines = [f"leaving {these} in float could not be tried: {gain}"]
+        if names := self.nodes_to_exclude():
+            lines.append(f"nodes_to_exclude={names!r}")
+        if unnamed := ranking.names(most).count(""):
+            lines.append(
+                f"nodes_to_exclude cannot take {words.count(unnamed, 'layer')} without a name: "
+                "name the float model's nodes, and quantize it again"
+            )
+        return lines
 
     def to_dict(self) -> dict[str, Any]:
+        gain = self.gain()
         return {
             "schema": 1,
             "compared": len(self.values),
             "first": self.first and self.first.to_dict(),
             "differences": [entry.to_dict() for entry in self.differences],
             "worst": [entry.to_dict() for entry in self.worst()],
+            "nodes_to_exclude": self.nodes_to_exclude(),
+            "gain": gain and gain.to_dict(),
             "whole_model_fails": self.whole_model_fails,
-            "remarks": list(self.remarks),
+            "remarks": self._all_remarks(),
         }
 
     def __repr__(self) -> str:
         return "\n  ".join(map(words.plain, self.lines()))
+
+
+def _tried(gain: Gain, layers: str) -> list[str]:
+    change = f"from {_level(gain.before)} to {_level(gain.after)}"
+    lines = [f"tried: with {layers} in float, {gain.output} goes {change}"]
+    if gain.unoptimized is not None and gain.after + 3 < min(gain.unoptimized, _FLOAT_ROUNDING):
+        lines.append(
+            f"tried: it reaches {_level(gain.unoptimized)} with the runtime's optimizations off. They use "
+            "integer kernels, and can quantize a float layer between two quantized ones again"
+        )
+    return lines
+
+
+def _level(snr: float) -> str:
+    if math.isinf(snr):
+        return "no error" if snr > 0 else "NaN or Inf"
+    return f"{snr:.1f} dB"
+
+
+def _loss_alone(entry: Difference) -> str:
+    own = f"an error of {100 * math.sqrt(entry.noise):.3g}%" if math.isfinite(entry.error) else "NaN or Inf"
+    told = f"{entry.step.title} alone makes {own}"
+    if entry.output_snr is None:
+        return told
+    if entry.output_snr == math.inf:
+        return f"{told}, which does not reach the output"
+    if entry.output_snr == -math.inf:
+        return f"{told}, after which the output is missing, not finite or of another shape"
+    return f"{told}, which leaves the output at {entry.output_snr:.1f} dB"
+
+
+def _added_loss(entry: Difference) -> str:
+    if math.isinf(entry.error):
+        return str(entry)
+    before = f"{decibels(entry.inherited):.0f} dB" if entry.inherited else "exact"
+    added = 100 * math.sqrt(entry.noise - entry.inherited)
+    return f"{entry.step.title} adds an error of {added:.3g}%, from {before} to {entry.snr:.0f} dB"

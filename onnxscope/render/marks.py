@@ -56,6 +56,7 @@ class Marks:
     ) -> None:
         self.index, self.report, self.finding = index, report, finding
         self.naming: Naming | None = None  # with it, shapes are written in names
+        self.ranks: dict[Node, int] = {}  # of a quantized model's worst layers, from 1
         faults = [f for f in (report.findings if report else ()) if f.severity != "note" or f is finding]
         self.origins = _marked([place for f in faults for place in _origins(f)])
         self.births = _marked([place for f in faults if f.births for place in _origins(f)])
@@ -91,6 +92,8 @@ class Marks:
         if box.kind == "input":
             is_bad = box.title in self.bad_feeds and not box.graph.owner
             return Roles(["origin"], "◆ bad feed") if is_bad else Roles([])
+        if self.ranks and (ranks := sorted(self.ranks[node] for node in box.nodes if node in self.ranks)):
+            return Roles(["lossy"], "▼ worst " + ", ".join(f"#{rank}" for rank in ranks))
         names, texts = [], []
         if self._steps_in(box, self.origins, position):
             is_birth = box.kind == "node" and self._steps_in(box, self.births, position)

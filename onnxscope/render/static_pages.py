@@ -102,9 +102,13 @@ def saved_output(picture: Picture, report: Report, edited: str, key: str) -> Mar
         [tag("div", line) for line in rest],
         style=f"border-left: 4px solid {_TONES[report.verdict]}; padding: 4px 12px; margin-bottom: 8px",
     )
-    drawn = base64.b64encode(_still_graph(picture, None, head).encode()).decode()
+    return _place(key, verdict, graph_image(picture, head))
+
+
+def graph_image(picture: Picture, label: str) -> Markup:
+    drawn = base64.b64encode(_still_graph(picture, None, label).encode()).decode()
     image = tag("img", src=f"data:image/svg+xml;base64,{drawn}", alt="The graph")
-    return _place(key, verdict, Markup(image.removesuffix("</img>")))
+    return Markup(image.removesuffix("</img>"))
 
 
 def no_verdict(text: str, key: str) -> Markup:
