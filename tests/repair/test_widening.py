@@ -228,6 +228,27 @@ def test_an_overflow_of_float32_is_declined():
     assert finding.also[-1].endswith("cannot keep what overflows in float32: Exp E overflows float32 too")
 
 
+def test_a_node_that_must_stay_float16_is_named_in_the_refusal():
+    half = both("""a = Mul(x, x) q = SplitToSequence(a) r = SequenceMap(q) <
+        body = m (float[1,8] u) => (float[1,8] v) { v = Sqrt(u) }> y = ConcatFromSequence<axis = 0>(r)""")[1]
+    [finding] = onnxscope.check(half, {"x": ROWS * 400}).findings
+    assert finding.fix is None
+    assert finding.also[-1].endswith("needs values above 65504, and cannot be put in float32")
+
+
+def test_random_numbers_leave_the_repair_unverified():
+    half = both("a = Mul(x, x) s = Sqrt(a) r = RandomNormalLike(s) y = Add(s, r)")[1]
+    fix = onnxscope.check(half, {"x": ROWS * 400}).findings[0].fix
+    assert (fix.outcome, fix.verified, fix.node_block_list) == ("cures", False, ("A", "S"))
+    assert fix.caveat.endswith("since RandomNormalLike R draws random numbers")
+
+
+def test_a_large_negative_weight_is_not_taken_for_a_mask(repair):
+    original, half = both("a = Abs(x) n = Mul(a, k) y = Mul(n, small)", "float k = {-10000}")
+    fix, _ = repair(original, half, np.full((4, 8), 20, np.float16))
+    assert fix.changes[-1] == "in float32: Mul N and Mul Y, where values reach 200000"
+
+
 def test_a_constant_that_the_converter_cut_off_leaves_the_numbers_unverified():
     half = both("a = Mul(x, most) y = Mul(a, small)", "float most = {65504}")[1]
     fix = onnxscope.check(half, {"x": ROWS}).findings[0].fix

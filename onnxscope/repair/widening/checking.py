@@ -41,6 +41,14 @@ def outputs_of(trace: Trace) -> dict[str, Any]:
     return dict(zip((declared.name for declared in trace.model.graph.outputs), trace.outputs, strict=True))
 
 
+def why_incomparable(trace: Trace) -> str:
+    """Why a run's outputs are no reference for another run; empty if they are one."""
+    if trace.failures:
+        return f"{trace.failures[0].title} fails"
+    drawing = next((step for step in trace.steps if step.spec.is_random), None)
+    return f"{drawing.title} draws random numbers" if drawing else ""
+
+
 def disagreement(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     """How outputs differ by more than the rounding of float16; empty if they do not."""
     for name, ours, theirs in _pairs(got, wanted):

@@ -34,11 +34,12 @@ def stored_tensor(model: Model, site: Site) -> TensorProto | None:
 def _crossing(pieces: Pieces, region: set[Piece], site: Site) -> Crossing:
     wide: list[Slot] = []
     narrow: list[Slot] = []
+    is_in_region = pieces.makers.get(site) in region
     for reader in pieces.readers.get(site, ()):
-        (wide if reader in region else narrow).extend(read.slot for read in reader.reads if read.site == site)
-    is_made_wide = pieces.makers.get(site) in region or (
-        not narrow and _is_small_constant(pieces.model, site)
-    )
+        # An output of the model keeps its name, so no Cast can come between it and its maker.
+        reads_wide = reader in region and (is_in_region or reader.node is not None)
+        (wide if reads_wide else narrow).extend(read.slot for read in reader.reads if read.site == site)
+    is_made_wide = is_in_region or (not narrow and _is_small_constant(pieces.model, site))
     (wide if is_made_wide else narrow).extend(pieces.free_reads.get(site, ()))
     return Crossing(site, is_made_wide, tuple(wide), tuple(narrow))
 

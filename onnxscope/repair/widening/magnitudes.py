@@ -23,6 +23,9 @@ class Magnitudes:
         for trace in traces:
             self._read(sites, trace)
 
+    def sizes(self, with_masks: bool) -> dict[Site, float]:
+        return self.whole if with_masks else self.unmasked
+
     def _read(self, sites: Sites, trace: Trace) -> None:
         masks: dict[Content, float] = {}  # each with its size apart from the mask
         values = (value for values in trace.named.values() for value in values)

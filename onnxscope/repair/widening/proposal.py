@@ -47,7 +47,8 @@ class _Proposal:
         whole, reference = self._run_in_float32()
         traces = [reference.evidence.trace]
         self._refuse_float32_overflow(finding, reference)
-        self._wanted = checking.outputs_of(traces[0])
+        self._incomparable = checking.why_incomparable(traces[0])
+        self._wanted = {} if self._incomparable else checking.outputs_of(traces[0])
         self._seen = self._at_most = Magnitudes(self._pieces.sites, traces)
         if self._larger_feeds:
             traces.append(workshop.examined([whole], self._larger_feeds).evidence.trace)
@@ -55,14 +56,15 @@ class _Proposal:
 
     def fix(self) -> Fix:
         """The smallest region that agrees with float32, or else the smallest that ends the overflows."""
-        attempts = []
+        attempts = {}
         for caution in CAUTIONS:
-            attempts.append(attempt := self._grow(caution))
+            attempts[caution] = attempt = self._grow(caution)
             if not (attempt.problem or attempt.disagreement):
-                return self._as_fix(attempt)
-        if working := [attempt for attempt in attempts if not attempt.problem]:
-            return self._as_fix(min(working, key=lambda attempt: len(attempt.report.evidence.non_finite)))
-        raise DeclinedError(attempts[0].problem)
+                return self._as_fix(attempt, caution)
+        if working := [caution for caution in CAUTIONS if not attempts[caution].problem]:
+            best = min(working, key=lambda caution: len(attempts[caution].report.evidence.non_finite))
+            return self._as_fix(attempts[best], best)
+        raise DeclinedError(attempts[CAUTIONS[0]].problem)
 
     def _run_in_float32(self) -> tuple[Widen, Report]:
         """A node that turns out to have no float32 kernel is left in float16."""
@@ -81,11 +83,12 @@ class _Proposal:
 
     def _refuse_float32_overflow(self, finding: Finding, reference: Report) -> None:
         trace, origin = reference.evidence.trace, finding.origin
-        for step in trace.steps if origin else ():
-            if origin and step.spec.id == origin.spec.id and self._pieces_at([origin]) - self._pieces.stuck:
-                is_given_finite = all(numerics.is_finite(trace, value) for value in step.inputs)
-                if is_given_finite and not all(numerics.is_finite(trace, value) for value in step.outputs):
-                    raise DeclinedError(f"{step.title} overflows float32 too")
+        if not (origin and self._pieces_at([origin]) - self._pieces.stuck):
+            return
+        for step in (step for step in trace.steps if step.spec.id == origin.spec.id):
+            is_given_finite = all(numerics.is_finite(trace, value) for value in step.inputs)
+            if is_given_finite and not all(numerics.is_finite(trace, value) for value in step.outputs):
+                raise DeclinedError(f"{step.title} overflows float32 too")
 
     def _grow(self, caution: Caution) -> _Attempt:
         """A kernel can overflow inside, where no value shows it. Each one that does joins the region."""
@@ -107,39 +110,48 @@ class _Proposal:
         return self._attempts[key]
 
     def _overflow_left(self, report: Report) -> str:
-        for place in checking.overflows(report):
-            pieces, graph = self._pieces, place.spec.graph
-            read = [pieces.sites.named(graph, name) for name in place.spec.inputs]
-            near = [*self._pieces_at([place]), *(p for site in read for p in pieces.readers.get(site, ()))]
-            if stuck := next((piece for piece in near if piece in pieces.stuck), None):
-                return f"{stuck.node or 'an output'} holds a value above 65504, and cannot be put in float32"
-            return f"{place.title} still overflows"
-        return ""
+        """It is in a node that must stay float16, or in the Cast that feeds one."""
+        pieces, places = self._pieces, checking.overflows(report)[:1]
+        if not places:
+            return ""
+        read = [pieces.sites.named(places[0].spec.graph, name) for name in places[0].spec.inputs]
+        near = [*self._pieces_at(places), *(piece for site in read for piece in pieces.readers.get(site, ()))]
+        if stuck := next((piece.node for piece in near if piece in pieces.stuck), None):
+            return f"{stuck} needs values above {numerics.FLOAT16_MAX}, and cannot be put in float32"
+        return f"{places[0].title} still overflows"
 
     def _pieces_at(self, places: list[Place]) -> set[Piece]:
         sites = [self._pieces.sites.named(place.spec.graph, place.value or "") for place in places]
         return {self._pieces.makers[site] for site in sites if site in self._pieces.makers}
 
-    def _as_fix(self, attempt: _Attempt) -> Fix:
+    def _as_fix(self, attempt: _Attempt, caution: Caution) -> Fix:
         pieces, region = self._pieces, attempt.region
-        got = checking.outputs_of(attempt.report.evidence.trace)
         doubts = checking.cut_off_constants(pieces, self._trace)
-        agreements = [] if attempt.disagreement else [_agreement(got, self._wanted, _IN_FLOAT32)]
-        verified = not (attempt.disagreement or doubts)
-        if self._expected:
-            verified = not checking.disagreement(got, self._expected)
-            agreements += [_agreement(got, self._expected, "the expected outputs")] if verified else []
+        agreements, verified = self._numbers_checked(attempt, bool(doubts))
         nodes = wording.nodes_of(pieces, region)
         return Fix(
             f"keep {nodes[0] if len(nodes) == 1 else words.count(len(nodes), 'node')} in float32",
             (attempt.edit,),
             caveat=", and ".join(self._caveats(attempt)),
-            changes=tuple(wording.changes(pieces, region, attempt.edit, self._seen)),
+            changes=tuple(
+                wording.changes(pieces, region, attempt.edit, self._seen.sizes(caution.counts_masks))
+            ),
             checks=(self._range_checked(attempt), *agreements),
             doubts=tuple(doubts),
             verified=verified,
             node_block_list=wording.node_block_list(pieces, region, attempt.edit),
         )
+
+    def _numbers_checked(self, attempt: _Attempt, has_doubts: bool) -> tuple[list[str], bool]:
+        """What the outputs agree with, and whether that verifies them. Expected ones have the last word."""
+        got, agreements = checking.outputs_of(attempt.report.evidence.trace), []
+        if not (self._incomparable or attempt.disagreement):
+            agreements.append(_agreement(got, self._wanted, _IN_FLOAT32))
+        if not self._expected:
+            return agreements, bool(agreements) and not has_doubts
+        if checking.disagreement(got, self._expected):
+            return agreements, False
+        return [*agreements, _agreement(got, self._expected, "the expected outputs")], True
 
     def _caveats(self, attempt: _Attempt) -> list[str]:
         caveats = []
@@ -149,7 +161,11 @@ class _Proposal:
             )
             caveats.append(f"{subject} now float32, because float16 cannot hold such values")
         if attempt.disagreement:
-            caveats.append(f"beside {_IN_FLOAT32}, {attempt.disagreement}")
+            caveats.append(f"{attempt.disagreement}, compared with {_IN_FLOAT32}")
+        if self._incomparable:
+            caveats.append(
+                f"its numbers cannot be compared with a run in float32, since {self._incomparable}"
+            )
         return caveats
 
     def _range_checked(self, attempt: _Attempt) -> str:

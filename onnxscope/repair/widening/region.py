@@ -44,8 +44,8 @@ class _Growth:
     def __init__(self, pieces: Pieces, seen: Magnitudes, expected: Magnitudes, caution: Caution) -> None:
         self.region: set[Piece] = set()
         self._pieces, self._caution, self._tiny = pieces, caution, seen.tiny
-        self._seen = seen.whole if caution.counts_masks else seen.unmasked
-        self._expected = expected.whole if caution.counts_masks else expected.unmasked
+        self._seen = seen.sizes(caution.counts_masks)
+        self._expected = expected.sizes(caution.counts_masks)
 
     def begins_region(self, piece: Piece) -> bool:
         """A node that only hands a large value on cannot overflow, and a float16 output gains nothing."""

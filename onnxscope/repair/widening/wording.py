@@ -2,12 +2,12 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 from onnxscope import words
 from onnxscope.model.graph import Node
-from onnxscope.model.widening import Widen
+from onnxscope.model.widening import Site, Widen
 from onnxscope.repair.widening.editing import stored_tensor
-from onnxscope.repair.widening.magnitudes import Magnitudes
 from onnxscope.repair.widening.pieces import Piece, Pieces
 from onnxscope.repair.widening.sites import HALF, SINGLE
 
@@ -24,7 +24,7 @@ def widened_outputs(pieces: Pieces, region: set[Piece]) -> list[str]:
     return list(dict.fromkeys(piece.operands[0].name for piece in outputs))
 
 
-def changes(pieces: Pieces, region: set[Piece], edit: Widen, seen: Magnitudes) -> list[str]:
+def changes(pieces: Pieces, region: set[Piece], edit: Widen, seen: Mapping[Site, float]) -> list[str]:
     """Parts of the region that have the same operators share a line."""
     alike: dict[tuple[str, ...], list[list[Piece]]] = {}
     for part in _parts(pieces, region):
@@ -66,13 +66,13 @@ def _parts(pieces: Pieces, region: set[Piece]) -> list[list[Piece]]:
     return [sorted(part, key=order.__getitem__) for part in {id(p): p for p in parts.values()}.values()]
 
 
-def _line(pieces: Pieces, parts: list[list[Piece]], seen: Magnitudes) -> str:
+def _line(pieces: Pieces, parts: list[list[Piece]], seen: Mapping[Site, float]) -> str:
     nodes = list(dict.fromkeys(piece.node for piece in parts[0] if piece.node))
     where = words.listing(list(map(str, nodes)))
     if len(nodes) > 3:
         where = f"{len(nodes):,} nodes from {nodes[0]} to {nodes[-1]}"
     others = f" (and {words.count(len(parts) - 1, 'more place')} like it)" if parts[1:] else ""
-    sizes = [seen.unmasked.get(site, 0) for part in parts for piece in part for site in piece.makes]
+    sizes = [seen.get(site, 0) for part in parts for piece in part for site in piece.makes]
     reach = f", where values reach {words.number(max(sizes))}" if any(sizes) else ""
     return f"in float32: {where}{others}{reach}"
 
@@ -84,5 +84,5 @@ def _totals(pieces: Pieces, edit: Widen) -> str:
     stored = {site: stored_tensor(pieces.model, site) for site in halves}
     counts = {site: math.prod(tensor.dims) for site, tensor in stored.items() if tensor is not None}
     total, wide = sum(counts.values()), sum(counts.get(crossing.site, 0) for crossing in edit.crossings)
-    weights = f"; {wide:,} of its {total:,} float16 weights are now read as float32" if wide else ""
+    weights = f"; float16 weights that are now read as float32: {wide:,} of {total:,}" if wide else ""
     return f"{casts} added{idle}{weights}"
