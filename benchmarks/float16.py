@@ -1,8 +1,8 @@
-"""Repair T5-small after its conversion to float16, and hold it against the float32 model.
+"""Repair T5-small and Flan-T5-small after conversion to float16, and hold each against its float32 model.
 
     python -m benchmarks.float16 [FOLDER]
 
-It needs torch, transformers and onnxconverter-common. The export is kept in FOLDER, if one is given.
+It needs torch, transformers and onnxconverter-common. The exports are kept in FOLDER, if one is given.
 Every figure is the signal-to-noise ratio of the stepped logits, on the sentence that the repair saw and on
 others that it did not.
 """
@@ -24,7 +24,7 @@ import onnx
 import onnxscope
 from tests.support.models import session
 
-NAME = "google-t5/t5-small"
+MODELS = ["google-t5/t5-small", "google/flan-t5-small"]
 SENTENCES = [
     ("translate English to German: The house is wonderful.", "Das Haus ist wunderbar."),
     ("translate English to French: We missed the last train and walked home.", "Nous avons raté le train."),
@@ -37,10 +37,10 @@ SENTENCES = [
 Feeds = dict[str, Any]
 
 
-def all_feeds() -> list[Feeds]:
+def all_feeds(name: str) -> list[Feeds]:
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(NAME)
+    tokenizer = AutoTokenizer.from_pretrained(name)
     return [
         {
             "input_ids": np.array([tokenizer(source).input_ids]),
@@ -50,7 +50,7 @@ def all_feeds() -> list[Feeds]:
     ]
 
 
-def export(path: Path, feeds: Feeds) -> None:
+def export(name: str, path: Path, feeds: Feeds) -> None:
     import torch
     from transformers import T5ForConditionalGeneration
 
@@ -58,7 +58,7 @@ def export(path: Path, feeds: Feeds) -> None:
         def __init__(self) -> None:
             super().__init__()
             self.t5 = T5ForConditionalGeneration.from_pretrained(
-                NAME, attn_implementation="eager", use_kernels=False
+                name, attn_implementation="eager", use_kernels=False
             )
 
         def forward(self, input_ids: Any, decoder_input_ids: Any) -> Any:
@@ -127,11 +127,11 @@ def fix(half: Path, feeds: Feeds, fixed: Path) -> dict[str, Any]:
     return json.loads(subprocess.run(command, capture_output=True, text=True, check=False).stdout)
 
 
-def main(folder: Path) -> None:
-    original, half, fixed, again = (folder / f"{name}.onnx" for name in ("t5", "half", "fixed", "again"))
-    sentences = all_feeds()
+def measure(name: str, folder: Path) -> None:
+    original, half, fixed, again = (folder / f"{n}.onnx" for n in ("float32", "half", "fixed", "again"))
+    sentences = all_feeds(name)
     if not half.exists():
-        export(original, sentences[0])
+        export(name, original, sentences[0])
         onnx.save(by_onnx_model(original, []), half)
     plain = session(original)
     wanted = [plain.run(None, feeds)[0].astype(np.float64) for feeds in sentences]
@@ -145,7 +145,8 @@ def main(folder: Path) -> None:
     started = time.monotonic()
     said = fix(half, sentences[0], fixed)
     print(f"fix took {time.monotonic() - started:.0f} s: {said['verdict']}, verified={said['verified']}")
-    print(*said["changes"], *said["checks"], f"{len(said['node_block_list'])} nodes to block", sep="\n")
+    print(*said["changes"], *said["checks"], sep="\n")
+    print(f"{len(said['node_block_list'])} of {len(onnx.load(half).graph.node)} nodes to block")
     onnx.checker.check_model(fixed, full_check=True)
     show("repaired", fixed)
     for label, convert in CONVERTERS.items():
@@ -160,4 +161,8 @@ def main(folder: Path) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(sys.argv[1] if sys.argv[1:] else temporary))
+        for model in MODELS:
+            print(model)
+            place = Path(sys.argv[1] if sys.argv[1:] else temporary, Path(model).name)
+            place.mkdir(parents=True, exist_ok=True)
+            measure(model, place)

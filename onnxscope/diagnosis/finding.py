@@ -33,6 +33,7 @@ _OUTCOMES = {
     "hides": "tried: the model then runs, but that only hides the fault",
     "untried": "not tried; try it with dbg.try_fix() or onnxscope fix",
 }
+_LEFTOVER_CASTS = "a converter may leave Casts between these nodes, which overflow again: check its result"
 
 
 @final
@@ -116,7 +117,8 @@ class Fix:
         changes = list(self.changes[:most_changes])
         if more := len(self.changes) - len(changes):
             changes.append(f"and {more:,} more")
-        blocked = [f"node_block_list={list(self.node_block_list)!r}"] if self.node_block_list else []
+        names = list(self.node_block_list)
+        blocked = [f"node_block_list={names!r}", _LEFTOVER_CASTS] if names else []
         return labelled(
             {"changed": changes, "checked": self.checks, "doubt": self.doubts, "convert": blocked}
         )

@@ -156,6 +156,15 @@ def test_a_value_that_would_overflow_on_slightly_larger_inputs_is_kept_too(repai
     assert_matches(original, repaired, x * np.float16(1.5))
 
 
+def test_a_variance_stays_in_float32_until_its_root_is_taken(repair):
+    original, half = both(RMS.format("y"))
+    x = ROWS.copy()
+    x[0, 0] = 260  # its square overflows, and the mean of the squares is only 8450
+    fix, repaired = repair(original, half, x)
+    assert fix.node_block_list == ("P", "M", "V", "S")
+    assert_matches(original, repaired, x * 20)
+
+
 def test_a_mask_is_no_reason_for_float32(repair):
     mask = "float[8] mask = {0, 0, 0, 0, 0, -65504, -65504, -65504}"
     original, half = both(
@@ -269,6 +278,17 @@ def test_the_block_list_works_on_the_float32_original():
     fix = onnxscope.check(converted([]), {"x": x}).findings[0].fix
     assert fix.node_block_list == ("P", "M", "V", "S", "K")  # the converter leaves every Max in float32
     assert_matches(original, converted(fix.node_block_list), x)
+
+
+def test_the_casts_that_a_converter_leaves_between_blocked_nodes_are_taken_out(repair):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    original = both("a = Mul(x, x) y = Sqrt(a)")[0]
+    half = OnnxModel(convert_float_to_float16(retyped(original, {}), node_block_list=["A", "Y"]))
+    half.topological_sort()
+    fix, _ = repair(original, half.model, ROWS * 400)
+    assert (fix.changes[0], fix.node_block_list) == ("0 Casts added, 2 turned into Identity", ("A", "Y"))
 
 
 def test_fix_keeps_metadata_and_external_float16_weights_and_holds_to_expected(tmp_path, capsys):

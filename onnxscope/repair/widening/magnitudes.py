@@ -6,11 +6,12 @@ from onnxscope.diagnosis import numerics
 from onnxscope.model.widening import Site
 from onnxscope.repair.widening.sites import Sites
 from onnxscope.trace.content import Content
-from onnxscope.trace.steps import Value
+from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 MASKED = -9000  # masks are written with -10000 and below
 _SMALLEST_NORMAL = 2.0**-14
+_KEEPS_STEEPNESS = ("ReduceMean", "ReduceSum", "Add", "Mul", "Div", "Cast")
 
 
 class Magnitudes:
@@ -20,6 +21,7 @@ class Magnitudes:
         self.whole: dict[Site, float] = {}
         self.unmasked: dict[Site, float] = {}  # a mask's "minus a lot" may as well be -inf, and is left out
         self.tiny: set[Site] = set()  # values that would lose digits in float16, and be scaled up again
+        self.steep: set[Site] = set()  # squares and the like, which grow faster than what they are made of
         for trace in traces:
             self._read(sites, trace)
 
@@ -39,6 +41,22 @@ class Magnitudes:
             self.unmasked[site] = max(self.unmasked.get(site, 0), masks.get(value.content, size))
             if 0 < size < _SMALLEST_NORMAL or _is_tiny_inverse(trace, value):
                 self.tiny.add(site)
+            if (step := value.step) and (_is_steep(trace, step) or self._stays_steep(sites, step)):
+                self.steep.add(site)
+
+    def _stays_steep(self, sites: Sites, step: Step) -> bool:
+        """A sum of squares is a square, and so is one that a single number scales or shifts."""
+        if step.op not in _KEEPS_STEEPNESS:
+            return False
+        data = step.inputs[:1] if step.op == "Div" else step.inputs
+        others = [v for v in step.inputs if numerics.holds_floats(v) and sites.of(v) not in self.steep]
+        return any(sites.of(v) in self.steep for v in data) and all(v.content.count == 1 for v in others)
+
+
+def _is_steep(trace: Trace, step: Step) -> bool:
+    if step.op == "Pow":
+        return (trace.summary(step.inputs[1]).low or 0) > 1
+    return step.op in ("Exp", "ReduceSumSquare") or (step.op == "Mul" and step.inputs[0] is step.inputs[1])
 
 
 def _size(trace: Trace, value: Value) -> float:

@@ -12,6 +12,8 @@ from onnxscope.repair.widening.sites import SINGLE
 
 HEADROOM = 4
 LARGE = FLOAT16_MAX / HEADROOM
+# A variance can change many times over from one input to the next, so it stays until its root is taken.
+_SMALL_SQUARE = 16
 _LONGEST_GAP = 3  # such as Add, Sqrt and Reciprocal, between a variance and the product with its inverse
 _HEAVY = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum")
 
@@ -43,7 +45,7 @@ def choose(
 class _Growth:
     def __init__(self, pieces: Pieces, seen: Magnitudes, expected: Magnitudes, caution: Caution) -> None:
         self.region: set[Piece] = set()
-        self._pieces, self._caution, self._tiny = pieces, caution, seen.tiny
+        self._pieces, self._caution, self._tiny, self._steep = pieces, caution, seen.tiny, seen.steep
         self._seen = seen.sizes(caution.counts_masks)
         self._expected = expected.sizes(caution.counts_masks)
 
@@ -52,7 +54,7 @@ class _Growth:
         operands = [*piece.operands, *self._half_source(piece)]
         given = max((self._seen.get(site, 0) for site in operands), default=0)
         return any(
-            self._is_above(site, self._caution.begins)
+            self._is_above(site, self._caution.begins / (HEADROOM if site in self._steep else 1))
             and (self._seen.get(site, 0) > given or self._expected[site] > FLOAT16_MAX)
             and (self._is_read_inside(site) or self._seen.get(site, 0) > FLOAT16_MAX)
             for site in piece.makes
@@ -101,7 +103,8 @@ class _Growth:
             return self._seen.get(site, 0) > FLOAT16_MAX
         if site not in self._seen:  # in a branch that did not run, it may be as large as its operands
             return not reader.is_border
-        return site in self._tiny or self._is_above(site, self._caution.goes_on)
+        limit = _SMALL_SQUARE if site in self._steep else self._caution.goes_on
+        return site in self._tiny or self._is_above(site, limit)
 
     def _followers(self, site: Site) -> list[Piece]:
         """The readers of a value, and the Casts that make float16 of it again."""
