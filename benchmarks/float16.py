@@ -124,7 +124,13 @@ def fix(half: Path, feeds: Feeds, fixed: Path) -> dict[str, Any]:
     np.savez(inputs := half.with_name("inputs.npz"), **feeds)
     fixed.unlink(missing_ok=True)
     command = [sys.executable, "-m", "onnxscope", "fix", half, inputs, "-o", fixed, "--json"]
-    return json.loads(subprocess.run(command, capture_output=True, text=True, check=False).stdout)
+    started = time.monotonic()
+    said = json.loads(subprocess.run(command, capture_output=True, text=True, check=False).stdout)
+    print(f"fix took {time.monotonic() - started:.0f} s: {said['verdict']}, verified={said['verified']}")
+    print(*said["changes"], *said["checks"], sep="\n")
+    print(f"{len(said['node_block_list'])} of {len(onnx.load(half).graph.node)} nodes to block")
+    onnx.checker.check_model(fixed, full_check=True)
+    return said
 
 
 def measure(name: str, folder: Path) -> None:
@@ -137,18 +143,16 @@ def measure(name: str, folder: Path) -> None:
     wanted = [plain.run(None, feeds)[0].astype(np.float64) for feeds in sentences]
     del plain
 
-    def show(label: str, path: Path) -> None:
+    def show(label: str, path: Path) -> list[str]:
         figures = [decibels(path, *pair) for pair in zip(sentences, wanted, strict=True)]
         print(f"{label}: {', '.join(figures)}; {half_share(path):.1%} of weights in float16", flush=True)
+        return figures
 
     show("converted", half)
-    started = time.monotonic()
     said = fix(half, sentences[0], fixed)
-    print(f"fix took {time.monotonic() - started:.0f} s: {said['verdict']}, verified={said['verified']}")
-    print(*said["changes"], *said["checks"], sep="\n")
-    print(f"{len(said['node_block_list'])} of {len(onnx.load(half).graph.node)} nodes to block")
-    onnx.checker.check_model(fixed, full_check=True)
-    show("repaired", fixed)
+    if show("repaired", fixed)[1] == "NaN":
+        said = fix(fixed.replace(folder / "once.onnx"), sentences[1], fixed)
+        show("repaired again on the second sentence", fixed)
     for label, convert in CONVERTERS.items():
         try:
             onnx.save(convert(original, said["node_block_list"]), again)

@@ -165,6 +165,13 @@ def test_a_variance_stays_in_float32_until_its_root_is_taken(repair):
     assert_matches(original, repaired, x * 20)
 
 
+def test_a_second_repair_on_other_inputs_adds_to_the_first(repair):
+    original, half = both("a = Mul(x, x) s = Sqrt(a) n = Mul(s, nine) y = Mul(n, small)", "float nine = {9}")
+    first, once = repair(original, half, ROWS * 200)
+    second, _ = repair(original, once, ROWS * 8000)
+    assert (first.node_block_list, second.node_block_list) == (("A", "S"), ("A", "S", "N", "Y"))
+
+
 def test_a_mask_is_no_reason_for_float32(repair):
     mask = "float[8] mask = {0, 0, 0, 0, 0, -65504, -65504, -65504}"
     original, half = both(

@@ -11,8 +11,8 @@ from onnxscope.repair.widening.editing import stored_tensor
 from onnxscope.repair.widening.pieces import Piece, Pieces
 from onnxscope.repair.widening.sites import HALF, SINGLE
 
-# How the two converters name the Casts that they add. The float32 original has none of these.
-_ADDED_BY_CONVERTER = re.compile(r"(_(in|out)put_cast_?\d+|_cast_to_fp(16|32)_node)$")
+# How the two converters and this repair name the Casts that they add. The float32 original has none of these.
+_ADDED_CAST = re.compile(r"(_(in|out)put_cast_?\d+|_cast_to_fp(16|32)_node|_to_float(16|32)_*)$")
 
 
 def nodes_of(pieces: Pieces, region: set[Piece]) -> list[Node]:
@@ -43,7 +43,7 @@ def node_block_list(pieces: Pieces, region: set[Piece], edit: Widen) -> tuple[st
         return ()
     kept.update(map(pieces.model.node, edit.idle_casts))
     nodes = [node for node in pieces.model.graph.nodes if node in kept or _is_in_float32(pieces, node)]
-    names = [node.stored.name for node in nodes if not _ADDED_BY_CONVERTER.search(node.name)]
+    names = [node.stored.name for node in nodes if not _ADDED_CAST.search(node.name)]
     return tuple(dict.fromkeys(filter(None, names)))
 
 
