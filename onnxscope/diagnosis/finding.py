@@ -11,6 +11,7 @@ from onnxscope.model.edit import Edit
 from onnxscope.model.graph import Node
 from onnxscope.model.source import Source, source
 from onnxscope.provenance.terms import Ref
+from onnxscope.runtime.failure import Reason
 from onnxscope.trace.steps import Enclosing, Step, Value
 
 Kind = Literal[
@@ -141,6 +142,7 @@ class Finding:
     also: tuple[str, ...] = ()
     fix: Fix | None = None
     lesson: str = ""
+    reason: Reason = ""  # why the runtime refuses the whole model, where the rule does not say
     # From the origin to the symptom; along the other side of a mismatch; and a way to the origin.
     routes: tuple[tuple[Value, ...], ...] = ()
     roots: tuple[Ref, ...] = ()  # the numbers at the origin, from which the deciding inputs are found

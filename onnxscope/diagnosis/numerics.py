@@ -58,8 +58,8 @@ def follow(trace: Trace, output: Value) -> NonFinite:
     def is_meant(value: Value) -> bool:
         return not trace.summary(value).nan and _is_spelled_out(trace, value)
 
-    births, towards = _births(trace, output)
-    route = [min(births, key=lambda value: (is_meant(value), value.at))]
+    starts, towards = _births(trace, output)
+    route = [min(starts, key=lambda value: (is_meant(value), value.at))]
     while (following := towards[route[-1]]) is not None:
         route.append(following)
     summary, meant = trace.summary(output), is_meant(route[0])
@@ -73,19 +73,24 @@ def follow(trace: Trace, output: Value) -> NonFinite:
     return NonFinite(output, message, tuple(route), origin, deliberate)
 
 
+def births(trace: Trace, output: Value) -> list[Value]:
+    """All the values in which the NaN or Inf of this one begin."""
+    return _births(trace, output)[0]
+
+
 def _births(trace: Trace, output: Value) -> tuple[list[Value], dict[Value, Value | None]]:
     """Where a value's NaN or Inf begin, and for each value on their way, the next one."""
     towards: dict[Value, Value | None] = {output: None}
-    order, births = [output], []
+    order, starts = [output], []
     for value in order:
         sources = _sources(trace, value)
         if not sources:
-            births.append(value)
+            starts.append(value)
         for source in sources:
             if source not in towards:
                 towards[source] = value
                 order.append(source)
-    return births, towards
+    return starts, towards
 
 
 def _is_spelled_out(trace: Trace, value: Value) -> bool:

@@ -4,7 +4,7 @@ from onnx import ModelProto, NodeProto
 
 from onnxscope.limits import Limits
 from onnxscope.model.build import build, rebuild
-from onnxscope.model.graph import Model, Node, text
+from onnxscope.model.graph import Graph, Model, Node, text
 from onnxscope.model.save import copy
 from onnxscope.model.weights import graphs_in
 
@@ -31,6 +31,11 @@ class Draft:
         """The node with that id. Only its `stored` is sure to show the edits so far."""
         return self._model.node(node_id)
 
+    @property
+    def main_graph(self) -> Graph:
+        """Only its `stored` is sure to show the edits so far."""
+        return self._model.graph
+
     def connected(self) -> Model:
         """The model, with producers and running order as the edits so far have left them."""
         return self.rebuilt() if self._rewired else self._model
@@ -43,6 +48,15 @@ class Draft:
     def insert_before(self, node: Node, new: NodeProto) -> None:
         nodes = node.graph.stored.node
         nodes.insert(next(at for at, stored in enumerate(nodes) if stored is node.stored), new)
+        self._rewired = True
+
+    def insert_after(self, node: Node, new: NodeProto) -> None:
+        nodes = node.graph.stored.node
+        nodes.insert(next(at for at, stored in enumerate(nodes) if stored is node.stored) + 1, new)
+        self._rewired = True
+
+    def append(self, graph: Graph, new: NodeProto) -> None:
+        graph.stored.node.append(new)
         self._rewired = True
 
     def set_input(self, node: Node, slot: int, name: str) -> None:

@@ -45,3 +45,14 @@ def have_same_bits(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
         return np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
     return isinstance(ours, dict) and ours == theirs
+
+
+def against_expected(
+    model: Model, outputs: Sequence[Any] | None, expected: Mapping[str, Any] | None
+) -> tuple[list[str], bool]:
+    """A line for a fix's checks if there is anything to compare, and whether the outputs agree."""
+    if not expected or outputs is None:
+        return [], False
+    if found := first_difference(model, outputs, expected):
+        return [f"it does not give the expected outputs: {found}"], False
+    return ["on these inputs, it gives the expected outputs"], True

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.repair.guarding import guard_operands
+from onnxscope.repair.masking import zero_masked_rows
+from onnxscope.repair.retyping.proposal import mend_types
 from onnxscope.repair.unfreezing.proposal import unfreeze
 from onnxscope.repair.widening.proposal import widen
 from onnxscope.repair.workshop import References, Workshop
+from onnxscope.runtime.failure import Reason
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,10 @@ class Repair:
     aim: str  # it goes on from "Tried to"
     rules: tuple[str, ...]
     work_out: Callable[[Workshop, Finding, References], Fix | None]
+    reasons: tuple[Reason, ...] = ()  # it is also for a whole model that is refused for one of these
+
+    def fits(self, finding: Finding) -> bool:
+        return finding.rule in self.rules or finding.reason in self.reasons
 
 
 UNFREEZING = Repair(
@@ -27,6 +35,9 @@ UNFREEZING = Repair(
 _REPAIRS = [
     UNFREEZING,
     Repair("keep what overflows in float32", ("float16-overflow",), widen),
+    Repair("mend the types", ("type-conflict", "no-kernel"), mend_types, ("mixed-types", "wrong-type")),
+    Repair("guard against the NaN or Inf", ("non-finite",), guard_operands),
+    Repair("guard the fully masked rows", ("masked-softmax",), zero_masked_rows),
 ]
 
 
@@ -37,4 +48,4 @@ def is_fixable(finding: Finding) -> bool:
 def repair_for(finding: Finding) -> Repair | None:
     if finding.severity == "note":
         return None
-    return next((repair for repair in _REPAIRS if finding.rule in repair.rules), None)
+    return next((repair for repair in _REPAIRS if repair.fits(finding)), None)

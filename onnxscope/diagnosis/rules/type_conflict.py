@@ -1,7 +1,8 @@
 """A node gets operands of types that do not go together.
 
 ONNX never promotes types, so a float64 or float16 value cannot meet float32 weights. The origin is the Cast
-or the constant that brought the odd type in. For a Cast, the fix sets its attribute `to`.
+or the constant that brought the odd type in. A conversion to float16 often leaves many such conflicts,
+and the fix ends them all at once.
 """
 
 from itertools import pairwise
@@ -96,6 +97,16 @@ def _recast(way: list[Value], operands: list[Value], taken: list[str]) -> tuple[
     return change, Fix(change, (SetAttribute(cast.spec.id, "to", element),))
 
 
+def _needs_a_repair(evidence: Evidence, way: list[Value], operands: list[Value]) -> bool:
+    """Whether setting one Cast may be too little, or undo precision that was meant. A repair then decides."""
+    element = way[0].content.element
+    if len({value.type for value in operands if tensors.is_float(value.content.element)}) < 2:
+        return False
+    casts = [node for node in evidence.model.nodes if node.op == "Cast" and node.attribute("to") == element]
+    is_cast_up = any(tensors.is_float(v.content.element) for v in (way[0].step.inputs if way[0].step else ()))
+    return len(casts) > 1 or len(evidence.failures) > 1 or is_cast_up
+
+
 @rule("load-error", "cast the operands to one type that the operator takes")
 def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
     mixed = step.reason == "mixed-types"
@@ -122,6 +133,6 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         symptom=Place.at(step),
         origin=Place.at(origin),
         cause=tuple(cause),
-        fix=fix,
+        fix=None if fix and _needs_a_repair(evidence, way, operands) else fix,
         routes=(tuple(way),),
     )

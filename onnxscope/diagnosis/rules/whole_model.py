@@ -27,6 +27,7 @@ def _fails(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
         f"{evidence.runtime} {verb}: {words.shorten(failure.message, 400)}",
         kind=self.kind if failure.stage == "compile" else "other",
         help=advice,
+        reason=failure.reason,
         symptom=evidence.blamed,
         origin=evidence.blamed,
         also=("every node that this run reaches works by itself",) if nodes_work else (),

@@ -35,6 +35,10 @@ _REASONS: list[tuple[Reason, str]] = [
     ("ir-too-new", r"Unsupported model IR version: (?P<has>\d+), max supported IR version: (?P<takes>\d+)"),
     ("external-constant", r"Cannot parse data from external tensors.*?(?:for tensor: (?P<subject>\S+)|$)"),
     ("mixed-types", r"Type Error.*different types"),
+    (
+        "mixed-types",
+        r"TypeInferenceError.*(?:same elem type|element type mismatch|Mismatched \w+ element type)",
+    ),
     ("wrong-type", r"Type Error"),
     ("no-kernel", r"Could not find an implementation"),
     ("unknown-operator", r"is not a registered function/op|No Op registered for"),

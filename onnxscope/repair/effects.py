@@ -1,0 +1,81 @@
+"""Say what edits that end NaN or Inf do to the numbers that were finite."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxscope import tensors, words
+from onnxscope.diagnosis.report import Report
+from onnxscope.model.edit import Edit
+from onnxscope.repair.agreement import against_expected, have_same_bits
+from onnxscope.repair.workshop import References, Workshop
+from onnxscope.tensors import Array
+
+
+def checks(
+    workshop: Workshop, after: Report, edits: Sequence[Edit], references: References
+) -> tuple[list[str], bool]:
+    """The lines, and whether the numbers are verified. Only expected outputs can vouch for what was NaN."""
+    trace = workshop.report.evidence.trace
+    lines = [_on_outputs(trace.outputs, after.evidence.trace.outputs)]
+    if references.good:
+        old, new = (workshop.outputs(made, references.good, optimized=False) for made in ((), edits))
+        lines.append(_on_good_inputs(old, new) if old and new else "")
+    outputs = workshop.outputs(edits, trace.feeds.values) if references.expected else None
+    expected, verified = against_expected(trace.model, outputs, references.expected)
+    return [*filter(None, lines), *expected], verified
+
+
+def finite_part(old: Sequence[Any], new: Sequence[Any]) -> tuple[Array, Array]:
+    """The floats that were finite, and what they are now, each in one row."""
+    before, after = _floats(old, new)
+    return before[np.isfinite(before)], after[np.isfinite(before)]
+
+
+def change(before: Array, after: Array) -> str:
+    if np.array_equal(before, after):
+        return "unchanged"
+    return f"changed by up to {np.abs(after - before).max():.3g}"
+
+
+def _floats(old: Sequence[Any], new: Sequence[Any]) -> tuple[Array, Array]:
+    pairs = [
+        (one, other)
+        for one, other in zip(old, new, strict=True)
+        if _is_float(one) and _is_float(other) and one.shape == other.shape
+    ]
+    before, after = (
+        np.concatenate([np.zeros(0), *(tensors.as_numbers(pair[side]).ravel() for pair in pairs)])
+        for side in (0, 1)
+    )
+    return before, after
+
+
+def _is_float(output: Any) -> bool:
+    return isinstance(output, np.ndarray) and tensors.is_float(tensors.element_for(output.dtype))
+
+
+def _on_outputs(old: Sequence[Any], new: Sequence[Any]) -> str:
+    before, after = _floats(old, new)
+    was_finite, clauses = np.isfinite(before), []
+    if was_finite.any():
+        amount = words.count(int(was_finite.sum()), "finite value")
+        clauses.append(f"{amount} of the outputs: {change(before[was_finite], after[was_finite])}")
+    mended = after[~was_finite]
+    if left := int((~np.isfinite(mended)).sum()):
+        clauses.append(f"NaN or Inf remain in {left:,} of {mended.size:,}")
+    elif mended.size:
+        low, high = f"{mended.min():.3g}", f"{mended.max():.3g}"
+        span = f"is now {low}" if low == high else f"now runs from {low} to {high}"
+        clauses.append(f"what was NaN or Inf in the outputs {span}")
+    return "; ".join(clauses)
+
+
+def _on_good_inputs(old: list[Any], new: list[Any]) -> str:
+    if have_same_bits(old, new):
+        return "on the good inputs, it gives the same bits as the original"
+    before, after = finite_part(old, new)
+    if np.array_equal(before, after):
+        return "on the good inputs, the outputs differ from the original's"
+    return f"on the good inputs, the outputs are {change(before, after)}"

@@ -1,0 +1,1 @@
+"""Mend types that do not go together, or that have no kernel, in one walk through the model."""
