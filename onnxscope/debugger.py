@@ -46,13 +46,26 @@ _SMALL_MODEL, _WORTH_WAITING = 1000, 2.0  # nodes and seconds: such a model is f
 
 
 def debug(
-    model: Any, inputs: Any = None, *, run: bool = True, good: Any = None, **options: Unpack[Options]
+    model: Any,
+    inputs: Any = None,
+    *,
+    run: bool = True,
+    good: Any = None,
+    reference: Any = None,
+    **options: Unpack[Options],
 ) -> Debugger:
     """Record a model and rest on the origin of what went wrong. In a notebook, the result is the widget.
 
     With `run=False` it rests before the first node. `good` gives inputs that work, to compare with.
+    `reference` is a PyTorch module, a callable or expected outputs, to hold the numbers against.
     """
-    return Debugger(Workbench(prepare(model, inputs, options), good, run, options.get("tries", True)))
+    bench = Workbench(prepare(model, inputs, options), good, run, options.get("tries", True), reference)
+    try:
+        bench.wait_for_reference()
+    except BaseException:
+        bench.close()
+        raise
+    return Debugger(bench)
 
 
 class Debugger:

@@ -13,7 +13,8 @@ def what_was_checked(evidence: Evidence) -> list[str]:
         left_out.append("a plain run of the whole model")
     if not evidence.trace.complete:
         left_out.append("the steps that were not recorded")
-    left_out.append("whether the numbers are right")
+    if not (evidence.agreement and evidence.agreement.outputs):
+        left_out.append("whether the numbers are right")
     checked = [f"checked: {words.listing(held, len(held))}"] if held else []
     return [*checked, f"not checked: {words.listing(left_out)}"]
 

@@ -15,6 +15,7 @@ from onnxscope.provenance.call import Conflict
 from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.terms import Ref
 from onnxscope.provenance.zeros import Zeros
+from onnxscope.reference.records import Agreement
 from onnxscope.runtime.failure import Failure
 from onnxscope.trace.outcome import Outcome, Rerun
 from onnxscope.trace.steps import Step, Value
@@ -29,6 +30,7 @@ class Evidence:
     outcome: Outcome | None  # of the plain run, if one was made
     reruns: Mapping[Rerun, Outcome] = field(default_factory=dict)
     first_changed: Step | None = None  # the first step whose result the plain run's optimizations change
+    agreement: Agreement | None = None  # with the reference, if one was given
 
     @property
     def model(self) -> Model:

@@ -22,6 +22,7 @@ Kind = Literal[
     "non-finite",
     "bad-feed",
     "load-error",
+    "wrong-numbers",
     "optimizer",
     "portability",
     "other",
@@ -142,6 +143,8 @@ class Finding:
     also: tuple[str, ...] = ()
     fix: Fix | None = None
     lesson: str = ""
+    module: str | None = None  # of a difference from PyTorch: a path from named_modules()
+    written: str = ""  # where that module's operation stands in its source
     reason: Reason = ""  # why the runtime refuses the whole model, where the rule does not say
     # From the origin to the symptom; along the other side of a mismatch; and a way to the origin.
     routes: tuple[tuple[Value, ...], ...] = ()
@@ -162,6 +165,7 @@ class Finding:
             "help": self.help,
             "symptom": self.symptom and self.symptom.to_dict(),
             "origin": self.origin and self.origin.to_dict(detailed=True),
+            "module": self.module,
             "inputs": list(self.inputs),
             "cause": list(self.cause),
             "sources": {
@@ -178,6 +182,8 @@ class Finding:
 
     @property
     def names_origin(self) -> bool:
+        if self.module is not None:
+            return True
         return bool(self.origin and self.cause and self.cause[0].startswith(self.origin.title))
 
     @property
@@ -191,7 +197,7 @@ class Finding:
         sections = {
             "origin" if self.names_origin else "cause": self.cause,
             "path": [self._path()] if self._path() else [],
-            "source": list(written),
+            "source": [self.written] if self.written else list(written),
             "also": self.also,
             "help": [self.help],
             "fix": [self.fix.offer] if self.fix else [],

@@ -3,6 +3,7 @@
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.wording.reference import on_the_reference
 from onnxscope.model.overrides import overrides
 from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.runtime.backend import INT32
@@ -52,6 +53,8 @@ def _on_the_session(trace: Trace) -> list[str]:
 
 def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
     remarks = [*caveats(evidence.trace), *_on_the_plain_run(evidence)]
+    if evidence.agreement:
+        remarks += on_the_reference(evidence.agreement, bool(evidence.failures and evidence.refusal))
     guilty = {ref for finding in findings for ref in finding.births}
     if harmless := _harmless(evidence, guilty):
         noun = "other empty tensor" if guilty else "empty tensor"

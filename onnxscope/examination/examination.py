@@ -2,14 +2,19 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Unpack
 
+from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.background import Background
 from onnxscope.engine.record import Options, prepare
 from onnxscope.engine.recorder import Recorder
 from onnxscope.examination.gathering import Gathering
+from onnxscope.examination.referring import agreement_of
 from onnxscope.examination.tries import Tries, has_something_to_try, untried
+from onnxscope.reference.choosing import reference_of
+from onnxscope.reference.kinds import HaltedError
 from onnxscope.repair.workshop import NO_REFERENCES, References
 
 
@@ -26,13 +31,14 @@ class Examination:
         self.recorder, self.trace = recorder, recorder.trace
         self.report: Report | None = None
         self.done = False
+        self.in_detail = False  # whether inner values are matched with the reference's if the outputs agree
         self.on_report: Callable[[], None] = lambda: None  # called in the thread that runs `advance`
         self._gathering = Gathering(recorder)
         self._tries, self._references = tries, references
 
     def advance(self, halt: threading.Event) -> bool:
         """Work until the report is final or `halt` is set, and say whether it is final."""
-        if self.report is None and (evidence := self._gathering.gather(halt)):
+        if self.report is None and (evidence := self._gather(halt)):
             report = diagnose(evidence)
             is_final = not (self._tries and has_something_to_try(report, self._references))
             self._publish(report if self._tries else untried(report), is_final)
@@ -43,6 +49,17 @@ class Examination:
         ):
             self._publish(tried, is_final=True)
         return self.done
+
+    def _gather(self, halt: threading.Event) -> Evidence | None:
+        evidence, reference = self._gathering.gather(halt), self._references.reference
+        if not (evidence and reference):
+            return evidence
+        try:
+            memory = self.recorder.runner.store.budget
+            agreement = agreement_of(evidence, reference, memory, halt, self.in_detail)
+        except HaltedError:
+            return None
+        return replace(evidence, agreement=agreement)
 
     def _publish(self, report: Report, is_final: bool) -> None:
         self.report, self.done = report, is_final
@@ -68,11 +85,14 @@ class Examination:
         return self.report or diagnose(self._gathering.so_far())
 
 
-def check(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Report:
+def check(model: Any, inputs: Any = None, *, reference: Any = None, **options: Unpack[Options]) -> Report:
     """Examine a model on these inputs.
 
-    A fault of the model is a finding in the report, never an exception.
+    A fault of the model is a finding in the report, never an exception. `reference` is a PyTorch module,
+    a callable or expected outputs, to hold the numbers against.
     """
     recorder = prepare(model, inputs, options)
     with recorder.trace:
-        return Examination(recorder, options.get("tries", True)).finished()
+        trace = recorder.trace
+        references = References(reference=reference_of(reference, trace.model, trace.backend.limits))
+        return Examination(recorder, options.get("tries", True), references).finished()

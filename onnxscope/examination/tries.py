@@ -53,7 +53,7 @@ class Tries:
     def __init__(
         self, recorder: Recorder, report: Report, references: References, halt: threading.Event
     ) -> None:
-        self._references = references
+        self._references = references.for_report(report)
         self._trace, self._first, self._halt = recorder.trace, report, halt
         self._runs = Runs(recorder, report, recorder.trace.backend.limits, halt)
 

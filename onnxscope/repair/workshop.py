@@ -1,13 +1,14 @@
 """What a repair may look at and have run, and what it answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from onnxscope.diagnosis.report import Report
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.model.edit import Edit
+from onnxscope.reference.kinds import Reference
 from onnxscope.tensors import Array
 
 
@@ -17,6 +18,12 @@ class References:
 
     good: FeedValues | None = None
     expected: dict[str, Array] | None = None  # outputs, by name
+    reference: Reference | None = None
+
+    def for_report(self, report: Report) -> "References":
+        """With the outputs that the reference has given on that report's feeds."""
+        agreement = report.evidence.agreement
+        return replace(self, expected=agreement.expected) if agreement and agreement.expected else self
 
 
 NO_REFERENCES = References()

@@ -21,6 +21,7 @@ from onnxscope.experiments.compare import compare
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.model.graph import Model
+from onnxscope.reference.choosing import reference_of
 from onnxscope.repair.trial import Trial, judge
 from onnxscope.repair.workshop import References
 from onnxscope.trace.steps import Step, Value
@@ -43,13 +44,22 @@ class Workbench:
     report, so never hold it around a method that is listed below as one that waits.
     """
 
-    def __init__(self, recorder: Recorder, good: Any = None, rest: bool = True, tries: bool = True) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        good: Any = None,
+        rest: bool = True,
+        tries: bool = True,
+        reference: Any = None,
+    ) -> None:
         model, limits = recorder.trace.model, recorder.trace.backend.limits
         self.lock = threading.RLock()
         self._edit_ended = threading.Condition(self.lock)
         self._good = None if good is None else read_feeds(good, model, {}, 0, limits)
-        self.input_files = recorder.trace.feeds.files + (self._good.files if self._good else ())
-        self.references = References(self._good.values if self._good else None)
+        reference = reference_of(reference, model, limits)
+        given = (recorder.trace.feeds, self._good, reference)
+        self.input_files = tuple(file for each in given if each for file in each.files)
+        self.references = References(self._good.values if self._good else None, reference=reference)
         self._paused = False  # by an interrupt or by Pause: nothing is recorded until a move asks for more
         self._editing = False  # an edit or an undo is replacing the run
         self._moved = False
@@ -197,6 +207,11 @@ class Workbench:
         """Like `wait`, but the first report will do."""
         return self._wait_for_report(lambda run: run.report is not None)
 
+    def wait_for_reference(self) -> None:
+        """The user's own module must not be running in the background when their code goes on."""
+        if self.references.reference and self.references.reference.takes_other_feeds:
+            self.wait_for_diagnosis()
+
     def wait_briefly(self, seconds: float) -> None:
         """Give the first report that long to come."""
         self._run.wait_for_news(None, seconds)
@@ -247,6 +262,7 @@ class Workbench:
                 run.fix = fix
                 self._history.append(self._run)
                 self._switch_to(run)
+        self.wait_for_reference()
 
     def undo(self) -> None:
         """Go back to the run before the last edit, with its cursor where it was."""
@@ -259,7 +275,7 @@ class Workbench:
 
     def try_fix(self, finding: Finding) -> Trial:
         before = self.wait()
-        fix = repairing.fix_for(finding, self.recorder, before, self.references)
+        fix = repairing.fix_for(finding, self.recorder, before, self.references.for_report(before))
         self.edit(lambda recorder: editing.with_fix(recorder, fix), fix)
         return judge(replace(finding, fix=fix), before, self.wait())
 
@@ -296,6 +312,7 @@ class Workbench:
 
     def _new_run(self, recorder: Recorder, rest: bool) -> Run:
         examination = Examination(recorder, self._tries, self.references)
+        examination.in_detail = True
         run = Run(
             recorder,
             examination,

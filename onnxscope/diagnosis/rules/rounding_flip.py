@@ -1,0 +1,39 @@
+"""An output differs from PyTorch's, although every operation agrees on the same operands.
+
+Two runtimes round differently in the last bits. Where two numbers are all but equal, an argmax, a top-k, a
+comparison or a rounding can then go the other way. An unstable calculation can also blow such a difference
+up. Neither is a fault of the export. It is told only if the outputs agree once PyTorch is given the file's
+values.
+"""
+
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.wording import reference
+from onnxscope.reference.records import Agreement
+
+_UNSTABLE = "compute this part in a wider type, or in a more stable way, if the difference matters"
+
+
+@rule("other", "compare the scores and not the choices, or break ties in the model")
+def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
+    flip = agreement.flip
+    assert flip
+    what = (
+        "a tie or a near tie goes the other way" if flip.is_choice else "the rounding before it grows large"
+    )
+    step = flip.pair.value.step
+    return reference.finding(
+        self,
+        agreement,
+        "note" if flip.is_choice else "warning",
+        origin=step and Place.at(step, flip.pair.value),
+        cause=(
+            f"{flip.title}: in {flip.operation}, {what}",
+            f"the file's {flip.pair.value.name} {flip.pair.text}",
+            "given the file's values, PyTorch agrees at each operation and at the outputs",
+        ),
+        help="" if flip.is_choice else _UNSTABLE,
+        module=flip.module,
+        written=reference.written(flip.operation, flip.source),
+    )

@@ -1,0 +1,56 @@
+"""The model runs, and an output differs from the reference's by more than rounding.
+
+With a PyTorch module as `reference=`, the origin is the first call of a module whose inputs agree with the
+file's values and whose result does not. Tensors are matched by their numbers, so no names are needed. A
+reason is given only where it was seen, mostly by running PyTorch's operation again with the file's setting.
+"""
+
+from onnxscope import words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.wording import reference
+from onnxscope.reference.records import Agreement, Parting
+
+_OPTIMIZER = "lower graph_optimization_level in the session's options, and report it to the runtime's makers"
+_NO_MODULE = "pass the PyTorch module as reference=, and the report names the module in which they part"
+
+
+@rule("wrong-numbers", "write this part with other operations, or try the other exporter, and export again")
+def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
+    if agreement.slip:
+        return reference.finding(self, agreement, cause=(agreement.slip.text,), help=agreement.slip.help)
+    if agreement.stepping_agrees:
+        cause = f"node by node it agrees with {agreement.who}, so the runtime's optimizations change it"
+        return reference.finding(self, agreement, cause=(cause,), help=_OPTIMIZER)
+    if parting := agreement.parting:
+        return _with_origin(self, agreement, parting)
+    if agreement.who == "PyTorch":
+        cause = "no module could be seen to part from the file"
+        advice = "check that the module is the one that was exported, with nothing done around it"
+        return reference.finding(self, agreement, cause=(cause,), help=advice)
+    return reference.finding(self, agreement, help=_NO_MODULE)
+
+
+def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
+    pair, steps = parting.pair, parting.steps
+    cause = [f"{parting.title}: its inputs agree with the file's values, and its result does not"]
+    cause += [reason.text for reason in parting.reasons]
+    if pair and pair.text:
+        cause.append(f"the file's {pair.value.name} {pair.text}")
+    if steps:
+        cause.append(f"the file's nodes there: {words.listing([step.title for step in steps], 5)}")
+    step = (pair and pair.value.step) or next(iter(steps), None)
+    value = pair.value if pair and pair.value.step else None
+    start = tuple(result for step in steps for result in step.outputs[:1])
+    return reference.finding(
+        self,
+        agreement,
+        origin=step and Place.at(step, value),
+        cause=tuple(cause),
+        help="; ".join(dict.fromkeys(reason.help for reason in parting.reasons if reason.help)),
+        also=parting.remarks,
+        module=parting.module,
+        written=reference.written(parting.operation, parting.source),
+        routes=(reference.way_to_output(agreement, start),),
+    )

@@ -1,0 +1,69 @@
+"""Hold a recorded run against its reference."""
+
+import threading
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxscope import tensors, words
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.errors import OnnxscopeError
+from onnxscope.reference import outputs
+from onnxscope.reference.closeness import Tolerance
+from onnxscope.reference.kinds import Reference, ReferenceFailedError
+from onnxscope.reference.records import Agreement
+
+
+def agreement_of(
+    evidence: Evidence, reference: Reference, memory: int, halt: threading.Event, in_detail: bool
+) -> Agreement:
+    """Inner values are looked at if an output differs, or `in_detail`. Raises HaltedError."""
+    trace = evidence.trace
+    agreement = Agreement(reference.who, Tolerance.of(trace, reference.precision))
+    stepped, ours = _stepped_outputs(evidence), _plain_outputs(evidence)
+    runs = trace.complete and not (evidence.plain.failed if evidence.plain else evidence.failures)
+    try:
+        theirs = reference.results(trace.feeds.values)
+    except ReferenceFailedError as error:
+        if runs:
+            raise
+        return replace(agreement, refusal=str(error))
+    if not theirs:
+        raise OnnxscopeError("The reference returns no tensor, so there is nothing to compare with.")
+    positions = outputs.assigned(ours, theirs)
+    agreement = replace(agreement, expected={name: theirs[at][1] for name, at in positions.items()})
+    if not runs:
+        return agreement
+    agreement = _with_outputs(agreement, evidence, ours)
+    if agreement.differing and outputs.all_agree(stepped, agreement.expected, agreement.tolerance.whole):
+        return replace(agreement, stepping_agrees=True)
+    if agreement.differing or in_detail:
+        return reference.looked_into(agreement, trace, positions, memory, halt)
+    return agreement
+
+
+def _with_outputs(agreement: Agreement, evidence: Evidence, ours: dict[str, Any]) -> Agreement:
+    pairs, left_out = [], []
+    for name, value in zip(ours, evidence.trace.results, strict=True):
+        if value and name in agreement.expected and isinstance(ours[name], np.ndarray):
+            theirs, bound = agreement.expected[name], agreement.tolerance.whole
+            pairs.append(outputs.pair(value, ours[name], theirs, f"the output {name}", bound, agreement.who))
+        else:
+            left_out.append(name)
+    remarks = [f"not compared with {agreement.who}: {words.listing(left_out)}"] if left_out else []
+    return replace(agreement, outputs=tuple(pairs), remarks=tuple(remarks))
+
+
+def _stepped_outputs(evidence: Evidence) -> dict[str, Any]:
+    names = [declared.name for declared in evidence.model.graph.outputs]
+    return dict(zip(names, evidence.trace.outputs, strict=True))
+
+
+def _plain_outputs(evidence: Evidence) -> dict[str, Any]:
+    """What the user's own program gets. Stepping stands in for an output that was too large to fetch."""
+    found = _stepped_outputs(evidence)
+    for name, content in zip(list(found), evidence.plain.outputs if evidence.plain else (), strict=False):
+        if content.kind == "tensor" and content.data is not None:
+            found[name] = tensors.decode(content.element, content.shape, content.data)
+    return found

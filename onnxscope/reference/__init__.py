@@ -1,0 +1,1 @@
+"""Values from PyTorch, a callable or expected arrays, held against a trace."""

@@ -1,0 +1,1 @@
+"""Run a PyTorch module beside a trace. Only this package imports PyTorch."""

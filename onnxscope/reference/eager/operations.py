@@ -1,0 +1,83 @@
+"""The record of one eager run: the calls of modules, their operations, and the tensors that those made."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+import torch
+
+from onnxscope.model.source import Source
+from onnxscope.tensors import Shape
+
+
+@dataclass(eq=False, repr=False)
+class Call:
+    """One call of a module."""
+
+    module: torch.nn.Module
+    path: str
+    parent: Call | None
+    start: int  # the index of its first operation
+    end: int = 0
+    line: tuple[str, int] = ("", 0)  # where it was called
+    children: list[Call] = field(default_factory=list)
+    decisions: list[Operation] = field(default_factory=list)  # where its own code took numbers into Python
+
+    @property
+    def lineage(self) -> list[Call]:
+        """From the root down to this call."""
+        return [*self.parent.lineage, self] if self.parent else [self]
+
+    @property
+    def name(self) -> str:
+        return self.path or "the root module"
+
+    @property
+    def is_builtin(self) -> bool:
+        return type(self.module).__module__.startswith("torch.nn.modules")
+
+    def holds(self, operation: Operation) -> bool:
+        return self.start <= operation.index < self.end
+
+
+@dataclass(eq=False, repr=False)
+class Operation:
+    """One call of a function of PyTorch, or a stretch of work that could not be looked into."""
+
+    index: int
+    name: str
+    call: Call
+    line: tuple[str, int]  # the innermost outside PyTorch
+    operands: list[Made]
+    weights: dict[str, torch.Tensor] = field(default_factory=dict)  # the parameters and buffers that it read
+    results: list[Made] = field(default_factory=list)
+    is_opaque: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} in {self.call.name}"
+
+
+@dataclass(eq=False, repr=False)
+class Made:
+    """A tensor at one moment. One that is changed in place gets a new record."""
+
+    index: int
+    operation: Operation | None  # None for a feed
+    shape: Shape  # as an array
+    is_view: bool = False
+    from_feeds: bool = False
+
+
+def source_at(line: tuple[str, int]) -> Source:
+    file, number = line
+    return Source("", PurePath(file).name, number, linecache.getline(file, number).strip())
+
+
+def common_call(calls: list[Call]) -> Call:
+    """The innermost call that holds them all."""
+    levels = zip(*(call.lineage for call in calls), strict=False)
+    shared: list[Call] = [level[0] for level in levels if len(set(level)) == 1]
+    return shared[-1]

@@ -1,0 +1,180 @@
+"""Say why the file parts from PyTorch, where the runs have shown it."""
+
+from collections.abc import Iterator
+
+from onnxscope import words
+from onnxscope.reference import closeness
+from onnxscope.reference.eager import ways
+from onnxscope.reference.eager.blame import Blame
+from onnxscope.reference.eager.cut import Scene
+from onnxscope.reference.eager.operations import Call, Operation, source_at
+from onnxscope.reference.eager.settings import Change, change_that_agrees
+from onnxscope.reference.eager.tape import Tape
+from onnxscope.reference.records import Reason
+
+_EVAL = "call eval() on the module, both before exporting and before comparing"
+_SAME_WEIGHTS = "export again, or load the weights that the file was exported with"
+_FLOAT32 = "keep this part in float32 when converting, with node_block_list"
+_TENSORS = (
+    "compute it with PyTorch's operations on tensors, without len(), int(), item() or NumPy, and export again"
+)
+_BRANCH = (
+    "tracing keeps only the branch that the example took: use torch.where or torch.cond, and export again"
+)
+_LOOP = (
+    "tracing unrolls a loop for the example: work on the whole tensor, or script the loop, and export again"
+)
+_IN_PLACE = "assign to the slice, or build a new tensor, and export again"
+_CLAMPS = (1e-7, 1e4, 65504, 2.0**-23, 2.0**-24)  # what converters leave of a number beyond float16
+
+
+def reasons_for(blame: Blame, scene: Scene, tape: Tape) -> list[Reason]:
+    """The first that applies."""
+    for finder in (_training, _quantized, _weights, _loop, _setting, _missing_or_extra, _changed_in_place):
+        if found := list(finder(blame, scene, tape)):
+            return found
+    return []
+
+
+def _training(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    for operation in blame.operations:
+        if operation.call.module.training and _depends_on_mode(operation, scene):
+            yield Reason(f"{operation.call.name} is in training mode in PyTorch", _EVAL)
+            return
+    for step in ways.steps_of(blame.values):
+        is_on = step.op == "Dropout" and step.spec.is_random and scene.matcher.read(step.inputs[-1]).all()
+        if is_on or (step.op == "BatchNormalization" and step.spec.attribute("training_mode")):
+            yield Reason(f"the file's {step.title} is in training mode", _EVAL)
+            return
+
+
+def _depends_on_mode(operation: Operation, scene: Scene) -> bool:
+    kept = scene.kept.get(operation.index)
+    settings = kept.settings if kept else {}
+    if operation.name == "batch_norm":
+        return bool(settings.get("training") and any("running" in name for name in operation.weights))
+    if "dropout" in operation.name or operation.name == "multi_head_attention_forward":
+        return bool(
+            settings.get("training", True) and settings.get("p", getattr(operation.call.module, "dropout", 0))
+        )
+    return bool(settings.get("dropout_p"))
+
+
+def _quantized(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    steps = [
+        s
+        for s in ways.steps_of(blame.values)
+        if "uantize" in s.op or s.op.startswith(("QLinear", "MatMulNBits"))
+    ]
+    advice = "compare the float model with PyTorch, and the quantized one with that, by onnxscope.compare"
+    if steps:
+        yield Reason(f"the file is quantized here, by {steps[0].title}", advice)
+
+
+def _weights(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    for other in blame.weights[:3]:
+        how = closeness.in_words(other.ours, other.theirs, other.tolerance, "PyTorch")
+        if limit := other.clipped_at:
+            yield Reason(
+                f"converting to float16 has clipped {other.name} at {limit:g}: in the file it {how}", _FLOAT32
+            )
+        else:
+            yield Reason(f"the weights differ: the file's {other.name} {how}", _SAME_WEIGHTS)
+
+
+def _loop(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    """A child that is called again and again, and whose later calls the file does not have."""
+    for path in dict.fromkeys(child.path for child in blame.call.children):
+        calls = [child for child in blame.call.children if child.path == path]
+        agreeing = sum(_agrees(call, scene, tape) for call in calls)
+        if blame.how == "added" and any(f"{owner}.".startswith(f"{path}.") for owner in blame.owners):
+            yield Reason(f"PyTorch calls {path} {_times(len(calls))}, and the file runs it more often", _LOOP)
+        elif blame.how == "left-out" and 0 < agreeing < len(calls):
+            text = f"PyTorch calls {path} {_times(len(calls))}, and the file stops after {agreeing}"
+            yield Reason(text, _LOOP, (len(calls), agreeing))
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
+
+
+def _agrees(call: Call, scene: Scene, tape: Tape) -> bool:
+    results = [made for operation in tape.operations[call.start : call.end] for made in operation.results]
+    return bool(results) and results[-1].index in scene.matches
+
+
+def _setting(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    if blame.how != "differs" or blame.cut is None:
+        return
+    change = change_that_agrees(scene, blame.cut, blame.operations, blame.values)
+    if change is None:
+        return
+    name = change.operation.name
+    if change.manner:
+        yield Reason(f"the file's result is that of a {name} that {change.manner} (tried)")
+    elif type(change.old) in (int, float) and change.new is not None:
+        yield _other_number(change, blame, tape)
+    else:
+        old, new = (
+            f"{change.name}={item!r}" if change.name else repr(item) for item in (change.old, change.new)
+        )
+        yield Reason(f"the file's result is what PyTorch's {name} gives with {new} in place of {old} (tried)")
+
+
+def _other_number(change: Change, blame: Blame, tape: Tape) -> Reason:
+    old, new, operation = change.old, change.new, change.operation
+    what = f"{change.name}=" if change.name and change.name != "other" else ""
+    text = (
+        f"PyTorch's {operation.name} has {what}{words.number(old)} here, "
+        f"and gives the file's result with {words.number(new)} (tried)"
+    )
+    is_half = any(value.type == "tensor(float16)" for value in blame.values)
+    if is_half and any(abs(abs(new) / clamp - 1) < 0.25 for clamp in _CLAMPS):
+        return Reason(f"{text}: converting to float16 has clipped it", _FLOAT32)
+    if decision := _decision(operation.call, operation):
+        return Reason(f"{text}; {_took(decision)}, and tracing keeps such a number as a constant", _TENSORS)
+    fed = [size for made in tape.tensors if made.operation is None for size in made.shape]
+    for power in (1, -1, 2, -2):
+        sizes = [abs(number) ** power if number else 0 for number in (old, new)]
+        if all(abs(size - round(size)) < 1e-4 for size in sizes) and round(sizes[0]) in fed:
+            return Reason(text, "", (round(sizes[0]), round(sizes[1])))
+    return Reason(text, "if the module has changed since, export it again")
+
+
+def _decision(call: Call, operation: Operation | None) -> Operation | None:
+    """The last time before an operation that the call's own code took a tensor's numbers into Python."""
+    earlier = [each for each in call.decisions if operation is None or each.index < operation.index]
+    return earlier[-1] if earlier else None
+
+
+def _took(decision: Operation) -> str:
+    return f"{source_at(decision.line).place or 'its code'} takes a tensor's value into Python"
+
+
+def _missing_or_extra(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    inner = [op.call.path if op.call is not blame.call else op.name for op in blame.operations if op.results]
+    theirs = words.listing(list(dict.fromkeys(inner)))
+    if blame.how == "left-out" and not any(operation.is_opaque for operation in blame.operations):
+        yield Reason(f"the file leaves out what PyTorch does here: {theirs}")
+    elif blame.how == "added":
+        yield Reason("the file has nodes here for which PyTorch does nothing on these inputs")
+    elif blame.how == "replaced":
+        yield Reason(f"the file runs {words.listing(blame.owners)} here, where PyTorch runs {theirs}")
+    decision = _decision(blame.call, blame.operation)
+    has_if = any(value.step and value.step.frame.depth for value in blame.values)
+    if decision and decision.name in ("bool", "is_nonzero") and not has_if:
+        yield Reason(
+            f"{source_at(decision.line).place} branches on a tensor's value, and the file has no If here",
+            _BRANCH,
+        )
+    elif decision:
+        yield Reason(_took(decision), _TENSORS)
+
+
+def _changed_in_place(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    written = [each for each in blame.operations if each.is_opaque and each.name.endswith("on a view")]
+    if written and blame.how == "left-out":
+        yield Reason(
+            f"PyTorch changes the tensor through {written[0].name}, and the file leaves it as it was",
+            _IN_PLACE,
+        )

@@ -1,0 +1,57 @@
+"""Run one operation of a module again, on other operands or with another setting."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from onnxscope.reference.eager.arrays import as_array, like, tensors_in, with_tensors
+from onnxscope.reference.eager.guard import is_plain
+from onnxscope.reference.eager.operations import Operation
+from onnxscope.tensors import Array
+
+Setting = int | str  # the position or the name of an argument
+
+
+class Kept:
+    """An operation with copies of its arguments. Parameters are shared, and never changed."""
+
+    def __init__(self, operation: Operation, function: Callable[..., Any], arguments: Any) -> None:
+        self.operation, self.function = operation, function
+        weights = set(map(id, operation.weights.values()))
+        given = tensors_in(arguments)
+        self._is_operand = [is_plain(tensor) and id(tensor) not in weights for tensor in given]
+        self.args, self.kwargs = with_tensors(arguments, _copy)
+
+    @property
+    def settings(self) -> dict[Setting, Any]:
+        every: dict[Setting, Any] = {**dict(enumerate(self.args)), **self.kwargs}
+        return {key: item for key, item in every.items() if not tensors_in(item)}
+
+    def again(
+        self,
+        operands: Mapping[int, Array],
+        settings: Mapping[Setting, Any] | None = None,
+        function: Callable[..., Any] | None = None,
+    ) -> list[Array]:
+        """Its results, with these arrays for the tensors of those indices. Empty if PyTorch refuses that."""
+        records = iter(self.operation.operands)
+        indices = iter([next(records).index if is_operand else -1 for is_operand in self._is_operand])
+
+        def argument(tensor: torch.Tensor) -> torch.Tensor:
+            index = next(indices)
+            return like(operands[index], tensor) if index in operands else _copy(tensor)
+
+        args, kwargs = with_tensors((self.args, self.kwargs), argument)
+        args = [(settings or {}).get(at, item) for at, item in enumerate(args)]
+        kwargs = kwargs | {key: item for key, item in (settings or {}).items() if isinstance(key, str)}
+        try:
+            with torch.no_grad(), torch.random.fork_rng([]):
+                result = (function or self.function)(*args, **kwargs)
+        except Exception:  # each function has its own ways to refuse
+            return []
+        return [as_array(tensor) for tensor in tensors_in(result) or tensors_in(args)[:1]]
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if isinstance(tensor, torch.nn.Parameter) else tensor.clone()

@@ -1,0 +1,204 @@
+"""Run a module, and note each of its operations with the tensors that it read and made.
+
+The hooks are PyTorch's global ones, so nothing is attached to the user's module.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from onnxscope.reference.eager.arrays import like, tensors_in, with_tensors
+from onnxscope.reference.eager.guard import is_plain
+from onnxscope.reference.eager.operations import Call, Made, Operation
+from onnxscope.reference.kinds import HaltedError
+from onnxscope.tensors import Array
+
+_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]), threading.__file__)
+_INTO_PYTHON = {"bool", "int", "float", "index", "item", "tolist", "numpy", "array", "is_nonzero", "equal"}
+
+
+class Observer:
+    """What a run is made for."""
+
+    def before(self, operation: Operation, function: Callable[..., Any], arguments: Any) -> None:
+        """`arguments` holds the positional and the named ones."""
+
+    def made(self, made: Made, tensor: torch.Tensor) -> Array | None:
+        """The numbers that the module is to go on with, if they are not the tensor's own."""
+        return None
+
+
+class Tape(TorchFunctionMode):
+    def __init__(self, module: torch.nn.Module, observer: Observer, halt: threading.Event) -> None:
+        self.operations: list[Operation] = []
+        self.calls: list[Call] = [Call(module, "", None, 0, sys.maxsize)]
+        self.tensors: list[Made] = []
+        self._observer, self._halt = observer, halt
+        self._paths = {id(part): path for path, part in module.named_modules()}
+        self._weights = {id(t): name for name, t in (*module.named_parameters(), *module.named_buffers())}
+        self._open: list[tuple[Call, list[Made]]] = [(self.calls[0], [])]
+        self._known: Any = WeakIdKeyDictionary()
+        self._writers: dict[int, Made] = {}  # by storage: the latest change in place
+        self._thread, self._is_busy = threading.get_ident(), False
+
+    @contextmanager
+    def recording(self, feeds: list[torch.Tensor]) -> Iterator[None]:
+        for tensor in feeds:
+            self._note(tensor, None)
+        self._open[0][1].extend(self.tensors)
+        with ExitStack() as exits:
+            exits.enter_context(register_module_forward_pre_hook(self._enter))
+            exits.enter_context(register_module_forward_hook(self._leave))
+            exits.enter_context(self)
+            yield
+
+    def record_of(self, tensor: torch.Tensor) -> Made:
+        """Its latest record. A tensor may have been changed through another view of its memory."""
+        made, version = self._known.get(tensor, (None, 0))
+        if made is None:
+            call, inputs = self._open[-1]
+            is_scripted = isinstance(call.module, torch.jit.ScriptModule)
+            return self._opaque(
+                "compiled code" if is_scripted else "a tensor from outside", tensor, inputs * is_scripted
+            )
+        writer = self._writers.get(_memory(tensor))
+        if version == _version(tensor) or not (writer and writer.operation):
+            return made  # type: ignore[no-any-return]
+        operation = self._operation(f"{writer.operation.name} on a view", [made, writer])
+        operation.call, operation.line, operation.is_opaque = (
+            writer.operation.call,
+            writer.operation.line,
+            True,
+        )
+        return self._result(operation, tensor)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        arguments = args, dict(kwargs or {})
+        name = _name(func)
+        if self._is_busy or name in ("shape", "size", "dim", "dtype", "device", "ndim", "len"):
+            return func(*args, **arguments[1])
+        if self._halt.is_set():
+            raise HaltedError
+        given = [tensor for tensor in tensors_in(arguments) if is_plain(tensor)]
+        versions = list(map(_version, given))
+        operation = self._operation(name, [self.record_of(t) for t in given if id(t) not in self._weights])
+        operation.weights = {self._weights[id(t)]: t for t in given if id(t) in self._weights}
+        if name in _INTO_PYTHON and any(operand.from_feeds for operand in operation.operands):
+            operation.call.decisions.append(operation)
+        self._observer.before(operation, func, arguments)
+        result = func(*args, **arguments[1])
+        changed = [
+            tensor for tensor, version in zip(given, versions, strict=True) if _version(tensor) != version
+        ]
+        for tensor in changed[:1]:
+            if id(tensor) not in self._weights:
+                self._writers[_memory(tensor)] = self._result(operation, tensor)
+        return with_tensors(result, lambda tensor: self._new_result(operation, tensor, given))
+
+    def _new_result(
+        self, operation: Operation, tensor: torch.Tensor, given: list[torch.Tensor]
+    ) -> torch.Tensor:
+        if not is_plain(tensor) or any(tensor is operand for operand in given):
+            return tensor
+        is_view = any(_memory(tensor) == _memory(operand) for operand in given)
+        made = self._note(tensor, operation, is_view)
+        numbers = self._observer.made(made, tensor)
+        if numbers is not None and is_view:  # writing to it would change a feed or a weight
+            tensor = like(numbers, tensor)
+            self._known[tensor] = made, _version(tensor)
+        elif numbers is not None:
+            tensor.data.copy_(like(numbers, tensor))
+        return tensor
+
+    def _result(self, operation: Operation, tensor: torch.Tensor) -> Made:
+        """Note a tensor that the module holds already. One from outside is never written to."""
+        made = self._note(tensor, operation)
+        numbers = self._observer.made(made, tensor)
+        if numbers is not None and operation.operands and 0 not in tensor.stride():
+            tensor.data.copy_(like(numbers, tensor))
+        return made
+
+    def _opaque(self, name: str, tensor: torch.Tensor, operands: list[Made]) -> Made:
+        operation = self._operation(name, operands)
+        operation.is_opaque = True
+        return self._result(operation, tensor)
+
+    def _operation(self, name: str, operands: list[Made]) -> Operation:
+        self.operations.append(
+            Operation(len(self.operations), name, self._open[-1][0], _users_line(), operands)
+        )
+        return self.operations[-1]
+
+    def _note(self, tensor: torch.Tensor, operation: Operation | None, is_view: bool = False) -> Made:
+        shape = (*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape)
+        from_feeds = operation is None or any(operand.from_feeds for operand in operation.operands)
+        made = Made(len(self.tensors), operation, shape, is_view, from_feeds)
+        self.tensors.append(made)
+        if operation:
+            operation.results.append(made)
+        self._known[tensor] = made, _version(tensor)
+        return made
+
+    def _enter(self, module: torch.nn.Module, args: tuple[Any, ...]) -> None:
+        if self._follows(module):
+            parent = self._open[-1][0]
+            call = Call(module, self._paths[id(module)], parent, len(self.operations), line=_users_line())
+            parent.children.append(call)
+            self.calls.append(call)
+            self._open.append((call, self._records_if_scripted(module, args)))
+
+    def _leave(self, module: torch.nn.Module, args: tuple[Any, ...], result: Any) -> None:
+        if self._follows(module):
+            self._records_if_scripted(module, result)
+            # A call that raised, and whose parent caught that, is still open.
+            while self._open[1:]:
+                call = self._open.pop()[0]
+                call.end = len(self.operations)
+                if call.module is module:
+                    break
+
+    def _follows(self, module: torch.nn.Module) -> bool:
+        return threading.get_ident() == self._thread and bool(self._paths.get(id(module)))
+
+    def _records_if_scripted(self, module: torch.nn.Module, item: Any) -> list[Made]:
+        """The operations of TorchScript cannot be seen, so its whole call counts as one."""
+        if not isinstance(module, torch.jit.ScriptModule):
+            return []
+        self._is_busy = True
+        try:
+            return [self.record_of(tensor) for tensor in tensors_in(item) if is_plain(tensor)]
+        finally:
+            self._is_busy = False
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__name__", "an operation")
+    if name == "__get__":  # a property, such as Tensor.T
+        name = getattr(function.__self__, "__name__", name)
+    return name.strip("_") if name.startswith("__") else name
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _users_line() -> tuple[str, int]:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
