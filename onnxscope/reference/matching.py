@@ -59,11 +59,16 @@ class Matcher:
         return Match(value, order, error)
 
     def laid_out(self, match: Match, shape: Shape) -> Array:
+        """A value with another number of elements stays as it is."""
         array = self.read(match.value)
+        if array.size != math.prod(shape):
+            return array
         return (array if match.order is None else array.squeeze().transpose(match.order)).reshape(shape)
 
     def as_the_value(self, match: Match, array: Array) -> Array:
         """The reverse of `laid_out`."""
+        if array.size != match.value.content.count:
+            return array
         if match.order is not None:
             array = array.squeeze().transpose(np.argsort(match.order))
         return array.reshape(match.value.shape)

@@ -19,14 +19,13 @@ _UNSTABLE = "compute this part in a wider type, or in a more stable way, if the 
 def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
     flip = agreement.flip
     assert flip
-    what = (
-        "a tie or a near tie goes the other way" if flip.is_choice else "the rounding before it grows large"
-    )
+    what = "a tie or a near tie goes the other way" if flip.is_choice else "rounding grows beyond the usual"
+    is_small = max(pair.error for pair in agreement.differing) < min(0.1, 100 * agreement.tolerance.whole)
     step = flip.pair.value.step
     return reference.finding(
         self,
         agreement,
-        "note" if flip.is_choice else "warning",
+        "note" if flip.is_choice or is_small else "warning",
         origin=step and Place.at(step, flip.pair.value),
         cause=(
             f"{flip.title}: in {flip.operation}, {what}",

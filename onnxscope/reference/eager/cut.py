@@ -5,6 +5,7 @@ a BatchNorm is folded in. So a value of the file is put in its place, and the op
 again. If they then agree with the file, that value stands for the tensor, and the fault lies before it.
 """
 
+import itertools
 import math
 import threading
 from collections.abc import Iterator
@@ -21,8 +22,8 @@ from onnxscope.reference.matching import Match, Matcher, is_uniform
 from onnxscope.tensors import Array
 from onnxscope.trace.steps import Value
 
-_MOST_TENSORS = 60
-_MOST_VALUES, _MOST_TRIALS = 32, 600  # for one tensor, and in all
+_MOST_TENSORS, _MOST_TRIALS = 60, 600
+_MOST_VALUES, _FEW = 32, 4  # tried for one tensor: of its size, and of other sizes
 _MOST_LAYERS = 3  # with weights, after which a trial is given up
 
 
@@ -30,6 +31,7 @@ _MOST_LAYERS = 3  # with weights, after which a trial is given up
 class Cut:
     made: Made
     match: Match
+    beside: tuple["Cut", ...] = ()  # those that must be put in with it
 
 
 @dataclass
@@ -49,22 +51,63 @@ class Scene:
         trials = 0
         for made in [made for made in self.theirs if made.index in self.arrays][:_MOST_TENSORS]:
             if made.index in self.outputs:
-                value = self.outputs[made.index]
-                fits = value.content.count == math.prod(made.shape)
-                return Cut(made, Match(value, None, math.inf)) if fits else None
+                return Cut(made, Match(self.outputs[made.index], None, math.inf))
             for match in self._candidates(made) if trials < _MOST_TRIALS else ():
                 trials += 1
                 if self._heals(made, match):
-                    return Cut(made, match)
+                    return self._past_fused_activation(Cut(made, match))
         return None
 
-    def region(self, cut: Cut) -> list[Made]:
-        return ways.unmatched_behind([cut.made], self.matches)
+    def cut_at_an_operand(self, cut: Cut) -> Cut | None:
+        """A tensor that agrees, which the file works on further before it does what PyTorch does next."""
+        values = [v for v in self.values_before(cut.match.value) if v.is_tensor and not v.is_literal]
+        for operand in self.agreed_operands(self.region(cut.made))[:_FEW]:
+            for value in [v for v in reversed(values) if _may_stand_for(v, operand)][: 3 * _FEW]:
+                array = self.matcher.read(value)
+                if not self.is_the_files(cut, array) and self.gives(cut, {operand.index: array}):
+                    return Cut(operand, Match(value, None, math.inf))
+        return None
+
+    def cut_at_constants(self, cut: Cut) -> Cut | None:
+        """Tables that an export has folded, such as a rotary cosine and sine, may have to change together."""
+        region = self.region(cut.made)
+        read = (
+            operand
+            for each in region
+            if each.from_feeds and each.operation
+            for operand in each.operation.operands
+        )
+        tables = [made for made in dict.fromkeys(read) if made in region and not made.from_feeds]
+        values = self.values_before(cut.match.value)
+        choices = [[Cut(made, match) for match in self._layouts(made, values)[:_FEW]] for made in tables[:3]]
+        for first, *others in itertools.product(*filter(None, choices)) if any(choices) else ():
+            if self.gives(cut, {each.made.index: self.numbers(each) for each in (first, *others)}):
+                return Cut(first.made, first.match, tuple(others))
+        return None
+
+    def region(self, made: Made) -> list[Made]:
+        return ways.unmatched_behind([made], self.matches)
+
+    def agreed_operands(self, region: list[Made]) -> list[Made]:
+        operands = (operand for operation in ways.operations_of(region) for operand in operation.operands)
+        return [operand for operand in dict.fromkeys(operands) if operand.index in self.matches]
 
     def values_before(self, value: Value) -> list[Value]:
         return ways.values_behind([value], {match.value.content for match in self.matches.values()})
 
-    def replayed(self, start: dict[int, Array], operations: list[Operation]) -> Iterator[tuple[Made, Array]]:
+    def numbers(self, cut: Cut) -> Array:
+        return self.matcher.laid_out(cut.match, cut.made.shape)
+
+    def gives(self, cut: Cut, start: dict[int, Array]) -> bool:
+        """Whether PyTorch computes the file's value at the cut, from these numbers for earlier tensors."""
+        replayed = self._replayed(start, ways.operations_of(self.region(cut.made)))
+        results = start | {made.index: array for made, array in replayed}
+        return cut.made.index in results and self.is_the_files(cut, results[cut.made.index])
+
+    def is_the_files(self, cut: Cut, array: Array) -> bool:
+        return closeness.error(self.matcher.laid_out(cut.match, array.shape), array) <= self.matcher.tolerance
+
+    def _replayed(self, start: dict[int, Array], operations: list[Operation]) -> Iterator[tuple[Made, Array]]:
         """The results of those operations that depend on the given tensors, which get other numbers."""
         changed = dict(start)
         for operation in operations:
@@ -79,23 +122,17 @@ class Scene:
                 changed[made.index] = array
                 yield made, array
 
-    def gives(self, cut: Cut, start: dict[int, Array]) -> bool:
-        """Whether PyTorch computes the file's value at the cut, from these numbers for earlier tensors."""
-        results = start | {
-            made.index: array for made, array in self.replayed(start, ways.operations_of(self.region(cut)))
-        }
-        return cut.made.index in results and self.is_the_files(cut, results[cut.made.index])
-
-    def is_the_files(self, cut: Cut, array: Array) -> bool:
-        ours = self.matcher.laid_out(cut.match, cut.made.shape)
-        return closeness.error(ours, array) <= self.matcher.tolerance
-
     def _candidates(self, made: Made) -> list[Match]:
         """Values that follow the last agreement, and those that agree there: the file may leave work out."""
-        array = self.arrays[made.index]
-        behind = ways.operations_of(ways.unmatched_behind([made], self.matches))
-        agreed = [self.matches.get(operand.index) for each in behind for operand in each.operands]
-        values = dict.fromkeys([*(match.value for match in agreed if match), *self.ours])
+        agreed = [self.matches[operand.index].value for operand in self.agreed_operands(self.region(made))]
+        values = list(dict.fromkeys([*agreed, *self.ours]))
+        resized = [v for v in values if _may_stand_for(v, made) and v.content.count != math.prod(made.shape)]
+        return [*self._layouts(made, values), *(Match(value, None, math.inf) for value in resized[:_FEW])]
+
+    def _layouts(self, made: Made, values: list[Value]) -> list[Match]:
+        array = self.arrays.get(made.index)
+        if array is None:
+            return []
         alike = [v for v in values if v.is_tensor and v.content.count == array.size and v.dtype.kind != "O"]
         return [self.matcher.nearest_layout(value, array) for value in alike[:_MOST_VALUES]]
 
@@ -103,11 +140,11 @@ class Scene:
         """Only a layer with weights of its own, or an output, can tell: a ReLU agrees with any other."""
         start = {made.index: self.matcher.laid_out(match, made.shape)}
         layers = 0
-        for result, array in self.replayed(start, ways.operations_of(self.theirs)):
+        for result, array in self._replayed(start, ways.operations_of(self.theirs)):
             if result.index in self.outputs:
                 ours = self.matcher.read(self.outputs[result.index])
                 return closeness.error(ours, array) <= self.matcher.tolerance
-            if result.operation and _has_own_weights(result.operation) and not result.is_view:
+            if result.operation and not result.is_view and _has_own_weights(result.operation):
                 found = self.matcher.find(array, match.value.at)
                 if found and found.value.at > match.value.at and not is_uniform(array):
                     return True
@@ -115,6 +152,21 @@ class Scene:
             if layers == _MOST_LAYERS:
                 break
         return False
+
+    def _past_fused_activation(self, cut: Cut) -> Cut:
+        """A ReLU's result passes for its operand too, since the ReLU leaves it as it is."""
+        following = self._replayed({cut.made.index: self.numbers(cut)}, ways.operations_of(self.theirs))
+        for made, array in itertools.islice(following, 1):
+            if array.shape == cut.made.shape and not made.is_view and self.is_the_files(cut, array):
+                return Cut(made, cut.match)
+        return cut
+
+
+def _may_stand_for(value: Value, made: Made) -> bool:
+    """Another shape passes only if it has the same rank, and the same size on half the axes or more."""
+    if not value.is_tensor or value.dtype.kind == "O" or len(value.shape) != len(made.shape):
+        return False
+    return 2 * sum(a == b for a, b in zip(value.shape, made.shape, strict=True)) >= len(made.shape)
 
 
 def _has_own_weights(operation: Operation) -> bool:

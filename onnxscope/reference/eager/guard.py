@@ -53,8 +53,10 @@ def _restore(tensor: torch.Tensor, saved: torch.Tensor) -> None:
 
 
 def _refill(holder: Any, content: Any) -> None:
+    """What both have is never missing, since another thread may be reading it."""
     if isinstance(holder, list):
         holder[:] = content
-    else:
-        holder.clear()
-        holder.update(content)
+        return
+    for key in [key for key in holder if key not in content]:
+        holder.remove(key) if isinstance(holder, set) else holder.pop(key)
+    holder.update(content)

@@ -1,4 +1,4 @@
-"""Find where a module and a trace part. It takes up to four eager runs.
+"""Find where a module and a trace part. It takes four eager runs, or a few more.
 
 1. Match each tensor with a value, and go on with the file's numbers.
 2. If an output still differs, keep the first operations that lead to it, and find the cut among them.
@@ -7,12 +7,13 @@
 """
 
 import math
+import statistics
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from onnxscope import words
-from onnxscope.reference import outputs
+from onnxscope.reference import closeness
 from onnxscope.reference.eager import ways
 from onnxscope.reference.eager.blame import Blame, Blaming
 from onnxscope.reference.eager.cut import Cut, Scene
@@ -27,25 +28,12 @@ from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 _MOST_KEPT = 160  # operations
-_CHOOSING = {
-    *("argmax", "argmin", "argsort", "max", "min", "sort", "topk", "nms", "bucketize", "searchsorted"),
-    *(
-        "ceil",
-        "floor",
-        "round",
-        "sign",
-        "trunc",
-        "long",
-        "int",
-        "floordiv",
-        "eq",
-        "ne",
-        "ge",
-        "gt",
-        "le",
-        "lt",
-    ),
-}
+_STANDS_OUT = 30  # times the usual error of an operation
+_CHOOSING = (
+    "argmax", "argmin", "argsort", "max", "min", "sort", "topk", "nms", "bucketize", "searchsorted", "ceil",
+    "floor", "round", "sign", "trunc", "long", "int", "floordiv", "eq", "ne", "ge", "gt", "le", "lt",
+)  # fmt: skip
+_NO_CUT = "no value of the file was seen to stand for its result, so the place is less certain"
 
 
 class Inquiry:
@@ -57,124 +45,126 @@ class Inquiry:
         self._matcher = Matcher(trace, agreement.tolerance.local, self._memory)
 
     def run(self) -> Agreement:
-        matching = Matching(self._matcher, {})
         try:
-            run = self._runner.run(matching)
+            return self._inquire()
         except ReferenceFailedError as error:
             remark = f"PyTorch could not go on with the file's values, so no module is named. {error}"
             return replace(self._agreement, remarks=(*self._agreement.remarks, remark))
-        differing = self._differing(run) if self._agreement.differing else {}
-        if differing:
+
+    def _inquire(self) -> Agreement:
+        matching = Matching(self._matcher, {})
+        run = self._runner.run(matching)
+        if differing := self._differing(run):
             return self._with_parting(run, matching, differing)
         pairs = self._watched(run, matching.matches)
         flip = self._flip(run, pairs) if self._agreement.differing else None
+        if self._agreement.differing and not (flip and flip.is_choice):
+            closer = self._at_a_closer_look(matching.matches)
+            if closer and closer.parting and closer.parting.reasons:
+                return closer
         return replace(self._agreement, pairs=_in_order(pairs), flip=flip)
 
-    def _differing(self, run: Run) -> dict[Made | None, Value]:
-        """PyTorch's results that are not the file's outputs, each with that output."""
-        found = {}
+    def _at_a_closer_look(self, matches: Matches) -> Agreement | None:
+        """A fault as small as a GELU's approximation passes for rounding, and yet stands out from it."""
+        errors = [match.error for match in matches.values() if 0 < match.error < math.inf]
+        if not errors or max(errors) < _STANDS_OUT * statistics.median(errors):
+            return None
+        self._matcher.tolerance = max(errors) / 4
+        matching = Matching(self._matcher, {})
+        run = self._runner.run(matching)
+        differing = self._differing(run)
+        return self._with_parting(run, matching, differing) if differing else None
+
+    def _differing(self, run: Run) -> dict[Value, Made | None]:
+        """The outputs that differed and still do, each with PyTorch's record for it if there is one."""
+        found: dict[Value, Made | None] = {}
         for pair in self._agreement.differing:
             at, ours = self._positions[pair.value.name], self._matcher.read(pair.value)
-            theirs = {"": run.results[at][1]} if at < len(run.results) else {}
-            if not outputs.all_agree({"": ours}, theirs, self._agreement.tolerance.whole):
-                found[run.records[at] if theirs else None] = pair.value
+            if at >= len(run.results):
+                found[pair.value] = None
+            elif closeness.error(ours, run.results[at][1]) > self._agreement.tolerance.whole:
+                found[pair.value] = run.records[at]
         return found
 
-    def _with_parting(self, run: Run, matching: Matching, differing: dict[Made | None, Value]) -> Agreement:
+    def _with_parting(self, run: Run, matching: Matching, differing: dict[Value, Made | None]) -> Agreement:
         matches = matching.matches
-        ends = {made: value for made, value in differing.items() if made}
+        ends = {made: value for value, made in differing.items() if made}
         theirs = ways.unmatched_behind(ends, matches)
-        if not theirs:
-            return self._beyond_the_module(run, matches, ends)
         ours = ways.values_behind(ends.values(), {match.value.content for match in matches.values()})
         by_index = {made.index: value for made, value in ends.items()}
         scene = Scene(self._matcher, matches, theirs, ours, by_index, self._runner.halt)
+        blaming = Blaming(scene, run.tape, ways.vouched_for(run.tape.tensors, matching.telling))
+        if not ends:
+            return replace(self._agreement, pairs=_in_order(self._watched(run, matches)))
+        if not theirs:
+            return self._worded(run, scene, blaming.after_the_end(*next(iter(ends.items()))))
         wanted = [operation.index for operation in ways.operations_of(theirs)[:_MOST_KEPT]]
         keeping = Keeping(self._matcher, matches, wanted, self._memory)
         self._runner.run(keeping)
         scene.kept, scene.arrays = keeping.kept, keeping.arrays
-        blame = Blaming(scene, run.tape, ways.vouched_for(run.tape.tensors, matching.telling)).blame()
-        return self._worded(run, scene, blame)
-
-    def _beyond_the_module(self, run: Run, matches: Matches, ends: dict[Made, Value]) -> Agreement:
-        """PyTorch's result is in the file, which then goes on with it, or gives another value out."""
-        scene = Scene(self._matcher, matches, [], [], {}, self._runner.halt)
-        for made, value in ends.items():
-            if made.operation and made.index in matches:
-                values = scene.values_before(value)
-                blame = Blaming(scene, run.tape, set()).after_the_end(made, value, values)
-                return self._worded(run, scene, blame)
-        return replace(self._agreement, pairs=_in_order(self._watched(run, matches)))
+        return self._worded(run, scene, blaming.blame())
 
     def _worded(self, run: Run, scene: Scene, blame: Blame) -> Agreement:
         cut, call, operation = blame.cut, blame.call, blame.operation
-        healed, matches, remarks = self._past(cut, run, scene.matches) if cut else (run, scene.matches, [])
+        healed, matches, remark = (
+            self._past(cut, run, scene.matches) if cut else (run, scene.matches, _NO_CUT)
+        )
         pairs = self._watched(healed, matches, cut)
-        if others := [op.call.name for op in blame.operations if call not in op.call.lineage and op.weights]:
-            remarks.append(
-                f"the file has no value between this and {words.listing(list(dict.fromkeys(others)))}"
-            )
-        if cut is None:
-            remarks.append(
-                "no value of the file was seen to stand for its result, so the place is less certain"
-            )
         parting = Parting(
             call.path,
             _title(call, run),
             operation.name if operation else "",
-            source_at(operation.line if operation else call.line),
-            tuple(ways.steps_of(blame.values) or self._readers(cut, scene)),
+            source_at(operation.line if operation else call.own_line),
+            tuple(ways.steps_of(blame.values) or _going_on(cut, scene)),
             pairs.get(cut.made.index) if cut else None,
             tuple(reasons_for(blame, scene, run.tape)),
-            tuple(remarks),
+            tuple(filter(None, [_on_the_neighbours(blame), remark])),
         )
         return replace(self._agreement, pairs=_in_order(pairs), parting=parting)
 
-    def _readers(self, cut: Cut | None, scene: Scene) -> list[Step]:
-        """Where the file leaves work out, the step that goes on without it."""
-        content = cut.match.value.content if cut else None
-        return ways.steps_of(v for v in scene.ours if any(o.content is content for o in ways.operands_of(v)))[
-            :1
-        ]
-
-    def _past(self, cut: Cut, run: Run, known: Matches) -> tuple[Run, Matches, list[str]]:
+    def _past(self, cut: Cut, run: Run, known: Matches) -> tuple[Run, Matches, str]:
         """Go on from the cut with the file's value, which shows whether the rest is right."""
-        index = cut.made.index
-        matching = Matching(
-            self._matcher, known | {index: replace(cut.match, error=math.inf)}, until=index + 1
-        )
+        put_in = {each.made.index: replace(each.match, error=math.inf) for each in (cut, *cut.beside)}
+        matching = Matching(self._matcher, known | put_in, until=max(put_in) + 1)
         with suppress(ReferenceFailedError):
             healed = self._runner.run(matching)
-            if self._differing(healed):
-                return (
-                    healed,
-                    matching.matches,
-                    ["given the file's value here, PyTorch's outputs still differ"],
-                )
-            return (
-                healed,
-                matching.matches,
-                ["given the file's value here, PyTorch agrees with all that follows"],
+            outcome = (
+                "'s outputs still differ" if self._differing(healed) else " agrees with all that follows"
             )
-        return run, known | {index: cut.match}, []
+            return healed, matching.matches, f"given the file's value here, PyTorch{outcome}"
+        return run, known | put_in, ""
 
     def _watched(self, run: Run, matches: Matches, cut: Cut | None = None) -> dict[int, Pair]:
-        shapes = [made.shape for made in run.tape.tensors]
+        """After the cut, a tensor counts only if both runs have the same operations up to it."""
         favoured = [cut.made.index] if cut else []
         bound = self._agreement.tolerance.whole
-        watching = Watching(self._matcher, matches, shapes, bound, self._memory, favoured)
+        watching = Watching(self._matcher, matches, run.tape.tensors, bound, self._memory, favoured)
         self._runner.run(watching)
         return watching.pairs
 
     def _flip(self, run: Run, pairs: dict[int, Pair]) -> Flip | None:
-        index = next((index for index, pair in pairs.items() if not pair.agrees), None)
-        operation = run.tape.tensors[index].operation if index is not None else None
-        if index is None or operation is None:
-            return None
-        call, source = operation.call, source_at(operation.line)
-        return Flip(
-            call.path, _title(call, run), operation.name, source, pairs[index], operation.name in _CHOOSING
-        )
+        for index, pair in pairs.items():
+            if (operation := run.tape.tensors[index].operation) and not pair.agrees:
+                call, name = operation.call, operation.name
+                return Flip(
+                    call.path, _title(call, run), name, source_at(operation.line), pair, name in _CHOOSING
+                )
+        return None
+
+
+def _going_on(cut: Cut | None, scene: Scene) -> list[Step]:
+    """Where the file leaves work out, the step that goes on without it."""
+    content = cut.match.value.content if cut else None
+    readers = [v for v in scene.ours if any(operand.content is content for operand in ways.operands_of(v))]
+    return ways.steps_of(readers)[:1]
+
+
+def _on_the_neighbours(blame: Blame) -> str:
+    computing = [
+        each for each in blame.operations if any(m.from_feeds and not m.is_view for m in each.results)
+    ]
+    others = dict.fromkeys(each.call.name for each in computing if blame.call not in each.call.lineage)
+    return f"the file has no value between this and {words.listing(list(others))}" if others else ""
 
 
 def _title(call: Call, run: Run) -> str:

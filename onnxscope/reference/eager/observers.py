@@ -16,7 +16,7 @@ from onnxscope.reference.eager.running import SeenEnoughError
 from onnxscope.reference.eager.tape import Observer
 from onnxscope.reference.matching import Match, Matcher, is_uniform
 from onnxscope.reference.records import Pair
-from onnxscope.tensors import Array, Shape
+from onnxscope.tensors import Array
 
 Matches = dict[int, Match]  # by the index of PyTorch's tensor, which is the same in each run
 
@@ -32,7 +32,6 @@ class Matching(Observer):
     def __init__(self, matcher: Matcher, known: Matches, until: int = 0) -> None:
         self.matches: Matches = {}
         self.telling: set[int] = set()  # the matches that cannot be chance
-        self.ties: set[int] = set()  # indices that differ, and pick numbers that agree
         self._matcher, self._known, self._until = matcher, known, until
         self._ranked: tuple[Array, int | None] | None = None
 
@@ -43,7 +42,7 @@ class Matching(Observer):
         """What comes before the index `until` is taken from `known`, which may put in other numbers too."""
         array = as_array(tensor)
         match = self._known.get(made.index) if made.index < self._until else self._find(made, array)
-        if match is None or match.value.content.count != array.size:
+        if match is None:
             return None
         self.matches[made.index] = match
         if array.size > 3 and tensor.is_floating_point() and not is_uniform(array):
@@ -61,9 +60,7 @@ class Matching(Observer):
         ]
         after = max(matched, default=-1)
         match = self._matcher.find(array, after)
-        if match is None and array.dtype.kind == "i" and (match := self._tie(array, after)):
-            self.ties.add(made.index)
-        return match
+        return self._tie(array, after) if match is None and array.dtype.kind == "i" else match
 
     def _tie(self, indices: Array, after: int) -> Match | None:
         """The file's indices, if they pick the same numbers as PyTorch's."""
@@ -134,18 +131,21 @@ class Watching(Observer):
         self,
         matcher: Matcher,
         matches: Mapping[int, Match],
-        shapes: list[Shape],
+        records: list[Made],
         bound: float,
         memory: int,
         favoured: Container[int],
     ) -> None:
         self.pairs: dict[int, Pair] = {}
-        self._matcher, self._matches, self._shapes = matcher, matches, shapes
+        self._is_in_step = True  # with the run that the matches are from
+        self._matcher, self._matches, self._records = matcher, matches, records
         self._bound, self._room, self._favoured = bound, memory, favoured
 
     def made(self, made: Made, tensor: torch.Tensor) -> None:
         match = self._matches.get(made.index)
-        if match is None or made.operation is None or made.shape != self._shapes[made.index]:
+        other = self._records[made.index].operation if made.index < len(self._records) else None
+        self._is_in_step &= (other and other.label) == (made.operation and made.operation.label)
+        if match is None or made.operation is None or not self._is_in_step:
             return
         theirs = self._matcher.as_the_value(match, as_array(tensor))
         ours = self._matcher.read(match.value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -37,6 +38,24 @@ class Call:
     @property
     def is_builtin(self) -> bool:
         return type(self.module).__module__.startswith("torch.nn.modules")
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether its parent's call has called the same module before."""
+        siblings = self.parent.children if self.parent else [self]
+        return next(other for other in siblings if other.module is self.module) is not self
+
+    @property
+    def own_line(self) -> tuple[str, int]:
+        """Its last decision, or else the start of its `forward`. For one of PyTorch's layers, the caller."""
+        code = getattr(inspect.unwrap(self.module.forward), "__code__", None)
+        if self.decisions:
+            return self.decisions[-1].line
+        return self.line if self.is_builtin or code is None else (code.co_filename, code.co_firstlineno)
+
+    def contains(self, path: str) -> bool:
+        """Whether a module is this one, or lies inside it."""
+        return not self.path or f"{path}.".startswith(f"{self.path}.")
 
     def holds(self, operation: Operation) -> bool:
         return self.start <= operation.index < self.end

@@ -10,6 +10,7 @@ from onnxscope.reference.eager.cut import Scene
 from onnxscope.reference.eager.operations import Call, Operation, source_at
 from onnxscope.reference.eager.settings import Change, change_that_agrees
 from onnxscope.reference.eager.tape import Tape
+from onnxscope.reference.eager.weights import Weight
 from onnxscope.reference.records import Reason
 
 _EVAL = "call eval() on the module, both before exporting and before comparing"
@@ -30,7 +31,16 @@ _CLAMPS = (1e-7, 1e4, 65504, 2.0**-23, 2.0**-24)  # what converters leave of a n
 
 def reasons_for(blame: Blame, scene: Scene, tape: Tape) -> list[Reason]:
     """The first that applies."""
-    for finder in (_training, _quantized, _weights, _loop, _setting, _missing_or_extra, _changed_in_place):
+    for finder in (
+        _training,
+        _random,
+        _quantized,
+        _weights,
+        _loop,
+        _setting,
+        _missing_or_extra,
+        _changed_in_place,
+    ):
         if found := list(finder(blame, scene, tape)):
             return found
     return []
@@ -72,14 +82,57 @@ def _quantized(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
 
 
 def _weights(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
-    for other in blame.weights[:3]:
-        how = closeness.in_words(other.ours, other.theirs, other.tolerance, "PyTorch")
-        if limit := other.clipped_at:
+    if folding := _folding(blame):
+        yield Reason(folding, _SAME_WEIGHTS)
+        return
+    others = [w for w in blame.weights if w.state in ("other", "rescaled") and w.operation is blame.operation]
+    tolerance = scene.matcher.tolerance
+    if others and not _agrees_with(others, blame, scene):
+        if names := words.listing([weight.name for weight in others if weight.state == "other"]):
+            yield Reason(f"the file's nodes read no constant with the numbers of {names}", _SAME_WEIGHTS)
+        return
+    for weight in others[:3]:
+        assert weight.ours is not None
+        how = closeness.in_words(weight.ours, weight.theirs, tolerance, "PyTorch")
+        if limit := weight.clipped_at(tolerance):
             yield Reason(
-                f"converting to float16 has clipped {other.name} at {limit:g}: in the file it {how}", _FLOAT32
+                f"converting to float16 has clipped {weight.name} at {limit:g}: in the file it {how}",
+                _FLOAT32,
             )
         else:
-            yield Reason(f"the weights differ: the file's {other.name} {how}", _SAME_WEIGHTS)
+            yield Reason(f"the weights differ: the file's {weight.name} {how}", _SAME_WEIGHTS)
+
+
+def _folding(blame: Blame) -> str:
+    """A BatchNorm that is folded into the layer before it leaves only that layer's kernel to compare."""
+    norm = next((each for each in blame.operations if each.name == "batch_norm"), None)
+    kernel = next((w for w in blame.weights if w.theirs.ndim > 1 and w.state in ("rescaled", "other")), None)
+    if not (norm and kernel) or any(step.op == "BatchNormalization" for step in ways.steps_of(blame.values)):
+        return ""
+    folded = f"the file has {norm.call.name} folded into {kernel.operation.call.name}"
+    if kernel.state == "other":
+        return f"the weights differ: {folded}, and no scale for each channel makes {kernel.name} the file's"
+    return f"{folded}, whose kernel agrees but for a scale for each channel, so their other numbers differ"
+
+
+def _agrees_with(weights: list[Weight], blame: Blame, scene: Scene) -> bool:
+    """Whether PyTorch gives the file's result with the file's constants for these weights."""
+    operation = weights[0].operation
+    if blame.cut is None or operation.index not in scene.kept:
+        return False
+    ours = {weight.name: weight.ours for weight in weights if weight.ours is not None}
+    # An export drops a bias of zeros.
+    ours |= {w.name: 0 * w.theirs for w in blame.weights if w.state == "absent" and w.theirs.ndim == 1}
+    results = scene.kept[operation.index].again({}, weights=ours)
+    return scene.gives(
+        blame.cut, {made.index: array for made, array in zip(operation.results, results, strict=False)}
+    )
+
+
+def _random(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    for step in [step for step in ways.steps_of(blame.values) if step.spec.is_random][:1]:
+        advice = "pass the noise in as an input, or turn it off, to compare the rest"
+        yield Reason(f"{step.title} draws random numbers, and no two runtimes draw the same", advice)
 
 
 def _loop(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
@@ -157,7 +210,8 @@ def _missing_or_extra(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason
     if blame.how == "left-out" and not any(operation.is_opaque for operation in blame.operations):
         yield Reason(f"the file leaves out what PyTorch does here: {theirs}")
     elif blame.how == "added":
-        yield Reason("the file has nodes here for which PyTorch does nothing on these inputs")
+        work = f"runs {words.listing(blame.owners)}" if blame.owners else "has nodes"
+        yield Reason(f"the file {work} here, where PyTorch does nothing on these inputs")
     elif blame.how == "replaced":
         yield Reason(f"the file runs {words.listing(blame.owners)} here, where PyTorch runs {theirs}")
     decision = _decision(blame.call, blame.operation)

@@ -18,9 +18,13 @@ class Kept:
 
     def __init__(self, operation: Operation, function: Callable[..., Any], arguments: Any) -> None:
         self.operation, self.function = operation, function
-        weights = set(map(id, operation.weights.values()))
-        given = tensors_in(arguments)
-        self._is_operand = [is_plain(tensor) and id(tensor) not in weights for tensor in given]
+        names = {id(tensor): name for name, tensor in operation.weights.items()}
+        indices = (operand.index for operand in operation.operands)
+        # For each tensor, the name of the weight or the index of the record.
+        self._keys: list[str | int | None] = [
+            (names.get(id(tensor)) or next(indices)) if is_plain(tensor) else None
+            for tensor in tensors_in(arguments)
+        ]
         self.args, self.kwargs = with_tensors(arguments, _copy)
 
     @property
@@ -33,14 +37,16 @@ class Kept:
         operands: Mapping[int, Array],
         settings: Mapping[Setting, Any] | None = None,
         function: Callable[..., Any] | None = None,
+        weights: Mapping[str, Array] | None = None,
     ) -> list[Array]:
-        """Its results, with these arrays for the tensors of those indices. Empty if PyTorch refuses that."""
-        records = iter(self.operation.operands)
-        indices = iter([next(records).index if is_operand else -1 for is_operand in self._is_operand])
+        """Its results, with these arrays for some operands and weights. Empty if PyTorch refuses that."""
+        keys = iter(self._keys)
+        others: dict[Any, Array] = {**operands}
+        others |= weights or {}
 
         def argument(tensor: torch.Tensor) -> torch.Tensor:
-            index = next(indices)
-            return like(operands[index], tensor) if index in operands else _copy(tensor)
+            key = next(keys)
+            return like(others[key], tensor) if key in others else _copy(tensor)
 
         args, kwargs = with_tensors((self.args, self.kwargs), argument)
         args = [(settings or {}).get(at, item) for at, item in enumerate(args)]

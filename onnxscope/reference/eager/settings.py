@@ -75,7 +75,7 @@ def _changes(kept: Kept, numbers: list[float]) -> Iterator[tuple[Change, dict[Se
     for name, old in ({**_DEFAULTS.get(operation.name, {}), **current}).items():
         label = name if isinstance(name, str) else ""
         for new in _alternatives(label, old, numbers):
-            yield Change(operation, label, old, new), {given.get(name, name): new}, None
+            yield Change(operation, label, *_one_number(old, new)), {given.get(name, name): new}, None
     for operators, (manner, function) in _LOOKALIKES.items():
         if operation.name in operators:
             yield Change(operation, manner=manner), {}, function
@@ -90,6 +90,8 @@ def _argument_names(kept: Kept) -> list[str]:
 def _alternatives(name: str, old: Any, numbers: list[float]) -> list[Any]:
     if isinstance(old, bool):
         return [] if name == "inplace" else [not old]
+    if isinstance(old, tuple | slice):
+        return _other_indices(old, [int(number) for number in numbers if number % 1 == 0])
     if isinstance(old, str):
         return [mode for mode in _MODES.get(name, ()) if mode != old]
     if isinstance(old, int | float):
@@ -98,6 +100,25 @@ def _alternatives(name: str, old: Any, numbers: list[float]) -> list[Any]:
         ]
         return [None] * bool(name) + [number for number in same_type if number != old]
     return [True] if old is None and name in ("align_corners", "recompute_scale_factor") else []
+
+
+def _other_indices(old: Any, numbers: list[int]) -> list[Any]:
+    """An index, or a tuple of sizes, with one of its numbers changed."""
+    if isinstance(old, tuple):
+        others = [(at, new) for at, item in enumerate(old) for new in _other_indices(item, numbers)]
+        return [(*old[:at], new, *old[at + 1 :]) for at, new in others]
+    if isinstance(old, slice):
+        return [slice(*parts) for parts in _other_indices((old.start, old.stop, old.step), numbers)]
+    return [number for number in numbers if number != old] if type(old) is int else []
+
+
+def _one_number(old: Any, new: Any) -> tuple[Any, Any]:
+    """What differs between two such indices."""
+    if isinstance(old, slice):
+        return _one_number((old.start, old.stop, old.step), (new.start, new.stop, new.step))
+    if isinstance(old, tuple):
+        return next(_one_number(a, b) for a, b in zip(old, new, strict=True) if a != b)
+    return old, new
 
 
 def _numbers_in(scene: Scene, values: list[Value]) -> list[float]:

@@ -5,7 +5,7 @@ The hooks are PyTorch's global ones, so nothing is attached to the user's module
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
@@ -44,16 +44,19 @@ class Tape(TorchFunctionMode):
         self.tensors: list[Made] = []
         self._observer, self._halt = observer, halt
         self._paths = {id(part): path for path, part in module.named_modules()}
-        self._weights = {id(t): name for name, t in (*module.named_parameters(), *module.named_buffers())}
+        weights = [*module.named_parameters(), *module.named_buffers()]
+        self._weights = {id(tensor): name for name, tensor in weights}
+        self._weights_memory = {_memory(tensor) for _, tensor in weights if is_plain(tensor)}
         self._open: list[tuple[Call, list[Made]]] = [(self.calls[0], [])]
-        self._known: Any = WeakIdKeyDictionary()
+        # For each tensor, its record and the latest change in place that the record includes.
+        self._known: MutableMapping[torch.Tensor, tuple[Made | None, Made | None]] = WeakIdKeyDictionary()
         self._writers: dict[int, Made] = {}  # by storage: the latest change in place
         self._thread, self._is_busy = threading.get_ident(), False
 
     @contextmanager
     def recording(self, feeds: list[torch.Tensor]) -> Iterator[None]:
         for tensor in feeds:
-            self._note(tensor, None)
+            self._observer.made(self._note(tensor, None), tensor)
         self._open[0][1].extend(self.tensors)
         with ExitStack() as exits:
             exits.enter_context(register_module_forward_pre_hook(self._enter))
@@ -63,23 +66,19 @@ class Tape(TorchFunctionMode):
 
     def record_of(self, tensor: torch.Tensor) -> Made:
         """Its latest record. A tensor may have been changed through another view of its memory."""
-        made, version = self._known.get(tensor, (None, 0))
+        made, last_writer = self._known.get(tensor, (None, None))
         if made is None:
             call, inputs = self._open[-1]
-            is_scripted = isinstance(call.module, torch.jit.ScriptModule)
-            return self._opaque(
-                "compiled code" if is_scripted else "a tensor from outside", tensor, inputs * is_scripted
-            )
+            if isinstance(call.module, torch.jit.ScriptModule):
+                return self._opaque("compiled code", tensor, inputs)
+            return self._opaque("a tensor from outside", tensor, [])
         writer = self._writers.get(_memory(tensor))
-        if version == _version(tensor) or not (writer and writer.operation):
-            return made  # type: ignore[no-any-return]
-        operation = self._operation(f"{writer.operation.name} on a view", [made, writer])
-        operation.call, operation.line, operation.is_opaque = (
-            writer.operation.call,
-            writer.operation.line,
-            True,
-        )
-        return self._result(operation, tensor)
+        if writer is None or writer is last_writer or writer is made or writer.operation is None:
+            return made
+        changed = self._opaque(f"{writer.operation.name} on a view", tensor, [made, writer])
+        assert changed.operation
+        changed.operation.call, changed.operation.line = writer.operation.call, writer.operation.line
+        return changed
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
@@ -114,18 +113,21 @@ class Tape(TorchFunctionMode):
         is_view = any(_memory(tensor) == _memory(operand) for operand in given)
         made = self._note(tensor, operation, is_view)
         numbers = self._observer.made(made, tensor)
-        if numbers is not None and is_view:  # writing to it would change a feed or a weight
+        if numbers is not None and (is_view or numbers.shape != made.shape):  # a view may be of a weight
             tensor = like(numbers, tensor)
-            self._known[tensor] = made, _version(tensor)
+            self._remember(tensor, made)
         elif numbers is not None:
             tensor.data.copy_(like(numbers, tensor))
         return tensor
 
     def _result(self, operation: Operation, tensor: torch.Tensor) -> Made:
-        """Note a tensor that the module holds already. One from outside is never written to."""
+        """Note a tensor that the module holds already. A weight, or one from outside, is never written to."""
         made = self._note(tensor, operation)
         numbers = self._observer.made(made, tensor)
-        if numbers is not None and operation.operands and 0 not in tensor.stride():
+        is_ours = (
+            operation.operands and _memory(tensor) not in self._weights_memory and 0 not in tensor.stride()
+        )
+        if numbers is not None and numbers.shape == made.shape and is_ours:
             tensor.data.copy_(like(numbers, tensor))
         return made
 
@@ -147,8 +149,11 @@ class Tape(TorchFunctionMode):
         self.tensors.append(made)
         if operation:
             operation.results.append(made)
-        self._known[tensor] = made, _version(tensor)
+        self._remember(tensor, made)
         return made
+
+    def _remember(self, tensor: torch.Tensor, made: Made) -> None:
+        self._known[tensor] = made, self._writers.get(_memory(tensor))
 
     def _enter(self, module: torch.nn.Module, args: tuple[Any, ...]) -> None:
         if self._follows(module):

@@ -56,5 +56,6 @@ def operands_of(value: Value) -> tuple[Value, ...]:
 def steps_of(values: Iterable[Value]) -> list[Step]:
     """The steps that compute these, without the arithmetic on sizes if there are others."""
     made = [value for value in values if value.step and not value.is_literal and value.is_tensor]
+    made = [value for value in made if value.step and value.step.op != "Identity"] or made
     data = [value for value in made if value.dtype.kind not in "iu" or value.content.count > 8]
     return list(dict.fromkeys(value.step for value in data or made if value.step))
