@@ -112,6 +112,7 @@ def cli() -> None:
 @_examining
 @_as_json
 @click.option("--good", multiple=True, metavar="INPUTS", help="Inputs that work, to compare with.")
+@click.option("--expected", metavar="OUTPUTS", help="What it should give: a file, or a test data folder.")
 @click.option("--html", type=Path, metavar="FILE", help="Also write the report as one offline page.")
 @click.option("--notes", is_flag=True, help="Print the portability notes in full.")
 @click.option("--no-tries", is_flag=True, help="Do not try fixes, or search for inputs that work.")
@@ -122,6 +123,7 @@ def check(
     options: Any,
     as_json: bool,
     good: tuple[str, ...],
+    expected: str | None,
     html: Path | None,
     notes: bool,
     no_tries: bool,
@@ -130,7 +132,9 @@ def check(
     """Say what is wrong, where it began, and what to do."""
     if html:
         check_writable(html, overwrite)
-    with debug(model, inputs, good=list(good) or None, tries=not no_tries, **options) as debugger:
+    with debug(
+        model, inputs, good=list(good) or None, reference=expected, tries=not no_tries, **options
+    ) as debugger:
         report, comparison = debugger.report, debugger.comparison
         if html:
             debugger.to_html(html, overwrite=overwrite)

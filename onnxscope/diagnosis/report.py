@@ -84,6 +84,7 @@ class Report:
             "runtime_message": evidence.refusal or None,
             "inputs_generated": evidence.trace.feeds.generated,
             "working_shapes": self._working_shapes(),
+            "agreement": evidence.agreement and evidence.agreement.to_dict(),
         }
 
     def _working_shapes(self) -> dict[str, list[int] | None] | None:

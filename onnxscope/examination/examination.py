@@ -10,11 +10,14 @@ from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.background import Background
 from onnxscope.engine.record import Options, prepare
 from onnxscope.engine.recorder import Recorder
+from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.gathering import Gathering
+from onnxscope.examination.probing import advice_on_refusal, is_worth_probing, probed
 from onnxscope.examination.referring import agreement_of
 from onnxscope.examination.tries import Tries, has_something_to_try, untried
 from onnxscope.reference.choosing import reference_of
-from onnxscope.reference.kinds import HaltedError
+from onnxscope.reference.kinds import HaltedError, Reference, ReferenceFailedError
+from onnxscope.reference.records import Agreement
 from onnxscope.repair.workshop import NO_REFERENCES, References
 
 
@@ -55,11 +58,26 @@ class Examination:
         if not (evidence and reference):
             return evidence
         try:
-            memory = self.recorder.runner.store.budget
-            agreement = agreement_of(evidence, reference, memory, halt, self.in_detail)
+            return replace(evidence, agreement=self._agreement(evidence, reference, halt))
         except HaltedError:
             return None
-        return replace(evidence, agreement=agreement)
+
+    def _agreement(self, evidence: Evidence, reference: Reference, halt: threading.Event) -> Agreement:
+        memory = self.recorder.runner.store.budget
+        try:
+            agreement = agreement_of(evidence, reference, memory, halt, self.in_detail)
+        except ReferenceFailedError as error:
+            if self._tries and (advice := advice_on_refusal(evidence, reference, halt)):
+                raise OnnxscopeError(f"{str(error).rstrip('.')}. {advice}") from error.__cause__
+            raise
+        if not is_worth_probing(evidence, agreement):
+            return agreement
+        if self._tries:
+            return probed(evidence, agreement, reference, self._references.good, halt)
+        if agreement.differing:
+            remark = "the two were compared on no other inputs, since tries are off"
+            return replace(agreement, remarks=(*agreement.remarks, remark))
+        return agreement
 
     def _publish(self, report: Report, is_final: bool) -> None:
         self.report, self.done = report, is_final

@@ -11,7 +11,8 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.errors import OnnxscopeError
 from onnxscope.reference import outputs
 from onnxscope.reference.closeness import Tolerance
-from onnxscope.reference.kinds import Reference, ReferenceFailedError
+from onnxscope.reference.kinds import RUNNING, Reference, ReferenceFailedError
+from onnxscope.reference.output_slips import output_slip
 from onnxscope.reference.records import Agreement
 
 
@@ -21,7 +22,7 @@ def agreement_of(
     """Inner values are looked at if an output differs, or `in_detail`. Raises HaltedError."""
     trace = evidence.trace
     agreement = Agreement(reference.who, Tolerance.of(trace, reference.precision))
-    stepped, ours = _stepped_outputs(evidence), _plain_outputs(evidence)
+    stepped, ours = _stepped_outputs(evidence), plain_outputs(evidence)
     runs = trace.complete and not (evidence.plain.failed if evidence.plain else evidence.failures)
     try:
         theirs = reference.results(trace.feeds.values)
@@ -36,10 +37,24 @@ def agreement_of(
     if not runs:
         return agreement
     agreement = _with_outputs(agreement, evidence, ours)
+    if (
+        agreement.differing
+        and trace.feeds.generated
+        and trace.feeds.values
+        and not reference.takes_other_feeds
+    ):
+        remark = (
+            "the expected outputs were held against generated inputs: give the inputs that they belong to"
+        )
+        agreement = replace(agreement, remarks=(*agreement.remarks, remark))
     if agreement.differing and outputs.all_agree(stepped, agreement.expected, agreement.tolerance.whole):
         return replace(agreement, stepping_agrees=True)
+    if agreement.differing:
+        slip = output_slip(ours, agreement.expected, agreement.tolerance.whole, agreement.who)
+        agreement = replace(agreement, slip=slip)
     if agreement.differing or in_detail:
-        return reference.looked_into(agreement, trace, positions, memory, halt)
+        with RUNNING:  # the module's weights are read between its runs, and another run would disturb that
+            return reference.looked_into(agreement, trace, positions, memory, halt)
     return agreement
 
 
@@ -60,7 +75,7 @@ def _stepped_outputs(evidence: Evidence) -> dict[str, Any]:
     return dict(zip(names, evidence.trace.outputs, strict=True))
 
 
-def _plain_outputs(evidence: Evidence) -> dict[str, Any]:
+def plain_outputs(evidence: Evidence) -> dict[str, Any]:
     """What the user's own program gets. Stepping stands in for an output that was too large to fetch."""
     found = _stepped_outputs(evidence)
     for name, content in zip(list(found), evidence.plain.outputs if evidence.plain else (), strict=False):

@@ -3,15 +3,20 @@
 import threading
 from dataclasses import replace
 
+import numpy as np
+
 from onnxscope import words
-from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError
+from onnxscope.examination.referring import plain_outputs
 from onnxscope.examination.runs import Runs
 from onnxscope.examination.sizing import sizes_of
 from onnxscope.inputs.resizing import free_axes
 from onnxscope.limits import how_to_raise
+from onnxscope.reference.closeness import Tolerance
+from onnxscope.reference.outputs import all_agree
 from onnxscope.repair.advice import advised
 from onnxscope.repair.offers import has_repairs_to_try, with_repairs
 from onnxscope.repair.search import Found, OutOfTriesError, fault_to_avoid, is_worth_searching
@@ -85,11 +90,31 @@ class Tries:
         try:
             after = self._runs.examined(fix.edits, self._trace.feeds.values if fix.repair_feeds else None)
             outcome = judge(finding, self._first, after).outcome
+            if outcome == "cures":
+                fix = self._held_against_reference(fix, after)
         except OutOfTriesError:
             return finding
         except OnnxscopeError:  # the edit cannot be made
             outcome = "fails"
         return replace(finding, fix=None if outcome == "fails" else replace(fix, outcome=outcome))
+
+    def _held_against_reference(self, fix: Fix, after: Report) -> Fix:
+        """A difference may be another fault's, so the fix stays, and says so."""
+        agreement = self._first.evidence.agreement
+        if not (agreement and agreement.expected) or fix.repair_feeds or after.verdict == "fails":
+            return fix
+        ours = plain_outputs(after.evidence)
+        expected = {
+            n: array for n, array in agreement.expected.items() if isinstance(ours.get(n), np.ndarray)
+        }
+        if not expected:
+            return fix
+        tolerance = Tolerance.of(after.evidence.trace, agreement.tolerance.precision)
+        if all_agree(ours, expected, tolerance.whole):
+            check = f"on these inputs, it agrees with {agreement.who}"
+            return replace(fix, checks=(*fix.checks, check), verified=True)
+        caveat = f"its outputs then differ from {agreement.who}'s"
+        return replace(fix, caveat="; ".join(filter(None, [fix.caveat, caveat])))
 
     def _with_search(self, report: Report, found: Found | None) -> Report:
         if found is None:

@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from onnxscope import words
+from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
 from onnxscope.engine.record import Options, backend_for, load_for, prepare
 from onnxscope.errors import InputsError, OnnxscopeError
@@ -24,6 +25,9 @@ from onnxscope.inputs.generate import dimensions
 from onnxscope.model.graph import Declared, Model
 from onnxscope.model.save import to_bytes
 from onnxscope.progress import progress
+from onnxscope.reference.choosing import reference_of
+from onnxscope.reference.kinds import Reference, ReferenceFailedError
+from onnxscope.repair.workshop import References
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.pool import reusing
 from onnxscope.runtime.session import InSession
@@ -42,13 +46,15 @@ def sweep(
     *,
     executor: Executor | None = None,
     linked: bool = False,
+    reference: Any = None,
     **options: Unpack[Options],
 ) -> Sweep:
     """Check a model on a list of feeds, or on one set of feeds while `over` varies parts of it.
 
     A key of `over` is a dimension (`"width"`, `"image:3"`), a scalar input, or one element (`"pos[0]"`).
     Those in one key, such as `"height,width"`, get the same value. With `linked`, a dimension that the
-    model ties to the swept ones follows them, as a mask does its cache.
+    model ties to the swept ones follows them, as a mask does its cache. With a PyTorch module or a
+    callable as `reference`, the numbers are compared in each run.
     """
     backend = backend_for(model, options)
     loaded, limits = load_for(model, backend), backend.limits
@@ -57,6 +63,7 @@ def sweep(
         and all(isinstance(k, str) and isinstance(v, Iterable) for k, v in over.items())
     ):
         raise InputsError("over= takes a dict of names and their values, such as {'h,w': range(8, 65)}.")
+    reference = _reference_for(reference, loaded, backend)
     sizes = None
     if over:
         feeds = read_feeds(inputs, loaded, options.get("dims") or {}, options.get("seed", 0), limits)
@@ -73,13 +80,32 @@ def sweep(
         raise InputsError("Give a list of inputs, or say what to vary, as in over={'width': range(8, 65)}.")
     if not tasks:
         raise InputsError("There is nothing to sweep: the range or the list is empty.")
-    runs = _run_all(loaded, backend, tasks, executor)
+    runs = _run_all(loaded, backend, tasks, executor, reference)
     files = [os.fspath(feeds) for _, feeds, _ in tasks if isinstance(feeds, str | os.PathLike)]
     rules = sizes.rules([chosen.get("dims") or {} for *_, chosen in tasks], runs) if sizes else ()
-    return Sweep(swept, runs, tuple(files) if len(files) == len(tasks) else (), rules)
+    return Sweep(
+        swept,
+        runs,
+        tuple(files) if len(files) == len(tasks) else (),
+        rules,
+        reference.who if reference else "",
+    )
 
 
-def _run_all(model: Model, backend: Backend, tasks: list[Task], executor: Executor | None) -> list[Run]:
+def _reference_for(given: Any, model: Model, backend: Backend) -> Reference | None:
+    if given is None:
+        return None
+    if not (callable(given) or (isinstance(given, Reference) and given.takes_other_feeds)):
+        raise OnnxscopeError(
+            "A sweep takes a PyTorch module or a callable as reference=. "
+            "Expected outputs belong to one set of inputs: give them to check."
+        )
+    return reference_of(given, model, backend.limits)
+
+
+def _run_all(
+    model: Model, backend: Backend, tasks: list[Task], executor: Executor | None, reference: Reference | None
+) -> list[Run]:
     with ExitStack() as stack:
         source: Any = model
         cancelled = None
@@ -92,7 +118,7 @@ def _run_all(model: Model, backend: Backend, tasks: list[Task], executor: Execut
             source = str(model.path) if model.path else to_bytes(model.proto, model.weights)
         if backend.session:
             source = InSession(source, backend.session)
-        futures = [executor.submit(_examine, source, *task, cancelled) for task in tasks]
+        futures = [executor.submit(_examine, source, *task, reference, cancelled) for task in tasks]
         for future in futures:
             stack.callback(future.cancel)
         update = stack.enter_context(progress("Sweeping"))
@@ -111,21 +137,38 @@ def _outcome(future: "Future[Run]", setting: Any) -> Run:
 
 
 def _examine(
-    model: Any, setting: Any, inputs: Any, options: Options, cancelled: threading.Event | None
+    model: Any,
+    setting: Any,
+    inputs: Any,
+    options: Options,
+    reference: Reference | None,
+    cancelled: threading.Event | None,
 ) -> Run:
     stop = (cancelled or threading.Event()).is_set
-    examination = Examination(prepare(model, inputs, options))
+    examination = Examination(prepare(model, inputs, options), references=References(reference=reference))
     background = Background(examination.advance, examination.interrupt, examination.status)
     with examination.trace:
-        while not (background.done or stop()):
-            background.wait(stop)
+        try:
+            while not (background.done or stop()):
+                background.wait(stop)
+        except ReferenceFailedError as error:
+            return Run(setting, "error", message=str(error), reference_error=str(error))
         background.pause()
     if (report := examination.report) is None:
         return Run(setting, "error", message="It was interrupted.")
+    return _run_of(setting, report)
+
+
+def _run_of(setting: Any, report: Report) -> Run:
+    agreement = report.evidence.agreement
     if report.verdict == "healthy":
+        if agreement and not agreement.outputs:
+            return Run(setting, "error", message=f"No output could be compared with {agreement.who}.")
         return Run(setting, report.verdict)
     first = report.findings[0]
-    return Run(setting, report.verdict, first.rule, first.origin and first.origin.node, first.message)
+    module = next((finding.module for finding in report.findings if finding.module is not None), None)
+    origin, refusal = first.origin and first.origin.node, agreement.refusal if agreement else ""
+    return Run(setting, report.verdict, first.rule, origin, first.message, module, refusal or None)
 
 
 def _variations(

@@ -17,12 +17,25 @@ class Run:
     rule: str | None = None
     origin: str | None = None
     message: str = ""
+    module: str | None = None  # in which PyTorch and the file part
+    reference_error: str | None = None  # what the reference raised on this input
 
     @property
     def group(self) -> str:
+        if self.verdict == "error" and self.reference_error:
+            return "only the reference fails"
         if self.verdict == "error":
             return textwrap.shorten(f"error: {self.message}", 60, placeholder="…")
-        return f"{self.rule} at {self.origin}" if self.origin else self.rule or self.verdict
+        if self.module is not None:
+            return f"{self.rule} in {self.module or 'the root module'}"
+        fault = f"{self.rule} at {self.origin}" if self.origin else self.rule or self.verdict
+        return f"{fault}, and the reference fails too" if self.reference_error else fault
+
+    @property
+    def hover(self) -> str:
+        """A plot's labels are short, and a grid has none."""
+        is_of_reference = self.module is not None or self.reference_error
+        return f"{self.group}: {self.message}" if is_of_reference else self.message
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +46,7 @@ class Sweep:
     runs: list[Run]
     files: tuple[str, ...] = ()  # of a sweep over a list of files
     rules: tuple[str, ...] = ()  # conditions on the sizes that account for the outcomes
+    reference: str = ""  # what the numbers were compared with, such as "PyTorch"
 
     @property
     def working(self) -> list[Any]:
@@ -46,7 +60,7 @@ class Sweep:
 
     @property
     def groups(self) -> dict[str, list[Run]]:
-        """The runs that are not healthy, by rule and origin."""
+        """The runs that are not healthy, by rule and origin, or by rule and module."""
         groups: dict[str, list[Run]] = {}
         for run in self.runs:
             if run.verdict != "healthy":
@@ -57,20 +71,21 @@ class Sweep:
         """A Plotly figure with a row for each group; for two keys, a grid."""
         if all(isinstance(run.setting, tuple) and len(run.setting) == 2 for run in self.runs):
             across, _, up = self.swept.partition("; ")
-            rows = [(run.setting[0], run.verdict, run.setting[1], run.message) for run in self.runs]
+            rows = [(run.setting[0], run.verdict, run.setting[1], run.hover) for run in self.runs]
             return plots.outcomes(across, rows, up)
         places = [
             str(run.setting) if isinstance(run.setting, tuple) else self._name(run) for run in self.runs
         ]
         return plots.outcomes(
-            self.swept, [(x, r.verdict, r.group, r.message) for x, r in zip(places, self.runs, strict=True)]
+            self.swept, [(x, r.verdict, r.group, r.hover) for x, r in zip(places, self.runs, strict=True)]
         )
 
     def _name(self, run: Run) -> Any:
         return self.files[run.setting] if self.files else run.setting
 
     def lines(self) -> list[str]:
-        lines = [f"{self.swept}: {len(self.working):,} of {len(self.runs):,} work"]
+        agree = f" and agree with {self.reference}" if self.reference else ""
+        lines = [f"{self.swept}: {len(self.working):,} of {len(self.runs):,} work{agree}"]
         working = [self._name(run) for run in self.runs if run.verdict == "healthy"]
         lines += [f"works: {_ranges(working)}"] if working else []
         lines += [f"the rule: {words.listing(self.rules, len(self.rules))}"] if self.rules else []

@@ -42,6 +42,8 @@ class SweptSizes:
         pairs = list(zip(foreseen, runs, strict=True))
         if any(bool(outcome.failure) != (run.verdict == "fails") for outcome, run in pairs):
             return ()
+        if any(run.rule == "wrong-numbers" and not analysis.knowledge.effect(seen) for seen, run in pairs):
+            return ()
         varied = {name for name in points[0] if len({point[name] for point in points}) > 1}
         effects = {effect[0] for outcome in foreseen if (effect := analysis.knowledge.effect(outcome))}
         about = [c for c in analysis.conditions if varied & set(c.dimensions) and c.effect in effects]

@@ -1,11 +1,18 @@
 """Tell from what the user has passed which kind of reference it is."""
 
+import os
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from onnxscope.errors import OnnxscopeError
 from onnxscope.limits import Limits
 from onnxscope.model.graph import Model
 from onnxscope.reference.kinds import Expected, Function, Reference
+
+_OUTPUTS = (str, os.PathLike, Mapping, list, tuple, int, float)
+_TWO_MODELS = "To hold two ONNX models against each other, use compare."
 
 
 def reference_of(given: Any, model: Model, limits: Limits) -> Reference | None:
@@ -16,4 +23,13 @@ def reference_of(given: Any, model: Model, limits: Limits) -> Reference | None:
         from onnxscope.reference.eager.module import Module
 
         return Module(given)
-    return Function(given) if callable(given) else Expected(given, model, limits)
+    if callable(given):
+        return Function(given, model)
+    if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in (".onnx", ".ort"):
+        raise OnnxscopeError(f"{given} is a model, not its outputs. {_TWO_MODELS}")
+    if not isinstance(given, _OUTPUTS) and not hasattr(given, "__array__") and not hasattr(given, "numpy"):
+        raise OnnxscopeError(
+            "reference= takes a PyTorch module, a callable, or expected outputs as a dict, a list or a file, "
+            f"and not this {type(given).__name__}. {_TWO_MODELS}"
+        )
+    return Expected(given, model, limits)

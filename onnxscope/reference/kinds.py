@@ -1,6 +1,5 @@
 """The three kinds of reference: a PyTorch module, a callable, and expected outputs."""
 
-import inspect
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -12,10 +11,10 @@ import numpy as np
 from onnxscope import words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.convert import convert
-from onnxscope.inputs.expected import read_expected
-from onnxscope.inputs.files import files_at
+from onnxscope.inputs.expected import expected_files, is_one_value, read_expected
 from onnxscope.limits import Limits
 from onnxscope.model.graph import Declared, Model
+from onnxscope.reference.calling import Caller
 from onnxscope.reference.outputs import leaves
 from onnxscope.reference.records import Agreement
 from onnxscope.tensors import Array
@@ -65,57 +64,38 @@ class Expected(Reference):
     def __init__(self, given: Any, model: Model, limits: Limits) -> None:
         self._arrays = read_expected(given, model, limits)
         if isinstance(given, str | os.PathLike):
-            self.files = tuple(files_at(Path(given).expanduser()))
+            self.files = tuple(expected_files(Path(given).expanduser()))
 
     def results(self, feeds: Mapping[str, Any]) -> list[tuple[str, Array]]:
         return list(self._arrays.items())
 
 
 class Function(Reference):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], model: Model) -> None:
+        self._caller, self._outputs = Caller(function), model.graph.outputs
 
     def results(self, feeds: Mapping[str, Any]) -> list[tuple[str, Array]]:
-        copies = {name: feed.copy() if hasattr(feed, "copy") else feed for name, feed in feeds.items()}
-        try:
-            with RUNNING:
-                args, kwargs = self._arguments(copies)
-                result = self._function(*args, **kwargs)
-        except Exception as error:
-            raise ReferenceFailedError(self.who, error) from error
-        return [(key, np.array(convert(leaf, Declared(key)))) for key, leaf in leaves(result)]
+        with RUNNING:  # until the results are copied, since the next call may write into them
+            try:
+                found = list(leaves(self._with_arrays(self._caller.call(feeds))))
+                return [(key, np.array(convert(leaf, Declared(key or "result")))) for key, leaf in found]
+            except Exception as error:
+                raise ReferenceFailedError(self.who, error) from error
 
-    def _arguments(self, feeds: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """A function of one parameter gets the whole dict, if it has to or if it calls that `feeds`."""
-        parameters = parameters_of(self._function)
-        required = [one for one in parameters if one.default is one.empty and one.kind < one.VAR_POSITIONAL]
-        is_one = len(required) == 1 and required[0].name not in feeds
-        if is_one and (len(feeds) > len(parameters) or required[0].name in ("feed", "feeds")):
-            return [feeds], {}
-        return arguments_for(parameters, feeds)
-
-
-def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except ValueError:  # a function that is written in C
-        return [inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)]
+    def _with_arrays(self, result: Any) -> Any:
+        """Lists of plain numbers or texts, as tolist() gives them, stand for tensors."""
+        if isinstance(result, Mapping):
+            return {name: _as_array(item) for name, item in result.items()}
+        if type(result) not in (list, tuple):
+            return result
+        if isinstance(result, list) and is_one_value(result, self._outputs):
+            return _as_array(result)
+        return list(map(_as_array, result))
 
 
-def arguments_for(
-    parameters: list[inspect.Parameter], feeds: Mapping[str, Any]
-) -> tuple[list[Any], dict[str, Any]]:
-    """Feeds go to the parameters of their names, and the other feeds to the other parameters in order."""
-    kinds = {one.kind for one in parameters}
-    named = [one.name for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
-    kwargs = {name: feed for name, feed in feeds.items() if name in named}
-    others = {name: feed for name, feed in feeds.items() if name not in named}
-    takes_any_name = inspect.Parameter.VAR_KEYWORD in kinds
-    if not kwargs and not (takes_any_name and len(kinds) == 1):
-        return list(others.values()), {}
-    free = [one for one in parameters if one.name in named and one.name not in kwargs]
-    if takes_any_name:
-        free = [one for one in free if one.default is one.empty]
-    for one, name in zip(free, list(others), strict=False):
-        kwargs[one.name] = others.pop(name)
-    return [], kwargs | others
+def _as_array(item: Any) -> Any:
+    first = item
+    while isinstance(first, list) and first:
+        first = first[0]
+    is_plain = isinstance(item, list) and isinstance(first, int | float | str)
+    return convert(item, Declared("result")) if is_plain else item

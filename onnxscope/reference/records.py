@@ -1,7 +1,9 @@
 """What holding a run against its reference has shown. All of it is plain data."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from onnxscope.model.source import Source
 from onnxscope.reference.closeness import Tolerance
@@ -28,6 +30,7 @@ class Reason:
     text: str
     help: str = ""
     sizes: tuple[int, int] | None = None  # a size that PyTorch has here, and the one that the file holds
+    is_complete: bool = False  # whether it accounts for the difference, so that no other size need be tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,7 @@ class Agreement:
     parting: Parting | None = None
     flip: Flip | None = None
     slip: Reason | None = None  # a change to the feeds or the outputs that was seen to make them agree
+    elsewhere: Reason | None = None  # other feeds on which they agree, where no module is named
     remarks: tuple[str, ...] = ()
 
     @property
@@ -77,3 +81,21 @@ class Agreement:
     @cached_property
     def by_value(self) -> dict[Value, Pair]:
         return {pair.value: pair for pair in (*self.pairs, *self.outputs)}
+
+    def to_dict(self) -> dict[str, Any]:
+        outputs = [
+            {
+                "name": pair.value.name,
+                "agrees": pair.agrees,
+                "error": pair.error if math.isfinite(pair.error) else None,
+            }
+            for pair in self.outputs
+        ]
+        return {
+            "agrees": not self.differing if self.outputs else None,
+            "outputs": outputs,
+            "tolerance": self.tolerance.whole,
+            "precision": self.tolerance.precision,
+            "slip": self.slip and self.slip.text,
+            "reference_error": self.refusal or None,
+        }

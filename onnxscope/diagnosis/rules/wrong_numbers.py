@@ -3,6 +3,9 @@
 With a PyTorch module as `reference=`, the origin is the first call of a module whose inputs agree with the
 file's values and whose result does not. Tensors are matched by their numbers, so no names are needed. A
 reason is given only where it was seen, mostly by running PyTorch's operation again with the file's setting.
+
+With any reference, the usual slips are tried: channel order, layout, swapped inputs or outputs, a transposed
+output, scaling by 255, and a missing or doubled softmax or sigmoid. One is told only if the two then agree.
 """
 
 from onnxscope import words
@@ -18,8 +21,9 @@ _NO_MODULE = "pass the PyTorch module as reference=, and the report names the mo
 
 @rule("wrong-numbers", "write this part with other operations, or try the other exporter, and export again")
 def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
-    if agreement.slip:
-        return reference.finding(self, agreement, cause=(agreement.slip.text,), help=agreement.slip.help)
+    if (seen := agreement.slip or agreement.elsewhere) and not agreement.parting:
+        advice = seen.help or "compare the run on these inputs with the run on those"
+        return reference.finding(self, agreement, cause=(seen.text,), help=advice)
     if agreement.stepping_agrees:
         cause = f"node by node it agrees with {agreement.who}, so the runtime's optimizations change it"
         return reference.finding(self, agreement, cause=(cause,), help=_OPTIMIZER)
@@ -35,7 +39,8 @@ def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
 def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
     pair, steps = parting.pair, parting.steps
     cause = [f"{parting.title}: its inputs agree with the file's values, and its result does not"]
-    cause += [reason.text for reason in parting.reasons]
+    slips = [agreement.slip] if agreement.slip else []
+    cause += [reason.text for reason in (*slips, *parting.reasons)]
     if pair and pair.text:
         cause.append(f"the file's {pair.value.name} {pair.text}")
     if steps:
@@ -48,7 +53,7 @@ def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
         agreement,
         origin=step and Place.at(step, value),
         cause=tuple(cause),
-        help="; ".join(dict.fromkeys(reason.help for reason in parting.reasons if reason.help)),
+        help="; ".join(dict.fromkeys(reason.help for reason in slips or parting.reasons if reason.help)),
         also=parting.remarks,
         module=parting.module,
         written=reference.written(parting.operation, parting.source),

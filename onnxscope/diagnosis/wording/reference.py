@@ -47,6 +47,8 @@ def way_to_output(agreement: Agreement, start: tuple[Value, ...]) -> tuple[Value
 
 def on_the_reference(agreement: Agreement, is_failing: bool) -> list[str]:
     """The lines of a report that are no finding."""
+    if agreement.slip and not agreement.outputs:
+        return [f"against {agreement.who}, {agreement.slip.text}: {agreement.slip.help}"]
     if agreement.refusal:
         return [agreement.refusal]
     if is_failing and agreement.who == "PyTorch":

@@ -1,6 +1,7 @@
 """Say why the file parts from PyTorch, where the runs have shown it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnxscope import words
 from onnxscope.reference import closeness
@@ -42,7 +43,8 @@ def reasons_for(blame: Blame, scene: Scene, tape: Tape) -> list[Reason]:
         _changed_in_place,
     ):
         if found := list(finder(blame, scene, tape)):
-            return found
+            is_complete = finder in (_training, _quantized, _weights, _setting)
+            return [replace(reason, is_complete=is_complete) for reason in found]
     return []
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from onnxscope.reference.calling import arguments_for, parameters_of
 from onnxscope.reference.eager.arrays import as_array, as_tensor, tensors_in
 from onnxscope.reference.eager.guard import is_plain, left_as_it_was
 from onnxscope.reference.eager.operations import Made
 from onnxscope.reference.eager.tape import Observer, Tape
-from onnxscope.reference.kinds import RUNNING, ReferenceFailedError, arguments_for, parameters_of
+from onnxscope.reference.kinds import RUNNING, ReferenceFailedError
 from onnxscope.reference.outputs import leaves
 from onnxscope.tensors import Array
 

@@ -166,6 +166,8 @@ def sweep_range(state: ViewState, name: str, first: str, last: str) -> Task:
     trace, settings = state.bench.trace, range(min(low, high), max(low, high) + 1)
     keys = ("runtime", "python", "providers", "custom_ops", "limits")
     options = {key: getattr(trace.backend, key) for key in keys}
+    if (reference := state.bench.references.reference) and reference.takes_other_feeds:
+        options["reference"] = reference
 
     def work() -> None:
         _show_result(state, trace, sweep(trace.model, trace.feeds.given, {name: settings}, **options))
