@@ -16,7 +16,7 @@ from onnxscope.examination.probing import advice_on_refusal, is_worth_probing, p
 from onnxscope.examination.referring import agreement_of
 from onnxscope.examination.tries import Tries, has_something_to_try, untried
 from onnxscope.reference.choosing import reference_of
-from onnxscope.reference.kinds import HaltedError, Reference, ReferenceFailedError
+from onnxscope.reference.kinds import Detail, HaltedError, Reference, ReferenceFailedError
 from onnxscope.reference.records import Agreement
 from onnxscope.repair.workshop import NO_REFERENCES, References
 
@@ -35,6 +35,7 @@ class Examination:
         self.report: Report | None = None
         self.done = False
         self.in_detail = False  # whether inner values are matched with the reference's if the outputs agree
+        self.only_module = False  # whether it is enough to name the module in which the two part
         self.on_report: Callable[[], None] = lambda: None  # called in the thread that runs `advance`
         self._gathering = Gathering(recorder)
         self._tries, self._references = tries, references
@@ -65,7 +66,7 @@ class Examination:
     def _agreement(self, evidence: Evidence, reference: Reference, halt: threading.Event) -> Agreement:
         memory = self.recorder.runner.store.budget
         try:
-            agreement = agreement_of(evidence, reference, memory, halt, self.in_detail)
+            agreement = agreement_of(evidence, reference, memory, halt, self._detail)
         except ReferenceFailedError as error:
             if self._tries and (advice := advice_on_refusal(evidence, reference, halt)):
                 raise OnnxscopeError(f"{str(error).rstrip('.')}. {advice}") from error.__cause__
@@ -78,6 +79,12 @@ class Examination:
             remark = "the two were compared on no other inputs, since tries are off"
             return replace(agreement, remarks=(*agreement.remarks, remark))
         return agreement
+
+    @property
+    def _detail(self) -> Detail:
+        if self.only_module:
+            return "module"
+        return "values" if self.in_detail else "cause"
 
     def _publish(self, report: Report, is_final: bool) -> None:
         self.report, self.done = report, is_final

@@ -23,15 +23,17 @@ _SWEEP = (
 )
 
 
-def with_other_sizes(probes: Probes, agreement: Agreement, good: FeedValues | None) -> Agreement:
-    """Add a reason if other feeds are found on which the two agree."""
+def with_other_sizes(probes: Probes, agreement: Agreement, good: FeedValues | None) -> Agreement | None:
+    """With a reason that tells of other feeds on which the two agree; None if none are found."""
+    if not probes.reference.takes_other_feeds:
+        return None
     parting, search = agreement.parting, _Search(probes)
     reasons = parting.reasons if parting else ()
     found = search.from_hints(reasons) or (search.from_good(good) if good else None)
     if parting and not found and not any(reason.is_complete and not reason.sizes for reason in reasons):
         found = search.from_guesses()
     if found is None:
-        return agreement
+        return None
     if parting is None:
         return replace(agreement, elsewhere=found)
     if any(reason.help for reason in reasons):

@@ -55,13 +55,17 @@ def _searched(probes: Probes, agreement: Agreement, good: FeedValues | None) -> 
     if not agreement.differing:
         return replace(agreement, slip=slip_in_refused_feeds(probes))
     has_hint = agreement.parting and any(reason.sizes for reason in agreement.parting.reasons)
-    if not has_hint and (slip := slip_in_feeds(probes, agreement)):
+    if has_hint and (resized := with_other_sizes(probes, agreement, good)):
+        return resized
+    if slip := slip_in_feeds(probes, agreement):
         return replace(agreement, slip=slip)
-    if not agreement.parting and probes.budget.made:
-        made = words.count(probes.budget.made, "run")
-        remark = f"none of the usual slips at the inputs or outputs makes the two agree, in {made}"
-        agreement = replace(agreement, remarks=(*agreement.remarks, remark))
-    return with_other_sizes(probes, agreement, good) if probes.reference.takes_other_feeds else agreement
+    slips = probes.budget.made
+    if not has_hint and (resized := with_other_sizes(probes, agreement, good)):
+        return resized
+    if agreement.parting or not slips:
+        return agreement
+    remark = f"none of the usual slips makes the two agree, in {words.count(slips, 'run')}"
+    return replace(agreement, remarks=(*agreement.remarks, remark))
 
 
 def advice_on_refusal(evidence: Evidence, reference: Reference, halt: threading.Event) -> str:

@@ -11,15 +11,15 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.errors import OnnxscopeError
 from onnxscope.reference import outputs
 from onnxscope.reference.closeness import Tolerance
-from onnxscope.reference.kinds import RUNNING, Reference, ReferenceFailedError
+from onnxscope.reference.kinds import RUNNING, Detail, Reference, ReferenceFailedError
 from onnxscope.reference.output_slips import output_slip
 from onnxscope.reference.records import Agreement
 
 
 def agreement_of(
-    evidence: Evidence, reference: Reference, memory: int, halt: threading.Event, in_detail: bool
+    evidence: Evidence, reference: Reference, memory: int, halt: threading.Event, detail: Detail
 ) -> Agreement:
-    """Inner values are looked at if an output differs, or `in_detail`. Raises HaltedError."""
+    """Inner values are looked at if an output differs, or if `detail` asks for values. Raises HaltedError."""
     trace = evidence.trace
     agreement = Agreement(reference.who, Tolerance.of(trace, reference.precision))
     stepped, ours = _stepped_outputs(evidence), plain_outputs(evidence)
@@ -49,12 +49,12 @@ def agreement_of(
         agreement = replace(agreement, remarks=(*agreement.remarks, remark))
     if agreement.differing and outputs.all_agree(stepped, agreement.expected, agreement.tolerance.whole):
         return replace(agreement, stepping_agrees=True)
-    if agreement.differing:
+    if agreement.differing and detail != "module":
         slip = output_slip(ours, agreement.expected, agreement.tolerance.whole, agreement.who)
         agreement = replace(agreement, slip=slip)
-    if agreement.differing or in_detail:
+    if agreement.differing or detail == "values":
         with RUNNING:  # the module's weights are read between its runs, and another run would disturb that
-            return reference.looked_into(agreement, trace, positions, memory, halt)
+            return reference.looked_into(agreement, trace, positions, memory, halt, detail)
     return agreement
 
 

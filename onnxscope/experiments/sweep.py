@@ -146,6 +146,7 @@ def _examine(
 ) -> Run:
     stop = (cancelled or threading.Event()).is_set
     examination = Examination(prepare(model, inputs, options), references=References(reference=reference))
+    examination.only_module = True
     background = Background(examination.advance, examination.interrupt, examination.status)
     with examination.trace:
         try:

@@ -73,7 +73,7 @@ def _read(path: Path, outputs: list[Declared], limits: Limits) -> Any:
         if path.is_dir() and not any(file.suffix == ".json" for file in files_at(path)):
             raise InputsError(f"The folder {test_data(path) or path} holds no output_0.pb.")
         return read_file(path, outputs, limits)
-    found = {}
+    found: dict[str, Any] = {}
     for at, file in files.items():
         if at >= len(outputs):
             raise InputsError(f"There is {file}, and the model has {words.count(len(outputs), 'output')}.")

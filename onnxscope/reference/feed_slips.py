@@ -17,7 +17,7 @@ from onnxscope.tensors import Array
 _MOST_SWAPS = 10
 _CHANNELS = (3, 4)
 # By rank: the layouts' names, and the order of axes that leads from the first to the second.
-_LAYOUTS = {
+_LAYOUTS: dict[int, list[tuple[str, str, tuple[int, ...]]]] = {
     3: [("HWC", "CHW", (2, 0, 1)), ("CHW", "HWC", (1, 2, 0))],
     4: [("NHWC", "NCHW", (0, 3, 1, 2)), ("NCHW", "NHWC", (0, 2, 3, 1))],
 }

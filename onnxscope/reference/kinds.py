@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from onnxscope.trace.trace import Trace
 
 # A reference is the user's own object, so only one thread at a time may run any.
 RUNNING = threading.RLock()
+
+# How much is found out: only the module in which they part, also why, or also each value if they agree.
+Detail = Literal["module", "cause", "values"]
 
 
 class ReferenceFailedError(OnnxscopeError):
@@ -53,6 +56,7 @@ class Reference:
         positions: Mapping[str, int],
         memory: int,
         halt: threading.Event,
+        detail: Detail,
     ) -> Agreement:
         """Add what its inner values show. `positions` says which result each output stands for."""
         return agreement

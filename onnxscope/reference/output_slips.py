@@ -14,7 +14,10 @@ from onnxscope.reference.records import Reason
 from onnxscope.tensors import Array
 
 _HIGHEST_RANK = 5
-_LAYOUTS = {(0, 2, 3, 1): ", from NCHW to NHWC", (0, 3, 1, 2): ", from NHWC to NCHW"}
+_LAYOUTS: dict[tuple[int, ...], str] = {
+    (0, 2, 3, 1): ", from NCHW to NHWC",
+    (0, 3, 1, 2): ", from NHWC to NCHW",
+}
 
 
 def output_slip(

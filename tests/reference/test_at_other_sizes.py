@@ -78,6 +78,13 @@ def test_good_inputs_that_agree_for_their_numbers_blame_no_size():
         assert debugger.report.findings[0].cause == ("the two agree on the good inputs (tried)",)
 
 
+@pytest.mark.parametrize(("sign", "caveat"), [(-1, ""), (1, "its outputs then differ from the reference's")])
+def test_a_fix_is_held_against_the_reference(sign, caveat):
+    graph = model("g (float[2] x) => (float[2] y) <int64[2] r> { r = Relu(x) y = Neg(r) }")
+    fix = onnxscope.check(graph, floats(2), reference=lambda x: sign * x, limits=PATIENT).findings[0].fix
+    assert (fix.outcome, fix.verified, fix.caveat) == ("cures", not caveat, caveat)
+
+
 @pytest.fixture(scope="module")
 def torch():
     return pytest.importorskip("torch", reason="needs onnxscope[export]")
@@ -178,6 +185,18 @@ def test_a_sweep_names_the_module_and_leaves_it_as_it_was(net, export, torch):
     assert not any(
         part._forward_hooks or part._forward_pre_hooks or part.training for part in module.modules()
     )
+
+
+def test_a_sweep_runs_the_module_less_often_than_a_check(net, export):
+    calls = []
+    module = net(lambda x: calls.append(1) or branching(x))
+    graph = export(module, 5)
+    calls.clear()
+    (run,) = onnxscope.sweep(graph, frames(5), {"time": [7]}, reference=module).runs
+    in_sweep = len(calls)
+    finding, _ = cause(graph, 7, module, tries=False)
+    assert (run.module, run.origin) == (finding.module, finding.origin.node)
+    assert in_sweep < len(calls) - in_sweep
 
 
 def frozen_length(x):

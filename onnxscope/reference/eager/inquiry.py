@@ -43,8 +43,11 @@ class Inquiry:
         self._runner, self._agreement, self._positions = runner, agreement, positions
         self._memory = memory // 3  # for the values that were read, the kept operations, and the pairs
         self._matcher = Matcher(trace, agreement.tolerance.local, self._memory)
+        self._only_module = False
 
-    def run(self) -> Agreement:
+    def run(self, only_module: bool = False) -> Agreement:
+        """`only_module` leaves out the last two runs, and the search for reasons."""
+        self._only_module = only_module
         try:
             return self._inquire()
         except ReferenceFailedError as error:
@@ -106,6 +109,10 @@ class Inquiry:
 
     def _worded(self, run: Run, scene: Scene, blame: Blame) -> Agreement:
         cut, call, operation = blame.cut, blame.call, blame.operation
+        if self._only_module:
+            steps = ways.steps_of([cut.match.value] if cut else blame.values)
+            parting = Parting(call.path, _title(call, run), "", source_at(call.line), tuple(steps), None)
+            return replace(self._agreement, parting=parting)
         healed, matches, remark = (
             self._past(cut, run, scene.matches) if cut else (run, scene.matches, _NO_CUT)
         )

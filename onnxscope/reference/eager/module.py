@@ -9,7 +9,7 @@ import torch
 from onnxscope.reference.eager.inquiry import Inquiry
 from onnxscope.reference.eager.running import Runner
 from onnxscope.reference.eager.tape import Observer
-from onnxscope.reference.kinds import Reference
+from onnxscope.reference.kinds import Detail, Reference
 from onnxscope.reference.records import Agreement
 from onnxscope.tensors import Array
 from onnxscope.trace.trace import Trace
@@ -35,7 +35,8 @@ class Module(Reference):
         positions: Mapping[str, int],
         memory: int,
         halt: threading.Event,
+        detail: Detail,
     ) -> Agreement:
         return Inquiry(
             Runner(self._module, trace.feeds.values, halt), agreement, trace, positions, memory
-        ).run()
+        ).run(only_module=detail == "module")

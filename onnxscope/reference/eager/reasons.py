@@ -43,7 +43,7 @@ def reasons_for(blame: Blame, scene: Scene, tape: Tape) -> list[Reason]:
         _changed_in_place,
     ):
         if found := list(finder(blame, scene, tape)):
-            is_complete = finder in (_training, _quantized, _weights, _setting)
+            is_complete = finder in (_training, _random, _quantized, _weights, _setting)
             return [replace(reason, is_complete=is_complete) for reason in found]
     return []
 
