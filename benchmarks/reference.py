@@ -54,6 +54,17 @@ def pretrained(name: str, **options: Any) -> Any:
     return transformers.AutoModel.from_pretrained(name, use_kernels=False, **options).eval()
 
 
+class WithoutCache(torch.nn.Module):
+    """The tracer cannot call a decoder directly."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: torch.Tensor) -> Any:
+        return self.model(input_ids, use_cache=False).last_hidden_state
+
+
 SUBJECTS = {
     "distilbert": Subject(
         lambda: pretrained("distilbert/distilbert-base-uncased"),
@@ -64,9 +75,9 @@ SUBJECTS = {
         },
     ),
     "distilgpt2": Subject(
-        lambda: pretrained("distilbert/distilgpt2", use_cache=False),
+        lambda: WithoutCache(pretrained("distilbert/distilgpt2")).eval(),
         lambda: {"input_ids": torch.randint(1000, 20000, (1, 64))},
-        {"h.3.mlp.c_fc": nudge("weight"), "h.2.ln_2": setting("eps", 1e-1)},
+        {"model.h.3.mlp.c_fc": nudge("weight"), "model.h.2.ln_2": setting("eps", 1e-1)},
     ),
     "resnet-50": Subject(
         lambda: pretrained("microsoft/resnet-50"),

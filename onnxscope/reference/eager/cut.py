@@ -52,10 +52,11 @@ class Scene:
         for made in [made for made in self.theirs if made.index in self.arrays][:_MOST_TENSORS]:
             if made.index in self.outputs:
                 return Cut(made, Match(self.outputs[made.index], None, math.inf))
-            for match in self._candidates(made) if trials < _MOST_TRIALS else ():
-                trials += 1
+            candidates = self._candidates(made) if trials < _MOST_TRIALS else []
+            trials += len(candidates)
+            for match in candidates:
                 if self._heals(made, match):
-                    return self._past_fused_activation(Cut(made, match))
+                    return self._past_fused_activation(Cut(made, self._with_bias(made, match, candidates)))
         return None
 
     def cut_at_an_operand(self, cut: Cut) -> Cut | None:
@@ -152,6 +153,15 @@ class Scene:
             if layers == _MOST_LAYERS:
                 break
         return False
+
+    def _with_bias(self, made: Made, match: Match, candidates: list[Match]) -> Match:
+        """A Softmax or a norm may ignore a bias, so that the value before the bias passes too."""
+        for other in candidates:
+            step = other.value.step
+            is_next = step is not None and step.op == "Add" and match.value in step.inputs
+            if is_next and other.error < match.error and self._heals(made, other):
+                return other
+        return match
 
     def _past_fused_activation(self, cut: Cut) -> Cut:
         """A ReLU's result passes for its operand too, since the ReLU leaves it as it is."""
