@@ -21,6 +21,8 @@ class FixResult:
     saved_inputs: Path | None = None
     contradiction: str = ""  # how the outputs differ from the expected ones
     verified: bool = False  # whether the numbers on these inputs were checked
+    has_expected: bool = False  # whether expected outputs were given
+    gives_expected: bool = False  # whether a run gave them, also on changed inputs
 
     @property
     def cures(self) -> list[Fix]:
@@ -52,7 +54,8 @@ class FixResult:
     def lines(self) -> list[str]:
         tried = [*(line for trial in self.trials for line in trial.lines()), *map(words.plain, self.refusals)]
         last = [self._verdict_text(), self._numbers_text(), self._model_text(), self._inputs_text()]
-        return [*(tried or ["No finding has a mechanical fix."]), words.plain(" ".join(filter(None, last)))]
+        untried = "No fault was found." if self.verdict == "healthy" else "No finding has a mechanical fix."
+        return [*(tried or [untried]), words.plain(" ".join(filter(None, last)))]
 
     def _verdict_text(self) -> str:
         if not self.input_changes:
@@ -67,10 +70,16 @@ class FixResult:
             return f"The outputs contradict the expected ones: {self.contradiction}."
         if self.verified:
             return "Its numbers on these inputs are verified."
-        is_repaired = any(fix.changes for fix in self.cures)
+        if self.gives_expected:
+            return "On the changed inputs, it gives the expected outputs."
+        if self.has_expected:
+            return "It was not held against the expected outputs." if self.cures else ""
+        is_repaired = any(fix.changes for fix in self.cures) and self.verdict_with_cures != "fails"
         return "Check its numbers with --expected." if is_repaired else ""
 
     def _model_text(self) -> str:
+        if self.saved and self.verdict_with_cures == "fails":
+            return f"Saved to {self.saved}, though it still fails."
         if self.saved:
             return f"Saved to {self.saved}."
         if not self.output:
@@ -80,6 +89,8 @@ class FixResult:
         unwritten = "no model was written" if self.saved_inputs else "nothing was written"
         if self.input_changes and self.verdict == "healthy" and not self.refusals:
             return f"The fault is in the inputs and the model needs no change, so {unwritten}."
+        if self.verdict == "healthy" and not (self.trials or self.refusals):
+            return "Nothing was changed, so nothing was written."
         return f"No fix cures the model, so {unwritten}."
 
     def _inputs_text(self) -> str:

@@ -20,7 +20,7 @@ from onnxscope.inputs.saving import as_npz, fits_npz
 from onnxscope.model.save import save
 from onnxscope.model.widening import Widen
 from onnxscope.repair.advice import change_of
-from onnxscope.repair.agreement import first_difference
+from onnxscope.repair.agreement import contradiction
 from onnxscope.repair.repairs import UNFREEZING, repair_for
 from onnxscope.repair.trial import Trial
 from onnxscope.repair.workshop import DeclinedError
@@ -42,7 +42,7 @@ class Request:
 
 def fix_model(model: str, inputs: Any, options: Any, request: Request) -> FixResult:
     """Apply what cures. The model is written if that edited it, unless it contradicts what is expected."""
-    result = FixResult(request.output, request.inputs_output)
+    result = FixResult(request.output, request.inputs_output, has_expected=request.expected is not None)
     bench = Workbench(prepare(model, inputs, options), request.good, tries=False)
     try:
         given = bench.trace.feeds.given
@@ -137,11 +137,13 @@ def _expect(bench: Workbench, path: str | None) -> None:
 def _check_numbers(bench: Workbench, result: FixResult) -> None:
     expected = bench.references.expected
     if not expected:
-        result.verified = len(result.cures) == 1 and result.cures[0].verified
+        changing = [fix for fix in result.cures if not fix.keeps_numbers]
+        result.verified = len(changing) == 1 and changing[0].verified
     elif outputs := repairing.plain_outputs(bench.recorder, bench.wait()):
         half = any(isinstance(edit, Widen) for fix in result.cures for edit in fix.edits)
-        result.contradiction = first_difference(bench.trace.model, outputs, expected, half)
-        result.verified = not (result.contradiction or result.input_changes)
+        result.contradiction = contradiction(bench.trace.model, outputs, expected, half)
+        result.gives_expected = not result.contradiction
+        result.verified = result.gives_expected and not result.input_changes
 
 
 def _change_inputs(bench: Workbench, result: FixResult) -> None:
@@ -154,7 +156,7 @@ def _change_inputs(bench: Workbench, result: FixResult) -> None:
     bench.edit(lambda recorder: editing.fork(recorder, fix.description, given=found.candidate.feeds), fix)
     message = "The model runs on inputs that are changed so."
     result.trials.append(Trial(fix.description, "cures", message, bench.wait(), fix))
-    result.verified = False
+    result.verified = result.gives_expected = False
 
 
 def _save(bench: Workbench, request: Request, result: FixResult) -> None:

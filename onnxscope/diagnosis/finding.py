@@ -104,6 +104,7 @@ class Fix:
     doubts: tuple[str, ...] = field(default=(), repr=False)  # constants that might depend on a size
     verified: bool = field(default=False, repr=False)  # whether its numbers on these inputs were checked
     node_block_list: tuple[str, ...] = field(default=(), repr=False)  # the nodes that it keeps in float32
+    keeps_numbers: bool = field(default=False, repr=False)  # it changes only the form of the file
 
     @property
     def is_worked_out(self) -> bool:

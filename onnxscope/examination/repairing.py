@@ -24,7 +24,7 @@ def fix_for(finding: Finding, recorder: Recorder, report: Report, references: Re
     assert repair
     fix = _worked_out(repair.aim, recorder, report, lambda runs: repair.work_out(runs, finding, references))
     if fix is None:
-        raise DeclinedError(f"Cannot {repair.aim}: nothing was found to change.")
+        raise DeclinedError(f"Cannot {repair.aim}: {repair.why_unfit(finding)}.")
     return fix
 
 
@@ -58,7 +58,7 @@ def _worked_out(
     except OutOfTriesError:
         reason = f"the time or the tries ran out; {how_to_raise('repair_seconds')}"
     except DeclinedError as refusal:
-        reason = str(refusal)
+        reason = str(refusal).removesuffix(".")
     raise DeclinedError(f"Cannot {aim}: {reason}.")
 
 

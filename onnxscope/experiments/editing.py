@@ -24,6 +24,8 @@ def fork(
     """Record again with an edited model, or with `given` as the feeds. `change` says so in the report."""
     trace = recorder.trace
     model = edited(trace.model, edits, trace.backend.limits) if edits else trace.model
+    if given is None and model.graph.inputs != trace.model.graph.inputs:
+        given = trace.feeds.given  # they are held against the new declarations
     feeds = trace.feeds if given is None else Feeds.of(given, model, trace.feeds.generated)
     return recorder.fork(model, feeds, change)
 

@@ -117,7 +117,7 @@ def _untyped(value: Any, name: str, element: int) -> Array:
         return array.astype(object)
     with np.errstate(all="ignore"):
         cast = array.real.astype(wanted) if wanted.kind != "c" else array.astype(wanted)
-    if tensors.is_float(element) or wanted.kind == "c":
+    if tensors.is_float(element) or wanted.kind in "fc":
         lost = np.isfinite(array) & ~np.isfinite(tensors.as_numbers(cast))
     else:
         lost = np.asarray(cast != array)

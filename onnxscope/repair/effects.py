@@ -62,9 +62,12 @@ def _on_outputs(old: Sequence[Any], new: Sequence[Any]) -> str:
     if was_finite.any():
         amount = words.count(int(was_finite.sum()), "finite value")
         clauses.append(f"{amount} of the outputs: {change(before[was_finite], after[was_finite])}")
-    mended = after[~was_finite]
+    mended = after[~was_finite] + 0.0  # -0 becomes 0
     if left := int((~np.isfinite(mended)).sum()):
-        clauses.append(f"NaN or Inf remain in {left:,} of {mended.size:,}")
+        kind = "NaN or Inf" if np.isnan(mended).any() else "Inf"
+        clauses.append(
+            f"the outputs had NaN or Inf in {words.count(mended.size, 'place')}, and now {kind} in {left:,}"
+        )
     elif mended.size:
         low, high = f"{mended.min():.3g}", f"{mended.max():.3g}"
         span = f"is now {low}" if low == high else f"now runs from {low} to {high}"

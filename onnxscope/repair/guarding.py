@@ -47,6 +47,14 @@ def guard_operands(workshop: Workshop, finding: Finding, references: References)
     )
 
 
+def why_no_guard_fits(finding: Finding) -> str:
+    where = f"what {finding.origin.spec} does" if finding.origin else "this"
+    return (
+        f"no guard fits {where}. A guard is for an operand outside an operator's range, "
+        "as in Log(0) or 1/0, and not for a result that grows too large"
+    )
+
+
 def _stored(evidence: Evidence, guard: Guard) -> int:
     """The guard may come from the run of an edited model."""
     return id(evidence.model.node(guard.node.id).stored)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from onnxscope.diagnosis.finding import Finding, Fix
-from onnxscope.repair.guarding import guard_operands
+from onnxscope.repair.guarding import guard_operands, why_no_guard_fits
 from onnxscope.repair.masking import zero_masked_rows
 from onnxscope.repair.retyping.proposal import mend_types
 from onnxscope.repair.unfreezing.proposal import unfreeze
@@ -24,6 +24,7 @@ class Repair:
     rules: tuple[str, ...]
     work_out: Callable[[Workshop, Finding, References], Fix | None]
     reasons: tuple[Reason, ...] = ()  # it is also for a whole model that is refused for one of these
+    why_unfit: Callable[[Finding], str] = lambda _: "nothing was found to change"  # if `work_out` gives None
 
     def fits(self, finding: Finding) -> bool:
         return finding.rule in self.rules or finding.reason in self.reasons
@@ -36,7 +37,7 @@ _REPAIRS = [
     UNFREEZING,
     Repair("keep what overflows in float32", ("float16-overflow",), widen),
     Repair("mend the types", ("type-conflict", "no-kernel"), mend_types, ("mixed-types", "wrong-type")),
-    Repair("guard against the NaN or Inf", ("non-finite",), guard_operands),
+    Repair("guard against the NaN or Inf", ("non-finite",), guard_operands, why_unfit=why_no_guard_fits),
     Repair("guard the fully masked rows", ("masked-softmax",), zero_masked_rows),
 ]
 

@@ -45,7 +45,7 @@ def judge(finding: Finding, before: Report, after: Report) -> Trial:
     """Say what a finding's fix did, from the reports before and after it."""
     assert finding.fix
     left = [other for other in after.findings if other.severity != "note" or other.rule == finding.rule]
-    same = [other for other in left if _is_same_fault(other, finding)]
+    same = [other for other in left if _is_same_fault(other, finding, before)]
     if same:
         outcome, message = _what_remains(finding, same)
     else:
@@ -71,17 +71,20 @@ def _what_is_cured(fix: Fix, left: list[Finding], before: Report, after: Report)
         return "cures", f"That cures it: the model is healthy{on}."
     if not left:
         return "fails", "The changed model could not be checked to the end, so no cure was seen."
-    was_known = any(_is_same_fault(left[0], other) for other in before.findings)
+    was_known = any(_is_same_fault(left[0], other, before) for other in before.findings)
     again = "remains" if was_known else "shows now"
     return "cures", f"That cures this finding, but another {again}: {left[0].message}."
 
 
-def _is_same_fault(one: Finding, other: Finding) -> bool:
-    """Whether two findings, from before and after an edit, are of one fault.
+def _is_same_fault(one: Finding, other: Finding, before: Report) -> bool:
+    """Whether two findings, from after and before an edit, are of one fault.
 
     An edit may put a new node at the origin and change nothing else, so an unchanged symptom counts too.
+    It does not if it now starts at another of the old nodes: two faults can spoil the same values.
     """
-    if (one.message, _identity(one.symptom)) == (other.message, _identity(other.symptom)):
+    has_old_origin = one.origin and other.origin and one.origin.spec.id in before.evidence.model.by_id
+    is_unchanged = (one.message, _identity(one.symptom)) == (other.message, _identity(other.symptom))
+    if is_unchanged and not has_old_origin:
         return True
     if one.origin or other.origin:
         return _identity(one.origin) == _identity(other.origin)

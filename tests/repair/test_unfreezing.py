@@ -1,41 +1,16 @@
 """`fix` frees frozen sizes by the flow of axes, checks them, and declines what the file cannot give."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
 
-from onnxscope import cli
 from onnxscope.repair.unfreezing.factors import Factor, Reading, fixed
 from onnxscope.repair.unfreezing.regrouping import Regrouping
-from tests.support.models import model, session
+from tests.support.models import model
 
 
 def numbers(*shape):
     return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
-
-
-@pytest.fixture
-def fix(tmp_path, capsys):
-    """Gives the exit status, the JSON, and a function that runs the written model, or None."""
-
-    def run(source, x, good=None, expected=None):
-        onnx.save(source, tmp_path / "model.onnx")
-        arguments = ["fix", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "fixed.onnx"), "--json"]
-        for flag, name, array in (([], "x", x), (["--good"], "x", good), (["--expected"], "y", expected)):
-            if array is not None:
-                np.savez(path := tmp_path / f"{len(arguments)}.npz", **{name: array})
-                arguments += [*flag, str(path)]
-        status = cli.cli(arguments, standalone_mode=False)
-        document = json.loads(capsys.readouterr().out)
-        if not document["saved"]:
-            assert not (tmp_path / "fixed.onnx").exists()
-            return status, document, None
-        onnx.checker.check_model(fixed_model := onnx.load(document["saved"]), full_check=True)
-        return status, document, lambda x: session(fixed_model).run(None, {"x": x})[0]
-
-    return run
 
 
 HEADS = model("""g (float[2,4,8] x) => (float[2,4,4,2] y) <int64[4] to = {2, 4, 4, 2}> {
@@ -132,6 +107,60 @@ def test_a_sound_model_is_left_alone(fix):
     source = model("g (float[batch,4] x) => (float[batch,4] y) { y = Relu(x) }")
     status, said, run = fix(source, numbers(4, 4), good=numbers(2, 4))
     assert (status, run, said["declined"]) == (0, None, None)
+
+
+def test_a_frozen_batch_that_is_declared_free_is_found_beside_a_fixed_length(fix):
+    source = model("""g (float[batch,4] x) => (float[batch,4,1] y) <int64[3] to = {2, 4, 1}> {
+        y = Reshape(x, to) }""")
+    x = numbers(5, 7)
+    assert np.array_equal(fix(source, numbers(3, 6))[2](x), x[..., None])
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("y = Slice(x, zero, three, one)", lambda x: x[:, :-1]),
+        ("y = Slice(x, one, four, one)", lambda x: x[:, 1:]),
+        ("y = Slice(x, three, four, one)", lambda x: x[:, -1:]),
+        ("y = Gather<axis = 1>(x, three)", lambda x: x[:, -1:]),
+        ("y = Gather<axis = 1>(x, three)", lambda x: x[:, 3:4]),
+    ],
+)
+def test_the_expected_values_say_whether_a_place_counts_from_the_end(fix, body, wanted):
+    constants = "int64[1] zero = {0}, int64[1] one = {1}, int64[1] three = {3}, int64[1] four = {4}"
+    source = model(f"g (float[1,4] x) => (float[1,?] y) <{constants}> {{ {body} }}")
+    x, other = numbers(1, 6), numbers(1, 9)
+    _, said, run = fix(source, x, expected=wanted(x))
+    assert said["verified"] and np.array_equal(run(other), wanted(other))
+
+
+RESIZED = model("""g (float[1,1,2] x) => (float[1,1,2] y) <int64[3] to = {1, 1, 2}> {
+    y = Resize(x, "", "", to) }""")
+
+
+def test_the_expected_values_can_keep_the_target_of_a_resize(fix):
+    ones = np.ones((1, 1, 8), np.float32)
+    assert fix(RESIZED, ones[..., :4], expected=ones[..., :2])[2](ones).shape == (1, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "doubt"),
+    [
+        ('y = Resize(x, "", "", to)', "should always give [4]"),
+        ("y = AveragePool<kernel_shape = [2], strides = [2]>(x)", "if it was an adaptive pooling"),
+        ("y = Gather<axis = 2>(x, to)", "computed for 4 places"),
+    ],
+)
+def test_a_node_that_can_be_read_in_two_ways_is_a_doubt(fix, body, doubt):
+    to = "{1, 1, 4}" if "Resize" in body else "{0, 2, 1}"
+    source = model(f"g (float[1,1,4] x) => (float[1,1,?] y) <int64[3] to = {to}> {{ {body} }}")
+    (said,) = fix(source, numbers(1, 1, 8))[1]["doubts"]
+    assert doubt in said
+
+
+def test_a_made_up_name_is_described_by_its_place(fix):
+    source = model("g (float[unk__1] x) => (float[?,1] y) <int64[2] to = {2, 1}> { y = Reshape(x, to) }")
+    assert fix(source, numbers(3))[1]["trials"][0]["fix"] == "make the model follow axis 0 of x"
 
 
 @pytest.mark.parametrize("seed", range(50))

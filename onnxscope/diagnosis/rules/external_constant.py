@@ -17,5 +17,5 @@ def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     return self.finding(
         f"{what} decides a shape and lies in external data, which {evidence.runtime} does not accept",
         symptom=evidence.blamed,
-        fix=Fix("move the small tensors into the model's file", (EmbedSmallTensors(),)),
+        fix=Fix("move the small tensors into the model's file", (EmbedSmallTensors(),), keeps_numbers=True),
     )

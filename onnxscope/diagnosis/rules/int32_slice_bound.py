@@ -20,7 +20,9 @@ def _clamping(evidence: Evidence, bounds: list[FragileBound]) -> Fix:
     for bound in bounds:
         node, clamped = bound.step.spec, evidence.provenance.read(bound.wide).clip(INT32_MIN, INT32_MAX)
         edits[id(node.stored), bound.slot] = SetOperand(node.id, bound.slot, clamped)
-    return Fix(f"clamp {words.count(len(edits), 'Slice bound')} to int32", tuple(edits.values()))
+    return Fix(
+        f"clamp {words.count(len(edits), 'Slice bound')} to int32", tuple(edits.values()), keeps_numbers=True
+    )
 
 
 @rule(

@@ -5,6 +5,8 @@ length. But the runtime plans its buffers by the names, and reuses one that is t
 only if the model runs once the axes have names of their own.
 """
 
+from collections.abc import Iterator
+
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Fix
@@ -12,6 +14,8 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.inputs.validate import FeedFault
 from onnxscope.model.dimensions import SeparateDimensions
 from onnxscope.model.edit import ClearAnnotations
+from onnxscope.model.graph import Model
+from onnxscope.model.rewiring import DeclareShape
 
 
 @rule("shape-mismatch", "give the axes different names in dynamic_axes or dynamic_shapes, and export again")
@@ -25,6 +29,16 @@ def word(self: Rule, evidence: Evidence, faults: list[FeedFault]) -> Finding:
         also=tuple(fault.message for fault in faults[1:]),
         fix=Fix(
             f"give {words.listing(names)} a name of its own in each input",
-            (SeparateDimensions(names), ClearAnnotations()),
+            (SeparateDimensions(names), ClearAnnotations(), *_sound_outputs(evidence.model, names)),
+            keeps_numbers=True,
         ),
     )
+
+
+def _sound_outputs(model: Model, disputed: tuple[str, ...]) -> Iterator[DeclareShape]:
+    """Outputs keep their fixed sizes and the inputs' other names. Any other may stem from a disputed one."""
+    sound = {dim for declared in model.graph.inputs for dim in declared.dims or ()} - set(disputed)
+    for output in model.graph.outputs:
+        if output.dims and output.name not in model.feedable:
+            dims = tuple(dim if isinstance(dim, int) or dim in sound else None for dim in output.dims)
+            yield DeclareShape(output.name, dims)

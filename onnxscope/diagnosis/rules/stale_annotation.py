@@ -39,7 +39,7 @@ def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:
 @rule("load-error", "remove the annotations: del model.graph.value_info[:]")
 def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     stale = list(_stale(evidence.trace))
-    fix = Fix("clear the shape annotations", (ClearAnnotations(),))
+    fix = Fix("clear the shape annotations", (ClearAnnotations(),), keeps_numbers=True)
     if not stale:
         message = f"The file's annotations stop the run: {failure.message}"
         return self.finding(message, symptom=evidence.blamed, fix=fix)

@@ -19,5 +19,5 @@ def word(self: Rule, evidence: Evidence, early_read: tuple[Node, Node]) -> Findi
         "note",
         symptom=Place(reader),
         origin=Place(producer, value=next(name for name in producer.outputs if name in reader.reads)),
-        fix=Fix("sort the nodes", (SortNodes(),)),
+        fix=Fix("sort the nodes", (SortNodes(),), keeps_numbers=True),
     )

@@ -87,7 +87,8 @@ class Plan:
         return self._additions.node("Cast", [name], f"{name}_{label(element)}", to=element)
 
     def _note(self, value: Typed, element: int) -> None:
-        if FLOATS.index(element) < FLOATS.index(value.element) or element == TensorProto.BFLOAT16:
+        is_narrower = FLOATS.index(element) < FLOATS.index(value.element) or element == TensorProto.BFLOAT16
+        if is_narrower and not value.is_exact_in(element):
             self.narrowed.setdefault(element, set()).add(value.name)
         if value.overflows(element):
             self.at_risk.append(value.name)

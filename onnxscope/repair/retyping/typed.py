@@ -25,6 +25,7 @@ class Typed:
     is_scalar: bool = False  # a constant with one value, however often it is repeated
     largest: float = 0.0  # the magnitudes of the constants that it is computed from
     smallest: float = math.inf
+    number: float | None = None  # of a constant with one element
 
     @property
     def element(self) -> int:
@@ -41,11 +42,17 @@ class Typed:
     def underflows(self, element: int) -> bool:
         return self.smallest < floats.smallest_normal(element)
 
+    def is_exact_in(self, element: int) -> bool:
+        if self.number is None or self.overflows(element):
+            return False
+        return float(np.array(self.number).astype(tensors.dtype_of(element))) == self.number
+
     def hold(self, array: Array) -> None:
         """Tiny numbers among larger ones do no harm, so only the largest of a constant counts."""
         numbers = tensors.as_numbers(array)
         self.largest = float(np.abs(numbers).max(initial=0, where=np.isfinite(numbers)))
         self.smallest = self.largest or math.inf
+        self.number = float(numbers.item()) if numbers.size == 1 else None
 
     def inherit(self, sources: list["Typed"]) -> None:
         if self.element in FLOATS[1:]:

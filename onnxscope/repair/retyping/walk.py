@@ -48,7 +48,9 @@ class Walk:
             scope[name] = self._initializer(name, tensor, graph)
         for declared, given in zip(graph.inputs, inputs, strict=False):
             if given and declared.name not in graph.initializers:
-                scope[declared.name] = replace(given, name=declared.name, graph=graph, producer=None)
+                scope[declared.name] = replace(
+                    given, name=declared.name, graph=graph, producer=None, number=None
+                )
         for node in graph.nodes:
             for value in self._step(node, scope):
                 scope[value.name] = value

@@ -1,10 +1,15 @@
 """The size that a model was exported with, and the dimensions in which the given inputs differ from it."""
 
+import re
 from collections import Counter
 
+from onnxscope import words
 from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
 from onnxscope.model.graph import Model
 from onnxscope.trace.trace import Trace
+
+_SMALL_BATCHES = (1, 2, 3, 4, 8)
+_MADE_UP = re.compile(r"unk__\d+|s\d+|.*DynamicDimension.*|.*_dynamic_axes_\d+")  # by exporters
 
 
 def at_declared_sizes(model: Model, feeds: FeedValues) -> FeedValues | None:
@@ -15,6 +20,15 @@ def at_declared_sizes(model: Model, feeds: FeedValues) -> FeedValues | None:
         if len(dims) == len(shape):
             sizes |= {Axis(name, at): n for at, n in enumerate(dims) if isinstance(n, int) and n != shape[at]}
     return with_sizes(feeds, sizes) if sizes else None
+
+
+def at_small_batches(model: Model, feeds: FeedValues) -> list[FeedValues]:
+    """The feeds with their free first axes at each of the sizes that exports are usually made with."""
+    batch = [axis for axis in free_axes(model, feeds) if axis.at == 0]
+    if len({size_of(feeds, axis) for axis in batch}) != 1:
+        return []
+    sizes = [size for size in _SMALL_BATCHES if size != size_of(feeds, batch[0])]
+    return [found for size in sizes if (found := with_sizes(feeds, dict.fromkeys(batch, size)))]
 
 
 def at_frozen_batch(trace: Trace) -> FeedValues | None:
@@ -58,6 +72,24 @@ def _new_name(model: Model, axis: Axis, names: dict[object, str]) -> str:
     taken = {*names.values(), *(dim for declared in model.graph.inputs for dim in declared.dims or ())}
     plain = "batch" if axis.at == 0 and "batch" not in taken else f"{axis.feed}_{axis.at}"
     return _declared_name(model, axis) or plain
+
+
+def described(freed: dict[Axis, str]) -> str:
+    """The freed dimensions, by their names, or by their places where a name would tell the user nothing."""
+    firsts: dict[str, Axis] = {}
+    for axis, name in freed.items():
+        firsts.setdefault(name, axis)
+    names: list[str] = []
+    places: dict[str, list[str]] = {}
+    for name, axis in firsts.items():
+        if name == f"{axis.feed}_{axis.at}" or _MADE_UP.fullmatch(name):
+            places.setdefault(axis.feed, []).append(str(axis.at))
+        else:
+            names.append(name)
+    names += [
+        f"{'axes' if axes[1:] else 'axis'} {words.listing(axes)} of {feed}" for feed, axes in places.items()
+    ]
+    return words.listing(names)
 
 
 def batch_axes(freed: dict[Axis, str], old: FeedValues, new: FeedValues) -> list[Axis]:

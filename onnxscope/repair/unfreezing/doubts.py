@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from onnxscope.repair.unfreezing.factors import exported, moves
+from onnxscope import words
+from onnxscope.repair.unfreezing.factors import exported, moves, roots_of
 from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
 from onnxscope.repair.unfreezing.walk import main_steps
 from onnxscope.repair.workshop import DeclinedError
-from onnxscope.trace.steps import Step
+from onnxscope.trace.steps import Step, Value
 
 _COMPUTING = {"Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Pow", "Sub"}
 _INDEXING = {"Gather": (1,), "Slice": (1, 2)}
@@ -46,12 +47,57 @@ def _places(flow: Flow, step: Step) -> tuple[int, list[int]]:
     return 0, []
 
 
+def suspicious_nodes(
+    flow: Flow, sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]
+) -> list[str]:
+    """Lines on the nodes that work along these dimensions, and that the file leaves open to two readings."""
+    lines = []
+    for step in main_steps(flow.trace):
+        axes = flow.axes.get(step.spec.inputs[0], []) if step.spec.inputs else []
+        moving = {at for at, size in enumerate(axes) if roots_of([size]) & sizes.keys()}
+        if moving and step.op in _READINGS and (doubt := _READINGS[step.op](step, moving, replaced)):
+            lines.append(f"{step.spec} {doubt}")
+    return lines
+
+
+def _adaptive_window(step: Step, moving: set[int], replaced: Collection[tuple[int, int]]) -> str:
+    window = list(step.spec.attribute("kernel_shape"))
+    if max(moving) < 2 or window != list(step.spec.attribute("strides") or [1] * len(window)):
+        return ""
+    return f"keeps its window of {words.brackets(window)}, which is wrong if it was an adaptive pooling"
+
+
+def _fixed_target(step: Step, moving: set[int], replaced: Collection[tuple[int, int]]) -> str:
+    if max(moving) < 2 or (step.spec.id, 3) not in replaced:
+        return ""
+    target = words.brackets(step.outputs[0].shape[2:])
+    return f"now follows the input, which is wrong if it should always give {target}"
+
+
+def _fixed_places(step: Step, moving: set[int], replaced: Collection[tuple[int, int]]) -> str:
+    data, indices = step.inputs
+    axis = step.spec.attribute("axis", 0) % len(data.shape)
+    if (
+        axis not in moving
+        or (step.spec.id, 1) in replaced
+        or not indices.is_literal
+        or math.prod(indices.shape) < 2
+    ):
+        return ""
+    return f"keeps its constant indices, which may have been computed for {data.shape[axis]} places"
+
+
+_READINGS = {"AveragePool": _adaptive_window, "Gather": _fixed_places, "Resize": _fixed_target}
+
+
 def suspicious_constants(
     flow: Flow, sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]
 ) -> list[str]:
     """Lines on the single numbers that equal a plain function of an exported size."""
     lines = []
     for step in main_steps(flow.trace):
+        if step.op in _INDEXING and _is_a_shape(step.inputs[0]):
+            continue  # its index counts axes
         for slot in (0, 1) if step.op in _COMPUTING else _INDEXING.get(step.op, ()):
             value = step.operands[slot] if slot < len(step.operands) else None
             if not value or value.name in flow.computed or (step.spec.id, slot) in replaced:
@@ -61,6 +107,10 @@ def suspicious_constants(
                 if text := _formula_for(number, sizes):
                     lines.append(f"{step.spec} has the constant {number:.6g}, which may be {text}")
     return lines
+
+
+def _is_a_shape(value: Value) -> bool:
+    return bool(value.step and value.step.op == "Shape")
 
 
 def _formula_for(number: float, sizes: Mapping[str, int]) -> str:

@@ -168,7 +168,10 @@ def _slice(flow: Flow, step: Step, result: Value) -> list[Size] | None:
     for at, axis in enumerate(flow.numbers(chosen) if chosen else range(len(firsts))):
         axis %= len(axes)
         first, last, whole, length = firsts[at], lasts[at], axes[axis], result.shape[axis]
-        if first != fixed(0) or (strides and flow.numbers(strides)[at] != 1):
+        is_strided = strides and flow.numbers(strides)[at] != 1
+        if not is_strided and _counts_from_the_end(flow, step, at, (first, last), whole):
+            axes[axis] = flow.new_axis(result, axis, [whole])
+        elif first != fixed(0) or is_strided:
             has_one_length = 0 <= exported(first) < exported(last) <= exported(whole)
             is_last_few = exported(first) < 0 and exported(last) >= exported(whole)
             deciding = [first, last] if has_one_length or is_last_few else [first, last, whole]
@@ -180,6 +183,20 @@ def _slice(flow: Flow, step: Step, result: Value) -> list[Size] | None:
         else:
             axes[axis] = flow.suspects_in(step, 2)[at]
     return axes
+
+
+def _counts_from_the_end(flow: Flow, step: Step, at: int, bounds: tuple[Size, Size], whole: Size) -> bool:
+    """The less likely reading of constant bounds: x[:n - 1], x[1:n] or x[n - 1:], with n frozen."""
+    if not moves(whole) or exported(whole) < 2 or any(map(varies, bounds)):
+        return False
+    (first, last), length = map(exported, bounds), exported(whole)
+    patches = {slot: fixed(-1) for slot, bound in ((1, first), (2, last)) if bound == length - 1}
+    if first and last == length:
+        patches[2] = whole
+    if not (patches and flow.choose("bounds from the end", [0, 1])):
+        return False
+    flow.patches |= {Spot(step.spec.id, slot, "item", at): size for slot, size in patches.items()}
+    return True
 
 
 @rule("Split")
@@ -202,8 +219,11 @@ def _resize(flow: Flow, step: Step, result: Value) -> list[Size]:
             for at, size in enumerate(axes)
         ]
     asked, suspects = flow.items_of(target), flow.suspects_in(step, 3)
+    kept = [at for at, size in enumerate(axes) if exported(size) == result.shape[at]]
+    if any(at > 1 and moves(axes[at]) for at in kept) and flow.choose("a fixed target", [0, 1]):
+        kept = [at for at in kept if at < 2]  # the example happened to have the size that all are brought to
     return [
-        flow.follow(step, 3, at, asked[at], size) if exported(size) == result.shape[at] else suspects[at]
+        flow.follow(step, 3, at, asked[at], size) if at in kept else suspects[at]
         for at, size in enumerate(axes)
     ]
 
@@ -215,6 +235,8 @@ def _gather(flow: Flow, step: Step, result: Value) -> list[Size] | None:
     at = step.spec.attribute("axis", 0) % len(axes)
     if not indices or roots_of([axes[at]]) <= roots_of(flow.axes_of(step, 1)) or exported(axes[at]) < 2:
         return None
+    if _is_last_place(flow, indices, axes[at]) and flow.choose("an index from the end", [0, 1]):
+        flow.patches[Spot(step.spec.id, 1, "item", 0)] = fixed(-1)
     if not np.array_equal(np.ravel(flow.trace.read(indices)), np.arange(exported(axes[at]))):
         return None
     counted = _regrouped(flow, [axes[at]], [fixed(size) for size in indices.shape], indices.shape)
@@ -222,6 +244,11 @@ def _gather(flow: Flow, step: Step, result: Value) -> list[Size] | None:
         return None
     flow.countings[step.spec.id] = counted
     return [*axes[:at], *counted, *axes[at + 1 :]]
+
+
+def _is_last_place(flow: Flow, indices: Value, whole: Size) -> bool:
+    is_constant = is_list_of_sizes(indices) and indices.name not in flow.computed
+    return is_constant and flow.numbers(indices) == [exported(whole) - 1]
 
 
 @rule("GatherND")

@@ -1,6 +1,6 @@
 """Work out a repair of frozen sizes, and check it before it is offered."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -10,23 +10,24 @@ from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
-from onnxscope.repair.agreement import first_difference, have_same_bits
+from onnxscope.repair.agreement import agrees_where_finite, contradiction, first_difference, have_same_bits
 from onnxscope.repair.unfreezing import dimensions
-from onnxscope.repair.unfreezing.doubts import refuse_unrolled_loop, suspicious_constants
+from onnxscope.repair.unfreezing.doubts import refuse_unrolled_loop, suspicious_constants, suspicious_nodes
 from onnxscope.repair.unfreezing.editing import Plan, Planner
 from onnxscope.repair.unfreezing.flow import Flow
 from onnxscope.repair.unfreezing.parts import Parts
 from onnxscope.repair.unfreezing.walk import walk
 from onnxscope.repair.workshop import DeclinedError, References, Workshop
 
-_MOST_READINGS = 12
+_MOST_READINGS = 15
+_MOST_DOUBTS = 3  # in the reason for declining
 
 
 def unfreeze(workshop: Workshop, finding: Finding | None, references: References) -> Fix | None:
     """None if no frozen size is seen to matter. Raises DeclinedError if one does, and cannot be freed."""
     report = workshop.report
     model, given = report.evidence.trace.model, report.evidence.trace.feeds.values
-    old = references.good or dimensions.at_declared_sizes(model, given) or workshop.working_inputs()
+    old = references.good or _at_export_size(workshop)
     if old is None and report.verdict == "healthy":
         return _for_guessed_batch(workshop, references)
     freed = dimensions.differing(model, old, given) if old else {}
@@ -36,6 +37,19 @@ def unfreeze(workshop: Workshop, finding: Finding | None, references: References
     if report.verdict == "healthy":
         return unfreezing.for_silent_fault()
     return unfreezing.repair()
+
+
+def _at_export_size(workshop: Workshop) -> FeedValues | None:
+    """An axis that is declared as free may be frozen too, so the declared sizes alone may not do."""
+    trace = workshop.report.evidence.trace
+    declared = dimensions.at_declared_sizes(trace.model, trace.feeds.values)
+    if declared is None:
+        return workshop.working_inputs()
+    others = dimensions.at_small_batches(trace.model, declared)
+    if not others or workshop.outputs((), declared) is not None:
+        return declared
+    working = (feeds for feeds in others if workshop.outputs((), feeds) is not None)
+    return next(working, None) or workshop.working_inputs() or declared
 
 
 def _for_guessed_batch(workshop: Workshop, references: References) -> Fix | None:
@@ -58,6 +72,7 @@ class Unfreezing:
         self, workshop: Workshop, references: References, old: FeedValues, freed: dict[Axis, str]
     ) -> None:
         self._workshop, self._expected, self._old, self._freed = workshop, references.expected, old, freed
+        self._has_good = references.good is not None
         trace = workshop.report.evidence.trace
         self._model, self._given = trace.model, trace.feeds.values
         self._batch = dimensions.batch_axes(freed, old, self._given)
@@ -67,7 +82,8 @@ class Unfreezing:
         refuse_unrolled_loop(self._likeliest)
         before = self._workshop.outputs((), self._given)
         wanted = self._expected or (before and self._is_only_batch and self._from_parts(before))
-        fault = before and wanted and first_difference(self._model, before, wanted)
+        compare = contradiction if self._expected else first_difference
+        fault = before and wanted and compare(self._model, before, wanted)
         repair = self.repair() if fault else None
         if not (repair and repair.verified):
             return None
@@ -90,8 +106,10 @@ class Unfreezing:
     @cached_property
     def _likeliest(self) -> Flow:
         exported = self._workshop.examine(self._old)
+        if exported.verdict == "fails" and self._has_good:
+            raise DeclinedError("it fails on the good inputs too")
         if exported.verdict == "fails":
-            raise DeclinedError("it fails at the size of its export too; give inputs that work with --good")
+            raise DeclinedError("no size was found at which it works; give inputs that work with --good")
         return walk(exported.evidence.trace, self._freed, {}, self._workshop.checkpoint)
 
     def _readings(self) -> Iterator[Flow]:
@@ -104,19 +122,20 @@ class Unfreezing:
 
     def _checked(self, flow: Flow, plan: Plan) -> Fix:
         outputs = self._outputs(plan)
-        checks = self._check_numbers(plan, outputs)
-        verified = bool(self._expected or (checks and self._is_only_batch))
+        if self._expected:
+            checks, verified = self._check_expected(flow, plan, outputs, self._expected)
+        else:
+            checks = self._check_parts(plan, outputs)
+            verified = bool(checks and self._is_only_batch)
         if not have_same_bits(self._workshop.outputs(plan.edits, self._old, optimized=False), self._bits):
             raise DeclinedError(
                 "the changed model gives other numbers than the original at the export's size"
             )
         unchecked = [axis for axis in self._freed if not (checks and axis in self._batch)]
-        sizes = {self._freed[axis]: size_of(self._old, axis) for axis in unchecked}
         checks.insert(0, "at the export's size, it gives the same bits as the original")
-        doubts = [] if verified else suspicious_constants(flow, sizes, plan.replaced)
-        description = f"make the model follow {words.listing(list(dict.fromkeys(self._freed.values())))}"
+        doubts = [] if verified else self._doubts(flow, plan, unchecked)
         return Fix(
-            description,
+            f"make the model follow {dimensions.described(self._freed)}",
             tuple(plan.edits),
             caveat="" if verified else "its numbers at this size are unverified",
             changes=tuple(dict.fromkeys(plan.changes)),
@@ -124,6 +143,13 @@ class Unfreezing:
             doubts=tuple(doubts),
             verified=verified,
         )
+
+    def _doubts(self, flow: Flow, plan: Plan, axes: Iterable[Axis]) -> list[str]:
+        sizes = {self._freed[axis]: size_of(self._old, axis) for axis in axes}
+        return [
+            *suspicious_nodes(flow, sizes, plan.replaced),
+            *suspicious_constants(flow, sizes, plan.replaced),
+        ]
 
     def _outputs(self, plan: Plan) -> list[Any]:
         try:
@@ -136,12 +162,21 @@ class Unfreezing:
         why = f": {findings[0].message}" if findings else ""
         raise DeclinedError(f"the changed model still fails{why}")
 
-    def _check_numbers(self, plan: Plan, outputs: list[Any]) -> list[str]:
+    def _check_expected(
+        self, flow: Flow, plan: Plan, outputs: list[Any], expected: Mapping[str, Any]
+    ) -> tuple[list[str], bool]:
+        """What agrees, and whether all does. NaN and Inf are left to another repair."""
+        fault = contradiction(self._model, outputs, expected)
+        agreeing = f"on these inputs, it gives the expected values of {words.listing(list(expected))}"
+        if not fault:
+            return [agreeing], True
+        if agrees_where_finite(self._model, outputs, expected):
+            return [f"{agreeing}, except for NaN or Inf"], False
+        doubts = "".join(f". {doubt}" for doubt in self._doubts(flow, plan, self._freed)[:_MOST_DOUBTS])
+        raise DeclinedError(f"the changed model contradicts the expected values: {fault}{doubts}")
+
+    def _check_parts(self, plan: Plan, outputs: list[Any]) -> list[str]:
         """What agrees. Raises DeclinedError for what does not."""
-        if self._expected:
-            if fault := first_difference(self._model, outputs, self._expected):
-                raise DeclinedError(f"the changed model contradicts the expected values: {fault}")
-            return [f"on these inputs, it gives the expected {words.listing(list(self._expected))}"]
         if self._parts and not self._is_only_batch:
             outputs = self._workshop.outputs(plan.edits, self._parts.feeds) or []
         if not (wanted := self._from_parts(outputs)):

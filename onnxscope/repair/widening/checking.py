@@ -19,6 +19,7 @@ from onnxscope.trace.trace import Trace
 
 RULE = "float16-overflow"
 LARGER = 1.5
+HAS_NAN = "has NaN"
 
 
 def overflows(report: Report) -> list[Place]:
@@ -53,7 +54,7 @@ def disagreement(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     """How outputs differ by more than the rounding of float16; empty if they do not."""
     for name, ours, theirs in _pairs(got, wanted):
         if isinstance(ours, np.ndarray) and ours.dtype.kind == "f" and np.isnan(ours).any():
-            return f"{name} has NaN"
+            return f"{name} {HAS_NAN}"
         if found := difference(name, ours, theirs, half=True):
             return found
     return ""

@@ -160,7 +160,9 @@ class _Proposal:
                 f"the outputs {words.listing(outputs)} are" if outputs[1:] else f"the output {outputs[0]} is"
             )
             caveats.append(f"{subject} now float32, because float16 cannot hold such values")
-        if attempt.disagreement:
+        if attempt.disagreement.endswith(checking.HAS_NAN):  # which needs no comparison
+            caveats.append(attempt.disagreement)
+        elif attempt.disagreement:
             caveats.append(f"{attempt.disagreement}, compared with {_IN_FLOAT32}")
         if self._incomparable:
             caveats.append(

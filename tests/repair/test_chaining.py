@@ -1,0 +1,97 @@
+"""What is said of a repair is true, also where a model has several faults."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import onnxscope
+from onnxscope.inputs.expected import read_expected
+from onnxscope.repair.agreement import difference
+from tests.support.fixing import repaired
+from tests.support.models import model
+
+X = np.arange(6, dtype=np.float32).reshape(3, 2)
+
+
+def test_try_fix_holds_the_feeds_against_the_freed_input():
+    source = model("g (float[1,2] x) => (float[1,2] y) { y = Relu(x) }")
+    with onnxscope.debug(source, {"x": X}, tries=False) as debugger:
+        trial = debugger.try_fix()
+    assert (trial.outcome, trial.report.findings) == ("cures", [])
+
+
+def test_a_cure_that_keeps_the_numbers_keeps_them_verified(fix):
+    source = model("""g (float[1,2] x) => (float[1,2] y)
+        <int64[1] first = {-1}, int64[1] last = {-9223372036854775807}, int64[1] axis = {1}> {
+        y = Slice(x, first, last, axis, first) }""")
+    _, said, run = fix(source, X)
+    assert [trial["outcome"] for trial in said["trials"]] == ["cures", "cures"]
+    assert said["verified"] and np.array_equal(run(X), X[:, ::-1])
+
+
+def test_nan_is_no_reason_to_leave_a_size_frozen(fix):
+    source = model("g (float[1,2] x) => (float[1,2] y) { y = Div(x, x) }")
+    _, said, run = fix(source, X, expected=np.sign(X))
+    assert said["verified"] and np.array_equal(run(X), np.sign(X))
+
+
+def test_a_fault_with_the_same_symptom_does_not_undo_a_cure():
+    source = model("""g (float16[2] x, float16[2] z) => (float16[2] y) {
+        s = Mul(x, x) q = Div(s, s) n = Div(z, z) y = Add(q, n) }""")
+    feeds = {"x": np.full(2, 300, np.float16), "z": np.zeros(2, np.float16)}
+    with onnxscope.debug(source, feeds, tries=False) as debugger:
+        first, second = debugger.try_fix(), debugger.try_fix()
+    assert (first.outcome, first.applied.caveat) == ("cures", "y has NaN")
+    assert second.report.verdict == "healthy"
+
+
+def test_a_node_that_no_guard_fits_is_named(fix):
+    said = fix(model("g (float[3,2] x) => (float[3,2] y) { y = Exp(x) }"), X * 100)[1]
+    assert "no guard fits what Exp Y does" in said["declined"]
+
+
+@pytest.mark.parametrize(("factor", "is_rounded"), [(2, False), (0.1, True)])
+def test_only_a_constant_that_changes_is_said_to_be_rounded(fix, factor, is_rounded):
+    source = model(f"g (float16[3,2] x) => (float16[3,2] y) <float k = {{{factor}}}> {{ y = Mul(x, k) }}")
+    said = fix(source, X.astype(np.float16), expected=X * factor)[1]
+    assert said["verified"] and bool(said["caveats"]) == is_rounded
+
+
+def test_a_model_that_is_float16_inside_may_round_as_float16_does(fix):
+    source = model("g (float[1,2] x) => (float[1,2] y) { h = Cast<to = 10>(x) y = Cast<to = 1>(h) }")
+    assert fix(source, X, expected=X * 1.1)[2] is None
+    assert fix(source, X, expected=X * 1.003)[1]["verified"]
+
+
+def test_a_masked_row_of_a_log_softmax_has_no_probability(fix):
+    source = model("""g (float[2,2] x) => (float[2,2] y) <bool[2,1] seen = {1, 0}, float low = {-inf}> {
+        s = Where(seen, x, low) y = LogSoftmax(s) }""")
+    x = np.zeros((2, 2), np.float32)
+    wanted = np.array([[np.log(0.5)] * 2, [-np.inf] * 2], np.float32)
+    _, said, run = fix(source, x, expected=wanted)
+    assert said["verified"] and np.allclose(run(x), wanted)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "said"),
+    [
+        (np.array([np.nan]), "y has 1 in place of nan"),
+        (np.array(["n/a"], object), "y holds numbers, and not text"),
+    ],
+)
+def test_what_is_no_number_has_no_distance(wanted, said):
+    assert difference("y", np.ones(1), wanted) == said
+
+
+def test_expected_values_in_a_list_may_hold_nan():
+    source = model("g (float[1] x) => (float[1] y) { y = Sqrt(x) }")
+    with onnxscope.record(source, {"x": [-1]}) as trace:
+        assert np.isnan(read_expected({"y": [np.nan]}, trace.model, onnxscope.Limits())["y"]).all()
+
+
+def test_separating_a_shared_name_keeps_the_other_sizes_of_the_outputs(tmp_path):
+    case = Path(__file__).parents[1] / "cases" / "reported" / "one-dim-name-for-two-lengths"
+    _, fixed = repaired(case / "model.onnx", case / "inputs.npz", tmp_path)
+    dims = fixed.graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_param or dim.dim_value for dim in dims] == ["batch", 0, 40]
