@@ -148,6 +148,7 @@ class Finding:
     written: str = ""  # where that module's operation stands in its source
     reason: Reason = ""  # why the runtime refuses the whole model, where the rule does not say
     # From the origin to the symptom; along the other side of a mismatch; and a way to the origin.
+    # Any further ones are drawn as they are.
     routes: tuple[tuple[Value, ...], ...] = ()
     roots: tuple[Ref, ...] = ()  # the numbers at the origin, from which the deciding inputs are found
     marked: frozenset[Ref] = frozenset()  # the axes that disagree, all along the routes

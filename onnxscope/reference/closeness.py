@@ -73,6 +73,13 @@ def error(ours: Array, theirs: Array) -> float:
     return max(largest / scale, _root_mean_square(difference / largest) * largest / typical)
 
 
+def farthest(ours: Array, theirs: Array) -> int:
+    """The flat position of the largest difference, in tensors of one shape that are not empty."""
+    if "O" in (ours.dtype.kind, theirs.dtype.kind) or not (is_float(ours) or is_float(theirs)):
+        return int(np.argmax(ours != theirs))
+    return int(_difference(ours, theirs)[0].argmax())
+
+
 def _root_mean_square(array: Array) -> float:
     flat = array.ravel()
     return math.sqrt(float(flat @ flat) / flat.size)

@@ -46,6 +46,11 @@ class Parting:
     reasons: tuple[Reason, ...] = ()
     remarks: tuple[str, ...] = ()
 
+    @property
+    def is_left_out(self) -> bool:
+        """Whether `pair` has a value that agreed with an earlier tensor. `steps` then go on with it."""
+        return bool(self.pair and not self.pair.value.is_literal and self.pair.value.step not in self.steps)
+
 
 @dataclass(frozen=True, eq=False)
 class Flip:

@@ -87,17 +87,27 @@ def _model(report: Report) -> Markup:
 
 def _without_a_fault(report: Report) -> Markup:
     notes = [f"{words.count(len(report.findings), 'note')} under Findings"] if report.findings else []
-    lines = [tag("p", remark) for remark in (*report.remarks, *notes)]
+    # The graph marks what differs from the reference, so the banner must say why that is no fault.
+    flips = [
+        f"{note.message}. It begins in {note.cause[0]}."
+        for note in report.findings
+        if note.module is not None
+    ]
+    lines = [tag("p", remark) for remark in (*flips, *report.remarks, *notes)]
     return tag("div", tag("b", f"{report.verdict.title()}: {report.headline}"), lines, cls="os-words")
 
 
 def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
     """One sentence on where it begins, and labelled lines on the rest."""
     lead, then, why = fault.message, [], list(fault.cause)
-    if fault.names_origin:
+    if fault.module is not None:  # Its first line is one sentence, whatever the module is called.
+        lead, then, why = f"The fault begins in {why[0]}", [fault.message], why[1:_MOST_REASONS]
+    elif fault.names_origin:
         beginning, *reasons = _clauses(why.pop(0))
         lead, then, why = f"The fault begins at {beginning}", [fault.message], [*reasons, *why]
     sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": _clauses(fault.help)[:_MOST_REASONS]}
+    if fault.written:  # The reason and the user's own line come before the output.
+        sections = {"Why": sections["Why"], "Code": [fault.written]} | sections
     return f"{lead}.", labelled(sections)
 
 

@@ -21,7 +21,7 @@ def cause_scene(finding: Finding, provenance: Provenance, opened: set[str]) -> S
     # A lead may join a way to the origin or, where the fault comes in with a feed, a way to the symptom.
     onward = [value for route in finding.routes[2 if origin else 0 :] for value in route]
     ways = [(lead, None if lead[-1] in onward else ends[0]) for lead in _leads(finding, provenance)]
-    ways += zip(finding.routes, ends[1:], strict=False)
+    ways += zip(finding.routes, itertools.chain(ends[1:], itertools.repeat(None)), strict=False)
     read = {ref.value for ref in provenance.ways(finding.roots, lambda link: link.operands)}
     for route, end in ways:
         kept = (value for value in route if value.role != "counter" or value in read)

@@ -43,7 +43,9 @@ def tensor_in(index: Index, value: Value, window: Window) -> Any:
     return index.provenance.read(value)
 
 
-def heading(index: Index, value: Value, array: Any, window: Window, paged: int) -> Markup:
+def heading(
+    index: Index, value: Value, array: Any, window: Window, paged: int, remark: Markup | None = None
+) -> Markup:
     """The value's name and statistics, and a picker for each axis but the last `paged`."""
     shape = array.shape if isinstance(array, np.ndarray) else ()
     axes = [(-1, "item", window.item, value.shape[0])] if value.content.kind == "sequence" else []
@@ -68,6 +70,7 @@ def heading(index: Index, value: Value, array: Any, window: Window, paged: int) 
                 " ",
                 tag("span", _statistics(array) or inspector.gist(index, value), cls="os-gist"),
             ),
+            remark,
             pickers and tag("div", pickers, cls="os-row"),
         ]
     )
@@ -104,9 +107,9 @@ def _statistics(array: Any) -> str:
         )
 
 
-def grid(index: Index, value: Value, window: Window) -> Markup:
+def grid(index: Index, value: Value, window: Window, remark: Markup | None = None) -> Markup:
     array = tensor_in(index, value, window)
-    head = heading(index, value, array, window, 0)
+    head = heading(index, value, array, window, 0, remark)
     if isinstance(array, dict):
         return join(
             [

@@ -15,6 +15,7 @@ from onnxscope.render.attributes import attributes
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.neighbours import Target
+from onnxscope.render.pairs import Pairs
 from onnxscope.trace.steps import Frame, Step, Value
 
 PAGE = 40
@@ -101,7 +102,13 @@ def _may_leave(value: Value) -> bool:
 
 
 def node_panel(
-    index: Index, node: Node, step: Step | None, position: int, story: Why | None, live: bool = True
+    index: Index,
+    node: Node,
+    step: Step | None,
+    position: int,
+    story: Why | None,
+    live: bool = True,
+    pairs: Pairs | None = None,
 ) -> Markup:
     written = source(node)
     return join(
@@ -117,6 +124,7 @@ def node_panel(
                 cls="os-source",
             ),
             step and step.error and tag("p", step.error, cls="os-error"),
+            pairs and pairs.on_results(step, live),
             story and why_panel(story, live),
             tag("table", _operands(index, node, step, position, live), cls="os-ports"),
             tag("table", _results(index, node, step, position, live), cls="os-ports os-results"),

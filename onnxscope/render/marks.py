@@ -12,6 +12,8 @@ from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.render.formulas import Piece, as_factor, fitted
 from onnxscope.render.index import Index, holds, is_loop, within
+from onnxscope.render.pair_marks import PairMark, at_the_gap, pair_mark
+from onnxscope.render.pairs import Pairs
 from onnxscope.render.scene import CHARACTER, OVERHANG, Box
 from onnxscope.trace.steps import Step, Value
 
@@ -86,6 +88,9 @@ class Marks:
         self.others = {(e.step, e.value): e for e in comparison.differences} if comparison else {}
         reshaped = comparison and any(other.kind == "shape" for other in self.others.values())
         self.legend = f"(size) with {comparison.names[1]}" if comparison and reshaped else ""
+        self.pairs = Pairs.of(report)
+        if self.pairs:
+            self.legend = " · ".join(filter(None, (self.legend, self.pairs.legend)))
 
     def roles(self, box: Box, position: int) -> Roles:
         """What happened in a box, in the iteration that is shown."""
@@ -95,23 +100,26 @@ class Marks:
         if self.ranks and (ranks := sorted(self.ranks[node] for node in box.nodes if node in self.ranks)):
             return Roles(["lossy"], "▼ worst " + ", ".join(f"#{rank}" for rank in ranks))
         names, texts = [], []
-        if self._steps_in(box, self.origins, position):
+        if origins := self._steps_in(box, self.origins, position):
             is_birth = box.kind == "node" and self._steps_in(box, self.births, position)
             names.append("origin")
-            texts.append("◆ zero is born" if is_birth else "◆ origin")
+            texts.append("◆ zero is born" if is_birth else at_the_gap(self.pairs, box, origins) or "◆ origin")
         if failures := self._steps_in(box, self.failures, position):
             names.append("failure")
             texts.append(
                 "✖ fails" if any(not step or self._has_failed(step) for step in failures) else "✖ symptom"
             )
         if len(names) > 1:  # There is no room for the longer words.
-            texts[0] = "◆ origin"
+            texts[0] = "◆ gap" if at_the_gap(self.pairs, box, origins) else "◆ origin"
         changed = self.index.trace.model.changed
         if changed and not names and any(node.id in changed for node in (*_inside(box), *box.hidden)):
             return Roles(["changed"], "✎ changed")
         if names or box.steps or not self.report:
             return Roles(names, " ".join(texts))
         return self._harmless(box, position)
+
+    def pair_mark(self, box: Box, position: int) -> PairMark | None:
+        return pair_mark(self.pairs, self.index, box, _inside(box), position) if self.pairs else None
 
     def _has_failed(self, step: Step) -> bool:
         return bool(step.failure) or not self._around_failures.isdisjoint(step.inner)

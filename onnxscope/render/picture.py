@@ -218,9 +218,10 @@ class Picture:
 
     def _labels(self, box: Box) -> dict[str, str | bool]:
         roles = self.marks.roles(box, self.position)
+        note, mark = self.marks.note(box, self.position), self.marks.pair_mark(box, self.position)
         return {
             "label": str(svg.label(box, self.marks, self.position, timeless=True)),
-            "badges": str(svg.badges(box, roles, self.marks.note(box, self.position))),
+            "badges": str(svg.badges(box, roles, note, mark)),
             "role": " ".join(roles.names),
             "guilty": self.marks.on_path(box, self.position),
         }

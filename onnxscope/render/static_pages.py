@@ -57,6 +57,7 @@ def snapshot(picture: Picture, report: Report, current: Step | None, edited: str
     lines = [(line, "os-line") for line in textwrap.wrap(words.plain(edited), 100)]
     lines += [(line, "os-headline") for line in textwrap.wrap(words.plain(head), 82)[:3]]
     lines += [(line, "os-line") for told in rest for line in textwrap.wrap(words.plain(told), 100)[:3]]
+    lines += [(picture.marks.pairs.legend, "os-line")] if picture.marks.pairs else []
     top = len(lines) * _LINE + 18
     heading = [
         tag("rect", cls=f"os-stripe os-{report.verdict}", width=5, height=top),
@@ -124,7 +125,8 @@ def _place(key: str, *content: Markup) -> Markup:
 
 def html_page(picture: Picture, report: Report, edited: str = "") -> str:
     """One offline file. It holds names, shapes, ranges and small integers, and no weights."""
-    sections = []
+    sections, pairs = [], picture.marks.pairs
+    legend = pairs and tag("div", pairs.legend, cls="os-legend")
     for view in ("cause", "modules") if picture.has_cause else ("modules",):
         picture.show(view)
         for place in (picture.finding.origin, picture.finding.symptom) if picture.finding else ():
@@ -135,10 +137,16 @@ def html_page(picture: Picture, report: Report, edited: str = "") -> str:
             if box.kind == "node":
                 step = box.steps[0] if box.steps else picture.index.step(box.nodes[0], picture.position)
                 panel = inspector.node_panel(
-                    picture.index, box.nodes[0], step, picture.position, None, live=False
+                    picture.index,
+                    box.nodes[0],
+                    step,
+                    picture.position,
+                    None,
+                    live=False,
+                    pairs=picture.marks.pairs,
                 )
                 panels.append(tag("div", panel, data_panel=box.id, hidden=True))
-        stage = tag("div", tag("div", drawn, cls="os-canvas"), cls="os-stage")
+        stage = tag("div", tag("div", drawn, cls="os-canvas"), legend, cls="os-stage")
         side = tag("div", tag("div", panels, cls="os-panel"), cls="os-side")
         sections += [tag("h2", view.title()), tag("div", stage, side, cls="os-main")]
     script = Markup(

@@ -9,6 +9,7 @@ from onnxscope import words
 from onnxscope.render.index import repeats
 from onnxscope.render.marks import Label, Marks, Roles
 from onnxscope.render.markup import Markup, join, tag
+from onnxscope.render.pair_marks import PairMark
 from onnxscope.render.scene import BODY_MARGIN, BOX_HEIGHT, CHARACTER, OVERHANG, Box, Edge, Scene
 
 MARGIN = 16
@@ -65,7 +66,7 @@ def pill(made: Label, box_width: float, box_height: float, state: str = "") -> M
     )
 
 
-def badges(box: Box, roles: Roles, note: str, position: int | None = None) -> Markup:
+def badges(box: Box, roles: Roles, note: str, mark: PairMark | None, position: int | None = None) -> Markup:
     """What stands on a box's upper edge. Without a position, the browser decides whether it shows yet."""
     made = []
     if roles.names:
@@ -73,7 +74,14 @@ def badges(box: Box, roles: Roles, note: str, position: int | None = None) -> Ma
         made.append(_badge(roles.text, -10, f"os-tag-{roles.names[-1]}{later}", roles.at))
     if note:
         made.append(_badge(note, box.width + 8 - _badge_width(note), "os-tag-note", None))
+    if mark:
+        made.append(_pair_badge(mark, box.width + 8 - (_badge_width(note) + 4 if note else 0)))
     return join(made)
+
+
+def _pair_badge(mark: PairMark, right: float) -> Markup:
+    badge = _badge(mark.text, right - _badge_width(mark.text), "", None)
+    return tag("g", tag("title", mark.tooltip), badge, data_agreement=mark.state)
 
 
 def light(box: Box, name: str, text: str) -> Markup:
@@ -132,7 +140,8 @@ class _Drawing:
 
     def _box(self, box: Box) -> Markup:
         roles = self.marks.roles(box, self.position)
-        marked = badges(box, roles, self.marks.note(box, self.position), self.position)
+        note, mark = self.marks.note(box, self.position), self.marks.pair_mark(box, self.position)
+        marked = badges(box, roles, note, mark, self.position)
         changes = bool(box.inner) or repeats(box.graph)  # The browser may give it other badges and roles.
         node = box.nodes[0] if box.kind == "node" else None
         unfolds = box.kind == "group" or bool(node and node.bodies and not box.steps)

@@ -1,33 +1,38 @@
 """The Values tab, and the controls above the figures of the Plot and Timeline tabs, as HTML."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from onnxscope.render import figures, grid, notices
+from onnxscope.render import grid, notices
 from onnxscope.render.index import Index
 from onnxscope.render.inspector import UNFUSED
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.trace.steps import Step, Value
 
 
-def values(index: Index, step: Step | None, value: Value, window: grid.Window) -> Markup:
-    return join([grid.neighbours(step, value), grid.grid(index, value, window)])
+def values(
+    index: Index, step: Step | None, value: Value, window: grid.Window, remark: Markup | None
+) -> Markup:
+    return join([grid.neighbours(step, value), grid.grid(index, value, window, remark)])
 
 
-def plot(index: Index, step: Step | None, value: Value, window: grid.Window, array: Any, kind: str) -> Markup:
-    """What stands above the plot of `array`, which is the value or one item of it."""
-    kinds = figures.kinds(array)
+def side_by_side(step: Step | None, value: Value, heading: Markup, table: Markup) -> Markup:
+    return join([grid.neighbours(step, value), heading, table])
+
+
+def plot(step: Step | None, value: Value, heading: Markup, kinds: list[str], kind: str) -> Markup:
+    """What stands above the plot of a value."""
     return join(
         [
             grid.neighbours(step, value),
-            grid.heading(index, value, array, window, figures.axes_shown(array, kind)),
+            heading,
             _choices("plot", kinds, kind) if kinds else notices.hint("There is nothing to plot."),
         ]
     )
 
 
-def timeline(measure: str) -> Markup:
-    return join([_choices("measure", figures.MEASURES, measure), measure == "time" and notices.hint(UNFUSED)])
+def timeline(measures: list[str], measure: str, hint: str = "") -> Markup:
+    hint = UNFUSED if measure == "time" else hint
+    return join([_choices("measure", measures, measure), bool(hint) and notices.hint(hint)])
 
 
 def _choices(command: str, options: Iterable[str], chosen: str) -> Markup:

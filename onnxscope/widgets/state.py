@@ -7,7 +7,9 @@ from onnxscope.model.graph import Graph, Node
 from onnxscope.provenance.terms import Ref
 from onnxscope.render import notices
 from onnxscope.render.grid import Window
+from onnxscope.render.pair_table import opening_window
 from onnxscope.render.picture import Picture
+from onnxscope.tensors import Array
 from onnxscope.trace.steps import Step, Value
 from onnxscope.widgets.live import Live
 from onnxscope.workbench.cursor import horizon_of
@@ -30,7 +32,8 @@ class ViewState:
         self.last_search = ""  # searching for the same again goes to the next match
         self.shows_names = False  # whether the graph's shapes are formulas
         self.plot_kind = ""
-        self.timeline_measure = "size"
+        self.shows_both = True  # whether a value stands beside the reference's tensor
+        self.timeline_measure = ""  # until one is chosen, the first that there is
         self.variables_filter = ""
         self.variables_page = 0
         self.sweep_form: dict[str, str] = {}  # what was last sent with the form of the Try tab
@@ -91,6 +94,19 @@ class ViewState:
             return self.picture.index.value(*self.selected, self.picture.position)
         step = self.step
         return next(iter((*step.outputs, *step.inputs)), None) if step else None
+
+    def shown_tensors(self) -> tuple[Array, Array] | None:
+        """The shown value's tensor and the reference's, if they are to stand side by side."""
+        pairs, value = self.picture.marks.pairs, self.shown_value()
+        pair = pairs.by_value.get(value) if pairs and value and self.shows_both else None
+        if pair is None or pair.theirs is None or not pair.value.is_tensor:
+            return None
+        return self.picture.trace.read(pair.value), pair.theirs
+
+    def shown_window(self) -> Window:
+        """Two tensors open where they differ most."""
+        both = None if self.window.at else self.shown_tensors()
+        return opening_window(*both) if both else self.window
 
     def catch_up(self) -> None:
         """Follow what has changed in the workbench: the trace, the report and the cursor."""

@@ -7,7 +7,20 @@ from typing import Any
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref, empty_axes
-from onnxscope.render import banner, figures, grid, inspector, notices, sizes_panel, trying, value_panels
+from onnxscope.render import (
+    banner,
+    figures,
+    grid,
+    inspector,
+    notices,
+    pair_figures,
+    pair_panels,
+    pair_table,
+    sizes_panel,
+    trying,
+    value_panels,
+)
+from onnxscope.render.error_figure import coverage, error_over_steps
 from onnxscope.widgets.state import ViewState
 
 _NO_VALUE = "Select a node that has run."
@@ -40,7 +53,9 @@ def _node(state: ViewState) -> Panel:
     why = _why(state, axis) if axis else None
     position = state.picture.position
     if state.node:
-        html = inspector.node_panel(index, state.node, state.step, position, why)
+        html = inspector.node_panel(
+            index, state.node, state.step, position, why, pairs=state.picture.marks.pairs
+        )
     elif isinstance(state.selected, tuple):
         html = inspector.input_panel(index, *state.selected, position, why)
     else:
@@ -73,19 +88,31 @@ def _values(state: ViewState) -> Panel:
     value = state.shown_value()
     if value is None:
         return Panel(notices.hint(_NO_VALUE))
-    return Panel(value_panels.values(state.picture.index, state.step, value, state.window))
+    index, pairs, window = state.picture.index, state.picture.marks.pairs, state.shown_window()
+    remark, both = pair_panels.remark(pairs, value, state.shows_both), state.shown_tensors()
+    if pairs and both:
+        heading = grid.heading(index, value, both[0], window, 0, remark)
+        table = pair_table.table(pairs.name, *both, window)
+        return Panel(value_panels.side_by_side(state.step, value, heading, table))
+    return Panel(value_panels.values(index, state.step, value, window, remark))
 
 
 def _plot(state: ViewState) -> Panel:
-    index, value, window = state.picture.index, state.shown_value(), state.window
+    index, value, window = state.picture.index, state.shown_value(), state.shown_window()
     if value is None:
         return Panel(notices.hint(_NO_VALUE))
-    array = grid.tensor_in(index, value, window)
-    kinds = figures.kinds(array)
+    pairs, both = state.picture.marks.pairs, state.shown_tensors()
+    array = both[0] if both else grid.tensor_in(index, value, window)
+    kinds = pair_figures.kinds(*both) if both else figures.kinds(array)
     kind = state.plot_kind if state.plot_kind in kinds else next(iter(kinds), "")
-    html = value_panels.plot(index, state.step, value, window, array, kind)
+    remark = pair_panels.remark(pairs, value, state.shows_both)
+    heading = grid.heading(index, value, array, window, figures.axes_shown(array, kind), remark)
+    html = value_panels.plot(state.step, value, heading, kinds, kind)
     if not kind:
         return Panel(html)
+    if pairs and both:
+        key = (value, kind, window, pairs.agreement)
+        return Panel(html, Plot(key, lambda: pair_figures.side_by_side(pairs.name, *both, kind, window)))
     return Panel(html, Plot((value, kind, window), lambda: figures.of_value(array, kind, window)))
 
 
@@ -97,9 +124,14 @@ def _variables(state: ViewState) -> Panel:
 
 
 def _timeline(state: ViewState, scene_key: Hashable) -> Panel:
-    picture, measure = state.picture, state.timeline_measure
+    picture, pairs = state.picture, state.picture.marks.pairs
+    measures = ["error", *figures.MEASURES] if pairs else [*figures.MEASURES]
+    measure = state.timeline_measure if state.timeline_measure in measures else measures[0]
+    if pairs and measure == "error":
+        plot = Plot((scene_key, measure), lambda: error_over_steps(pairs, len(picture.trace.steps)))
+        return Panel(value_panels.timeline(measures, measure, coverage(pairs)), plot)
     plot = Plot((scene_key, measure), lambda: figures.timeline(picture.trace, measure, picture.report))
-    return Panel(value_panels.timeline(measure), plot)
+    return Panel(value_panels.timeline(measures, measure), plot)
 
 
 def _findings(state: ViewState) -> Panel:

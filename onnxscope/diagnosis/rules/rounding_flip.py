@@ -35,4 +35,5 @@ def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
         help="" if flip.is_choice else _UNSTABLE,
         module=flip.module,
         written=reference.written(flip.operation, flip.source),
+        routes=(reference.way_to_output(agreement, (flip.pair.value,)),),
     )

@@ -41,13 +41,9 @@ def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
     cause = [f"{parting.title}: its inputs agree with the file's values, and its result does not"]
     slips = [agreement.slip] if agreement.slip else []
     cause += [reason.text for reason in (*slips, *parting.reasons)]
-    if pair and pair.text:
-        cause.append(f"the file's {pair.value.name} {pair.text}")
-    if steps:
-        cause.append(f"the file's nodes there: {words.listing([step.title for step in steps], 5)}")
+    cause += _in_the_file(parting)
     step = (pair and pair.value.step) or next(iter(steps), None)
     value = pair.value if pair and pair.value.step else None
-    start = tuple(result for step in steps for result in step.outputs[:1])
     return reference.finding(
         self,
         agreement,
@@ -57,5 +53,19 @@ def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
         also=parting.remarks,
         module=parting.module,
         written=reference.written(parting.operation, parting.source),
-        routes=(reference.way_to_output(agreement, start),),
+        routes=reference.routes(agreement, parting),
     )
+
+
+def _in_the_file(parting: Parting) -> list[str]:
+    """Where the file leaves work out, neither the value nor its reader is to blame."""
+    pair, lines = parting.pair, []
+    if pair and pair.text and parting.is_left_out:
+        lines.append(f"in place of that result the file goes on with {pair.value.name}, which {pair.text}")
+    elif pair and pair.text:
+        lines.append(f"the file's {pair.value.name} {pair.text}")
+    if nodes := words.listing([step.title for step in parting.steps], 5):
+        lines.append(
+            f"the file goes on at {nodes}" if parting.is_left_out else f"the file's nodes there: {nodes}"
+        )
+    return lines

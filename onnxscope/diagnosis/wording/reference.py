@@ -6,8 +6,10 @@ from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Place, Severity
 from onnxscope.diagnosis.rule import Rule
 from onnxscope.model.source import Source
-from onnxscope.reference.records import Agreement
+from onnxscope.reference.records import Agreement, Parting
 from onnxscope.trace.steps import Value
+
+_MOST_STEPS = 24  # at the origin, that the Cause view draws
 
 
 def finding(rule: Rule, agreement: Agreement, severity: Severity = "warning", **fields: Any) -> Finding:
@@ -27,6 +29,23 @@ def written(operation: str, source: Source) -> str:
     if not source.file:
         return ""
     return f"{operation or 'the call'} at {source.place}" + (f": {source.code}" if source.code else "")
+
+
+def routes(agreement: Agreement, parting: Parting) -> tuple[tuple[Value, ...], ...]:
+    """The way from the origin to the output, and then each edge into the file's nodes at the origin."""
+    results = [result for step in parting.steps for result in step.outputs[:1]]
+    if parting.pair and parting.is_left_out:
+        return (way_to_output(agreement, (parting.pair.value, *results)),)
+    origin = [parting.pair.value] if parting.pair and parting.pair.value.step else results[:1]
+    steps = parting.steps[-_MOST_STEPS:]
+    edges = [
+        (operand, result)
+        for step in steps
+        for result in step.outputs[:1]
+        for operand in step.inputs
+        if operand.step in steps or operand.role == "input" or operand in agreement.by_value
+    ]
+    return (way_to_output(agreement, tuple(origin)), (), (), *edges)
 
 
 def way_to_output(agreement: Agreement, start: tuple[Value, ...]) -> tuple[Value, ...]:

@@ -1,6 +1,7 @@
 """The commands that choose a tab, a value, a plot or a page in the inspector."""
 
 from onnxscope.provenance.terms import Ref
+from onnxscope.render.grid import Window
 from onnxscope.trace.steps import Value
 from onnxscope.widgets.commands.fields import whole_number
 from onnxscope.widgets.commands.task import Command
@@ -25,7 +26,23 @@ def variables(state: ViewState, text: str, page: int = 0) -> None:
 
 
 def index(state: ViewState, axis: int, text: str) -> None:
-    state.window = state.window.moved(axis, whole_number(text or 0, "An index"))
+    state.window = state.shown_window().moved(axis, whole_number(text or 0, "An index"))
+
+
+def place(state: ViewState, at: list[int]) -> None:
+    """Without an index, go back to where the value opens."""
+    state.window = Window(tuple(whole_number(index, "An index") for index in at))
+
+
+def both(state: ViewState, on: bool) -> None:
+    """Show the reference's tensor beside the file's, or the file's alone."""
+    state.window = state.shown_window()
+    state.shows_both = on
+
+
+def show_both(state: ViewState, value: str) -> None:
+    state.shows_both = True
+    values(state, value)
 
 
 def values(state: ViewState, value: str) -> None:
@@ -69,6 +86,9 @@ COMMANDS: dict[str, Command] = {
     "measure": measure,
     "variables": variables,
     "index": index,
+    "place": place,
+    "both": both,
+    "show_both": show_both,
     "values": values,
     "why": why,
     "dismiss": dismiss,

@@ -1,0 +1,96 @@
+"""Which values have a tensor of the reference, and how each agrees with it, in words."""
+
+import math
+from collections.abc import Iterable
+
+from onnxscope import words
+from onnxscope.diagnosis.report import Report
+from onnxscope.model.graph import Node
+from onnxscope.reference.records import Agreement, Pair
+from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.trace.steps import Step, Value
+
+_MOST_LINES = 4  # for the results of one node
+
+
+class Pairs:
+    """The pairs of a run that was held against a reference."""
+
+    def __init__(self, agreement: Agreement, origin: Step | None) -> None:
+        self.agreement, self.origin = agreement, origin
+        self.who = agreement.who
+        self.name = agreement.who.removeprefix("the ")  # for a heading
+        parting = agreement.parting
+        first = self._at_origin = parting.pair if parting else None
+        # Several tensors of PyTorch may stand for one value. At the origin, the finding's counts.
+        in_order = (*agreement.pairs, *([first] if first else []), *agreement.outputs)
+        self.by_value = {pair.value: pair for pair in in_order}
+        # It is right in itself, but the file goes on with it where PyTorch does more.
+        self.gap = first.value if first and parting and parting.is_left_out else None
+        self.by_node: dict[Node, list[Pair]] = {}
+        for value, pair in self.by_value.items():
+            if value.step:
+                self.by_node.setdefault(value.step.spec, []).append(pair)
+
+    @staticmethod
+    def of(report: Report | None) -> "Pairs | None":
+        agreement = report.evidence.agreement if report else None
+        if report is None or agreement is None or not agreement.by_value:
+            return None
+        origins = (f.origin.step for f in report.findings if f.module is not None and f.origin)
+        return Pairs(agreement, next(origins, None))
+
+    @property
+    def legend(self) -> str:
+        return f"= agrees with {self.who} · ≠ differs · no mark: not compared"
+
+    def is_output(self, pair: Pair) -> bool:
+        """An output's error is that of the plain run, and not of the value in the trace."""
+        return pair in self.agreement.outputs
+
+    def sentence(self, pair: Pair) -> str:
+        if pair.value is self.gap and self._at_origin:
+            theirs = f"{self.who} first computes {self._at_origin.label}"
+            return f"Right in itself, but the file goes on with it where {theirs}"
+        theirs = f"{self.who}'s {'output, in a plain run' if self.is_output(pair) else pair.label}"
+        if pair.error == 0:
+            return f"The same as {theirs}"
+        verb = "Agrees with" if pair.agrees else "Differs from"
+        if not math.isfinite(pair.error):
+            return f"{verb} {theirs}"
+        allowed = self.agreement.tolerance.whole
+        return f"{verb} {theirs}: a relative error of {pair.error:.2g}, where {allowed:.2g} is allowed"
+
+    def line(self, pair: Pair, *more: object) -> Markup:
+        sign, state = ("=", "agrees") if pair.agrees else ("≠", "differs")
+        if pair.value is self.gap:
+            sign, state = "◆", "gap"
+        return tag(
+            "p", tag("b", sign), f" {self.sentence(pair)}.", more, cls="os-paired", data_agreement=state
+        )
+
+    def unpaired(self) -> Markup:
+        if self.agreement.pairs:
+            why = f"no tensor of {self.who} was matched with this value"
+        else:
+            why = f"only the outputs were held against {self.who}"
+        return tag("p", f"Not compared: {why}.", cls="os-dim")
+
+    def on_results(self, step: Step | None, live: bool = True) -> Markup | None:
+        """The lines of the Node tab."""
+        if step is None or not step.outputs:
+            return None
+        pairs = self.among(step.outputs)
+        lines = [self._on_result(pair, len(step.outputs) > 1, live) for pair in pairs[:_MOST_LINES]]
+        return join(lines) if lines else self.unpaired()
+
+    def _on_result(self, pair: Pair, is_one_of_several: bool, live: bool) -> Markup:
+        name = pair.value.name
+        return self.line(
+            pair,
+            is_one_of_several and f" ({words.shorten(name, 34)})",
+            live and [" ", button("Show both", "show_both", cls="os-link", value=name)],
+        )
+
+    def among(self, values: Iterable[Value]) -> list[Pair]:
+        return [self.by_value[value] for value in values if value in self.by_value]
