@@ -17,6 +17,7 @@ from onnxscope.limits import Limits
 from onnxscope.magic import load_ipython_extension
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
+from onnxscope.watching import watch
 
 __all__ = [
     "Debugger",
@@ -34,6 +35,7 @@ __all__ = [
     "sizes",
     "sweep",
     "upload",
+    "watch",
 ]
 
 

@@ -9,7 +9,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from onnxscope import launch, words
+from onnxscope import launch, running, words
 from onnxscope.conditions import requirements
 from onnxscope.debugger import debug
 from onnxscope.diagnosis.rules import RULES
@@ -29,6 +29,7 @@ from onnxscope.experiments import compare as comparing
 from onnxscope.experiments import sweep as sweeping
 from onnxscope.files import check_writable
 from onnxscope.fixing import Request, fix_model
+from onnxscope.inputs import saved_call
 from onnxscope.limits import Limits
 from onnxscope.render import terminal
 from onnxscope.runtime.backend import RUNTIMES
@@ -85,13 +86,13 @@ def _examining(command: Command) -> Command:
     return wrapped
 
 
-def _show(lines: Iterable[Text | str]) -> None:
-    console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
+def _show(lines: Iterable[Text | str], stderr: bool = False) -> None:
+    console = Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
     for line in lines:
         if console.is_terminal:
             console.print(line)
         else:
-            print(line)
+            print(line, file=sys.stderr if stderr else sys.stdout)
 
 
 def _print_json(document: dict[str, Any]) -> None:
@@ -299,6 +300,31 @@ def sizes(
     else:
         _show([str(found), *(["", *map(words.plain, required.lines())] if required else [])])
     return int(bool(required and not required.accepted))
+
+
+@cli.command(context_settings={"allow_interspersed_args": False})
+@click.option("-o", "--output", type=Path, metavar="FOLDER", help="Save the failing call there.")
+@_overwrite
+@click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with python -m.")
+@click.argument("program")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def run(
+    output: Path | None, overwrite: bool, is_module: bool, program: str, arguments: tuple[str, ...]
+) -> int:
+    """Run a Python program, and explain its first call of ONNX Runtime that goes wrong.
+
+    The program's output and exit status are its own. The diagnosis goes to standard error.
+    """
+    if not (is_module or Path(program).exists()):
+        raise OnnxscopeError(f"There is no file {program}.")
+    for name in saved_call.FILES if output else ():
+        assert output
+        check_writable(output / name, overwrite)
+    status, calls = running.run_program("module" if is_module else "script", program, arguments)
+    with suppress(KeyboardInterrupt):
+        for part in running.explanation(status, calls, output, overwrite):
+            _show([words.plain(part)] if isinstance(part, str) else terminal.report_lines(part), stderr=True)
+    return running.end_like(status)
 
 
 @cli.command(context_settings=_PASSING_ON)

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from onnxscope import words
+from onnxscope.capture.sessions import asked_for
 from onnxscope.debugger import Debugger, debug
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.remembered import RememberedFile, note_sessions, remember_file
 from onnxscope.runtime.adapters.messages import of_onnxruntime
-from onnxscope.runtime.session import InSession, SessionSettings, provider_name, read_settings, settings_of
+from onnxscope.runtime.session import InSession, SessionSettings, settings_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def _call_in(names: dict[str, Any], error: BaseException | None) -> _Call | None
     """From the variables of one of InferenceSession's methods."""
     raised = of_onnxruntime(error, "run").message if isinstance(error, Exception) else ""  # not an interrupt
     if "path_or_bytes" in names:  # it did not load, so there are no feeds yet
-        return _Call(InSession(names["path_or_bytes"], replace(_asked_for(names), raised=raised)))
+        return _Call(InSession(names["path_or_bytes"], replace(asked_for(names), raised=raised)))
     if "iobinding" in names:
         return _Call(
             refusal="An IOBinding does not give its inputs back. Call onnxscope.debug(session, inputs)."
@@ -67,20 +68,6 @@ def _copied(feeds: Any) -> Any:
     if not isinstance(feeds, dict):
         return feeds
     return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in feeds.items()}
-
-
-def _asked_for(arguments: dict[str, Any]) -> SessionSettings:
-    """The settings of a session that could not be made, from the arguments of its constructor."""
-    providers = arguments.get("providers") or ()
-    try:
-        if options := arguments.get("provider_options"):
-            providers = list(zip(providers, options, strict=True))
-        settings = read_settings(arguments.get("sess_options"), providers, {})
-    except (OnnxscopeError, TypeError, ValueError):  # these arguments may be why it could not be made
-        settings = SessionSettings()
-    available = sys.modules["onnxruntime"].get_available_providers()  # it passes over the others
-    usable = tuple(provider for provider in settings.providers if provider_name(provider) in available)
-    return replace(settings, providers=usable, loaded=False)
 
 
 def _wrong_form(feeds: Any) -> str:
@@ -120,7 +107,10 @@ def _remember_frames(frames: TracebackType | None, error: BaseException | None, 
     for frame, line in traceback.walk_tb(frames):
         if _last_failure and _last_failure[0].frame is frame:
             return True
-        if not frame.f_globals.get("__name__", "").startswith("onnxruntime."):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("onnxscope.capture."):
+            continue
+        if not module.startswith("onnxruntime."):
             place = _place(frame, line)
         elif "self" in frame.f_locals and (call := _call_in(frame.f_locals, error)):
             file = remember_file(call.model.model) if call.model else None
@@ -170,7 +160,7 @@ def _doubts(failure: _Failure, is_latest: bool) -> Iterator[str]:
     if failure.later_cells or not failure.is_watched:
         yield (
             "Other cells may have run since. An error that was caught cannot be seen: "
-            "for such a call, use onnxscope.debug(session, feeds)."
+            "for such a call, use onnxscope.watch()."
         )
     if failure.file and failure.file.has_changed:
         yield f"{failure.file.path.name} has changed since. This is the model as it was when the call raised."

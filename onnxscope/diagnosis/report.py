@@ -11,6 +11,7 @@ from onnxscope.diagnosis.declared import with_declaration
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.grouping import arranged
+from onnxscope.diagnosis.history import with_history
 from onnxscope.diagnosis.remarks import remarks_on
 from onnxscope.diagnosis.rules import RULES
 from onnxscope.diagnosis.symptoms import classify
@@ -104,7 +105,7 @@ def diagnose(evidence: Evidence) -> Report:
     """Classify the symptoms, have a rule word each, and put the findings in order."""
     rules = [(RULES[symptom.rule], symptom.facts) for symptom in classify(evidence)]
     findings = arranged([rule.word(rule, evidence, facts) for rule, facts in rules], evidence)
-    findings = [with_declaration(evidence, finding) for finding in findings]
+    findings = [with_history(evidence, with_declaration(evidence, finding)) for finding in findings]
     verdict, remarks = _verdict(evidence, findings), remarks_on(evidence, findings)
     if verdict == "healthy":
         remarks += what_was_checked(evidence)

@@ -15,6 +15,7 @@ from onnxscope.engine.runner import Runner
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.inputs.files import test_data
+from onnxscope.inputs.saved_call import is_saved_call, saved_feeds, saved_model
 from onnxscope.limits import Limits, how_to_raise, parse_size
 from onnxscope.model.graph import Model
 from onnxscope.model.load import load
@@ -51,7 +52,7 @@ def backend_for(model: Any, options: Options) -> Backend:
     limits = options.get("limits") or Limits()
     if not isinstance(limits, Limits):
         raise OnnxscopeError("Give limits as onnxscope.Limits(...).")
-    session = settings_of(model)
+    session = settings_of(saved_model(model))
     providers = options.get("providers") or (session.providers if session else None)
     backend = Backend.choose(
         options.get("runtime") or "onnxruntime",
@@ -65,6 +66,7 @@ def backend_for(model: Any, options: Options) -> Backend:
 
 def load_for(model: Any, backend: Backend) -> Model:
     """Load a model, with the sizes that its session has fixed if it came from one."""
+    model = saved_model(model)
     loaded = load(model.model if isinstance(model, InSession) else model, backend.limits)
     return with_overrides(loaded, backend.session.shapes) if backend.session else loaded
 
@@ -72,7 +74,9 @@ def load_for(model: Any, backend: Backend) -> Model:
 def feeds_for(source: Any, model: Model, inputs: Any, options: Options, backend: Backend) -> Feeds:
     """A model that was given as a folder brings its own test data."""
     is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
-    if inputs is None and is_folder and model.weights.folder:
+    if inputs is None and is_saved_call(source):
+        inputs = saved_feeds(source, model, backend.limits)
+    elif inputs is None and is_folder and model.weights.folder:
         inputs = test_data(model.weights.folder)
     return read_feeds(inputs, model, options.get("dims") or {}, options.get("seed", 0), backend.limits)
 

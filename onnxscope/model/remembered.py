@@ -32,6 +32,13 @@ class RememberedFile:
     def has_changed(self) -> bool:
         return _stamp(self.path) != self.stamp
 
+    def with_content(self, largest: int) -> "RememberedFile":
+        """Read the file now, if it is still the same and no larger than that."""
+        if self.stamp and self.stamp[0] <= largest and not self.has_changed:
+            with suppress(OSError):
+                return replace(self, content=self.path.read_bytes())
+        return self
+
     def as_it_was(self) -> Path | Model:
         if not self.has_changed:
             return self.path
@@ -52,17 +59,10 @@ def note_sessions(objects: Iterable[Any]) -> None:
             _file_of(item)
 
 
-def remember_file(model: Any) -> RememberedFile | None:
+def remember_file(model: Any, largest: int = _LARGEST_KEPT) -> RememberedFile | None:
     """For a session or a path; None if the model came from bytes."""
     found = _file_of(model)
-    if found is None:
-        return None
-    path, stamp = found
-    content = None
-    if stamp and stamp == _stamp(path) and stamp[0] <= _LARGEST_KEPT:
-        with suppress(OSError):
-            content = path.read_bytes()
-    return RememberedFile(path, stamp, content)
+    return found and RememberedFile(*found, None).with_content(largest)
 
 
 def _file_of(model: Any) -> tuple[Path, Stamp] | None:

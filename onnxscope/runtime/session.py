@@ -6,8 +6,8 @@ The session's own objects are read. No runtime is imported.
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 from onnxscope.errors import OnnxscopeError
 
@@ -46,6 +46,14 @@ _ENTRIES = (
 _STAYS_BEHIND = re.compile(r"user_compute_stream|gpu_external_|(cuda|hip)_graph|cache|dump|ep_context")
 
 
+class Earlier(NamedTuple):
+    """What a program's earlier calls tell of one feed."""
+
+    feed: str
+    about: str  # "source", "grows", "stays" or "non-finite"
+    text: str
+
+
 @dataclass(frozen=True)
 class SessionSettings:
     """What a session gives back about itself, as built-in types."""
@@ -57,6 +65,7 @@ class SessionSettings:
     shapes: dict[str, list[Any]] = field(default_factory=dict)  # of its inputs, after its overrides
     loaded: bool = True  # False if the session could not be made
     raised: str = ""  # the error of the call that is being debugged, if there was one
+    history: tuple[Earlier, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,27 @@ def read_settings(options: Any, providers: Iterable[Any], shapes: dict[str, list
         kept.append((name, portable) if portable else name)
         dropped += [key for key in given if key not in portable and given[key] not in ("", "0", "False")]
     return SessionSettings(tuple(kept), _changed_fields(options), _entries(options), tuple(dropped), shapes)
+
+
+def settings_to_dict(settings: SessionSettings) -> dict[str, Any]:
+    return asdict(settings) | {"history": [line._asdict() for line in settings.history]}
+
+
+def settings_from_dict(stored: Mapping[str, Any]) -> SessionSettings:
+    """It takes only what a session could have given, since a file may come from anybody."""
+    fields = {name: value for name, value in stored["fields"].items() if name in _FIELDS}
+    if wrong := [name for name, value in fields.items() if type(value) is not type(_FIELDS[name])]:
+        raise ValueError(f"{wrong[0]} has the wrong type")
+    return SessionSettings(
+        read_settings(None, stored["providers"], {}).providers,
+        fields,
+        {key: str(value) for key, value in stored["entries"].items() if key in _ENTRIES},
+        tuple(map(str, stored["dropped"])),
+        {name: list(shape) for name, shape in stored["shapes"].items()},
+        bool(stored["loaded"]),
+        str(stored["raised"]),
+        tuple(Earlier(*(str(line[key]) for key in Earlier._fields)) for line in stored["history"]),
+    )
 
 
 def _changed_fields(options: Any) -> dict[str, object]:

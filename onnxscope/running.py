@@ -1,0 +1,150 @@
+"""What `onnxscope run` does: run a program unchanged, and explain its first call that went wrong."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from onnxscope import words
+from onnxscope.capture.records import Note
+from onnxscope.capture.reopening import reopened
+from onnxscope.capture.spool import Spooled, read_spool
+from onnxscope.diagnosis.report import Report
+from onnxscope.engine.record import backend_for, load_for
+from onnxscope.errors import OnnxscopeError
+from onnxscope.examination.examination import check
+from onnxscope.inputs.saved_call import save_call
+
+_START = "__import__('onnxscope.capture.child', fromlist=['']).main()"  # it leaves no name in __main__
+_CRASHES = ("SIGABRT", "SIGSEGV", "SIGFPE", "SIGILL", "SIGBUS")
+_WINDOWS_CRASH = 0xC0000000
+
+
+def run_program(kind: str, target: str, arguments: Sequence[str]) -> tuple[int, Spooled]:
+    """Its exit status as `subprocess` gives it, and its calls. `kind` is "script" or "module"."""
+    with tempfile.TemporaryDirectory(prefix="onnxscope-") as folder:
+        command = [sys.executable, "-P", "-c", _START, folder, kind, target, *arguments]
+        environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
+        with subprocess.Popen(command, env=environment, close_fds=False) as program, _signals_for(program):
+            status = program.wait()
+        return status, read_spool(Path(folder))
+
+
+@contextmanager
+def _signals_for(program: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """A terminal's Ctrl-C reaches the program by itself. Other signals are passed on."""
+
+    def pass_on(number: int, _: object) -> None:
+        if number != signal.SIGINT or not _is_in_the_foreground():
+            program.send_signal(number)
+
+    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _is_in_the_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    with suppress(OSError), Path("/dev/tty").open() as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def end_like(status: int) -> int:
+    """Die of the signal that ended the program, if one did."""
+    if status < 0 and sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the program's core dump
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-status, signal.SIG_DFL)
+        sys.stderr.flush()
+        os.kill(os.getpid(), -status)
+    return status
+
+
+def explanation(status: int, calls: Spooled, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
+    """What to print after the program has ended."""
+    note, report = None, None
+    for suspect in _suspects(status, calls):
+        try:
+            found = check(*reopened(suspect, calls.get))
+        except OnnxscopeError as error:
+            note = suspect
+            yield from (_heading(suspect, calls), str(error))
+            break
+        if found.verdict != "healthy" or suspect.error:
+            note, report = suspect, found
+            yield from (_heading(suspect, calls), "", report)
+            break
+    if note is None:
+        yield _nothing_failed(status, calls) + (" Nothing was saved." if output else "")
+    elif output:
+        yield _saved(note, calls, output, overwrite)
+
+
+def _suspects(status: int, calls: Spooled) -> list[Note]:
+    """A crash ends the program, so it counts before an error that the program has survived."""
+    died = f"the process died of {_cause_of_death(status)}"
+    crashed = [replace(note, error=died) for note in calls.running] if _is_crash(status) else []
+    if len(crashed) > 1:  # Only a check can tell which of the threads it was.
+        crashed.sort(key=lambda note: not _fails(note, calls))
+    return [*crashed, *(note for note in calls.ended if note.error), *(n for n in calls.ended if n.oddity)]
+
+
+def _fails(note: Note, calls: Spooled) -> bool:
+    with suppress(OnnxscopeError):
+        return check(*reopened(replace(note, error=None), calls.get), tries=False).verdict == "fails"
+    return False
+
+
+def _is_crash(status: int) -> bool:
+    return status >= _WINDOWS_CRASH or _cause_of_death(status) in _CRASHES
+
+
+def _cause_of_death(status: int) -> str:
+    with suppress(ValueError):
+        return signal.Signals(-status).name
+    return f"the status {status}"
+
+
+def _heading(note: Note, calls: Spooled) -> str:
+    what = f"loading {note.model.name}" if note.is_load else f"call {note.index}, of {note.model.name},"
+    outcome = f"failed: {words.shorten(note.error, 300)}" if note.error else f"ran, but {_oddity(note)}"
+    others = calls.failures - bool(note.error and note.seconds is not None)
+    more = f" {words.count(others, 'other call')} failed too." if others else ""
+    return f"onnxscope: {what} {outcome.rstrip('.')}.{more}"
+
+
+def _oddity(note: Note) -> str:
+    return f"gave {note.oddity}" if note.oddity.startswith("NaN") else f"its output {note.oddity}"
+
+
+def _nothing_failed(status: int, calls: Spooled) -> str:
+    if calls.running and status:
+        note = calls.running[0]
+        during = f"loading {note.model.name}" if note.is_load else f"call {note.index}, of {note.model.name}"
+        return f"onnxscope: {_cause_of_death(status)} ended the program during {during}. No call had failed."
+    if not calls.count:
+        return "onnxscope: the program made no call of an InferenceSession in its own process."
+    return f"onnxscope: {words.count(calls.count, 'call')}, and none failed."
+
+
+def _saved(note: Note, calls: Spooled, folder: Path, overwrite: bool) -> str:
+    try:
+        in_session, feeds = reopened(note, calls.get)
+        model = load_for(in_session, backend_for(in_session, {}))
+        is_whole = save_call(folder, note.index, model, in_session.settings, feeds, overwrite)
+    except OnnxscopeError as error:
+        return f"The call was not saved. {error}"
+    apart = "" if is_whole else f" It refers to {model.path}: on another machine, copy the model into it."
+    return f"Saved the call to {folder}. Open it with onnxscope check or onnxscope lab.{apart}"
