@@ -31,8 +31,8 @@ class ReferenceFailedError(OnnxscopeError):
     """The reference raised an exception on these feeds."""
 
     def __init__(self, who: str, error: BaseException) -> None:
-        said = f"{type(error).__name__}: {words.shorten(str(error), 400)}"
-        super().__init__(f"{who[0].upper()}{who[1:]} fails on these inputs: {said}")
+        self.said = f"{type(error).__name__}: {words.shorten(str(error), 400)}"
+        super().__init__(f"{who[0].upper()}{who[1:]} fails on these inputs: {self.said}")
 
 
 class HaltedError(BaseException):

@@ -16,7 +16,7 @@ _DEEPEST = 6
 
 def leaves(result: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     """The tensors and numbers in nested results, in the order of an export, each with its key if any."""
-    if hasattr(result, "dtype") and hasattr(result, "shape"):
+    if hasattr(result, "dtype") and (hasattr(result, "ndim") or hasattr(result, "shape")):
         yield key, result
     elif isinstance(result, Number):
         yield from [(key, result)] if depth < 2 else []  # deeper ones are an object's settings

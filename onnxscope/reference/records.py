@@ -45,6 +45,8 @@ class Parting:
     pair: Pair | None  # the first tensor that is seen to stand for PyTorch's, and differs
     reasons: tuple[Reason, ...] = ()
     remarks: tuple[str, ...] = ()
+    inputs_agree: bool = True  # False if the file was not seen to have them, as after a fusion
+    steps_follow: bool = False  # the file has no steps for this, and `steps` are those that come next
 
     @property
     def is_left_out(self) -> bool:

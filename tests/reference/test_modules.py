@@ -128,6 +128,16 @@ def test_a_folded_batch_norm_is_told_from_its_convolution(path, tensor):
     assert finding.module == path and "running_mean" not in str(finding)
 
 
+def test_inputs_that_were_folded_away_are_not_said_to_agree():
+    module = nn.Sequential(nn.Conv1d(5, 4, 3), nn.BatchNorm1d(4), nn.Tanh(), nn.Conv1d(4, 2, 1)).eval()
+    module[1].running_var.uniform_(2, 3)
+    model = exported(module, frames())
+    module[1].running_mean += 0.3
+    finding = difference(model, frames(), module)
+    assert finding.module == "1" and "its inputs agree" not in str(finding)
+    assert "no value of the file was seen to agree between this and 0" in str(finding)
+
+
 def test_rearranged_weights_are_not_said_to_differ():
     module = host(Own(lambda s, x: s.rnn(x)[0], rnn=nn.LSTM(6, 6, batch_first=True)))
     model = exported(module, frames())
@@ -172,6 +182,134 @@ def test_a_scripted_layer_counts_as_one_operation():
     assert onnxscope.check(model, {"x": frames()}, reference=module).verdict == "healthy"
     next(module[1].middle.parameters()).data *= 2
     assert difference(model, frames(), module).module == "1.middle"
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_layers_of_a_script_are_not_taken_for_unused(is_frozen):
+    model = exported(module := host(blocks=2), frames())
+    module[1].middle = nn.ReLU()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        script = torch.jit.freeze(torch.jit.script(module)) if is_frozen else torch.jit.script(module)
+    finding = difference(model, frames(), script)
+    assert finding.module == "" and "where PyTorch runs" not in str(finding)
+
+
+def test_a_compiled_layer_is_looked_into():
+    model = exported(module := host(), frames())
+    module[1].middle = nn.ReLU()
+    module[1] = torch.compile(module[1], backend="eager")
+    assert difference(model, frames(), module).module == "1._orig_mod.middle"
+
+
+HOOKS = {
+    "clamp": lambda layer: layer.register_forward_hook(lambda _, args, y: y.clamp(-0.2, 0.2)),
+    "sin": lambda layer: layer.register_forward_pre_hook(lambda _, args: (args[0].sin(),)),
+}
+
+
+@pytest.mark.parametrize("operation", HOOKS)
+def test_a_hook_belongs_to_the_layer_that_has_it(operation):
+    module = host(layer := linear())
+    model = exported(module, frames())
+    HOOKS[operation](layer)
+    finding = difference(model, frames(), module)
+    assert finding.module == "1.middle" and "hook" in finding.help
+    assert f"the file leaves out what PyTorch does here: {operation} in a hook of 1.middle" in finding.cause
+    assert finding.cause[-1].startswith("the file goes on with")
+    assert len(layer._forward_hooks) + len(layer._forward_pre_hooks) == 1
+    assert onnxscope.check(exported(module, frames()), {"x": frames()}, reference=module).verdict == "healthy"
+
+
+def test_a_parametrization_belongs_to_its_layer():
+    module = host(layer := nn.utils.parametrizations.weight_norm(linear()))
+    model = exported(module, frames())
+    layer.parametrizations.weight.original0.data *= 1.5
+    finding = difference(model, frames(), module)
+    assert finding.module == "1.middle" and "the weights differ" in str(finding)
+    assert "original0" in str(finding) and "original1" not in str(finding)
+
+
+def through_numpy(x):
+    return torch.from_numpy(np.tanh(x.detach().numpy()))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda s, x: through_numpy(x),
+        lambda s, x: s.next(through_numpy(x)),
+        lambda s, x: s.next(input=through_numpy(x)),
+    ],
+)
+def test_a_tensor_from_numpy_belongs_to_the_layer_that_hands_it_on(forward):
+    module = host(Own(forward, next=linear()))
+    finding = difference(exported(module, frames()), frames(), module)
+    assert finding.module == "1.middle" and "still differ" not in str(finding)
+
+
+def test_state_in_an_attribute_belongs_to_the_layer_that_keeps_it():
+    module = host(layer := Own(lambda s, x: s.rnn(x, s.state)[0], rnn=nn.GRU(6, 6, batch_first=True)))
+    layer.state = None
+    model = exported(module, frames())
+    layer.state = torch.randn(1, 2, 6)
+    finding = difference(model, frames(), module)
+    assert finding.module == "1.middle" and "state from an earlier call" in str(finding)
+
+
+def test_state_in_a_buffer_is_not_called_a_weight():
+    module = host(layer := Own(lambda s, x: x - s.total.add_(x.mean((0, 1)))))
+    layer.register_buffer("total", torch.zeros(6))
+    model = exported(module, frames())
+    layer.total += torch.randn(6)
+    finding = difference(model, frames(), module)
+    assert "PyTorch changes 1.middle.total as it runs" in str(finding) and "weights" not in finding.help
+
+
+def test_eval_is_not_advised_for_a_dropout_that_ignores_it():
+    module = host(Own(lambda _, x: functional.dropout(x, 0.5)))
+    finding = difference(exported(module, frames()), frames(), module)
+    assert "training=self.training" in finding.help and "eval()" not in finding.help
+
+
+@pytest.mark.parametrize("prepare", [lambda x: x / 255, lambda x: x.flip(2), lambda x: x[:, 1:]])
+def test_a_wrapper_that_only_the_file_has_is_the_only_difference(prepare):
+    wrapper = Own(lambda s, x: s.net(prepare(x)), net=nn.Sequential(linear(), nn.Tanh(), linear()))
+    finding = difference(exported(wrapper, frames()), frames(), wrapper.net.eval())
+    assert finding.module == "" and "wrapper" in finding.help
+    assert "given the file's value here, PyTorch agrees with all that follows" in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("layer", "said"), [(lambda: nn.LazyLinear(6), "is lazy"), (lambda: linear().to("meta"), "meta device")]
+)
+def test_a_module_without_numbers_is_refused(layer, said):
+    with pytest.raises(onnxscope.OnnxscopeError, match=f"weight .*{said}"):
+        onnxscope.check(exported(linear(), frames()), {"x": frames()}, reference=layer())
+
+
+def unless_followed(self, x):
+    if nn.modules.module._global_forward_hooks:
+        raise RuntimeError("no hooks, please")
+    return self.layer(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda s, x: torch.vmap(s.layer)(x),
+        lambda s, x: s.layer(x).to_sparse(),
+        lambda s, x: torch.nested.nested_tensor(list(s.layer(x))),
+        unless_followed,
+    ],
+)
+def test_what_cannot_be_followed_is_still_compared(forward):
+    module = Own(forward, layer=linear())
+    model = exported(module.layer, frames())
+    assert onnxscope.check(model, {"x": frames()}, reference=module).verdict == "healthy"
+    module.layer.bias.data += 1
+    assert "PyTorch fails" not in str(difference(model, frames(), module))
 
 
 def test_feeds_go_by_name_and_nested_results_are_found():

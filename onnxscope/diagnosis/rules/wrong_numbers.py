@@ -17,6 +17,8 @@ from onnxscope.reference.records import Agreement, Parting
 
 _OPTIMIZER = "lower graph_optimization_level in the session's options, and report it to the runtime's makers"
 _NO_MODULE = "pass the PyTorch module as reference=, and the report names the module in which they part"
+_SEEN = "its inputs agree with the file's values, and its result does not"
+_LIKELY = "the likeliest place between the last values that agree and the first that differs"
 
 
 @rule("wrong-numbers", "write this part with other operations, or try the other exporter, and export again")
@@ -38,7 +40,7 @@ def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
 
 def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
     pair, steps = parting.pair, parting.steps
-    cause = [f"{parting.title}: its inputs agree with the file's values, and its result does not"]
+    cause = [f"{parting.title}: {_SEEN if parting.inputs_agree else _LIKELY}"]
     slips = [agreement.slip] if agreement.slip else []
     cause += [reason.text for reason in (*slips, *parting.reasons)]
     cause += _in_the_file(parting)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+import torch
+
 from onnxscope.reference import closeness
 from onnxscope.reference.eager import deciders, ways
 from onnxscope.reference.eager.cut import Cut, Scene
@@ -80,7 +82,9 @@ class Blaming:
         weights = constants.weights_of(operations)
         operation = self._likeliest(region, weights)
         used = {name.rpartition(".")[0] for each in self._tape.operations for name in each.weights}
-        if instead := [path for path in constants.owners(self._module) if path not in used]:
+        scripts = [each.call for each in operations if isinstance(each.call.module, torch.jit.ScriptModule)]
+        unused = [path for path in constants.owners(self._module) if path not in used]
+        if instead := [path for path in unused if not any(script.contains(path) for script in scripts)]:
             call = next(call for call in reversed(operation.call.lineage) if call.contains(instead[0]))
             return Blame(call, operation, "replaced", cut, operations, values, owners=instead)
         return Blame(operation.call, operation, "differs", cut, operations, values, weights)

@@ -127,6 +127,9 @@ class Scene:
         """Values that follow the last agreement, and those that agree there: the file may leave work out."""
         agreed = [self.matches[operand.index].value for operand in self.agreed_operands(self.region(made))]
         values = list(dict.fromkeys([*agreed, *self.ours]))
+        if made.operation and made.operation.weights and not made.from_feeds:
+            # A computed weight may equal its ingredient, as weight_norm's does at first.
+            values.sort(key=lambda value: value.is_literal)
         resized = [v for v in values if _may_stand_for(v, made) and v.content.count != math.prod(made.shape)]
         return [*self._layouts(made, values), *(Match(value, None, math.inf) for value in resized[:_FEW])]
 

@@ -15,9 +15,9 @@ def of_left_out(operations: list[Operation], tape: Tape, matched: Container[int]
     parent, inside = call.parent, tape.operations[call.start : call.end]
     if parent is None or isinstance(parent.module, torch.nn.Sequential) or call.decisions:
         return call
-    if any(
-        "dropout" in each.name or (each.name == "batch_norm" and call.module.training) for each in operations
-    ):
+    if any(each.is_in_hook and each.call is call for each in operations):
+        return call
+    if any("dropout" in each.name or (each.name == "batch_norm" and call.is_training) for each in operations):
         return call  # its mode decides
     if any(made.index in matched and not made.is_view for each in inside for made in each.results):
         return call

@@ -42,7 +42,9 @@ def _changeable(part: torch.nn.Module) -> list[torch.Tensor]:
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether it is an array of numbers, as NumPy has them."""
-    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
+        return False
+    return not torch._C._functorch.is_functorch_wrapped_tensor(tensor)  # as inside vmap
 
 
 def _restore(tensor: torch.Tensor, saved: torch.Tensor) -> None:

@@ -18,7 +18,7 @@ from onnxscope.reference.eager import ways
 from onnxscope.reference.eager.blame import Blame, Blaming
 from onnxscope.reference.eager.cut import Cut, Scene
 from onnxscope.reference.eager.observers import Keeping, Matches, Matching, Watching
-from onnxscope.reference.eager.operations import Call, Made, source_at
+from onnxscope.reference.eager.operations import Call, Made, Operation, source_at
 from onnxscope.reference.eager.reasons import reasons_for
 from onnxscope.reference.eager.running import Run, Runner
 from onnxscope.reference.kinds import ReferenceFailedError
@@ -34,6 +34,10 @@ _CHOOSING = (
     "floor", "round", "sign", "trunc", "long", "int", "floordiv", "eq", "ne", "ge", "gt", "le", "lt",
 )  # fmt: skip
 _NO_CUT = "no value of the file was seen to stand for its result, so the place is less certain"
+_AFTER_THE_CUT = {
+    False: "given the file's value here, PyTorch agrees with all that follows",
+    True: "given the file's value here, PyTorch's outputs still differ",
+}
 
 
 class Inquiry:
@@ -51,7 +55,7 @@ class Inquiry:
         try:
             return self._inquire()
         except ReferenceFailedError as error:
-            remark = f"PyTorch could not go on with the file's values, so no module is named. {error}"
+            remark = f"no module is named, since following PyTorch with the file's values raised {error.said}"
             return replace(self._agreement, remarks=(*self._agreement.remarks, remark))
 
     def _inquire(self) -> Agreement:
@@ -126,6 +130,8 @@ class Inquiry:
             pairs.get(cut.made.index) if cut else None,
             tuple(reasons_for(blame, scene, run.tape)),
             tuple(filter(None, [_on_the_neighbours(blame), remark])),
+            inputs_agree=not any(each.index < call.start for each in _computed_elsewhere(blame)),
+            steps_follow=not ways.steps_of(blame.values),
         )
         return replace(self._agreement, pairs=_in_order(pairs), parting=parting)
 
@@ -135,10 +141,8 @@ class Inquiry:
         matching = Matching(self._matcher, known | put_in, until=max(put_in) + 1)
         with suppress(ReferenceFailedError):
             healed = self._runner.run(matching)
-            outcome = (
-                "'s outputs still differ" if self._differing(healed) else " agrees with all that follows"
-            )
-            return healed, matching.matches, f"given the file's value here, PyTorch{outcome}"
+            if not healed.tape.unwritten.intersection(put_in):
+                return healed, matching.matches, _AFTER_THE_CUT[bool(self._differing(healed))]
         return run, known | put_in, ""
 
     def _watched(self, run: Run, matches: Matches, cut: Cut | None = None) -> dict[int, Pair]:
@@ -166,12 +170,17 @@ def _going_on(cut: Cut | None, scene: Scene) -> list[Step]:
     return ways.steps_of(readers)[:1]
 
 
-def _on_the_neighbours(blame: Blame) -> str:
+def _computed_elsewhere(blame: Blame) -> list[Operation]:
+    """The operations of other calls whose results were not found in the file either."""
     computing = [
         each for each in blame.operations if any(m.from_feeds and not m.is_view for m in each.results)
     ]
-    others = dict.fromkeys(each.call.name for each in computing if blame.call not in each.call.lineage)
-    return f"the file has no value between this and {words.listing(list(others))}" if others else ""
+    return [each for each in computing if blame.call not in each.call.lineage]
+
+
+def _on_the_neighbours(blame: Blame) -> str:
+    others = words.listing(list(dict.fromkeys(each.call.name for each in _computed_elsewhere(blame))))
+    return f"no value of the file was seen to agree between this and {others}" if others else ""
 
 
 def _title(call: Call, run: Run) -> str:

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
+from onnxscope.errors import OnnxscopeError
 from onnxscope.reference.eager.inquiry import Inquiry
 from onnxscope.reference.eager.running import Runner
 from onnxscope.reference.eager.tape import Observer
-from onnxscope.reference.kinds import Detail, Reference
+from onnxscope.reference.kinds import Detail, Reference, ReferenceFailedError
 from onnxscope.reference.records import Agreement
 from onnxscope.tensors import Array
 from onnxscope.trace.trace import Trace
@@ -19,6 +20,7 @@ class Module(Reference):
     who = "PyTorch"
 
     def __init__(self, module: torch.nn.Module) -> None:
+        _require_weights(module)
         self._module = getattr(module, "_orig_mod", module)  # torch.compile wraps it
         types = {weight.dtype for weight in module.parameters()}
         if torch.bfloat16 in types or torch.float16 in types:
@@ -26,7 +28,11 @@ class Module(Reference):
 
     def results(self, feeds: Mapping[str, Any]) -> list[tuple[str, Array]]:
         """Every run is taped, since some layers take a fused path otherwise, which no export does."""
-        return Runner(self._module, feeds, threading.Event()).run(Observer()).results
+        runner = Runner(self._module, feeds, threading.Event())
+        try:
+            return runner.run(Observer()).results
+        except ReferenceFailedError:  # the tape itself may be what the module cannot bear
+            return runner.untaped()
 
     def looked_into(
         self,
@@ -40,3 +46,18 @@ class Module(Reference):
         return Inquiry(
             Runner(self._module, trace.feeds.values, halt), agreement, trace, positions, memory
         ).run(only_module=detail == "module")
+
+
+def _require_weights(module: torch.nn.Module) -> None:
+    """A run would fill a lazy module with random weights, for good."""
+    for name, weight in (*module.named_parameters(), *module.named_buffers()):
+        if torch.nn.parameter.is_lazy(weight):
+            raise OnnxscopeError(
+                f"The reference's {name} is lazy, and has no numbers yet. "
+                "Load the weights that the file was exported with."
+            )
+        if weight.is_meta:
+            raise OnnxscopeError(
+                f"The reference's {name} is on the meta device, and has no numbers. "
+                "Load the weights that the file was exported with, on a real device."
+            )

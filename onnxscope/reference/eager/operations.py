@@ -12,6 +12,8 @@ import torch
 from onnxscope.model.source import Source
 from onnxscope.tensors import Shape
 
+FROM_OUTSIDE = "a tensor from outside"  # the name of the operation that stands for its unseen making
+
 
 @dataclass(eq=False, repr=False)
 class Call:
@@ -25,6 +27,7 @@ class Call:
     line: tuple[str, int] = ("", 0)  # where it was called
     children: list[Call] = field(default_factory=list)
     decisions: list[Operation] = field(default_factory=list)  # where its own code took numbers into Python
+    is_in_hook: bool = False  # while it is recorded: whether the module's own hooks are running
 
     @property
     def lineage(self) -> list[Call]:
@@ -38,6 +41,10 @@ class Call:
     @property
     def is_builtin(self) -> bool:
         return type(self.module).__module__.startswith("torch.nn.modules")
+
+    @property
+    def is_training(self) -> bool:
+        return bool(getattr(self.module, "training", False))  # a frozen script has no mode
 
     @property
     def is_repeat(self) -> bool:
@@ -73,6 +80,7 @@ class Operation:
     weights: dict[str, torch.Tensor] = field(default_factory=dict)  # the parameters and buffers that it read
     results: list[Made] = field(default_factory=list)
     is_opaque: bool = False
+    is_in_hook: bool = False  # one that is registered on the module of its call
 
     @property
     def label(self) -> str:

@@ -8,13 +8,18 @@ from onnxscope.reference import closeness
 from onnxscope.reference.eager import ways
 from onnxscope.reference.eager.blame import Blame
 from onnxscope.reference.eager.cut import Scene
-from onnxscope.reference.eager.operations import Call, Operation, source_at
+from onnxscope.reference.eager.operations import FROM_OUTSIDE, Call, Operation, source_at
 from onnxscope.reference.eager.settings import Change, change_that_agrees
 from onnxscope.reference.eager.tape import Tape
 from onnxscope.reference.eager.weights import Weight
 from onnxscope.reference.records import Reason
 
 _EVAL = "call eval() on the module, both before exporting and before comparing"
+_NO_DROPOUT = "pass training=self.training to F.dropout, or dropout_p=0 to attention, and export again"
+_STATE = "make the state an input and an output of forward, or reset it, and export again"
+_WRAPPER = "if a wrapper that prepares the input was exported, pass that wrapper as reference="
+_HOOK = "if the hook was added after the export, remove it or export again"
+_OPTION = "if the module has changed since, export it again; if not, write this part with other operations"
 _SAME_WEIGHTS = "export again, or load the weights that the file was exported with"
 _FLOAT32 = "keep this part in float32 when converting, with node_block_list"
 _TENSORS = (
@@ -36,22 +41,30 @@ def reasons_for(blame: Blame, scene: Scene, tape: Tape) -> list[Reason]:
         _training,
         _random,
         _quantized,
+        _state_in_a_buffer,
         _weights,
         _loop,
         _setting,
         _missing_or_extra,
         _changed_in_place,
+        _from_outside,
     ):
         if found := list(finder(blame, scene, tape)):
-            is_complete = finder in (_training, _random, _quantized, _weights, _setting)
+            is_complete = finder in (_training, _random, _quantized, _state_in_a_buffer, _weights, _setting)
             return [replace(reason, is_complete=is_complete) for reason in found]
     return []
 
 
 def _training(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
     for operation in blame.operations:
-        if operation.call.module.training and _depends_on_mode(operation, scene):
+        if not _depends_on_mode(operation, scene):
+            continue
+        if operation.call.is_training:
             yield Reason(f"{operation.call.name} is in training mode in PyTorch", _EVAL)
+            return
+        if _drops(operation, scene):
+            text = f"PyTorch's {operation.name} drops values"
+            yield Reason(f"{text}, though {operation.call.name} is in evaluation mode", _NO_DROPOUT)
             return
     for step in ways.steps_of(blame.values):
         is_on = step.op == "Dropout" and step.spec.is_random and scene.matcher.read(step.inputs[-1]).all()
@@ -72,6 +85,15 @@ def _depends_on_mode(operation: Operation, scene: Scene) -> bool:
     return bool(settings.get("dropout_p"))
 
 
+def _drops(operation: Operation, scene: Scene) -> bool:
+    """Whether its arguments were seen to turn dropout on."""
+    kept = scene.kept.get(operation.index)
+    settings = kept.settings if kept else {}
+    if operation.name == "scaled_dot_product_attention":
+        return bool(settings.get("dropout_p"))
+    return "dropout" in operation.name and bool(settings.get("training") and settings.get("p"))
+
+
 def _quantized(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
     steps = [
         s
@@ -81,6 +103,14 @@ def _quantized(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
     advice = "compare the float model with PyTorch, and the quantized one with that, by onnxscope.compare"
     if steps:
         yield Reason(f"the file is quantized here, by {steps[0].title}", advice)
+    elif type(blame.call.module).__module__.startswith("torch.ao.nn.quantized"):
+        yield Reason(f"{blame.call.name} is quantized in PyTorch", "pass the module that was exported")
+
+
+def _state_in_a_buffer(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    changed = [w.name for w in blame.weights if w.name in tape.changed_buffers and w.state != "same"]
+    if names := words.listing(list(dict.fromkeys(changed))):
+        yield Reason(f"PyTorch changes {names} as it runs, and so keeps state between calls", _STATE)
 
 
 def _weights(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
@@ -173,7 +203,8 @@ def _setting(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
         old, new = (
             f"{change.name}={item!r}" if change.name else repr(item) for item in (change.old, change.new)
         )
-        yield Reason(f"the file's result is what PyTorch's {name} gives with {new} in place of {old} (tried)")
+        text = f"the file's result is what PyTorch's {name} gives with {new} in place of {old} (tried)"
+        yield Reason(text, _OPTION)
 
 
 def _other_number(change: Change, blame: Blame, tape: Tape) -> Reason:
@@ -206,14 +237,29 @@ def _took(decision: Operation) -> str:
     return f"{source_at(decision.line).place or 'its code'} takes a tensor's value into Python"
 
 
+def _work(operation: Operation, blame: Blame, tape: Tape) -> str:
+    """A layer stands for its operations only if all that it computes is meant."""
+    call = operation.call
+    if operation.is_in_hook:
+        return f"{operation.name} in a hook of {call.name}"
+    if call is blame.call:
+        return operation.name
+    computing = [each for each in tape.operations[call.start : call.end] if each.results and each.operands]
+    is_whole = all(each in blame.operations or each.results[0].is_view for each in computing)
+    return call.path if is_whole else operation.label
+
+
 def _missing_or_extra(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
-    inner = [op.call.path if op.call is not blame.call else op.name for op in blame.operations if op.results]
+    inner = [_work(operation, blame, tape) for operation in blame.operations if operation.results]
     theirs = words.listing(list(dict.fromkeys(inner)))
     if blame.how == "left-out" and not any(operation.is_opaque for operation in blame.operations):
-        yield Reason(f"the file leaves out what PyTorch does here: {theirs}")
+        is_hook = any(operation.is_in_hook for operation in blame.operations)
+        yield Reason(f"the file leaves out what PyTorch does here: {theirs}", _HOOK if is_hook else "")
     elif blame.how == "added":
         work = f"runs {words.listing(blame.owners)}" if blame.owners else "has nodes"
-        yield Reason(f"the file {work} here, where PyTorch does nothing on these inputs")
+        is_at_a_feed = blame.cut and blame.cut.made.operation is None and not blame.call.decisions
+        advice = _WRAPPER if is_at_a_feed and blame.call.parent is None else ""
+        yield Reason(f"the file {work} here, where PyTorch does nothing on these inputs", advice)
     elif blame.how == "replaced":
         yield Reason(f"the file runs {words.listing(blame.owners)} here, where PyTorch runs {theirs}")
     decision = _decision(blame.call, blame.operation)
@@ -225,6 +271,12 @@ def _missing_or_extra(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason
         )
     elif decision:
         yield Reason(_took(decision), _TENSORS)
+
+
+def _from_outside(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
+    if blame.operation and blame.operation.name == FROM_OUTSIDE:
+        text = "PyTorch uses a tensor here that was not seen being made, such as state from an earlier call"
+        yield Reason(f"{text} or an array from NumPy", f"{_STATE}; NumPy's work must be done in PyTorch")
 
 
 def _changed_in_place(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:

@@ -1,8 +1,10 @@
 """Call a module on a model's feeds."""
 
+import sys
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 import torch
 
 from onnxscope.reference.calling import arguments_for, parameters_of
-from onnxscope.reference.eager.arrays import as_array, as_tensor, tensors_in
+from onnxscope.reference.eager.arrays import as_array, as_tensor, with_tensors
 from onnxscope.reference.eager.guard import is_plain, left_as_it_was
 from onnxscope.reference.eager.operations import Made
 from onnxscope.reference.eager.tape import Observer, Tape
@@ -39,21 +41,34 @@ class Runner:
     def run(self, observer: Observer) -> Run:
         """Raises ReferenceFailedError. A run that its observer has ended has no results."""
         tape = Tape(self.module, observer, self.halt)
-        with RUNNING, left_as_it_was(self.module), torch.no_grad(), suppress(SeenEnoughError):
-            found = list(leaves(self._call(tape)))
+        with self._guarded(), suppress(SeenEnoughError):
+            feeds = with_tensors(self._converted_feeds(), tape.fed)
+            found = list(leaves(self._call(feeds, tape.recording())))
             records = [tape.record_of(leaf) if _is_followed(leaf) else None for _, leaf in found]
-            arrays = [(key, np.array(as_array(leaf) if _is_followed(leaf) else leaf)) for key, leaf in found]
-            return Run(tape, arrays, records)
+            return Run(tape, [(key, _copied(leaf)) for key, leaf in found], records)
         return Run(tape, [], [])
 
-    def _call(self, tape: Tape) -> Any:
-        feeds = {name: self._converted(feed) for name, feed in self._feeds.items()}
+    def untaped(self) -> list[tuple[str, Array]]:
+        """The results of a call as the user would make it. Raises ReferenceFailedError."""
+        with self._guarded():
+            result = self._call(self._converted_feeds(), nullcontext())
+            return [(key, _copied(leaf)) for key, leaf in leaves(result)]
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with RUNNING, left_as_it_was(self.module), torch.no_grad(), _uncompiled(self.module):
+            yield
+
+    def _call(self, feeds: Mapping[str, Any], recording: AbstractContextManager[None]) -> Any:
         args, kwargs = arguments_for(parameters_of(self.module.forward), feeds)
         try:
-            with tape.recording(tensors_in(feeds)):
+            with recording:
                 return self.module(*args, **kwargs)
         except Exception as error:
             raise ReferenceFailedError("PyTorch", error) from error
+
+    def _converted_feeds(self) -> dict[str, Any]:
+        return {name: self._converted(feed) for name, feed in self._feeds.items()}
 
     def _converted(self, feed: Any) -> Any:
         """Floats get the type of the module's weights, since a converter may have changed the file's."""
@@ -69,6 +84,27 @@ class Runner:
 
 def first_weight(module: torch.nn.Module) -> torch.Tensor | None:
     return next((weight for weight in module.parameters() if weight.is_floating_point()), None)
+
+
+@contextmanager
+def _uncompiled(module: torch.nn.Module) -> Iterator[None]:
+    """Run what torch.compile has wrapped as plain Python. Otherwise it would compile the tape too."""
+    if "torch._dynamo" not in sys.modules or not hasattr(torch.compiler, "set_stance"):
+        yield
+        return
+    is_wrapped = any("_orig_mod" in part._modules for part in module.modules())
+    with torch.compiler.set_stance("force_eager"), warnings.catch_warnings() if is_wrapped else nullcontext():
+        if is_wrapped:
+            warnings.filterwarnings("ignore", ".*when there are global hooks on modules")
+        yield
+
+
+def _copied(leaf: Any) -> Array:
+    if not isinstance(leaf, torch.Tensor):
+        return np.array(leaf)
+    if leaf.is_nested:
+        leaf = torch.nested.to_padded_tensor(leaf, 0)
+    return np.array(as_array(leaf.dequantize() if leaf.is_quantized else leaf.to_dense()))
 
 
 def _is_followed(leaf: Any) -> bool:

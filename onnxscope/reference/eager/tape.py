@@ -1,24 +1,27 @@
 """Run a module, and note each of its operations with the tensors that it read and made.
 
-The hooks are PyTorch's global ones, so nothing is attached to the user's module.
+The hooks are PyTorch's global ones. Only a module with hooks of its own gets one more for the time of the
+run, which tells when those are done.
 """
 
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.utils.parametrize import ParametrizationList
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from onnxscope.reference.eager.arrays import like, tensors_in, with_tensors
 from onnxscope.reference.eager.guard import is_plain
-from onnxscope.reference.eager.operations import Call, Made, Operation
+from onnxscope.reference.eager.operations import FROM_OUTSIDE, Call, Made, Operation
 from onnxscope.reference.kinds import HaltedError
 from onnxscope.tensors import Array
 
@@ -42,8 +45,10 @@ class Tape(TorchFunctionMode):
         self.operations: list[Operation] = []
         self.calls: list[Call] = [Call(module, "", None, 0, sys.maxsize)]
         self.tensors: list[Made] = []
+        self.unwritten: set[int] = set()  # the tensors that could not be given the observer's numbers
+        self.changed_buffers: set[str] = set()  # in place
         self._observer, self._halt = observer, halt
-        self._paths = {id(part): path for path, part in module.named_modules()}
+        self._paths = _paths_in(module)
         weights = [*module.named_parameters(), *module.named_buffers()]
         self._weights = {id(tensor): name for name, tensor in weights}
         self._weights_memory = {_memory(tensor) for _, tensor in weights if is_plain(tensor)}
@@ -53,12 +58,26 @@ class Tape(TorchFunctionMode):
         self._writers: dict[int, Made] = {}  # by storage: the latest change in place
         self._thread, self._is_busy = threading.get_ident(), False
 
+    def fed(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Note a feed, and return the tensor that the module is to get for it."""
+        made = self._note(tensor, None)
+        self._open[0][1].append(made)
+        numbers = self._observer.made(made, tensor)
+        if numbers is not None:
+            tensor = like(numbers, tensor)
+            self._remember(tensor, made)
+        return tensor
+
     @contextmanager
-    def recording(self, feeds: list[torch.Tensor]) -> Iterator[None]:
-        for tensor in feeds:
-            self._observer.made(self._note(tensor, None), tensor)
-        self._open[0][1].extend(self.tensors)
+    def recording(self) -> Iterator[None]:
+        root = self.calls[0]
+        root.is_in_hook = bool(root.module._forward_pre_hooks) and not _is_scripted(root.module)
         with ExitStack() as exits:
+            for part in filterfalse(_is_scripted, root.module.modules()):  # TorchScript takes no more hooks
+                if part._forward_pre_hooks:
+                    exits.enter_context(part.register_forward_pre_hook(self._after_pre_hooks))
+                if part._forward_hooks:
+                    exits.enter_context(part.register_forward_hook(self._close))
             exits.enter_context(register_module_forward_pre_hook(self._enter))
             exits.enter_context(register_module_forward_hook(self._leave))
             exits.enter_context(self)
@@ -69,9 +88,9 @@ class Tape(TorchFunctionMode):
         made, last_writer = self._known.get(tensor, (None, None))
         if made is None:
             call, inputs = self._open[-1]
-            if isinstance(call.module, torch.jit.ScriptModule):
+            if _is_scripted(call.module):
                 return self._opaque("compiled code", tensor, inputs)
-            return self._opaque("a tensor from outside", tensor, [])
+            return self._opaque(FROM_OUTSIDE, tensor, [])
         writer = self._writers.get(_memory(tensor))
         if writer is None or writer is last_writer or writer is made or writer.operation is None:
             return made
@@ -103,6 +122,8 @@ class Tape(TorchFunctionMode):
         for tensor in changed[:1]:
             if id(tensor) not in self._weights:
                 self._writers[_memory(tensor)] = self._result(operation, tensor)
+            elif not isinstance(tensor, torch.nn.Parameter):
+                self.changed_buffers.add(self._weights[id(tensor)])
         return with_tensors(result, lambda tensor: self._new_result(operation, tensor, given))
 
     def _new_result(
@@ -129,6 +150,8 @@ class Tape(TorchFunctionMode):
         )
         if numbers is not None and numbers.shape == made.shape and is_ours:
             tensor.data.copy_(like(numbers, tensor))
+        elif numbers is not None:
+            self.unwritten.add(made.index)
         return made
 
     def _opaque(self, name: str, tensor: torch.Tensor, operands: list[Made]) -> Made:
@@ -137,8 +160,9 @@ class Tape(TorchFunctionMode):
         return self._result(operation, tensor)
 
     def _operation(self, name: str, operands: list[Made]) -> Operation:
+        call = self._open[-1][0]
         self.operations.append(
-            Operation(len(self.operations), name, self._open[-1][0], _users_line(), operands)
+            Operation(len(self.operations), name, call, _users_line(), operands, is_in_hook=call.is_in_hook)
         )
         return self.operations[-1]
 
@@ -156,16 +180,35 @@ class Tape(TorchFunctionMode):
         self._known[tensor] = made, self._writers.get(_memory(tensor))
 
     def _enter(self, module: torch.nn.Module, args: tuple[Any, ...]) -> None:
-        if self._follows(module):
-            parent = self._open[-1][0]
-            call = Call(module, self._paths[id(module)], parent, len(self.operations), line=_users_line())
-            parent.children.append(call)
-            self.calls.append(call)
-            self._open.append((call, self._records_if_scripted(module, args)))
+        if not self._follows(module):
+            return
+        kwargs = sys._getframe(1).f_locals.get("kwargs")  # PyTorch gives a global hook only the others
+        inputs = self._handed_over(module, (args, kwargs))
+        parent = self._open[-1][0]
+        call = Call(module, self._paths[id(module)], parent, len(self.operations), line=_users_line())
+        call.is_in_hook = self._after_pre_hooks in module._forward_pre_hooks.values()
+        parent.children.append(call)
+        self.calls.append(call)
+        self._open.append((call, inputs))
+
+    def _after_pre_hooks(self, module: torch.nn.Module, args: tuple[Any, ...]) -> None:
+        self._mark_hooks(module, are_running=False)
 
     def _leave(self, module: torch.nn.Module, args: tuple[Any, ...], result: Any) -> None:
+        """A module's own hooks run after this one, and belong to its call."""
+        if self._close in module._forward_hooks.values():
+            self._mark_hooks(module, are_running=True)
+        else:
+            self._close(module, args, result)
+
+    def _mark_hooks(self, module: torch.nn.Module, are_running: bool) -> None:
+        call = self._open[-1][0]
+        if threading.get_ident() == self._thread and call.module is module:
+            call.is_in_hook = are_running
+
+    def _close(self, module: torch.nn.Module, args: tuple[Any, ...], result: Any) -> None:
         if self._follows(module):
-            self._records_if_scripted(module, result)
+            self._handed_over(module, result)
             # A call that raised, and whose parent caught that, is still open.
             while self._open[1:]:
                 call = self._open.pop()[0]
@@ -176,15 +219,30 @@ class Tape(TorchFunctionMode):
     def _follows(self, module: torch.nn.Module) -> bool:
         return threading.get_ident() == self._thread and bool(self._paths.get(id(module)))
 
-    def _records_if_scripted(self, module: torch.nn.Module, item: Any) -> list[Made]:
-        """The operations of TorchScript cannot be seen, so its whole call counts as one."""
-        if not isinstance(module, torch.jit.ScriptModule):
-            return []
+    def _handed_over(self, module: torch.nn.Module, item: Any) -> list[Made]:
+        """Note the unseen tensors that enter or leave a module, as the work of the call that hands them over.
+
+        They come from NumPy, an attribute, or TorchScript, whose whole call counts as one operation.
+        """
+        found = tensors_in(item)
+        if not _is_scripted(module):
+            found = [t for t in found if t not in self._known and id(t) not in self._weights]
         self._is_busy = True
         try:
-            return [self.record_of(tensor) for tensor in tensors_in(item) if is_plain(tensor)]
+            return [self.record_of(tensor) for tensor in found if is_plain(tensor)]
         finally:
             self._is_busy = False
+
+
+def _paths_in(module: torch.nn.Module) -> dict[int, str]:
+    """A parametrization, such as weight_norm, is part of the layer whose weight it computes."""
+    lists = [part for part in module.modules() if isinstance(part, ParametrizationList)]
+    inner = {id(part) for each in lists for part in each.modules()}
+    return {id(part): path for path, part in module.named_modules() if id(part) not in inner}
+
+
+def _is_scripted(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.jit.ScriptModule)
 
 
 def _name(function: Any) -> str:
