@@ -46,7 +46,6 @@ class Parting:
     reasons: tuple[Reason, ...] = ()
     remarks: tuple[str, ...] = ()
     inputs_agree: bool = True  # False if the file was not seen to have them, as after a fusion
-    steps_follow: bool = False  # the file has no steps for this, and `steps` are those that come next
 
     @property
     def is_left_out(self) -> bool:

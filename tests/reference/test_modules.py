@@ -42,6 +42,11 @@ def written_through_a_view(self, x):
     return x
 
 
+def host_with(module, middle):
+    module[1].middle = middle
+    return module.eval()
+
+
 def linear():
     return nn.Linear(6, 6)
 
@@ -138,6 +143,16 @@ def test_inputs_that_were_folded_away_are_not_said_to_agree():
     assert "no value of the file was seen to agree between this and 0" in str(finding)
 
 
+def test_the_inputs_of_a_folded_table_are_not_said_to_agree():
+    layer = Own(lambda s, x: x + s.table(torch.full([1], 3.0).mul(s.step).long()), table=nn.Embedding(9, 6))
+    module, layer.step = host(layer), 1
+    row = layer.table.weight[3].detach()
+    model = exported(host_with(module, Own(lambda _, x: x + row[None])), frames())
+    layer.step = 2
+    finding = difference(model, frames(), host_with(module, layer))
+    assert finding.module.startswith("1.middle") and "its inputs agree" not in str(finding)
+
+
 def test_rearranged_weights_are_not_said_to_differ():
     module = host(Own(lambda s, x: s.rnn(x)[0], rnn=nn.LSTM(6, 6, batch_first=True)))
     model = exported(module, frames())
@@ -216,7 +231,7 @@ def test_a_hook_belongs_to_the_layer_that_has_it(operation):
     finding = difference(model, frames(), module)
     assert finding.module == "1.middle" and "hook" in finding.help
     assert f"the file leaves out what PyTorch does here: {operation} in a hook of 1.middle" in finding.cause
-    assert finding.cause[-1].startswith("the file goes on with")
+    assert finding.cause[-1].startswith("the file goes on at")
     assert len(layer._forward_hooks) + len(layer._forward_pre_hooks) == 1
     assert onnxscope.check(exported(module, frames()), {"x": frames()}, reference=module).verdict == "healthy"
 

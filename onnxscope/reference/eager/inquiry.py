@@ -131,7 +131,6 @@ class Inquiry:
             tuple(reasons_for(blame, scene, run.tape)),
             tuple(filter(None, [_on_the_neighbours(blame), remark])),
             inputs_agree=not any(each.index < call.start for each in _computed_elsewhere(blame)),
-            steps_follow=not ways.steps_of(blame.values),
         )
         return replace(self._agreement, pairs=_in_order(pairs), parting=parting)
 
@@ -171,11 +170,17 @@ def _going_on(cut: Cut | None, scene: Scene) -> list[Step]:
 
 
 def _computed_elsewhere(blame: Blame) -> list[Operation]:
-    """The operations of other calls whose results were not found in the file either."""
-    computing = [
-        each for each in blame.operations if any(m.from_feeds and not m.is_view for m in each.results)
+    """The operations of other calls whose results were not found in the file either.
+
+    Exports fold what does not depend on the feeds, so that counts only if the difference is in such a table.
+    """
+    is_table = blame.cut is not None and not blame.cut.made.from_feeds
+    return [
+        each
+        for each in blame.operations
+        if blame.call not in each.call.lineage
+        and any((made.from_feeds or is_table) and not made.is_view for made in each.results)
     ]
-    return [each for each in computing if blame.call not in each.call.lineage]
 
 
 def _on_the_neighbours(blame: Blame) -> str:
