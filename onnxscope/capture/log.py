@@ -11,7 +11,7 @@ from onnxscope.capture import sessions, values
 from onnxscope.capture.records import Note, Port, WatchedModel
 from onnxscope.capture.sessions import Load
 from onnxscope.capture.shelf import Shelf
-from onnxscope.capture.trails import Trails
+from onnxscope.capture.trails import MOST_OUTPUTS, OUTPUT_SIZE, Trails
 from onnxscope.model.remembered import RememberedFile, note_sessions
 from onnxscope.runtime.adapters.messages import of_onnxruntime
 
@@ -37,7 +37,9 @@ class Log:
         self.first_failure: Note | None = None
         self.first_oddity: Note | None = None
         self.memory, self.most = memory, most
-        self._shelf, self._trails = Shelf(memory, most), Trails()
+        outputs = min(MOST_OUTPUTS, memory // 8 // OUTPUT_SIZE)
+        self._shelf, self._trails = Shelf(memory, most), Trails(outputs)
+        self._shelf.reserved = outputs * OUTPUT_SIZE
         self._lock = threading.RLock()
         self._running: dict[int, Note] = {}
         self._models: weakref.WeakKeyDictionary[Any, tuple[int, WatchedModel]] = weakref.WeakKeyDictionary()

@@ -6,7 +6,6 @@ from onnxscope.capture.records import Note
 from onnxscope.capture.values import size_of
 
 _NOTE, _PORT, _TRAIL = 600, 420, 520  # bytes, measured with room to spare
-_MOST_PINNED = 1000
 
 
 class Shelf:
@@ -19,7 +18,7 @@ class Shelf:
         self._pinned: dict[int, Note] = {}
         self._with_feeds: OrderedDict[int, int] = OrderedDict()  # their sizes; of calls that are not pinned
         self._pinned_feeds: dict[int, int] = {}
-        self._notes_size = self._feeds_size = 0
+        self._notes_size = self._pinned_size = self._feeds_size = 0
 
     def get(self, index: int | None) -> Note | None:
         return None if index is None else self._latest.get(index) or self._pinned.get(index)
@@ -36,9 +35,11 @@ class Shelf:
             self._feeds_size += size
 
     def pin(self, index: int | None) -> None:
-        if index in self._latest and len(self._pinned) < min(_MOST_PINNED, self.most // 2 + 1):
-            assert index is not None
+        """A program that fails again and again may fill half the places, and a quarter of the memory."""
+        is_full = len(self._pinned) > self.most // 2 or self._pinned_size > self.memory // 4
+        if index is not None and index in self._latest and not is_full:
             self._pinned[index] = self._latest.pop(index)
+            self._pinned_size += _size(self._pinned[index])
             if index in self._with_feeds:
                 self._pinned_feeds[index] = self._with_feeds.pop(index)
 

@@ -15,6 +15,7 @@ from typing import Any
 from onnxscope.capture.log import Log, Taken
 from onnxscope.capture.records import Note, WatchedModel
 from onnxscope.capture.sessions import Load
+from onnxscope.capture.trails import MOST_OUTPUTS, Trails
 from onnxscope.model.remembered import RememberedFile
 from onnxscope.runtime.session import SessionSettings
 
@@ -28,7 +29,7 @@ class SpoolingLog(Log):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(memory=1, most=1)
-        self._folder = folder
+        self._folder, self._trails = folder, Trails(MOST_OUTPUTS)
         self._written: dict[tuple[int, int], WatchedModel] = {}
         self._births = 0
 

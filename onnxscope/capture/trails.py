@@ -8,11 +8,12 @@ from collections.abc import Hashable, Iterable
 
 from onnxscope.capture.records import Note, Output, Port, Trail
 
-_MOST_OUTPUTS = 2000
+MOST_OUTPUTS, OUTPUT_SIZE = 2000, 900  # that are remembered, and the bytes for each
 
 
 class Trails:
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
+        self._most = most
         self._outputs: OrderedDict[Hashable, Output] = OrderedDict()  # by fingerprint; the latest used last
 
     def of_feeds(self, note: Note, fingerprints: Iterable[Hashable]) -> tuple[Trail, ...]:
@@ -32,7 +33,7 @@ class Trails:
                     note.index, note.model.name, port.name, None if port.summary.finite else born
                 )
                 self._outputs.move_to_end(key)
-        while len(self._outputs) > _MOST_OUTPUTS:
+        while len(self._outputs) > self._most:
             self._outputs.popitem(last=False)
 
 

@@ -56,7 +56,7 @@ def test_a_caught_error_is_explained_and_saved_for_another_machine(run, tmp_path
     assert "call 6, of limited.onnx, failed" in done.stderr and "risen by 1 in each call" in done.stderr
     (tmp_path / "limited.onnx").unlink()
     moved = (tmp_path / "bug").rename(tmp_path / "moved")
-    assert sorted(os.listdir(moved)) == ["call.json", "inputs.npz", "model.onnx"]
+    assert sorted(path.name for path in moved.iterdir()) == ["call.json", "inputs.npz", "model.onnx"]
     assert np.load(moved / "inputs.npz")["position"] == [6]
     assert "risen by 1 in each call since call 0" in str(onnxscope.check(moved))
 

@@ -62,7 +62,7 @@ def test_ort_values_and_bindings_are_read():
             lambda: binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data),
         ):
             bind()
-            x += 1
+            x[:] += 1
             scale.run_with_iobinding(binding)
     assert [call.feeds["x"][0] for call in calls] == [1, 2, 3, 4]
     assert [(call.outputs[0].name, call.outputs[0].summary.low) for call in calls][-1] == ("y", 6)
