@@ -17,9 +17,18 @@ def main() -> None:
     if kind == "module":
         sys.path.insert(0, str(Path.cwd()))
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]  # what `python -m` calls
-    else:
-        sys.path.insert(0, str(Path(target).resolve().parent))
+    elif Path(target).is_dir():
         runpy.run_path(target, run_name="__main__")
+    else:
+        _run_script(Path(target).absolute())
+
+
+def _run_script(path: Path) -> None:
+    """In the real `__main__`. runpy would put another in its place, and take that away again."""
+    sys.path.insert(0, str(path.resolve().parent))
+    names = vars(sys.modules["__main__"])
+    names |= {"__file__": str(path), "__cached__": None}
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), names)
 
 
 def _without_our_frames(

@@ -12,7 +12,7 @@ _MOST_LINES = 2  # of one kind; a decoder has dozens of caches that tell the sam
 
 def with_history(evidence: Evidence, finding: Finding) -> Finding:
     session = evidence.trace.backend.session
-    if session is None or evidence.trace.changes or finding.severity == "note":
+    if session is None or finding.severity == "note":
         return finding
     own = [line for line in session.history if line.feed in finding.inputs]
     if finding.rule in ("non-finite", "float16-overflow", "masked-softmax"):

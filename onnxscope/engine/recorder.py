@@ -33,6 +33,8 @@ class Recorder:
         """A recorder on the same worker, which runs only the nodes whose operands or attributes differ."""
         forked = Recorder(model, feeds, self.runner, self)
         forked.trace.changes = (*self.trace.changes, change) if change else self.trace.changes
+        if session := forked.trace.backend.session:
+            forked.trace.backend = replace(forked.trace.backend, session=session.for_other_calls())
         return forked
 
     def advance(self, halt: threading.Event) -> bool:

@@ -117,7 +117,7 @@ def _run_all(
         else:
             source = str(model.path) if model.path else to_bytes(model.proto, model.weights)
         if backend.session:
-            source = InSession(source, backend.session)
+            source = InSession(source, backend.session.for_other_calls())
         futures = [executor.submit(_examine, source, *task, reference, cancelled) for task in tasks]
         for future in futures:
             stack.callback(future.cancel)

@@ -6,7 +6,7 @@ The session's own objects are read. No runtime is imported.
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from onnxscope.errors import OnnxscopeError
@@ -66,6 +66,9 @@ class SessionSettings:
     loaded: bool = True  # False if the session could not be made
     raised: str = ""  # the error of the call that is being debugged, if there was one
     history: tuple[Earlier, ...] = ()
+
+    def for_other_calls(self) -> "SessionSettings":
+        return replace(self, raised="", history=())
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """`onnxscope run` leaves a program's output and status alone, explains its failing call, and saves it."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -135,3 +135,9 @@ def test_a_manifest_that_cannot_be_read_says_why(tmp_path, change, said):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(onnxscope.OnnxscopeError, match=said):
         onnxscope.check(tmp_path)
+
+
+def test_a_folder_of_version_1_opens_whole():
+    report = onnxscope.check(Path(__file__).parent / "stored" / "version-1")
+    assert report.findings[0].rule == "index-out-of-range" and "since call 0" in str(report)
+    assert report.evidence.trace.feeds.given["past"].tolist() == [0.5, 1.5, 2.5, 3.5, 4.5, 5.5]

@@ -13,7 +13,9 @@ def diagnosis_of(program):
     require(libraries, "ONNXSCOPE_THIRD_PARTY names no folder with the libraries of .ci/third-party.txt")
     paths = os.pathsep.join(filter(None, [libraries, os.environ.get("PYTHONPATH")]))
     line = [sys.executable, "-m", "onnxscope", "run", Path(__file__).with_name("third_party.py"), program]
-    done = subprocess.run(line, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        line, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, text=True, check=False
+    )
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr[-3000:]
     return done.stderr.partition("onnxscope: ")[2]
 

@@ -197,6 +197,12 @@ def test_a_position_that_counts_up_is_told_across_calls():
     assert "position reaches 6 because it has risen by 1 in each call since call 0" in str(calls[-1].check())
 
 
+def test_other_inputs_are_tried_without_the_calls_error():
+    with onnxscope.watch() as calls, contextlib.suppress(Exception):
+        session(LIMITED).run(None, {"position": np.array([6]), "past": floats(1)})
+    assert calls[0].check().working_inputs["position"] == [5]
+
+
 def test_nan_is_traced_to_its_birth_in_another_session_and_an_earlier_call():
     steps, scale, state = session(FILTER), session(SCALE), floats(2) / 7
     with onnxscope.watch(most=20) as calls:

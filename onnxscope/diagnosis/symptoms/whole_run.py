@@ -51,5 +51,5 @@ def missing_plain_run(evidence: Evidence, explained: Explained) -> Iterator[Symp
     plain, session = evidence.plain, evidence.trace.backend.session
     if evidence.lost:
         yield Symptom("no-plain-run", evidence.lost)
-    elif session and session.raised and plain and not plain.failed and not evidence.trace.changes:
+    elif session and session.raised and plain and not plain.failed:
         yield Symptom("call-raised", session.raised)
