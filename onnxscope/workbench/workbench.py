@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,13 +10,11 @@ from typing import Any
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
-from onnxscope.engine.record import finish
 from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError
 from onnxscope.examination import repairing
 from onnxscope.examination.examination import Examination
 from onnxscope.experiments import editing
-from onnxscope.experiments.compare import compare
 from onnxscope.experiments.comparison import Comparison
 from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.model.graph import Model
@@ -26,15 +23,11 @@ from onnxscope.repair.trial import Trial, judge
 from onnxscope.repair.workshop import References
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Key, Trace
+from onnxscope.workbench import comparisons
 from onnxscope.workbench.cursor import BEFORE_START, Breakpoint, Cursor
 from onnxscope.workbench.run import Run, resting_place
 from onnxscope.workbench.sizing import Sizing
 from onnxscope.workbench.watcher import Watcher
-
-
-def _compared(recorder: Recorder, feeds: Feeds, name: str) -> Comparison:
-    other = finish(recorder.fork(recorder.trace.model, feeds))
-    return compare(recorder.trace, other).named("these inputs", name)
 
 
 class Workbench:
@@ -280,27 +273,18 @@ class Workbench:
         return judge(replace(finding, fix=fix), before, self.wait())
 
     def comparison(self) -> Comparison | None:
-        """Against a run of the same model, edits included, on the good inputs.
-
-        The first thread that asks makes it, and the others wait for that one.
-        """
+        """Against a run on the good inputs."""
         run = self._run
-        while self._good is not None and run.recorder.trace.ended:
-            with self.lock:
-                is_first = run.comparison is None
-                run.comparison = future = run.comparison or Future()
-            if is_first:
-                self._compare_with_good(run, future)
-            with suppress(CancelledError):  # The first thread gave up, so this one tries.
-                return future.result()
-        return None
+        if self._good is None or not run.recorder.trace.ended:
+            return None
+        return comparisons.with_good(run, self._good, self.lock)
 
     def compare_with_working(self) -> Comparison:
         """Against a run on the report's working inputs."""
         run, working = self._run, self.wait().working_inputs
         if working is None or run is not self._run:
             raise OnnxscopeError("The report has no working inputs.")
-        return _compared(run.recorder, Feeds.of(working, self.trace.model), "the working inputs")
+        return comparisons.compared(run.recorder, Feeds.of(working, self.trace.model), "the working inputs")
 
     def close(self) -> None:
         run = self._run
@@ -418,16 +402,6 @@ class Workbench:
         self._run.sizing.halt()
         self._run = run
         self._paused = False
-
-    def _compare_with_good(self, run: Run, future: Future[Comparison]) -> None:
-        assert self._good is not None
-        try:
-            future.set_result(_compared(run.recorder, self._good, "the good inputs"))
-        except BaseException:
-            with self.lock:
-                run.comparison = None
-            future.cancel()
-            raise
 
     def _repaint(self) -> None:
         if self._watcher:

@@ -80,11 +80,20 @@ def test_a_crash_is_explained_and_stays_the_programs_end(run):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no signals")
 def test_an_interrupt_is_the_programs_and_no_call_is_blamed(run, tmp_path):
+    def listening():  # a job in the background inherits that it ignores Ctrl-C
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     source = "import os, time; decode(2); print('a', flush=True); os.kill(os.getppid(), 2); time.sleep(60)"
     (tmp_path / "app.py").write_text(LOOP + source)
     line = [sys.executable, "-m", "onnxscope", "run", "-o", "bug", "app.py"]
     done = subprocess.run(
-        line, cwd=tmp_path, capture_output=True, text=True, start_new_session=True, check=False
+        line,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+        preexec_fn=listening,
+        check=False,
     )
     assert (done.returncode, done.stdout) == (-signal.SIGINT, "a\n") and "KeyboardInterrupt" in done.stderr
     assert done.stderr.endswith("2 calls, and none failed. Nothing was saved.\n")
