@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from onnxscope import words
 from onnxscope.capture.hooks import HOOKS
@@ -16,6 +16,9 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.examination import check
 from onnxscope.limits import parse_size
 from onnxscope.render import call_lines
+
+if TYPE_CHECKING:
+    from onnxscope.widgets.calls import CallsView
 
 
 def watch(*, memory: int | str = DEFAULT_MEMORY, most: int = 10_000) -> "Calls":
@@ -87,6 +90,7 @@ class Calls:
 
     def __init__(self, log: Log) -> None:
         self._log = log
+        self._view: CallsView | None = None
 
     def __enter__(self) -> Self:
         HOOKS.add(self._log)
@@ -125,6 +129,19 @@ class Calls:
         raise DroppedCallError(
             f"Call {index} was dropped. To keep more, watch again with a larger most= or memory=."
         )
+
+    @property
+    def widget(self) -> Any:
+        """The table and the timeline, for use inside ipywidgets layouts."""
+        from onnxscope.widgets.calls import CallsView
+
+        if self._view is None:
+            self._view = CallsView(self._log, lambda note: Call(note, self._log).debug())
+        return self._view
+
+    def _ipython_display_(self) -> None:
+        """IPython's terminal does not call this, and prints the text."""
+        self.widget._ipython_display_()
 
     def __repr__(self) -> str:
         return "\n".join(map(words.plain, call_lines.table(self._log)))

@@ -228,14 +228,14 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
         "step (click a point to go there)",
         MEASURES[measure],
         xaxis={"dtick": 1} if len(trace.steps) <= 8 else {},  # no ticks between steps
-        yaxis={**_scale([heights[step] for step in peaks]), "domain": [0, border - 0.03]},
+        yaxis={**axis_scale([heights[step] for step in peaks]), "domain": [0, border - 0.03]},
         yaxis2={"type": "category", "domain": [min(border, 0.99), 1], "automargin": True, "showgrid": False},
         hovermode="closest",
         showlegend=False,
     )
 
 
-def _scale(heights: list[float]) -> dict[str, Any]:
+def axis_scale(heights: list[float]) -> dict[str, Any]:
     """A log axis with ticks at powers of ten, or a plain one if the heights are too close for that."""
     powers = [math.log10(height) for height in heights if height > 0] or [0]
     span = max(powers) - min(powers)

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
@@ -21,6 +20,7 @@ from onnxscope.render import upload as markup
 from onnxscope.render.assets import styles
 from onnxscope.render.upload import Listed
 from onnxscope.widgets import receiving
+from onnxscope.widgets.covered import CoveredOutputs
 from onnxscope.widgets.receiving import Announced, Transfer
 from onnxscope.widgets.uploaded import Uploaded
 from onnxscope.widgets.view import es_module
@@ -54,28 +54,15 @@ class UploadForm(ipywidgets.VBox):  # type: ignore[misc]
         self._reports: list[tuple[Any, str]] = []  # each output of `show_report`, and what will replace it
         self._zone = DropZone(frame=markup.frame(receiving.LIMIT))
         self._zone.on_msg(self._receive)
-        self._outputs: list[Any] = []  # those that refer to the widget
-        self._page_places_itself = False
-        self._outputs_lock = threading.Lock()  # The page's messages may come while a cell runs.
+        self._outputs = CoveredOutputs(self, self._note)
         super().__init__([self._zone])
         self._zone.key = self.model_id
 
     def _ipython_display_(self) -> None:
-        """As with the debugger (see outputs.py), JupyterLab saves a note, and no reference to the widget."""
-        with self._outputs_lock:
-            reference = {} if self._page_places_itself else self._repr_mimebundle_()
-            handle = display(reference | self._note(), raw=True, display_id=True)  # type: ignore[no-untyped-call]
-            if reference and handle:
-                self._outputs.append(handle)
+        self._outputs.display()
 
     def _note(self) -> dict[str, str]:
         return {"text/plain": markup.NEEDS_KERNEL, "text/html": markup.saved_output(self.model_id)}
-
-    def _drop_references(self) -> None:
-        with self._outputs_lock:
-            self._page_places_itself = True
-            while self._outputs:
-                self._outputs.pop().update(self._note(), raw=True)
 
     def debug(self, model: Any, inputs: Any = None, **options: Any) -> None:
         """As `onnxscope.debug`, but the debugger appears in the form, in place of any upload."""
@@ -97,7 +84,7 @@ class UploadForm(ipywidgets.VBox):  # type: ignore[misc]
     def _receive(self, _: object, message: dict[str, Any], buffers: list[memoryview]) -> None:
         """Every message about files gets an answer, which says whether to go on."""
         if message["do"] == "drop_references":
-            self._drop_references()
+            self._outputs.drop_references()
             return
         going_on = False
         try:

@@ -39,16 +39,23 @@ def es_module(name: str) -> str:
     return re.sub(r'from "(\.[^"]+)"', inline, source)
 
 
-class _Answering(anywidget.AnyWidget):
+class Answering(anywidget.AnyWidget):
+    """A widget whose page can ask for Plotly's script, and for whatever `requests` name."""
+
     _css = str(styles())
 
-    def __init__(self, trace: Callable[[], Trace]) -> None:
+    def __init__(self, **requests: Callable[[], bytes]) -> None:
         self._requests: dict[str, Callable[[], bytes]] = {
             "plotly": lambda: files("plotly").joinpath("package_data", "plotly.min.js").read_bytes(),
-            "netron": lambda: without_weights(with_shapes(trace())),
+            **requests,
         }
         super().__init__()
         self.on_msg(self._receive)
+
+    def display_metadata(self) -> dict[str, Any]:
+        """What anywidget sends beside a widget. Colab needs it to load the manager of custom widgets."""
+        bundle = self._repr_mimebundle_()
+        return bundle[1] if isinstance(bundle, tuple) else {}
 
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
         if "ask" not in message:
@@ -60,17 +67,21 @@ class _Answering(anywidget.AnyWidget):
             self.send({"answer": message["id"], "error": str(error)})
 
     def _obey(self, message: dict[str, Any]) -> None:
-        """Only the debugger takes commands."""
+        """Not every widget takes commands."""
 
 
-class NetronView(_Answering):
+def _for_netron(trace: Trace) -> bytes:
+    return without_weights(with_shapes(trace))
+
+
+class NetronView(Answering):
     _esm = es_module("netron-view.js")
 
     def __init__(self, trace: Trace) -> None:
-        super().__init__(lambda: trace)
+        super().__init__(netron=lambda: _for_netron(trace))
 
 
-class DebuggerView(_Answering):
+class DebuggerView(Answering):
     _esm = es_module("debugger.js")
     key = traitlets.Unicode().tag(sync=True)
     # From the rarely changed to the often changed. A step sends only the last two.
@@ -85,7 +96,7 @@ class DebuggerView(_Answering):
     cursor = traitlets.Dict().tag(sync=True)
 
     def __init__(self, bench: Workbench) -> None:
-        super().__init__(lambda: bench.trace)
+        super().__init__(netron=lambda: _for_netron(bench.trace))
         self._bench = bench
         self._cell_context = contextvars.copy_context()
         with bench.lock:
@@ -112,11 +123,6 @@ class DebuggerView(_Answering):
         """Show the widget in the running cell, in an output that a saved notebook keeps."""
         with self._bench.lock:
             self._outputs.display(self._state.picture, self.display_metadata())
-
-    def display_metadata(self) -> dict[str, Any]:
-        """What anywidget sends beside a widget. Colab needs it to load the manager of custom widgets."""
-        bundle = self._repr_mimebundle_()
-        return bundle[1] if isinstance(bundle, tuple) else {}
 
     def repaint(self) -> None:
         """Send the page what has changed. Any thread may call it."""

@@ -24,7 +24,8 @@ class Page {
     this.frame = new Frame(root);
     this.link = link;
     this.graph = new Graph(this.part(".os-stage"), link);
-    this.plot = new Plot(this.part(".os-plot"), link);
+    // The timeline counts steps from 1.
+    this.plot = new Plot(this.part(".os-plot"), link, (x) => link.tell("goto", { step: x - 1 }));
     this.sliders = new Sliders(this.part(".os-body"), link);
     this.predictions = new Predictions(this.part(".os-stage"), this.graph);
     this.slider = /** @type {HTMLInputElement} */ (this.part(".os-track input"));
@@ -108,7 +109,7 @@ class Page {
       tab.setAttribute("aria-selected", String(tab.getAttribute("data-tab") === panel.tab));
     }
     this.part(".os-plot").hidden = !panel.plot;
-    if (panel.plot) this.plot.show(this.link.model.get("figure"), cursor.position);
+    if (panel.plot) this.plot.show(this.link.model.get("figure"), cursor.position + 1);
     this.part(".os-panel").hidden = panel.tab === "netron";
     this.part(".os-netron").hidden = panel.tab !== "netron";
     if (panel.tab === "netron" && this.netronShows !== `${cursor.run} ${cursor.ended}`) {

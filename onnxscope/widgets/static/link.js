@@ -18,6 +18,8 @@ export class Link {
     /** @type {(() => void)[]} */
     this.cleanups = [];
     this.gone = false;
+    /** @type {((error: Error) => void)[]} what ends each request without an answer */
+    this.refusals = [];
     /** Called once, when the kernel is found to be gone. */
     this.lost = () => {};
     this.on("comm:close", () => this.lose());
@@ -32,6 +34,7 @@ export class Link {
   lose() {
     if (this.gone) return;
     this.gone = true;
+    for (const refuse of this.refusals) refuse(new Error("The kernel is gone."));
     this.lost();
   }
 
@@ -62,6 +65,7 @@ export class Link {
     if (this.gone) return Promise.reject(new Error("The kernel is gone."));
     const id = Math.random();
     return new Promise((resolve, reject) => {
+      this.refusals.push(reject);
       this.on("msg:custom", (message, buffers) => {
         if (message.answer !== id) return;
         if (message.error) reject(new Error(message.error));

@@ -2,6 +2,7 @@
  * Where a debugger is shown. Any notebook can show it as a widget's view. JupyterLab and Notebook 7 can also show it
  * over the still picture in its output, so that the output is saved without a reference to the widget.
  */
+import { Link } from "./link.js";
 
 /** @typedef {{root: HTMLElement, frame: import("./frame.js").Frame, update: () => void}} Page */
 
@@ -38,10 +39,10 @@ function cover(place, show) {
 
 /**
  * Cover each still picture that has the widget's key, now and later, and tell the kernel that this can be done.
- * @param {import("./link.js").Link} link
+ * @param {Link} link
  * @param {(holder: HTMLElement) => unknown} show
  */
-export function coverPlaces(link, show) {
+function coverPlaces(link, show) {
   // After the browser's page is loaded again, the outputs may be there before the widget, or come after it.
   const coverAll = () => {
     if (link.gone) return;
@@ -59,9 +60,23 @@ export function coverPlaces(link, show) {
   begin();
 }
 
+/**
+ * Show a whole box of widgets over the note that its output holds. The key is the id of the box's model.
+ * @param {{model: import("./link.js").Model}} context
+ */
+export function coverWithBox({ model }) {
+  const link = new Link(model);
+  coverPlaces(link, async (holder) => {
+    const manager = model.widget_manager;
+    const view = await manager.create_view(await manager.get_model(model.get("key")));
+    holder.append(view.el);
+  });
+  return () => link.close();
+}
+
 export class Places {
   /**
-   * @param {import("./link.js").Link} link
+   * @param {Link} link
    * @param {() => Page} makePage
    */
   constructor(link, makePage) {

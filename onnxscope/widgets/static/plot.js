@@ -19,8 +19,10 @@ export class Plot {
   /**
    * @param {HTMLElement} holder
    * @param {import("./link.js").Link} link
+   * @param {(x: number) => void} pick called with the point of a timeline that was clicked
    */
-  constructor(holder, link) {
+  constructor(holder, link, pick) {
+    this.pick = pick;
     this.holder = holder;
     this.link = link;
     this.drawn = "";
@@ -29,16 +31,20 @@ export class Plot {
 
   /**
    * @param {{json: string, tab: string}} figure
-   * @param {number} position of the cursor, which the timeline marks; it counts steps from 1
+   * @param {number | null} marked where a timeline gets a dotted line
    */
-  async show(figure, position) {
-    shared.onnxscopePlotly ??= load(this.link);
+  async show(figure, marked) {
+    shared.onnxscopePlotly ??= load(this.link).catch((error) => {
+      shared.onnxscopePlotly = undefined; // so that the next plot asks again, perhaps of a new kernel
+      if (!this.link.gone) throw error;
+    });
     const Plotly = await shared.onnxscopePlotly;
+    if (!Plotly) return;
     const style = getComputedStyle(this.holder);
     const timeline = figure.tab === "timeline";
     const drawn = [
       figure.json,
-      timeline && position,
+      timeline && marked,
       style.color,
       this.holder.clientWidth,
       this.holder.clientHeight,
@@ -47,21 +53,20 @@ export class Plot {
     this.drawn = drawn;
     const { data, layout } = JSON.parse(figure.json);
     const line = { color: style.getPropertyValue("--os-blue"), width: 1, dash: "dot" };
+    const mark = { type: "line", x0: marked, x1: marked, yref: "paper", y0: 0, y1: 1, line };
     Object.assign(layout, {
       width: this.holder.clientWidth,
       height: this.holder.clientHeight,
       font: { color: style.color, size: 11, family: style.fontFamily },
       uirevision: figure.json,
       meta: figure.tab,
-      shapes: timeline
-        ? [{ type: "line", x0: position + 1, x1: position + 1, yref: "paper", y0: 0, y1: 1, line }]
-        : [],
+      shapes: [...(layout.shapes ?? []), ...(timeline && marked !== null ? [mark] : [])],
     });
     const plot = await Plotly.react(this.holder, data, layout, { displayModeBar: false });
     if (this.listening) return;
     this.listening = true;
     plot.on("plotly_click", (/** @type {{points: {x: number}[]}} */ event) => {
-      if (plot.layout.meta === "timeline") this.link.tell("goto", { step: event.points[0].x - 1 });
+      if (plot.layout.meta === "timeline") this.pick(event.points[0].x);
     });
     this.link.cleanups.push(() => Plotly.purge(this.holder));
   }

@@ -1,6 +1,5 @@
 /** The drop zone of `onnxscope.upload()`. It sends files in pieces, each after the answer to the last. */
-import { Link } from "./link.js";
-import { coverPlaces } from "./places.js";
+import { coverWithBox } from "./places.js";
 
 /**
  * @typedef {object} Model anywidget's model, as far as it is used here
@@ -169,18 +168,4 @@ function render({ model, el }) {
   };
 }
 
-/**
- * Show the whole form over the note that its output holds. The key is the id of the form's model.
- * @param {{model: import("./link.js").Model}} context
- */
-function initialize({ model }) {
-  const link = new Link(model);
-  coverPlaces(link, async (holder) => {
-    const manager = model.widget_manager;
-    const view = await manager.create_view(await manager.get_model(model.get("key")));
-    holder.append(view.el);
-  });
-  return () => link.close();
-}
-
-export default { initialize, render };
+export default { initialize: coverWithBox, render };
