@@ -388,6 +388,9 @@ def main() -> None:
     except click.ClickException as error:
         error.show()
         status = 2
+    except MemoryError:
+        print("error: onnxscope ran out of memory. Try smaller inputs, or a lower --memory.", file=sys.stderr)
+        status = 2
     except click.Abort:
         status = 130
     except OSError as error:

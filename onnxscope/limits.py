@@ -27,7 +27,17 @@ def _most_of_the_memory() -> int:
         total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with suppress(ValueError, OSError):  # a container, such as Binder's, has less than its host
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(ImportError):
+        import resource
+
+        set_by_ulimit = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
+        total = min([total, *(limit for limit in set_by_ulimit if limit > 0)])
     return total * 3 // 4
+
+
+def _largest_inputs() -> int:
+    """Inputs are copied on their way to the runtime, and again for the plain run."""
+    return min(2 * 10**9, _most_of_the_memory() // 6)
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Limits:
     steps: int = 500_000
     seconds: int = 600
     tensor: int = 8 * 10**9
-    inputs_file: int = 2 * 10**9
+    inputs_file: int = field(default_factory=_largest_inputs)
     worker_memory: int = field(default_factory=_most_of_the_memory)
     tries: int = 400  # runs made to try the advice of one report, and their time in all
     try_seconds: int = 10

@@ -1,9 +1,11 @@
 """Run a recording in the background, so that an interrupt or a Pause can never tear it in the middle."""
 
+import os
 import threading
 import weakref
 from collections.abc import Callable
 
+from onnxscope.errors import OnnxscopeError
 from onnxscope.progress import progress
 
 _MOST_UNWATCHED = 2  # a cell that is run again and again must not pile up recordings
@@ -27,6 +29,7 @@ class Background:
         self._error: BaseException | None = None
         self._lock = threading.RLock()
         self._waiters = 0
+        self._process = os.getpid()
 
     @property
     def running(self) -> bool:
@@ -42,11 +45,13 @@ class Background:
                 return
             self._halt.clear()
             self._idle.clear()
+            self._process = os.getpid()
             threading.Thread(target=self._run, daemon=True, name="onnxscope-record").start()
         self._pause_older_ones()
 
     def _pause_older_ones(self) -> None:
         others = [other for ref in _unwatched if (other := ref()) and other.running and other is not self]
+        others = [other for other in others if other._process == self._process]
         _unwatched[:] = map(weakref.ref, [*others, self])
         for other in [other for other in others if not other._waiters][: 1 - _MOST_UNWATCHED]:
             other.pause()
@@ -75,6 +80,10 @@ class Background:
 
     def wait(self, until: Callable[[], bool] = lambda: False) -> None:
         """Wait for the end, a pause or the condition. An interrupt pauses the work and is raised."""
+        if self.running and self._process != os.getpid():  # a fork has copied no thread
+            raise OnnxscopeError(
+                "This was still recording when the process was forked. Read its report before."
+            )
         self._waiters += 1
         try:
             if not until():

@@ -50,7 +50,12 @@ def save_reproducer(
     examined = [*trace.model.weights.files, *input_files]
     for path in paths:
         check_writable(path, overwrite, examined)
-    chosen, judgement = _best(report, finding, symptom)
+    try:
+        chosen, judgement = _best(report, finding, symptom)
+    except MemoryError:
+        raise OnnxscopeError(
+            "The reproducer needs more memory than there is, for the weights that it holds."
+        ) from None
     with writing_together(paths, overwrite, examined) as opened:
         for file, data in zip(opened, chosen.content.values(), strict=True):
             file.write(data)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxscope import tensors, words
 from onnxscope.errors import InputsError
@@ -38,7 +39,7 @@ def convert(value: Any, declared: Declared) -> Any:
 def frozen(array: Array, name: str) -> Array:
     """Copy into native byte order and C layout, which is all that runtimes read correctly."""
     if array.dtype.kind in "OUS":
-        if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
+        if array.dtype == object and not _are_texts(array):
             raise InputsError(
                 f"The value for {name!r} is an array of Python objects. Give numbers or strings."
             )
@@ -53,6 +54,14 @@ def frozen(array: Array, name: str) -> Array:
             )
     copy.flags.writeable = False
     return copy
+
+
+def _are_texts(array: Array) -> bool:
+    """A table's missing text is None or NaN, of which ONNX Runtime takes the `str`."""
+    return all(
+        isinstance(item, str | bytes | None) or (isinstance(item, float) and item != item)
+        for item in array.flat
+    )
 
 
 def _map(value: Mapping[Any, Any], name: str, type_: str) -> dict[Any, Any]:
@@ -98,6 +107,8 @@ def _untyped(value: Any, name: str, element: int) -> Array:
             f"The value for {name!r} is not a regular array: its rows differ in length."
         ) from None
     wanted = tensors.dtype_of(element) if element else array.dtype
+    if array.dtype == object and element == TensorProto.STRING and array.ndim and _are_texts(array):
+        return array
     if array.dtype == object:
         odd = next((item for item in array.flat if not isinstance(item, float | str)), None)
         odd = next((i for i in array.flat if not isinstance(i, int | float) or abs(i) >= 2**63), odd)

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import safetensors
 from google.protobuf.message import DecodeError
 
-from onnxscope import words
+from onnxscope import tensors, words
 from onnxscope.errors import InputsError
+from onnxscope.inputs.foreign import described
 from onnxscope.inputs.protos import read_proto
 from onnxscope.limits import Limits, how_to_raise
 from onnxscope.model.graph import Declared
@@ -26,6 +28,12 @@ _DAMAGE = (
     ValueError, EOFError, TypeError, KeyError, IndexError, OverflowError, RuntimeError, SyntaxError,
     zipfile.BadZipFile, zlib.error, tokenize.TokenError, DecodeError,
 )  # fmt: skip
+_SAFETENSORS = rb'.{4}\x00{4}\{["}]'  # the length of its header, and the header's start
+_SAFETENSORS_TYPES = {
+    "BOOL": "bool", "BF16": "bfloat16", "F16": "float16", "F32": "float", "F64": "double", "C64": "complex64",
+    "F8_E4M3": "float8e4m3fn", "F8_E5M2": "float8e5m2",
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+}  # fmt: skip
 
 
 class Positional(list[Any]):
@@ -50,6 +58,10 @@ def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
         with path.open("rb") as file:
             head = file.read(64)
             file.seek(0)
+            if what := described(path, head):
+                raise InputsError(f"{path} {what}")
+            if re.match(_SAFETENSORS, head, re.DOTALL):
+                return _safetensors(file.read(), path)
             if head.startswith(b"PK"):
                 return _archive(file, path, limits)
             if head.startswith(b"\x93NUMPY"):
@@ -59,7 +71,7 @@ def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
         raise InputsError(
             f"Cannot read {words.shorten(str(path), 200)}: {error.strerror or error}."
         ) from None
-    except _DAMAGE as error:
+    except (*_DAMAGE, safetensors.SafetensorError) as error:
         detail = words.shorten(" ".join(str(error).split()), 120)
         raise InputsError(f"{path} is damaged or cut off ({detail}). Save the inputs again.") from None
 
@@ -130,7 +142,7 @@ def _npy(file: IO[bytes], path: Path, limits: Limits) -> Array:
     if dtype.hasobject:
         raise InputsError(
             f"{path} holds pickled Python objects, which are never loaded. "
-            "Save plain arrays instead: np.savez(path, **feeds)."
+            "Save plain arrays instead. For strings, that is array.astype(str)."
         )
     _within(math.prod(shape) * dtype.itemsize, path, limits)
     file.seek(0)
@@ -154,6 +166,17 @@ def _archive(file: IO[bytes], path: Path, limits: Limits) -> Any:
     return arrays
 
 
+def _safetensors(data: bytes, path: Path) -> dict[str, Array]:
+    """The library's own reader for NumPy knows no bfloat16."""
+    arrays = {}
+    for name, stored in safetensors.deserialize(data):  # type: ignore[no-untyped-call]
+        if stored["dtype"] not in _SAFETENSORS_TYPES:
+            raise InputsError(f"{path} holds {name!r} as {stored['dtype']}, which cannot be fed.")
+        element = tensors.element_of(f"tensor({_SAFETENSORS_TYPES[stored['dtype']]})")
+        arrays[name] = tensors.decode(element, tuple(stored["shape"]), bytes(stored["data"]))
+    return arrays
+
+
 def _other(data: bytes, path: Path, wanted: list[Declared], limits: Limits) -> Any:
     if not data.strip():
         raise InputsError(f"{path} is empty.")
@@ -167,7 +190,9 @@ def _other(data: bytes, path: Path, wanted: list[Declared], limits: Limits) -> A
     try:
         name, value = read_proto(data, path, wanted)
     except _DAMAGE:
-        raise InputsError(f"{path} is not .npz, .npy, JSON or an ONNX tensor (.pb), or is damaged.") from None
+        raise InputsError(
+            f"{path} is not .npz, .npy, .safetensors, JSON or an ONNX tensor (.pb), or is damaged."
+        ) from None
     return {name: value} if any(declared.name == name for declared in wanted) else Positional([value])
 
 

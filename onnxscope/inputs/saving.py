@@ -9,6 +9,8 @@ from onnx import TensorProto
 
 from onnxscope import tensors
 
+_SMALL = 2**22  # characters
+
 
 def as_npz(feeds: dict[str, Any]) -> bytes:
     """As np.savez, which cannot take every name."""
@@ -21,5 +23,11 @@ def as_npz(feeds: dict[str, Any]) -> bytes:
 
 
 def fits_npz(array: tensors.Array) -> bool:
-    """NumPy has none of the element types that ONNX numbers after complex128, such as bfloat16."""
+    """NumPy has none of the element types that ONNX numbers after complex128, such as bfloat16.
+
+    It also pads each string to the longest, which can take thousands of times their size.
+    """
+    if array.dtype == object:
+        lengths = [len(text) for text in array.flat]
+        return max(lengths, default=0) * array.size <= 10 * sum(lengths) + _SMALL
     return bool(tensors.element_for(array.dtype) <= TensorProto.COMPLEX128)

@@ -37,6 +37,7 @@ class Provenance:
         self._inserted = lru_cache(2)(self._replay)
         self._predictions: dict[Step, Prediction] = {}
         self._links: dict[Ref, Term] = {}
+        self._roots: dict[Ref, Ref] = {}
         self._element_branches: dict[Ref, list[Branch]] = {}
         self._items: dict[tuple[Value, int], Value] = {}
 
@@ -92,9 +93,13 @@ class Provenance:
 
     def root(self, ref: Ref) -> Ref:
         """Follow copies back to where the number was given or computed."""
-        while (link := self.link(ref)).kind == "copied" and link.ref:
+        way = []
+        while ref not in self._roots and (link := self.link(ref)).kind == "copied" and link.ref:
+            way.append(ref)
             ref = link.ref
-        return ref
+        root = self._roots.get(ref, ref)
+        self._roots |= dict.fromkeys(way, root)  # a size that a Loop hands on has a long way
+        return root
 
     def feeds_behind(self, refs: Iterable[Ref]) -> list[Ref]:
         """The axes, elements and data of feeds that decide these."""

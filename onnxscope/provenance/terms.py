@@ -144,6 +144,7 @@ class Term:
 Number = Term | int | float
 _STRENGTH = {"==": 0, "<": 0, ">": 0, "<=": 0, ">=": 0, "+": 1, "-": 1, "×": 2, "/": 2, "%": 2}
 _ATOM = 3
+_MOST_WRITTEN = 16  # operands of one sum
 
 
 def _write(part: Term, leaf: Callable[[Term], Term | str] | None) -> tuple[str, int]:
@@ -151,6 +152,8 @@ def _write(part: Term, leaf: Callable[[Term], Term | str] | None) -> tuple[str, 
         other = leaf(part) if leaf and part.ref else words.number(part.number)
         return (other, _ATOM) if isinstance(other, str) else _write(other, leaf)
     written = [_write(arg, leaf) for arg in part.args]
+    if len(written) > _MOST_WRITTEN:
+        written[3:-2] = [(f"… {len(written) - 5:,} more …", _ATOM)]
     if part.op not in _STRENGTH:
         return f"{part.op}({', '.join(text for text, _ in written)})", _ATOM
     strength, texts = _STRENGTH[part.op], []

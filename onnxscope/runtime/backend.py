@@ -79,6 +79,8 @@ def _interpreter(python: PathLike | None) -> str:
     if python is None:
         return sys.executable
     path = Path(python).expanduser()
+    if os.fspath(python).startswith("."):  # a Path drops the "./", and the rest would be looked up on PATH
+        path = path.absolute()
     for candidate in (path / "bin" / "python", path / "Scripts" / "python.exe", path):
         if found := shutil.which(candidate):
             return str(Path(found).absolute())  # not resolved: a venv's python is a link out of the venv

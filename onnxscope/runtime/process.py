@@ -31,13 +31,15 @@ class Process:
         self.key = pool_key(backend, stepping)
         self.limits = backend.limits
         self.deadline: float | None = None
-        self._ended = ""
+        self._ended, self._has_spoken = "", False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, and lives as long as the process)
         environment = os.environ | _ENVIRONMENT
         if stepping:  # step even what a plain run refuses
             environment["ALLOW_RELEASED_ONNX_OPSET_ONLY"] = "0"
         if backend.python != sys.executable:
             environment = {k: v for k, v in environment.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+        else:  # packages may have been put on the path by hand
+            environment["ONNXSCOPE_PATH"] = os.pathsep.join(entry for entry in map(str, sys.path) if entry)
         boot = Path(__file__).with_name("boot.py")
         command = [
             backend.python,
@@ -71,6 +73,9 @@ class Process:
         tag, answer = None, None
         try:
             protocol.send(self._requests, request)
+            if not self._has_spoken:
+                protocol.await_hello(self._replies)
+                self._has_spoken = True
             while tag in (None, protocol.SO_FAR):
                 tag, answer = protocol.receive(self._replies)
         except (EOFError, OSError, ValueError):
@@ -90,7 +95,7 @@ class Process:
     def kill(self, reason: str = "stopped") -> None:
         """End the process from any thread. A call that waits for it raises."""
         self._ended = reason
-        self._popen.kill()
+        _kill(self._popen)
 
     def _why_it_ended(self) -> Exception:
         if not self.close.alive:
@@ -120,10 +125,18 @@ def _crash(status: int, last_words: str) -> Failure:
     return Failure("crash", f"The process was killed by {name}{ending}", reason)
 
 
+def _kill(popen: "subprocess.Popen[bytes]") -> None:
+    """With its whole group, since the Python that was asked for may be a script that starts the real one."""
+    if sys.platform != "win32" and popen.returncode is None:
+        with suppress(OSError):
+            os.killpg(popen.pid, signal.SIGKILL)
+    popen.kill()
+
+
 def _end(popen: "subprocess.Popen[bytes]", log: IO[bytes], owner: int) -> None:
     if os.getpid() != owner:  # a forked copy of the kernel must leave its parent's workers alone
         return
-    popen.kill()
+    _kill(popen)
     popen.wait()
     for stream in (popen.stdin, popen.stdout, log):
         with suppress(OSError, ValueError):

@@ -26,6 +26,7 @@ DONE, FAILED, SO_FAR = "done", "failed", "so far"
 PROGRAM, TAKE, STACK, WHILE = "program", "take", "stack", "while"
 TENSOR, SEQUENCE, MAP, NOTHING = "tensor", "sequence", "map", "nothing"
 HANDLE, EARLIER, FILE, KEPT = "handle", "earlier", "file", "kept"
+HELLO = b"onnxscope worker\n"  # before it, Python's start may have printed anything
 NO_MEMORY = 12  # the exit status of a worker that has no room for a message
 
 # Tensors of up to this many elements go to the kernel and stay there: they are shapes, indices and scalars.
@@ -47,6 +48,12 @@ def send(stream: IO[bytes], message: object) -> None:
     stream.write(len(data).to_bytes(8, "little"))
     stream.write(data)
     stream.flush()
+
+
+def await_hello(stream: IO[bytes]) -> None:
+    while not (line := stream.readline()).endswith(HELLO):
+        if not line:
+            raise EOFError
 
 
 def receive(stream: IO[bytes]) -> Any:

@@ -165,11 +165,20 @@ def _answer(server: Server, command: str, *arguments: Any) -> Tagged:
 
 def _watch(parent: int, report: Callable[[], None]) -> None:
     """During a long kernel, only this notices that the parent is gone, or tells it what is done."""
-    while os.getppid() == parent:
+    is_child = os.getppid() == parent  # or else a wrapper script stands between
+    while os.getppid() == parent if is_child else _exists(parent):
         time.sleep(0.2)
         with suppress(OSError):
             report()
     os._exit(1)
+
+
+def _exists(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError:
+        return False
+    return True
 
 
 def _limit(memory: int) -> None:
@@ -184,6 +193,7 @@ def main(runtime: str, parent: int, memory: int) -> None:
     parent = parent if os.name == "posix" else os.getppid()  # on Windows, a launcher may stand between
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
+    replies.write(protocol.HELLO)
     try:
         server = Server(importlib.import_module(f"onnxscope.runtime.adapters.{runtime}").Runtime())
     except ImportError as error:

@@ -150,7 +150,17 @@ REFUSED = {
     ),
     "objects in an archive": (
         lambda: np.savez("in.npz", x=np.array([Trap()])) or "in.npz",
-        "pickled Python objects",
+        r"pickled Python objects.*astype\(str\)",
+    ),
+    "an image": (lambda: written("cat", b"\x89PNG\r\n\x1a\n" + bytes(40)), "is an image.*np.savez"),
+    "a table": (lambda: written("in.csv", b"a;b\r\n1;2\r\n"), "pandas.read_csv"),
+    "a spreadsheet": (
+        lambda: written("in.xlsx", b"PK\x03\x04" + bytes(26) + b"[Content_Types].xml"),
+        "read_excel",
+    ),
+    "cut-off safetensors": (
+        lambda: written("in.safetensors", b"\x80" + bytes(7) + b'{"x'),
+        "damaged or cut off",
     ),
     "a pickle": (lambda: written("in.npy", pickle.dumps(Trap())), "never loaded"),
     "a PyTorch file": (torch_file, "saved by PyTorch"),
