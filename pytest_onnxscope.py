@@ -39,12 +39,15 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     report = yield
     calls = item.stash.get(_CALLS, None)
     item.stash[_CALLS] = None  # or each test's feeds would stay to the end
-    if report.failed and calls and (call := calls.first_bad):
-        import onnxscope
-
-        try:
-            diagnosis = str(call.check())
-        except onnxscope.OnnxscopeError as error:
-            diagnosis = str(error)
+    if report.failed and calls and (call := calls.first_bad) and (diagnosis := _diagnosis(call)):
         report.sections.append(("onnxscope", f"{str(call).splitlines()[0]}\n\n{diagnosis}"))
     return report
+
+
+def _diagnosis(call: Any) -> str:
+    """Empty for a sound call, such as one that gives an empty cache."""
+    try:
+        found = call.check()
+    except Exception as error:  # raising here would end the whole run of pytest
+        return f"The call could not be checked. {error}"
+    return "" if found.verdict == "healthy" and not call.error else str(found)

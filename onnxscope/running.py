@@ -20,7 +20,9 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.examination.examination import check
 from onnxscope.inputs.saved_call import save_call
 
-_START = "__import__('onnxscope.capture.child', fromlist=['']).main()"  # it leaves no name in __main__
+_CHILD = str(Path(__file__).parent / "capture" / "child.py")
+# It leaves no name in __main__.
+_START = f"(lambda m: __import__('runpy').run_path({_CHILD!r})['main'](m))(set(__import__('sys').modules))"
 _CRASHES = ("SIGABRT", "SIGSEGV", "SIGFPE", "SIGILL", "SIGBUS")
 _WINDOWS_CRASH = 0xC0000000
 
@@ -73,23 +75,44 @@ def end_like(status: int) -> int:
 
 
 def explanation(status: int, calls: Spooled, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
-    """What to print after the program has ended."""
-    note, report = None, None
-    for suspect in _suspects(status, calls):
+    """What to print after the program has ended. No error of ours may replace its exit status."""
+    try:
+        yield from _explanation(status, calls, output, overwrite)
+    except Exception as error:
+        yield f"onnxscope: explaining the calls raised {type(error).__name__}: {error}"
+
+
+def _explanation(status: int, calls: Spooled, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
+    for note in _suspects(status, calls):
         try:
-            found = check(*reopened(suspect, calls.get))
+            report = check(*reopened(note, calls.get))
         except OnnxscopeError as error:
-            note = suspect
-            yield from (_heading(suspect, calls), str(error))
-            break
-        if found.verdict != "healthy" or suspect.error:
-            note, report = suspect, found
-            yield from (_heading(suspect, calls), "", report)
-            break
-    if note is None:
-        yield _nothing_failed(status, calls) + (" Nothing was saved." if output else "")
-    elif output:
-        yield _saved(note, calls, output, overwrite)
+            yield from (_heading(note, calls), str(error))
+            if output:
+                yield _saved(note, calls, output, overwrite).replace(f" {error}", "")
+            return
+        if report.verdict == "healthy" and not note.error:
+            continue
+        if note.seconds is None and report.verdict != "fails":
+            yield _unexplained_crash(note, calls)
+        else:
+            yield from (_heading(note, calls), "", report)
+        if output:
+            yield _saved(note, calls, output, overwrite)
+        return
+    yield _nothing_failed(status, calls) + (" Nothing was saved." if output else "")
+
+
+def _unexplained_crash(note: Note, calls: Spooled) -> str:
+    earlier = f" {words.count(calls.failures, 'call')} had failed before." if calls.failures else ""
+    return (
+        f"onnxscope: {note.error} during {_title(note)}. That does not fail when it is repeated here, "
+        f"so the cause may lie elsewhere, as in another thread.{earlier}"
+    )
+
+
+def _title(note: Note) -> str:
+    return f"loading {note.model.name}" if note.is_load else f"call {note.index}, of {note.model.name}"
 
 
 def _suspects(status: int, calls: Spooled) -> list[Note]:
@@ -130,10 +153,13 @@ def _oddity(note: Note) -> str:
 
 
 def _nothing_failed(status: int, calls: Spooled) -> str:
-    if calls.running and status:
-        note = calls.running[0]
-        during = f"loading {note.model.name}" if note.is_load else f"call {note.index}, of {note.model.name}"
-        return f"onnxscope: {_cause_of_death(status)} ended the program during {during}. No call had failed."
+    if calls.unwatched:
+        return f"onnxscope: the program could not be watched. Importing onnxscope raised {calls.unwatched}."
+    if calls.failures:
+        return f"onnxscope: {words.count(calls.failures, 'call')} failed, and could not be written down."
+    if calls.running and (status or not calls.count):
+        end = f"died of {_cause_of_death(status)}" if status < 0 else "ended"
+        return f"onnxscope: the program {end} during {_title(calls.running[0])}. No call had failed."
     if not calls.count:
         return "onnxscope: the program made no call of an InferenceSession in its own process."
     return f"onnxscope: {words.count(calls.count, 'call')}, and none failed."
@@ -147,4 +173,4 @@ def _saved(note: Note, calls: Spooled, folder: Path, overwrite: bool) -> str:
     except OnnxscopeError as error:
         return f"The call was not saved. {error}"
     apart = "" if is_whole else f" It refers to {model.path}: on another machine, copy the model into it."
-    return f"Saved the call to {folder}. Open it with onnxscope check or onnxscope lab.{apart}"
+    return f"Saved the call to {folder}. Give that folder to onnxscope check or onnxscope lab.{apart}"

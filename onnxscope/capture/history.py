@@ -1,30 +1,29 @@
 """Say what earlier calls have to do with a call's feeds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from onnxscope import words
 from onnxscope.capture.records import Note, Trail
-from onnxscope.capture.trails import magnitude
+from onnxscope.capture.trails import kind_of, magnitude
 from onnxscope.runtime.session import Earlier
 
 _TREND = 3  # changes in a row that are no chance
 
 
-def history_of(note: Note, birthplace: str = "") -> tuple[Earlier, ...]:
-    """`birthplace` is the node at which the NaN of its feeds began, if that is known."""
-    return tuple(line for trail in note.trails for line in _lines(note, trail, birthplace))
+def history_of(note: Note, birth: Callable[[Trail], str]) -> tuple[Earlier, ...]:
+    """`birth` tells where a feed's NaN or Inf began, as in "was born in call 3 at Div D"."""
+    lines = [line for trail in note.trails for line in _lines(note, trail, birth)]
+    return (*lines, note.remark) if note.remark else tuple(lines)
 
 
-def _lines(note: Note, trail: Trail, birthplace: str) -> Iterator[Earlier]:
+def _lines(note: Note, trail: Trail, birth: Callable[[Trail], str]) -> Iterator[Earlier]:
     name, source = trail.port.name, trail.source
     if source:
         model = "" if source.model == note.model.name else f" ({source.model})"
         yield Earlier(name, "source", f"{name} is the output {source.name} of call {source.call}{model}")
     if source and source.born is not None:
-        what = "NaN" if trail.port.summary.nan else "Inf"
-        where = f" at {birthplace}" if birthplace and source.born == note.born else ""
         yield Earlier(
-            name, "non-finite", f"this {what} came in with {name}, and was born in call {source.born}{where}"
+            name, "non-finite", f"this {kind_of(trail.port)} came in with {name}, and {birth(trail)}"
         )
     if trail.times >= (1 if source else 2) and (growth := _growth(trail)):
         yield Earlier(name, "grows", growth)

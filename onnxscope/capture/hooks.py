@@ -5,21 +5,25 @@ A hook passes each call on as it is. Whatever goes wrong in noting it is kept fr
 
 import functools
 import inspect
+import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from types import ModuleType
+from types import ModuleType, TracebackType
 from typing import Any
 
+from onnxscope import words
 from onnxscope.capture import values
 from onnxscope.capture.bindings import Bindings
 from onnxscope.capture.importing import WhenImported
 from onnxscope.capture.log import Log, Taken
 from onnxscope.capture.records import Note
 from onnxscope.capture.sessions import Load
+from onnxscope.runtime.session import Earlier
 
 _MODULE = "onnxruntime.capi.onnxruntime_inference_collection"
+_BOUND = Earlier("", "binding", "the call ran through an IOBinding, and the plain run binds no outputs")
 Method = Callable[..., Any]
 
 
@@ -49,6 +53,12 @@ class Hooks:
                 if vars(owner).get(name) is hook:  # or the program has put its own hook around ours
                     setattr(owner, name, original)
 
+    def after_fork(self) -> None:
+        """A thread that held a lock does not exist in the new process."""
+        self._lock = threading.RLock()
+        for log in self._logs:
+            log.after_fork()
+
     def _patch(self, module: ModuleType) -> None:
         with self._lock:
             if not self._logs:
@@ -66,9 +76,13 @@ class Hooks:
         @functools.wraps(original)
         def hook(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if not (self._logs and any(entry[3] is hook for entry in self._patched)):
-                return original(*args, **kwargs)
-            return around(original, args, kwargs)
+            try:
+                if not (self._logs and any(entry[3] is hook for entry in self._patched)):
+                    return original(*args, **kwargs)
+                return around(original, args, kwargs)
+            except BaseException as error:
+                error.__traceback__ = _without_hooks(error.__traceback__)
+                raise  # a bare raise does not add this frame again
 
         self._patched.append((owner, name, original, hook))
         setattr(owner, name, hook)
@@ -102,11 +116,13 @@ class Hooks:
             named = (kwargs.get(name) for name in ("input_feed", "input_dict_ort_values") if name in kwargs)
             return args[2] if len(args) > 2 else next(named)
 
+        asked = args[1] if len(args) > 1 else kwargs.get("output_names")
+
         def outputs(result: Any) -> dict[str, Any]:
-            asked = args[1] if len(args) > 1 else kwargs.get("output_names")
             return dict(zip(asked or [one.name for one in args[0].get_outputs()], result, strict=True))
 
-        return self._noted(functools.partial(original, *args, **kwargs), args[0], feeds, outputs)
+        run = functools.partial(original, *args, **kwargs)
+        return self._noted(run, args[0], feeds, outputs, lambda: _on_output_names(args[0], asked))
 
     def _run_bound(self, original: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         binding = args[1] if len(args) > 1 else kwargs.get("iobinding")
@@ -115,9 +131,11 @@ class Hooks:
             args[0],
             lambda: self._bindings.feeds(binding, args[0]),
             lambda _: self._bindings.outputs(binding),
+            lambda: _BOUND,
         )
 
-    def _noted(self, run: Method, session: Any, feeds: Method, outputs: Method) -> Any:
+    def _noted(self, run: Method, session: Any, feeds: Method, outputs: Method, remark: Method) -> Any:
+        """`remark` tells what a failed call has asked for that a plain run does not."""
         notes: list[tuple[Log, Note]] = []
         with suppress(Exception):
             taken = _taken(feeds)
@@ -126,10 +144,33 @@ class Hooks:
         try:
             result = run()
         except BaseException as error:
-            _end(notes, time.perf_counter() - start, dict, error)
+            seconds = time.perf_counter() - start
+            with suppress(Exception):
+                for _, note in notes:
+                    note.remark = remark()
+            _end(notes, seconds, dict, error)
             raise
         _end(notes, time.perf_counter() - start, lambda: outputs(result), None)
         return result
+
+
+def _without_hooks(frames: TracebackType | None) -> TracebackType | None:
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return frames
+
+
+def _on_output_names(session: Any, asked: Any) -> Earlier | None:
+    if isinstance(asked, str):
+        return Earlier("", "outputs", f"Your call gives the text {asked!r} in place of a list of outputs")
+    names = [output.name for output in session.get_outputs()]
+    for name in asked if isinstance(asked, list | tuple) else ():
+        if name not in names:
+            known = words.listing(list(map(repr, names)), 8)
+            return Earlier(
+                "", "outputs", f"Your call asks for the output {name!r}, and the model gives {known}"
+            )
+    return None
 
 
 def _taken(feeds: Callable[[], Any]) -> Taken:
@@ -158,3 +199,5 @@ def _end(notes: list[tuple[Log, Note]], seconds: float, outputs: Method, error: 
 
 
 HOOKS = Hooks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=HOOKS.after_fork)

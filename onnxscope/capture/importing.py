@@ -1,4 +1,7 @@
-"""Act on a module as soon as the program imports it, without importing it first."""
+"""Act on a module as soon as the program imports it, without importing it first.
+
+`child` loads this by its path, so it imports only the standard library.
+"""
 
 import importlib.abc
 import importlib.machinery

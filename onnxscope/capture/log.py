@@ -56,6 +56,9 @@ class Log:
         with self._lock:
             return self._shelf.notes()
 
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+
     def begin(self, session: Any, feeds: Taken) -> Note:
         with self._lock:
             model = self._model_of(session)
@@ -82,7 +85,7 @@ class Log:
             note_sessions([session])
             return
         with self._lock:
-            note = self._new_note(load.model, Taken(None))
+            note = self._new_note(load.model, Taken(None, load.unreadable))
             note.is_load, note.started = True, load.started - self._start
             self.end(note, time.perf_counter() - load.started, Taken(None), error)
 

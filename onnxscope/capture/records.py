@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from onnxscope.model.remembered import RememberedFile
-from onnxscope.runtime.session import SessionSettings
+from onnxscope.runtime.session import Earlier, SessionSettings
 from onnxscope.summary import Summary
 from onnxscope.tensors import Shape
 
@@ -24,7 +24,8 @@ class Output(NamedTuple):
     call: int
     model: str
     name: str
-    born: int | None  # the call in which its NaN or Inf began
+    born: int | None  # the call in which its NaN began; or else its Inf
+    born_in: str = ""  # the output of that call that had it
 
 
 class Trail(NamedTuple):
@@ -67,6 +68,7 @@ class Note:
     seconds: float | None = None  # None while it runs, and if it was interrupted
     error: str | None = None
     is_load: bool = False
+    remark: Earlier | None = None  # of a failed call: what it asked for that a plain run does not
 
     @property
     def oddity(self) -> str:

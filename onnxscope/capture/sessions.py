@@ -1,5 +1,6 @@
 """Describe a session so that it can be made again: its model, its providers and its options."""
 
+import os
 import sys
 import time
 from dataclasses import replace
@@ -16,7 +17,15 @@ class Load:
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self.started = time.perf_counter()
-        self.model = _watched(arguments["path_or_bytes"], arguments["path_or_bytes"], asked_for(arguments))
+        given = arguments["path_or_bytes"]
+        self.model = _watched(given, given, asked_for(arguments))
+        self.unreadable = ""
+        if not isinstance(given, str | bytes | os.PathLike):
+            self.model.name = f"an object of the type {type(given).__name__}"
+            hint = " Give it model.SerializeToString()." if hasattr(given, "SerializeToString") else ""
+            self.unreadable = (
+                f"InferenceSession takes a path or bytes, and was given {self.model.name}.{hint}"
+            )
 
 
 def of_session(session: Any) -> WatchedModel:

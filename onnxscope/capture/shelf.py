@@ -31,8 +31,12 @@ class Shelf:
         self._latest[note.index] = note
         self._notes_size += _size(note)
         if note.feeds is not None:
-            self._with_feeds[note.index] = size = size_of(note.feeds) + _TRAIL * len(note.trails)
-            self._feeds_size += size
+            size = size_of(note.feeds) + _TRAIL * len(note.trails)
+            if size > self.memory - self.reserved:  # They would push out all others, and then go too.
+                self._drop_feeds(note, 0)
+            else:
+                self._with_feeds[note.index] = size
+                self._feeds_size += size
 
     def pin(self, index: int | None) -> None:
         """A program that fails again and again may fill half the places, and a quarter of the memory."""

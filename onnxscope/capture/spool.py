@@ -5,8 +5,10 @@ Each call is written before it begins, to a private folder that only these two p
 
 import os
 import pickle
+import sys
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,12 +17,13 @@ from typing import Any
 from onnxscope.capture.log import Log, Taken
 from onnxscope.capture.records import Note, WatchedModel
 from onnxscope.capture.sessions import Load
-from onnxscope.capture.trails import MOST_OUTPUTS, Trails
+from onnxscope.capture.trails import MOST_OUTPUTS, Trails, birth_of, kind_of
 from onnxscope.model.remembered import RememberedFile
 from onnxscope.runtime.session import SessionSettings
 
-_MOST_BIRTHS = 8
+_MOST_BIRTHS = 8  # of NaN, and of Inf
 _LARGEST_MODEL = 256 * 10**6  # that is copied, in case the program deletes it
+_READABLE = {*sys.stdlib_module_names, "ml_dtypes", "numpy", "onnxscope", "torch"}
 _NO_MODEL = WatchedModel("", b"", SessionSettings())
 
 
@@ -31,7 +34,12 @@ class SpoolingLog(Log):
         super().__init__(memory=1, most=1)
         self._folder, self._trails = folder, Trails(MOST_OUTPUTS)
         self._written: dict[tuple[int, int], WatchedModel] = {}
-        self._births = 0
+        self._births: Counter[str] = Counter()
+        self._inherited = 0, 0  # the calls and failures of the process that this was forked from
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._inherited = self.count, self.failures
 
     def begin(self, session: Any, feeds: Taken) -> Note:
         note = super().begin(session, feeds)
@@ -48,24 +56,36 @@ class SpoolingLog(Log):
 
     def end(self, note: Note, seconds: float, outputs: Taken, error: BaseException | None) -> None:
         self._running_file().unlink(missing_ok=True)
-        feeds, trails, born = note.feeds, note.trails, note.born
+        feeds, trails = note.feeds, note.trails
+        births = {kind_of(port) for port in outputs.ports if birth_of(note, port)[0] == note.index}
         super().end(note, seconds, outputs, error)
-        is_birth = born is None and not all(port.summary.finite for port in note.outputs)
-        self._births += is_birth
-        if note in (self.first_failure, self.first_oddity) or (is_birth and self._births <= _MOST_BIRTHS):
+        self._births.update(births)
+        is_early_birth = any(self._births[kind] <= _MOST_BIRTHS for kind in births)
+        counts = f"{self.count - self._inherited[0]} {self.failures - self._inherited[1]}"
+        self._file(f"count-{threading.get_ident()}").write_text(counts)
+        if note in (self.first_failure, self.first_oddity) or is_early_birth:
             self._write(self._file(f"ended-{note.index}"), replace(note, feeds=feeds, trails=trails), True)
-        self._file(f"count-{threading.get_ident()}").write_text(f"{self.count} {self.failures}")
 
     def _write(self, path: Path, note: Note, with_content: bool = False) -> None:
+        """A call still counts if its feeds cannot be pickled, or the disk has no room for them."""
+        try:
+            self._write_with_model(path, note, with_content)
+        except Exception as error:
+            why = f"writing them down raised {type(error).__name__}: {error}"
+            with suppress(OSError):
+                self._write_with_model(path, replace(note, feeds=None, unreadable=why), False)
+
+    def _write_with_model(self, path: Path, note: Note, with_content: bool) -> None:
         """A model is written once, and again with its file's content once a call on it has gone wrong."""
         model, key = note.model, (os.getpid(), id(note.model))
         file = self._file(f"model-{id(model)}")
         with self._lock:
             if with_content or key not in self._written:
-                self._written[key], source = model, model.source
+                source = model.source
                 if with_content and isinstance(source, RememberedFile):
                     source = source.with_content(_LARGEST_MODEL)
                 _write_whole(file, replace(model, source=source, trails={}))
+                self._written[key] = model
         _write_whole(path, (time.time(), replace(note, model=_NO_MODEL), file.name))
 
     def _running_file(self) -> Path:
@@ -75,10 +95,18 @@ class SpoolingLog(Log):
         return self._folder / f"{name}.{os.getpid()}"  # a forked process goes on watching
 
 
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, item: Any) -> Any:
+        """The reader could not import a class of the program's own."""
+        if isinstance(item, type) and item.__module__.partition(".")[0] not in _READABLE:
+            raise pickle.PicklingError(f"one is of the class {item.__module__}.{item.__name__}")
+        return NotImplemented
+
+
 def _write_whole(path: Path, content: object) -> None:
     partial = path.with_name(f"partial-{path.name}")
     with partial.open("wb") as file:
-        pickle.dump(content, file, pickle.HIGHEST_PROTOCOL)
+        _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(content)
     partial.replace(path)
 
 
@@ -90,18 +118,28 @@ class Spooled:
     failures: int = 0
     running: list[Note] = field(default_factory=list)
     ended: list[Note] = field(default_factory=list)
+    unwatched: str = ""  # the error that kept the calls from being watched
 
     def get(self, index: int | None) -> Note | None:
-        return next((note for note in self.ended if note.index == index), None)
+        """Forked processes use the same indexes for different calls."""
+        found = [note for note in self.ended if note.index == index]
+        return found[0] if len(found) == 1 else None
 
 
 def read_spool(folder: Path) -> Spooled:
-    counts = [(0, 0)]
+    counts: dict[str, tuple[int, int]] = {}  # by process
     for path in folder.glob("count-*"):
         with suppress(ValueError):  # the program died while it wrote this
             calls, failures = map(int, path.read_text().split())
-            counts.append((calls, failures))
-    return Spooled(*max(counts), _notes(folder, "running-*"), _notes(folder, "ended-*"))
+            counts[path.suffix] = max((calls, failures), counts.get(path.suffix, (0, 0)))
+    unwatched = folder / "unwatched"
+    return Spooled(
+        sum(calls for calls, _ in counts.values()),
+        sum(failures for _, failures in counts.values()),
+        _notes(folder, "running-*"),
+        _notes(folder, "ended-*"),
+        unwatched.read_text("utf-8") if unwatched.exists() else "",
+    )
 
 
 def _notes(folder: Path, pattern: str) -> list[Note]:

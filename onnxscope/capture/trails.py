@@ -26,15 +26,32 @@ class Trails:
         return tuple(trails.values())
 
     def add_outputs(self, note: Note, fingerprints: Iterable[Hashable]) -> None:
-        born = note.index if note.born is None else note.born
         for port, key in zip(note.outputs, fingerprints, strict=True):
             if key is not None:
-                self._outputs[key] = Output(
-                    note.index, note.model.name, port.name, None if port.summary.finite else born
-                )
+                self._outputs[key] = Output(note.index, note.model.name, port.name, *birth_of(note, port))
                 self._outputs.move_to_end(key)
         while len(self._outputs) > self._most:
             self._outputs.popitem(last=False)
+
+
+def kind_of(port: Port) -> str:
+    """The worst that it holds: "NaN", "Inf" or nothing."""
+    if port.summary.nan:
+        return "NaN"
+    return "" if port.summary.finite else "Inf"
+
+
+def birth_of(note: Note, output: Port) -> tuple[int | None, str]:
+    """The call and the output in which its NaN or Inf began. A mask's Inf is not taken for a later NaN."""
+    kind = kind_of(output)
+    if not kind:
+        return None, ""
+    sources = [trail.source for trail in note.trails if kind_of(trail.port) == kind]
+    births = {(source.born, source.born_in) if source else (None, "") for source in sources}
+    calls = {call for call, _ in births}
+    if len(calls) == 1 and None not in calls:  # Of several, only a check of this call can tell which.
+        return min(births)
+    return note.index, output.name
 
 
 def _continued(before: Trail | None, note: Note, port: Port, source: Output | None) -> Trail:

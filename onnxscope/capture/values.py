@@ -45,7 +45,7 @@ def at_address(address: int, dtype: np.dtype[Any], shape: Any) -> Array:
 
 def copied(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return value.copy()
+        return np.array(value, order="C")  # of a subclass, the runtime sees only the plain array
     if hasattr(value, "detach"):  # a session refuses PyTorch's tensors, and deepcopy some of them
         return value.detach().clone()
     return copy.deepcopy(value)

@@ -14,12 +14,26 @@ def with_history(evidence: Evidence, finding: Finding) -> Finding:
     session = evidence.trace.backend.session
     if session is None or finding.severity == "note":
         return finding
+    if finding.rule == "call-raised":
+        return _with_remark(finding, session.history)
     own = [line for line in session.history if line.feed in finding.inputs]
     if finding.rule in ("non-finite", "float16-overflow", "masked-softmax"):
         lines = _first(own, "non-finite") + _first(own, "source")[:1]
     else:
         lines = _on_sizes(own, list(session.history))
     return replace(finding, cause=(*finding.cause, *lines))
+
+
+def _with_remark(finding: Finding, history: tuple[Earlier, ...]) -> Finding:
+    """A watched call shows what it asked for, beyond its feeds."""
+    for line in history:
+        if line.about == "outputs":
+            advice = "give run a list of the model's outputs, or None for all of them"
+            return replace(finding, message=line.text, also=(), help=advice)
+        if line.about == "binding":
+            advice = f"check the names, types and shapes of the bound outputs; or else {finding.help}"
+            return replace(finding, cause=(*finding.cause, line.text), help=advice)
+    return finding
 
 
 def _on_sizes(own: list[Earlier], every: list[Earlier]) -> list[str]:

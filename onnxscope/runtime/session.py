@@ -50,7 +50,7 @@ class Earlier(NamedTuple):
     """What a program's earlier calls tell of one feed."""
 
     feed: str
-    about: str  # "source", "grows", "stays" or "non-finite"
+    about: str  # "source", "grows", "stays" or "non-finite"; without a feed, "outputs" or "binding"
     text: str
 
 

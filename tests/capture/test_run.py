@@ -12,6 +12,9 @@ import onnx
 import pytest
 
 import onnxscope
+from onnxscope import running
+from onnxscope.capture.records import Note, WatchedModel
+from onnxscope.capture.spool import Spooled
 from onnxscope.engine.record import prepare
 from onnxscope.inputs import saved_call
 from onnxscope.runtime.session import SessionSettings
@@ -104,6 +107,52 @@ def test_the_pytest_flag_adds_the_diagnosis_to_a_failed_test(run):
     source = "def test_short(): decode(2)\ndef test_long(): decode(9)\n"
     done = run(source, "app.py", "--onnxscope", command=("pytest",))
     assert "1 failed, 1 passed" in done.stdout and done.stdout.count("error[index-out-of-range]") == 1
+
+
+@pytest.mark.parametrize("program", [("app.py",), ("-m", "app")])
+def test_a_program_imports_and_prints_what_it_does_without_us(tmp_path, program):
+    onnx.save(LIMITED, tmp_path / "limited.onnx")
+    for name in ("tempfile", "hashlib"):
+        (tmp_path / f"{name}.py").write_text("OWN = True")
+    start = "import sys, tempfile; print('numpy' in sys.modules, tempfile.OWN, sys.argv, sys.path[0])"
+    end = "import hashlib, tempfile; print(hashlib.OWN, tempfile.OWN); decode(9)"
+    (tmp_path / "app.py").write_text(start + LOOP + end)
+    plain, watched = (
+        subprocess.run([sys.executable, *line], cwd=tmp_path, capture_output=True, text=True, check=False)
+        for line in (program, ("-P", "-m", "onnxscope", "run", *program))
+    )
+    assert watched.stdout == plain.stdout and plain.stdout.startswith("False True")
+    assert watched.stderr.startswith(f"{plain.stderr}onnxscope: call 6, of limited.onnx, failed")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot fork")
+def test_the_calls_of_forked_processes_add_up(run):
+    source = """
+        import os
+        decode(1)
+        for _ in range(2):
+            if os.fork() == 0:
+                decode(3)
+                os._exit(0)
+            os.wait()
+        """
+    assert run(source, "app.py").stderr.endswith("onnxscope: 7 calls, and none failed.\n")
+
+
+def test_a_call_with_a_feed_of_the_programs_own_class_still_counts(run):
+    source = (
+        "class Own: pass\ntry: session.run(None, {'position': Own(), 'past': past})\nfinally: sys.exit(5)"
+    )
+    done = run(source, "app.py")
+    assert done.returncode == 5 and "call 0, of limited.onnx, failed" in done.stderr
+    assert "one is of the class __main__.Own" in done.stderr
+
+
+def test_a_crash_is_not_blamed_on_a_call_that_was_only_running():
+    watched = WatchedModel("scale", SCALE.SerializeToString(), SessionSettings())
+    calls = Spooled(running=[Note(0, watched, 0, (), {"x": floats(2)})])
+    (said,) = running.explanation(-signal.SIGSEGV, calls, None, False)
+    assert "died of SIGSEGV during call 0" in said and "may lie elsewhere" in said
 
 
 def saved(folder, source, feeds):

@@ -13,7 +13,7 @@ import pytest
 
 import onnxscope
 from tests.capture.programs import DECODER, FILTER, LIMITED, SCALE
-from tests.support.models import floats, python
+from tests.support.models import floats, model, python
 
 
 def session(source, **keywords):
@@ -230,3 +230,58 @@ def test_a_model_that_the_program_has_deleted_still_opens(tmp_path):
         onnxruntime.InferenceSession(path).run(None, {"position": np.array([9]), "past": floats(1)})
     path.unlink()
     assert calls[0].model == "limited.onnx" and calls[0].check().findings[0].rule == "index-out-of-range"
+
+
+def test_a_nan_is_not_blamed_on_an_inf_that_did_no_harm():
+    mask = session(model("g (float[2] x) => (float[2] mask) { mask = Log(x) }"))
+    root = session(
+        model("g (float[2] mask, float[2] z) => (float[2] y) { e = Exp(mask) q = Sqrt(z) y = Add(e, q) }")
+    )
+    with onnxscope.watch() as calls:
+        (masked,) = mask.run(None, {"x": np.float32([0, 2])})
+        (y,) = root.run(None, {"mask": masked, "z": np.float32([-1, 2])})
+        session(SCALE).run(None, {"x": y})
+    assert "this NaN came in with x, and was born in call 1 at Sqrt" in str(calls[2].check())
+
+
+@pytest.mark.parametrize(
+    ("first", "said"),
+    [
+        (1e30, "arose in call 1 from the Inf in state, which was born in call 0 at Mul"),
+        (np.nan, "goes back to call 0, which was fed NaN in state"),
+    ],
+)
+def test_the_nan_of_a_state_is_followed_to_where_it_began(first, said):
+    step = session(
+        model("g (float[2] state) => (float[2] next) { m = Mul(state, state) next = Sub(m, state) }")
+    )
+    state = np.float32([first, 0.5])
+    with onnxscope.watch() as calls:
+        for _ in range(4):
+            (state,) = step.run(None, {"state": state})
+    assert said in str(calls[3].check())
+
+
+def test_a_wrong_output_name_is_named_and_the_traceback_has_no_hook():
+    scale = session(SCALE)
+    with pytest.raises(Exception, match="z") as plain:
+        scale.run(["z"], {"x": floats(2)})
+    with onnxscope.watch() as calls, pytest.raises(Exception, match="z") as watched:
+        scale.run(["z"], {"x": floats(2)})
+    assert [frame.path for frame in watched.traceback] == [frame.path for frame in plain.traceback]
+    assert calls[0].check().findings[0].message.endswith("asks for the output 'z', and the model gives 'y'")
+
+
+def test_a_proto_in_place_of_bytes_is_not_called_empty():
+    with onnxscope.watch() as calls, pytest.raises(TypeError):
+        onnxruntime.InferenceSession(SCALE)
+    with pytest.raises(onnxscope.OnnxscopeError, match=r"ModelProto\. Give it model\.SerializeToString"):
+        calls[0].check()
+
+
+def test_a_feed_larger_than_the_memory_pushes_no_other_out():
+    scale = session(SCALE)
+    with onnxscope.watch(memory="1MB") as calls:
+        for size in (3, 10**6):
+            scale.run(None, {"x": floats(size)})
+    assert [call.feeds is None for call in calls] == [False, True]
