@@ -13,17 +13,14 @@ from contextlib import suppress
 from types import ModuleType, TracebackType
 from typing import Any
 
-from onnxscope import words
-from onnxscope.capture import values
+from onnxscope.capture import remarks, values
 from onnxscope.capture.bindings import Bindings
 from onnxscope.capture.importing import WhenImported
 from onnxscope.capture.log import Log, Taken
 from onnxscope.capture.records import Note
 from onnxscope.capture.sessions import Load
-from onnxscope.runtime.session import Earlier
 
 _MODULE = "onnxruntime.capi.onnxruntime_inference_collection"
-_BOUND = Earlier("", "binding", "the call ran through an IOBinding, and the plain run binds no outputs")
 Method = Callable[..., Any]
 
 
@@ -122,7 +119,7 @@ class Hooks:
             return dict(zip(asked or [one.name for one in args[0].get_outputs()], result, strict=True))
 
         run = functools.partial(original, *args, **kwargs)
-        return self._noted(run, args[0], feeds, outputs, lambda: _on_output_names(args[0], asked))
+        return self._noted(run, args[0], feeds, outputs, lambda: remarks.on_run(args[0], asked, feeds()))
 
     def _run_bound(self, original: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         binding = args[1] if len(args) > 1 else kwargs.get("iobinding")
@@ -131,7 +128,7 @@ class Hooks:
             args[0],
             lambda: self._bindings.feeds(binding, args[0]),
             lambda _: self._bindings.outputs(binding),
-            lambda: _BOUND,
+            lambda: remarks.BOUND,
         )
 
     def _noted(self, run: Method, session: Any, feeds: Method, outputs: Method, remark: Method) -> Any:
@@ -158,19 +155,6 @@ def _without_hooks(frames: TracebackType | None) -> TracebackType | None:
     while frames and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next
     return frames
-
-
-def _on_output_names(session: Any, asked: Any) -> Earlier | None:
-    if isinstance(asked, str):
-        return Earlier("", "outputs", f"Your call gives the text {asked!r} in place of a list of outputs")
-    names = [output.name for output in session.get_outputs()]
-    for name in asked if isinstance(asked, list | tuple) else ():
-        if name not in names:
-            known = words.listing(list(map(repr, names)), 8)
-            return Earlier(
-                "", "outputs", f"Your call asks for the output {name!r}, and the model gives {known}"
-            )
-    return None
 
 
 def _taken(feeds: Callable[[], Any]) -> Taken:

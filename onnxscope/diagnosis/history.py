@@ -8,6 +8,10 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.runtime.session import Earlier
 
 _MOST_LINES = 2  # of one kind; a decoder has dozens of caches that tell the same
+_ADVICE = {
+    "outputs": "give run a list of the model's outputs, or None for all of them",
+    "feeds": "convert it with np.asarray(value), or with tensor.detach().cpu().numpy() for PyTorch",
+}
 
 
 def with_history(evidence: Evidence, finding: Finding) -> Finding:
@@ -27,9 +31,8 @@ def with_history(evidence: Evidence, finding: Finding) -> Finding:
 def _with_remark(finding: Finding, history: tuple[Earlier, ...]) -> Finding:
     """A watched call shows what it asked for, beyond its feeds."""
     for line in history:
-        if line.about == "outputs":
-            advice = "give run a list of the model's outputs, or None for all of them"
-            return replace(finding, message=line.text, also=(), help=advice)
+        if line.about in _ADVICE:
+            return replace(finding, message=line.text, also=(), help=_ADVICE[line.about])
         if line.about == "binding":
             advice = f"check the names, types and shapes of the bound outputs; or else {finding.help}"
             return replace(finding, cause=(*finding.cause, line.text), help=advice)

@@ -50,7 +50,7 @@ class Earlier(NamedTuple):
     """What a program's earlier calls tell of one feed."""
 
     feed: str
-    about: str  # "source", "grows", "stays" or "non-finite"; without a feed, "outputs" or "binding"
+    about: str  # "source", "grows", "stays" or "non-finite"; or else "outputs", "feeds" or "binding"
     text: str
 
 

@@ -285,3 +285,10 @@ def test_a_feed_larger_than_the_memory_pushes_no_other_out():
         for size in (3, 10**6):
             scale.run(None, {"x": floats(size)})
     assert [call.feeds is None for call in calls] == [False, True]
+
+
+def test_a_feed_that_is_no_array_is_named():
+    negate = session(model("g (float x) => (float y) { y = Neg(x) }"))
+    with onnxscope.watch() as calls, pytest.raises(RuntimeError):
+        negate.run(None, {"x": 1.5})
+    assert calls[0].check().findings[0].message == "Your call gives x as float, and not as a NumPy array"
