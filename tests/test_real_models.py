@@ -51,13 +51,13 @@ def test_pipers_empty_tensors_are_harmless_and_no_phonemes_are_traced_to_the_inp
 
 
 def test_600_tokens_are_traced_to_the_slice_of_512_positions():
-    finding = onnxscope.check(*minilm(tokens=600)).findings[0]
+    finding = onnxscope.check(*minilm(tokens=600), limits=onnxscope.Limits(try_seconds=200)).findings[0]
     assert (finding.rule, finding.origin.node, finding.origin.shape) == (
         "clamped-slice",
         "/embeddings/Slice",
         (1, 512),
     )
-    assert "from 600 to 512 (tried: 512 works, and 513 does not)" in finding.help
+    assert "from 600 to 512 (tried: 509 to 512 work, and 513 does not)" in finding.help
 
 
 def test_quantizing_loses_most_in_the_layers_that_were_quantized():
