@@ -20,7 +20,7 @@ import onnxruntime
 import onnxscope
 from benchmarks.models import minilm
 
-ROUNDS, CALLS, BUDGET = 15, 100_000, 64 * 10**6
+ROUNDS, CALLS, BUDGET = 24, 100_000, 64 * 10**6
 
 
 def embedding() -> Callable[[], object]:
@@ -46,13 +46,15 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def overhead(work: Callable[[], object]) -> str:
-    """Each round runs the work without and with a watch, one straight after the other."""
+    """Each round runs the work without and with a watch, and they take turns to go first."""
     work()
     rounds = []
-    for _ in range(ROUNDS):
-        plain = seconds(work)
+    for at in range(ROUNDS):
+        plain = seconds(work) if at % 2 else 0
         with onnxscope.watch():
-            rounds.append((seconds(work) / plain, plain))
+            watched = seconds(work)
+        plain = plain or seconds(work)
+        rounds.append((watched / plain, plain))
     ratio, plain = map(statistics.median, zip(*rounds, strict=True))
     return f"{ratio - 1:+.1%} on {plain:.2f} s"
 
