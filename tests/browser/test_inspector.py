@@ -114,7 +114,6 @@ def test_a_repair_shows_its_changes_as_a_list_and_on_the_graph(notebook):
     expect(widget.verdict).to_have_attribute("data-verdict", "healthy")
     expect(widget.panel.locator(".os-applied")).to_contain_text("same bits as the original")
     expect(widget.role("changed").first).to_contain_text("changed")
-    widget.root.screenshot(path="/tmp/w/s1.png")  # SHOT
     widget.button("Undo").first.click()
     expect(widget.verdict).to_have_attribute("data-verdict", "fails")
     expect(widget.role("changed")).to_have_count(0)
