@@ -14,8 +14,7 @@ from onnxscope.examination import repairing
 from onnxscope.experiments import editing
 from onnxscope.files import check_writable, writing
 from onnxscope.fix_result import FixResult
-from onnxscope.inputs.expected import read_expected
-from onnxscope.inputs.files import files_at
+from onnxscope.inputs.expected import expected_files, read_expected
 from onnxscope.inputs.saving import as_npz, fits_npz
 from onnxscope.model.save import save
 from onnxscope.model.widening import Widen
@@ -131,7 +130,7 @@ def _expect(bench: Workbench, path: str | None) -> None:
     if path is not None:
         expected = read_expected(path, bench.trace.model, bench.trace.backend.limits)
         bench.references = replace(bench.references, expected=expected)
-        bench.input_files += tuple(files_at(Path(path).expanduser()))
+        bench.input_files += tuple(expected_files(Path(path).expanduser()))
 
 
 def _check_numbers(bench: Workbench, result: FixResult) -> None:

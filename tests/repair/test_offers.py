@@ -135,3 +135,11 @@ def test_no_file_that_was_given_is_replaced(fix, tmp_path, flag, name):
 def test_a_batch_that_equals_another_axis_is_still_the_cause():
     finding = onnxscope.check(FLATTEN, {"x": floats(3, 2, 3)}).findings[0]
     assert "x.shape[0]" in finding.cause[0] and "no feed can avoid" not in str(finding)
+
+
+def test_no_expected_output_of_a_test_data_folder_is_replaced(fix, tmp_path):
+    (folder := tmp_path / "test_data_set_0").mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(-floats(3, 6), "y"), output := folder / "output_0.pb")
+    with pytest.raises(onnxscope.OnnxscopeError, match="examined"):
+        fix(FLATTEN, {"x": floats(3, 2, 3)}, "--expected", folder, "-o", output, "--overwrite")
+    assert onnx.load_tensor(output).name == "y"
