@@ -45,7 +45,6 @@ class Log:
         self._models: weakref.WeakKeyDictionary[Any, tuple[int, WatchedModel]] = weakref.WeakKeyDictionary()
         self._names: dict[str, object] = {}  # what each name stands for
         self._firsts: set[str] = set()
-        self._start = time.perf_counter()
 
     def get(self, index: int | None) -> Note | None:
         with self._lock:
@@ -86,12 +85,11 @@ class Log:
             return
         with self._lock:
             note = self._new_note(load.model, Taken(None, load.unreadable))
-            note.is_load, note.started = True, load.started - self._start
+            note.is_load = True
             self.end(note, time.perf_counter() - load.started, Taken(None), error)
 
     def _new_note(self, model: WatchedModel, feeds: Taken) -> Note:
-        started = time.perf_counter() - self._start
-        note = Note(self.count, model, started, feeds.ports, feeds.values, unreadable=feeds.unreadable)
+        note = Note(self.count, model, feeds.ports, feeds.values, unreadable=feeds.unreadable)
         self._running[note.index] = note
         self.count += 1
         return note

@@ -58,7 +58,6 @@ class Note:
 
     index: int
     model: WatchedModel
-    started: float  # seconds since the block began
     inputs: tuple[Port, ...]
     feeds: dict[str, Any] | None  # None if they were dropped, or could not be had
     trails: tuple[Trail, ...] = ()  # kept as long as the feeds are

@@ -47,7 +47,7 @@ class SpoolingLog(Log):
         return note
 
     def begin_load(self, load: Load) -> None:
-        note = Note(self.count, load.model, 0, (), None, is_load=True)
+        note = Note(self.count, load.model, (), None, is_load=True)
         _write_whole(self._running_file(), (time.time(), note, ""))
 
     def end_load(self, load: Load, session: Any, error: Exception | None) -> None:

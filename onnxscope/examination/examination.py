@@ -29,13 +29,16 @@ class Examination:
     """
 
     def __init__(
-        self, recorder: Recorder, tries: bool = False, references: References = NO_REFERENCES
+        self,
+        recorder: Recorder,
+        tries: bool = False,
+        references: References = NO_REFERENCES,
+        detail: Detail = "cause",
     ) -> None:
         self.recorder, self.trace = recorder, recorder.trace
         self.report: Report | None = None
         self.done = False
-        self.in_detail = False  # whether inner values are matched with the reference's if the outputs agree
-        self.only_module = False  # whether it is enough to name the module in which the two part
+        self._detail = detail  # how far to look into a reference
         self.on_report: Callable[[], None] = lambda: None  # called in the thread that runs `advance`
         self._gathering = Gathering(recorder)
         self._tries, self._references = tries, references
@@ -79,12 +82,6 @@ class Examination:
             remark = "the two were compared on no other inputs, since tries are off"
             return replace(agreement, remarks=(*agreement.remarks, remark))
         return agreement
-
-    @property
-    def _detail(self) -> Detail:
-        if self.only_module:
-            return "module"
-        return "values" if self.in_detail else "cause"
 
     def _publish(self, report: Report, is_final: bool) -> None:
         self.report, self.done = report, is_final

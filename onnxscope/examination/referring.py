@@ -22,7 +22,7 @@ def agreement_of(
     """Inner values are looked at if an output differs, or if `detail` asks for values. Raises HaltedError."""
     trace = evidence.trace
     agreement = Agreement(reference.who, Tolerance.of(trace, reference.precision))
-    stepped, ours = _stepped_outputs(evidence), plain_outputs(evidence)
+    ours = plain_outputs(evidence)
     runs = trace.complete and not (evidence.plain.failed if evidence.plain else evidence.failures)
     try:
         theirs = reference.results(trace.feeds.values)
@@ -47,10 +47,11 @@ def agreement_of(
             "the expected outputs were held against generated inputs: give the inputs that they belong to"
         )
         agreement = replace(agreement, remarks=(*agreement.remarks, remark))
-    if agreement.differing and outputs.all_agree(stepped, agreement.expected, agreement.tolerance.whole):
+    bound = agreement.tolerance.whole
+    if agreement.differing and outputs.all_agree(_stepped_outputs(evidence), agreement.expected, bound):
         return replace(agreement, stepping_agrees=True)
     if agreement.differing and detail != "module":
-        slip = output_slip(ours, agreement.expected, agreement.tolerance.whole, agreement.who)
+        slip = output_slip(ours, agreement.expected, bound, agreement.who)
         agreement = replace(agreement, slip=slip)
     if agreement.differing or detail == "values":
         with RUNNING:  # the module's weights are read between its runs, and another run would disturb that

@@ -145,8 +145,9 @@ def _examine(
     cancelled: threading.Event | None,
 ) -> Run:
     stop = (cancelled or threading.Event()).is_set
-    examination = Examination(prepare(model, inputs, options), references=References(reference=reference))
-    examination.only_module = True
+    examination = Examination(
+        prepare(model, inputs, options), references=References(reference=reference), detail="module"
+    )
     background = Background(examination.advance, examination.interrupt, examination.status)
     with examination.trace:
         try:

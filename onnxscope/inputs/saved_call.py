@@ -17,7 +17,7 @@ from onnxscope.inputs.files import read_file
 from onnxscope.inputs.saving import as_npz, fits_npz
 from onnxscope.limits import Limits
 from onnxscope.model.graph import Model
-from onnxscope.model.weights import EMBEDDED, is_external, location, tensors_in
+from onnxscope.model.weights import has_no_data_files
 from onnxscope.runtime.session import InSession, SessionSettings, settings_from_dict, settings_to_dict
 
 MANIFEST, _MODEL, _ARRAYS = "call.json", "model.onnx", "inputs.npz"
@@ -62,7 +62,7 @@ def save_call(
 def _content(model: Model) -> bytes | None:
     """The model's own bytes, unless it is large or has its weights in other files."""
     source = model.weights.embedded
-    is_whole = all(location(tensor) == EMBEDDED for tensor in filter(is_external, tensors_in(model.proto)))
+    is_whole = has_no_data_files(model.proto)
     if isinstance(source, bytes) and (is_whole or model.path is None):
         return source
     return (

@@ -12,7 +12,7 @@ from onnxscope.errors import ModelError
 from onnxscope.limits import Limits
 from onnxscope.model.graph import Model
 from onnxscope.model.load import load
-from onnxscope.model.weights import EMBEDDED, is_external, location, tensors_in
+from onnxscope.model.weights import has_no_data_files
 
 _LARGEST_KEPT = 256 * 10**6
 
@@ -44,7 +44,7 @@ class RememberedFile:
             return self.path
         if self.content is not None:
             model = load(self.content, Limits())
-            if all(location(tensor) == EMBEDDED for tensor in filter(is_external, tensors_in(model.proto))):
+            if has_no_data_files(model.proto):
                 return replace(model, name=self.path.name)
         raise ModelError(
             f"{self.path.name} has changed since the session read it, so the model that raised is gone. "

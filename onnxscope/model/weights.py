@@ -41,6 +41,11 @@ def is_external(tensor: TensorProto) -> bool:
     return bool(tensor.data_location == TensorProto.EXTERNAL)
 
 
+def has_no_data_files(proto: ModelProto) -> bool:
+    """Whether all of a loaded model's tensors stand in its own file."""
+    return all(location(tensor) == EMBEDDED for tensor in filter(is_external, tensors_in(proto)))
+
+
 def location(tensor: TensorProto) -> str:
     """The last one counts, because the loader adds its own after any stale one beside `raw_data`."""
     return next((str(entry.value) for entry in reversed(tensor.external_data) if entry.key == "location"), "")

@@ -295,8 +295,7 @@ class Workbench:
     # The background work
 
     def _new_run(self, recorder: Recorder, rest: bool) -> Run:
-        examination = Examination(recorder, self._tries, self.references)
-        examination.in_detail = True
+        examination = Examination(recorder, self._tries, self.references, "values")
         run = Run(
             recorder,
             examination,

@@ -150,7 +150,7 @@ def test_a_call_with_a_feed_of_the_programs_own_class_still_counts(run):
 
 def test_a_crash_is_not_blamed_on_a_call_that_was_only_running():
     watched = WatchedModel("scale", SCALE.SerializeToString(), SessionSettings())
-    calls = Spooled(running=[Note(0, watched, 0, (), {"x": floats(2)})])
+    calls = Spooled(running=[Note(0, watched, (), {"x": floats(2)})])
     (said,) = running.explanation(-signal.SIGSEGV, calls, None, False)
     assert "died of SIGSEGV during call 0" in said and "may lie elsewhere" in said
 

@@ -2,7 +2,7 @@
 import { Link } from "./link.js";
 import { passToNotebook, runsCell } from "./notebook.js";
 import { coverWithBox } from "./places.js";
-import { Plot } from "./plot.js";
+import { onThemeChange, Plot } from "./plot.js";
 
 const PATIENCE = 700; // milliseconds until a silent kernel is mentioned
 const DRAWING = 700; // milliseconds that a new debugger gets to take its height
@@ -31,12 +31,8 @@ class Page {
     // Plotly follows neither its holder's width nor the theme.
     const resizing = new ResizeObserver(() => this.update());
     resizing.observe(this.part(".os-timeline"));
-    const theming = new MutationObserver(() => this.update());
-    theming.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
-    this.link.cleanups.push(
-      () => resizing.disconnect(),
-      () => theming.disconnect(),
-    );
+    this.link.cleanups.push(() => resizing.disconnect());
+    onThemeChange(this.link, () => this.update());
   }
 
   /** @param {string} selector */

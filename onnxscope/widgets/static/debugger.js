@@ -6,7 +6,7 @@ import { Link } from "./link.js";
 import { showNetron } from "./netron.js";
 import { focusNotebook, passToNotebook, runsCell } from "./notebook.js";
 import { Places } from "./places.js";
-import { Plot } from "./plot.js";
+import { onThemeChange, Plot } from "./plot.js";
 import { Search } from "./search.js";
 import { Predictions, Sliders } from "./sizes.js";
 
@@ -52,13 +52,8 @@ class Page {
       this.update();
     });
     resizing.observe(this.part(".os-stage"));
-    // Plotly cannot follow CSS variables, so a plot is drawn again when the theme changes.
-    const theming = new MutationObserver(() => this.update());
-    theming.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
-    this.link.cleanups.push(
-      () => resizing.disconnect(),
-      () => theming.disconnect(),
-    );
+    this.link.cleanups.push(() => resizing.disconnect());
+    onThemeChange(this.link, () => this.update());
   }
 
   /** @param {string} selector */

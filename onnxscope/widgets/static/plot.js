@@ -15,6 +15,17 @@ async function load(link) {
   return library.default;
 }
 
+/**
+ * Plotly cannot follow CSS variables, so a plot is drawn again when the theme changes.
+ * @param {import("./link.js").Link} link
+ * @param {() => void} redraw
+ */
+export function onThemeChange(link, redraw) {
+  const theming = new MutationObserver(redraw);
+  theming.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
+  link.cleanups.push(() => theming.disconnect());
+}
+
 export class Plot {
   /**
    * @param {HTMLElement} holder
