@@ -43,15 +43,15 @@ def polygraphy(path: str, feeds: dict[str, Any]) -> Callable[[], object]:
 
 
 def record(path: str, feeds: dict[str, Any]) -> Callable[[], object]:
-    import onnxscope
+    from onnxscope import record
 
-    return lambda: onnxscope.record(path, feeds)
+    return lambda: record(path, feeds)
 
 
 def check(path: str, feeds: dict[str, Any]) -> Callable[[], object]:
-    import onnxscope
+    from onnxscope import check
 
-    return lambda: onnxscope.check(path, feeds)
+    return lambda: check(path, feeds)
 
 
 def diagnosis(path: str, feeds: dict[str, Any]) -> Callable[[], object]:

@@ -1,5 +1,14 @@
-"""`python -m onnxscope` is the `onnxscope` command."""
+"""The `onnxscope` command, which `python -m onnxscope` runs too."""
 
-from onnxscope.cli import main
+from onnxscope.start_up import importing
 
-main()
+
+def main() -> None:
+    with importing():
+        from onnxscope import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Run a command, and turn whatever ends it into a message and an exit status."""
+
+import gc
+import os
+import sys
+
+import click
+
+from onnxscope import words
+from onnxscope.cli.commands import cli
+from onnxscope.cli.output import prepare_streams
+from onnxscope.errors import OnnxscopeError
+from onnxscope.start_up import INTERRUPTED
+
+
+def main() -> None:
+    prepare_streams()
+    try:
+        status = cli(prog_name="onnxscope", standalone_mode=False)
+        print(end="", flush=True)
+    except OnnxscopeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 2
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except MemoryError:
+        print("error: onnxscope ran out of memory. Try smaller inputs, or a lower --memory.", file=sys.stderr)
+        status = 2
+    except (click.Abort, KeyboardInterrupt):
+        status = INTERRUPTED
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try the unwritten rest again
+        status = 2
+        if not isinstance(error, BrokenPipeError):  # as in `onnxscope trace ... | head`
+            print(f"error: {words.plain(str(error))}", file=sys.stderr)
+    gc.freeze()  # or Python would walk the whole trace once more on its way out
+    sys.exit(status)

@@ -1,0 +1,70 @@
+"""The arguments that several commands share, and how their text is read."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from onnxscope.errors import OnnxscopeError, not_found
+from onnxscope.limits import Limits
+from onnxscope.runtime.backend import RUNTIMES
+
+Command = Callable[..., Any]
+_LIMITS = [limit.name for limit in fields(Limits)]
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+
+
+def read_pairs(given: Iterable[str], flag: str, example: str) -> dict[str, str]:
+    pairs = [pair.rpartition("=") for pair in given]
+    for name, _, value in pairs:
+        if not name:
+            raise OnnxscopeError(f"{flag} takes NAME=VALUE, such as {example}, not {value!r}.")
+    return {name: value for name, _, value in pairs}
+
+
+def examining(command: Command) -> Command:
+    """Add the arguments that say what to examine and how. The command gets the latter as `options`."""
+
+    @click.argument("model")
+    @click.argument("inputs", nargs=-1)
+    @click.option("--dim", multiple=True, metavar="NAME=SIZE", help="The size of a free dimension.")
+    @click.option("--seed", type=click.IntRange(0), help="The seed of generated inputs.")
+    @click.option("--runtime", type=click.Choice(RUNTIMES), help="What runs the nodes.")
+    @click.option("--python", metavar="PATH", help="Another Python or environment, whose runtime is used.")
+    @click.option("--provider", multiple=True, metavar="NAME", help="An execution provider of ONNX Runtime.")
+    @click.option("--custom-ops", multiple=True, metavar="LIBRARY", help="A library of custom operators.")
+    @click.option("--memory", metavar="SIZE", help="How much of the values to keep, such as 1GB.")
+    @click.option("--limit", multiple=True, metavar="NAME=N", help=f"Change a limit: {', '.join(_LIMITS)}.")
+    @functools.wraps(command)
+    def wrapped(
+        inputs: tuple[str, ...],
+        dim: tuple[str, ...],
+        limit: tuple[str, ...],
+        provider: tuple[str, ...],
+        **rest: Any,
+    ) -> Any:
+        limits: dict[str, Any] = read_pairs(limit, "--limit", "steps=1000000")
+        for name in limits.keys() - _LIMITS:
+            raise not_found("limit", name, _LIMITS)
+        dims = {
+            name: int(size) if size.isdecimal() else size
+            for name, size in read_pairs(dim, "--dim", "batch=2").items()
+        }
+        options = {name: rest.pop(name) for name in ("seed", "runtime", "python", "custom_ops", "memory")}
+        options |= {"dims": dims, "providers": provider, "limits": Limits(**limits) if limits else None}
+        return command(inputs=list(inputs) or None, options={k: v for k, v in options.items() if v}, **rest)
+
+    return wrapped
+
+
+def read_values(text: str, flag: str) -> list[Any]:
+    if found := re.fullmatch(r"(-?\d+)\.\.(-?\d+)(?::([1-9]\d*))?", text):
+        return range(int(found[1]), int(found[2]) + 1, int(found[3] or 1))  # type: ignore[return-value]
+    try:
+        return [float(item) if "." in item else int(item) for item in text.split(",")]
+    except ValueError:
+        raise OnnxscopeError(f"{flag} takes values as in 1..32, 8..64:8 or 1,2,4, not {text!r}.") from None

@@ -1,0 +1,43 @@
+"""How the commands write to a terminal, a file or a pipe."""
+
+import codecs
+import io
+import json
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+_ASCII = {"×": "*", "→": "->", "…": "...", "“": '"', "”": '"', "›": ">", "│": "|"}
+
+
+def prepare_streams() -> None:
+    """Let no sign fail to print, and print a warning as one line."""
+    codecs.register_error("onnxscope", _in_ascii)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="onnxscope")
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+
+
+def _in_ascii(error: Any) -> tuple[str, int]:
+    """For a terminal that lacks our few signs."""
+    return "".join(_ASCII.get(sign, "?") for sign in error.object[error.start : error.end]), error.end
+
+
+def show(lines: "Iterable[Text | str]", stderr: bool = False) -> None:
+    from rich.console import Console
+
+    console = Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
+    for line in lines:
+        if console.is_terminal:
+            console.print(line)
+        else:
+            print(line, file=sys.stderr if stderr else sys.stdout)
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, allow_nan=False))
