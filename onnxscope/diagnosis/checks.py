@@ -3,6 +3,7 @@
 from onnxscope import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.providers import the_plain_run
 
 
 def what_was_checked(evidence: Evidence) -> list[str]:
@@ -26,7 +27,7 @@ def _on_the_run(evidence: Evidence) -> list[str]:
     if trace.steps and not evidence.failures:
         held.append("no step fails")
     if evidence.plain and not evidence.plain.failed:
-        held.append(f"a plain run on {evidence.runtime} finishes")
+        held.append(f"{the_plain_run(evidence)} finishes")
     return held
 
 

@@ -3,6 +3,7 @@
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.providers import on_the_providers, the_plain_run
 from onnxscope.diagnosis.wording.reference import on_the_reference
 from onnxscope.model.overrides import overrides
 from onnxscope.provenance.terms import Ref, empty_axes
@@ -12,8 +13,9 @@ from onnxscope.trace.trace import Trace
 _VERBS = {"compile": "does not load the model", "crash": "dies"}
 
 
-def caveats(trace: Trace) -> list[str]:
+def caveats(evidence: Evidence) -> list[str]:
     """In what way this is not the user's own run."""
+    trace = evidence.trace
     remarks = [f"this is after your edits: {words.listing(trace.changes)}"] if trace.changes else []
     if trace.feeds.generated:
         made = [
@@ -28,9 +30,7 @@ def caveats(trace: Trace) -> list[str]:
         remarks.append(
             "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
         )
-    if trace.backend.fallback:
-        remarks.append(trace.backend.fallback)
-    return remarks + _on_the_session(trace)
+    return remarks + on_the_providers(evidence) + _on_the_session(trace)
 
 
 def _on_the_session(trace: Trace) -> list[str]:
@@ -52,7 +52,7 @@ def _on_the_session(trace: Trace) -> list[str]:
 
 
 def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
-    remarks = [*caveats(evidence.trace), *_on_the_plain_run(evidence)]
+    remarks = [*caveats(evidence), *_on_the_plain_run(evidence, findings)]
     if evidence.agreement:
         remarks += on_the_reference(evidence.agreement, bool(evidence.failures and evidence.refusal))
     guilty = {ref for finding in findings for ref in finding.births}
@@ -62,13 +62,15 @@ def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
     return remarks
 
 
-def _on_the_plain_run(evidence: Evidence) -> list[str]:
-    plain, subject = evidence.plain, f"a plain run on {evidence.runtime}"
+def _on_the_plain_run(evidence: Evidence, findings: list[Finding]) -> list[str]:
+    plain, subject = evidence.plain, the_plain_run(evidence)
     if plain and plain.failed:
         where = f" at {evidence.blamed.node}" if evidence.blamed else ""
         return [f"{subject} {_VERBS.get(plain.stage, 'fails')}{where}: {words.shorten(plain.message, 300)}"]
     if plain and evidence.failures:
         return [f"{subject} does not fail: its optimizer drops or rewrites the failing node"]
+    if plain and any(finding.severity != "note" for finding in findings):
+        return [f"{subject} finishes"]  # a healthy report lists it among what was checked
     return []
 
 

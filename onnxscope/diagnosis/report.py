@@ -12,6 +12,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.grouping import arranged
 from onnxscope.diagnosis.history import with_history
+from onnxscope.diagnosis.providers import in_both_runs
 from onnxscope.diagnosis.remarks import remarks_on
 from onnxscope.diagnosis.rules import RULES
 from onnxscope.diagnosis.symptoms import classify
@@ -36,6 +37,11 @@ class Report:
     def with_notes(self) -> "Report":
         """The same report, which prints every note in full."""
         return replace(self, folds_notes=False)
+
+    @property
+    def providers(self) -> list[str]:
+        """ONNX Runtime's execution providers that took a node, in the steps or in the plain run."""
+        return list(in_both_runs(self.evidence).ran)
 
     @property
     def folded(self) -> list[Finding]:
@@ -82,6 +88,7 @@ class Report:
             "findings": [finding.to_dict() for finding in self.findings],
             "remarks": list(self.remarks),
             "runtime": evidence.runtime,
+            "providers": self.providers,
             "runtime_message": evidence.refusal or None,
             "inputs_generated": evidence.trace.feeds.generated,
             "working_shapes": self._working_shapes(),

@@ -57,9 +57,9 @@ class PlainRun:
         try:
             program = whole_program(model, feeds, level, worker.backend)
             outputs = outputs_of(Store(worker, model.weights, 2**62), program, feeds)
-            self._outcome = Outcome(None, outputs, worker.version)
+            self._outcome = Outcome(None, outputs, worker.version, worker.providers)
         except RefusedError as refusal:
-            self._outcome = Outcome(refusal.failure, [], worker.version)
+            self._outcome = Outcome(refusal.failure, [], worker.version, worker.providers)
         except UnreadableError as error:
             self._outcome = Outcome(Failure("compile", str(error)))
         except StoppedError:

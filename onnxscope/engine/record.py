@@ -121,8 +121,8 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
     except KeyboardInterrupt:
         notices.append(f"Interrupted: the trace ends after {recorder.progress[1]}")
     notices += [str(error) for error in list(trace.unreadable.values())[:1]]
-    if trace.backend.fallback:
-        notices.append(trace.backend.fallback)
+    backend = trace.backend
+    notices += filter(None, [backend.installation_fault, backend.used.shortfall(backend.provider_names)])
     if trace.at_step_limit:
         notices.append(f"The trace ends at the limit of {recorder.progress[1]}; {how_to_raise('steps')}")
     for notice in notices:

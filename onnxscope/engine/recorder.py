@@ -50,7 +50,9 @@ class Recorder:
         finally:
             worker.recording = False
             self.trace.runtime = worker.version
-            self.trace.backend = replace(self.trace.backend, started=worker.providers)
+            self.trace.backend = replace(
+                self.trace.backend, used=worker.providers, installation_fault=worker.installation_fault
+            )
         self.trace.ended = True
         return True
 

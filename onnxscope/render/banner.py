@@ -60,7 +60,7 @@ def banner(report: Report, finding: Finding | None, live: bool = True, can_compa
         _model(report),
         tag("b", lead),
         tag("dl", [_row(label, line) for label, line in rows]),
-        [tag("p", remark, cls="os-dim") for remark in caveats(report.evidence.trace)],
+        [tag("p", remark, cls="os-dim") for remark in caveats(report.evidence)],
         cls="os-words",
     )
     at, more = report.findings.index(fault), len(faults) - 1

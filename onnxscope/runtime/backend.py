@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxscope import words
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.limits import Limits
+from onnxscope.runtime.providers import CPU, ProviderUse
 from onnxscope.runtime.session import Provider, SessionSettings, checked_provider, provider_name
 
 INT32 = "int32"  # not a runtime of its own: ONNX Runtime, with int64 values narrowed by the engine
@@ -22,11 +22,13 @@ PathLike = str | os.PathLike[str]
 class Backend:
     runtime: str = "onnxruntime"
     python: str = sys.executable
-    providers: tuple[Provider, ...] = ("CPUExecutionProvider",)
+    providers: tuple[Provider, ...] = (CPU,)
     custom_ops: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
     session: SessionSettings | None = None  # if the model was given as an InferenceSession
-    started: tuple[str, ...] = ()  # in a trace: the providers that the runtime was seen to start
+    needs_shapes: bool = False  # whether a provider takes a node only with its shapes and constants
+    used: ProviderUse = field(default_factory=ProviderUse)  # in a trace: the providers of its steps
+    installation_fault: str = ""  # in a trace: that one build of the runtime has overwritten another
 
     @staticmethod
     def choose(
@@ -51,15 +53,8 @@ class Backend:
         )
 
     @property
-    def fallback(self) -> str:
-        """A line on the providers that were asked for and did not start; empty if there are none."""
-        missing = [name for name in map(provider_name, self.providers) if name not in self.started]
-        if not (self.started and missing):
-            return ""
-        return (
-            f"this ran on {words.listing(self.started)}: {words.listing(missing)} did not start, "
-            "so nothing here says how the model runs there"
-        )
+    def provider_names(self) -> list[str]:
+        return [provider_name(provider) for provider in self.providers]
 
     @property
     def adapter(self) -> str:
@@ -72,7 +67,7 @@ class Backend:
     @property
     def compiles(self) -> bool:
         """Whether the runtime builds code for fixed shapes, and so must see shapes and constants."""
-        return self.runtime in ("openvino", "tvm")
+        return self.needs_shapes or self.runtime in ("openvino", "tvm")
 
 
 def _interpreter(python: PathLike | None) -> str:

@@ -5,10 +5,11 @@ import time
 from typing import Any
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.runtime import pool
+from onnxscope.runtime import pool, protocol
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import RefusedError
 from onnxscope.runtime.process import Process
+from onnxscope.runtime.providers import CPU_ALONE, ProviderUse
 
 
 class _FairLock:
@@ -35,13 +36,16 @@ class Worker:
     def __init__(self, backend: Backend, stepping: bool = True) -> None:
         self.backend = backend
         self.version = ""  # the runtime's name and version, once it has started
-        self.providers: tuple[str, ...] = ()  # those that started, once it has compiled a model
+        self.installation_fault = ""  # that another build has overwritten the runtime, once it has started
+        self.providers = ProviderUse()  # of all the models that it has compiled
+        self.latest_providers = ProviderUse()  # of the model that it was last asked to run
         self.life = 0  # goes up with each new process: what the last one held is gone
         self.recording = False
         self.last_used = time.monotonic()
         self._stepping = stepping
         self._process: Process | None = None
         self._greeted = False
+        self._providers_of: dict[int, ProviderUse] = {}  # by the key of a compiled model
         self._lock = _FairLock()
 
     def __enter__(self) -> None:
@@ -71,10 +75,26 @@ class Worker:
         assert running
         if not self._greeted:
             self._greet(running)
+        if request[0] == "run":
+            self._note_run(request[1])
         answer = running.call(*request)
-        if request[0] == "compile" and not self.providers and self.backend.providers != Backend.providers:
-            self.providers = tuple(running.call("providers", request[1]))
+        if request[0] == "compile":
+            self._note_compiled(running, request[1])
         return answer
+
+    def _note_compiled(self, running: Process, key: int) -> None:
+        if self.backend.adapter != "onnxruntime":
+            return
+        if self.backend.providers == Backend.providers:
+            self.providers = self.latest_providers = CPU_ALONE
+        else:
+            self._providers_of[key] = ProviderUse(*running.call("providers", key))
+            self.providers |= self._providers_of[key]
+
+    def _note_run(self, tasks: list[tuple[protocol.Tagged, Any]]) -> None:
+        for action, _ in tasks if self._providers_of else ():
+            if action[0] == protocol.PROGRAM:
+                self.latest_providers = self._providers_of[action[1]]
 
     def _greet(self, running: Process) -> None:
         backend = self.backend
@@ -87,14 +107,16 @@ class Worker:
         }
         try:
             self.version = running.call("begin", settings)
+            self.installation_fault = running.call("installation_fault")
         except RefusedError as refusal:
             running.close()
             failure = refusal.failure
             if failure.is_inconclusive:  # that says nothing about the installation
                 raise
-            message = f"{backend.adapter} cannot start in {backend.python}. {failure.message.rstrip('.')}."
-            if failure.reason == "missing-module" and backend.compiles:
-                message += f" Install onnxscope with its extra [{backend.runtime}]."
+            # No full stop is added, since the reason may end in a command to copy.
+            message = f"{backend.adapter} cannot start in {backend.python}: {failure.message}"
+            if failure.reason == "missing-module" and backend.runtime in ("openvino", "tvm"):
+                message += f". Install onnxscope with its extra [{backend.runtime}]."
             raise OnnxscopeError(message) from None
         self._greeted = True
 

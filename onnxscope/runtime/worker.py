@@ -52,9 +52,12 @@ class Server:
         self.programs[key] = self.adapter.compile(model, options)
         return self.programs[key].types
 
-    def providers(self, key: int) -> list[str]:
-        """The execution providers that started for a program, where the runtime has such things."""
-        return list(getattr(self.programs[key], "providers", ()))
+    def providers(self, key: int) -> tuple[Any, ...]:
+        """The fields of a program's ProviderUse, where the runtime has execution providers."""
+        return tuple(getattr(self.programs[key], "providers", ()))
+
+    def installation_fault(self) -> str:
+        return str(getattr(self.adapter, "installation_fault", ""))
 
     def run(self, tasks: list[Task], drop: list[int], room: int) -> list[Finished]:
         """Run tasks in order, as many as take a moment and `room` bytes.

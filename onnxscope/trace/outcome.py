@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxscope.runtime.failure import Failure
+from onnxscope.runtime.providers import ProviderUse
 from onnxscope.trace.content import Content
 
 # How a further plain run differs from the first: not at all, by getting bytes for a path, by having no
@@ -16,6 +17,7 @@ class Outcome:
     failure: Failure | None = None
     outputs: list[Content] = field(default_factory=list)  # each with its summary
     runtime: str = ""
+    providers: ProviderUse = field(default_factory=ProviderUse)
 
     @property
     def failed(self) -> bool:

@@ -13,7 +13,7 @@ def test_a_healthy_report_says_what_was_checked():
     assert report.headline.endswith("ran to the end in 1 step, and no check found a fault")
     assert report.remarks == [
         f"checked: the inputs fit the model, no step fails, a plain run on {report.evidence.runtime} "
-        "finishes and no output is empty or has NaN or Inf",
+        "(CPUExecutionProvider) finishes and no output is empty or has NaN or Inf",
         "not checked: other inputs and whether the numbers are right",
     ]
     assert all(remark in banner.banner(report, None) for remark in report.remarks)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from onnxscope.runtime.adapters.builds import installation_fault
 from onnxscope.runtime.adapters.messages import of_onnxruntime
 from onnxscope.runtime.values import DTYPES, Raw
 
@@ -24,10 +26,20 @@ class Session:
         self.inputs = [given.name for given in session.get_inputs()] if names is None else names
         self.outputs = [made.name for made in session.get_outputs()]
         self.types: list[str] | None = [made.type for made in session.get_outputs()]
-        self.providers = session.get_providers()  # without those whose libraries did not load
         self.narrow = any(name in type_ for type_ in self.types for name in _NARROW)
         self.options = ort.RunOptions()
         self.options.log_severity_level = 4
+
+    @property
+    def providers(self) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+        """Those whose libraries loaded; those of them that took a node; and whether the latter is known."""
+        started = tuple(self.session.get_providers())
+        if len(started) == 1:
+            return started, started, True
+        if not hasattr(self.session, "get_provider_graph_assignment_info"):  # it came with 1.24
+            return started, started, False
+        took = {part.ep_name for part in self.session.get_provider_graph_assignment_info()}
+        return started, tuple(name for name in started if name in took), True
 
     def run(self, operands: list[Any]) -> list[Any]:
         feeds = dict(zip(self.inputs, operands))  # noqa: B905 (the worker also runs on Python 3.9)
@@ -63,6 +75,9 @@ class Runtime:
     explain = staticmethod(of_onnxruntime)
 
     def __init__(self) -> None:
+        self.installation_fault = installation_fault(Path(next(iter(ort.__path__))).parent)
+        if not hasattr(ort, "InferenceSession"):  # a folder of leftovers imports as an empty package
+            raise ImportError(self.installation_fault or f"{next(iter(ort.__path__))} holds no runtime")
         ort.set_default_logger_severity(4)
         self.settings: dict[str, Any] = {}
         self.pooled: bool | None = None
@@ -72,7 +87,8 @@ class Runtime:
         for provider in settings["providers"]:
             name = provider if isinstance(provider, str) else provider[0]
             if name not in available:
-                raise ValueError(f"it has no provider {name!r}, only {', '.join(available)}")
+                lacking = f"it has no provider {name!r}, only {', '.join(available)}"
+                raise ValueError(": ".join(filter(None, [lacking, self.installation_fault])))
         self.settings = settings
         self._options()  # loads the libraries of custom operators
         return f"ONNX Runtime {ort.__version__}"
@@ -86,6 +102,8 @@ class Runtime:
 
     def compile(self, model: bytes | str, options: dict[str, Any]) -> Session:
         chosen = self._options()
+        if self.settings["providers"] != ["CPUExecutionProvider"]:
+            chosen.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if options.get("whole"):
             self._imitate_session(chosen, options.get("overrides", ()))
         level = options.get("level") if options.get("whole") else "none"
