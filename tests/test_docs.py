@@ -1,16 +1,20 @@
-"""Every code sample in the README and the docs runs, and what they list is what there is."""
+"""Every sample in the README and the docs runs and prints what is quoted, and every link leads somewhere.
+
+tests/support/samples.py says how to write a sample.
+"""
 
 import dataclasses
 import re
-import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 import onnxscope
-from onnxscope import cli, launch
+from onnxscope import launch
 from scripts import rules_page
+from tests.support import samples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,68 +24,110 @@ PUBLIC = [
 ]
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
-    )
-
-
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """A folder with the files that the samples name."""
+    """A folder with the files that a sample may name without making them."""
     gallery = onnxscope.pitfalls.load("empty-crop").model.parent
     for name in ("model.onnx", "inputs.npz", "good.npz"):
         shutil.copy(gallery / name, tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / ".jupyter"))
     monkeypatch.setattr(launch, "open_lab", lambda notebook, arguments: None)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
-)
-def test_python_samples_run(page, folder):
+def each_page(pages):
+    return pytest.mark.parametrize("page", list(pages), ids=lambda page: page.name)
+
+
+@each_page(page for page in PAGES if any(block.runs for block in samples.blocks(page)))
+def test_samples_run_and_print_what_is_quoted(page, folder, capfd, request):
     names = {"__name__": __name__}
-    for sample in blocks(page, "python"):
-        exec(compile(sample, page.name, "exec"), names)
-    assert len(names) > 2
+    for sample, quotes in samples.with_quotes(page):
+        if not (sample and sample.runs):
+            continue
+        if re.search(r"^(import|from) torch\b", sample.text, re.MULTILINE):
+            pytest.importorskip("torch")
+        if sample.file_name:
+            module = Path(sample.file_name).stem
+            request.addfinalizer(lambda module=module: sys.modules.pop(module, None))
+        samples.run(sample, names)
+        printed = "".join(capfd.readouterr())
+        if sample.text.startswith("onnxscope ") and sample.language in samples.SHELL:
+            assert printed, f"{sample.place} prints nothing"
+        for quote in quotes:
+            assert samples.is_quote_of(quote.text, printed), f"{quote.place} should quote:\n{printed}"
 
 
-COMMANDS = [
-    line
-    for page in PAGES
-    for block in blocks(page, "sh")
-    for line in block.splitlines()
-    if line.startswith("onnxscope ")
-]
+@each_page(PAGES)
+def test_no_sample_or_output_escapes_the_test(page):
+    known = {"text", "json", "toml", "yaml", "diff"}
+    assert [
+        block.place for block in samples.blocks(page) if not block.is_sample and block.language not in known
+    ] == []
+    loose = [text for sample, texts in samples.with_quotes(page) if not sample for text in texts]
+    ours = re.compile(r"^(onnxscope[ .]|(error|warning|note)\[|Tried to )", re.MULTILINE)
+    assert [text.place for text in loose if ours.search(text.text)] == []
 
 
-@pytest.mark.parametrize("line", COMMANDS)
-def test_commands_run(line, folder, capsys):
-    assert cli.cli(shlex.split(line)[1:], standalone_mode=False) in (None, 0, 1)
-    assert capsys.readouterr().out
+def test_few_samples_are_marked_as_not_run():
+    found = [block for page in PAGES for block in samples.blocks(page) if block.is_sample]
+    assert sum(block.marked for block in found) <= len(found) // 5
 
 
-def test_the_readme_shows_a_real_report(folder, capsys):
-    cli.cli(["check", "model.onnx", "inputs.npz"], standalone_mode=False)
-    assert capsys.readouterr().out.startswith(blocks(PAGES[0], "text")[0])
+@pytest.mark.parametrize(
+    ("quote", "holds"),
+    [
+        ("a: 12 on 1.32.0\nb 0.5 at 53 dB\nc\n", True),
+        ("a: 12 on 1.23.1\nb 0.501 at 54 dB\n", True),
+        ("a: ...\n  ...\nc\n", True),
+        ("...\nc\n", True),
+        ("a: 13 on 1.32.0\n", False),
+        ("a: 12 on 1.32.0\nb 0.6 at 53 dB\n", False),
+        ("a: 12 on 1.32.0\nb 0.5 at 40 dB\n", False),
+        ("a: 12 on 1.32.0\nc\n", False),
+        ("a: 12\n", False),
+        ("c\n", False),
+    ],
+)
+def test_a_quote_must_be_what_was_printed(quote, holds):
+    assert samples.is_quote_of(quote, "a: 12 on 1.32.0\nb 0.5 at 53 dB\nc\n") is holds
+
+
+def test_the_readme_shows_a_real_report():
+    quotes = [
+        quote for sample, texts in samples.with_quotes(PAGES[0]) if sample and sample.runs for quote in texts
+    ]
+    assert any(quote.text.startswith("error[") for quote in quotes)
 
 
 def test_ci_runs_the_readmes_test_command():
-    assert blocks(PAGES[0], "sh")[0].strip().endswith("/pytest -n 2")
+    first = next(block for block in samples.blocks(PAGES[0]) if block.language == "sh")
+    assert first.text.strip().endswith("/pytest -n 2")
     assert "\npytest -n 2\n" in (ROOT / ".ci/run").read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def leads_somewhere(link, page):
+    target, _, anchor = link.partition("#")
+    linked = page.parent / target if target else page
+    return linked.exists() and (not anchor or anchor in samples.anchors(linked))
+
+
+@each_page(PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(
-        r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")
-    ):
-        linked = page.parent / target if target else page
-        assert linked.exists()
-        assert not anchor or re.search(
-            rf"(?im)^#+ {anchor.replace('-', '[- ]')}$", linked.read_text(encoding="utf-8")
-        )
+    inner = [link for link in samples.links(page) if not link.startswith("http")]
+    assert [link for link in inner if not leads_somewhere(link, page)] == []
+
+
+def test_the_pages_that_code_and_notebooks_name_exist():
+    files = [*ROOT.glob("onnxscope/**/*.py"), *ROOT.glob("notebooks/*.ipynb")]
+    named = {
+        link
+        for file in files
+        for link in re.findall(r"(?<![\w/])docs/[\w-]+\.md(?:#[\w-]+)?", file.read_text(encoding="utf-8"))
+    }
+    assert named
+    assert [link for link in named if not leads_somewhere(link, PAGES[0])] == []
 
 
 def test_the_rules_page_is_current():
