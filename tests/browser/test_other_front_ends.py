@@ -64,6 +64,10 @@ def test_the_main_job_in_firefox(lab):
         browser.execute_script("window.jupyterapp.commands.execute('notebook:run-all-cells')")
         find("[data-verdict=fails]")
         wait_for(f"!JSON.stringify({jupyter.NOTEBOOK}.context.model).includes('widget-view')")
+        # Selenium clicks where a button was a moment ago, so the page must have come to rest: the banner has
+        # its tried advice, and the debugger has taken the place of the still picture.
+        wait.until(lambda _: "(tried: " in find(".os-banner").text)
+        wait_for("document.querySelector('onnxscope-place') && document.querySelector('[data-onnxscope]')")
         wait.until(lambda _: find("[data-role~=origin][data-node='/Slice_1']").is_displayed())
         click("[aria-label=Back]")
         find("[data-role~=origin]:not([data-role~=current])")
