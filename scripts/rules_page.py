@@ -5,14 +5,21 @@ from pathlib import Path
 from onnxscope.diagnosis.rules import RULES
 
 PAGE = Path(__file__).parents[1] / "docs" / "rules.md"
-HEAD = """# Rules
+HEAD = """<!-- scripts/rules_page.py writes this page from the docstrings in onnxscope/diagnosis/rules/. -->
 
-Every finding comes from one of these rules. `onnxscope explain RULE` prints the same text. This page is
-generated from `onnxscope/diagnosis/rules/` by `scripts/rules_page.py`.
+# Rules
 
-A finding usually has its rule's kind. A zero that arrives as a number in a shape operand has `zero-in-shape`,
-a mismatch between two feeds has `bad-feed`, and a float16 overflow that the plain run hides has
-`portability`, or `optimizer` if only the optimized run shows it.
+Every finding in a report comes from one of these rules, and names it in brackets, as in `error[empty-slice]`.
+`onnxscope explain empty-slice` prints the same text as this page. The [glossary](glossary.md) defines the
+terms.
+
+A rule's *kind* is a broader category, which a script can read as `finding.kind`. A finding usually has the
+kind of its rule. These are the main exceptions:
+
+- A zero that arrives as a number in a shape operand, such as the target of a Reshape, is `zero-in-shape`.
+- A mismatch between two inputs is `bad-feed`.
+- A float16 overflow that an ordinary run hides is `portability`, or `optimizer` if only the optimized run
+  shows it.
 
 | Rule | Kind | In short |
 |---|---|---|

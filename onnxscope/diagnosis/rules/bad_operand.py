@@ -1,7 +1,8 @@
 """An operand or an attribute is not what its operator requires.
 
-The finding says what it is, what it must be and why. Typical causes are a quantizer that lays out scales or
-zero points in its own way, a table with other columns than the model was fitted on, and an old opset.
+The finding says what the operand or the attribute is, what it must be, and why. Typical causes are a
+quantization tool that lays out scales or zero points in its own way, a table with other columns than the
+model was fitted on, and an old opset in which the operator accepts less.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,7 +1,7 @@
-"""A row of a decoder's mask is all zeros.
+"""A row of a decoder's attention mask is all zeros.
 
-The model counts the ones in each row to learn how long that sequence is, and GroupQueryAttention refuses a
-sequence without tokens. In such a mask, 1 stands for a token and 0 for padding.
+In an attention mask, 1 stands for a token and 0 for padding. The model counts the ones in each row to learn
+how long that sequence is, and the GroupQueryAttention operator refuses a sequence that has no tokens.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

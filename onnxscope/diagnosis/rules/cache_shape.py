@@ -1,7 +1,8 @@
-"""A decoder's cache has another head size or number of heads than its attention.
+"""A decoder's cache has a different head size or number of heads than its attention.
 
-Some exporters declare these axes as free, under a name such as kv_cache_dim. The weights decide them all the
-same, also for the empty cache of the first step.
+The cache holds the keys and values of earlier tokens. Some exporters declare its head axes as dynamic,
+under a name such as kv_cache_dim, but the weights still allow only one size. The empty cache of the first
+call must have those sizes too.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

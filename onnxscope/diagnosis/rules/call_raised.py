@@ -1,8 +1,9 @@
-"""Your call raised, and a plain run of the same model on the same inputs finishes.
+"""Your call raised an error, but the same model runs on the same inputs when onnxscope repeats it.
 
-So the cause lies in something that differs between the two. A session does not give back its added
-initializers, its disabled optimizers or most of its configuration entries, and the call may have had
-`RunOptions`. The failure may also not come every time. Nothing is blamed, because nothing more has been seen.
+The cause is probably a setting that onnxscope could not copy. A session does not reveal the initializers
+that were added to it, the optimizers that were disabled, or most of its configuration entries, and your
+call may have had `RunOptions`. It is also possible that the failure does not happen every time. The finding
+blames none of these, because none was observed.
 """
 
 from onnxscope import words

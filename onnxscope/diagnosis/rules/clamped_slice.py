@@ -1,7 +1,8 @@
-"""A Slice was asked for more than there is, and silently gave less.
+"""A Slice was asked for more elements than the axis has, and silently gave fewer.
 
-`table[:length]` stops at the end of the table. The typical case is a text that is longer than the table of
-positions: the Add that joins the two fails, and the Slice is the cause.
+As in Python, `table[:length]` stops at the end of the table and raises no error. The typical case is a text
+that is longer than the model's table of positions. The Add that joins tokens and positions then fails, but
+the Slice is the cause.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,7 +1,7 @@
 """An integer is divided by 0.
 
-A float would become Inf, but an integer division fails. The origin is the node that computed the divisor,
-typically `count - 1` for a count of 1, or the length of something empty.
+Dividing a float by 0 gives Inf or NaN, but dividing an integer by 0 is an error. The origin is the node
+that computed the divisor. That is typically `count - 1` for a count of 1, or the length of an empty tensor.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

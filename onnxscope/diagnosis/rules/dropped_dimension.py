@@ -1,8 +1,9 @@
-"""An output has lost a dimension that it shares by name with an input.
+"""An output declares the same dimension as an input, but its size does not follow that input.
 
-The output's axis has a constant size, whatever the feed has under that name. The origin is the node after
-which no axis follows the feed's. A lost first axis, or one that is left at 1, is a warning. Any other is a
-note, since exporters often give such a name to the wrong axis.
+For example, the input and the output both have an axis named `batch`, and the output's axis has the same
+size whatever batch you feed. The origin is the node after which no axis follows the input's any more. This
+is a warning if the lost axis is the first one, or if it is left with size 1. Otherwise it is only a note,
+because exporters often give such a name to the wrong axis.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,7 +1,8 @@
-"""A zero that comes in with a feed does harm.
+"""An input is empty or holds a size of 0, and that leads to a fault.
 
-No node is at fault: the batch, the text or the list was empty before the model saw it, or a size was fed as
-0. An empty feed that does no harm, such as a cache on the first step, is not reported.
+No node is to blame. The batch, the text or the list was already empty when the model got it, or an input
+that holds a size was 0. An empty input that does no harm, such as a decoder's cache in the first call, is
+not reported.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,7 +1,7 @@
-"""A reduction runs over an empty axis.
+"""A reduction, such as a maximum, runs over an empty axis.
 
-Today's ONNX Runtime gives -inf for the maximum of nothing. Older versions, such as 1.15, and PyTorch raise
-an error instead.
+Current versions of ONNX Runtime give -inf for the maximum of no elements. PyTorch and older versions of
+ONNX Runtime, such as 1.15, raise an error instead. So the model may run here and fail elsewhere.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

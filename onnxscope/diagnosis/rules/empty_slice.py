@@ -1,8 +1,9 @@
-"""A Slice selects nothing, and the empty tensor does harm.
+"""A Slice selects nothing, and the empty tensor leads to a fault.
 
-Slice never fails. A negative bound counts from the end, a bound beyond the axis is cut to it, and a start at
-or after the end gives length 0. With `x[4 * p : 4 * p + 61]` and p = -12, the start lands near the far end
-while the end stays at 13. The nodes that follow pass the empty tensor on until one refuses it.
+A Slice follows Python's rules, and accepts any bounds. A negative bound counts from the end, a bound beyond
+the axis is cut to the axis, and a start at or after the end gives a length of 0. Take
+`x[4 * p : 4 * p + 61]` with p = -12: the start of -48 lands near the far end, while the end is 13. The
+nodes that follow pass the empty tensor on until one of them refuses it, so the error names a later node.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

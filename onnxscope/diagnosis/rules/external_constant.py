@@ -1,7 +1,8 @@
-"""A shape, an axis or a bound is stored as external data.
+"""A constant that holds a shape, an axis or a bound is stored as external data.
 
-ONNX Runtime infers shapes before it opens the data file, so it refuses such a model. This comes from saving
-with `size_threshold=0`; the default of 1024 bytes keeps small tensors in the model's own file.
+External data is a second file beside the model, which is meant for large weights. ONNX Runtime infers
+shapes before it opens that file, so it refuses a model whose shapes depend on it. This happens when a model
+is saved with `size_threshold=0`. The default of 1024 bytes keeps small tensors in the model's own file.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

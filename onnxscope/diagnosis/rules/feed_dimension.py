@@ -1,7 +1,8 @@
-"""One named dimension has two sizes in the feeds.
+"""Two inputs give different sizes to the same named dimension.
 
-The name promises that the axes are equal, as for tokens and their mask. ONNX Runtime does not check it, and
-fails later where the two meet. If they never clash, this is only a note.
+When two axes have the same name, as the length of the tokens and that of their mask do, the model promises
+that they are equal. ONNX Runtime does not check this, and fails later at the node where the two meet. If
+they never clash, this finding is only a note.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

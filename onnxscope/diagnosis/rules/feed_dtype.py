@@ -1,7 +1,8 @@
-"""A feed has another dtype than the model declares.
+"""An input has a different dtype than the model declares.
 
-ONNX never converts types by itself, and the runtime's message does not say which feed it means. NumPy makes
-float64 by default, where models take float32. If the cast keeps the values, stepping goes on with it.
+ONNX never converts types by itself, and the runtime's message does not say which input it means. The usual
+cause is that NumPy makes float64 arrays by default, while most models take float32. If a cast keeps the
+values, onnxscope casts the input and goes on to look for further faults.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

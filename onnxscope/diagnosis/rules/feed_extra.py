@@ -1,7 +1,8 @@
-"""A feed names no input of the model.
+"""You passed an input that the model does not have.
 
 ONNX Runtime refuses names that it does not know. Often the argument exists in the PyTorch code but is never
-read, so the exporter dropped it; or a tokenizer returns more than the model takes.
+used, so the exporter dropped it. Or a tokenizer returns more than the model takes, such as
+`token_type_ids`.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

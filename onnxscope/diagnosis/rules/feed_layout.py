@@ -1,7 +1,7 @@
-"""A feed has the right sizes in the wrong order.
+"""An input has the right sizes in the wrong order.
 
-Image libraries give height, width and channels, and PyTorch models take channels first. Stepping goes on with
-the transpose that fits.
+Image libraries give height, width and channels, while PyTorch models take the channels first. onnxscope
+applies the transpose that fits, and goes on to look for further faults.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,8 +1,8 @@
-"""An input of the model is not fed.
+"""The model has an input that you did not pass.
 
-Every graph input without a default must be in the feeds, under its exact name. Exporters name inputs
-`input.1` or `onnx::Add_0` unless they are told otherwise. Where one feed has an unknown name and fits the one
-missing input, stepping goes on with it renamed.
+You must pass every input that has no default, under its exact name. Unless they are given `input_names`,
+exporters may choose names such as `input.1` or `onnx::Add_0`. If one of your inputs has an unknown name and
+fits the one that is missing, onnxscope renames it and goes on to look for further faults.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

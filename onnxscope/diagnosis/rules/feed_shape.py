@@ -1,7 +1,8 @@
-"""A feed has another rank or size than the model declares.
+"""An input has a different number of axes, or a different size, than the model declares.
 
-An axis that was not marked as dynamic at export keeps the size of the example. A batch axis that is missing
-or doubled is repaired; any other feed is stepped as it is, which shows whether the graph could take it.
+An axis that was not marked as dynamic at export keeps the size that it had in the example. If only a batch
+axis is missing or doubled, onnxscope corrects that and goes on. It steps through the model with any other
+input as it is, which shows whether the nodes themselves could handle that shape.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,7 +1,8 @@
-"""A mask and the token ids seem to have changed places.
+"""The attention mask and the token ids seem to have changed places.
 
-The input that is called a mask holds many different numbers, which would fit the table of tokens, and the
-input that is looked up there holds only 0 and 1. No node objects, and the results are NaN or meaningless.
+The input that is called a mask holds many different numbers, which would fit the embedding table. The input
+that is looked up in that table holds only 0 and 1. No node raises an error, but the results are NaN or
+meaningless.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

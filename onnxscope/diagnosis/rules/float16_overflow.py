@@ -1,10 +1,12 @@
-"""A float16 result passes 65504 and becomes Inf.
+"""A float16 result exceeds 65504, the largest number of that type, and becomes Inf.
 
-Stepping rounds to float16 after every node, as float16 hardware does. A whole run on a CPU carries float32
-between many nodes and can hide the overflow, or show it only once the optimizer has rewritten the graph. It
-is reported even where a later node turns the Inf back into a number, because that number is wrong. A mask
-that overflows to -inf on its way into a Softmax is harmless,
-and so is an overflow that is at once clipped to just under 65504.
+onnxscope rounds to float16 after every node, as float16 hardware does. An ordinary run on a CPU keeps
+float32 between many nodes. So it can hide the overflow, or show it only after the optimizer has rewritten
+the graph.
+
+An overflow is reported even if a later node turns the Inf back into a number, because that number is wrong.
+Two kinds are harmless and are not reported: a mask that overflows to -inf on its way into a Softmax, and an
+overflow that is immediately clipped to just under 65504.
 """
 
 from onnxscope.diagnosis import fidelity, numerics

@@ -1,8 +1,9 @@
-"""A size that is fixed in the model meets one that follows the input.
+"""A size that is a constant in the model meets a size that follows the input.
 
-Tracing turns every Python int into a constant: `int(x.shape[0])`, `len(x)`, or a mask built with NumPy. The
-model then works only on inputs of the example's size, even if its axes are declared as dynamic. Weights fix a
-size in the same way.
+An exporter that traces the model stores every Python int as a constant. That happens with
+`int(x.shape[0])`, with `len(x)`, and with a mask that is built in NumPy. The model then works only on
+inputs of the example's size, even if its axes are declared as dynamic. The shape of a weight fixes a size
+in the same way.
 """
 
 from dataclasses import replace

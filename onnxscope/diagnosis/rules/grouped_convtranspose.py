@@ -1,7 +1,8 @@
-"""A ConvTranspose has groups, which importers have misread.
+"""A ConvTranspose has groups, which some tools misread when they import the model.
 
-Its weights have the shape [channels, outputs / group, ...]. TVM's old Relay importer took axis 1 for the
-number of outputs, and for a depthwise layer computed 1 // 256 = 0 channels. The model is valid.
+The model is valid. The weights of this operator have the shape [channels, outputs / group, ...]. TVM's old
+Relay importer took axis 1 to be the whole number of outputs. For a depthwise layer with 256 groups, it
+therefore computed 1 // 256 = 0 channels.
 """
 
 from onnxscope import words

@@ -1,7 +1,8 @@
-"""An attention's number of heads does not fit its weights.
+"""The number of heads of an attention node does not fit its weights.
 
-The number is an attribute, which whoever fused the attention had to supply. ONNX Runtime's transformer
-optimizer has assumed 12 heads where it was not told otherwise. No input can cure this.
+The number of heads is an attribute of the node, which the tool that fused the attention had to supply. ONNX
+Runtime's transformer optimizer has assumed 12 heads when it was not told otherwise. The fault is in the
+file, so no input avoids it.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,8 +1,8 @@
-"""An index points outside its table.
+"""An index points outside the tensor that it is looked up in.
 
-A token id beyond the vocabulary means that tokenizer and model do not belong together. A computed index, such
-as a position, has outgrown a table of fixed size. A negative index usually comes from padding, and no larger
-table helps.
+A token id beyond the vocabulary usually means that the tokenizer does not belong to the model. An index
+that the model computes, such as a position, may have outgrown a table of fixed size. A negative index
+usually comes from padding, and a larger table does not help with that.
 """
 
 from dataclasses import replace

@@ -1,7 +1,8 @@
-"""An axis is too short for a convolution's or a pooling's window.
+"""An axis is shorter than the window of a convolution or a pooling.
 
-Each unpadded or strided layer shortens the axis. Pooling turns an axis that is too short into an empty
-tensor, and Conv refuses it, so in that case no empty tensor ever exists.
+Each layer that has a stride or lacks padding shortens the axis, so a stack of them needs a minimum length.
+The two operators react differently to an axis that is too short. A pooling returns an empty tensor, and a
+later node fails on it. A Conv raises an error at once, so no empty tensor ever exists.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,8 +1,9 @@
-"""A Slice has a bound that does not survive a conversion to int32.
+"""A Slice has a bound that changes its meaning when it is converted to int32.
 
-PyTorch exports `F.pad` with a reversing Slice whose end is -9223372036854775807. That is valid, but on the
-way to TensorFlow.js the axis length is added and the sum is cut to 32 bits, so the Slice selects something
-else. `runtime="int32"` replays the model that way.
+PyTorch exports `F.pad` with a Slice that reverses a list, and the end of that Slice is
+-9223372036854775807. This is valid ONNX. But the conversion to TensorFlow.js adds the length of the axis to
+that number and cuts the sum to 32 bits, so the Slice selects something else. Pass `runtime="int32"` to run
+the model in that way.
 """
 
 from onnxscope import words

@@ -1,7 +1,7 @@
-"""A decoder's mask does not have a column for each cached and each new token.
+"""A decoder's attention mask does not have a column for each cached and each new token.
 
-The mask covers the whole sequence so far, although only the new tokens are fed. A generation loop must
-therefore lengthen it at every step, as the cache grows. An empty cache on the first step is as it should be.
+You feed only the new tokens, but the mask covers the whole sequence so far. A generation loop must
+therefore lengthen the mask in every call, as the cache grows. An empty cache in the first call is normal.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

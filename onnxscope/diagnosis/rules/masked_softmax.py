@@ -1,7 +1,8 @@
 """A Softmax gets a row in which everything is masked, and gives NaN.
 
-Masking with -inf is harmless while one entry of each row stays finite. With left padding and a causal mask,
-or with a sequence that is all padding, a row has none, and its Softmax is 0 / 0.
+Masking with -inf is harmless as long as one entry of each row stays finite. A row has no finite entry if
+its sequence is all padding, or if left padding is combined with a causal mask. The Softmax of such a row is
+0 / 0.
 """
 
 import numpy as np

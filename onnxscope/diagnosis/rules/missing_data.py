@@ -1,8 +1,8 @@
-"""The model's external data is missing or cut off.
+"""The file that holds the model's weights is missing or cut short.
 
-Large models, and by default every dynamo export, keep their weights in a second file such as
-`model.onnx.data`. It must lie beside the model under the name that the model gives. Nodes that do not need it
-are still stepped.
+Large models keep their weights in a second file, such as `model.onnx.data`, which ONNX calls external data.
+By default, so does every export with `dynamo=True`. That file must lie beside the model, under the name
+that is stored in the model. onnxscope still runs the nodes that do not need it.
 """
 
 from onnxscope import words

@@ -1,8 +1,11 @@
-"""The model runs on a batch of another size, and gives each row other numbers than it gives that row alone.
+"""The model runs on a batch of a new size, but mixes up the rows of the batch.
 
-A Reshape with the export's batch size and a -1 takes any batch, and then mixes its rows. The export's size is
-that of `good=`, or else the one that such a Reshape holds. This is reported only if the model disagrees with
-its own runs on parts of that size, and agrees with them once the frozen sizes are freed.
+A Reshape whose target has the export's batch size and a -1 accepts any batch, and then moves elements from
+one row to another. Each row gets other numbers than it would get alone.
+
+onnxscope takes the export's batch size from the `good=` inputs, or else from such a Reshape. It splits your
+batch into parts of that size, and runs the model on each. The fault is reported only if the results differ
+from those of the whole batch, and if they agree once the frozen sizes have been repaired.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

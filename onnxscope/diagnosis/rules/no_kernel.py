@@ -1,6 +1,7 @@
-"""The runtime has no kernel for this operator with these types.
+"""The runtime has no implementation of this operator for these types.
 
-The model is valid ONNX, but runtimes implement only some types: the CPU has no float64 Conv, for example.
+The model is valid ONNX, but a runtime implements each operator for only some types. Such an implementation
+is called a kernel. For example, ONNX Runtime has no kernel for a float64 Conv on the CPU.
 """
 
 from onnxscope import tensors, words

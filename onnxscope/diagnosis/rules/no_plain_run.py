@@ -1,7 +1,8 @@
-"""The plain run came to no end, so there is no verdict.
+"""The run of the whole model did not come to an end, so there is no verdict.
 
-Only a run of the whole model shows whether it loads and runs. This one was killed from outside, ran out of
-memory, or was lost inside onnxscope, and so was a second one. The other findings come from stepping alone.
+Only an ordinary run of the whole model, the plain run, shows whether the model loads and runs. This one was
+killed from outside, ran out of memory, or was lost through an error in onnxscope, and so was a second
+attempt. Any other findings come from running the nodes one at a time.
 """
 
 from onnxscope import words

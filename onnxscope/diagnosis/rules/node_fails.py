@@ -1,7 +1,8 @@
 """A node fails for a reason that no other rule explains.
 
-Nothing is blamed. The runtime's own message is given, with the node's attributes and every operand: its small
-values, and where it comes from. Step to the node to look at the large ones.
+onnxscope does not know the cause, so it gives you the facts: the runtime's own message, the node's
+attributes, and where each operand comes from. The numbers of small operands are shown too. To look at a
+large one, step to the node in the debugger.
 """
 
 from onnxscope import words

@@ -1,9 +1,12 @@
 """An output holds NaN or Inf.
 
-The origin is the node that first made them from finite numbers, among those whose NaN or Inf reaches the
-output: a logarithm of 0, a root of a negative number, 0 / 0, an exponential that overflows. Infinities that a
-later node removes, such as a mask before a Softmax, are harmless and not reported. NaN that a Cast to an
-integer, an ArgMax or a comparison turns into a plausible number is reported like NaN in the output.
+Typical causes are the logarithm of 0, the square root of a negative number, 0 / 0, and an exponential that
+overflows. The origin is the first node that made a NaN or an Inf from finite numbers, among those whose NaN
+or Inf reaches the output.
+
+An infinity that a later node removes, such as a mask before a Softmax, is harmless and is not reported. But
+a NaN is reported if a Cast to an integer, an ArgMax or a comparison turns it into a number that only looks
+plausible.
 """
 
 from onnxscope.diagnosis import numerics

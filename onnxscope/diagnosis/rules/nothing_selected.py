@@ -1,8 +1,9 @@
-"""A filter keeps nothing, and the empty result does harm.
+"""A filter keeps no elements, and the empty result leads to a fault.
 
-`x[scores > 0.5]` is exported as NonZero and a Gather, so the data decides a length, and it may be 0. Compress
-and NonMaxSuppression are alike. An empty output may be the right answer, such as no detections; a later TopK,
-Reshape or reduction that assumes at least one row is a fault.
+`x[scores > 0.5]` is exported as a NonZero and a Gather. The data decides the length of the result, and that
+length can be 0. The same is true of Compress and NonMaxSuppression. An empty output may be the right
+answer, as when a detector finds nothing. It is a fault if a later TopK, Reshape or reduction assumes that
+there is at least one row.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

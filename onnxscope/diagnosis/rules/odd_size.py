@@ -1,7 +1,8 @@
-"""A size was rounded on one path and not on the other.
+"""A size was rounded on one path through the graph, and not on the other.
 
-Halving 11 gives 5 or 6, and doubling that gives 10 or 12, so a skip connection no longer fits. The same
-happens when an integer division drops a remainder on the way to a Reshape.
+Halving 11 gives 5 or 6, and doubling that gives 10 or 12. So in a U-Net, the result no longer fits the skip
+connection, which still has 11. The same happens when an integer division drops a remainder on its way to
+the target shape of a Reshape.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

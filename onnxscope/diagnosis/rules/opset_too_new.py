@@ -1,7 +1,9 @@
-"""The model is stamped with a newer opset or IR version than the runtime accepts.
+"""The model declares a newer opset or IR version than the runtime accepts.
 
-`onnx.helper.make_model` stamps the newest versions that onnx knows, which are often ahead of ONNX Runtime. No
-node is at fault, and each is stepped in the version that last changed its operator.
+The opset is the version of the operator definitions, and the IR version is that of the file format. By
+default, `onnx.helper.make_model` writes the newest versions that the onnx package knows, and those are
+often ahead of ONNX Runtime. No node is at fault. onnxscope still runs each node, in the opset that last
+changed its operator.
 """
 
 from onnxscope import words

@@ -1,8 +1,9 @@
 """The model goes wrong only when ONNX Runtime optimizes it.
 
-Every node works by itself, and so does the whole model without optimizations. The finding names the lowest
-level that shows the fault. If the numbers are wrong and there is no error, further runs find the first node
-whose result changes.
+ONNX Runtime rewrites a graph when it loads it, for example by fusing nodes. Here every node works by
+itself, and so does the whole model without those optimizations. The finding names the lowest optimization
+level that shows the fault. If the numbers are wrong and there is no error, onnxscope makes further runs to
+find the first node whose result changes.
 """
 
 from collections.abc import Iterator

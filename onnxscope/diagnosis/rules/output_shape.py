@@ -1,7 +1,8 @@
-"""An output has another shape than the model declares.
+"""An output has a different shape than the model declares.
 
-ONNX Runtime only logs this. Often the declaration is at fault, because only the inputs were given dynamic
-axes. But it is also the one sign of a broadcast that was not meant, as when `[n,1] - [n]` gives `[n,n]`.
+ONNX Runtime only logs a warning about this. Often the declaration is wrong, because only the inputs were
+given dynamic axes at export. But it can also be the only sign of an unintended broadcast, as when
+subtracting a tensor of shape `[n]` from one of shape `[n,1]` gives `[n,n]`.
 """
 
 from onnxscope import words

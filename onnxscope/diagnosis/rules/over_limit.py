@@ -1,7 +1,8 @@
-"""The run asks for more than a limit allows, or was cut short.
+"""The run needs more than one of onnxscope's limits allows, or it was cut short.
 
 A size that was computed wrongly can ask for hundreds of gigabytes, and a Loop whose condition stays true
-never ends. The trace up to that point is kept. If the demand is real, raise the limit.
+never ends. onnxscope stops such a run, and keeps the steps up to that point. If the model really needs that
+much, raise the limit.
 """
 
 import math

@@ -1,7 +1,7 @@
-"""A sequence has outgrown the table that holds a row for each position.
+"""A sequence is longer than the model's table of positions.
 
-Rotary and learned tables are written into the model for the longest context that it was exported for. The
-prompt and the tokens generated so far count together.
+A rotary or learned position table has one row for each position, and the export fixes its length. The
+tokens of the prompt and the tokens that have been generated so far must fit into it together.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,8 +1,9 @@
 """Quantization rounds an output, or a whole part of one, to 0.
 
-A quantized tensor holds multiples of one scale. Where a Concat joins boxes in pixels with scores below 1, the
-boxes set the scale and every score becomes 0. A scale that was calibrated on much larger data does the same
-to a whole tensor. Probabilities that are merely low, under a scale that suits them, are not reported.
+A quantized tensor can hold only whole multiples of one number, its scale. If a Concat joins box coordinates
+in pixels with scores below 1, the coordinates decide the scale, and every score becomes 0. A scale that was
+calibrated on much larger data does the same to a whole tensor. Probabilities that are merely low, under a
+scale that suits them, are not reported.
 """
 
 from onnxscope import words

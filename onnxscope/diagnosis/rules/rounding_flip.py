@@ -1,9 +1,9 @@
-"""An output differs from PyTorch's, although every operation agrees on the same operands.
+"""An output differs from PyTorch's, although every operation agrees when it gets the same operands.
 
-Two runtimes round differently in the last bits. Where two numbers are all but equal, an argmax, a top-k, a
-comparison or a rounding can then go the other way. An unstable calculation can also blow such a difference
-up. Neither is a fault of the export. It is told only if the outputs agree once PyTorch is given the file's
-values.
+Two runtimes round differently in the last bits. Where two numbers are almost equal, an argmax, a top-k, a
+comparison or a rounding can then go the other way. A numerically unstable calculation can also magnify such
+a difference. Neither is a fault of the export. You get this finding only if the outputs agree once PyTorch
+is given the file's intermediate values.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

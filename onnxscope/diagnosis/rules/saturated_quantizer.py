@@ -1,9 +1,11 @@
-"""A quantizer clips most of a tensor.
+"""A quantization node clips most of a tensor.
 
-Its scale and zero point cover the range that was seen in calibration, and all beyond becomes the nearest end.
-Usually a feed is prepared in another way than the calibration data, such as pixels up to 255 for a range of
-0 to 1. Inside the model, a range that ends at -1, 0, 1 or 6 may stand for a Relu or a Clip, and what is cut
-off there is not counted.
+The node's scale and zero point cover the range that was seen during calibration, and every number outside
+that range becomes its nearest end. Usually an input was prepared differently from the calibration data, as
+when pixels go up to 255 and the calibration saw 0 to 1.
+
+Inside the model, a range that ends at -1, 0, 1 or 6 may be doing the work of a Relu or a Clip. Numbers that
+are cut off at such an end are not counted.
 """
 
 from onnxscope import words

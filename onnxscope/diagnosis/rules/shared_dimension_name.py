@@ -1,8 +1,9 @@
-"""Two axes have one name and different lengths, and ONNX Runtime trusts the name.
+"""Two axes have the same name and different sizes, and ONNX Runtime trusts the name.
 
-The nodes are sound, and so are the feeds: a decoder's tokens and an encoder's states may well differ in
-length. But the runtime plans its buffers by the names, and reuses one that is too small. This is reported
-only if the model runs once the axes have names of their own.
+Nothing is wrong with the nodes or with your inputs. A decoder's tokens and an encoder's states, for
+example, may well differ in length. But if the export calls both lengths `sequence`, the runtime plans its
+memory as if they were equal, and reuses a buffer of the wrong size. This is reported only if the model runs
+once the axes have different names.
 """
 
 from collections.abc import Iterator

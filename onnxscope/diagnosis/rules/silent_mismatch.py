@@ -1,8 +1,9 @@
-"""A size went wrong, and no node objects.
+"""A size is wrong, but no node raises an error.
 
-Two cases are told apart from what is meant. A Slice that runs out is cut to one row, which then broadcasts
-over the very number of rows that it was asked for. Or a Reshape with a frozen target changes the batch size,
-so an output has another size than the input whose dimension name it shares.
+onnxscope recognizes two such cases. In the first, a Slice reaches the end of its axis and gives only one
+row. That row is then broadcast to exactly the number of rows that the Slice was asked for. In the second, a
+Reshape with a constant target shape changes the batch size. An output then has a different size than the
+input whose dimension name it shares.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,7 +1,8 @@
-"""Two sizes that must agree do not.
+"""Two sizes that must be equal are different.
 
-Both are followed back to where they part. The origin is the node after that which changed one of them; if
-there is none, it is the failing node, and if both come straight from feeds, the feeds are at fault.
+onnxscope follows both sizes back to the point where they were still the same. The origin is the node after
+that point which changed one of them. If there is no such node, the origin is the node that fails. If both
+sizes come straight from the inputs, the inputs are at fault.
 """
 
 import operator

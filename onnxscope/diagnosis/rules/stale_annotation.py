@@ -1,8 +1,9 @@
-"""What the file claims about an inner value is no longer true.
+"""The shape or type that the file declares for an intermediate value is no longer true.
 
-Exporters write shapes into `value_info`. After an edit, such as a new input size, they are out of date, and
-ONNX Runtime trusts them: it refuses to load, or reuses a buffer of the wrong size. The computation itself is
-sound. This is reported only if the model runs once the claims are removed.
+Exporters write such declarations into the graph's `value_info`. After an edit, such as a new input size,
+they are out of date. ONNX Runtime trusts them, so it refuses to load the model or reuses a buffer of the
+wrong size, although the computation itself is correct. This is reported only if the model runs once the
+declarations are removed.
 """
 
 from collections.abc import Iterator

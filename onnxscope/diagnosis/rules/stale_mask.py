@@ -1,9 +1,12 @@
-"""A decoder's mask is too short for its cache and the new tokens, and the runtime does not object.
+"""A decoder's attention mask is too short for its cache and the new tokens, but the model runs.
 
-GroupQueryAttention then takes the cache for a buffer with room to spare, and writes the new tokens over
-cached ones. Plain operators stretch a mask of one column over all keys. A cache is taken to be a buffer on
-purpose if the model declares one length for it, or if it or the mask ends in zeros. It is only a note
-unless the mask is as long as the cache or as the new tokens.
+GroupQueryAttention then treats the cache as a preallocated buffer with unused room, and writes the new
+tokens over cached ones. An attention that is built from standard operators broadcasts a mask of one column
+over all the keys.
+
+A cache can be such a buffer on purpose. onnxscope assumes so if the model declares a fixed length for the
+cache, or if the cache or the mask ends in zeros. The finding is a warning if the mask is exactly as long as
+the cache or as the new tokens, and otherwise only a note.
 """
 
 from onnxscope import words

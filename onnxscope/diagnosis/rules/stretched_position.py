@@ -1,8 +1,9 @@
-"""A single position is broadcast over all the rows of a learned table.
+"""A single position is broadcast over all the rows of a learned position table.
 
-A model that adds a whole table of positions takes one length only, and fails on the others. The exception is
-an input so short that one position is left: an axis of 1 broadcasts, so the model runs, and its result is as
-long as the table. An axis that is 1 for every input, such as a pooled one, and a batch of 1 are not reported.
+A model that adds its whole position table to the input accepts only one length, and fails on the others.
+The exception is an input so short that only one position is left. An axis of size 1 is broadcast, so the
+model runs, and its result is as long as the table. A batch of 1 is not reported, and neither is an axis
+that has size 1 for every input, such as one after a global pooling.
 """
 
 from onnxscope import words

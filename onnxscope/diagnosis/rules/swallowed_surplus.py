@@ -1,7 +1,8 @@
-"""A -1 in a Reshape absorbs elements that belong on another axis.
+"""The -1 in a Reshape takes up elements that belong on another axis.
 
-Reshape cannot fail while a -1 can take up the difference. If another entry of the target is wrong, often a
-batch size that tracing froze, the surplus lands in the -1 and only a later node notices.
+A -1 in the target shape stands for whatever is left, so the Reshape succeeds even if another entry of the
+target is wrong. That entry is often a batch size that the export froze. With the target `[1, -1]`, a batch
+of three becomes one row that is three times too long, and only a later node notices.
 """
 
 from dataclasses import replace

@@ -1,9 +1,11 @@
 """The model was exported in training mode.
 
-A BatchNormalization then ignores the mean and variance that it learned and uses those of the batch, so a
-sample's result depends on the samples beside it. A Dropout zeroes elements at random, unless a runtime's
-optimizer removes it. A mode that comes from an input, a ratio of 0 and a layer that keeps no running
-statistics are taken as meant.
+A BatchNormalization then ignores the mean and the variance that it learned, and uses those of the current
+batch. So the result for one sample depends on the other samples. A Dropout sets elements to zero at random,
+unless the runtime's optimizer removes it.
+
+Three cases are assumed to be intended, and are not reported: the mode comes from an input, the dropout
+ratio is 0, or the layer keeps no running statistics.
 """
 
 from onnxscope import words

@@ -1,8 +1,8 @@
-"""A node gets operands of types that do not go together.
+"""A node gets operands whose types do not go together.
 
-ONNX never promotes types, so a float64 or float16 value cannot meet float32 weights. The origin is the Cast
-or the constant that brought the odd type in. A conversion to float16 often leaves many such conflicts,
-and the fix ends them all at once.
+Unlike PyTorch, ONNX never promotes types, so a float64 or float16 value cannot be combined with float32
+weights. The origin is the Cast or the constant that brought in the other type. A conversion to float16
+often leaves many such conflicts, and the suggested fix resolves them all at once.
 """
 
 from itertools import pairwise

@@ -1,7 +1,7 @@
 """An operand is wrong, and the runtime does not check it.
 
-A quantized embedding gives zeros for a token id beyond its table, and a linear model takes too few features.
-The run finishes, with other numbers than the model was built to give.
+For example, a quantized embedding returns zeros for a token id beyond its table, and a linear model accepts
+too few features. The run finishes, but its numbers are not those that the model was built to give.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

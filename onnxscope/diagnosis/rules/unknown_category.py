@@ -1,7 +1,8 @@
-"""A value is none of the categories that an encoder was fitted on.
+"""A value is not among the categories that an encoder was fitted on.
 
-A OneHotEncoder with `zeros = 0` refuses it. Other encoders put zeros or a default in its place, which may be
-meant, so that is only a note, unless a later node fails on the default.
+This concerns the encoders of models from scikit-learn and similar libraries. A OneHotEncoder with the
+attribute `zeros = 0` refuses such a value. Other encoders put zeros or a default in its place. That may be
+intended, so it is only a note, unless a later node fails on the default.
 """
 
 from typing import Any

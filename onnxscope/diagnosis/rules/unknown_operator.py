@@ -1,7 +1,8 @@
-"""The runtime does not know an operator.
+"""The runtime does not know one of the model's operators.
 
-It comes from a private domain, whose library must be registered, or it does not exist in the model's opset.
-If your own session loaded the model, only its library is missing here, and the verdict is `unknown`.
+Either it is a custom operator, whose library must be registered with the session, or it does not exist in
+the model's opset. If your own session did load the model, then only onnxscope lacks the library, and the
+verdict is `unknown`.
 """
 
 from onnx import defs

@@ -1,7 +1,8 @@
-"""The plain run failed once, and finished when it was made again in the same way.
+"""The run of the whole model failed once, and succeeded when it was repeated in the same way.
 
-Every node works by itself, too. Such a failure comes from the machine, from random numbers, or from a fault
-in the runtime that does not show every time. Nothing is blamed, because nothing more has been seen.
+Every node also works by itself. Such a failure can come from the machine, from random numbers, or from a
+fault in the runtime that does not show every time. The finding blames none of these, because none was
+observed.
 """
 
 from onnxscope import words

@@ -1,7 +1,8 @@
-"""A node is listed before the node that makes its input.
+"""A node is listed in the file before the node that makes its operand.
 
-ONNX requires a topological order. ONNX Runtime sorts the nodes itself, but `onnx.checker` and other tools
-refuse the file. It happens when a script appends nodes, such as Casts, at the end.
+ONNX requires the nodes to be listed in an order in which they can run, which is called a topological order.
+ONNX Runtime sorts them itself, but `onnx.checker` and other tools refuse the file. This happens when a
+script appends new nodes, such as Casts, at the end of the list.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,7 +1,7 @@
-"""The runtime fails on the model's path, and runs the same model when it is given as bytes.
+"""The runtime fails on the model's path, but runs the same model when it gets it as bytes.
 
-ONNX Runtime takes a name that ends in `.ort` for its own format, and cannot open a name that is not UTF-8.
-The graph is sound.
+Nothing is wrong with the graph. ONNX Runtime assumes that a file whose name ends in `.ort` is in its own
+format, and it cannot open a file whose name is not valid UTF-8.
 """
 
 from onnxscope.diagnosis.evidence import Evidence

@@ -1,9 +1,11 @@
-"""The whole model behaves differently from its nodes, for a reason that no other rule explains.
+"""The whole model behaves differently from its single nodes, for a reason that no other rule explains.
 
-A runtime checks some things only when it loads a whole model: node names, the types of its outputs, and the
-branches that this run does not take. Its message is given as it is. Outputs that differ from the stepped ones
-are a note where rounding can explain it: a whole run fuses nodes and carries float16 as float32, and a graph
-that rounds, sorts or quantizes amplifies the last bit.
+A runtime checks some things only when it loads a whole model, such as the names of the nodes, the types of
+the outputs, and the branches that this run does not take. The finding quotes the runtime's message.
+
+The outputs of the whole model may also differ from those that onnxscope gets node by node. That is only a
+note if rounding can explain it. A whole run fuses nodes and keeps float16 values in float32, and a graph
+that rounds, sorts or quantizes can magnify a difference in the last bit.
 """
 
 from onnxscope import words

@@ -1,11 +1,13 @@
-"""The model runs, and an output differs from the reference's by more than rounding.
+"""The model runs, but an output differs from the reference by more than rounding explains.
 
-With a PyTorch module as `reference=`, the origin is the first call of a module whose inputs agree with the
-file's values and whose result does not. Tensors are matched by their numbers, so no names are needed. A
-reason is given only where it was seen, mostly by running PyTorch's operation again with the file's setting.
+The reference is what you passed as `reference=` or `--expected`. If it is a PyTorch module, the origin is
+the first call of a submodule whose inputs agree with the file's values and whose result does not. Tensors
+are matched by their numbers, so the file needs no names. A reason is given only if it was observed, mostly
+by running PyTorch's operation again with the setting that the file has.
 
-With any reference, the usual slips are tried: channel order, layout, swapped inputs or outputs, a transposed
-output, scaling by 255, and a missing or doubled softmax or sigmoid. One is told only if the two then agree.
+With any reference, onnxscope also tries to undo the usual mistakes: a wrong channel order or layout,
+swapped inputs or outputs, a transposed output, a factor of 255, and a softmax or sigmoid that is missing or
+applied twice. It reports one only if the two sides then agree.
 """
 
 from onnxscope import words

@@ -1,7 +1,8 @@
-"""A node is written for another opset than the one that the model declares.
+"""A node is written for a different opset than the model declares.
 
-Operators change: `axes` was an attribute of Unsqueeze up to opset 12 and is an input since. Editing the
-number in `opset_import`, or pasting nodes from another model, converts nothing.
+The opset is the version of the operator definitions, and operators change between versions. For example,
+`axes` was an attribute of Unsqueeze up to opset 12, and has been an input since then. Editing the number in
+`opset_import`, or pasting in nodes from another model, does not convert the nodes.
 """
 
 from onnxscope.diagnosis import opsets

@@ -1,8 +1,8 @@
 """A tensor has more or fewer axes than a node needs.
 
-The usual cause is `squeeze()` without an axis: it removes every axis that happens to be 1, such as a batch of
-one or a single detection. With an axis, PyTorch exports it as an If that squeezes only if that axis is 1, so
-the rank again depends on the input.
+The usual cause is `squeeze()` without an axis. It removes every axis that happens to have size 1, such as a
+batch of one or a single detection. Naming the axis is not always enough. PyTorch may then export an If that
+squeezes only when that axis has size 1, so the number of axes still depends on the input.
 """
 
 from onnxscope import words

@@ -1,7 +1,8 @@
 """A size is computed or given as 0 or less.
 
-Tile, Range, Expand, Resize, Pad and TopK make the size that they are told to. An integer division that rounds
-down, a difference, or a count that tracing froze at 0 then gives an empty tensor or an error.
+Tile, Range, Expand, Resize, Pad and TopK take the size of their result from an operand. That number can
+become 0 through an integer division that rounds down, through a subtraction, or because the export froze a
+count that was 0 in its example. The result is an empty tensor or an error.
 """
 
 from onnxscope.diagnosis.evidence import Evidence
