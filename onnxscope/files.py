@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from onnxscope import system
 from onnxscope.errors import OnnxscopeError
 
 
@@ -129,20 +130,20 @@ class _Staged:
 def _commit(staged: list[_Staged]) -> None:
     """Move the new files into place. The first file leaves first and arrives last."""
     if len(staged) == 1:
-        staged[0].partial.replace(staged[0].target)
+        system.move(staged[0].partial, staged[0].target)
         return
     try:
         for file in staged:
             if file.target.exists():
-                file.target.replace(file.backup)
+                system.move(file.target, file.backup)
         for file in reversed(staged):
-            file.partial.replace(file.target)
+            system.move(file.partial, file.target)
     except BaseException:
         _roll_back(staged)
         raise
     for file in staged:
         with suppress(OSError):
-            file.backup.unlink()
+            system.remove(file.backup)
 
 
 def _roll_back(staged: list[_Staged]) -> None:
@@ -165,10 +166,10 @@ def _restore(staged: list[_Staged]) -> None:
     """Make the renames of `_commit` backwards. It goes by what is on disk, so it can be repeated."""
     for file in staged:
         if not file.partial.exists():
-            file.target.replace(file.partial)
+            system.move(file.target, file.partial)
     for file in reversed(staged):
         if file.backup.exists():
-            file.backup.replace(file.target)
+            system.move(file.backup, file.target)
 
 
 def _missing_folders(targets: list[Path]) -> list[Path]:
@@ -181,7 +182,7 @@ def _tidy(staged: list[_Staged], new_folders: list[Path]) -> None:
     """Remove unfinished files, and the new folders that stayed empty."""
     for file in staged:
         with suppress(OSError):
-            file.partial.unlink()
+            system.remove(file.partial)
     for folder in new_folders:
         with suppress(OSError):
             folder.rmdir()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from onnxscope import system
 from onnxscope.errors import OnnxscopeError
 from onnxscope.files import writing
 
@@ -122,6 +123,6 @@ def open_lab(notebook: Path, arguments: Sequence[str]) -> NoReturn:
     }
     sys.stdout.flush()
     try:
-        os.execve(sys.executable, [*command, *arguments], environment)
+        system.become([*command, *arguments], environment)
     except OSError as error:
         raise OnnxscopeError(f"Cannot start JupyterLab: {error.strerror}.") from None

@@ -1,11 +1,9 @@
 """The bounds that keep a runaway or hostile model from taking the machine."""
 
-import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 
+from onnxscope import system
 from onnxscope.errors import OnnxscopeError
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -22,17 +20,7 @@ def parse_size(size: float | str, what: str) -> int:
 
 
 def _most_of_the_memory() -> int:
-    total = 16 * 10**9
-    with suppress(AttributeError, ValueError, OSError):
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(ValueError, OSError):  # a container, such as Binder's, has less than its host
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    with suppress(ImportError):
-        import resource
-
-        set_by_ulimit = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
-        total = min([total, *(limit for limit in set_by_ulimit if limit > 0)])
-    return total * 3 // 4
+    return system.total_memory() * 3 // 4
 
 
 def _largest_inputs() -> int:

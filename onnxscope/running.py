@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from onnxscope import words
+from onnxscope import system, words
 from onnxscope.capture.records import Note
 from onnxscope.capture.reopening import reopened
 from onnxscope.capture.spool import Spooled, read_spool
@@ -23,13 +23,11 @@ from onnxscope.inputs.saved_call import save_call
 _CHILD = str(Path(__file__).parent / "capture" / "child.py")
 # It leaves no name in __main__.
 _START = f"(lambda m: __import__('runpy').run_path({_CHILD!r})['main'](m))(set(__import__('sys').modules))"
-_CRASHES = ("SIGABRT", "SIGSEGV", "SIGFPE", "SIGILL", "SIGBUS")
-_WINDOWS_CRASH = 0xC0000000
 
 
 def run_program(kind: str, target: str, arguments: Sequence[str]) -> tuple[int, Spooled]:
     """Its exit status as `subprocess` gives it, and its calls. `kind` is "script" or "module"."""
-    with tempfile.TemporaryDirectory(prefix="onnxscope-") as folder:
+    with tempfile.TemporaryDirectory(prefix="onnxscope-", ignore_cleanup_errors=True) as folder:
         command = [sys.executable, "-P", "-c", _START, folder, kind, target, *arguments]
         environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
         with subprocess.Popen(command, env=environment, close_fds=False) as program, _signals_for(program):
@@ -42,7 +40,7 @@ def _signals_for(program: "subprocess.Popen[bytes]") -> Iterator[None]:
     """A terminal's Ctrl-C reaches the program by itself. Other signals are passed on."""
 
     def pass_on(number: int, _: object) -> None:
-        if number != signal.SIGINT or not _is_in_the_foreground():
+        if number != signal.SIGINT or not system.is_in_the_foreground():
             program.send_signal(number)
 
     before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -53,25 +51,9 @@ def _signals_for(program: "subprocess.Popen[bytes]") -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _is_in_the_foreground() -> bool:
-    if sys.platform == "win32":
-        return True
-    with suppress(OSError), Path("/dev/tty").open() as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
-
-
 def end_like(status: int) -> int:
-    """Die of the signal that ended the program, if one did."""
-    if status < 0 and sys.platform != "win32":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the program's core dump
-        with suppress(OSError):  # SIGKILL has no handler
-            signal.signal(-status, signal.SIG_DFL)
-        sys.stderr.flush()
-        os.kill(os.getpid(), -status)
-    return status
+    """Die as the program did, or give the status to exit with."""
+    return system.end_like(status)
 
 
 def explanation(status: int, calls: Spooled, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
@@ -117,8 +99,9 @@ def _title(note: Note) -> str:
 
 def _suspects(status: int, calls: Spooled) -> list[Note]:
     """A crash ends the program, so it counts before an error that the program has survived."""
-    died = f"the process died of {_cause_of_death(status)}"
-    crashed = [replace(note, error=died) for note in calls.running] if _is_crash(status) else []
+    ending, crashed = system.ending(status), []
+    if ending and ending.kind == "crash":
+        crashed = [replace(note, error=f"the process died of {ending.cause}") for note in calls.running]
     if len(crashed) > 1:  # Only a check can tell which of the threads it was.
         crashed.sort(key=lambda note: not _fails(note, calls))
     return [*crashed, *(note for note in calls.ended if note.error), *(n for n in calls.ended if n.oddity)]
@@ -128,16 +111,6 @@ def _fails(note: Note, calls: Spooled) -> bool:
     with suppress(OnnxscopeError):
         return check(*reopened(replace(note, error=None), calls.get), tries=False).verdict == "fails"
     return False
-
-
-def _is_crash(status: int) -> bool:
-    return status >= _WINDOWS_CRASH or _cause_of_death(status) in _CRASHES
-
-
-def _cause_of_death(status: int) -> str:
-    with suppress(ValueError):
-        return signal.Signals(-status).name
-    return f"the status {status}"
 
 
 def _heading(note: Note, calls: Spooled) -> str:
@@ -158,7 +131,8 @@ def _nothing_failed(status: int, calls: Spooled) -> str:
     if calls.failures:
         return f"onnxscope: {words.count(calls.failures, 'call')} failed, and could not be written down."
     if calls.running and (status or not calls.count):
-        end = f"died of {_cause_of_death(status)}" if status < 0 else "ended"
+        ending = system.ending(status)
+        end = f"died of {ending.cause}" if ending else "ended"
         return f"onnxscope: the program {end} during {_title(calls.running[0])}. No call had failed."
     if not calls.count:
         return "onnxscope: the program made no call of an InferenceSession in its own process."

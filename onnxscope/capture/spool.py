@@ -145,7 +145,8 @@ def read_spool(folder: Path) -> Spooled:
 def _notes(folder: Path, pattern: str) -> list[Note]:
     notes = []
     entries = [pickle.loads(path.read_bytes()) for path in folder.glob(pattern)]
-    for _, note, model_file in sorted(entries, key=lambda entry: entry[0]):
+    # Windows' clock ticks only every 16 ms, so several calls may have one time.
+    for _, note, model_file in sorted(entries, key=lambda entry: (entry[0], entry[1].index)):
         if model_file:
             note.model = pickle.loads((folder / model_file).read_bytes())
         notes.append(note)

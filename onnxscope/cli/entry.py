@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from onnxscope import words
+from onnxscope import system, words
 from onnxscope.cli.commands import cli
 from onnxscope.cli.output import prepare_streams
 from onnxscope.errors import OnnxscopeError
@@ -16,7 +16,9 @@ from onnxscope.start_up import INTERRUPTED
 def main() -> None:
     prepare_streams()
     try:
-        status = cli(prog_name="onnxscope", standalone_mode=False)
+        # On Windows, click expands wildcards and variables. A program's arguments must stay its own.
+        is_run = sys.argv[1:2] == ["run"]
+        status = cli(prog_name="onnxscope", standalone_mode=False, windows_expand_args=not is_run)
         print(end="", flush=True)
     except OnnxscopeError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -32,7 +34,7 @@ def main() -> None:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try the unwritten rest again
         status = 2
-        if not isinstance(error, BrokenPipeError):  # as in `onnxscope trace ... | head`
+        if not system.is_closed_pipe(error):
             print(f"error: {words.plain(str(error))}", file=sys.stderr)
     gc.freeze()  # or Python would walk the whole trace once more on its way out
     sys.exit(status)

@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rich.text import Text
 
-_ASCII = {"×": "*", "→": "->", "…": "...", "“": '"', "”": '"', "›": ">", "│": "|"}
+_ASCII = {
+    "×": "*", "−": "-", "≤": "<=", "≥": ">=", "≠": "!=", "∞": "inf", "·": "-", "→": "->",
+    "…": "...", "“": '"', "”": '"', "›": ">", "│": "|",
+}  # fmt: skip
 
 
 def prepare_streams() -> None:
@@ -24,8 +27,9 @@ def prepare_streams() -> None:
 
 
 def _in_ascii(error: Any) -> tuple[str, int]:
-    """For a terminal that lacks our few signs."""
-    return "".join(_ASCII.get(sign, "?") for sign in error.object[error.start : error.end]), error.end
+    """For an encoding that lacks a sign, as a pipe's does on Windows. A name's letters become escapes."""
+    signs = error.object[error.start : error.end]
+    return "".join(_ASCII.get(sign) or ascii(sign)[1:-1] for sign in signs), error.end
 
 
 def show(lines: "Iterable[Text | str]", stderr: bool = False) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from onnxscope import words
+from onnxscope import system, words
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
 from onnxscope.engine.record import Options, backend_for, load_for, prepare
@@ -131,7 +131,7 @@ def _run_all(
 
 def _outcome(future: "Future[Run]", setting: Any) -> Run:
     try:
-        return future.result()
+        return system.interruptibly(future.result)
     except Exception as error:  # whatever befell this one, the other results stand
         return Run(setting, "error", message=str(error) or type(error).__name__)
 

@@ -76,7 +76,12 @@ def _interpreter(python: PathLike | None) -> str:
     path = Path(python).expanduser()
     if os.fspath(python).startswith("."):  # a Path drops the "./", and the rest would be looked up on PATH
         path = path.absolute()
-    for candidate in (path / "bin" / "python", path / "Scripts" / "python.exe", path):
-        if found := shutil.which(candidate):
+    on_windows = (
+        path / "Scripts" / "python.exe",
+        path / "python.exe",
+        f"{path}.exe",
+    )  # a venv's, and conda's
+    for candidate in (path / "bin" / "python", path, *on_windows):
+        if found := shutil.which(str(candidate)):
             return str(Path(found).absolute())  # not resolved: a venv's python is a link out of the venv
     raise OnnxscopeError(f"{python} is neither a Python nor an environment that holds one.")

@@ -1,7 +1,6 @@
 """One worker process: start it, talk to it, and see that it ends."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,14 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from onnxscope import words
+from onnxscope import system, words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.runtime import protocol
 from onnxscope.runtime.backend import Backend
-from onnxscope.runtime.failure import Failure, Reason, RefusedError
+from onnxscope.runtime.failure import Failure, RefusedError
 
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
-_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT")  # no runtime raises these
 
 
 class StoppedError(OnnxscopeError):
@@ -32,6 +30,7 @@ class Process:
         self.limits = backend.limits
         self.deadline: float | None = None
         self._ended, self._has_spoken = "", False
+        self._log_start = 0  # what a runtime prints as it loads is not what it dies of
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, and lives as long as the process)
         environment = os.environ | _ENVIRONMENT
         if stepping:  # step even what a plain run refuses
@@ -49,10 +48,10 @@ class Process:
             str(self.limits.worker_memory),
         ]
         try:
-            # A session of its own keeps Ctrl-C away from it: the kernel decides what an interrupt ends.
+            # Ctrl-C is kept away from it: the kernel decides what an interrupt ends.
             self._popen = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=environment,
-                start_new_session=True,
+                **system.APART,
             )  # fmt: skip
         except OSError as error:
             self._log.close()
@@ -60,7 +59,8 @@ class Process:
         assert self._popen.stdin and self._popen.stdout
         self._requests, self._replies = self._popen.stdin, self._popen.stdout
         self.close = weakref.finalize(self, _end, self._popen, self._log, os.getpid())
-        _widen(self._requests, self._replies)
+        system.widen(self._requests)
+        system.widen(self._replies)
         _watch(self)
 
     @property
@@ -70,19 +70,8 @@ class Process:
     def call(self, *request: Any) -> Any:
         """Send a request and return its answer. Raises RefusedError, or StoppedError after `kill`."""
         self.deadline = time.monotonic() + self.limits.seconds
-        tag, answer = None, None
         try:
-            protocol.send(self._requests, request)
-            if not self._has_spoken:
-                protocol.await_hello(self._replies)
-                self._has_spoken = True
-            while tag in (None, protocol.SO_FAR):
-                tag, answer = protocol.receive(self._replies)
-        except (EOFError, OSError, ValueError):
-            error = self._why_it_ended()
-            if tag == protocol.SO_FAR:  # the task that was under way is for the next process
-                return answer
-            raise error from None
+            tag, answer = system.interruptibly(lambda: self._exchange(request))
         except BaseException:  # interrupted in mid-message: the conversation cannot go on
             self.close()
             raise
@@ -92,63 +81,68 @@ class Process:
             raise RefusedError(Failure(**answer))
         return answer
 
+    def _exchange(self, request: protocol.Tagged) -> protocol.Tagged:
+        """The final reply, or the last one before the process ended."""
+        reply = None
+        try:
+            protocol.send(self._requests, request)
+            if not self._has_spoken:
+                protocol.await_hello(self._replies)
+            while reply is None or reply[0] == protocol.SO_FAR:
+                reply = protocol.receive(self._replies)
+            if not self._has_spoken:
+                self._has_spoken, self._log_start = True, os.fstat(self._log.fileno()).st_size
+        except (EOFError, OSError, ValueError):
+            error = self._why_it_ended()
+            if reply is None:  # otherwise, the task that was under way is for the next process
+                raise error from None
+        return tuple(reply)
+
     def kill(self, reason: str = "stopped") -> None:
         """End the process from any thread. A call that waits for it raises."""
         self._ended = reason
-        _kill(self._popen)
+        system.kill_with_children(self._popen)
 
     def _why_it_ended(self) -> Exception:
         if not self.close.alive:
             return StoppedError("The worker was stopped.")
         with suppress(subprocess.TimeoutExpired):
             self._popen.wait(5)
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        printed = self._end_of_log()
         self.close()
         if self._ended == "late":
             message = f"It was stopped after {self.limits.seconds} seconds."
             return RefusedError(Failure("limit", message, "seconds"))
         if self._ended:
             return StoppedError("The worker was stopped.")
-        return RefusedError(_crash(self._popen.returncode, lines[-1].strip() if lines else ""))
+        may_have_failed = not self._has_spoken or "Traceback" in printed
+        return RefusedError(_crash(self._popen.returncode, printed, may_have_failed))
+
+    def _end_of_log(self) -> str:
+        self._log.seek(max(self._log_start, self._log.seek(0, os.SEEK_END) - 4000))
+        # On Windows, ONNX Runtime logs in UTF-16 among the plain lines of others.
+        return self._log.read().replace(b"\0", b"").decode(errors="replace").strip()
 
 
-def _crash(status: int, last_words: str) -> Failure:
-    if status == protocol.NO_MEMORY:
+def _crash(status: int, printed: str, may_have_failed: bool) -> Failure:
+    ending = system.ending(status, may_have_failed)
+    if status == protocol.NO_MEMORY or (ending and ending.kind == "no-memory"):
         return Failure("crash", "The process ran out of memory.", "no-memory")
-    ending = f": {words.shorten(last_words, 300)}" if last_words else "."
-    try:
-        name = signal.Signals(-status).name
-    except ValueError:
-        return Failure("crash", f"The process exited with status {status}{ending}")
-    reason: Reason = "killed" if name in _FROM_OUTSIDE else ""
-    return Failure("crash", f"The process was killed by {name}{ending}", reason)
-
-
-def _kill(popen: "subprocess.Popen[bytes]") -> None:
-    """With its whole group, since the Python that was asked for may be a script that starts the real one."""
-    if sys.platform != "win32" and popen.returncode is None:
-        with suppress(OSError):
-            os.killpg(popen.pid, signal.SIGKILL)
-    popen.kill()
+    last_words = f": {words.shorten(printed.splitlines()[-1].strip(), 300)}" if printed else "."
+    if ending is None:
+        return Failure("crash", f"The process exited with status {status}{last_words}")
+    message = f"The process was killed by {ending.cause}{last_words}"
+    return Failure("crash", message, "killed" if ending.kind == "killed" else "")
 
 
 def _end(popen: "subprocess.Popen[bytes]", log: IO[bytes], owner: int) -> None:
     if os.getpid() != owner:  # a forked copy of the kernel must leave its parent's workers alone
         return
-    _kill(popen)
+    system.kill_with_children(popen)
     popen.wait()
     for stream in (popen.stdin, popen.stdout, log):
         with suppress(OSError, ValueError):
             stream.close()  # type: ignore[union-attr]
-
-
-def _widen(*pipes: IO[bytes]) -> None:
-    with suppress(ImportError, AttributeError, OSError):
-        import fcntl
-
-        for pipe in pipes:
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
 
 
 def _watch(process: Process) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscope import system
 from onnxscope.runtime import protocol, values
 from onnxscope.runtime.adapters import Adapter, Program
 from onnxscope.runtime.adapters.messages import of_any_runtime
@@ -166,34 +167,19 @@ def _answer(server: Server, command: str, *arguments: Any) -> Tagged:
     return protocol.FAILED, asdict(failure)
 
 
-def _watch(parent: int, report: Callable[[], None]) -> None:
+def _watch(parent: int, memory: int, report: Callable[[], None]) -> None:
     """During a long kernel, only this notices that the parent is gone, or tells it what is done."""
-    is_child = os.getppid() == parent  # or else a wrapper script stands between
-    while os.getppid() == parent if is_child else _exists(parent):
+    parent_lives = system.life_of(parent)
+    while parent_lives():
         time.sleep(0.2)
         with suppress(OSError):
             report()
+        if system.is_above_cap(memory):
+            os._exit(protocol.NO_MEMORY)
     os._exit(1)
 
 
-def _exists(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except OSError:
-        return False
-    return True
-
-
-def _limit(memory: int) -> None:
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
-
-
 def main(runtime: str, parent: int, memory: int) -> None:
-    parent = parent if os.name == "posix" else os.getppid()  # on Windows, a launcher may stand between
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
     replies.write(protocol.HELLO)
@@ -210,8 +196,8 @@ def main(runtime: str, parent: int, memory: int) -> None:
             if server.finished:
                 protocol.send(replies, (protocol.SO_FAR, list(server.finished)))
 
-    threading.Thread(target=_watch, args=(parent, report), daemon=True).start()
-    _limit(memory)
+    threading.Thread(target=_watch, args=(parent, memory, report), daemon=True).start()
+    system.confine(memory)
     np.seterr(all="ignore")
     while True:
         try:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnxscope.runtime.failure import Failure, Reason, Stage
 
 _LONGEST = 4000
-_NO_MEMORY = re.compile(r"bad_alloc|[Ff]ailed to allocate|Unable to allocate")
+_NO_MEMORY = re.compile(r"bad_alloc|bad allocation|[Ff]ailed to allocate|Unable to allocate")
 
 # What ONNX Runtime puts around the part of a message that is meant for people.
 _NOISE = [
@@ -17,6 +17,8 @@ _NOISE = [
     r"(?:/|[A-Z]:\\)\S+\.(?:h|cc|cpp):\d+ .*?(?: was false\. |\)(?: const)?(?: \[with [^\]]*\])? "
     r"(?=[A-Z\[]))",
     r"\S+\.(?:h|cc|cpp):\d+ (?:operator\(\)|\w+) ",
+    # Microsoft's compiler gives a function's qualified name, and no signature.
+    r"\S+\.(?:h|cc|cpp):\d+ \w+::(?:operator \(\)|[<,](?:struct|class|unsigned) | >|\S)++ (?!\S+::\S+\()",
     r"ONNX Runtime only \*guarantees\*.*?versions\. |The operator schemas and or other.*?compatibility\. ",
     r"\[with .*? was false\. ",
     r"Load model from .*? failed:",
