@@ -67,7 +67,8 @@ def test_no_sample_or_output_escapes_the_test(page):
     ] == []
     loose = [text for sample, texts in samples.with_quotes(page) if not sample for text in texts]
     ours = re.compile(r"^(onnxscope[ .]|(error|warning|note)\[|Tried to )", re.MULTILINE)
-    assert [text.place for text in loose if ours.search(text.text)] == []
+    unchecked = [text.place for text in loose if ours.search(text.text)]
+    assert not unchecked, "a command belongs in an sh block, and its output after it under the same heading"
 
 
 def test_few_samples_are_marked_as_not_run():
