@@ -175,14 +175,17 @@ def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) 
 def compare(
     model: str, inputs: Any, options: Any, as_json: bool, other: str | None, **tolerances: Any
 ) -> int:
-    """Find the first node that differs on another runtime (--runtime, --python) or in another model."""
+    """Find the first node that differs with another --runtime, --python or --provider, or another model."""
     with importing():
         from onnxscope.engine.record import record
         from onnxscope.experiments import compare as comparing
 
-    against = {} if other else {name: options.pop(name) for name in ("runtime", "python") if name in options}
+    names = ["runtime", "python"]
+    if options.get("runtime", "onnxruntime") == "onnxruntime":  # or else only the first run has providers
+        names.append("providers")
+    against = {} if other else {name: options.pop(name) for name in names if name in options}
     if not (other or against):
-        raise OnnxscopeError("Say what to compare with: --runtime, --python or --with.")
+        raise OnnxscopeError("Say what to compare with: --runtime, --python, --provider or --with.")
     with ExitStack() as stack:
         first = stack.enter_context(record(model, inputs, **options))
         second = stack.enter_context(record(other, inputs, **options)) if other else None

@@ -1,24 +1,25 @@
-"""Compare two traces by value name, or one trace with another runtime node by node."""
+"""Compare two traces by value name, or one trace with another runtime or provider node by node."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from onnxscope import words
-from onnxscope.engine.plain import PlainRun
 from onnxscope.engine.record import DEFAULT_MEMORY, finish
 from onnxscope.engine.recorder import Recorder
 from onnxscope.engine.runner import Runner
 from onnxscope.errors import OnnxscopeError
 from onnxscope.experiments import precision
 from onnxscope.experiments.comparison import Comparison, Difference, measure
+from onnxscope.experiments.node_by_node import node_by_node
 from onnxscope.experiments.precision import Match, Matches
 from onnxscope.experiments.quantization.pieces import roundings_of
 from onnxscope.experiments.quantization.ranking import ranking_for
 from onnxscope.progress import progress
 from onnxscope.runtime.backend import INT32, Backend, PathLike
 from onnxscope.runtime.client import Worker
-from onnxscope.runtime.failure import RefusedError
+from onnxscope.runtime.providers import TAKE_ANY_SHAPE
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
@@ -30,32 +31,44 @@ def compare(
     *,
     runtime: str | None = None,
     python: PathLike | None = None,
+    providers: Sequence[Any] | None = None,
     rtol: float = 1e-3,
     atol: float = 1e-5,
 ) -> Comparison:
-    """Hold two traces (or debuggers) against each other, or one against another runtime.
+    """Hold two traces (or debuggers) against each other, or one against another runtime or provider.
 
     The other runtime gets, for each node, the operands that the trace had, so that errors do not pile up.
     """
     first = _trace(a)
     if not (rtol >= 0 and atol >= 0):
         raise OnnxscopeError("rtol and atol must be numbers of 0 or more.")
-    if (b is None) == (runtime is None and python is None):
-        raise OnnxscopeError("Give either a second trace, or runtime= or python= to compare with.")
+    if (b is None) == (runtime is None and python is None and not providers):
+        raise OnnxscopeError(
+            "Give either a second trace, or runtime=, python= or providers= to compare with."
+        )
     if b is not None:
         return _traces(first, _trace(b), rtol, atol)
-    backend = Backend.choose(
-        runtime or "onnxruntime", python, None, first.backend.custom_ops, first.backend.limits
-    )
+    backend = _other_backend(first.backend, runtime or "onnxruntime", python, providers)
     runner = Runner(backend, Worker(backend), first.model, DEFAULT_MEMORY)
     try:
         if backend.runtime != INT32:
-            return _node_by_node(first, runner, rtol, atol)
+            return node_by_node(first, runner, rtol, atol)
         made = _traces(first, finish(Recorder(first.model, first.feeds, runner)), rtol, atol)
         remark = "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
         return replace(made, names=("int64", "int32"), remarks=[remark])
     finally:
         runner.store.worker.stop()
+
+
+def _other_backend(
+    ours: Backend, runtime: str, python: PathLike | None, providers: Sequence[Any] | None
+) -> Backend:
+    if providers and python is None and ours.is_onnxruntime:
+        python = ours.python  # so that nothing but the provider differs
+    backend = Backend.choose(runtime, python, providers, ours.custom_ops, ours.limits)
+    if providers and not backend.is_onnxruntime:
+        raise OnnxscopeError(f"Only the runtime onnxruntime has providers, and {runtime} has none.")
+    return replace(backend, needs_shapes=not TAKE_ANY_SHAPE.issuperset(backend.provider_names))
 
 
 def _trace(given: Any) -> Trace:
@@ -75,6 +88,11 @@ def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
         for which, trace in (("first", a), ("second", b))
         if not trace.complete
     ]
+    remarks += [
+        f"{which}: {shortfall}"
+        for which, backend in (("the first", a.backend), ("the second", b.backend))
+        if (shortfall := backend.used.shortfall(backend.provider_names))
+    ]
     is_converted = any(precision.is_converted(value, match.other) for value, match in matches.items())
     if is_converted:
         remarks += _allow_for_conversion(a, b, matches, rtol, atol)
@@ -85,6 +103,7 @@ def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
         remarks,
         grave=precision.first_grave(a, entries) if is_converted else None,
         ranking=ranking_for(a, b, rtol, atol),
+        providers=(a.backend.used.ran, b.backend.used.ran),
     )
 
 
@@ -179,59 +198,3 @@ def _measured(
         message = f"{ours.name} is {words.brackets(ours.shape)} against {words.brackets(theirs.shape)}"
         return Difference(step, ours.name, "shape", message, (ours.shape, theirs.shape))
     return measure(step, ours.name, a.read(ours), b.read(theirs), rtol, atol)
-
-
-def _node_by_node(trace: Trace, runner: Runner, rtol: float, atol: float) -> Comparison:
-    entries: list[Difference] = []
-    worker = runner.store.worker
-    with progress("Comparing") as update:
-        for step in trace.steps:
-            update(step.index / len(trace.steps), words.count(step.index, "step"))
-            if not (step.inner or step.spec.is_constant or step.spec.is_random):
-                entries += _again(trace, step, runner, rtol, atol)
-    worker.stop()
-    whole = PlainRun(trace.model, trace.feeds.values, runner.backend).wait() if trace.complete else None
-    name = (whole and whole.runtime) or worker.version
-    remarks = []
-    if whole and whole.failed:
-        pinned = trace.failures or any(entry.kind == "failure" for entry in entries)
-        lead = (
-            "it also refuses the whole model"
-            if pinned
-            else "it takes each node alone, and refuses only the whole model"
-        )
-        remarks.append(f"{lead}: {words.shorten(whole.message, 300)}")
-    elif whole:
-        remarks.append("it runs the whole model")
-    fails = bool(whole and whole.failed and not trace.failures)
-    return Comparison((trace.runtime or "the trace", name), entries, remarks, fails)
-
-
-def _again(trace: Trace, step: Step, runner: Runner, rtol: float, atol: float) -> list[Difference]:
-    operands = [
-        replace(value, content=Content.of(trace.read(value))) for value in (*step.inputs, *step.related)
-    ]
-    name = next(filter(None, step.spec.outputs), "")
-    try:
-        results, _ = runner.run(trace.model, step.spec, operands)
-    except RefusedError as refusal:
-        verb = "dies of it" if refusal.failure.stage == "crash" else "rejects it"
-        given = words.listing([value.label for value in step.inputs])
-        message = (
-            f"{runner.store.worker.version} {verb}, given {given or 'nothing'}: "
-            f"{words.shorten(refusal.failure.message, 300)}"
-        )
-        return [] if step.error else [Difference(step, name, "failure", message)]
-    if step.error:
-        return [
-            Difference(
-                step,
-                name,
-                "failure",
-                f"{runner.store.worker.version} runs it, where the trace fails: {step.error}",
-            )
-        ]
-    return [
-        measure(step, value.name, trace.read(value), runner.store.read(content), rtol, atol)
-        for value, (_, content) in zip(step.outputs, results, strict=False)
-    ]

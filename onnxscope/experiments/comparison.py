@@ -177,6 +177,7 @@ class Comparison:
     whole_model_fails: bool = False
     grave: Difference | None = None  # between two float types, the first that is more than rounding
     ranking: Ranking | None = None  # between a float model and a quantized one
+    providers: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # those that took a node, on each side
 
     @property
     def differences(self) -> list[Difference]:
@@ -286,6 +287,7 @@ class Comparison:
             "nodes_to_exclude": self.nodes_to_exclude(),
             "gain": gain and gain.to_dict(),
             "whole_model_fails": self.whole_model_fails,
+            "providers": [list(side) for side in self.providers],
             "remarks": self._all_remarks(),
         }
 

@@ -103,6 +103,7 @@ class Worker:
             "custom_ops": list(backend.custom_ops),
             "fields": backend.session.fields if backend.session else {},
             "entries": backend.session.entries if backend.session else {},
+            "stepping": self._stepping,
             "tensor": backend.limits.tensor,
         }
         try:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from onnxscope import words
 
 CPU = "CPUExecutionProvider"
+# These have a kernel for each operator and type. Others compile, and decline a node that has no shapes.
+TAKE_ANY_SHAPE = frozenset({CPU, "CUDAExecutionProvider"})
 
 
 @dataclass(frozen=True)

@@ -109,21 +109,39 @@ def test_provider_options_are_taken_as_text():
         onnxscope.check(RELU, floats(2), providers=[("CPUExecutionProvider", "fast")])
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in Python is a script")
-def test_a_provider_that_does_not_start_is_named(tmp_path):
-    """The stand-in lists CUDA, as onnxruntime-gpu does without CUDA's libraries. The fallback is real."""
-    python = tmp_path / "python"
+def with_cuda_listed(folder, *lines):
+    """Options for a stand-in Python that lists CUDA, as onnxruntime-gpu does, and then runs `lines`."""
+    python, changes = folder / "python", "\n".join(lines)
     python.write_text(
         f"#!{sys.executable}\n"
         "import os, runpy, sys\n"
         "os.environ['ORT_DISABLE_TELEMETRY'] = '1'\n"
         "import onnxruntime\n"
         "onnxruntime.get_available_providers = lambda: ['CUDAExecutionProvider', 'CPUExecutionProvider']\n"
+        f"{changes}\n"
         "sys.argv = sys.argv[[word.endswith('boot.py') for word in sys.argv].index(True) :]\n"
         "runpy.run_path(sys.argv[0], run_name='__main__')\n"
     )
     python.chmod(0o755)
-    options = {"python": python, "providers": ["CUDAExecutionProvider"]}
+    return {"python": python, "providers": ["CUDAExecutionProvider"]}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in Python is a script")
+def test_a_provider_that_refuses_any_model_is_no_fault_of_the_model(tmp_path):
+    """onnxruntime-gpu raises like this with an old driver, but only once CUDA's libraries are loaded."""
+    options = with_cuda_listed(
+        tmp_path,
+        "def refuse(*_, **__): raise RuntimeError('[with ERRTYPE = cudaError] CUDA failure 35: old driver')",
+        "onnxruntime.preload_dlls = lambda: setattr(onnxruntime, 'InferenceSession', refuse)",
+    )
+    with pytest.raises(onnxscope.OnnxscopeError, match=r"cannot start in .*: CUDA failure 35: old driver$"):
+        onnxscope.check(RELU, floats(2), **options)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in Python is a script")
+def test_a_provider_that_does_not_start_is_named(tmp_path):
+    """The fallback on the CPU is real."""
+    options = with_cuda_listed(tmp_path)
     said = "this ran on CPUExecutionProvider: CUDAExecutionProvider did not start"
     assert said in str(onnxscope.check(RELU, floats(2), **options))
     with pytest.warns(UserWarning, match=said):

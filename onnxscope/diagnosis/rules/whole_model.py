@@ -36,6 +36,12 @@ def _fails(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     )
 
 
+def _likely_cause(plain: Outcome) -> str:
+    if not (providers := plain.providers.beside_cpu):
+        return "the model is sensitive to rounding"
+    return f"to see whether a node differs on {words.listing(providers)}, use compare with providers="
+
+
 @rule("load-error", "correct what the message names; onnx.checker.check_model may say more")
 def word(self: Rule, evidence: Evidence, plain: Outcome) -> Finding:
     if plain.failure:
@@ -44,5 +50,5 @@ def word(self: Rule, evidence: Evidence, plain: Outcome) -> Finding:
         f"A plain run gives other results than stepping: {fidelity.difference(evidence.trace, plain)}",
         "note" if plain.is_finite else "warning",
         kind="portability",
-        help="the values shown are the stepped ones; the model is sensitive to rounding",
+        help=f"the values shown are the stepped ones; {_likely_cause(plain)}",
     )

@@ -21,6 +21,7 @@ _NOISE = [
     r"\S+\.(?:h|cc|cpp):\d+ \w+::(?:operator \(\)|[<,](?:struct|class|unsigned) | >|\S)++ (?!\S+::\S+\()",
     r"ONNX Runtime only \*guarantees\*.*?versions\. |The operator schemas and or other.*?compatibility\. ",
     r"\[with .*? was false\. ",
+    r"^\[with [^\]]*\] ",
     r"Load model from .*? failed:",
     r"Exception during initialization: ",
 ]

@@ -16,6 +16,9 @@ from onnxscope.runtime.values import DTYPES, Raw
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
 import onnxruntime as ort
 
+_FOLDER = Path(next(iter(ort.__path__)))
+_CPU_ALONE = ["CPUExecutionProvider"]
+_ON_CUDA = {"CUDAExecutionProvider", "TensorrtExecutionProvider"}
 _NARROW = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
 _LEVELS = {"none": "ORT_DISABLE_ALL", "basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED"}
 
@@ -75,23 +78,32 @@ class Runtime:
     explain = staticmethod(of_onnxruntime)
 
     def __init__(self) -> None:
-        self.installation_fault = installation_fault(Path(next(iter(ort.__path__))).parent)
+        self.installation_fault = installation_fault(_FOLDER.parent)
         if not hasattr(ort, "InferenceSession"):  # a folder of leftovers imports as an empty package
-            raise ImportError(self.installation_fault or f"{next(iter(ort.__path__))} holds no runtime")
+            raise ImportError(self.installation_fault or f"{_FOLDER} holds no runtime")
         ort.set_default_logger_severity(4)
         self.settings: dict[str, Any] = {}
         self.pooled: bool | None = None
 
     def begin(self, settings: dict[str, Any]) -> str:
-        available = ort.get_available_providers()
-        for provider in settings["providers"]:
-            name = provider if isinstance(provider, str) else provider[0]
-            if name not in available:
-                lacking = f"it has no provider {name!r}, only {', '.join(available)}"
-                raise ValueError(": ".join(filter(None, [lacking, self.installation_fault])))
         self.settings = settings
         self._options()  # loads the libraries of custom operators
+        if settings["providers"] != _CPU_ALONE:
+            self._start([given if isinstance(given, str) else given[0] for given in settings["providers"]])
         return f"ONNX Runtime {ort.__version__}"
+
+    def _start(self, providers: list[str]) -> None:
+        """Raise if a provider is lacking, or refuses any model. The user's model is not to blame for that."""
+        available = ort.get_available_providers()
+        for name in providers:
+            if name not in available:
+                lacking = f"it has no provider {name!r}, only {', '.join(available)}"
+                raise ValueError(". ".join(filter(None, [lacking, self.installation_fault])))
+        if _ON_CUDA.intersection(providers) and hasattr(ort, "preload_dlls"):
+            ort.preload_dlls()  # finds the CUDA that pip installed, as a program's `import torch` does
+        example = _FOLDER / "datasets" / "sigmoid.onnx"
+        if example.is_file():  # every wheel has it
+            self.compile(str(example), {"whole": not self.settings["stepping"]})
 
     def _options(self) -> Any:
         options = ort.SessionOptions()
@@ -102,7 +114,7 @@ class Runtime:
 
     def compile(self, model: bytes | str, options: dict[str, Any]) -> Session:
         chosen = self._options()
-        if self.settings["providers"] != ["CPUExecutionProvider"]:
+        if self.settings["providers"] != _CPU_ALONE:
             chosen.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if options.get("whole"):
             self._imitate_session(chosen, options.get("overrides", ()))
