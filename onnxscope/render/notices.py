@@ -25,8 +25,3 @@ def hint(text: str) -> Markup:
 
 def error(text: str) -> Markup:
     return tag("p", text, cls="os-error")
-
-
-def alert(text: str) -> Markup:
-    """An error outside the debugger, where its style sheet does not reach."""
-    return tag("p", tag("b", text), role="alert")
