@@ -9,7 +9,7 @@ from onnxscope.engine.tasks import Program
 from onnxscope.errors import OnnxscopeError
 from onnxscope.model.graph import Model
 from onnxscope.model.overrides import overrides
-from onnxscope.model.save import to_bytes
+from onnxscope.model.save import in_pieces
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
@@ -83,7 +83,7 @@ def whole_program(model: Model, feeds: dict[str, Any], level: str, backend: Back
     if model.path and model.weights.unchanged(model.path):
         return Program(str(model.path), options=options)
     folder = model.weights.folder and str(model.weights.folder)
-    return Program(to_bytes(model.proto, model.weights), options=options | {"folder": folder})
+    return Program(in_pieces(model.proto, model.weights), options=options | {"folder": folder})
 
 
 def outputs_of(store: Store, program: Program, feeds: dict[str, Any]) -> list[Content]:

@@ -10,7 +10,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, sha
 from onnxscope import tensors
 from onnxscope.engine.tasks import Program
 from onnxscope.model.graph import Model, Node
-from onnxscope.model.save import to_bytes
+from onnxscope.model.save import in_pieces
 from onnxscope.runtime.backend import Backend
 from onnxscope.trace.steps import Value
 
@@ -64,7 +64,7 @@ class Programs:
 
     def _make(self, key: object, model: Model, node: Node, proto: ModelProto) -> Program:
         holds_tensors = any(attribute.type in _HOLDS_TENSORS for attribute in node.proto.attribute)
-        data = to_bytes(proto, model.weights) if holds_tensors else proto.SerializeToString()
+        data = in_pieces(proto, model.weights) if holds_tensors else [proto.SerializeToString()]
         self._made[key] = Program(
             data, _has_random(node), {"inputs": [given.name for given in proto.graph.input]}
         )
@@ -126,7 +126,7 @@ class Programs:
         """A call by itself, which compiles only if the runtime has an operator of that name."""
         proto = self._wrap(model, call, [value.type for value in operands])
         proto.ClearField("functions")
-        return Program(to_bytes(proto, model.weights))
+        return Program(in_pieces(proto, model.weights))
 
 
 def _with_nested(node: Node) -> Iterator[Node]:

@@ -1,7 +1,7 @@
 """Keep large tensors in the worker under a memory budget, and compute dropped ones again."""
 
 from collections import OrderedDict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from onnxscope import tensors
 from onnxscope.engine.tasks import Action, Earlier, Program, Recipe, Task
 from onnxscope.errors import OnnxscopeError
-from onnxscope.model.weights import Extent, Weights
+from onnxscope.model.weights import Extent, Piece, Weights
 from onnxscope.runtime import protocol
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure, RefusedError
@@ -108,10 +108,19 @@ class Store:
 
     def summary(self, content: Content) -> Summary:
         if content.summary is None and content.kind == "tensor":
-            content.summary = summarize(self.read(content))
+            content.summary = combined([summarize(part) for part in self._parts(content)])
         elif content.summary is None:
             content.summary = combined([self.summary(item) for item in content.items])
         return content.summary
+
+    def _parts(self, tensor: Content) -> Iterator[tensors.Array]:
+        """The elements of a tensor. A weight comes in chunks, unless its elements share their bytes."""
+        width, spare_bits = divmod(tensors.bits_of(tensor.element), 8)
+        if tensor.data is None and isinstance(tensor.source, Extent) and not spare_bits:
+            for chunk in self.weights.chunks(tensor.source):
+                yield tensors.decode(tensor.element, (len(chunk) // width,), chunk)
+        else:
+            yield self.read(tensor)
 
     def close(self) -> None:
         """End the worker. It starts again when it is needed."""
@@ -187,9 +196,19 @@ class Store:
         key = self._programs.get(action)
         if key is None:
             key, stale, self._stale = next(self._numbers), self._stale, []
-            action.types = self.worker.call("compile", key, action.model, action.options, stale)
+            model = action.model if isinstance(action.model, str) else list(map(self._piece, action.model))
+            action.types = self.worker.call("compile", key, model, action.options, stale)
             self._programs[action] = key
         return protocol.PROGRAM, key
+
+    def _piece(self, piece: Piece) -> bytes | tuple[str, int, int]:
+        """Bytes, or where in a file the worker finds them."""
+        if isinstance(piece, bytes):
+            return piece
+        if not isinstance(piece.source, Path) or self.weights.in_memory(piece.source):
+            return self.weights.read(piece)
+        self.weights.verify(piece.source)
+        return str(piece.source), piece.offset, piece.length
 
     def _operand(self, operand: Content | Earlier) -> Tagged:
         if isinstance(operand, Earlier):
@@ -207,10 +226,10 @@ class Store:
         extent = tensor.source
         if tensor.data is not None or not isinstance(extent, Extent):
             return protocol.TENSOR, tensor.element, tensor.shape, tensor.data
-        if not isinstance(extent.source, Path) or self.weights.in_memory(extent.source):
-            return protocol.TENSOR, tensor.element, tensor.shape, self.weights.read(extent)
-        self.weights.verify(extent.source)
-        return protocol.FILE, tensor.element, tensor.shape, str(extent.source), extent.offset, extent.length
+        piece = self._piece(extent)
+        if isinstance(piece, bytes):
+            return protocol.TENSOR, tensor.element, tensor.shape, piece
+        return protocol.FILE, tensor.element, tensor.shape, *piece
 
     def _content(self, reply: Tagged, kept: list[Content]) -> Content:
         """Read one result. The tensors of it that stay in the worker are added to `kept`."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from onnxscope.model.weights import Piece
 from onnxscope.runtime.protocol import Tagged
 from onnxscope.trace.content import Content
 
@@ -11,7 +12,7 @@ from onnxscope.trace.content import Content
 class Program:
     """A serialized model of one node; for a plain run, the whole model or its path."""
 
-    model: bytes | str
+    model: list[Piece] | str
     random: bool = False
     options: dict[str, Any] = field(default_factory=dict)
     types: list[str] | None = None  # of its outputs, once a runtime has said

@@ -1,17 +1,23 @@
-"""Make a whole model again from one whose tensors are references: as bytes, or as files."""
+"""Make a whole model again from one whose tensors are references: as bytes, or as files.
+
+Weights go from file to file in small chunks, so saving needs little memory however large they are.
+"""
 
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.files import check_writable, is_among, real_path, writing, writing_together
+from onnxscope.files import check_writable, is_among, real_path, writing_together
 from onnxscope.model.graph import Model
-from onnxscope.model.weights import EMBEDDED, Weights, byte_length, is_external, location, tensors_in
+from onnxscope.model.weights import EMBEDDED, Extent, Piece, Weights, byte_length, has_no_data_files, is_external, location, set_location, tensors_in
+from onnxscope.model.wire import with_weights
+
+Files = dict[Path, list[Piece]]  # what is to be written, with the file that refers to the others first
 
 _PROTOBUF_HOLDS = 2**31 - 2**26
 _PAGE, _SMALL = 4096, 1024
@@ -34,21 +40,33 @@ def embed_small(proto: ModelProto, weights: Weights) -> None:
             weights.embed(tensor)
 
 
-def _fits(proto: ModelProto, weights: Weights, references: list[TensorProto]) -> bool:
-    total = sum(extent.length for extent in map(weights.locate, references) if extent)
+def _placed(proto: ModelProto, weights: Weights) -> list[tuple[TensorProto, Extent]]:
+    return [(tensor, extent) for tensor in referenced(proto) if (extent := weights.locate(tensor))]
+
+
+def _fits(proto: ModelProto, weights: Weights) -> bool:
+    total = sum(extent.length for _, extent in _placed(proto, weights))
     return bool(total + proto.ByteSize() < _PROTOBUF_HOLDS)
 
 
-def to_bytes(proto: ModelProto, weights: Weights) -> bytes:
-    """Serialize with the weights inside. Past 2 GB, external data stays in the model's folder."""
+def in_pieces(proto: ModelProto, weights: Weights) -> list[Piece]:
+    """Serialize with the weights inside, but unread. Past 2 GB, external data stays in the model's folder."""
     proto = copy(proto)
     embed_small(proto, weights)
-    references = referenced(proto)
-    everything = _fits(proto, weights, references)
-    for tensor in references:
-        if everything or location(tensor) == EMBEDDED:
-            weights.embed(tensor)
-    return bytes(proto.SerializeToString())
+    placed = _placed(proto, weights)
+    if not _fits(proto, weights):
+        placed = [(tensor, extent) for tensor, extent in placed if location(tensor) == EMBEDDED]
+    return with_weights(proto, placed)
+
+
+def to_bytes(proto: ModelProto, weights: Weights) -> bytes:
+    pieces = in_pieces(proto, weights)
+    return b"".join(piece if isinstance(piece, bytes) else weights.read(piece) for piece in pieces)
+
+
+def write(file: BinaryIO, pieces: Iterable[Piece], weights: Weights) -> None:
+    for piece in pieces:
+        file.writelines([piece] if isinstance(piece, bytes) else weights.chunks(piece))
 
 
 def save(
@@ -63,16 +81,36 @@ def save(
     check_writable(path, overwrite, examined)
     weights.read_before_replacing(path)
     embed_small(proto, weights)
-    references = referenced(proto)
-    if all(location(tensor) == EMBEDDED for tensor in references) and _fits(proto, weights, references):
-        with writing(path, overwrite, examined) as file:
-            file.write(to_bytes(proto, weights))
-        return
-    data_path = _data_path(path, [*weights.files, *input_files])
-    with writing_together([path, data_path], overwrite, examined) as (file, data_file):
-        for tensor in references:
-            _move_data(tensor, weights, data_file, data_path.name)
-        file.write(proto.SerializeToString())
+    lay_out = as_few_files if has_no_data_files(proto) else _as_two_files
+    files = lay_out(proto, weights, path, [*weights.files, *input_files])
+    write_files(files, weights, overwrite, examined)
+
+
+def write_files(files: Files, weights: Weights, overwrite: bool, examined: Collection[Path]) -> None:
+    """Write all of them or none."""
+    with writing_together(list(files), overwrite, examined) as opened:
+        for file, pieces in zip(opened, files.values(), strict=True):
+            write(file, pieces, weights)
+
+
+def as_few_files(proto: ModelProto, weights: Weights, path: Path, examined: Collection[Path]) -> Files:
+    """One file if the model fits into one, and otherwise a file of data beside it."""
+    if _fits(proto, weights):
+        return {path: in_pieces(proto, weights)}
+    return _as_two_files(proto, weights, path, examined)
+
+
+def _as_two_files(proto: ModelProto, weights: Weights, path: Path, examined: Collection[Path]) -> Files:
+    proto, data_path = copy(proto), _data_path(path, examined)
+    embed_small(proto, weights)
+    data: list[Piece] = []
+    end = 0
+    for tensor, extent in _placed(proto, weights):
+        padding = -end % _PAGE
+        set_location(tensor, data_path.name, end + padding)
+        data += bytes(padding), extent
+        end += padding + extent.length
+    return {path: [proto.SerializeToString()], data_path: data}
 
 
 def _data_path(path: Path, examined: Collection[Path]) -> Path:
@@ -90,15 +128,3 @@ def _data_path(path: Path, examined: Collection[Path]) -> Path:
 
 def _is_link(path: Path) -> bool:
     return os.path.islink(path)  # noqa: PTH114 (Path.is_symlink raises on a name that is too long)
-
-
-def _move_data(tensor: TensorProto, weights: Weights, file: BinaryIO, file_name: str) -> None:
-    """Append a referenced tensor's bytes to a data file, and make it refer to them there."""
-    file.write(bytes(-file.tell() % _PAGE))
-    entries = {"location": file_name, "offset": file.tell(), "length": byte_length(tensor)}
-    extent = weights.locate(tensor)
-    assert extent, "a referenced tensor lies somewhere"
-    file.write(weights.read(extent))
-    del tensor.external_data[:]
-    for key, value in entries.items():
-        tensor.external_data.add(key=key, value=str(value))

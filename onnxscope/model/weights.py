@@ -17,6 +17,7 @@ from onnxscope.errors import ModelError
 from onnxscope.files import is_among, is_hub_blob, real_path
 
 EMBEDDED = "#embedded"  # the location of a tensor that lies in the model file itself
+_CHUNK = 2**23  # bytes of a weight that are in memory at once; every element type divides it
 _HASH = re.compile("[0-9a-f]{64}")
 
 
@@ -37,6 +38,9 @@ class Extent:
     length: int
 
 
+Piece = bytes | Extent  # a part of a file that is being put together
+
+
 def is_external(tensor: TensorProto) -> bool:
     return bool(tensor.data_location == TensorProto.EXTERNAL)
 
@@ -53,6 +57,13 @@ def location(tensor: TensorProto) -> str:
 
 def byte_length(tensor: TensorProto) -> int:
     return (int(math.prod(tensor.dims)) * tensors.bits_of(tensor.data_type) + 7) // 8
+
+
+def set_location(tensor: TensorProto, where: str, offset: int) -> None:
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    for key, value in {"location": where, "offset": offset, "length": byte_length(tensor)}.items():
+        tensor.external_data.add(key=key, value=str(value))
 
 
 class Weights:
@@ -118,6 +129,16 @@ class Weights:
             data = file.read(extent.length)
         self.verify(extent.source)  # an export may have begun during the read
         return data
+
+    def chunks(self, extent: Extent) -> Iterator[bytes]:
+        """Read a weight bit by bit, for one can be larger than all else that this process holds."""
+        for start in range(0, extent.length, _CHUNK):
+            yield self.read(Extent(extent.source, extent.offset + start, min(_CHUNK, extent.length - start)))
+
+    def refer(self, tensor: TensorProto, extent: Extent) -> None:
+        """Make a tensor stand for bytes that `locate` has found."""
+        files = (where for where, path in self._data_files.items() if path == extent.source)
+        set_location(tensor, next(files, EMBEDDED), extent.offset)
 
     def data(self, tensor: TensorProto) -> tensors.Data:
         if extent := self.locate(tensor):

@@ -1,17 +1,20 @@
-"""Parse a model without reading its weights.
+"""Parse and serialize a model without reading its weights.
 
 Protobuf would copy every weight into the kernel, which never computes with them. This walks the wire
-format instead, and turns each large `raw_data` into a reference to the place where it lies.
+format instead, and turns each large `raw_data` into a reference to the place where it lies, and back.
 """
 
+import secrets
+from collections.abc import Sequence
 from mmap import mmap
 
-from onnx import StringStringEntryProto, TensorProto
+from onnx import ModelProto, StringStringEntryProto, TensorProto
 
-from onnxscope.model.weights import EMBEDDED
+from onnxscope.model.weights import EMBEDDED, Extent, Piece
 
 _LARGE = 4096
 _DEEPEST = 100  # protobuf refuses deeper messages itself
+_FIXED_WIDTHS = {1: 8, 5: 4}  # by encoding
 _RAW_DATA, _DATA_LOCATION = 9, 14
 # message -> field number -> message, along every way from a model to a dense tensor
 _WAYS = {
@@ -48,8 +51,8 @@ def _strip(data: bytes | mmap, start: int, end: int, message: str, depth: int) -
             value, at = _varint(data, at)
             if message == "tensor" and number == _DATA_LOCATION and value:
                 return data[start:end]
-        elif encoding in (1, 5):
-            at += 8 if encoding == 1 else 4
+        elif encoding in _FIXED_WIDTHS:
+            at += _FIXED_WIDTHS[encoding]
         elif encoding == 2:
             length, body = _varint(data, at)
             at = body + length
@@ -73,6 +76,46 @@ def _reference(offset: int, length: int) -> bytes:
     entries = {"location": EMBEDDED, "offset": str(offset), "length": str(length)}
     external = [StringStringEntryProto(key=key, value=value) for key, value in entries.items()]
     return bytes(TensorProto(external_data=external, data_location=TensorProto.EXTERNAL).SerializeToString())
+
+
+def with_weights(proto: ModelProto, placed: Sequence[tuple[TensorProto, Extent]]) -> list[Piece]:
+    """The serialized model in pieces, with each extent as the `raw_data` of its tensor.
+
+    It spoils those tensors, which must belong to `proto`: each gets a token that marks its place.
+    """
+    mark = secrets.token_bytes(16)
+    extents = {}
+    for number, (tensor, extent) in enumerate(placed):
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+        tensor.raw_data = mark + number.to_bytes(8, "little")
+        extents[tensor.raw_data] = extent
+    data = bytes(proto.SerializeToString())
+    return _fill(data, mark, extents) if extents else [data]
+
+
+def _fill(message: bytes, mark: bytes, extents: dict[bytes, Extent]) -> list[Piece]:
+    """Replace the tokens, and correct the length of every field around one."""
+    if message in extents:
+        return [extents[message]]
+    pieces: list[Piece] = []
+    at = copied = 0
+    while at < len(message):
+        tag, head = _varint(message, at)
+        encoding = tag & 7
+        if encoding == 0:
+            _, at = _varint(message, head)
+        elif encoding == 2:
+            length, body = _varint(message, head)
+            at = body + length
+            if message.find(mark, body, at) >= 0:
+                inner = _fill(message[body:at], mark, extents)
+                length = sum(len(piece) if isinstance(piece, bytes) else piece.length for piece in inner)
+                pieces += [message[copied:head] + _encoded(length), *inner]
+                copied = at
+        else:
+            at = head + _FIXED_WIDTHS.get(encoding, 0)
+    return [*pieces, message[copied:]]
 
 
 def _varint(data: bytes | mmap, at: int) -> tuple[int, int]:

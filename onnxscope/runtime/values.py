@@ -33,6 +33,10 @@ def tensor(element: int, shape: tuple[int, ...], data: Any) -> Any:
 
 
 def from_file(element: int, shape: tuple[int, ...], path: str, offset: int, length: int) -> Any:
+    return tensor(element, shape, _read(path, offset, length))
+
+
+def _read(path: str, offset: int, length: int) -> np.ndarray[Any, Any]:
     # Read, not mapped: weights inside a model are not aligned, and exporting over a mapped file is SIGBUS.
     data = np.empty(length, np.uint8)
     view = memoryview(data.data)
@@ -43,7 +47,12 @@ def from_file(element: int, shape: tuple[int, ...], path: str, offset: int, leng
             if not got:
                 raise OSError(f"{path} is cut off")
             view = view[got:]
-    return tensor(element, shape, data)
+    return data
+
+
+def joined(pieces: list[Any]) -> bytes:
+    """A serialized model from its pieces, which are bytes or a file's path, an offset and a length."""
+    return b"".join(piece if isinstance(piece, bytes) else _read(*piece).data for piece in pieces)
 
 
 def message(value: Any) -> tuple[int, tuple[int, ...], Any]:

@@ -46,11 +46,12 @@ class Server:
         return self.adapter.begin(settings)
 
     def compile(
-        self, key: int, model: bytes | str, options: dict[str, Any], forget: list[int]
+        self, key: int, model: list[Any] | bytes | str, options: dict[str, Any], forget: list[int]
     ) -> list[str] | None:
         for old in forget:
             del self.programs[old]
-        self.programs[key] = self.adapter.compile(model, options)
+        whole = values.joined(model) if isinstance(model, list) else model
+        self.programs[key] = self.adapter.compile(whole, options)
         return self.programs[key].types
 
     def providers(self, key: int) -> tuple[Any, ...]:
