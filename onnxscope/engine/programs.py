@@ -11,6 +11,7 @@ from onnxscope import tensors
 from onnxscope.engine.tasks import Program
 from onnxscope.model.graph import Model, Node
 from onnxscope.model.save import in_pieces
+from onnxscope.model.weights import Piece
 from onnxscope.runtime.backend import Backend
 from onnxscope.trace.steps import Value
 
@@ -64,7 +65,7 @@ class Programs:
 
     def _make(self, key: object, model: Model, node: Node, proto: ModelProto) -> Program:
         holds_tensors = any(attribute.type in _HOLDS_TENSORS for attribute in node.proto.attribute)
-        data = in_pieces(proto, model.weights) if holds_tensors else [proto.SerializeToString()]
+        data: list[Piece] = in_pieces(proto, model.weights) if holds_tensors else [proto.SerializeToString()]
         self._made[key] = Program(
             data, _has_random(node), {"inputs": [given.name for given in proto.graph.input]}
         )

@@ -12,13 +12,15 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.saving import fits_npz
 from onnxscope.model.graph import Declared
 from onnxscope.model.save import copy, referenced
-from onnxscope.model.weights import byte_length
+from onnxscope.model.weights import Extent, byte_length
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 _LOWEST_IR_VERSION = 4  # before it, every initializer had to be an input too
-_LARGEST_UNCUT = 10**9  # bytes of weights; the model must fit into one file, and into memory
+_LARGEST_UNCUT = 4 * 10**9  # bytes of weights; a copy of a larger model is no help to anybody
+_HEAVY = 16 * 2**20  # bytes from which a value that is made of weights alone is made again, and not stored
+_LONGEST_PREPARATION = 4  # steps, such as DequantizeLinear, Cast and Transpose
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Cut:
 
 def cut_out(trace: Trace, provenance: Provenance, origin: Step, symptom: Step, keep_annotations: bool) -> Cut:
     """Sizes are left free, unless `keep_annotations` says that the declared shapes are at fault."""
-    steps = _between(origin, symptom)
+    steps = _with_preparations(_between(origin, symptom))
     builder = _Builder(trace, keep_annotations)
     for step in steps:
         builder.add_step(step)
@@ -94,6 +96,29 @@ def _ancestors(last: Step, first_index: int) -> set[Step]:
                 ancestors.add(step)
                 pending.append(step)
     return ancestors
+
+
+def _with_preparations(steps: list[Step]) -> list[Step]:
+    """Add the steps that turn weights into a heavy operand, as a Transpose does for a tied embedding."""
+    heavy = [value for step in steps for value in step.inputs if value.content.nbytes > _HEAVY]
+    added = [step for value in heavy for step in _preparation(value, _LONGEST_PREPARATION) or ()]
+    return sorted({*steps, *added}, key=lambda step: step.index)
+
+
+def _preparation(value: Value, depth: int) -> list[Step] | None:
+    """The steps that make a value of weights alone; None if more goes into it."""
+    value = _unaliased(value)
+    step = value.step
+    if value.is_literal:
+        return []
+    if not (depth and step) or step.spec.bodies or step.spec.is_random:
+        return None
+    steps = [step]
+    for operand in step.inputs:
+        if (earlier := _preparation(operand, depth - 1)) is None:
+            return None
+        steps += earlier
+    return steps
 
 
 def _output_rank(step: Step, at: int, provenance: Provenance) -> int:
@@ -198,8 +223,18 @@ class _Builder:
         """The name of a value in the new model."""
         value = _unaliased(value)
         if value not in self.name_of:
-            self.name_of[value] = self._bring_in(value.name, self.trace.read(value), value.is_literal)
+            if value.is_literal and isinstance(extent := value.content.source, Extent):
+                self.name_of[value] = self._refer_to(value, extent)
+            else:
+                self.name_of[value] = self._bring_in(value.name, self.trace.read(value), value.is_literal)
         return self.name_of[value]
+
+    def _refer_to(self, weight: Value, extent: Extent) -> str:
+        """Add a weight without reading it."""
+        name = _unique(weight.name, self.value_names)
+        tensor = self.graph.initializer.add(name=name, data_type=weight.content.element, dims=weight.shape)
+        self.trace.model.weights.refer(tensor, extent)
+        return name
 
     def _bring_in(self, name: str, data: Any, constant: bool) -> str:
         """Add a value from outside the cut: as a weight, as an input, or as a sequence of inputs."""

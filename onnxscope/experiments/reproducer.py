@@ -1,7 +1,8 @@
 """Save a small model that shows a finding by itself, and say what its script was seen to do."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from onnxscope import words
@@ -11,16 +12,16 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.experiments import script
 from onnxscope.experiments.cut import Cut, cut_out, showing_origin, uncut
 from onnxscope.experiments.verifying import PRINTABLE, Candidate, Judgement, judge
-from onnxscope.files import check_writable, writing_together
+from onnxscope.files import check_writable
 from onnxscope.model.overrides import overrides
-from onnxscope.model.save import to_bytes
+from onnxscope.model.save import Files, write_files
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 
 
 @dataclass(frozen=True, repr=False)
 class Reproducer:
-    """A folder with model.onnx, inputs.npz and run.py.
+    """A folder with model.onnx, inputs.npz and run.py, and with model.onnx.data past 2 GB of weights.
 
     `verified` says that run.py was run and seen to show the fault. `remarks` say what else to know.
     """
@@ -39,44 +40,48 @@ class Reproducer:
 def save_reproducer(
     report: Report, finding: Finding, folder: Path, overwrite: bool, input_files: Collection[Path] = ()
 ) -> Reproducer:
-    """Write all three files or none, and never over the model, its data or the `input_files`."""
+    """Write all the files or none, and never over the model, its data or the `input_files`."""
     trace = report.evidence.trace
     symptom = finding.symptom and finding.symptom.step
     if symptom is None:
         raise OnnxscopeError(
             f"This finding shows at no node, so there is nothing to cut out: {finding.message}."
         )
-    paths = [folder / name for name in script.FILE_NAMES]
     examined = [*trace.model.weights.files, *input_files]
-    for path in paths:
-        check_writable(path, overwrite, examined)
+    for name in script.FILE_NAMES:
+        check_writable(folder / name, overwrite, examined)
+    contents = partial(script.contents, trace=trace, folder=folder, examined=examined)
     try:
-        chosen, judgement = _best(report, finding, symptom)
+        cut, content, judgement = _best(report, finding, symptom, contents)
     except MemoryError:
         raise OnnxscopeError(
-            "The reproducer needs more memory than there is, for the weights that it holds."
+            "The reproducer needs more memory than there is, for the inputs that it holds."
         ) from None
-    with writing_together(paths, overwrite, examined) as opened:
-        for file, data in zip(opened, chosen.content.values(), strict=True):
-            file.write(data)
-    remarks = (*judgement.remarks, *_left_behind(trace))
-    return Reproducer(folder, chosen.cut.nodes, judgement.shows_fault, remarks)
+    write_files(content, trace.model.weights, overwrite, examined)
+    remarks = (*judgement.remarks, *_on_further_files(content), *_left_behind(trace))
+    return Reproducer(folder, cut.nodes, judgement.shows_fault, remarks)
 
 
-def _best(report: Report, finding: Finding, symptom: Step) -> tuple[Candidate, Judgement]:
+def _best(
+    report: Report, finding: Finding, symptom: Step, contents: Callable[[Cut], Files]
+) -> tuple[Cut, Files, Judgement]:
     """The plain cut, unless only another form of it shows the fault."""
     trace = report.evidence.trace
     origin = (finding.origin and finding.origin.step) or symptom
     keep_annotations = finding.rule == "stale-annotation"
     cut = cut_out(trace, report.evidence.provenance, origin, symptom, keep_annotations)
-    plain = Candidate(report, finding, cut.steps[-1], cut, _contents(cut, trace))
-    judgement = judge(plain)
+    content = contents(cut)
+    with script.on_trial(content, trace.model.weights) as folder:
+        plain = Candidate(report, finding, cut.steps[-1], cut, folder)
+        judgement = judge(plain)
     if not judgement.shows_fault and trace.backend.is_onnxruntime:
         for other, remark in _other_cuts(plain, origin):
-            candidate = replace(plain, cut=other, content=_contents(other, trace))
-            if (second := judge(candidate)).shows_fault:
-                return candidate, Judgement(True, (remark, *second.remarks))
-    return plain, judgement
+            other_content = contents(other)
+            with script.on_trial(other_content, trace.model.weights) as folder:
+                second = judge(replace(plain, cut=other, folder=folder))
+            if second.shows_fault:
+                return other, other_content, Judgement(True, (remark, *second.remarks))
+    return cut, content, judgement
 
 
 def _other_cuts(plain: Candidate, origin: Step) -> Iterator[tuple[Cut, str]]:
@@ -96,8 +101,10 @@ def _other_cuts(plain: Candidate, origin: Step) -> Iterator[tuple[Cut, str]]:
         )
 
 
-def _contents(cut: Cut, trace: Trace) -> dict[str, bytes]:
-    return script.contents(to_bytes(cut.proto, trace.model.weights), cut.feeds, trace.backend)
+def _on_further_files(content: Files) -> Iterator[str]:
+    for path in content:
+        if path.name not in script.FILE_NAMES:
+            yield f"Its weights do not fit into model.onnx, so send {path.name} with it."
 
 
 def _left_behind(trace: Trace) -> Iterator[str]:

@@ -6,18 +6,24 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from onnxscope import words
+from onnxscope.errors import OnnxscopeError
+from onnxscope.experiments.cut import Cut
 from onnxscope.inputs.saving import as_npz
+from onnxscope.model.save import Files, as_few_files, write
+from onnxscope.model.weights import Weights
 from onnxscope.runtime.adapters.messages import of_onnxruntime
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.session import SessionSettings
+from onnxscope.trace.trace import Trace
 
 FILE_NAMES = ("model.onnx", "inputs.npz", "run.py")
 _FROM_OUTSIDE = [-number for number in signal.Signals if number.name in ("SIGKILL", "SIGTERM")]
@@ -54,9 +60,27 @@ class Seen:
         return all(output.finite for output in self.outputs)
 
 
-def contents(model: bytes, feeds: dict[str, Any], backend: Backend) -> dict[str, bytes]:
-    """The files by their names."""
-    return dict(zip(FILE_NAMES, (model, as_npz(feeds), _script(backend)), strict=True))
+def contents(cut: Cut, trace: Trace, folder: Path, examined: Collection[Path]) -> Files:
+    """The files of a reproducer. Past 2 GB, the weights get one of their own."""
+    model, inputs, script = (folder / name for name in FILE_NAMES)
+    model_files = as_few_files(cut.proto, trace.model.weights, model, examined)
+    return {**model_files, inputs: [as_npz(cut.feeds)], script: [_script(trace.backend)]}
+
+
+@contextmanager
+def on_trial(content: Files, weights: Weights) -> Iterator[Path]:
+    """A temporary folder with a copy of the files."""
+    with tempfile.TemporaryDirectory(prefix="onnxscope-", ignore_cleanup_errors=True) as temporary:
+        folder = Path(temporary)
+        try:
+            for path, pieces in content.items():
+                with (folder / path.name).open("wb") as file:
+                    write(file, pieces, weights)
+        except OSError as error:
+            raise OnnxscopeError(
+                f"Cannot try the reproducer in {folder.parent}: {error.strerror}. Set TMPDIR elsewhere."
+            ) from error
+        yield folder
 
 
 def _script(backend: Backend) -> bytes:
@@ -67,26 +91,22 @@ def _script(backend: Backend) -> bytes:
     return template.substitute({name: ascii(value) for name, value in settings.items()}).encode()
 
 
-def run_script(content: dict[str, bytes], backend: Backend) -> Seen:
-    """Write the files to a temporary folder, and run the script there."""
+def run_script(folder: Path, backend: Backend) -> Seen:
+    """Run the script in a folder that `on_trial` has made."""
     python = backend.python if backend.adapter == "onnxruntime" else sys.executable
     environment = dict(os.environ)
     if python != sys.executable:
         environment = {k: v for k, v in environment.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-    with tempfile.TemporaryDirectory(prefix="onnxscope-") as temporary:
-        folder = Path(temporary)
-        witness = files(__package__).joinpath("witness.py").read_bytes()
-        for name, data in (content | {"witness.py": witness}).items():
-            (folder / name).write_bytes(data)
-        command = [python, "witness.py", "seen.json", "run.py", *backend.custom_ops]
-        seconds = backend.limits.seconds
-        try:
-            done = subprocess.run(
-                command, cwd=folder, env=environment, capture_output=True, timeout=seconds, check=False
-            )
-        except subprocess.TimeoutExpired:
-            return Seen(Failure("limit", f"was stopped after {seconds} s", "seconds"))
-        return _read(folder / "seen.json", done.returncode)
+    (folder / "witness.py").write_bytes(files(__package__).joinpath("witness.py").read_bytes())
+    command = [python, "witness.py", "seen.json", "run.py", *backend.custom_ops]
+    seconds = backend.limits.seconds
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, timeout=seconds, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return Seen(Failure("limit", f"was stopped after {seconds} s", "seconds"))
+    return _read(folder / "seen.json", done.returncode)
 
 
 def _read(result: Path, status: int) -> Seen:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from onnx import checker
 
@@ -14,7 +15,10 @@ from onnxscope.examination.examination import Examination
 from onnxscope.experiments.cut import Cut
 from onnxscope.experiments.script import Seen, run_script
 from onnxscope.inputs.feeds import Feeds
+from onnxscope.model.graph import Model
 from onnxscope.model.load import load
+from onnxscope.model.save import copy, referenced
+from onnxscope.model.weights import EMBEDDED, set_location
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure
@@ -39,7 +43,7 @@ class Candidate:
     finding: Finding
     last: Step  # where the fault showed in the whole model
     cut: Cut
-    content: dict[str, bytes]
+    folder: Path  # a temporary one, which holds its files
 
     @property
     def backend(self) -> Backend:
@@ -70,7 +74,7 @@ def judge(candidate: Candidate) -> Judgement:
     failure = candidate.last.failure
     if failure and (failure.stage == "limit" or failure.is_inconclusive):
         return Judgement(False, ("run.py was not tried, because it may take all the memory or never end.",))
-    seen = run_script(candidate.content, candidate.backend)
+    seen = run_script(candidate.folder, candidate.backend)
     if not candidate.backend.is_onnxruntime:
         return _judge_for_another_runtime(candidate, seen)
     if candidate.should_fail:
@@ -91,7 +95,7 @@ def _fails_alike(candidate: Candidate, failure: Failure) -> bool:
     again = _examined(candidate)
     outcome = again.evidence.outcome
     is_that_run = bool(outcome and outcome.message == failure.message)
-    return is_that_run and _passes_checker(candidate.content["model.onnx"]) and _has_fault(candidate, again)
+    return is_that_run and _passes_checker(again.evidence.model) and _has_fault(candidate, again)
 
 
 def _judge_outputs(candidate: Candidate, seen: Seen) -> Judgement:
@@ -135,9 +139,12 @@ def _judge_for_another_runtime(candidate: Candidate, seen: Seen) -> Judgement:
     return Judgement(False, tuple(remarks))
 
 
-def _passes_checker(model: bytes) -> bool:
+def _passes_checker(model: Model) -> bool:
+    proto = copy(model.proto)
+    for tensor in referenced(proto):
+        set_location(tensor, EMBEDDED, 0)  # the checker looks for no file whose name begins with #
     try:
-        checker.check_model(model)
+        checker.check_model(proto)
     except (checker.ValidationError, ValueError):
         return False
     return True
@@ -145,7 +152,7 @@ def _passes_checker(model: bytes) -> bool:
 
 def _examined(candidate: Candidate) -> Report:
     backend = candidate.backend
-    model = load(candidate.content["model.onnx"], backend.limits)
+    model = load(candidate.folder / "model.onnx", backend.limits)
     feeds = Feeds.of(candidate.cut.feeds, model)
     recorder = Recorder(model, feeds, Runner(backend, Worker(backend), model, _MEMORY))
     with recorder.trace:

@@ -14,7 +14,18 @@ from onnx import ModelProto, TensorProto
 from onnxscope.errors import OnnxscopeError
 from onnxscope.files import check_writable, is_among, real_path, writing_together
 from onnxscope.model.graph import Model
-from onnxscope.model.weights import EMBEDDED, Extent, Piece, Weights, byte_length, has_no_data_files, is_external, location, set_location, tensors_in
+from onnxscope.model.weights import (
+    EMBEDDED,
+    Extent,
+    Piece,
+    Weights,
+    byte_length,
+    has_no_data_files,
+    is_external,
+    location,
+    set_location,
+    tensors_in,
+)
 from onnxscope.model.wire import with_weights
 
 Files = dict[Path, list[Piece]]  # what is to be written, with the file that refers to the others first
