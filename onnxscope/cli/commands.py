@@ -7,7 +7,14 @@ from typing import Any
 import click
 
 from onnxscope import words
-from onnxscope.cli.options import examining, json_flag, overwrite_flag, read_pairs, read_values
+from onnxscope.cli.options import (
+    examining,
+    json_flag,
+    overwrite_flag,
+    read_pairs,
+    read_values,
+    with_head_start,
+)
 from onnxscope.cli.output import print_json, show
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.start_up import importing
@@ -35,6 +42,7 @@ def cli() -> None:
 @click.option("--notes", is_flag=True, help="Print the portability notes in full.")
 @click.option("--no-tries", is_flag=True, help="Do not try fixes, or search for inputs that work.")
 @overwrite_flag
+@with_head_start
 def check(
     model: str,
     inputs: Any,
@@ -122,6 +130,7 @@ def explain(rule: str | None) -> None:
 @click.option("--good", multiple=True, metavar="INPUTS", help="Inputs of the size that it was exported with.")
 @click.option("--expected", metavar="OUTPUTS", help="What the model should give on INPUTS.")
 @overwrite_flag
+@with_head_start
 def fix(
     model: str,
     inputs: Any,
@@ -155,6 +164,7 @@ def fix(
 @examining
 @click.option("-o", "--output", type=Path, required=True, metavar="FOLDER", help="Where to write it.")
 @overwrite_flag
+@with_head_start
 def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) -> int:
     """Cut out a small model that fails the same way, with a script that shows it."""
     with importing():

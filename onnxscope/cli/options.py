@@ -2,7 +2,9 @@
 
 import functools
 import re
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import fields
 from typing import Any
 
@@ -11,6 +13,7 @@ import click
 from onnxscope.errors import OnnxscopeError, not_found
 from onnxscope.limits import Limits
 from onnxscope.runtime.backend import RUNTIMES
+from onnxscope.runtime.head_start import head_start
 
 Command = Callable[..., Any]
 _LIMITS = [limit.name for limit in fields(Limits)]
@@ -57,6 +60,18 @@ def examining(command: Command) -> Command:
         options = {name: rest.pop(name) for name in ("seed", "runtime", "python", "custom_ops", "memory")}
         options |= {"dims": dims, "providers": provider, "limits": Limits(**limits) if limits else None}
         return command(inputs=list(inputs) or None, options={k: v for k, v in options.items() if v}, **rest)
+
+    return wrapped
+
+
+def with_head_start(command: Command) -> Command:
+    """For a command that makes a plain run: its workers start while it imports what it needs."""
+
+    @functools.wraps(command)
+    def wrapped(model: str, options: dict[str, Any], **rest: Any) -> Any:
+        has_imports_to_make = "onnx" not in sys.modules
+        with head_start(model, options) if has_imports_to_make else nullcontext():
+            return command(model=model, options=options, **rest)
 
     return wrapped
 

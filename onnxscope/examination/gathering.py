@@ -14,7 +14,7 @@ from onnxscope.model.weights import byte_length, is_external
 from onnxscope.runtime.backend import INT32
 from onnxscope.trace.outcome import Outcome
 
-_HEAVY = 128 * 10**6  # bytes of weights from which two runs at once could overfill a small machine
+_HEAVY = 1 / 12  # the share of a worker's memory from which weights are too heavy for two runs at once
 _GRACE = 2.0  # seconds that a plain run may outlast a recording that was cut short
 
 
@@ -51,7 +51,7 @@ class Gathering:
             return
         plain_run = self._start_plain_run()
         try:
-            if _goes_first(trace.model):
+            if _goes_first(trace.model, trace.backend.limits.worker_memory):
                 plain_run.wait(halt)
             if not halt.is_set():
                 self.recorder.advance(halt)
@@ -66,11 +66,12 @@ class Gathering:
         return plain_run.wait(halt, _GRACE if self.trace.at_step_limit else math.inf)
 
 
-def _goes_first(model: Model) -> bool:
+def _goes_first(model: Model, memory: int) -> bool:
     """A heavy model gets its plain run before the stepping, unless a Loop could make it endless."""
     weights = [
         tensor
         for tensor in model.graph.initializers.values()
         if isinstance(tensor, TensorProto) and is_external(tensor) and 0 < tensor.data_type < 21
     ]
-    return sum(map(byte_length, weights)) > _HEAVY and not any(node.op == "Loop" for node in model.nodes)
+    is_heavy = sum(map(byte_length, weights)) > _HEAVY * memory
+    return is_heavy and not any(node.op == "Loop" for node in model.nodes)

@@ -16,4 +16,4 @@ if __name__ == "__main__":
 
     from onnxscope.runtime.worker import main
 
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), *sys.argv[4:])

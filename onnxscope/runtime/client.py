@@ -112,7 +112,8 @@ class Worker:
         except RefusedError as refusal:
             running.close()
             failure = refusal.failure
-            if failure.is_inconclusive:  # that says nothing about the installation
+            # These say nothing about the installation. A process that loads ahead has died of its model.
+            if failure.is_inconclusive or (running.loads_ahead and failure.stage == "crash"):
                 raise
             # No full stop is added, since the reason may end in a command to copy.
             message = f"{backend.adapter} cannot start in {backend.python}: {failure.message}"

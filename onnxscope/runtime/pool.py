@@ -45,6 +45,20 @@ def reusing() -> Iterator[None]:
                 _spares.pop().close()
 
 
+@contextmanager
+def offering(started: list[Process]) -> Iterator[None]:
+    """Make processes spares for a block, and end those that it has not taken."""
+    with _lock:
+        _spares.extend(started)
+    try:
+        yield
+    finally:
+        with _lock:
+            for process in [process for process in started if process in _spares]:
+                _spares.remove(process)
+                process.close()
+
+
 def acquire(backend: Backend, stepping: bool) -> Process:
     with _lock:
         for process in _spares:

@@ -25,7 +25,10 @@ class StoppedError(OnnxscopeError):
 
 
 class Process:
-    def __init__(self, backend: Backend, stepping: bool) -> None:
+    """With `ahead`, it begins to load that model for a plain run, before any request."""
+
+    def __init__(self, backend: Backend, stepping: bool, ahead: Path | None = None) -> None:
+        self.loads_ahead = ahead is not None
         self.key = pool_key(backend, stepping)
         self.limits = backend.limits
         self.deadline: float | None = None
@@ -46,6 +49,7 @@ class Process:
             backend.adapter,
             str(os.getpid()),
             str(self.limits.worker_memory),
+            *([str(ahead)] if ahead else []),
         ]
         try:
             # Ctrl-C is kept away from it: the kernel decides what an interrupt ends.

@@ -180,17 +180,17 @@ def _watch(parent: int, memory: int, report: Callable[[], None]) -> None:
     os._exit(1)
 
 
-def main(runtime: str, parent: int, memory: int) -> None:
+def main(runtime: str, parent: int, memory: int, ahead: str = "") -> None:
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
     replies.write(protocol.HELLO)
     try:
-        server = Server(importlib.import_module(f"onnxscope.runtime.adapters.{runtime}").Runtime())
+        adapter = importlib.import_module(f"onnxscope.runtime.adapters.{runtime}").Runtime()
     except ImportError as error:
         protocol.receive(requests)
         protocol.send(replies, (protocol.FAILED, asdict(of_any_runtime(error, "compile"))))
         return
-    sending = threading.Lock()
+    server, sending = Server(adapter), threading.Lock()
 
     def report() -> None:
         with sending:
@@ -200,6 +200,8 @@ def main(runtime: str, parent: int, memory: int) -> None:
     threading.Thread(target=_watch, args=(parent, memory, report), daemon=True).start()
     system.confine(memory)
     np.seterr(all="ignore")
+    if ahead:
+        adapter.load_ahead(ahead)
     while True:
         try:
             reply = _answer(server, *protocol.receive(requests))

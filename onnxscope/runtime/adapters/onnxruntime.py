@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,11 @@ def _unwrap(value: Any) -> Any:
     return Raw(value.element_type(), tuple(value.shape()), np.frombuffer(data, np.uint8))
 
 
+def _stamp(path: str) -> tuple[str, int, int]:
+    status = Path(path).stat()
+    return path, status.st_size, status.st_mtime_ns
+
+
 class Runtime:
     explain = staticmethod(of_onnxruntime)
 
@@ -84,6 +90,24 @@ class Runtime:
         ort.set_default_logger_severity(4)
         self.settings: dict[str, Any] = {}
         self.pooled: bool | None = None
+        self._ahead: tuple[tuple[str, int, int], Any] | None = None  # a file's stamp, and its session
+
+    def load_ahead(self, path: str) -> None:
+        """Load a model with the default settings, for the plain run that will be asked for next."""
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        with suppress(Exception):  # that run loads it again, and reports the error
+            stamp = _stamp(path)
+            self._ahead = stamp, ort.InferenceSession(path, options, providers=_CPU_ALONE, enable_fallback=0)
+
+    def _take_ahead(self, model: bytes | str, options: dict[str, Any]) -> Any:
+        """The session that was loaded ahead, if it is the one that is asked for. Otherwise it is dropped."""
+        ahead, self._ahead = self._ahead, None
+        if not ahead or model != ahead[0][0] or options.get("level") != "default":
+            return None
+        if options.get("overrides") or any(self.settings[key] for key in ("custom_ops", "fields", "entries")):
+            return None
+        return ahead[1] if self.settings["providers"] == _CPU_ALONE and _stamp(model) == ahead[0] else None
 
     def begin(self, settings: dict[str, Any]) -> str:
         self.settings = settings
@@ -113,6 +137,8 @@ class Runtime:
         return options
 
     def compile(self, model: bytes | str, options: dict[str, Any]) -> Session:
+        if loaded := self._take_ahead(model, options):
+            return Session(loaded, options.get("inputs"))
         chosen = self._options()
         if self.settings["providers"] != _CPU_ALONE:
             chosen.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
