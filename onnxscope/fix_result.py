@@ -21,6 +21,7 @@ class FixResult:
     saved_inputs: Path | None = None
     contradiction: str = ""  # how the outputs differ from the expected ones
     verified: bool = False  # whether the numbers on these inputs were checked
+    inputs_are_generated: bool = False
     has_expected: bool = False  # whether expected outputs were given
     gives_expected: bool = False  # whether a run gave them, also on changed inputs
 
@@ -54,8 +55,14 @@ class FixResult:
     def lines(self) -> list[str]:
         tried = [*(line for trial in self.trials for line in trial.lines()), *map(words.plain, self.refusals)]
         last = [self._verdict_text(), self._numbers_text(), self._model_text(), self._inputs_text()]
-        untried = "No fault was found." if self.verdict == "healthy" else "No finding has a mechanical fix."
-        return [*(tried or [untried]), words.plain(" ".join(filter(None, last)))]
+        return [*(tried or [self._untried_text()]), words.plain(" ".join(filter(None, last)))]
+
+    def _untried_text(self) -> str:
+        if self.verdict != "healthy":
+            return "No finding has a mechanical fix."
+        if self.inputs_are_generated:
+            return "No fault was found on generated inputs. Give inputs that fail, or sizes with --dim."
+        return "No fault was found."
 
     def _verdict_text(self) -> str:
         if not self.input_changes:

@@ -45,6 +45,7 @@ def fix_model(model: str, inputs: Any, options: Any, request: Request) -> FixRes
     bench = Workbench(prepare(model, inputs, options), request.good, tries=False)
     try:
         given = bench.trace.feeds.given
+        result.inputs_are_generated = bench.trace.feeds.generated
         _expect(bench, request.expected)
         if request.inputs_output:
             check_writable(request.inputs_output, request.overwrite, _examined_files(bench))

@@ -144,7 +144,10 @@ class Sizes:
             later = f", and likewise at {words.count(others, 'later node')}" if others else ""
             lines.append(f"whether it gets past {gaps[0].node}: {gaps[0].reason}{later}")
         for name, (low, high) in self.analysis.survey.unexplored().items():
-            lines.append(f"what happens unless {name} is {low} to {high}: each size takes a way of its own")
+            lines.append(
+                f"what happens where {name} is outside {low} to {high}: "
+                "the path through the graph changes with the size, and only those sizes were followed"
+            )
         return lines + list(islice(self._doubts(), 1))
 
     def _doubts(self) -> Iterator[str]:
@@ -168,6 +171,10 @@ class Sizes:
             sizes = f"at {in_words(self.analysis.base, self.analysis.base)}, " if self.analysis.base else ""
             remarks.append(
                 f"no sizes were found that it accepts; {sizes}{consequence('fails', outcome.failure)}"
+            )
+        if not self.analysis.base and not self.analysis.has_base and self.analysis.knowledge.loads:
+            remarks.append(
+                "no size is free, so the inputs' values may be at fault; check looks for the cause"
             )
         return remarks
 

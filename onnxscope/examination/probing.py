@@ -64,7 +64,7 @@ def _searched(probes: Probes, agreement: Agreement, good: FeedValues | None) -> 
         return resized
     if agreement.parting or not slips:
         return agreement
-    remark = f"none of the usual slips makes the two agree, in {words.count(slips, 'run')}"
+    remark = f"none of the usual mistakes with inputs explains it, in {words.count(slips, 'run')}"
     return replace(agreement, remarks=(*agreement.remarks, remark))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from onnxscope.model.graph import Model
 from onnxscope.reference.kinds import Expected, Function, Reference
 
 _OUTPUTS = (str, os.PathLike, Mapping, list, tuple, int, float)
+_THE_INSTANCE = "Pass the module itself: the instance that was exported."
 _TWO_MODELS = "To hold two ONNX models against each other, use compare."
 
 
@@ -23,6 +25,10 @@ def reference_of(given: Any, model: Model, limits: Limits) -> Reference | None:
         from onnxscope.reference.eager.module import Module
 
         return Module(given)
+    if torch and isinstance(given, type) and issubclass(given, torch.nn.Module):
+        raise OnnxscopeError(f"reference= got the class {given.__name__}. {_THE_INSTANCE}")
+    if torch and isinstance(given, OrderedDict) and hasattr(given, "_metadata"):  # how PyTorch marks one
+        raise OnnxscopeError(f"reference= got a state_dict, which holds only weights. {_THE_INSTANCE}")
     if callable(given):
         return Function(given, model)
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in (".onnx", ".ort"):

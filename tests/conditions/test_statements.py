@@ -266,3 +266,9 @@ def test_a_product_with_few_divisors_is_still_told_as_a_product():
         w = ConstantOfShape(kernel) l = ConstantOfShape(weights)
         c = Conv<strides = [8, 8]>(x, w) f = Flatten(c) y = MatMul(f, l) }""")
     assert told(head, floats(1, 1, 24, 24))[-1][0].startswith("(height // 8)*(width // 8) = 9")
+
+
+def test_a_static_model_that_fails_is_not_blamed_for_its_sizes():
+    crop = onnxscope.pitfalls.load("empty-crop")
+    assert "values may be at fault" in str(onnxscope.sizes(crop.model, crop.inputs))
+    assert "values may be at fault" not in str(onnxscope.sizes(crop.model, crop.good_inputs))

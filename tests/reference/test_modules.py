@@ -420,3 +420,10 @@ def test_pytorch_is_imported_only_for_a_module():
         print(report.verdict, "torch" in sys.modules)
     """)
     assert printed.split() == ["healthy", "False"]
+
+
+@pytest.mark.parametrize("given", [nn.Linear, nn.Linear(2, 2).state_dict()], ids=["class", "state_dict"])
+def test_what_is_not_the_module_itself_is_told_so(given):
+    crop = onnxscope.pitfalls.load("empty-crop")
+    with pytest.raises(onnxscope.OnnxscopeError, match="Pass the module itself"):
+        onnxscope.check(crop.model, crop.good_inputs, reference=given)

@@ -138,7 +138,7 @@ def test_a_label_may_agree_by_chance():
 
 def test_another_fault_is_no_slip():
     report = check(NET, IMAGE, lambda x: net(x) + 0.01)
-    assert report.to_dict()["agreement"]["slip"] is None and "none of the usual slips" in str(report)
+    assert report.to_dict()["agreement"]["slip"] is None and "none of the usual mistakes" in str(report)
 
 
 @pytest.fixture

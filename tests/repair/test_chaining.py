@@ -95,3 +95,10 @@ def test_separating_a_shared_name_keeps_the_other_sizes_of_the_outputs(tmp_path)
     _, fixed = repaired(case / "model.onnx", case / "inputs.npz", tmp_path)
     dims = fixed.graph.output[0].type.tensor_type.shape.dim
     assert [dim.dim_param or dim.dim_value for dim in dims] == ["batch", 0, 40]
+
+
+def test_a_fix_of_the_feeds_names_every_change_that_it_makes():
+    source = model("g (float[3,2] x) => (float[3,2] y) { y = Relu(x) }")
+    report = onnxscope.check(source, {"x": X.astype(np.float64), "unused": X})
+    fixes = [(finding.fix.description, finding.fix.outcome) for finding in report.findings]
+    assert fixes == [("leave unused out and cast x to float32", "cures")] * 2

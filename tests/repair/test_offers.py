@@ -143,3 +143,9 @@ def test_no_expected_output_of_a_test_data_folder_is_replaced(fix, tmp_path):
     with pytest.raises(onnxscope.OnnxscopeError, match="examined"):
         fix(FLATTEN, {"x": floats(3, 2, 3)}, "--expected", folder, "-o", output, "--overwrite")
     assert onnx.load_tensor(output).name == "y"
+
+
+def test_fix_without_inputs_says_that_it_saw_only_generated_ones(capsys):
+    path = str(onnxscope.pitfalls.load("frozen-batch").model)
+    assert cli.cli(["fix", path], standalone_mode=False) == 0
+    assert "No fault was found on generated inputs." in capsys.readouterr().out

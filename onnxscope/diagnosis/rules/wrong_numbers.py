@@ -18,7 +18,7 @@ from onnxscope.diagnosis.wording import reference
 from onnxscope.reference.records import Agreement, Parting
 
 _OPTIMIZER = "lower graph_optimization_level in the session's options, and report it to the runtime's makers"
-_NO_MODULE = "pass the PyTorch module as reference=, and the report names the module in which they part"
+_NO_MODULE = "pass the PyTorch module as reference=, and the report names the module where they first differ"
 _SEEN = "its inputs agree with the file's values, and its result does not"
 _LIKELY = "the likeliest place between the last values that agree and the first that differs"
 

@@ -19,7 +19,7 @@ def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
     repairable = [fault for fault in bad.faults if fault.repair]
     also = [fault.message for fault in bad.faults[1:_MOST_LISTED]]
     if repairable:
-        also.append(f"stepping went on with {words.listing([f.names[0] for f in repairable])} repaired")
+        also.append("onnxscope corrected this for its own run, to look for further faults")
     severity: Severity = "error" if harmful else "note"
     if bad.stretching and not harmful:
         severity, symptoms = "warning", [Place.at(bad.stretching)]
@@ -34,5 +34,11 @@ def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
         inputs=tuple(dict.fromkeys(name for fault in bad.faults for name in fault.names)),
         also=tuple(also),
         roots=tuple(evidence.involved(bad.failures[0])) if bad.failures else (),
-        fix=Fix(words.listing([f.repair for f in repairable]), repair_feeds=True) if repairable else None,
+        fix=_all_repairs(evidence) if repairable else None,
     )
+
+
+def _all_repairs(evidence: Evidence) -> Fix:
+    """The fix takes the feeds as they were recorded, so it must name every repair that they have had."""
+    repairs = [fault.repair for fault in evidence.trace.feeds.faults if fault.repair]
+    return Fix(words.listing(repairs), repair_feeds=True)
