@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from onnxscope import words
+from onnxscope import system, words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.experiments.cut import Cut
 from onnxscope.inputs.saving import as_npz
@@ -26,7 +25,6 @@ from onnxscope.runtime.session import SessionSettings
 from onnxscope.trace.trace import Trace
 
 FILE_NAMES = ("model.onnx", "inputs.npz", "run.py")
-_FROM_OUTSIDE = [-number for number in signal.Signals if number.name in ("SIGKILL", "SIGTERM")]
 
 
 @dataclass(frozen=True)
@@ -110,10 +108,13 @@ def run_script(folder: Path, backend: Backend) -> Seen:
 
 
 def _read(result: Path, status: int) -> Seen:
-    if status in _FROM_OUTSIDE:
+    ending = system.ending(status)
+    if ending and ending.kind == "killed":
         return Seen(Failure("crash", "was killed from outside", "killed"))
     if not result.is_file():
-        return Seen(Failure("crash", f"dies with the status {status}"))
+        return Seen(
+            Failure("crash", f"dies of {ending.cause}" if ending else f"dies with the status {status}")
+        )
     seen = json.loads(result.read_text())
     if "error" in seen:
         return Seen(of_onnxruntime(RuntimeError(seen["error"]), "run"))
