@@ -1,4 +1,4 @@
-"""Put findings in order, and merge those that are one fault."""
+"""Put findings in order, and merge those that are one fault or that are many and alike."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,6 +10,7 @@ from onnxscope.diagnosis.symptoms import feeds, file
 from onnxscope.model.graph import Node
 from onnxscope.provenance.terms import Ref
 
+_MOST_ALIKE = 4  # so many like findings are each told in full
 _COMPLAINTS = {
     **dict.fromkeys(("clamped-slice", "index-out-of-range", "position-limit"), "too long"),
     **dict.fromkeys(("input-too-short", "empty-slice", "zero-size", "empty-feed"), "too short"),
@@ -19,7 +20,7 @@ _COMPLAINTS = {
 def arranged(findings: list[Finding], evidence: Evidence) -> list[Finding]:
     ordered = sorted(findings, key=lambda finding: _order(finding, evidence))
     merged = [_merged(group) for group in _groups(ordered)]
-    return [_with_enclosing(finding) for finding in _one_for_each_cause(merged, evidence)]
+    return [_with_enclosing(finding) for finding in _one_for_many(_one_for_each_cause(merged, evidence))]
 
 
 def _has_failed(place: Place | None) -> bool:
@@ -115,6 +116,42 @@ def _absorbing(first: Finding, later: Finding, numbers: frozenset[Ref]) -> Findi
         other_origins=_others((*first.other_origins, later.origin, *later.other_origins), first.origin),
         also=(*first.also, f"because of the same {names}, {later.message}"),
         births=first.births | later.births,
+    )
+
+
+def _one_for_many(findings: list[Finding]) -> list[Finding]:
+    """Many findings of one rule at the same operators become the first of them, which counts the rest."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(_likeness(finding), []).append(finding)
+    kept = []
+    for finding in findings:
+        group = groups[_likeness(finding)]
+        if len(group) <= _MOST_ALIKE or not (finding.origin or finding.symptom):
+            kept.append(finding)
+        elif finding is group[0]:
+            kept.append(_standing_for(group))
+    return kept
+
+
+def _likeness(finding: Finding) -> object:
+    origin, symptom = finding.origin, finding.symptom
+    return finding.rule, finding.severity, origin and origin.op, symptom and symptom.op, _has_failed(symptom)
+
+
+def _standing_for(group: list[Finding]) -> Finding:
+    first, *others = group
+    nodes = [place.node for finding in others if (place := finding.origin or finding.symptom)]
+    where = f"{'begin' if first.origin else 'show'} at {words.listing(nodes)}"
+    counted = (
+        f"this is the first of {len(group):,} like faults, and the only one described; the others {where}"
+    )
+    return replace(
+        first,
+        other_symptoms=_others((place for finding in group for place in finding.symptoms), first.symptom),
+        other_origins=_others((place for f in group for place in (f.origin, *f.other_origins)), first.origin),
+        also=(counted, *first.also),
+        births=frozenset(ref for finding in group for ref in finding.births),
     )
 
 

@@ -45,7 +45,7 @@ def judge(finding: Finding, before: Report, after: Report) -> Trial:
     """Say what a finding's fix did, from the reports before and after it."""
     assert finding.fix
     left = [other for other in after.findings if other.severity != "note" or other.rule == finding.rule]
-    same = [other for other in left if _is_same_fault(other, finding, before)]
+    same = [other for other in left if _is_same_fault(other, finding, before) or _covers(other, finding)]
     if same:
         outcome, message = _what_remains(finding, same)
     else:
@@ -71,7 +71,9 @@ def _what_is_cured(fix: Fix, left: list[Finding], before: Report, after: Report)
         return "cures", f"That cures it: the model is healthy{on}."
     if not left:
         return "fails", "The changed model could not be checked to the end, so no cure was seen."
-    was_known = any(_is_same_fault(left[0], other, before) for other in before.findings)
+    was_known = any(
+        _is_same_fault(left[0], other, before) or _covers(other, left[0]) for other in before.findings
+    )
     again = "remains" if was_known else "shows now"
     return "cures", f"That cures this finding, but another {again}: {left[0].message}."
 
@@ -90,6 +92,13 @@ def _is_same_fault(one: Finding, other: Finding, before: Report) -> bool:
         return _identity(one.origin) == _identity(other.origin)
     fixes = {finding.fix.description for finding in (one, other) if finding.fix}
     return (one.rule, one.inputs) == (other.rule, other.inputs) and len(fixes) <= 1
+
+
+def _covers(merged: Finding, finding: Finding) -> bool:
+    """Whether a finding is among the further ones that another stands for."""
+    places = merged.other_origins if finding.origin else merged.other_symptoms
+    own = _identity(finding.origin or finding.symptom)
+    return merged.rule == finding.rule and any(_identity(place) == own for place in places)
 
 
 def _identity(place: Place | None) -> object:
