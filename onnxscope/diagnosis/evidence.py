@@ -127,7 +127,7 @@ class Evidence:
         trace = self.trace
         outputs = [value for value in trace.results if value and not numerics.is_finite(trace, value)]
         if outputs:
-            return tuple(numerics.follow(trace, value) for value in outputs)
+            return numerics.follow_outputs(trace, outputs)
         steps = self.steps_of(disguised.OPERATORS)
         return tuple(disguised.disguised(trace, steps, lambda: self.reaching_outputs))
 

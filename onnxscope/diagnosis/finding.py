@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, final
 
@@ -54,6 +54,10 @@ class Place:
         value = value or next(iter(step.outputs), None)
         name = value.name if value else next(iter(step.spec.outputs), None)
         return Place(step.spec, step, name, axes, value.shape if value else None)
+
+    @staticmethod
+    def of_outputs(outputs: Iterable[Value]) -> tuple[Place, ...]:
+        return tuple(Place.at(value.step, value) for value in outputs if value.step)
 
     @property
     def node(self) -> str:
@@ -141,6 +145,7 @@ class Finding:
     cause: tuple[str, ...] = ()  # what happened at the origin, then why
     other_symptoms: tuple[Place, ...] = ()
     other_origins: tuple[Place, ...] = ()
+    unfollowed: tuple[Place, ...] = ()  # where the same symptom shows, and was not followed to its origin
     also: tuple[str, ...] = ()
     fix: Fix | None = None
     lesson: str = ""

@@ -70,16 +70,23 @@ def _others(places: Iterable[Place | None], own: Place | None) -> tuple[Place, .
     return tuple(unique.values())
 
 
-def _merged(group: list[Finding]) -> Finding:
+def _joined(group: list[Finding]) -> Finding:
+    """The first finding, with the places of all."""
     first = group[0]
-    symptoms = _others((place for finding in group for place in finding.symptoms), first.symptom)
-    origins = _others((place for f in group for place in (f.origin, *f.other_origins)), first.origin)
     return replace(
         first,
-        other_symptoms=symptoms,
-        other_origins=origins,
-        also=(*first.also, *_other_failures(first, symptoms), *_other_places(first, symptoms)),
+        other_symptoms=_others((place for finding in group for place in finding.symptoms), first.symptom),
+        other_origins=_others((place for f in group for place in (f.origin, *f.other_origins)), first.origin),
+        unfollowed=tuple(place for finding in group for place in finding.unfollowed),
         births=frozenset(ref for finding in group for ref in finding.births),
+    )
+
+
+def _merged(group: list[Finding]) -> Finding:
+    whole = _joined(group)
+    symptoms = whole.other_symptoms
+    return replace(
+        whole, also=(*whole.also, *_other_failures(whole, symptoms), *_other_places(whole, symptoms))
     )
 
 
@@ -111,11 +118,7 @@ def _deciding_numbers(finding: Finding, evidence: Evidence) -> frozenset[Ref]:
 def _absorbing(first: Finding, later: Finding, numbers: frozenset[Ref]) -> Finding:
     names = words.listing(sorted(ref.name for ref in numbers))
     return replace(
-        first,
-        other_symptoms=_others((*first.symptoms, *later.symptoms), first.symptom),
-        other_origins=_others((*first.other_origins, later.origin, *later.other_origins), first.origin),
-        also=(*first.also, f"because of the same {names}, {later.message}"),
-        births=first.births | later.births,
+        _joined([first, later]), also=(*first.also, f"because of the same {names}, {later.message}")
     )
 
 
@@ -128,7 +131,7 @@ def _one_for_many(findings: list[Finding]) -> list[Finding]:
     for finding in findings:
         group = groups[_likeness(finding)]
         if len(group) <= _MOST_ALIKE or not (finding.origin or finding.symptom):
-            kept.append(finding)
+            kept.append(_with_unfollowed(finding))
         elif finding is group[0]:
             kept.append(_standing_for(group))
     return kept
@@ -139,19 +142,37 @@ def _likeness(finding: Finding) -> object:
     return finding.rule, finding.severity, origin and origin.op, symptom and symptom.op, _has_failed(symptom)
 
 
-def _standing_for(group: list[Finding]) -> Finding:
-    first, *others = group
-    nodes = [place.node for finding in others if (place := finding.origin or finding.symptom)]
-    where = f"{'begin' if first.origin else 'show'} at {words.listing(nodes)}"
-    counted = (
-        f"this is the first of {len(group):,} like faults, and the only one described; the others {where}"
-    )
+def _further(finding: Finding) -> list[Place]:
+    """Where a symptom shows that was not followed back, leaving out the later iterations of a node."""
+    known = {(place.spec, place.value) for place in finding.symptoms}
+    places = {(place.spec, place.value): place for place in finding.unfollowed}
+    return [place for key, place in places.items() if key not in known]
+
+
+def _with_unfollowed(finding: Finding) -> Finding:
+    further = _further(finding)
+    if not further:
+        return finding
+    noun = "node" if _has_failed(further[0]) else "output"
+    names = [place.node if _has_failed(place) else place.value or place.node for place in further]
+    counted = f"the same symptom shows at {words.count(len(further), f'further {noun}')}"
     return replace(
-        first,
-        other_symptoms=_others((place for finding in group for place in finding.symptoms), first.symptom),
-        other_origins=_others((place for f in group for place in (f.origin, *f.other_origins)), first.origin),
-        also=(counted, *first.also),
-        births=frozenset(ref for finding in group for ref in finding.births),
+        finding,
+        other_symptoms=_others((*finding.symptoms, *further), finding.symptom),
+        also=(*finding.also, f"{counted}, where it was not followed back: {words.listing(names)}"),
+    )
+
+
+def _standing_for(group: list[Finding]) -> Finding:
+    whole = _joined(group)
+    further = _further(whole)
+    nodes = [place.node for finding in group[1:4] if (place := finding.origin or finding.symptom)]
+    counted = f"this is the first of {len(group) + len(further):,} like findings, and the only one shown"
+    where = f"the next ones {'begin' if whole.origin else 'show'} at {words.listing(nodes)}"
+    return replace(
+        whole,
+        other_symptoms=_others((*whole.symptoms, *further), whole.symptom),
+        also=(f"{counted}; {where}", *whole.also),
     )
 
 

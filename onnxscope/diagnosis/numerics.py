@@ -1,11 +1,13 @@
 """Follow NaN and Inf in an output back to the node that made them from finite numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from onnx import TensorProto
 
 from onnxscope import tensors, words
+from onnxscope.diagnosis.crowds import follow_the_first
 from onnxscope.provenance.terms import Ref
 from onnxscope.summary import Summary
 from onnxscope.trace.steps import Step, Value
@@ -24,6 +26,7 @@ class NonFinite:
     route: tuple[Value, ...]
     origin: Step | None  # None if they came in with a feed
     deliberate: bool  # an infinity that the model spells out, such as a mask, and nothing worse
+    unfollowed: tuple[Value, ...] = ()  # later outputs that look the same
 
 
 def oddities(summary: Summary) -> str:
@@ -71,6 +74,15 @@ def follow(trace: Trace, output: Value) -> NonFinite:
     message = f"The output “{output.name}” has {oddities(summary)} among its {among}"
     deliberate = meant and not summary.nan and summary.low is not None
     return NonFinite(output, message, tuple(route), origin, deliberate)
+
+
+def follow_outputs(trace: Trace, outputs: list[Value]) -> tuple[NonFinite, ...]:
+    def likeness(output: Value) -> tuple[object, ...]:
+        summary = trace.summary(output)
+        return output.step and output.step.op, bool(summary.nan), bool(summary.posinf), bool(summary.neginf)
+
+    followed = follow_the_first(outputs, likeness, partial(follow, trace), lambda found: not found.deliberate)
+    return tuple(replace(found, unfollowed=tuple(later)) for found, later in followed)
 
 
 def births(trace: Trace, output: Value) -> list[Value]:

@@ -56,7 +56,8 @@ def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
     if evidence.agreement:
         remarks += on_the_reference(evidence.agreement, bool(evidence.failures and evidence.refusal))
     guilty = {ref for finding in findings for ref in finding.births}
-    if harmless := _harmless(evidence, guilty):
+    all_were_followed = not any(finding.unfollowed for finding in findings)
+    if all_were_followed and (harmless := _harmless(evidence, guilty)):
         noun = "other empty tensor" if guilty else "empty tensor"
         remarks.append(f"{words.count(harmless, f'{noun} is', f'{noun}s are')} harmless")
     return remarks

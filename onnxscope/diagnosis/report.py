@@ -16,6 +16,7 @@ from onnxscope.diagnosis.providers import in_both_runs
 from onnxscope.diagnosis.remarks import remarks_on
 from onnxscope.diagnosis.rules import RULES
 from onnxscope.diagnosis.symptoms import classify
+from onnxscope.diagnosis.symptoms.symptom import Symptom
 from onnxscope.provenance.terms import Ref
 
 Verdict = Literal["healthy", "suspect", "fails", "unknown"]
@@ -110,13 +111,17 @@ class Report:
 
 def diagnose(evidence: Evidence) -> Report:
     """Classify the symptoms, have a rule word each, and put the findings in order."""
-    rules = [(RULES[symptom.rule], symptom.facts) for symptom in classify(evidence)]
-    findings = arranged([rule.word(rule, evidence, facts) for rule, facts in rules], evidence)
+    findings = arranged([_worded(symptom, evidence) for symptom in classify(evidence)], evidence)
     findings = [with_history(evidence, with_declaration(evidence, finding)) for finding in findings]
     verdict, remarks = _verdict(evidence, findings), remarks_on(evidence, findings)
     if verdict == "healthy":
         remarks += what_was_checked(evidence)
     return Report(verdict, findings, remarks, evidence)
+
+
+def _worded(symptom: Symptom, evidence: Evidence) -> Finding:
+    rule = RULES[symptom.rule]
+    return replace(rule.word(rule, evidence, symptom.facts), unfollowed=symptom.unfollowed)
 
 
 def _verdict(evidence: Evidence, findings: list[Finding]) -> Verdict:

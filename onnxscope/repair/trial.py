@@ -96,6 +96,8 @@ def _is_same_fault(one: Finding, other: Finding, before: Report) -> bool:
 
 def _covers(merged: Finding, finding: Finding) -> bool:
     """Whether a finding is among the further ones that another stands for."""
+    if _identity(finding.symptom) in map(_identity, merged.unfollowed):
+        return True
     places = merged.other_origins if finding.origin else merged.other_symptoms
     own = _identity(finding.origin or finding.symptom)
     return merged.rule == finding.rule and any(_identity(place) == own for place in places)

@@ -1,8 +1,10 @@
 """Find what went wrong, and decide once which rule words it. All of this only reads the evidence."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.symptoms import (
     categories,
     decoder,
@@ -23,6 +25,7 @@ from onnxscope.diagnosis.symptoms import (
     zeros,
 )
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.trace.steps import Step
 
 Finder = Callable[[Evidence, Explained], Iterable[Symptom]]
 
@@ -65,9 +68,15 @@ PRIORITY: tuple[Finder, ...] = (
 
 def classify(evidence: Evidence) -> list[Symptom]:
     symptoms: list[Symptom] = []
-    explained = Explained()
+    crowds = failures.crowds(evidence)
+    explained = Explained(frozenset(step for later in crowds.values() for step in later))
     for finder in PRIORITY:
         found = list(finder(evidence, explained))
         symptoms += found
         explained = explained.after(found)
-    return symptoms
+    return [_with_crowds(symptom, crowds) for symptom in symptoms]
+
+
+def _with_crowds(symptom: Symptom, crowds: dict[Step, list[Step]]) -> Symptom:
+    later = [Place.at(other) for step in symptom.steps if step for other in crowds.get(step, ())]
+    return replace(symptom, unfollowed=(*symptom.unfollowed, *later))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from onnxscope.diagnosis import opsets
+from onnxscope.diagnosis.crowds import follow_the_first
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.provenance.call import Conflict
@@ -27,6 +28,19 @@ class Broken:
 
     step: Step
     conflict: Conflict
+
+
+def crowds(evidence: Evidence) -> dict[Step, list[Step]]:
+    """The failures that are too many to follow back, each under the last like one that is followed."""
+
+    def likeness(step: Step) -> tuple[object, ...]:
+        is_blamed = bool(evidence.blamed and evidence.blamed.step is step)
+        broken = tuple(conflict.kind for conflict in evidence.provenance.predict(step).conflicts)
+        empty = tuple(value.is_empty for value in step.inputs)
+        return step.spec.kind, step.stage, step.reason, broken, empty, is_blamed
+
+    followed = follow_the_first(evidence.failures, likeness, lambda step: step)
+    return {step: later for step, later in followed if later}
 
 
 def refused_nodes(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:

@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.model.graph import Node
 from onnxscope.trace.steps import Step, Value
@@ -28,16 +29,16 @@ class HiddenOverflow:
 def non_finite_outputs(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     trace = evidence.trace
     for found in evidence.non_finite:
-        steps = (found.output.step,)
+        steps, alike = (found.output.step,), Place.of_outputs(found.unfollowed)
         from_empty = found.origin and any(value.is_empty for value in found.origin.inputs)
         if found.origin in explained.steps:
             continue  # a step that already has a finding, such as one that returns unwritten memory
         if numerics.is_masked_softmax(trace, found):
-            yield Symptom("masked-softmax", found, steps)
+            yield Symptom("masked-softmax", found, steps, unfollowed=alike)
         elif numerics.overflowed(trace, found.route[0]):
-            yield Symptom("float16-overflow", found, steps)
+            yield Symptom("float16-overflow", found, steps, unfollowed=alike)
         elif not (from_empty and found.output.step in explained.steps):
-            yield Symptom("non-finite", found, () if found.deliberate else steps)
+            yield Symptom("non-finite", found, () if found.deliberate else steps, unfollowed=alike)
 
 
 def hidden_overflows(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:

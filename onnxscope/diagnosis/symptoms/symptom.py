@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from onnxscope.diagnosis.finding import Place
 from onnxscope.trace.steps import Step
 
 
@@ -13,6 +14,7 @@ class Symptom:
     facts: Any  # what that rule is given
     steps: tuple[Step | None, ...] = ()  # the steps whose failure or wrong result it accounts for
     explains_plain_run: bool = False  # whether it is why the plain run failed, although no step did
+    unfollowed: tuple[Place, ...] = ()  # the rest of very many like symptoms
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from onnxscope import words
+from onnxscope.diagnosis.crowds import follow_the_first
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Severity, route_of
+from onnxscope.diagnosis.finding import Place, Severity, route_of
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.inputs.caches import CACHE_SLOTS, GROUPED
 from onnxscope.provenance.call import Conflict
@@ -40,6 +42,7 @@ class ZeroFault:
     link: Term  # how the number was made at the origin
     conflict: Conflict | None = None
     onward: tuple[Value, ...] = ()  # from where the zero ends to the symptom
+    unfollowed: tuple[Value, ...] = ()  # later outputs that look the same
 
     @property
     def origin(self) -> Step | None:
@@ -70,7 +73,9 @@ def harmful_zeros(evidence: Evidence, explained: Explained) -> Iterator[Symptom]
         *_reduced_to_infinity(evidence),
     ]
     for fault in filter(None, faults):
-        yield Symptom(_rule_for(fault), fault, (fault.symptom,))
+        yield Symptom(
+            _rule_for(fault), fault, (fault.symptom,), unfollowed=Place.of_outputs(fault.unfollowed)
+        )
 
 
 def _rule_for(fault: ZeroFault) -> str:
@@ -201,19 +206,17 @@ def _mishandled(evidence: Evidence) -> Iterator[ZeroFault | None]:
 
 def _empty_outputs(evidence: Evidence) -> Iterator[ZeroFault]:
     results = [value for value in evidence.trace.results if value]
-    for value in results:
-        if not value.is_empty:
-            continue
-        fault = _following(
-            evidence,
-            list(empty_axes(value)),
-            f"The output “{value.name}” is empty, {value.label}",
-            "warning",
-            value.step,
-        )
-        beside_full = any(not other.is_empty for other in results)
-        if fault and fault.trail and not (beside_full and _is_meant(fault.trail)):
-            yield fault
+    empty = [value for value in results if value.is_empty]
+    follow = partial(_of_empty_output, evidence, beside_full=len(empty) < len(results))
+    for fault, later in follow_the_first(empty, lambda value: value.step and value.step.op, follow):
+        if fault:
+            yield replace(fault, unfollowed=tuple(later))
+
+
+def _of_empty_output(evidence: Evidence, value: Value, beside_full: bool) -> ZeroFault | None:
+    message = f"The output “{value.name}” is empty, {value.label}"
+    fault = _following(evidence, list(empty_axes(value)), message, "warning", value.step)
+    return fault if fault and fault.trail and not (beside_full and _is_meant(fault.trail)) else None
 
 
 def _is_meant(trail: Trail) -> bool:
@@ -231,4 +234,12 @@ def _reduced_to_infinity(evidence: Evidence) -> Iterator[ZeroFault | None]:
         if step and (empty := _empty_operands(step)):
             message = f"{found.message}, because {step.title} got an empty input, {empty[0].label}"
             refs = list(empty_axes(empty[0]))
-            yield _following(evidence, refs, message, "warning", found.output.step, onward=found.route)
+            yield _following(
+                evidence,
+                refs,
+                message,
+                "warning",
+                found.output.step,
+                onward=found.route,
+                unfollowed=found.unfollowed,
+            )

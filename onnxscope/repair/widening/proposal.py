@@ -62,7 +62,7 @@ class _Proposal:
             if not (attempt.problem or attempt.disagreement):
                 return self._as_fix(attempt, caution)
         if working := [caution for caution in CAUTIONS if not attempts[caution].problem]:
-            best = min(working, key=lambda caution: len(attempts[caution].report.evidence.non_finite))
+            best = min(working, key=lambda caution: _spoiled_outputs(attempts[caution].report))
             return self._as_fix(attempts[best], best)
         raise DeclinedError(attempts[CAUTIONS[0]].problem)
 
@@ -189,3 +189,7 @@ def _agreement(got: dict[str, Any], wanted: dict[str, Any], reference: str) -> s
     ratio = checking.decibels(got, wanted)
     closeness = f" ({ratio:.0f} dB)" if math.isfinite(ratio) else ""
     return f"its stepped outputs agree with {reference}{closeness}"
+
+
+def _spoiled_outputs(report: Report) -> int:
+    return sum(1 + len(found.unfollowed) for found in report.evidence.non_finite)
