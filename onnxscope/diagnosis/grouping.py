@@ -153,7 +153,7 @@ def _with_unfollowed(finding: Finding) -> Finding:
     further = _further(finding)
     if not further:
         return finding
-    noun = "node" if _has_failed(further[0]) else "output"
+    noun = "node" if _has_failed(further[0]) else "value"
     names = [place.node if _has_failed(place) else place.value or place.node for place in further]
     counted = f"the same symptom shows at {words.count(len(further), f'further {noun}')}"
     return replace(

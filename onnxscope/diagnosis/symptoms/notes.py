@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.diagnosis.finding import Place
+from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom, first_of_many
 from onnxscope.inputs.validate import fits
 from onnxscope.model.graph import Node
 from onnxscope.provenance.operators.reductions import REDUCTIONS
@@ -25,10 +26,13 @@ class FragileBound:
 
 
 def empty_reductions(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
-    for step in evidence.steps_of(REDUCTIONS):
-        reduces_nothing = step.outputs and step.inputs[0].is_empty and not step.outputs[0].is_empty
-        if reduces_nothing and step.op not in _DEFINED_ON_NOTHING:
-            yield Symptom("empty-reduction", step)
+    steps = filter(_is_undefined_reduction, evidence.steps_of(REDUCTIONS))
+    return first_of_many((Place.at(step), Symptom("empty-reduction", step)) for step in steps)
+
+
+def _is_undefined_reduction(step: Step) -> bool:
+    reduces_nothing = step.outputs and step.inputs[0].is_empty and not step.outputs[0].is_empty
+    return bool(reduces_nothing) and step.op not in _DEFINED_ON_NOTHING
 
 
 def int32_bounds(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
@@ -65,6 +69,8 @@ def misdeclared_outputs(evidence: Evidence, explained: Explained) -> Iterator[Sy
     trace = evidence.trace
     if explained.steps or evidence.refusal or trace.feeds.faults:
         return
-    for declared, value in zip(trace.model.graph.outputs, trace.results, strict=True):
-        if value and value.step and value.is_tensor and declared.dims and not fits(value.shape, declared):
-            yield Symptom("output-shape", (value, declared))
+    yield from first_of_many(
+        (Place.at(value.step, value), Symptom("output-shape", (value, declared)))
+        for declared, value in zip(trace.model.graph.outputs, trace.results, strict=True)
+        if value and value.step and value.is_tensor and declared.dims and not fits(value.shape, declared)
+    )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.diagnosis.finding import Place
+from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom, first_of_many
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step
@@ -54,11 +55,21 @@ def broadcast_axes(step: Step) -> Iterator[tuple[Ref, int]]:
 
 def stretched_rows(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     """A Slice ran out and gave one row, which broadcasts over the very number that it was asked for."""
+    return _silent(_stretched(evidence))
+
+
+def _silent(mismatches: Iterator[SilentMismatch]) -> Iterator[Symptom]:
+    return first_of_many(
+        (Place.at(found.step), Symptom("silent-mismatch", found, (found.step,))) for found in mismatches
+    )
+
+
+def _stretched(evidence: Evidence) -> Iterator[SilentMismatch]:
     cut = _cut_to_one(evidence)
     for step in evidence.steps_of("Add Sub Mul Div Where") if cut else ():
         for axis, size in broadcast_axes(step):
             if cut.get(root := evidence.provenance.root(axis)) == size:
-                yield Symptom("silent-mismatch", SilentMismatch("stretched", step, axis, root, size), (step,))
+                yield SilentMismatch("stretched", step, axis, root, size)
 
 
 def _fed_batches(trace: Trace) -> dict[object, set[int]]:
@@ -73,6 +84,10 @@ def _fed_batches(trace: Trace) -> dict[object, set[int]]:
 
 def changed_batches(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     """A Reshape with a frozen target gave an output another batch size than the inputs have."""
+    return _silent(_other_batches(evidence))
+
+
+def _other_batches(evidence: Evidence) -> Iterator[SilentMismatch]:
     provenance, trace = evidence.provenance, evidence.trace
     fed = _fed_batches(trace)
     for declared, value in zip(trace.model.graph.outputs, trace.results, strict=True):
@@ -84,5 +99,4 @@ def changed_batches(evidence: Evidence, explained: Explained) -> Iterator[Sympto
         step = origin.value.step
         frozen = provenance.link(origin).effect == "swallowed" or not provenance.feeds_behind([origin])
         if step and step.op == "Reshape" and frozen and step.inputs[0].shape[:1] == (min(sizes),):
-            mismatch = SilentMismatch("batch", value.step, axis, origin, min(sizes))
-            yield Symptom("silent-mismatch", mismatch, (value.step,))
+            yield SilentMismatch("batch", value.step, axis, origin, min(sizes))

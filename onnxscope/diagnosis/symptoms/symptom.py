@@ -1,9 +1,10 @@
 """A symptom that has been classified, and what the symptoms so far account for."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
+from onnxscope.diagnosis.crowds import follow_the_first
 from onnxscope.diagnosis.finding import Place
 from onnxscope.trace.steps import Step
 
@@ -31,3 +32,10 @@ class Explained:
 
     def others(self, failures: Iterable[Step]) -> list[Step]:
         return [step for step in failures if step not in self.steps]
+
+
+def first_of_many(placed: Iterable[tuple[Place, Symptom]]) -> Iterator[Symptom]:
+    """For a finder of one rule whose wording follows each symptom back."""
+    for (_, symptom), later in follow_the_first(placed, lambda pair: pair[0].op, lambda pair: pair):
+        steps = (*symptom.steps, *(step for _, other in later for step in other.steps))
+        yield replace(symptom, steps=steps, unfollowed=tuple(place for place, _ in later))

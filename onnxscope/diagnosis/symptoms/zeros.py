@@ -1,6 +1,6 @@
 """Find the harm that a zero does, and follow each such zero to its origin."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -159,20 +159,32 @@ def _of_size_below_zero(evidence: Evidence, step: Step, conflict: Conflict, mess
 
 def _misread_targets(evidence: Evidence) -> dict[Step, ZeroFault]:
     """Reshapes with a size that was computed as 0, which the operator reads as: copy this axis."""
-    found = {}
-    for step in evidence.steps_of("Reshape"):
-        if not step.outputs or len(step.inputs) != 2 or step.inputs[1].is_literal or step.outputs[0].is_empty:
-            continue
-        target = evidence.provenance.read(step.inputs[1]).tolist()
-        zeros = [Ref("element", step.inputs[1], at) for at, size in enumerate(target) if size == 0]
-        zeros = [ref for ref in zeros if not evidence.zeros.is_static(ref)]
-        message = (
-            f"{step.title} got the target {words.brackets(target)}, silently took its 0 for "
-            f"“copy this axis”, and made {step.outputs[0].label}"
-        )
-        if fault := _following(evidence, zeros, message, "warning", step, onward=step.outputs):
-            found[step] = fault
-    return found
+    steps = [step for step in evidence.steps_of("Reshape") if _has_computed_zero(evidence, step)]
+    faults = _of_first_steps(steps, partial(_of_misread_target, evidence))
+    return {fault.symptom: fault for fault in faults if fault.symptom}
+
+
+def _of_first_steps(steps: list[Step], follow: Callable[[Step], ZeroFault | None]) -> Iterator[ZeroFault]:
+    for fault, later in follow_the_first(steps, lambda step: step.op, follow):
+        if fault:
+            yield replace(fault, unfollowed=tuple(step.outputs[0] for step in later))
+
+
+def _has_computed_zero(evidence: Evidence, step: Step) -> bool:
+    if not step.outputs or len(step.inputs) != 2 or step.inputs[1].is_literal or step.outputs[0].is_empty:
+        return False
+    return not evidence.provenance.read(step.inputs[1]).all()
+
+
+def _of_misread_target(evidence: Evidence, step: Step) -> ZeroFault | None:
+    target = evidence.provenance.read(step.inputs[1]).tolist()
+    zeros = [Ref("element", step.inputs[1], at) for at, size in enumerate(target) if size == 0]
+    zeros = [ref for ref in zeros if not evidence.zeros.is_static(ref)]
+    message = (
+        f"{step.title} got the target {words.brackets(target)}, silently took its 0 for "
+        f"“copy this axis”, and made {step.outputs[0].label}"
+    )
+    return _following(evidence, zeros, message, "warning", step, onward=step.outputs)
 
 
 def _after_misread_target(evidence: Evidence, step: Step, misread: dict[Step, ZeroFault]) -> ZeroFault | None:
@@ -196,12 +208,14 @@ def _misplaced_rows(evidence: Evidence) -> Iterator[ZeroFault | None]:
                 yield _following(evidence, _zeros_in(conflict), message, "error", step)
 
 
-def _mishandled(evidence: Evidence) -> Iterator[ZeroFault | None]:
-    for step in evidence.steps_of(" ".join(_MISHANDLED)):
-        if step.outputs and step.inputs[0].is_empty and step.outputs[0] in evidence.reaching_outputs:
-            data = step.inputs[0]
-            message = f"{step.title} got an empty input, {data.label}, and silently {_MISHANDLED[step.op]}"
-            yield _following(evidence, list(empty_axes(data)), message, "warning", step)
+def _mishandled(evidence: Evidence) -> Iterator[ZeroFault]:
+    def follow(step: Step) -> ZeroFault | None:
+        data = step.inputs[0]
+        message = f"{step.title} got an empty input, {data.label}, and silently {_MISHANDLED[step.op]}"
+        return _following(evidence, list(empty_axes(data)), message, "warning", step)
+
+    steps = [s for s in evidence.steps_of(" ".join(_MISHANDLED)) if s.outputs and s.inputs[0].is_empty]
+    return _of_first_steps([step for step in steps if step.outputs[0] in evidence.reaching_outputs], follow)
 
 
 def _empty_outputs(evidence: Evidence) -> Iterator[ZeroFault]:
