@@ -1,11 +1,13 @@
 """Memory on Kokoro, growth with the number of steps, and how soon an interrupt is obeyed.
 
-    python -m benchmarks.scale
+    python -m benchmarks.scale          # everything
+    python -m benchmarks.scale checks   # only the growth of a whole check of a failing model
 
 Each trial runs in a fresh process, and growth is the median of three. Memory is the peak sum of the resident
 sizes of that process and all its children, sampled every 10 ms.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -26,6 +28,7 @@ from benchmarks.models import kokoro
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 HEADER = '<ir_version: 10, opset_import: ["" : 18]>'
+CONSTANTS = "int64[1] one = {1}, int64[1] five = {5}"
 X = {"v0": np.ones(100, np.float32)}
 Work = Callable[[], object]
 
@@ -56,14 +59,51 @@ def diagnosed_chain(steps: int) -> Work:
 
 
 def _looping(steps: int | None) -> Any:
-    return onnx.parser.parse_model(f"""{HEADER} g (float[?] v0) => (float[?] y) <int64 n = {{{
-        steps or 2**60
-    }}}> {{ y = Loop(n, "", v0) <body = b (int64 i, bool go, float[?] a) => (bool go, float[?] c) {{ c =
-    Neg(a) }}> }}""")
+    """The trip count of the long one could be reached, so it is not stopped for repeating itself."""
+    return onnx.parser.parse_model(f"""{HEADER} g (float[?] v0) => (float[?] y)
+        <int64 n = {{{steps or 10**12}}}> {{
+        y = Loop(n, "", v0) <body = b (int64 i, bool go, float[?] a) => (bool go, float[?] c) {{
+            c = Neg(a) }}> }}""")
 
 
 def loop(steps: int) -> Work:
     return lambda: onnxscope.record(_looping(steps), X)
+
+
+def _checking(text: str, rule: str) -> Work:
+    """The whole `check`, with the plain run and the tries, and its report as text and as JSON."""
+    model = onnx.parser.parse_model(f"{HEADER} {text}").SerializeToString()
+
+    def work() -> None:
+        report = onnxscope.check(model, X)
+        assert (report.verdict, [found.rule for found in report.findings]) == ("fails", [rule]), report
+        assert str(report) and json.dumps(report.to_dict())
+
+    return work
+
+
+def _after_a_loop(count: int, first: str, body: str, last: str) -> str:
+    return f"""g (float[n] v0) => (float[?] y) <int64 trips = {{{count}}}, {CONSTANTS}> {{ v1 = {first}
+        v2 = Loop(trips, "", v1) <body = b (int64 i, bool go, float[?] a) => (bool go, float[?] c) {{
+            c = Neg(a) {body} }}>
+        y = {last} }}"""
+
+
+def iterations(count: int) -> Work:
+    """A zero is carried through a Loop, and the node after it fails."""
+    return _checking(_after_a_loop(count, "Slice(v0, one, one)", "", "Add(v2, v0)"), "empty-slice")
+
+
+def failures(count: int) -> Work:
+    """A node fails in every iteration, on a size that all the iterations before it have handed on."""
+    return _checking(_after_a_loop(count, "Neg(v0)", "d = Reshape(a, five)", "Neg(v2)"), "frozen-size")
+
+
+def findings(count: int) -> Work:
+    """Each output has a fault of its own: a Slice makes a zero, on which an Add fails."""
+    outputs = ", ".join(f"float[?] y{at}" for at in range(count))
+    nodes = " ".join(f"e{at} = Slice(v0, one, one) y{at} = Add(e{at}, v0)" for at in range(count))
+    return _checking(f"g (float[n] v0) => ({outputs}) <{CONSTANTS}> {{ {nodes} }}", "empty-slice")
 
 
 def plain_kokoro(_: int) -> Work:
@@ -120,6 +160,17 @@ def trial(work: Callable[[int], Work], steps: int = 0) -> tuple[float, float, fl
     return seconds, peak / 1e6, before / 1e6
 
 
+def whole_checks() -> None:
+    for work, count in ((iterations, 4000), (failures, 2000), (findings, 1000)):
+        rounds = [(trial(work, count)[0], trial(work, 10 * count)[0]) for _ in range(3)]
+        short, long = np.median(rounds, axis=0)
+        print(
+            f"check, {count:,} to {10 * count:,} {work.__name__}: {short:.1f} to {long:.1f} s "
+            f"({long / short:.1f}x)",
+            flush=True,
+        )
+
+
 def main() -> None:
     plain, ours = trial(plain_kokoro)[1], trial(debugged_kokoro)[1]
     print(
@@ -134,6 +185,7 @@ def main() -> None:
             f"{work.__name__}, 10,000 to 100,000 steps: {short:.1f} to {long:.1f} s ({long / short:.1f}x), "
             f"{grown[0]:.0f} to {grown[1]:.0f} MB added ({grown[1] / grown[0]:.1f}x)"
         )
+    whole_checks()
     print(
         f"An interrupt ends an endless Loop after {interrupt(0):.2f} s, and a long kernel after "
         f"{interrupt(1):.2f} s"
@@ -141,7 +193,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["checks"]:
+        whole_checks()
+    elif sys.argv[1:]:
         prepared = globals()[sys.argv[1]](int(sys.argv[2]))
         before, started = resident(psutil.Process()), time.perf_counter()
         prepared()

@@ -1,11 +1,15 @@
 """A progress bar for waits that turn out to be long, in a terminal or a notebook."""
 
+import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-Update = Callable[[float, str], None]  # the fraction done, and a few words on it
+# The fraction done, and a few words on it. A second line says why the wait may never end.
+Update = Callable[[float, str], None]
+_QUIET_IN_A_LOG = 2.0  # seconds after a bar would have appeared
 
 
 @contextmanager
@@ -28,13 +32,15 @@ def progress(title: str, after: float = 1.0) -> Iterator[Update]:
 def _open(title: str, stack: ExitStack) -> Update:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.table import Column
 
     console = Console(stderr=True)
     if console.is_jupyter:
         return _open_in_notebook(title, stack)
     if not console.is_terminal:
-        return lambda fraction, detail: None
-    columns = (title, BarColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+        return _open_in_log()
+    wrapping = TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold"))
+    columns = (title, BarColumn(20), TimeElapsedColumn(), wrapping)
     bar = Progress(
         *columns,
         console=console,
@@ -45,6 +51,20 @@ def _open(title: str, stack: ExitStack) -> Update:
     )
     task = stack.enter_context(bar).add_task("", total=1)
     return lambda fraction, detail: bar.update(task, completed=fraction, description=detail, refresh=True)
+
+
+def _open_in_log() -> Update:
+    """A file or a pipe gets no bar, but it is told once why the wait may never end."""
+    due = time.monotonic() + _QUIET_IN_A_LOG
+
+    def update(fraction: float, detail: str) -> None:
+        nonlocal due
+        why = detail.partition("\n")[2]
+        if why and time.monotonic() >= due:
+            due = math.inf
+            print(why, file=sys.stderr, flush=True)
+
+    return update
 
 
 def _open_in_notebook(title: str, stack: ExitStack) -> Update:
@@ -63,9 +83,8 @@ def _open_in_notebook(title: str, stack: ExitStack) -> Update:
     started = time.monotonic()
 
     def update(fraction: float, detail: str) -> None:
-        line_output.update(
-            {"text/plain": f"{title}: {detail} · {time.monotonic() - started:.0f} s"}, raw=True
-        )
+        line = f"{title} · {time.monotonic() - started:.0f} s · {detail}"
+        line_output.update({"text/plain": line}, raw=True)
         bar.progress = round(fraction * bar.total)
         bar_output.update(bar)
 

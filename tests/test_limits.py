@@ -57,7 +57,8 @@ TRIALS = {
     "steps": (
         """
         graph = model('''g (float[1] x) => (float[1] y) { y = Loop("", "", x)
-            <body = body (int64 i, bool going, float[1] a) => (bool going, float[1] b) { b = Neg(a) }> }''')
+            <body = body (int64 i, bool going, float[1] a) => (bool going, float[1] b) {
+                b = Add(a, x) }> }''')
         show(graph, floats(1), limits=Limits(steps=2000))
         """,
         [
@@ -69,18 +70,18 @@ TRIALS = {
         """
         graph = model('''g (float x) => (float y) <float zero = {0}> { y = Loop("", "", x)
             <body = body (int64 i, bool going, float a) => (bool on, float b) {
-                b = Abs(a) on = Greater(b, zero) }> }''')
+                b = Add(a, x) on = Greater(b, zero) }> }''')
         show(graph, 3.0, limits=Limits(steps=100))
         """,
-        ["Greater ON (in Y, iteration 48): on is 3 > 0"],
+        ["Greater ON (in Y, iteration 48): on is 150 > 0"],
     ),
     "a loop without nodes": (
         """
-        graph = model('''g (float[1] x) => (float[1] y) { y = Loop("", "", x)
+        graph = model('''g (float[1] x) => (float[1] y) <int64 n = {1000000000000}> { y = Loop(n, "", x)
             <body = body (int64 i, bool going, float[1] a) => (bool going, float[1] a) {}> }''')
         show(graph, floats(1), limits=Limits(steps=2000))
         """,
-        ["warning[over-limit]"],
+        ["warning[over-limit]: The recording reached the limit"],
     ),
     "seconds": (
         """

@@ -7,9 +7,11 @@ left to the runtime as a single step, so that its result or its error is the run
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from onnx import TensorProto
 
+from onnxscope.engine.endless import Repeats, can_be_proved_endless
 from onnxscope.engine.walk import Scope, Walk, Walker, loop_counters, retry_after_interrupt
 from onnxscope.model.graph import FUNCTION, Declared, Graph, Node
 from onnxscope.runtime import protocol
@@ -126,6 +128,13 @@ def _collect(parts: list[list[Value]], results: Sequence[Value | None]) -> None:
         collected.append(part)
 
 
+def _watch_for_repeats(bodies: _Bodies, body: Graph, trips: float) -> Repeats | None:
+    has_all_it_reads = all(name in bodies.scope for name in body.captures)
+    if has_all_it_reads and can_be_proved_endless(body, trips):
+        return Repeats(bodies.store, bodies.walker.steps)
+    return None
+
+
 def _loop(bodies: _Bodies) -> Walk[bool]:
     body, outputs = bodies.node.bodies.get("body"), bodies.node.outputs
     if not body or len(body.inputs) != len(bodies.step.operands) or len(body.inputs) < 2:
@@ -138,9 +147,12 @@ def _loop(bodies: _Bodies) -> Walk[bool]:
     parts: list[list[Value]] = [[] for _ in outputs[len(carried) :]]
     if parts and not (going and trips > 0):
         return False
+    repeats = _watch_for_repeats(bodies, body, trips)
     while going and len(bodies.frames) < trips:
         frame = bodies.open(body, len(bodies.frames))
         frame.trips = trips
+        if repeats:
+            yield from retry_after_interrupt(partial(repeats.check, frame, carried))
         condition, *results = yield from bodies.run(frame, _loop_inputs(frame, limit, carried))
         if condition is None or not all(results):
             return True

@@ -119,12 +119,17 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
     try:
         finish(recorder)
     except KeyboardInterrupt:
-        notices.append(f"Interrupted: the trace ends after {recorder.progress[1]}")
+        notices.append(f"Interrupted: the trace ends after {words.count(len(trace.steps), 'step')}")
     notices += [str(error) for error in list(trace.unreadable.values())[:1]]
     backend = trace.backend
     notices += filter(None, [backend.installation_fault, backend.used.shortfall(backend.provider_names)])
     if trace.at_step_limit:
-        notices.append(f"The trace ends at the limit of {recorder.progress[1]}; {how_to_raise('steps')}")
+        steps = words.count(len(trace.steps), "step")
+        notices.append(f"The trace ends at the limit of {steps}; {how_to_raise('steps')}")
+    if trace.repetition:
+        notices.append(
+            f"The trace ends in {trace.repetition.earlier.graph.owner}, which repeats itself for ever"
+        )
     for notice in notices:
         warnings.warn(words.plain(notice), stacklevel=2)
     return trace

@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 
 from onnxscope import words
+from onnxscope.engine.endless import EndlessLoopError, why_it_goes_on
 from onnxscope.engine.interpreter import Interpreter, StepLimitError
 from onnxscope.engine.runner import Runner
 from onnxscope.inputs.feeds import Feeds
@@ -47,6 +48,8 @@ class Recorder:
                     return False
         except StepLimitError:
             self.trace.at_step_limit = True
+        except EndlessLoopError as proof:
+            self.trace.repetition = proof.repetition
         finally:
             worker.recording = False
             self.trace.runtime = worker.version
@@ -62,6 +65,8 @@ class Recorder:
 
     @property
     def progress(self) -> tuple[float, str]:
-        """The fraction that is done, and a few words on it."""
+        """The fraction that is done, and a few words on it, with a second line if a Loop may never end."""
         fraction = self._interpreter.passed / max(1, len(self.trace.model.graph.nodes))
-        return fraction, words.count(len(self.trace.steps), "step")
+        steps = words.count(len(self.trace.steps), "step")
+        why = why_it_goes_on(self.trace.latest_frame, self.trace.backend.limits.steps)
+        return fraction, f"{steps}.\n{why}" if why else steps

@@ -63,7 +63,7 @@ class Gathering:
         return PlainRun(self.trace.model, self.trace.feeds.given, self.trace.backend)
 
     def _wait_for(self, plain_run: PlainRun, halt: threading.Event) -> Outcome | None:
-        return plain_run.wait(halt, _GRACE if self.trace.at_step_limit else math.inf)
+        return plain_run.wait(halt, _GRACE if self.trace.was_stopped else math.inf)
 
 
 def _goes_first(model: Model, memory: int) -> bool:

@@ -54,6 +54,13 @@ class Frame:
         return [f.iteration for f in self.chain if f.iteration is not None][-len(wanted) :] == wanted
 
 
+class Repetition(NamedTuple):
+    """The proof that a Loop never ends: an iteration would begin with the values that an earlier one had."""
+
+    earlier: Frame
+    iteration: int
+
+
 @final
 @dataclass(eq=False, slots=True, repr=False)
 class Value:

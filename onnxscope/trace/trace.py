@@ -13,7 +13,7 @@ from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.summary import Summary
 from onnxscope.trace.content import Content
-from onnxscope.trace.steps import Frame, Iteration, Step, Value
+from onnxscope.trace.steps import Frame, Iteration, Repetition, Step, Value
 
 Key = str | tuple[str, Iteration] | Value
 
@@ -48,6 +48,7 @@ class Trace:
     runtime: str = ""  # its name and version, once it has run a node
     ended: bool = False  # nothing more can be recorded
     at_step_limit: bool = False
+    repetition: Repetition | None = None  # of the endless Loop at which the recording was stopped
     root: Frame = field(init=False)  # the run of the main graph
     latest_frame: Frame = field(init=False)  # where the recording is, or where it stopped
 
@@ -56,8 +57,13 @@ class Trace:
 
     @property
     def complete(self) -> bool:
-        """False if an interrupt or the step limit cut the recording short."""
-        return self.ended and not self.at_step_limit
+        """False if an interrupt, the step limit or an endless Loop cut the recording short."""
+        return self.ended and not self.was_stopped
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the recording was ended for good before the model's end."""
+        return self.at_step_limit or self.repetition is not None
 
     @property
     def failures(self) -> list[Step]:

@@ -32,7 +32,8 @@ def at_work():
 signal.signal(signal.SIGINT, signal.default_int_handler)
 SMALL = model("g (float[?] x) => (float[?] y) { y = Neg(x) }")
 ENDLESS = model("""g (float[1] x) => (float[1] y) { y = Loop("", "", x)
-    <body = body (int64 i, bool going, float[1] a) => (bool going, float[1] b) { b = Neg(a) }> }""")
+    <body = body (int64 i, bool going, float[1] a) => (bool going, float[1] b) {
+        count = Cast<to = 1>(i) b = Sub(count, a) }> }""")
 # One kernel that would take hours, in a few megabytes.
 SLOW = model("""g (float[1,1,?,?] x) => (float[1,1,?,?] y) {
     first = Neg(x) y = MaxPool<kernel_shape = [1000, 1000]>(first) }""")

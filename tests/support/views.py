@@ -64,7 +64,8 @@ def endless():
     text = """g (bool go, float[2] x) => (float[2] y) {
         y = Loop("", go, x) <body = b (int64 i, bool still, float[2] a) => (bool on, float[2] b) {
             on = Identity(still)
-            b = Neg(a)
+            step = Cast<to = 1>(i)
+            b = Sub(step, a)
         }>
     }"""
     return model(text), {"go": np.array(True), "x": floats(2)}

@@ -2,7 +2,8 @@
 
 A size that was computed wrongly can ask for hundreds of gigabytes, and a Loop whose condition stays true
 never ends. onnxscope stops such a run, and keeps the steps up to that point. If the model really needs that
-much, raise the limit.
+much, raise the limit. A Loop that carries the same values as in an earlier iteration, and that nothing else
+can end, is stopped at once.
 """
 
 import math
@@ -16,7 +17,7 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.limits import how_to_raise
 from onnxscope.provenance import story
 from onnxscope.provenance.terms import Ref, Term
-from onnxscope.trace.steps import Frame, Step
+from onnxscope.trace.steps import Frame, Repetition, Step
 
 
 def _why_it_goes_on(evidence: Evidence, frame: Frame) -> tuple[str, ...]:
@@ -73,6 +74,30 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
     )
 
 
+def _endless(self: Rule, evidence: Evidence, repetition: Repetition) -> Finding:
+    frame, plain = repetition.earlier, evidence.plain
+    assert frame.graph.owner
+    place = Place(frame.graph.owner)
+    ending = "never ends" if math.isinf(frame.trips) else "would end only at its trip count"
+    same = (
+        f"iteration {repetition.iteration:,} would begin with the same carried values as iteration "
+        f"{frame.iteration:,}"
+    )
+    if plain is None:
+        also = "the recording and the plain run were stopped"
+    else:
+        also = f"that is so when each node runs alone; a plain run {'fails' if plain.failed else 'finishes'}"
+    return self.finding(
+        f"{place.title} repeats itself and {ending}: {same}",
+        "warning",
+        help="make the condition follow a value that changes, or bound the Loop with a trip count",
+        symptom=place,
+        origin=place,
+        cause=_why_it_goes_on(evidence, frame),
+        also=(also,),
+    )
+
+
 def _cut_short(self: Rule, evidence: Evidence, stopped_in: Frame) -> Finding:
     trace = evidence.trace
     loops = [frame for frame in stopped_in.chain if frame.iteration is not None]
@@ -97,4 +122,6 @@ def _cut_short(self: Rule, evidence: Evidence, stopped_in: Frame) -> Finding:
 def word(self: Rule, evidence: Evidence, stopped: Step | Frame) -> Finding:
     if isinstance(stopped, Step):
         return _too_large(self, evidence, stopped)
+    if repetition := evidence.trace.repetition:
+        return _endless(self, evidence, repetition)
     return _cut_short(self, evidence, stopped)
