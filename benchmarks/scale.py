@@ -70,12 +70,12 @@ def loop(steps: int) -> Work:
     return lambda: onnxscope.record(_looping(steps), X)
 
 
-def _checking(text: str, rule: str) -> Work:
-    """The whole `check`, with the plain run and the tries, and its report as text and as JSON."""
+def _checking(text: str, rule: str, tries: int) -> Work:
+    """The whole `check`, with the plain run, and its report as text and as JSON."""
     model = onnx.parser.parse_model(f"{HEADER} {text}").SerializeToString()
 
     def work() -> None:
-        report = onnxscope.check(model, X)
+        report = onnxscope.check(model, X, tries=bool(tries))
         assert (report.verdict, [found.rule for found in report.findings]) == ("fails", [rule]), report
         assert str(report) and json.dumps(report.to_dict())
 
@@ -89,21 +89,21 @@ def _after_a_loop(count: int, first: str, body: str, last: str) -> str:
         y = {last} }}"""
 
 
-def iterations(count: int) -> Work:
+def iterations(count: int, tries: int) -> Work:
     """A zero is carried through a Loop, and the node after it fails."""
-    return _checking(_after_a_loop(count, "Slice(v0, one, one)", "", "Add(v2, v0)"), "empty-slice")
+    return _checking(_after_a_loop(count, "Slice(v0, one, one)", "", "Add(v2, v0)"), "empty-slice", tries)
 
 
-def failures(count: int) -> Work:
+def failures(count: int, tries: int) -> Work:
     """A node fails in every iteration, on a size that all the iterations before it have handed on."""
-    return _checking(_after_a_loop(count, "Neg(v0)", "d = Reshape(a, five)", "Neg(v2)"), "frozen-size")
+    return _checking(_after_a_loop(count, "Neg(v0)", "d = Reshape(a, five)", "Neg(v2)"), "frozen-size", tries)
 
 
-def findings(count: int) -> Work:
+def findings(count: int, tries: int) -> Work:
     """Each output has a fault of its own: a Slice makes a zero, on which an Add fails."""
     outputs = ", ".join(f"float[?] y{at}" for at in range(count))
     nodes = " ".join(f"e{at} = Slice(v0, one, one) y{at} = Add(e{at}, v0)" for at in range(count))
-    return _checking(f"g (float[n] v0) => ({outputs}) <{CONSTANTS}> {{ {nodes} }}", "empty-slice")
+    return _checking(f"g (float[n] v0) => ({outputs}) <{CONSTANTS}> {{ {nodes} }}", "empty-slice", tries)
 
 
 def plain_kokoro(_: int) -> Work:
@@ -148,9 +148,9 @@ def resident(process: psutil.Process) -> int:
     return total
 
 
-def trial(work: Callable[[int], Work], steps: int = 0) -> tuple[float, float, float]:
+def trial(work: Callable[..., Work], steps: int = 0, *more: int) -> tuple[float, float, float]:
     """Seconds, megabytes at the peak, and megabytes before the work began."""
-    command = [sys.executable, "-m", "benchmarks.scale", work.__name__, str(steps)]
+    command = [sys.executable, "-m", "benchmarks.scale", work.__name__, *map(str, (steps, *more))]
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         peak = 0
         while child.poll() is None:
@@ -161,14 +161,16 @@ def trial(work: Callable[[int], Work], steps: int = 0) -> tuple[float, float, fl
 
 
 def whole_checks() -> None:
-    for work, count in ((iterations, 4000), (failures, 2000), (findings, 1000)):
-        rounds = [(trial(work, count)[0], trial(work, 10 * count)[0]) for _ in range(3)]
-        short, long = np.median(rounds, axis=0)
-        print(
-            f"check, {count:,} to {10 * count:,} {work.__name__}: {short:.1f} to {long:.1f} s "
-            f"({long / short:.1f}x)",
-            flush=True,
-        )
+    """The tries end at their time limit, which hides growth, so each check is made without them too."""
+    for work, count in ((iterations, 3000), (failures, 1500), (findings, 1000)):
+        for tries in (1, 0):
+            rounds = [(trial(work, count, tries)[0], trial(work, 10 * count, tries)[0]) for _ in range(3)]
+            short, long = np.median(rounds, axis=0)
+            print(
+                f"check {'with' if tries else 'without'} tries, {count:,} to {10 * count:,} {work.__name__}: "
+                f"{short:.1f} to {long:.1f} s ({long / short:.1f}x)",
+                flush=True,
+            )
 
 
 def main() -> None:
@@ -196,7 +198,7 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["checks"]:
         whole_checks()
     elif sys.argv[1:]:
-        prepared = globals()[sys.argv[1]](int(sys.argv[2]))
+        prepared = globals()[sys.argv[1]](*map(int, sys.argv[2:]))
         before, started = resident(psutil.Process()), time.perf_counter()
         prepared()
         print(time.perf_counter() - started, before)

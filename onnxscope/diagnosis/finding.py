@@ -147,6 +147,7 @@ class Finding:
     other_origins: tuple[Place, ...] = ()
     unfollowed: tuple[Place, ...] = ()  # where the same symptom shows, and was not followed to its origin
     also: tuple[str, ...] = ()
+    one_of_many: str = ""  # the line of `also` that counts the like findings for which it stands
     fix: Fix | None = None
     lesson: str = ""
     module: str | None = None  # of a difference from PyTorch: a path from named_modules()

@@ -169,10 +169,12 @@ def _standing_for(group: list[Finding]) -> Finding:
     nodes = [place.node for finding in group[1:4] if (place := finding.origin or finding.symptom)]
     counted = f"this is the first of {len(group) + len(further):,} like findings, and the only one shown"
     where = f"the next ones {'begin' if whole.origin else 'show'} at {words.listing(nodes)}"
+    line = f"{counted}; {where}"
     return replace(
         whole,
         other_symptoms=_others((*whole.symptoms, *further), whole.symptom),
-        also=(f"{counted}; {where}", *whole.also),
+        also=(line, *whole.also),
+        one_of_many=line,
     )
 
 

@@ -108,6 +108,8 @@ def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
     sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": _clauses(fault.help)[:_MOST_REASONS]}
     if fault.written:  # The reason and the user's own line come before the output.
         sections = {"Why": sections["Why"], "Code": [fault.written]} | sections
+    if fault.one_of_many:
+        sections["Also"] = [fault.one_of_many]
     return f"{lead}.", labelled(sections)
 
 
