@@ -15,6 +15,7 @@ def test_a_long_recording_shows_a_bar_that_goes_when_it_is_interrupted(notebook)
     try:
         expect(output.get_by_role("progressbar")).to_be_visible()
         expect(output).to_contain_text("steps")
+        expect(output).to_contain_text("Loop Y is still going after")
         assert output.locator(".jupyter-widgets").count() == 0  # one would make nbclient stall
     finally:
         jupyter.command(notebook.page, "notebook:interrupt-kernel")
