@@ -40,6 +40,7 @@ def _frame(state: str, *content: Any) -> Markup:
 
 def recording(name: str, fraction: float, detail: str, paused: bool) -> Markup:
     head = tag("b", f"{'Paused' if paused else 'Recording'} {name}")
+    detail = detail.replace("\n", " ")
     text = tag("div", head, f" · {detail}", paused and " · Step or Continue records more", cls="os-words")
     return _frame("recording", text, tag("progress", value=f"{fraction:.3f}", max=1))
 
@@ -82,7 +83,9 @@ def _row(label: str, line: str) -> list[Markup]:
 def _model(report: Report) -> Markup:
     trace = report.evidence.trace
     name = words.shorten(trace.model.name, 60) + " (edited)" * bool(trace.changes)
-    return tag("p", f"{name} {_VERDICTS[report.verdict]}", cls="os-model")
+    is_unfinished = trace.was_stopped and report.evidence.plain is None and report.verdict == "suspect"
+    verdict = "was stopped before its end" if is_unfinished else _VERDICTS[report.verdict]
+    return tag("p", f"{name} {verdict}", cls="os-model")
 
 
 def _without_a_fault(report: Report) -> Markup:

@@ -9,6 +9,7 @@ import pytest
 import onnxscope
 from onnxscope import progress
 from onnxscope.engine.record import finish, prepare
+from onnxscope.render import banner
 from tests.support.models import floats, model, session
 
 CONSTANTS = """int64 huge = {9223372036854775807}, int64 large = {2147483647}, int64 fifty = {50},
@@ -37,6 +38,7 @@ def test_a_loop_that_repeats_its_state_is_refused_at_once():
         "iteration 2 would begin with the same carried values as iteration 1"
     )
     assert found.cause[0] == "it has no trip count" and "1 < 50" in found.cause[1]
+    assert "model was stopped before its end" in str(banner.banner(report, found))
 
 
 def test_a_trip_count_that_nobody_lives_to_see_does_not_count():
@@ -125,6 +127,7 @@ def test_the_progress_says_why_a_loop_is_still_going(body, trips, why):
     recorder = prepare(loop(f"b = Add(a, one) {body}", trips), floats(1), {"limits": LIMITS})
     with finish(recorder):
         second_line = recorder.progress[1].splitlines()[1]
+    assert f"steps. {second_line}" in str(banner.recording("model", *recorder.progress, paused=False))
     assert second_line.startswith("Loop Y is still going after 499 iterations: ")
     assert second_line.endswith(f"{why}.")
 
