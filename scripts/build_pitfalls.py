@@ -4,7 +4,8 @@
     python scripts/build_pitfalls.py [NAME ...]
 
 To add a pitfall, write faulty.py and fixed.py in a new folder of the gallery, a recipe in
-pitfall_recipes.py and a table in catalogue.toml.
+pitfall_recipes.py and a table in catalogue.toml. An exercise.py beside them is exported too, for an
+exercise on a model whose source the student does not see.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -35,19 +37,64 @@ STACK_TRACE = "pkg.torch.onnx.stack_trace"
 
 def build(name: str, recipe: Recipe) -> None:
     folder = GALLERY / name
-    for source, target in (("faulty.py", "model.onnx"), ("fixed.py", "fixed.onnx")):
-        module = instantiate(folder / source, recipe)
-        model = export(module, recipe)
-        scrub(model, folder / source)
-        onnx.checker.check_model(model, full_check=True)
-        assert_same_as_pytorch(model, module, recipe.example)
-        if source == "fixed.py":
-            assert_same_as_pytorch(model, module, recipe.inputs)
-        onnx.save(model, folder / target)
-        print(f"{name}/{target}: {len(model.graph.node)} nodes, {model.ByteSize():,} bytes")
-    np.savez_compressed(folder / "inputs.npz", **recipe.inputs)
-    if recipe.good_inputs is not None:
-        np.savez_compressed(folder / "good.npz", **recipe.good_inputs)
+    fixed_recipe = replace(recipe, dynamic=recipe.fixed_dynamic or recipe.dynamic)
+    write_model(folder / "faulty.py", folder / "model.onnx", recipe, [recipe.example])
+    # PyTorch may fail on the faulty source too, so the reference is the fixed one.
+    fixed = write_model(
+        folder / "fixed.py", folder / "fixed.onnx", fixed_recipe, [recipe.example, recipe.inputs]
+    )
+    archives = {"inputs": recipe.inputs, "good": recipe.good_inputs, "exercise": recipe.exercise_inputs}
+    archives |= reference_values(fixed, recipe, recipe.inputs)
+    if (folder / "exercise.py").exists():
+        module = write_model(folder / "exercise.py", folder / "exercise.onnx", recipe, [recipe.example])
+        values = reference_values(module, recipe, recipe.exercise_inputs or recipe.inputs)
+        archives |= {f"exercise-{stem}": arrays for stem, arrays in values.items()}
+    for stem, arrays in archives.items():
+        if arrays is not None:
+            np.savez_compressed(folder / f"{stem}.npz", **arrays)
+
+
+def write_model(source: Path, target: Path, recipe: Recipe, agreeing: list[Feeds]) -> torch.nn.Module:
+    """Export a source, check that the file agrees with PyTorch on these feeds, and return the module."""
+    module = instantiate(source, recipe)
+    model = export(module, recipe)
+    scrub(model, source)
+    onnx.checker.check_model(model, full_check=True)
+    for feeds in agreeing:
+        assert_same_as_pytorch(model, module, feeds)
+    onnx.save(model, target)
+    print(f"{target.parent.name}/{target.name}: {len(model.graph.node)} nodes, {model.ByteSize():,} bytes")
+    return module
+
+
+def reference_values(module: torch.nn.Module, recipe: Recipe, feeds: Feeds) -> dict[str, Feeds]:
+    """What the lessons need from PyTorch, by the stem of the file that holds it."""
+    values = {}
+    if recipe.keeps_outputs:
+        values["expected"] = dict(zip(recipe.outputs, call(module, feeds), strict=True))
+    if recipe.keeps_activations:
+        values["activations"] = activations(module, feeds)
+    return values
+
+
+def activations(module: torch.nn.Module, feeds: Feeds) -> Feeds:
+    """What each of the module's children returns, in the order in which they run."""
+    names = {child: name for name, child in module.named_children()}
+    found = {}
+
+    def keep(child: torch.nn.Module, _: object, result: torch.Tensor) -> None:
+        found[names[child]] = result.numpy()
+
+    with contextlib.ExitStack() as hooks:
+        for child in names:
+            hooks.enter_context(child.register_forward_hook(keep))
+        call(module, feeds)
+    return found
+
+
+def call(module: torch.nn.Module, feeds: Feeds) -> list[np.ndarray]:
+    returned = module(*map(torch.from_numpy, feeds.values()))
+    return [tensor.numpy() for tensor in (returned if isinstance(returned, tuple) else (returned,))]
 
 
 def instantiate(source: Path, recipe: Recipe) -> torch.nn.Module:
@@ -125,12 +172,11 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def assert_same_as_pytorch(model: onnx.ModelProto, module: torch.nn.Module, feeds: Feeds) -> None:
-    expected = module(*map(torch.from_numpy, feeds.values()))
-    expected = expected if isinstance(expected, tuple) else (expected,)
+    expected = call(module, feeds)
     actual = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     for ours, theirs in zip(actual, expected, strict=True):
         tolerance = 1e-2 if ours.dtype == np.float16 else 1e-4
-        np.testing.assert_allclose(ours, theirs.numpy(), rtol=tolerance, atol=tolerance, equal_nan=False)
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=False)
 
 
 def main() -> None:

@@ -19,6 +19,10 @@ class Recipe:
     outputs: list[str]
     dynamic: dict[str, dict[int, str]] = field(default_factory=dict)
     set_weights: Callable[[torch.nn.Module], None] | None = None  # where random weights will not do
+    fixed_dynamic: dict[str, dict[int, str]] | None = None  # where the fix is another call of the exporter
+    exercise_inputs: Feeds | None = None  # where the exercise has feeds of its own
+    keeps_outputs: bool = False  # whether to save what PyTorch returns
+    keeps_activations: bool = False  # whether to save what each of its layers returns
 
     @property
     def example(self) -> Feeds:
@@ -60,6 +64,31 @@ def sentences(*lengths: int) -> Feeds:
     return {"tokens": words(*mask.shape) * mask, "mask": mask}
 
 
+def frames(count: int, loudness: float = 1.0) -> np.ndarray:
+    return coarse(loudness * (noise(count, 6) + 1))
+
+
+def with_dropout(clip: np.ndarray, start: int, end: int) -> np.ndarray:
+    clip[..., start:end] = 0
+    return clip
+
+
+def decoding(position: int) -> Feeds:
+    """One new token after `position` cached ones."""
+    return {
+        "input_ids": words(1, 1),
+        "position_ids": np.array([[position]], np.int64),
+        "attention_mask": np.ones((1, position + 1), np.int64),
+        "past": noise(1, position, 8),
+    }
+
+
+def add_outlier(module: torch.nn.Module) -> None:
+    """Make one channel large, as training does in transformers, and leave the float result as it is."""
+    module.norm.weight[11] *= 150
+    module.mix.weight[:, 11] /= 150
+
+
 def score_by_brightness(module: torch.nn.Module) -> None:
     module.score[0].weight.fill_(4.0)
     module.score[0].bias.fill_(-5.0)
@@ -72,6 +101,7 @@ RECIPES = {
         inputs={"image": picture(64, 64, (3, 2)), "pos": np.array([-2, -3], np.int64)},
         good_inputs={"image": picture(64, 64, (28, 36)), "pos": np.array([5, 7], np.int64)},
         outputs=["heatmap"],
+        exercise_inputs={"image": picture(64, 64, (20, 2)), "pos": np.array([3, -9], np.int64)},
     ),
     "reshape-zero": Recipe(
         "NextWord",
@@ -88,6 +118,7 @@ RECIPES = {
         good_inputs={"image": picture(32, 32, (12, 12), (20, 20))},
         outputs=["frame"],
         set_weights=score_by_brightness,
+        exercise_inputs={"image": 0.5 * picture(32, 32, (20, 12))},
     ),
     "harmless-empties": Recipe(
         "DecoderStep",
@@ -104,6 +135,7 @@ RECIPES = {
         good_inputs={"images": picture(16, 16, (4, 4))},
         outputs=["probabilities"],
         dynamic={"images": {0: "batch"}, "probabilities": {0: "batch"}},
+        exercise_inputs={"images": np.concatenate([gain * picture(16, 16, (8, 8)) for gain in (1, 8, 3)])},
     ),
     "frozen-branch": Recipe(
         "VoiceDetector",
@@ -119,6 +151,7 @@ RECIPES = {
         good_inputs={"wave": tone(100)},
         outputs=["logits"],
         dynamic={"wave": {2: "samples"}},
+        exercise_inputs={"wave": tone(108)},
     ),
     "odd-skip": Recipe(
         "UNet",
@@ -143,6 +176,7 @@ RECIPES = {
         good_inputs={"wave": tone(70)},
         outputs=["logits"],
         dynamic={"wave": {2: "samples"}},
+        exercise_inputs={"wave": with_dropout(tone(150), 96, 112)},
     ),
     "float16-overflow": Recipe(
         "SoundTagger",
@@ -150,6 +184,7 @@ RECIPES = {
         inputs={"wave": tone(128, amplitude=1000).astype(np.float16)},
         good_inputs={"wave": tone(128, amplitude=10).astype(np.float16)},
         outputs=["logits"],
+        exercise_inputs={"wave": tone(128, amplitude=480).astype(np.float16)},
     ),
     "masked-softmax": Recipe(
         "AttentionPool",
@@ -173,5 +208,52 @@ RECIPES = {
         good_inputs=None,
         outputs=["clean"],
         dynamic={"spectrogram": {3: "frames"}, "clean": {3: "frames"}},
+    ),
+    "patch-windows": Recipe(
+        "WindowMixer",
+        "trace",
+        inputs={"image": picture(48, 60, (24, 30))},
+        good_inputs={"image": picture(48, 48, (24, 24))},
+        outputs=["logits"],
+        dynamic={"image": {2: "height", 3: "width"}},
+        exercise_inputs={"image": picture(48, 48, (24, 24))},
+    ),
+    "frozen-divisor": Recipe(
+        "SpeakerEncoder",
+        "trace",
+        inputs={"frames": frames(25)},
+        good_inputs={"frames": frames(10)},
+        outputs=["embedding"],
+        dynamic={"frames": {0: "time"}},
+        exercise_inputs={"frames": frames(10, loudness=2)},
+        keeps_outputs=True,
+        keeps_activations=True,
+    ),
+    "static-export": Recipe(
+        "Tagger",
+        "dynamo",
+        inputs={"tokens": words(1, 7)},
+        good_inputs={"tokens": words(1, 4)},
+        outputs=["tags"],
+        fixed_dynamic={"tokens": {1: "length"}},
+        keeps_outputs=True,
+    ),
+    "decoder-cache": Recipe(
+        "Decoder",
+        "trace",
+        inputs=decoding(12),
+        good_inputs=decoding(3),
+        outputs=["logits", "present"],
+        dynamic={"attention_mask": {1: "total"}, "past": {1: "cached"}, "present": {1: "cached + 1"}},
+        keeps_outputs=True,
+    ),
+    "outlier-channel": Recipe(
+        "FeedForward",
+        "trace",
+        inputs={"features": noise(1, 24, 16)},
+        good_inputs=None,
+        outputs=["scores"],
+        set_weights=add_outlier,
+        keeps_outputs=True,
     ),
 }

@@ -3,6 +3,7 @@
     python scripts/run_notebooks.py [NOTEBOOK ...]
 
 Use this instead of saving from JupyterLab, which keeps references to widgets that are gone on reopening.
+The outputs that would show the answer to a prediction or to an exercise are not saved.
 """
 
 import argparse
@@ -75,6 +76,17 @@ def keep_static(notebook: NotebookNode) -> None:
                     output.data = {kind: output.data[kind] for kind in STATIC if kind in output.data}
 
 
+def spoilers(notebook: NotebookNode) -> Iterator[NotebookNode]:
+    """The code cells from a heading "Predict" or "Exercise" to the next heading of the second level."""
+    is_asking = False
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            for heading in re.findall(r"^(?:## .*|### Predict)$", cell.source, re.MULTILINE):
+                is_asking = heading.startswith(("### Predict", "## Exercise"))
+        elif is_asking:
+            yield cell
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("paths", nargs="*", type=Path, metavar="NOTEBOOK", help="default: all")
@@ -82,6 +94,8 @@ def main() -> None:
         notebook = nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
         with executed(notebook):
             keep_static(notebook)
+        for cell in spoilers(notebook):
+            cell.outputs, cell.execution_count = [], None
         text = nbformat.writes(notebook) + "\n"  # type: ignore[no-untyped-call]
         if found := MACHINE_PATH.search(text):
             sys.exit(f"{path.name} was not saved: it shows a path of this machine, {found[0]}")

@@ -4,7 +4,9 @@ ONNXSCOPE_BINDER_PYTHON names the environment to run it in; `.ci/binder` makes o
 """
 
 import os
+import re
 import shutil
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
@@ -24,6 +26,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = Path(os.environ.get("ONNXSCOPE_BINDER_PYTHON") or sys.executable).parent
 BUILD_AND_START = 'PATH="$0:$PATH"; binder/postBuild && exec binder/start jupyter-lab "$@"'
 PATIENCE = 90_000  # milliseconds
+LATER_LESSONS = sorted(path.name for path in (ROOT / "notebooks").glob("1*.ipynb"))
+STEP_OR_TIME = re.compile("^(Step|Time)$")  # buttons of the debugger, and of a table of calls
 
 
 @contextmanager
@@ -77,6 +81,14 @@ def see(locator):
     expect(locator).to_be_visible(timeout=PATIENCE)
 
 
+def run_all(page, first_count=1):
+    command(page, "notebook:run-all-cells")
+    cells = page.evaluate("window.jupyterapp.shell.currentWidget.content.model.toJSON().cells")
+    code = [cell for cell in cells if cell["cell_type"] == "code"]
+    assert [output for cell in code for output in cell["outputs"] if output["output_type"] == "error"] == []
+    assert [cell["execution_count"] for cell in code] == list(range(first_count, first_count + len(code)))
+
+
 def take_the_tour(page):
     tour = in_front(page, "00-tour.ipynb")
     keep_connecting(page)
@@ -87,11 +99,17 @@ def take_the_tour(page):
     view.get_by_role("button", name="Continue", exact=True).click()
     see(view.locator("[data-role~=failure][data-role~=current]"))
 
-    command(page, "notebook:run-all-cells")
-    cells = page.evaluate("window.jupyterapp.shell.currentWidget.content.model.toJSON().cells")
-    code = [cell for cell in cells if cell["cell_type"] == "code"]
-    assert [cell["execution_count"] for cell in code] == list(range(2, len(code) + 2))
-    assert "error" not in [output["output_type"] for cell in code for output in cell["outputs"]]
+    run_all(page, first_count=2)
+
+
+def take_a_lesson(page, name):
+    """Run it, wait for its last widget, and shut its kernel down as the lesson advises."""
+    command(page, "docmanager:open", path=f"notebooks/{name}")
+    lesson = in_front(page, name)
+    run_all(page)
+    see(lesson.get_by_text("Not answered yet."))
+    see(lesson.locator(".jp-Cell").filter(has=page.get_by_role("button", name=STEP_OR_TIME)).last)
+    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
 
 
 def upload_a_model(page):
@@ -114,7 +132,13 @@ def open_netron(view):
     see(netron.locator(".edge-label", has_text="1×8×16×24"))
 
 
-def test_a_visitor_takes_the_tour_uploads_a_model_and_opens_netron(tmp_path, capsys):
+def test_binders_environment_has_no_pytorch():
+    require(os.environ.get("ONNXSCOPE_BINDER_PYTHON"), "ONNXSCOPE_BINDER_PYTHON is not set")
+    code = "import importlib.util; assert importlib.util.find_spec('torch') is None"
+    subprocess.run([SCRIPTS / "python", "-c", code], check=True)
+
+
+def test_a_visitor_takes_the_tour_and_five_lessons_uploads_a_model_and_opens_netron(tmp_path, capsys):
     require(chromium(), "Chromium is not on PATH")
     for folder in ("binder", "notebooks"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -126,6 +150,9 @@ def test_a_visitor_takes_the_tour_uploads_a_model_and_opens_netron(tmp_path, cap
         page = new_page(launched)
         page.goto(f"{lab.url}lab?token={lab.token}")  # no path, as in the plainest launch link
         take_the_tour(page)
+        assert len(LATER_LESSONS) == 5
+        for name in LATER_LESSONS:
+            take_a_lesson(page, name)
         open_netron(upload_a_model(page))
         assert page.strays == []
     peak, processes = max(samples)

@@ -10,7 +10,6 @@ import re
 import pytest
 
 import onnxscope
-from onnxscope import pitfalls
 from onnxscope.diagnosis.report import diagnose
 from onnxscope.diagnosis.rules import RULES
 from tests.support.models import CASES, REFUSED, case, session
@@ -79,11 +78,8 @@ def test_a_file_that_is_no_graph_gets_an_error_with_the_same_facts():
     assert [fact for fact in wanted["says"] if not re.search(fact, str(refusal.value))] == []
 
 
-def test_every_rule_has_an_explanation_and_help_and_each_lesson_a_rule():
+def test_every_rule_has_an_explanation_and_help():
     for rule in RULES.values():
         assert rule.summary.endswith(".")
         assert len(rule.explanation) > len(rule.summary) + 40
         assert rule.help
-    assert {pitfalls.load(name).lesson for name in pitfalls.names()} == {
-        rule.lesson for rule in RULES.values()
-    } - {""}

@@ -21,6 +21,11 @@ EXPECTED = {
     "masked-softmax": ("suspect", "masked-softmax"),
     "grouped-convtranspose": ("healthy", "grouped-convtranspose"),
     "pad-int32": ("healthy", "int32-slice-bound"),
+    "patch-windows": ("fails", "odd-size"),
+    "frozen-divisor": ("healthy", None),
+    "static-export": ("fails", "feed-shape"),
+    "decoder-cache": ("fails", "position-limit"),
+    "outlier-channel": ("healthy", None),
 }
 
 
@@ -29,8 +34,11 @@ def test_the_diagnosis_names_the_origin_and_no_other(name):
     pitfall = pitfalls.load(name)
     report = onnxscope.check(pitfall.model, pitfall.inputs)
     assert (report.verdict, report.findings[0].rule if report.findings else None) == EXPECTED[name]
-    origins = [finding.origin.node for finding in report.findings if finding.severity != "note"]
+    origins = [found.origin.node for found in report.findings if found.origin and found.severity != "note"]
     assert origins == ([pitfall.origin] if pitfall.origin else [])
+    if report.findings:  # the file has lost the frozen branch, so all that can be seen of it is its NaN
+        lesson = "07-nan-and-inf.ipynb" if name == "frozen-branch" else pitfall.lesson
+        assert report.findings[0].lesson == lesson
 
 
 @pytest.mark.parametrize("name", [name for name in pitfalls.names() if pitfalls.load(name).good_inputs])
@@ -42,7 +50,7 @@ def test_the_faulty_model_is_healthy_on_the_good_inputs(name):
 @pytest.mark.parametrize("name", pitfalls.names())
 def test_the_fixed_model_is_healthy_without_even_a_note(name):
     pitfall = pitfalls.load(name)
-    report = onnxscope.check(pitfall.fixed_model, pitfall.inputs)
+    report = onnxscope.check(pitfall.fixed_model, pitfall.inputs, reference=pitfall.expected)
     assert (report.verdict, list(report.findings)) == ("healthy", [])
 
 

@@ -27,9 +27,11 @@ FAILS = {
     "odd-skip": ("node_cat", "mismatched dimensions"),
     "position-table": ("/Add", "16 by 20"),
     "late-iteration": ("/encoder/Conv", "Invalid input shape: {0}"),
+    "patch-windows": ("/Reshape", "cannot be reshaped"),
 }
+FAILS_AT_ONCE = {"static-export": "Got: 7 Expected: 4", "decoder-cache": "idx=12"}
 NON_FINITE = ["no-detections", "frozen-branch", "masked-softmax"]
-RUNS = ["harmless-empties", "float16-overflow", "grouped-convtranspose", "pad-int32"]
+RUNS = ["harmless-empties", "float16-overflow", "grouped-convtranspose", "pad-int32", "outlier-channel"]
 
 
 @pytest.fixture(params=pitfalls.names())
@@ -81,7 +83,7 @@ def test_names_follow_the_course_and_cover_the_gallery():
     lessons = [pitfalls.load(name).lesson for name in pitfalls.names()]
     assert lessons == sorted(lessons)
     assert set(pitfalls.names()) == {path.parent.name for path in GALLERY.glob("*/model.onnx")}
-    assert sorted(pitfalls.names()) == sorted([*FAILS, *NON_FINITE, *RUNS])
+    assert sorted(pitfalls.names()) == sorted([*FAILS, *FAILS_AT_ONCE, *NON_FINITE, *RUNS, "frozen-divisor"])
 
 
 def test_an_unknown_name_gets_a_suggestion_and_the_list():
@@ -160,6 +162,8 @@ def test_models_are_valid_and_point_into_their_short_sources(pitfall):
         ("late-iteration", "Slice", "16 * i"),
         ("float16-overflow", "Pow", "pow(2)"),
         ("masked-softmax", "Softmax", "softmax(dim=1)"),
+        ("patch-windows", "Div", "x.size(3) // 2"),
+        ("decoder-cache", "Gather", "self.table[position_ids]"),
     ],
 )
 def test_the_origin_points_at_its_line(name, op, code):
@@ -180,6 +184,40 @@ def test_a_plain_run_fails_away_from_the_origin(name):
         run(pitfall.model, pitfall.inputs, optimize=False)
 
 
+@pytest.mark.parametrize("name", FAILS_AT_ONCE)
+def test_a_plain_session_raises_and_logs_nothing(name, capfd):
+    pitfall = pitfalls.load(name)
+    with pytest.raises(Exception, match=FAILS_AT_ONCE[name]):
+        pitfalls.session(pitfall.model).run(None, pitfall.inputs)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_plain_session_turns_telemetry_off_before_the_runtime_is_imported():
+    code = """
+import os, sys
+del os.environ["ORT_DISABLE_TELEMETRY"]
+
+class Watcher:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            sys.exit(f"the switch is {os.environ.get('ORT_DISABLE_TELEMETRY')}")
+
+sys.meta_path.insert(0, Watcher())
+import onnxscope
+onnxscope.pitfalls.session(onnxscope.pitfalls.load("empty-crop").model)
+"""
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert ended.stderr.strip() == "the switch is 1"
+
+
+def test_the_frozen_divisor_gives_other_numbers_than_pytorch_from_its_pooling_on():
+    pitfall = pitfalls.load("frozen-divisor")
+    values = every_value(pitfall.model, pitfall.inputs)
+    np.testing.assert_allclose(values["/squash/Tanh_output_0"], pitfall.activations["squash"], atol=1e-5)
+    np.testing.assert_allclose(values["/pool/Div_output_0"], 2.5 * pitfall.activations["pool"], atol=1e-5)
+    np.testing.assert_array_equal(pitfall.activations["head"], pitfall.expected["embedding"])
+
+
 @pytest.mark.parametrize("name", NON_FINITE)
 def test_a_plain_run_returns_nan_or_inf(name):
     pitfall = pitfalls.load(name)
@@ -187,7 +225,9 @@ def test_a_plain_run_returns_nan_or_inf(name):
     assert not np.isfinite(output).all()
 
 
-@pytest.mark.parametrize("name", ["harmless-empties", "grouped-convtranspose", "pad-int32"])
+@pytest.mark.parametrize(
+    "name", ["harmless-empties", "grouped-convtranspose", "pad-int32", "outlier-channel"]
+)
 def test_a_model_without_an_origin_runs_and_agrees_with_its_fix(name):
     pitfall = pitfalls.load(name)
     assert pitfall.origin is None

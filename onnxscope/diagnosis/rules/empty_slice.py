@@ -6,6 +6,8 @@ the axis is cut to the axis, and a start at or after the end gives a length of 0
 nodes that follow pass the empty tensor on until one of them refuses it, so the error names a later node.
 """
 
+from dataclasses import replace
+
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
@@ -14,13 +16,15 @@ from onnxscope.diagnosis.wording import zeros
 from onnxscope.provenance import meaning, story
 from onnxscope.provenance.terms import Term
 
+_ALWAYS_EMPTY = "it is empty for every input: correct its bounds, which a converter may have cut to 32 bits"
+
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     provenance, bounds, size = evidence.provenance, dict(fault.link.named), fault.link.before
     if not size or fault.op != "Slice":
         return "make the axis long enough for every part, or compute the parts from its length"
     if not provenance.feeds_behind([ref for bound in (size, *bounds.values()) for ref in bound.operands]):
-        return "it is empty for every input: correct its bounds, which a converter may have cut to 32 bits"
+        return _ALWAYS_EMPTY
     if (end := bounds.get("end")) and end.number == 0 and (advice := _for_an_end_of_0(evidence, end)):
         return advice
     leaves = [leaf for bound in bounds.values() for leaf in story.spell(provenance, bound)[1]]
@@ -58,4 +62,6 @@ def _is_negated(evidence: Evidence, end: Term) -> bool:
     "01-empty-crop.ipynb",
 )
 def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
-    return zeros.finding(self, evidence, fault, _advice(evidence, fault))
+    advice = _advice(evidence, fault)
+    finding = zeros.finding(self, evidence, fault, advice)
+    return replace(finding, lesson="08-other-runtimes.ipynb") if advice == _ALWAYS_EMPTY else finding

@@ -39,4 +39,9 @@ def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
     is_unrolled = mismatch.step.op == "Split" and exporter_of(evidence.model)
     advice = _SPLIT if is_unrolled else frozen.advice(evidence, fixed, mismatch.step)
     finding = mismatches.finding(self, evidence, mismatch, advice)
-    return replace(finding, lesson=frozen.lesson(evidence, fixed, mismatch.step))
+    lesson = frozen.lesson(evidence, fixed, mismatch.step)
+    if (
+        lesson and exporter_of(evidence.model) == "dynamo"
+    ):  # the lesson on tracing is about the other exporter
+        lesson = frozen.REPAIR_LESSON
+    return replace(finding, lesson=lesson)

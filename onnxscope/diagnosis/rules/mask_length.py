@@ -12,7 +12,11 @@ from onnxscope.diagnosis.wording import decoder
 from onnxscope.provenance.links import way_from
 
 
-@rule("shape-mismatch", "make the mask as long as the cache and the new tokens together")
+@rule(
+    "shape-mismatch",
+    "make the mask as long as the cache and the new tokens together",
+    "13-decoding-loop.ipynb",
+)
 def word(self: Rule, evidence: Evidence, wrong: WrongMask) -> Finding:
     fed, step, conflict = wrong.fed, wrong.step, wrong.conflict
     assert conflict

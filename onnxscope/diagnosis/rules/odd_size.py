@@ -5,6 +5,8 @@ connection, which still has 11. The same happens when an integer division drops 
 the target shape of a Reshape.
 """
 
+from dataclasses import replace
+
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
@@ -18,4 +20,6 @@ from onnxscope.diagnosis.wording import mismatches
     "05-sizes-that-do-not-fit.ipynb",
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
-    return mismatches.finding(self, evidence, mismatch)
+    finding = mismatches.finding(self, evidence, mismatch)
+    is_division = finding.origin and finding.origin.op == "Div"
+    return replace(finding, lesson="10-which-sizes-work.ipynb") if is_division else finding

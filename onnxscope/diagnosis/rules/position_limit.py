@@ -62,4 +62,5 @@ def word(self: Rule, evidence: Evidence, beyond: BeyondTable) -> Finding:
         cause=tuple(filter(None, (_source(evidence, beyond), lengths))),
         routes=tuple(route_of(way_from(feed, ways)) for feed in beyond.feeds[:1]),
         roots=tuple(conflict.left.sources),
+        lesson="13-decoding-loop.ipynb" if fed else "",  # without a cache, the rule's own lesson fits
     )

@@ -29,7 +29,11 @@ def _rounded(number: float) -> str:
     return words.number(float(f"{number:.3g}"))
 
 
-@rule("other", "calibrate again on inputs like these, or leave this tensor out of quantization")
+@rule(
+    "other",
+    "calibrate again on inputs like these, or leave this tensor out of quantization",
+    "14-quantization.ipynb",
+)
 def word(self: Rule, evidence: Evidence, found: RoundedAway) -> Finding:
     step, lost, output = found.step, found.lost, found.route[-1]
     cause = [

@@ -55,5 +55,6 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
     finding = mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))
-    is_about_strides = mismatch.origin and mismatch.effect != "selected"
+    is_sliced = finding.origin and finding.origin.op == "Slice"
+    is_about_strides = mismatch.origin and mismatch.effect != "selected" and not is_sliced
     return finding if is_about_strides else replace(finding, lesson="")

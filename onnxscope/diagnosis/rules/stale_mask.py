@@ -29,7 +29,11 @@ def _effect(wrong: WrongMask) -> str:
     )
 
 
-@rule("shape-mismatch", "make the mask as long as the cache and the new tokens together")
+@rule(
+    "shape-mismatch",
+    "make the mask as long as the cache and the new tokens together",
+    "13-decoding-loop.ipynb",
+)
 def word(self: Rule, evidence: Evidence, wrong: WrongMask) -> Finding:
     fed = wrong.fed
     buffer = "if the cache is meant to be a buffer that is reused, this is as it should be"

@@ -10,6 +10,8 @@ swapped inputs or outputs, a transposed output, a factor of 255, and a softmax o
 applied twice. It reports one only if the two sides then agree.
 """
 
+from dataclasses import replace
+
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
@@ -23,14 +25,18 @@ _SEEN = "its inputs agree with the file's values, and its result does not"
 _LIKELY = "the likeliest place between the last values that agree and the first that differs"
 
 
-@rule("wrong-numbers", "write this part with other operations, or try the other exporter, and export again")
+@rule(
+    "wrong-numbers",
+    "write this part with other operations, or try the other exporter, and export again",
+    "11-differs-from-pytorch.ipynb",
+)
 def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
     if (seen := agreement.slip or agreement.elsewhere) and not agreement.parting:
         advice = seen.help or "compare the run on these inputs with the run on those"
         return reference.finding(self, agreement, cause=(seen.text,), help=advice)
     if agreement.stepping_agrees:
         cause = f"node by node it agrees with {agreement.who}, so the runtime's optimizations change it"
-        return reference.finding(self, agreement, cause=(cause,), help=_OPTIMIZER)
+        return replace(reference.finding(self, agreement, cause=(cause,), help=_OPTIMIZER), lesson="")
     if parting := agreement.parting:
         return _with_origin(self, agreement, parting)
     if agreement.who == "PyTorch":

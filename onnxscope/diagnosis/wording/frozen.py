@@ -7,6 +7,7 @@ from onnxscope.tensors import is_float
 from onnxscope.trace.steps import Step, Value
 
 LESSON = "04-frozen-by-tracing.ipynb"
+REPAIR_LESSON = "12-repair-a-frozen-export.ipynb"
 _GENERATED = ("onnx::", "val_", "/", "_")  # how PyTorch's exporters begin the names of folded constants
 _RECURRENT = ("LSTM", "GRU", "RNN")
 _LAYERS = ("MatMul", "Gemm", "Conv", "Norm", *_RECURRENT)  # with their quantized and fused forms
@@ -19,7 +20,7 @@ _BY_EXPORTER = {
 }
 
 
-def _is_layer(step: Step) -> bool:
+def is_layer(step: Step) -> bool:
     return any(family in step.op for family in _LAYERS)
 
 
@@ -28,7 +29,7 @@ def is_learned(evidence: Evidence, fixed: Ref | None, step: Step) -> bool:
     if not (fixed and fixed.kind == "axis" and fixed.value.is_literal):
         return False
     constant = fixed.value
-    if _is_layer(step):
+    if is_layer(step):
         return not _is_uniform(evidence, constant) or step.op not in _RECURRENT
     is_named = constant.role == "weight" and not constant.name.startswith(_GENERATED)
     return is_named and is_float(constant.content.element)
@@ -37,7 +38,7 @@ def is_learned(evidence: Evidence, fixed: Ref | None, step: Step) -> bool:
 def advice(evidence: Evidence, fixed: Ref | None, step: Step) -> str:
     if fixed and is_learned(evidence, fixed, step):
         return f"the size belongs to the weight {fixed.value.name}, so other sizes need other weights"
-    if fixed is None and _is_layer(step):
+    if fixed is None and is_layer(step):
         return f"the size belongs to the weights of {step.node}, so other sizes need other weights"
     if fixed and fixed.kind == "axis" and fixed.value.is_literal:
         built = f"the model must build the constant {fixed.value.name} from the input's shape"

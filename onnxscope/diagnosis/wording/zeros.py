@@ -99,7 +99,7 @@ def _lesson(rule: Rule, evidence: Evidence, fault: ZeroFault) -> str:
     """Where the circumstances have a lesson of their own, it beats the rule's."""
     if evidence.trace.backend.runtime == INT32:
         return "08-other-runtimes.ipynb"
-    if story.late_iteration(fault.origin):
+    if story.late_iteration(fault.origin) and rule.name != "nothing-selected":
         return "06-tables-and-loops.ipynb"
     if _has_zero_in_target(evidence, fault.symptom):
         return RESHAPE_LESSON
