@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnx.parser
 
-VOCABULARY, WIDTH, HIDDEN, HEADS, LAYERS = 151_936, 1024, 3072, 16, 28
-TRACED_LENGTH = 8
+VOCABULARY, WIDTH, HIDDEN, HEADS, LAYERS = 151_936, 1024, 3072, 16, 16
+TRACED_LENGTH = 7
 _BLOCK = 2**22 + 1  # numbers; odd, so that no two rows of a weight are equal
 
 _NORM = """
@@ -65,7 +65,6 @@ def _graph(length: int = 0, epsilon: float = 1e-6, depth: int = LAYERS) -> onnx.
             causal = Trilu(hidden, one)
             {layers}
             {_NORM.format(x=states[-1], y="final")}
-            head = Transpose(embedding)
             logits = MatMul(final, head)
         }}""")
     for node in model.graph.node:
@@ -88,7 +87,7 @@ def _write_weight(file: BinaryIO, name: str, shape: tuple[int, int], noise: Any)
 
 def build(folder: Path) -> None:
     """Write several models that share one file of weights."""
-    shapes = {"embedding": (VOCABULARY, WIDTH)}
+    shapes = {"embedding": (VOCABULARY, WIDTH), "head": (WIDTH, VOCABULARY)}
     shapes |= {f"layer{at}_{name}": shape for at in range(LAYERS) for name, shape in _LAYER_WEIGHTS.items()}
     noise = np.random.default_rng(0).standard_normal(_BLOCK, np.float32) * 0.02
     with (folder / "weights.data").open("wb") as file:

@@ -1,10 +1,11 @@
 """The memory of the calling process while it checks, repairs and cuts a decoder with 2.1 GB of weights.
 
     python -m benchmarks.large
+    python -m benchmarks.large all   # with two further jobs, which double the time
 
 Each job runs in a fresh process. Its peak is Linux's high-water mark of that process's resident memory, which
 counts mapped pages and leaves out the workers. What a job saves is then run in plain ONNX Runtime. It needs
-7 GB in the temporary folder, and exits with 1 if a peak is above 500 MB.
+6 GB in the temporary folder, and exits with 1 if a peak is above 500 MB.
 """
 
 import os
@@ -94,9 +95,15 @@ def _script_prints(message: str) -> Job:
 JOBS: list[tuple[str, Job, Job | None]] = [
     ("check a frozen length, with the tries", check, None),
     ("repair it and save the model", repair, _has_the_logits_of("sound.onnx")),
-    ("the same with half of the layers", repair_short, _has_the_logits_of("sound-short.onnx")),
     ("a reproducer of the frozen length", cut_reshape, _script_prints("cannot be reshaped")),
     ("a reproducer of an unknown token", cut_embedding, _script_prints("out of data bounds")),
+]
+FURTHER_JOBS: list[tuple[str, Job, Job | None]] = [
+    (
+        "repair half of the layers, which fit into one file",
+        repair_short,
+        _has_the_logits_of("sound-short.onnx"),
+    ),
     ("a reproducer of a NaN through all layers", cut_every_layer, _script_prints("NaN and 0 Inf")),
 ]
 
@@ -119,27 +126,27 @@ def _megabytes_in(folder: Path) -> float:
     return sum(file.stat().st_size for file in folder.iterdir()) / 1e6
 
 
-def main() -> int:
+def main(everything: bool) -> int:
     peaks = []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         decoder.build(folder)
         print(f"A decoder of {decoder.LAYERS} layers with {_megabytes_in(folder):,.0f} MB of weights")
-        for title, job, verify in JOBS:
+        for title, job, verify in JOBS + FURTHER_JOBS if everything else JOBS:
             seconds, peak = _trial(job, folder)
             peaks.append(peak)
             saved = ""
             if verify:
                 verify(folder)
-                saved = f"; wrote {_megabytes_in(folder / 'out'):,.1f} MB, verified in plain ONNX Runtime"
+                saved = f"; wrote {_megabytes_in(folder / 'out'):,.2f} MB, verified in plain ONNX Runtime"
                 shutil.rmtree(folder / "out")
             print(f"{title}: {peak:,.0f} MB at the peak, {seconds:.0f} s{saved}", flush=True)
     return int(max(peaks) > BOUND)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if len(sys.argv) == 3:
         globals()[sys.argv[1]](Path(sys.argv[2]))
         print(_own_peak())
     else:
-        sys.exit(main())
+        sys.exit(main(everything=sys.argv[1:] == ["all"]))
