@@ -103,12 +103,18 @@ def take_the_tour(page):
 
 
 def take_a_lesson(page, name):
-    """Run it, wait for its last widget, and shut its kernel down as the lesson advises."""
+    """Run it, wait for the widget of its exercise, and shut its kernel down as the lesson advises."""
     command(page, "docmanager:open", path=f"notebooks/{name}")
     lesson = in_front(page, name)
     run_all(page)
-    see(lesson.get_by_text("Not answered yet."))
-    see(lesson.locator(".jp-Cell").filter(has=page.get_by_role("button", name=STEP_OR_TIME)).last)
+    # JupyterLab draws only the cells in view. The last two are the answer's cell and the summary.
+    page.evaluate(
+        """() => {
+            const notebook = window.jupyterapp.shell.currentWidget.content;
+            return notebook.scrollToItem(notebook.widgets.length - 3, "start");
+        }"""
+    )
+    see(lesson.get_by_role("button", name=STEP_OR_TIME).last)
     page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
 
 
