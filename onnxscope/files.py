@@ -5,13 +5,14 @@ import re
 import secrets
 import shutil
 import stat
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from onnxscope import system
+from onnxscope import system, words
 from onnxscope.errors import OnnxscopeError
 
 
@@ -142,8 +143,19 @@ def _commit(staged: list[_Staged]) -> None:
         _roll_back(staged)
         raise
     for file in staged:
-        with suppress(OSError):
-            system.remove(file.backup)
+        _remove_backup(file)
+
+
+def _remove_backup(file: _Staged) -> None:
+    """Windows lets a file that a session has mapped be renamed, and not deleted. It may take gigabytes."""
+    with suppress(OSError):
+        system.remove(file.backup)
+    if file.backup.exists():
+        notice = (
+            f"The old {file.target.name} could not be deleted, as when a program has it mapped. "
+            f"It is now {file.backup}: delete it once that program has closed it."
+        )
+        warnings.warn(words.plain(notice), stacklevel=2)
 
 
 def _roll_back(staged: list[_Staged]) -> None:

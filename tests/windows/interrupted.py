@@ -39,7 +39,7 @@ def interrupt_the_kernel():
 
 
 def workers():
-    return {child.pid for child in psutil.Process().children()}
+    return set(psutil.Process().children())
 
 
 def main():

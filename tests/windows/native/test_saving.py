@@ -57,6 +57,19 @@ def test_a_model_with_external_data_is_saved_twice_under_one_name():
     assert first_output("out/fixed.onnx") == 42
 
 
+def test_a_save_under_a_live_session_tells_where_the_old_weights_stay():
+    export(save_as_external_data=True, location="weights.bin")
+    with onnxscope.debug("model.onnx", floats(SIZE)) as debugger:
+        debugger.save_model("fixed.onnx")
+        live = session("fixed.onnx")
+        debugger.set_value("k", np.float32(40))
+        with pytest.warns(UserWarning, match=r"The old fixed\.onnx\.data could not be deleted") as caught:
+            debugger.save_model("fixed.onnx", overwrite=True)
+    (left,) = Path().glob("*.old")
+    assert left.name in str(caught[0].message)
+    assert (live.run(None, {"x": floats(SIZE)})[0][0], first_output("fixed.onnx")) == (3, 42)
+
+
 def test_a_save_over_a_file_that_is_mapped_says_why_and_changes_nothing():
     paths = [Path("fixed.onnx"), Path("fixed.onnx.data")]
     for path in paths:
