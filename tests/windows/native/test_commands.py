@@ -5,17 +5,17 @@ import json
 import numpy as np
 import onnx
 
-from tests.support.models import case, model
+from tests.support.models import model
 from tests.windows.consoles import command, start
 
-ABORT = 0xC0000409
+INTEGER_FAULTS = (0xC0000094, 0xC0000095)  # Wine takes an overflow for a division by zero
 
 CRASHING = """
 import sys
 import numpy as np, onnxruntime
 
-print(sys.argv[3:], flush=True)
-onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(np.load(sys.argv[2])))
+print(sys.argv[1:], flush=True)
+onnxruntime.InferenceSession("model.onnx").run(None, {"a": np.int32([-(2**31)]), "b": np.int32([-1])})
 """
 
 # It stands in for JupyterLab, which takes Ctrl-C as its own sign to stop.
@@ -52,11 +52,12 @@ def test_a_closed_pipe_is_no_error():
 
 def test_run_explains_a_crash_and_keeps_the_arguments_and_the_status(tmp_path):
     (tmp_path / "app.py").write_text(CRASHING)
-    arguments = [*case("crash-gru-empty-sequence"), "*.py", "%PATH%"]
-    status, printed, errors = command("run", "-o", "call", "app.py", *arguments, cwd=tmp_path)
-    assert (status, printed) == (ABORT, "['*.py', '%PATH%']\r\n")
-    assert "call 0, of model.onnx, failed: the process died of an abort (0xC0000409)" in errors
-    assert "origin  Slice /Slice" in errors
+    onnx.save(model("g (int32[1] a, int32[1] b) => (int32[1] q) { q = Div(a, b) }"), tmp_path / "model.onnx")
+    status, printed, errors = command("run", "-o", "call", "app.py", "*.py", "%PATH%", cwd=tmp_path)
+    assert status in INTEGER_FAULTS
+    assert printed == "['*.py', '%PATH%']\r\n"
+    assert "call 0, of model.onnx, failed: the process died of an integer" in errors
+    assert "dies: The process was killed by an integer" in errors
     assert (tmp_path / "call" / "model.onnx").is_file()
 
 

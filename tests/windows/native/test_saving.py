@@ -99,8 +99,10 @@ def test_a_save_waits_for_a_program_that_holds_the_file_for_a_moment(monkeypatch
     assert on_disk() == {"report.html": b"new"}
 
 
-def test_a_page_and_a_reproducer_of_a_crash_are_saved():
+def test_a_crash_is_told_in_words_and_saved_as_a_page_and_a_reproducer():
     with onnxscope.debug(*case("crash-gru-empty-sequence"), tries=False) as debugger:
+        assert debugger.report.findings[0].origin.node == "/Slice"
+        assert "dies: The process was killed by an abort (0xC0000409)." in str(debugger.report)
         debugger.to_html("report.html")
         made = debugger.save_repro("repro")
     assert "◆ zero is born" in Path("report.html").read_text("utf-8")
