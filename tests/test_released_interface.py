@@ -116,10 +116,11 @@ def test_a_stored_reproducer_opens_and_gives_what_its_stored_report_says():
             assert new[key] == old[key]
 
 
-def test_the_script_of_a_stored_reproducer_runs():
+def test_the_script_of_a_stored_reproducer_still_shows_its_fault():
     script = [sys.executable, STORED / "reproducer/run.py"]
-    done = subprocess.run(script, capture_output=True, text=True, check=True)
-    assert "/ConcatFromSequence" in done.stdout
+    done = subprocess.run(script, capture_output=True, text=True, check=False)
+    stored = json.loads((STORED / "report.json").read_text(encoding="utf-8"))
+    assert done.returncode == 1 and stored["runtime_message"] in done.stderr
 
 
 def undocumented(names, page):

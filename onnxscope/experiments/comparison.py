@@ -142,8 +142,8 @@ def _shape(value: Any) -> Shape | None:
 
 
 def _numeric(step: Step, name: str, ours: Array, theirs: Array, rtol: float, atol: float) -> Difference:
-    a, b = (tensors.as_numbers(array).astype(np.float64).reshape(-1) for array in (ours, theirs))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):  # casting a signalling NaN warns too
+        a, b = (tensors.as_numbers(array).astype(np.float64).reshape(-1) for array in (ours, theirs))
         finite = np.isfinite(a) & np.isfinite(b)
         odd = int(np.count_nonzero(~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))))
         a, gap = a[finite], np.abs(a - b)[finite]
