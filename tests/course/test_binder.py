@@ -102,8 +102,9 @@ def take_the_tour(page):
     run_all(page, first_count=2)
 
 
-def take_a_lesson(page, name):
-    """Run it, wait for the widget of its exercise, and shut its kernel down as the lesson advises."""
+def take_a_lesson(lab, page, name):
+    """Shut the kernels down, as the notebooks advise. Then run it, and wait for its exercise's widget."""
+    lab.end_kernels(page)
     command(page, "docmanager:open", path=f"notebooks/{name}")
     lesson = in_front(page, name)
     run_all(page)
@@ -115,7 +116,6 @@ def take_a_lesson(page, name):
         }"""
     )
     see(lesson.get_by_role("button", name=STEP_OR_TIME).last)
-    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
 
 
 def upload_a_model(page):
@@ -144,7 +144,7 @@ def test_binders_environment_has_no_pytorch():
     subprocess.run([SCRIPTS / "python", "-c", code], check=True)
 
 
-def test_a_visitor_takes_the_tour_and_five_lessons_uploads_a_model_and_opens_netron(tmp_path, capsys):
+def test_a_visitor_takes_the_tour_uploads_a_model_opens_netron_and_takes_five_lessons(tmp_path, capsys):
     require(chromium(), "Chromium is not on PATH")
     for folder in ("binder", "notebooks"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -156,14 +156,12 @@ def test_a_visitor_takes_the_tour_and_five_lessons_uploads_a_model_and_opens_net
         page = new_page(launched)
         page.goto(f"{lab.url}lab?token={lab.token}")  # no path, as in the plainest launch link
         take_the_tour(page)
+        open_netron(upload_a_model(page))
         assert len(LATER_LESSONS) == 5
         for name in LATER_LESSONS:
-            take_a_lesson(page, name)
-        open_netron(upload_a_model(page))
+            take_a_lesson(lab, page, name)
         assert page.strays == []
     peak, processes = max(samples)
     with capsys.disabled():
-        print(
-            f"\nPeak memory of server, two kernels and workers: {peak / 1e6:.0f} MB in {processes} processes"
-        )
+        print(f"\nPeak memory of server, kernels and workers: {peak / 1e6:.0f} MB in {processes} processes")
     assert peak < 1e9
