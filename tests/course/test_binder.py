@@ -144,6 +144,7 @@ def test_binders_environment_has_no_pytorch():
     subprocess.run([SCRIPTS / "python", "-c", code], check=True)
 
 
+@pytest.mark.timeout(600)  # it starts seven kernels, one after another
 def test_a_visitor_takes_the_tour_uploads_a_model_opens_netron_and_takes_five_lessons(tmp_path, capsys):
     require(chromium(), "Chromium is not on PATH")
     for folder in ("binder", "notebooks"):
