@@ -180,20 +180,28 @@ def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) 
 @examining
 @json_flag
 @click.option("--with", "other", metavar="MODEL", help="A second model, matched by value name.")
+@click.option("--with-provider", multiple=True, metavar="NAME", help="A provider for the second run.")
 @click.option("--rtol", type=float, default=1e-3, show_default=True, help="The relative tolerance.")
 @click.option("--atol", type=float, default=1e-5, show_default=True, help="The absolute tolerance.")
 def compare(
-    model: str, inputs: Any, options: Any, as_json: bool, other: str | None, **tolerances: Any
+    model: str,
+    inputs: Any,
+    options: Any,
+    as_json: bool,
+    other: str | None,
+    with_provider: tuple[str, ...],
+    **tolerances: Any,
 ) -> int:
     """Find the first node that differs with another --runtime, --python or --provider, or another model."""
     with importing():
         from onnxscope.engine.record import record
         from onnxscope.experiments import compare as comparing
 
-    names = ["runtime", "python"]
-    if options.get("runtime", "onnxruntime") == "onnxruntime":  # or else only the first run has providers
-        names.append("providers")
-    against = {} if other else {name: options.pop(name) for name in names if name in options}
+    against = {} if other else {name: options.pop(name) for name in ("runtime", "python") if name in options}
+    if with_provider:
+        against["providers"] = with_provider
+    elif not (other or against) and "providers" in options:  # it is all that there is to compare with
+        against["providers"] = options.pop("providers")
     if not (other or against):
         raise OnnxscopeError("Say what to compare with: --runtime, --python, --provider or --with.")
     with ExitStack() as stack:

@@ -64,6 +64,9 @@ class _Walker:
         for declared, value in zip(graph.outputs, self.walk_graph(graph, dict(inputs)), strict=True):
             self.ledger.node = graph.producers.get(declared.name)
             self._examine_output(declared.name, declared.dims, value)
+            # The runtime lets values share a buffer if the names of their dimensions agree, an output's too.
+            for name, size in zip(declared.dims or (), value.dims or (), strict=False):
+                self._hold_to_name(name, size)
 
     def walk_graph(self, graph: Graph, scope: Scope) -> list[Symbolic]:
         """`scope` holds the graph's inputs and what it reads from outside."""

@@ -72,12 +72,13 @@ def load_for(model: Any, backend: Backend) -> Model:
 
 
 def feeds_for(source: Any, model: Model, inputs: Any, options: Options, backend: Backend) -> Feeds:
-    """A model that was given as a folder brings its own test data."""
+    """A model that was given as a folder brings its own test data, as a reproducer does."""
     is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
     if inputs is None and is_saved_call(source):
         inputs = saved_feeds(source, model, backend.limits)
     elif inputs is None and is_folder and model.weights.folder:
-        inputs = test_data(model.weights.folder)
+        archive = model.weights.folder / "inputs.npz"
+        inputs = test_data(model.weights.folder) or (archive if archive.is_file() else None)
     return read_feeds(inputs, model, options.get("dims") or {}, options.get("seed", 0), backend.limits)
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxscope
@@ -272,3 +273,13 @@ def test_a_static_model_that_fails_is_not_blamed_for_its_sizes():
     crop = onnxscope.pitfalls.load("empty-crop")
     assert "values may be at fault" in str(onnxscope.sizes(crop.model, crop.inputs))
     assert "values may be at fault" not in str(onnxscope.sizes(crop.model, crop.good_inputs))
+
+
+def test_an_output_that_takes_an_inputs_dimension_name_is_held_to_it():
+    decoder = onnxscope.pitfalls.load("decoder-cache")
+    misnamed = onnx.load(decoder.fixed_model)
+    misnamed.graph.output[1].type.tensor_type.shape.dim[1].dim_param = "total"
+    short_mask = decoder.good_inputs | {"attention_mask": np.ones((1, 1), np.int64)}
+    with pytest.raises(Exception, match="re-use buffer"):
+        session(misnamed).run(None, short_mask)
+    assert onnxscope.sizes(misnamed, decoder.good_inputs).accepts({"attention_mask": (1, 1)}) is not True

@@ -73,7 +73,7 @@ def test_the_command_holds_a_provider_against_the_cpu(environment, tmp_path, cap
     onnx.save(SQUARE, tmp_path / "model.onnx")
     np.save(tmp_path / "x.npy", np.int64([3, 4]))
     files = [str(tmp_path / name) for name in ("model.onnx", "x.npy")]
-    flags = ["--python", environment, "--provider", OPENVINO, "--json"]
+    flags = ["--python", environment, "--with-provider", OPENVINO, "--json"]
     assert cli.cli(["compare", *files, *flags], standalone_mode=False) == 0
     printed = json.loads(capsys.readouterr().out)
     assert (printed["compared"], printed["first"], printed["providers"]) == (
@@ -123,3 +123,10 @@ def test_a_runtime_that_cannot_say_where_nodes_went_claims_neither():
     unsure = ProviderUse((CUDA, CPU), (CUDA, CPU), is_exact=False)
     assert unsure.label("ONNX Runtime 1.23.0") == f"ONNX Runtime 1.23.0 ({CUDA} or {CPU})"
     assert not (ProviderUse((CPU,), (CPU,)) | unsure).is_exact
+
+
+def test_beside_another_python_the_provider_flag_is_about_the_first_run(environment, tmp_path):
+    onnx.save(SQUARE, tmp_path / "model.onnx")
+    arguments = ["compare", str(tmp_path / "model.onnx"), "--python", environment, "--provider", OPENVINO]
+    with pytest.raises(onnxscope.OnnxscopeError, match="has no provider"):  # our own runtime lacks it
+        cli.cli(arguments, standalone_mode=False)

@@ -75,3 +75,12 @@ def test_the_options_of_a_session_reach_the_script_or_are_named(tmp_path):
     (tmp_path / "run.py").write_text(script)
     printed = subprocess.check_output([sys.executable, tmp_path / "run.py"], text=True)
     assert printed.endswith("ORT_DISABLE_ALL\n1 '\"\n$fields\n")
+
+
+def test_a_reproducers_folder_is_checked_on_its_own_inputs(tmp_path):
+    crop = onnxscope.pitfalls.load("empty-crop")
+    with onnxscope.debug(crop.model, crop.inputs, tries=False) as debugger:
+        debugger.save_repro(tmp_path / "bug")
+    report = onnxscope.check(tmp_path / "bug", tries=False)
+    assert not report.evidence.trace.feeds.generated
+    assert report.findings[0].rule == "empty-slice"
