@@ -19,7 +19,7 @@ from onnxscope.inputs.saving import as_npz, fits_npz
 from onnxscope.model.save import save
 from onnxscope.model.widening import Widen
 from onnxscope.repair.advice import change_of
-from onnxscope.repair.agreement import contradiction
+from onnxscope.repair.output_checks import contradiction
 from onnxscope.repair.repairs import UNFREEZING, repair_for
 from onnxscope.repair.trial import Trial
 from onnxscope.repair.workshop import DeclinedError

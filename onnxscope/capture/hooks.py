@@ -15,8 +15,8 @@ from typing import Any
 
 from onnxscope.capture import remarks, values
 from onnxscope.capture.bindings import Bindings
-from onnxscope.capture.importing import WhenImported
 from onnxscope.capture.log import Log, Taken
+from onnxscope.capture.on_import import WhenImported
 from onnxscope.capture.records import Note
 from onnxscope.capture.sessions import Load
 

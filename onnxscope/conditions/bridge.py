@@ -16,7 +16,7 @@ from onnxscope.conditions.site import Site
 from onnxscope.conditions.symbolic import Dims, Symbolic
 from onnxscope.provenance import operators, running
 from onnxscope.provenance.call import SHAPES, Call
-from onnxscope.provenance.conditions import BranchKind, Relation
+from onnxscope.provenance.requirements import BranchKind, Relation
 from onnxscope.provenance.terms import DeclinedError, Number, Ref, Term
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Frame, Step, Value

@@ -11,9 +11,9 @@ from onnxscope.engine.background import Background
 from onnxscope.engine.record import Options, prepare
 from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError
+from onnxscope.examination.against_reference import agreement_of
 from onnxscope.examination.gathering import Gathering
 from onnxscope.examination.probing import advice_on_refusal, is_worth_probing, probed
-from onnxscope.examination.referring import agreement_of
 from onnxscope.examination.tries import Tries, has_something_to_try, untried
 from onnxscope.reference.choosing import reference_of
 from onnxscope.reference.kinds import Detail, HaltedError, Reference, ReferenceFailedError

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from onnxscope.engine.session import PlainSession
+from onnxscope.engine.plain_session import PlainSession
 from onnxscope.examination.budget import Budget
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.reference import outputs

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from onnxscope import words
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.examination.against_reference import plain_outputs
 from onnxscope.examination.other_sizes import with_other_sizes
 from onnxscope.examination.probes import Probes
-from onnxscope.examination.referring import plain_outputs
 from onnxscope.examination.slips import slip_for_reference, slip_in_feeds, slip_in_refused_feeds
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.limits import how_to_raise

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import Report, diagnose
+from onnxscope.engine.plain_session import PlainSession
 from onnxscope.engine.recorder import Recorder
-from onnxscope.engine.session import PlainSession
 from onnxscope.examination.budget import Budget
 from onnxscope.examination.gathering import Gathering
 from onnxscope.inputs.feeds import Feeds

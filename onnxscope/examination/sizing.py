@@ -8,8 +8,8 @@ import numpy as np
 from onnxscope.conditions.analysis import Analysis, Run
 from onnxscope.conditions.dimensions import Dimensions
 from onnxscope.conditions.sizes import Sizes
+from onnxscope.engine.plain_session import PlainSession
 from onnxscope.engine.record import Options, backend_for, feeds_for, load_for
-from onnxscope.engine.session import PlainSession
 from onnxscope.examination.budget import Budget
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.inputs.generate import generate

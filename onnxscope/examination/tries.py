@@ -10,7 +10,7 @@ from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.recorder import Recorder
 from onnxscope.errors import OnnxscopeError
-from onnxscope.examination.referring import plain_outputs
+from onnxscope.examination.against_reference import plain_outputs
 from onnxscope.examination.runs import Runs
 from onnxscope.examination.sizing import sizes_of
 from onnxscope.inputs.resizing import free_axes

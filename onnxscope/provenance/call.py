@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from onnxscope import words
-from onnxscope.provenance.conditions import (
+from onnxscope.provenance.requirements import (
     RELATIONS,
     Branch,
     BranchKind,

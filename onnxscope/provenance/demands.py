@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnxscope import words
 from onnxscope.provenance.call import Call
-from onnxscope.provenance.conditions import RELATIONS, Conflict, Relation
+from onnxscope.provenance.requirements import RELATIONS, Conflict, Relation
 from onnxscope.provenance.terms import DeclinedError, Number, Term, term
 
 Shapes = Sequence[Sequence[Number]]

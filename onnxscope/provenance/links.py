@@ -9,9 +9,9 @@ import numpy as np
 
 from onnxscope import tensors, words
 from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Dims, dims_of
-from onnxscope.provenance.conditions import Branch, Conflict, Requirement
 from onnxscope.provenance.names import known_name
 from onnxscope.provenance.operators import sequences
+from onnxscope.provenance.requirements import Branch, Conflict, Requirement
 from onnxscope.provenance.running import Outcome, excuse, run_rule
 from onnxscope.provenance.terms import Ref, Term, empty_axes
 from onnxscope.tensors import Array

@@ -138,11 +138,14 @@ class Term:
 
     @property
     def equation(self) -> str:
+        if self.args and self.op in _COMPARISONS:
+            return f"{self.write()}, which is {'true' if self.number else 'false'}"
         return f"{self.write()} = {words.number(self.number)}" if self.args else words.number(self.number)
 
 
 Number = Term | int | float
-_STRENGTH = {"==": 0, "<": 0, ">": 0, "<=": 0, ">=": 0, "+": 1, "-": 1, "×": 2, "/": 2, "%": 2}
+_COMPARISONS = ("==", "<", ">", "<=", ">=")
+_STRENGTH = dict.fromkeys(_COMPARISONS, 0) | {"+": 1, "-": 1, "×": 2, "/": 2, "%": 2}
 _ATOM = 3
 _MOST_WRITTEN = 16  # operands of one sum
 

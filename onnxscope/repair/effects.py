@@ -8,7 +8,7 @@ import numpy as np
 from onnxscope import tensors, words
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.edit import Edit
-from onnxscope.repair.agreement import against_expected, have_same_bits
+from onnxscope.repair.output_checks import against_expected, have_same_bits
 from onnxscope.repair.workshop import References, Workshop
 from onnxscope.tensors import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues
-from onnxscope.provenance.conditions import Conflict
+from onnxscope.provenance.requirements import Conflict
 from onnxscope.provenance.terms import Ref
 from onnxscope.repair.knobs import Knob, Knobs, decoder_knobs
 

@@ -66,3 +66,10 @@ def test_a_number_is_told_like_a_size():
     for asked in ({}, {"axis": 0, "element": 0}, {"element": 2}, {"element": 0.5}):
         with pytest.raises(onnxscope.OnnxscopeError, match=r"halves is int64\[2\]"):
             debugger.why("halves", **asked)
+
+
+def test_a_comparison_is_told_as_true_or_false():
+    source = model("""g (float[1] x) => (float[1] y) <bool go = {1}> {
+        y = Loop("", go, x) <body = b (int64 i, bool c, float[1] v) => (bool more, float[1] w)
+            <int64 one = {1}, int64 limit = {50}> { more = Less(one, limit) w = Identity(v) }> }""")
+    assert "1 < 50, which is true" in str(onnxscope.check(source, {"x": np.ones(1, np.float32)}))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import onnxscope
+from onnxscope.engine.plain_session import PlainSession
 from onnxscope.engine.record import prepare
-from onnxscope.engine.session import PlainSession
 from onnxscope.examination.examination import Examination
 from onnxscope.reference.kinds import Function
 from onnxscope.reference.output_slips import output_slip

@@ -7,7 +7,7 @@ import pytest
 
 import onnxscope
 from onnxscope.inputs.expected import read_expected
-from onnxscope.repair.agreement import difference
+from onnxscope.repair.output_checks import difference
 from tests.support.fixing import repaired
 from tests.support.models import model
 

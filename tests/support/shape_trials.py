@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 
 import onnxscope
+from onnxscope.engine.plain_session import PlainSession
 from onnxscope.engine.record import load_for
-from onnxscope.engine.session import PlainSession
 from onnxscope.inputs.resizing import with_sizes
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import Failure

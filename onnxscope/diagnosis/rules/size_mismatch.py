@@ -14,7 +14,7 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch, between_feeds
 from onnxscope.diagnosis.wording import frozen, mismatches
 from onnxscope.provenance import story
-from onnxscope.provenance.conditions import multiple
+from onnxscope.provenance.requirements import multiple
 
 _RELATIONS = {
     operator.eq: "equal",

@@ -9,7 +9,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.inputs.caches import GROUPED
 from onnxscope.inputs.decoder import Decoder, Lengths, decoder_of
-from onnxscope.provenance.conditions import Conflict, multiple
+from onnxscope.provenance.requirements import Conflict, multiple
 from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
 

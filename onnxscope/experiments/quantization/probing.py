@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.plain import whole_program
-from onnxscope.engine.session import PlainSession
+from onnxscope.engine.plain_session import PlainSession
 from onnxscope.engine.store import Store
 from onnxscope.experiments.comparison import Difference, measure
 from onnxscope.experiments.quantization import splicing

@@ -5,9 +5,9 @@ import numpy as np
 from onnxscope import words
 from onnxscope.provenance import categories
 from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.provenance.conditions import Relation
 from onnxscope.provenance.demands import need
 from onnxscope.provenance.operators.indexing import in_range
+from onnxscope.provenance.requirements import Relation
 from onnxscope.provenance.terms import Ref, Term, product
 
 COLUMNS_ADVICE = (

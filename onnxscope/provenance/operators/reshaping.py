@@ -8,8 +8,8 @@ import numpy as np
 
 from onnxscope import words
 from onnxscope.provenance.call import Call, Dims, dims_of, element_at, element_of, shape_of
-from onnxscope.provenance.conditions import multiple
 from onnxscope.provenance.demands import need
+from onnxscope.provenance.requirements import multiple
 from onnxscope.provenance.terms import DeclinedError, Ref, Term, empty_axes, exactly, product, total
 
 

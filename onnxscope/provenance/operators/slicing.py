@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnxscope import words
 from onnxscope.provenance.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.provenance.conditions import multiple
+from onnxscope.provenance.requirements import multiple
 from onnxscope.provenance.terms import Effect, Term, divided, exactly, greatest, least, total
 
 _OPEN_END = 2**31 - 1  # exporters write "to the end" as a number at least this large

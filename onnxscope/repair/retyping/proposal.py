@@ -9,7 +9,7 @@ from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.edit import SortNodes
-from onnxscope.repair.agreement import against_expected
+from onnxscope.repair.output_checks import against_expected
 from onnxscope.repair.retyping.plan import Plan
 from onnxscope.repair.retyping.typed import FLOATS, label
 from onnxscope.repair.retyping.walk import Kernel, Walk

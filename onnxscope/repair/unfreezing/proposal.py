@@ -10,7 +10,12 @@ from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
-from onnxscope.repair.agreement import agrees_where_finite, contradiction, first_difference, have_same_bits
+from onnxscope.repair.output_checks import (
+    agrees_where_finite,
+    contradiction,
+    first_difference,
+    have_same_bits,
+)
 from onnxscope.repair.unfreezing import dimensions
 from onnxscope.repair.unfreezing.doubts import refuse_unrolled_loop, suspicious_constants, suspicious_nodes
 from onnxscope.repair.unfreezing.editing import Plan, Planner

@@ -11,7 +11,7 @@ from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import FLOAT16_MAX
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues
-from onnxscope.repair.agreement import difference
+from onnxscope.repair.output_checks import difference
 from onnxscope.repair.widening.editing import stored_tensor
 from onnxscope.repair.widening.magnitudes import MASKED
 from onnxscope.repair.widening.pieces import Pieces

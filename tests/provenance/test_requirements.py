@@ -9,8 +9,8 @@ import pytest
 import onnxscope
 from onnxscope.provenance import running
 from onnxscope.provenance.call import ELEMENTS, SHAPES
-from onnxscope.provenance.conditions import RELATIONS
 from onnxscope.provenance.links import Provenance
+from onnxscope.provenance.requirements import RELATIONS
 from onnxscope.provenance.terms import Ref
 from tests.support.models import floats, model, session
 from tests.support.terms import evaluate
