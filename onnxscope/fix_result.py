@@ -59,12 +59,17 @@ class FixResult:
 
     def _untried_text(self) -> str:
         if self.verdict != "healthy":
-            return "No finding has a mechanical fix."
+            advice = "" if self.inputs_output else " --save-inputs looks for inputs that work."
+            return f"No finding has a mechanical fix.{advice}"
+        if self.contradiction:
+            return "No fault was found that onnxscope can repair."
         if self.inputs_are_generated:
             return "No fault was found on generated inputs. Give inputs that fail, or sizes with --dim."
         return "No fault was found."
 
     def _verdict_text(self) -> str:
+        if not self.input_changes and self.contradiction and self.verdict == "healthy":
+            return "It runs."
         if not self.input_changes:
             return f"Verdict: {self.verdict}."
         changed = f"{self.verdict_with_cures} with changed inputs ({words.listing(self.input_changes)})"
@@ -76,7 +81,8 @@ class FixResult:
         if self.contradiction:
             return f"The outputs contradict the expected ones: {self.contradiction}."
         if self.verified:
-            return "Its numbers on these inputs are verified."
+            against = "" if self.has_expected else " against the original file"
+            return f"Its numbers on these inputs are verified{against}."
         if self.gives_expected:
             return "On the changed inputs, it gives the expected outputs."
         if self.has_expected:

@@ -195,6 +195,8 @@ def _other_places(first: Finding, symptoms: tuple[Place, ...]) -> list[str]:
     if reached and first.severity == "note":
         return [f"the same holds for {words.listing([place.title.partition(' ')[2] for place in symptoms])}"]
     if reached and not _has_failed(first.symptom):
+        if origins := [place.node for place in first.other_origins]:
+            return [f"the same happens at {words.listing(origins)}, and shows in {words.listing(reached)}"]
         return [f"it reaches {words.listing(reached)} too"]
     return []
 

@@ -1,5 +1,6 @@
 """Many like findings become one, and the work of a diagnosis grows as the trace does."""
 
+import numpy as np
 import pytest
 
 import onnxscope
@@ -93,3 +94,9 @@ def test_four_times_the_symptoms_take_at_most_four_times_the_questions(name, mon
     few = len(asked)
     diagnosed(GROWING[name](160))
     assert len(asked) - few <= 4 * few
+
+
+def test_outputs_with_origins_of_their_own_are_not_said_to_be_reached_by_the_first():
+    source = model("g (float[1] x) => (float[1] a, float[1] b) { a = Log(x) b = Log(x) }")
+    (found,) = onnxscope.check(source, {"x": np.float32([-1])}, tries=False).findings
+    assert found.also == ("the same happens at B, and shows in b",)

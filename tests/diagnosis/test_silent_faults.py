@@ -155,3 +155,12 @@ def test_the_zero_under_a_logarithm_is_followed_back_to_silence():
     [found] = faults(graph, wave=np.float32([[[0, 0, 0, 1, 2]]]))
     assert found.cause[2].startswith("Conv REAL: real[0,0,0] is 0")
     assert found.cause[3] == "the input wave has 3 zeros among its 5 values"
+
+
+@pytest.mark.parametrize(("axis", "rules"), [(2, ["empty-slice"]), (1, [])])
+def test_an_empty_operand_of_a_concat_is_harmless_only_if_it_takes_no_room(axis, rules):
+    source = model(f"""g (float[1,n,4] x) => (float[1,?,?] y) <int64[1] one = {{1}}, int64[1] end = {{99}}> {{
+        rest = Slice(x, one, end, one) y = Concat<axis = {axis}>(x, rest) }}""")
+    report = onnxscope.check(source, {"x": np.ones((1, 1, 4), np.float32)}, tries=False)
+    assert [finding.rule for finding in report.findings if finding.severity != "note"] == rules
+    assert ("unwritten" in str(report), "harmless" in str(report)) == (bool(rules), not rules)

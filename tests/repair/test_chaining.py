@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxscope
+from onnxscope import cli
 from onnxscope.inputs.expected import read_expected
 from onnxscope.repair.output_checks import difference
 from tests.support.fixing import repaired
@@ -102,3 +104,24 @@ def test_a_fix_of_the_feeds_names_every_change_that_it_makes():
     report = onnxscope.check(source, {"x": X.astype(np.float64), "unused": X})
     fixes = [(finding.fix.description, finding.fix.outcome) for finding in report.findings]
     assert fixes == [("leave unused out and cast x to float32", "cures")] * 2
+
+
+@pytest.mark.parametrize(("good", "verified"), [(None, False), (np.ones((1, 5), np.float32), True)])
+def test_the_originals_runs_verify_nothing_about_an_axis_of_unknown_export_size(fix, good, verified):
+    """The 5 is a frozen length, so at any other length the original is wrong too."""
+    source = model("""g (float[batch,length] x) => (float[?,1] y)
+        <int64[1] axis = {1}, float count = {5}, int64[2] target = {1, 1}> {
+        sum = ReduceSum(x, axis) mean = Div(sum, count) y = Reshape(mean, target) }""")
+    _, said, _ = fix(source, np.ones((3, 5), np.float32), good=good)
+    assert said["saved"] and said["verified"] is verified
+    assert any("computed from length" in doubt for doubt in said["doubts"]) is not verified
+
+
+def test_outputs_that_contradict_the_expected_ones_are_not_called_healthy(tmp_path, capsys):
+    onnx.save(model("g (float[3,2] x) => (float[3,2] y) { y = Relu(x) }"), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "y.npy", -X)
+    files = [str(tmp_path / name) for name in ("m.onnx", "x.npy", "y.npy")]
+    assert cli.cli(["fix", *files[:2], "--expected", files[2]], standalone_mode=False) == 1
+    printed = capsys.readouterr().out
+    assert "contradict" in printed and "healthy" not in printed

@@ -38,7 +38,7 @@ def _fails(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
 
 def _likely_cause(plain: Outcome) -> str:
     if not (providers := plain.providers.beside_cpu):
-        return "the model is sensitive to rounding"
+        return "the model may be sensitive to rounding"
     return f"to see whether a node differs on {words.listing(providers)}, use compare with providers="
 
 

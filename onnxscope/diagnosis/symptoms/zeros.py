@@ -68,6 +68,7 @@ def harmful_zeros(evidence: Evidence, explained: Explained) -> Iterator[Symptom]
         *(_of_failure(evidence, step, misread) for step in explained.others(evidence.failures)),
         *misread.values(),
         *_misplaced_rows(evidence),
+        *_unwritten_parts(evidence),
         *_mishandled(evidence),
         *_empty_outputs(evidence),
         *_reduced_to_infinity(evidence),
@@ -206,6 +207,27 @@ def _misplaced_rows(evidence: Evidence) -> Iterator[ZeroFault | None]:
                 silently = "the runtime does not object, and puts data in the wrong rows"
                 message = f"{step.title} {conflict.text}; {silently}"
                 yield _following(evidence, _zeros_in(conflict), message, "error", step)
+
+
+def _skipped_parts(step: Step) -> list[Value]:
+    """The empty operands of a Concat for which its result has room. The runtime checks no empty operand."""
+    if not step.outputs or step.outputs[0].is_empty:
+        return []
+    axis = step.spec.attribute("axis", 1)
+    return [value for value in step.inputs if value.is_empty and value.shape[axis]]
+
+
+def _unwritten_parts(evidence: Evidence) -> Iterator[ZeroFault]:
+    def follow(step: Step) -> ZeroFault | None:
+        part = _skipped_parts(step)[0]
+        message = (
+            f"{step.title} got an empty input, {part.label}, and silently left "
+            f"that part of its result, {step.outputs[0].label}, unwritten"
+        )
+        return _following(evidence, list(empty_axes(part)), message, "warning", step)
+
+    steps = [step for step in evidence.steps_of("Concat") if _skipped_parts(step)]
+    return _of_first_steps([step for step in steps if step.outputs[0] in evidence.reaching_outputs], follow)
 
 
 def _mishandled(evidence: Evidence) -> Iterator[ZeroFault]:

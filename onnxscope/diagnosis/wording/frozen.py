@@ -1,5 +1,7 @@
 """Say how to free a size that is built into the model. That depends on what holds it, and on the exporter."""
 
+import re
+
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.model.exporter import exporter_of
 from onnxscope.provenance.terms import Ref
@@ -9,6 +11,7 @@ from onnxscope.trace.steps import Step, Value
 LESSON = "04-frozen-by-tracing.ipynb"
 REPAIR_LESSON = "12-repair-a-frozen-export.ipynb"
 _GENERATED = ("onnx::", "val_", "/", "_")  # how PyTorch's exporters begin the names of folded constants
+_NAMED_AFTER_AN_OPERATION = re.compile(r"[a-z_]+_\d+")  # such as unsqueeze_1, which dynamo may have folded
 _RECURRENT = ("LSTM", "GRU", "RNN")
 _LAYERS = ("MatMul", "Gemm", "Conv", "Norm", *_RECURRENT)  # with their quantized and fused forms
 _BY_EXPORTER = {
@@ -32,6 +35,8 @@ def is_learned(evidence: Evidence, fixed: Ref | None, step: Step) -> bool:
     if is_layer(step):
         return not _is_uniform(evidence, constant) or step.op not in _RECURRENT
     is_named = constant.role == "weight" and not constant.name.startswith(_GENERATED)
+    if exporter_of(evidence.model) == "dynamo" and _NAMED_AFTER_AN_OPERATION.fullmatch(constant.name):
+        return False
     return is_named and is_float(constant.content.element)
 
 

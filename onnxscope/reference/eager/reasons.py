@@ -22,6 +22,10 @@ _HOOK = "if the hook was added after the export, remove it or export again"
 _OPTION = "if the module has changed since, export it again; if not, write this part with other operations"
 _SAME_WEIGHTS = "export again, or load the weights that the file was exported with"
 _FLOAT32 = "keep this part in float32 when converting, with node_block_list"
+_FROZEN_OR_CHANGED = (
+    "if that number is computed from a size, the export has frozen it, so compute it with tensors; "
+    "if the module has changed since, export it again"
+)
 _TENSORS = (
     "compute it with PyTorch's operations on tensors, without len(), int(), item() or NumPy, and export again"
 )
@@ -224,7 +228,7 @@ def _other_number(change: Change, blame: Blame, tape: Tape) -> Reason:
         sizes = [abs(number) ** power if number else 0 for number in (old, new)]
         if all(abs(size - round(size)) < 1e-4 for size in sizes) and round(sizes[0]) in fed:
             return Reason(text, "", (round(sizes[0]), round(sizes[1])))
-    return Reason(text, "if the module has changed since, export it again")
+    return Reason(text, _FROZEN_OR_CHANGED)
 
 
 def _decision(call: Call, operation: Operation | None) -> Operation | None:

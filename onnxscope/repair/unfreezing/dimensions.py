@@ -68,6 +68,10 @@ def _declared_name(model: Model, axis: Axis) -> str:
     return dim if isinstance(dim, str) else ""
 
 
+def name_of(model: Model, axis: Axis) -> str:
+    return _declared_name(model, axis) or f"{axis.feed}_{axis.at}"
+
+
 def _new_name(model: Model, axis: Axis, names: dict[object, str]) -> str:
     taken = {*names.values(), *(dim for declared in model.graph.inputs for dim in declared.dims or ())}
     plain = "batch" if axis.at == 0 and "batch" not in taken else f"{axis.feed}_{axis.at}"

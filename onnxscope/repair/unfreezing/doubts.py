@@ -11,6 +11,7 @@ from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
 from onnxscope.repair.unfreezing.walk import main_steps
 from onnxscope.repair.workshop import DeclinedError
 from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 _COMPUTING = {"Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Pow", "Sub"}
 _INDEXING = {"Gather": (1,), "Slice": (1, 2)}
@@ -107,6 +108,15 @@ def suspicious_constants(
                 if text := _formula_for(number, sizes):
                     lines.append(f"{step.spec} has the constant {number:.6g}, which may be {text}")
     return lines
+
+
+def computes_with_a_number(trace: Trace) -> bool:
+    """Whether any arithmetic has a single constant float, which could have been computed from a size."""
+    operands = (value for step in main_steps(trace) if step.op in _COMPUTING for value in step.inputs)
+    return any(
+        value.is_literal and value.is_tensor and math.prod(value.shape) == 1 and value.dtype.kind == "f"
+        for value in operands
+    )
 
 
 def _is_a_shape(value: Value) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from onnxscope import words
 from onnxscope.diagnosis.finding import Finding, Fix
 from onnxscope.errors import OnnxscopeError
-from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
+from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
 from onnxscope.repair.output_checks import (
     agrees_where_finite,
     contradiction,
@@ -17,12 +17,18 @@ from onnxscope.repair.output_checks import (
     have_same_bits,
 )
 from onnxscope.repair.unfreezing import dimensions
-from onnxscope.repair.unfreezing.doubts import refuse_unrolled_loop, suspicious_constants, suspicious_nodes
+from onnxscope.repair.unfreezing.doubts import (
+    computes_with_a_number,
+    refuse_unrolled_loop,
+    suspicious_constants,
+    suspicious_nodes,
+)
 from onnxscope.repair.unfreezing.editing import Plan, Planner
 from onnxscope.repair.unfreezing.flow import Flow
 from onnxscope.repair.unfreezing.parts import Parts
 from onnxscope.repair.unfreezing.walk import walk
 from onnxscope.repair.workshop import DeclinedError, References, Workshop
+from onnxscope.trace.trace import Trace
 
 _MOST_READINGS = 15
 _MOST_DOUBTS = 3  # in the reason for declining
@@ -39,9 +45,24 @@ def unfreeze(workshop: Workshop, finding: Finding | None, references: References
     if not (old and freed):
         return None
     unfreezing = Unfreezing(workshop, references, old, freed)
-    if report.verdict == "healthy":
-        return unfreezing.for_silent_fault()
-    return unfreezing.repair()
+    fix = unfreezing.for_silent_fault() if report.verdict == "healthy" else unfreezing.repair()
+    if fix and fix.verified and not (references.good or references.expected):
+        return _with_other_axes_in_doubt(fix, report.evidence.trace, unfreezing.trace_at_export_size, freed)
+    return fix
+
+
+def _with_other_axes_in_doubt(fix: Fix, given: Trace, exported: Trace, freed: dict[Axis, str]) -> Fix:
+    """Runs of the original cannot show a number that it has frozen from an axis on which it still runs."""
+    model = given.model
+    others = [axis for axis in free_axes(model, given.feeds.values) if axis not in freed]
+    if not (others and computes_with_a_number(exported)):
+        return fix
+    names = dimensions.described({axis: dimensions.name_of(model, axis) for axis in others})
+    doubt = (
+        f"if the export has also frozen a number computed from {names}, the original shares that"
+    )
+    caveat = f"its numbers are unverified, since the export's size of {names} is not known"
+    return replace(fix, verified=False, caveat=caveat, doubts=(*fix.doubts, doubt))
 
 
 def _at_export_size(workshop: Workshop) -> FeedValues | None:
@@ -107,6 +128,10 @@ class Unfreezing:
             except DeclinedError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
+
+    @property
+    def trace_at_export_size(self) -> Trace:
+        return self._likeliest.trace
 
     @cached_property
     def _likeliest(self) -> Flow:

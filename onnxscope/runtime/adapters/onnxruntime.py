@@ -21,6 +21,7 @@ _FOLDER = Path(next(iter(ort.__path__)))
 _CPU_ALONE = ["CPUExecutionProvider"]
 _ON_CUDA = {"CUDAExecutionProvider", "TensorrtExecutionProvider"}
 _NARROW = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+_OTHER_BUILD = "Other providers need another build of ONNX Runtime, such as onnxruntime-gpu for CUDA."
 _LEVELS = {"none": "ORT_DISABLE_ALL", "basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED"}
 
 
@@ -122,7 +123,7 @@ class Runtime:
         for name in providers:
             if name not in available:
                 lacking = f"it has no provider {name!r}, only {', '.join(available)}"
-                raise ValueError(". ".join(filter(None, [lacking, self.installation_fault])))
+                raise ValueError(f"{lacking}. {self.installation_fault or _OTHER_BUILD}")
         if _ON_CUDA.intersection(providers) and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()  # finds the CUDA that pip installed, as a program's `import torch` does
         example = _FOLDER / "datasets" / "sigmoid.onnx"
