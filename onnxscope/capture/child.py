@@ -24,7 +24,7 @@ def main(preloaded: set[str]) -> None:
     is_script = kind == "script" and pkgutil.get_importer(target) is None  # or else a folder or an archive
     home = Path.cwd() if kind == "module" else Path(target).absolute()
     imports = OwnImports(str(Path(target).resolve().parent if is_script else home), preloaded)
-    when_imported = runpy.run_path(str(Path(__file__).with_name("importing.py")))["WhenImported"]
+    when_imported = runpy.run_path(str(Path(__file__).with_name("on_import.py")))["WhenImported"]
     when_imported(_RUNTIME, lambda _: _watch(Path(spool), imports))
     imports.forget_shadowed()
     sys.excepthook = _without_our_frames

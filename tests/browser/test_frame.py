@@ -154,15 +154,3 @@ def test_keys_return_to_the_notebook_and_netron_takes_no_focus(notebook):
     page.keyboard.press("Shift+Enter")
     expect(cells.first.locator(".jp-OutputArea")).to_have_text("42")
     expect(cells.nth(1)).to_have_class(re.compile("jp-mod-active"))
-
-
-def test_a_growing_banner_moves_no_button_from_under_the_pointer(notebook):
-    widget = notebook.debug("*case('crop-window-empty'), tries=False")
-    notebook.page.locator("onnxscope-place").wait_for(state="attached")
-    step = widget.button("Step")
-    step.hover()
-    before = step.bounding_box()
-    widget.verdict.evaluate("verdict => { verdict.style.paddingBottom = '60px'; }")
-    assert step.bounding_box() == before
-    widget.stage.hover()
-    assert step.bounding_box()["y"] > before["y"] + 30

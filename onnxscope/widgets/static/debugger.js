@@ -42,16 +42,6 @@ class Page {
     this.slider.addEventListener("input", () => link.tell("goto", { step: this.slider.valueAsNumber }));
     link.on("change", () => this.update());
     this.watchSurroundings();
-    this.holdToolbarStill();
-  }
-
-  /** The banner grows when its advice has been tried. That must not move a button from under the pointer. */
-  holdToolbarStill() {
-    const [banner, toolbar] = [this.part(".os-banner"), this.part(".os-toolbar")];
-    toolbar.addEventListener("pointerenter", () => {
-      Object.assign(banner.style, { height: `${banner.getBoundingClientRect().height}px`, overflow: "auto" });
-    });
-    toolbar.addEventListener("pointerleave", () => banner.removeAttribute("style"));
   }
 
   watchSurroundings() {
