@@ -58,9 +58,7 @@ def _with_other_axes_in_doubt(fix: Fix, given: Trace, exported: Trace, freed: di
     if not (others and computes_with_a_number(exported)):
         return fix
     names = dimensions.described({axis: dimensions.name_of(model, axis) for axis in others})
-    doubt = (
-        f"if the export has also frozen a number computed from {names}, the original shares that"
-    )
+    doubt = f"if the export has also frozen a number computed from {names}, the original shares that"
     caveat = f"its numbers are unverified, since the export's size of {names} is not known"
     return replace(fix, verified=False, caveat=caveat, doubts=(*fix.doubts, doubt))
 
