@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from onnxscope import pitfalls
-    from onnxscope.comparing import compare
-    from onnxscope.debugger import Debugger, debug
+    from onnxscope.api.compare import compare
+    from onnxscope.api.debugger import Debugger, debug
+    from onnxscope.api.magic import load_ipython_extension as load_ipython_extension
+    from onnxscope.api.watch import watch
+    from onnxscope.base.errors import OnnxscopeError
+    from onnxscope.base.limits import Limits
+    from onnxscope.checking.examination import check
     from onnxscope.diagnosis.finding import Finding
     from onnxscope.diagnosis.report import Report
     from onnxscope.engine.record import record
-    from onnxscope.errors import OnnxscopeError
-    from onnxscope.examination.examination import check
-    from onnxscope.examination.sizing import sizes
-    from onnxscope.experiments.sweep import sweep
-    from onnxscope.limits import Limits
-    from onnxscope.magic import load_ipython_extension as load_ipython_extension
+    from onnxscope.sweeps.sweep import sweep
     from onnxscope.trace.steps import Step
     from onnxscope.trace.trace import Trace
-    from onnxscope.watching import watch
+    from onnxscope.trials.sizing import sizes
 
 __all__ = [
     "Debugger",
@@ -44,21 +44,21 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Debugger": "onnxscope.debugger",
+    "Debugger": "onnxscope.api.debugger",
     "Finding": "onnxscope.diagnosis.finding",
-    "Limits": "onnxscope.limits",
-    "OnnxscopeError": "onnxscope.errors",
+    "Limits": "onnxscope.base.limits",
+    "OnnxscopeError": "onnxscope.base.errors",
     "Report": "onnxscope.diagnosis.report",
     "Step": "onnxscope.trace.steps",
     "Trace": "onnxscope.trace.trace",
-    "check": "onnxscope.examination.examination",
-    "compare": "onnxscope.comparing",
-    "debug": "onnxscope.debugger",
-    "load_ipython_extension": "onnxscope.magic",
+    "check": "onnxscope.checking.examination",
+    "compare": "onnxscope.api.compare",
+    "debug": "onnxscope.api.debugger",
+    "load_ipython_extension": "onnxscope.api.magic",
     "record": "onnxscope.engine.record",
-    "sizes": "onnxscope.examination.sizing",
-    "sweep": "onnxscope.experiments.sweep",
-    "watch": "onnxscope.watching",
+    "sizes": "onnxscope.trials.sizing",
+    "sweep": "onnxscope.sweeps.sweep",
+    "watch": "onnxscope.api.watch",
 }
 
 
@@ -81,7 +81,7 @@ def __dir__() -> list[str]:
 
 def upload() -> Any:
     """A widget that takes a model and its inputs from your computer, and debugs them."""
-    from onnxscope.debugger import debug
+    from onnxscope.api.debugger import debug
     from onnxscope.widgets.upload import UploadForm
 
     return UploadForm(debug)

@@ -1,6 +1,6 @@
 """The `onnxscope` command, which `python -m onnxscope` runs too."""
 
-from onnxscope.start_up import importing
+from onnxscope.base.start_up import importing
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ MACHINE_PATH = re.compile(
 # A debugger is first shown with its untried advice, and only a browser asks for the final report.
 WAIT_FOR_REPORTS = """
 get_ipython().display_formatter.ipython_display_formatter.for_type_by_name(
-    "onnxscope.debugger", "Debugger", lambda debugger: (debugger.report, debugger._ipython_display_())
+    "onnxscope.api.debugger", "Debugger", lambda debugger: (debugger.report, debugger._ipython_display_())
 )
 """
 

@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxscope import cli, launch
+from onnxscope import cli
+from onnxscope.api import launch
 from tests.support.models import case, floats, model
 
 CROP, GOOD = case("crop-window-empty"), case("crop-window-empty", "good.npz")

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import onnxscope
-from onnxscope import launch
+from onnxscope.api import launch
 from scripts import rules_page
 from tests.support import samples
 

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 import onnxscope
 from onnxscope import OnnxscopeError
-from onnxscope.files import writing, writing_together
+from onnxscope.base.files import writing, writing_together
 from tests.support.models import case, floats, model, session
 from tests.test_cli import run  # noqa: F401 (a fixture)
 

@@ -11,13 +11,13 @@ import onnx
 import pytest
 
 import onnxscope
+from onnxscope.base.start_up import importing
 from onnxscope.runtime import pool
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import RefusedError
 from onnxscope.runtime.head_start import head_start
 from onnxscope.runtime.process import Process
-from onnxscope.start_up import importing
 
 HEAVY = {"numpy", "onnx", "rich", "sympy", "onnxscope.engine"}
 
@@ -70,7 +70,7 @@ def test_every_public_name_is_there_although_it_is_imported_late():
     script = (
         "import onnxscope; from onnxscope import *; "
         "print(set(onnxscope.__all__) <= set(dir(onnxscope)), callable(onnxscope.load_ipython_extension), "
-        "issubclass(onnxscope.errors.ModelError, OnnxscopeError), hasattr(onnxscope, 'chek'))"
+        "issubclass(onnxscope.base.errors.ModelError, OnnxscopeError), hasattr(onnxscope, 'chek'))"
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert printed.split() == ["True", "True", "True", "False"]

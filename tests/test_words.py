@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxscope import words
+from onnxscope.base import words
 
 
 @pytest.mark.parametrize("odd", range(9))

@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.base.errors import OnnxscopeError, not_found
+from onnxscope.base.start_up import importing
 from onnxscope.cli.options import (
     examining,
     json_flag,
@@ -16,8 +18,6 @@ from onnxscope.cli.options import (
     with_head_start,
 )
 from onnxscope.cli.output import print_json, show
-from onnxscope.errors import OnnxscopeError, not_found
-from onnxscope.start_up import importing
 
 _STATUS = {"healthy": 0, "suspect": 1, "fails": 1, "unknown": 2}
 _PASSING_ON = {"ignore_unknown_options": True}
@@ -57,8 +57,8 @@ def check(
 ) -> int:
     """Say what is wrong, where it began, and what to do."""
     with importing():
-        from onnxscope.debugger import debug
-        from onnxscope.files import check_writable
+        from onnxscope.api.debugger import debug
+        from onnxscope.base.files import check_writable
         from onnxscope.render import terminal
 
     if html:
@@ -144,8 +144,8 @@ def fix(
 ) -> int:
     """Repair the model for these inputs. Say what was changed, and whether the numbers were checked."""
     with importing():
-        from onnxscope.files import check_writable
-        from onnxscope.fixing import Request, fix_model
+        from onnxscope.api.fix import Request, fix_model
+        from onnxscope.base.files import check_writable
 
     if output:
         check_writable(output, overwrite)
@@ -168,7 +168,7 @@ def fix(
 def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) -> int:
     """Cut out a small model that fails the same way, with a script that shows it."""
     with importing():
-        from onnxscope.debugger import debug
+        from onnxscope.api.debugger import debug
 
     with debug(model, inputs, **options) as debugger:
         made = debugger.save_repro(output, overwrite=overwrite)
@@ -194,8 +194,8 @@ def compare(
 ) -> int:
     """Find the first node that differs with another --runtime, --python or --provider, or another model."""
     with importing():
+        from onnxscope.comparing import traces as comparing
         from onnxscope.engine.record import record
-        from onnxscope.experiments import compare as comparing
 
     against = {} if other else {name: options.pop(name) for name in ("runtime", "python") if name in options}
     if with_provider:
@@ -225,7 +225,7 @@ def compare(
 def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str, ...], linked: bool) -> int:
     """Check a range of sizes or values; without --over, each of the INPUTS by itself."""
     with importing():
-        from onnxscope.experiments import sweep as sweeping
+        from onnxscope.sweeps import sweep as sweeping
 
     ranges = {
         name: read_values(text, "--over") for name, text in read_pairs(over, "--over", "width=8..64").items()
@@ -248,8 +248,8 @@ def sizes(
 ) -> int:
     """State which sizes a model accepts. With --require, exit with 1 unless it accepts all of those."""
     with importing():
-        from onnxscope.conditions import requirements
-        from onnxscope.examination import sizing
+        from onnxscope.sizing import requirements
+        from onnxscope.trials import sizing
 
     ranges = [
         (name, read_values(text, "--require"))
@@ -279,8 +279,8 @@ def run(
     The program's output and exit status are its own. The diagnosis goes to standard error.
     """
     with importing():
-        from onnxscope import running
-        from onnxscope.files import check_writable
+        from onnxscope.api import run as running
+        from onnxscope.base.files import check_writable
         from onnxscope.inputs import saved_call
         from onnxscope.render import terminal
 
@@ -304,7 +304,7 @@ def lab(model: str, inputs: Any, options: Any) -> None:
     Options such as --port 9000 go to JupyterLab.
     """
     with importing():
-        from onnxscope import launch
+        from onnxscope.api import launch
         from onnxscope.engine.record import prepare
 
     paths, passed_on = launch.split_arguments([model, *(inputs or ())])
@@ -329,7 +329,7 @@ def lab(model: str, inputs: Any, options: Any) -> None:
 def demo(folder: Path, copy_only: bool, passed_on: tuple[str, ...]) -> None:
     """Copy the course to a folder, keeping your edits, and open the tour."""
     with importing():
-        from onnxscope import launch
+        from onnxscope.api import launch
 
     copied = launch.copy_course(folder)
     launch.trust(copied)

@@ -6,11 +6,11 @@ import sys
 
 import click
 
-from onnxscope import system, words
+from onnxscope.base import system, words
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.start_up import INTERRUPTED
 from onnxscope.cli.commands import cli
 from onnxscope.cli.output import prepare_streams
-from onnxscope.errors import OnnxscopeError
-from onnxscope.start_up import INTERRUPTED
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from onnxscope.errors import OnnxscopeError, not_found
-from onnxscope.limits import Limits
+from onnxscope.base.errors import OnnxscopeError, not_found
+from onnxscope.base.limits import Limits
 from onnxscope.runtime.backend import RUNTIMES
 from onnxscope.runtime.head_start import head_start
 

@@ -1,6 +1,6 @@
 """Which notes are folded to one line, because they are about other runtimes and not about the fault."""
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.finding import Finding
 
 

@@ -1,6 +1,6 @@
 """What a healthy verdict rests on. Only what was seen in this very run is listed."""
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.providers import the_plain_run

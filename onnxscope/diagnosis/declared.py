@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.base.claims import Claim, possible
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step
 
 
@@ -70,7 +71,12 @@ def with_declaration(evidence: Evidence, finding: Finding) -> Finding:
     node = (finding.origin or finding.symptom).node
     return replace(
         finding,
-        cause=(*finding.cause, f"the model declares {declared}, so no feed can avoid this"),
-        help=f"change the model: export or convert it with a shape for {names} that fits{where}, "
-        f"or correct {node}; {finding.help}",
+        causes=(*finding.causes, Claim(f"the model declares {declared}, so no feed can avoid this")),
+        advice=(
+            possible(
+                f"change the model: export or convert it with a shape for {names} that fits{where}, "
+                f"or correct {node}"
+            ),
+            *finding.advice,
+        ),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.trace.steps import Step, Value

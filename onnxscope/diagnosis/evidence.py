@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from onnxscope.diagnosis import disguised, fidelity, numerics
+from onnxscope.comparing import fidelity
+from onnxscope.comparing.records import Agreement
+from onnxscope.diagnosis import disguised, numerics
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.model.graph import Model, Node
-from onnxscope.provenance.call import Conflict
+from onnxscope.operators.call import Conflict
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref
 from onnxscope.provenance.zeros import Zeros
-from onnxscope.reference.records import Agreement
 from onnxscope.runtime.failure import Failure
 from onnxscope.trace.outcome import Outcome, Rerun
 from onnxscope.trace.steps import Step, Value

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, final
 
-from onnxscope import words
-from onnxscope.model.edit import Edit
+from onnxscope.base import words
+from onnxscope.base.claims import Claim
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.model.graph import Node
 from onnxscope.model.source import Source, source
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.runtime.failure import Reason
 from onnxscope.trace.steps import Enclosing, Step, Value
 
@@ -28,14 +29,6 @@ Kind = Literal[
     "other",
 ]
 Severity = Literal["error", "warning", "note"]
-FixOutcome = Literal["cures", "hides", "untried"]
-
-_OUTCOMES = {
-    "cures": "tried, and it cures this; apply it with dbg.try_fix() or onnxscope fix",
-    "hides": "tried: the model then runs, but that only hides the fault",
-    "untried": "not tried; try it with dbg.try_fix() or onnxscope fix",
-}
-_LEFTOVER_CASTS = "a converter may leave Casts between these nodes, which overflow again: check its result"
 
 
 @final
@@ -94,55 +87,17 @@ class Place:
 
 
 @final
-@dataclass(frozen=True)
-class Fix:
-    """A mechanical change, and what trying it showed. One that was seen to fail is not offered."""
-
-    description: str
-    edits: tuple[Edit, ...] = field(default=(), repr=False)
-    repair_feeds: bool = field(default=False, repr=False)
-    outcome: FixOutcome = "untried"
-    caveat: str = ""  # a clause that must be said with it, such as "this changes what the model computes"
-    changes: tuple[str, ...] = field(default=(), repr=False)  # to the model, a line each
-    checks: tuple[str, ...] = field(default=(), repr=False)  # what its numbers were seen to agree with
-    doubts: tuple[str, ...] = field(default=(), repr=False)  # constants that might depend on a size
-    verified: bool = field(default=False, repr=False)  # whether its numbers on these inputs were checked
-    node_block_list: tuple[str, ...] = field(default=(), repr=False)  # the nodes that it keeps in float32
-    keeps_numbers: bool = field(default=False, repr=False)  # it changes only the form of the file
-
-    @property
-    def is_worked_out(self) -> bool:
-        """A repair that the tries had no time for is only an aim, which `try_fix` works out."""
-        return bool(self.edits or self.repair_feeds)
-
-    @property
-    def offer(self) -> str:
-        return "; ".join(filter(None, [f"{self.description} ({_OUTCOMES[self.outcome]})", self.caveat]))
-
-    def account(self, most_changes: int = 12) -> list[tuple[str, str]]:
-        """Labelled lines on what it changes and on how that was checked."""
-        changes = list(self.changes[:most_changes])
-        if more := len(self.changes) - len(changes):
-            changes.append(f"and {more:,} more")
-        names = list(self.node_block_list)
-        blocked = [f"node_block_list={names!r}", _LEFTOVER_CASTS] if names else []
-        return labelled(
-            {"changed": changes, "checked": self.checks, "doubt": self.doubts, "convert": blocked}
-        )
-
-
-@final
 @dataclass(frozen=True, repr=False)
 class Finding:
     rule: str
     kind: Kind
     severity: Severity
     message: str
-    help: str
+    advice: tuple[Claim, ...]
     symptom: Place | None = None
     origin: Place | None = None
     inputs: tuple[str, ...] = ()
-    cause: tuple[str, ...] = ()  # what happened at the origin, then why
+    causes: tuple[Claim, ...] = ()  # what happened at the origin, then why
     other_symptoms: tuple[Place, ...] = ()
     other_origins: tuple[Place, ...] = ()
     unfollowed: tuple[Place, ...] = ()  # where the same symptom shows, and was not followed to its origin
@@ -159,6 +114,14 @@ class Finding:
     roots: tuple[Ref, ...] = ()  # the numbers at the origin, from which the deciding inputs are found
     marked: frozenset[Ref] = frozenset()  # the axes that disagree, all along the routes
     births: frozenset[Ref] = frozenset()  # the guilty ones
+
+    @property
+    def cause(self) -> tuple[str, ...]:
+        return tuple(map(str, self.causes))
+
+    @property
+    def help(self) -> str:
+        return "; ".join(map(str, self.advice))
 
     @property
     def symptoms(self) -> tuple[Place, ...]:
@@ -211,7 +174,7 @@ class Finding:
             "fix": [self.fix.offer] if self.fix else [],
             "lesson": [f"{self.lesson}, in onnxscope demo"] if self.lesson else [],
         }
-        return labelled(sections)
+        return words.labelled(sections)
 
     def _path(self) -> str:
         route = [
@@ -229,11 +192,6 @@ class Finding:
         return "\n".join(map(words.plain, lines))
 
     __repr__ = __str__
-
-
-def labelled(sections: Mapping[str, Sequence[str]]) -> list[tuple[str, str]]:
-    """Each line with the label of its section. A line that continues the one before has none."""
-    return [("" if at else label, line) for label, lines in sections.items() for at, line in enumerate(lines)]
 
 
 def route_of(refs: list[Ref]) -> tuple[Value, ...]:

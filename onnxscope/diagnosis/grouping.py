@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.symptoms import feeds, file
 from onnxscope.model.graph import Node
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 
 _MOST_ALIKE = 4  # so many like findings are each told in full
 _COMPLAINTS = {

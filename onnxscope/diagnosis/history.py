@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.base.claims import Claim, possible
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.runtime.session import Earlier
@@ -25,17 +26,19 @@ def with_history(evidence: Evidence, finding: Finding) -> Finding:
         lines = _first(own, "non-finite") + _first(own, "source")[:1]
     else:
         lines = _on_sizes(own, list(session.history))
-    return replace(finding, cause=(*finding.cause, *lines))
+    return replace(finding, causes=(*finding.causes, *map(Claim, lines)))
 
 
 def _with_remark(finding: Finding, history: tuple[Earlier, ...]) -> Finding:
     """A watched call shows what it asked for, beyond its feeds."""
     for line in history:
         if line.about in _ADVICE:
-            return replace(finding, message=line.text, also=(), help=_ADVICE[line.about])
+            return replace(finding, message=line.text, also=(), advice=(possible(_ADVICE[line.about]),))
         if line.about == "binding":
-            advice = f"check the names, types and shapes of the bound outputs; or else {finding.help}"
-            return replace(finding, cause=(*finding.cause, line.text), help=advice)
+            advice = possible(
+                f"check the names, types and shapes of the bound outputs; or else {finding.help}"
+            )
+            return replace(finding, causes=(*finding.causes, Claim(line.text)), advice=(advice,))
     return finding
 
 

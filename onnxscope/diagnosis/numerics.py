@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
+from onnxscope.base.summary import Summary
 from onnxscope.diagnosis.crowds import follow_the_first
-from onnxscope.provenance.terms import Ref
-from onnxscope.summary import Summary
+from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 

@@ -2,7 +2,7 @@
 
 from onnx import defs
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.model.graph import Node, text
 from onnxscope.runtime.failure import Failure
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Value
 
 

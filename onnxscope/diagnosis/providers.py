@@ -1,6 +1,6 @@
 """What a report says of the execution providers that its runs had."""
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.runtime.providers import ProviderUse
 

@@ -1,12 +1,12 @@
 """The lines of a report that are about the run as a whole."""
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.providers import on_the_providers, the_plain_run
 from onnxscope.diagnosis.wording.reference import on_the_reference
 from onnxscope.model.overrides import overrides
-from onnxscope.provenance.terms import Ref, empty_axes
+from onnxscope.operators.terms import Ref, empty_axes
 from onnxscope.runtime.backend import INT32
 from onnxscope.trace.trace import Trace
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import asides
 from onnxscope.diagnosis.checks import what_was_checked
 from onnxscope.diagnosis.declared import with_declaration
@@ -17,7 +17,7 @@ from onnxscope.diagnosis.remarks import remarks_on
 from onnxscope.diagnosis.rules import RULES
 from onnxscope.diagnosis.symptoms import classify
 from onnxscope.diagnosis.symptoms.symptom import Symptom
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 
 Verdict = Literal["healthy", "suspect", "fails", "unknown"]
 SCHEMA = 1

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from onnxscope.base.claims import as_claims
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Kind, Severity
 
@@ -26,7 +27,10 @@ class Rule:
         return self.explanation.partition("\n")[0]
 
     def finding(self, message: str, severity: Severity = "error", **fields: Any) -> Finding:
+        """`cause` and `help` take claims or texts. A text is read in the trace, or is a possible remedy."""
         fields |= {name: fields.get(name) or getattr(self, name) for name in ("kind", "help", "lesson")}
+        fields["causes"] = as_claims(fields.pop("cause", ()), "read")
+        fields["advice"] = as_claims(fields.pop("help"), "possible")
         return Finding(rule=self.name, severity=severity, message=message, **fields)
 
 

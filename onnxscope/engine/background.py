@@ -5,8 +5,8 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from onnxscope.errors import OnnxscopeError
-from onnxscope.progress import progress
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.progress import progress
 
 _MOST_UNWATCHED = 2  # a cell that is run again and again must not pile up recordings
 _unwatched: list["weakref.ref[Background]"] = []

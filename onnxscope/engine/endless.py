@@ -7,7 +7,7 @@ values. If those are ever the same again, so is every iteration after them, and 
 import math
 from collections.abc import Sequence
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.engine.store import Store
 from onnxscope.model.graph import Graph, Node
 from onnxscope.trace.content import Content

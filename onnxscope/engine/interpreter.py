@@ -7,7 +7,7 @@ from functools import partial
 from onnxscope.engine import control
 from onnxscope.engine.lookahead import Lookahead
 from onnxscope.engine.programs import with_own_names
-from onnxscope.engine.runner import Runner, Typed
+from onnxscope.engine.stepper import Stepper, Typed
 from onnxscope.engine.walk import Scope, Walk, retry_after_interrupt
 from onnxscope.model.graph import Graph, Node
 from onnxscope.model.weights import UnreadableError
@@ -26,19 +26,19 @@ class StepLimitError(Exception):
 class Interpreter:
     """Fills in a trace. It reuses the results of `earlier` steps with the same operator and operands."""
 
-    def __init__(self, trace: Trace, runner: Runner, earlier: list[Step]) -> None:
+    def __init__(self, trace: Trace, stepper: Stepper, earlier: list[Step]) -> None:
         self.trace, self.model, self.steps = trace, trace.model, trace.steps
-        self.runner, self.store = runner, runner.store
+        self.stepper, self.store = stepper, stepper.store
         self.passed = 0  # how many nodes of the main graph are behind it
-        self._steps_left = runner.backend.limits.steps
+        self._steps_left = stepper.backend.limits.steps
         self._literals: dict[object, Content] = {}
         self._known = {
             self._cache_key(step.spec, step.frame, [*step.inputs, *step.related]): step
             for step in earlier
             if not step.inner
         }
-        looks_ahead = runner.backend.is_onnxruntime and not earlier
-        self._ahead = Lookahead(self.model, runner, self._constant) if looks_ahead else None
+        looks_ahead = stepper.backend.is_onnxruntime and not earlier
+        self._ahead = Lookahead(self.model, stepper, self._constant) if looks_ahead else None
 
     def start(self, feeds: dict[str, Content]) -> Walk[object]:
         """Bind the feeds and the weights now, and return the walk through the main graph."""
@@ -65,7 +65,7 @@ class Interpreter:
         for name, tensor in graph.initializers.items():
             if name not in scope:
                 try:
-                    content = self._literal((graph, name), partial(self.runner.weight, self.model, tensor))
+                    content = self._literal((graph, name), partial(self.stepper.weight, self.model, tensor))
                 except UnreadableError as error:
                     self.trace.unreadable[name] = error
                     continue
@@ -128,7 +128,7 @@ class Interpreter:
     def _interpret(self, step: Step, scope: Scope) -> Walk[bool]:
         """Step through a node's bodies. False, having done nothing, if the runtime must run it whole."""
         if step.spec.is_call:
-            overrules = partial(self.runner.overrules, self.model, step.spec, step.inputs)
+            overrules = partial(self.stepper.overrules, self.model, step.spec, step.inputs)
             if (yield from retry_after_interrupt(overrules)):
                 return False
         return (yield from control.interpret(self, step, scope))
@@ -145,14 +145,14 @@ class Interpreter:
             yield from retry_after_interrupt(partial(self._compute, step))
 
     def _compute(self, step: Step) -> None:
-        if self.runner.backend.runtime == INT32:
+        if self.stepper.backend.runtime == INT32:
             step.operands = tuple(
                 narrow(step.spec, list(step.operands), lambda v: self.store.read(v.content))
             )
         operands = [*filter(None, step.operands), *step.related]
         known = self._known.get(self._cache_key(step.spec, step.frame, operands)) if self._known else None
         if known is None:
-            results, step.seconds = self.runner.run(self.model, step.spec, operands)
+            results, step.seconds = self.stepper.run(self.model, step.spec, operands)
         elif known.failure:
             raise RefusedError(known.failure)
         else:
@@ -162,7 +162,7 @@ class Interpreter:
     def _cache_key(self, node: Node, frame: Frame, operands: list[Value]) -> object:
         """Equal for two steps that must have the same results. After an edit, those are not run again."""
         draw = frame.path if node.is_random or node.bodies else None
-        return self.runner.programs.signature(node), draw, *[(v.type, v.content.identity) for v in operands]
+        return self.stepper.programs.signature(node), draw, *[(v.type, v.content.identity) for v in operands]
 
     def _results(self, step: Step, results: list[Typed]) -> None:
         made: Iterator[Typed] = iter(results)
@@ -173,7 +173,7 @@ class Interpreter:
         step.results = tuple(values)
 
     def _constant(self, node: Node) -> Content:
-        return self._literal(node, lambda: self.runner.constant(self.model, node))
+        return self._literal(node, lambda: self.stepper.constant(self.model, node))
 
     def _literal(self, key: object, read: Callable[[], Content]) -> Content:
         if key not in self._literals:

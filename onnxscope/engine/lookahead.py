@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from onnxscope.engine.runner import Runner, Typed
+from onnxscope.engine.stepper import Stepper, Typed
 from onnxscope.engine.tasks import Earlier, Program, Task
 from onnxscope.engine.walk import loop_counters
 from onnxscope.model.graph import Graph, Model, Node
@@ -50,9 +50,9 @@ class _Plan:
 
 
 class Lookahead:
-    def __init__(self, model: Model, runner: Runner, constant: Callable[[Node], Content]) -> None:
+    def __init__(self, model: Model, stepper: Stepper, constant: Callable[[Node], Content]) -> None:
         self.ready: deque[tuple[Node, list[Typed], float]] = deque()  # in the order of their steps
-        self._model, self._runner, self._constant = model, runner, constant
+        self._model, self._stepper, self._constant = model, stepper, constant
         self._length = _FEWEST
         self._alone: set[Node] = set()
 
@@ -66,7 +66,7 @@ class Lookahead:
         if not plan.tasks:
             return
         try:
-            done = self._runner.store.run_many(plan.tasks, plan.passing)
+            done = self._stepper.store.run_many(plan.tasks, plan.passing)
         except RefusedError as refusal:
             if refusal.failure.stage == "limit":  # always the first task's, and not worth waiting for twice
                 raise
@@ -113,9 +113,9 @@ class Lookahead:
 
     def _add(self, plan: _Plan, node: Node) -> None:
         given = [plan.operand(name) for name in node.inputs if name]
-        program = self._runner.programs.for_types(self._model, node, [type_ for type_, _ in given])
+        program = self._stepper.programs.for_types(self._model, node, [type_ for type_, _ in given])
         if program.types is None:
-            self._runner.store.compile(program)
+            self._stepper.store.compile(program)
         for slot, (name, type_) in enumerate(
             zip(filter(None, node.outputs), program.types or (), strict=False)
         ):

@@ -4,9 +4,9 @@ import math
 import threading
 from typing import Any
 
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.engine.store import Store
 from onnxscope.engine.tasks import Program
-from onnxscope.errors import OnnxscopeError
 from onnxscope.model.graph import Model
 from onnxscope.model.overrides import overrides
 from onnxscope.model.save import in_pieces

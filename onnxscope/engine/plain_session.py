@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from onnxscope.base.tensors import Shape
 from onnxscope.engine.plain import outputs_of, whole_program
 from onnxscope.engine.store import Store
 from onnxscope.engine.tasks import Program
@@ -10,7 +11,6 @@ from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure, RefusedError
-from onnxscope.tensors import Shape
 from onnxscope.trace.content import Content
 from onnxscope.trace.outcome import Outcome
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, shape_inference
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.engine.tasks import Program
 from onnxscope.model.graph import Model, Node
 from onnxscope.model.save import in_pieces

@@ -8,15 +8,15 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.limits import Limits, how_to_raise, parse_size
 from onnxscope.engine.background import Background
 from onnxscope.engine.recorder import Recorder
-from onnxscope.engine.runner import Runner
-from onnxscope.errors import OnnxscopeError
+from onnxscope.engine.stepper import Stepper
 from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.inputs.files import test_data
 from onnxscope.inputs.saved_call import is_saved_call, saved_feeds, saved_model
-from onnxscope.limits import Limits, how_to_raise, parse_size
 from onnxscope.model.graph import Model
 from onnxscope.model.load import load
 from onnxscope.model.overrides import with_overrides
@@ -92,7 +92,7 @@ def prepare(model: Any, inputs: Any, options: Options) -> Recorder:
     try:
         loaded = load_for(model, backend)
         feeds = feeds_for(model, loaded, inputs, options, backend)
-        return Recorder(loaded, feeds, Runner(backend, worker, loaded, budget))
+        return Recorder(loaded, feeds, Stepper(backend, worker, loaded, budget))
     except BaseException:
         worker.stop()
         raise

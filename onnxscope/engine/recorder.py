@@ -3,10 +3,10 @@
 import threading
 from dataclasses import replace
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.engine.endless import EndlessLoopError, why_it_goes_on
 from onnxscope.engine.interpreter import Interpreter, StepLimitError
-from onnxscope.engine.runner import Runner
+from onnxscope.engine.stepper import Stepper
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
 from onnxscope.trace.content import Content
@@ -14,14 +14,16 @@ from onnxscope.trace.trace import Trace
 
 
 class Recorder:
-    def __init__(self, model: Model, feeds: Feeds, runner: Runner, earlier: "Recorder | None" = None) -> None:
-        self.runner = runner
-        self.trace = Trace(model, feeds, runner.backend, runner.store)
+    def __init__(
+        self, model: Model, feeds: Feeds, stepper: Stepper, earlier: "Recorder | None" = None
+    ) -> None:
+        self.stepper = stepper
+        self.trace = Trace(model, feeds, stepper.backend, stepper.store)
         self._fed: dict[str, Content] = {
             name: earlier._content_of(name, value) if earlier else Content.of(value)
             for name, value in feeds.values.items()
         }
-        self._interpreter = Interpreter(self.trace, runner, earlier.trace.steps if earlier else [])
+        self._interpreter = Interpreter(self.trace, stepper, earlier.trace.steps if earlier else [])
         self._walk = self._interpreter.start(self._fed)
 
     def _content_of(self, name: str, value: object) -> Content:
@@ -32,7 +34,7 @@ class Recorder:
 
     def fork(self, model: Model, feeds: Feeds, change: str = "") -> "Recorder":
         """A recorder on the same worker, which runs only the nodes whose operands or attributes differ."""
-        forked = Recorder(model, feeds, self.runner, self)
+        forked = Recorder(model, feeds, self.stepper, self)
         forked.trace.changes = (*self.trace.changes, change) if change else self.trace.changes
         if session := forked.trace.backend.session:
             forked.trace.backend = replace(forked.trace.backend, session=session.for_other_calls())
@@ -40,7 +42,7 @@ class Recorder:
 
     def advance(self, halt: threading.Event) -> bool:
         """Record until the run ends or `halt` is set, and say whether it ended. A later call goes on."""
-        worker = self.runner.store.worker
+        worker = self.stepper.store.worker
         worker.recording = True
         try:
             for _ in self._walk:
@@ -61,7 +63,7 @@ class Recorder:
 
     def interrupt(self) -> None:
         """From another thread, end the node that is under way. It is run again when the recording goes on."""
-        self.runner.store.worker.interrupt()
+        self.stepper.store.worker.interrupt()
 
     @property
     def progress(self) -> tuple[float, str]:

@@ -6,15 +6,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from onnxscope import tensors
+from onnxscope.base import tensors
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.summary import Summary, combined, summarize
 from onnxscope.engine.tasks import Action, Earlier, Program, Recipe, Task
-from onnxscope.errors import OnnxscopeError
 from onnxscope.model.weights import Extent, Piece, Weights
 from onnxscope.runtime import protocol
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure, RefusedError
 from onnxscope.runtime.protocol import Tagged
-from onnxscope.summary import Summary, combined, summarize
 from onnxscope.trace.content import Content, large_tensors
 
 Computed = tuple[list[Content], float]  # the results, and the seconds that they took

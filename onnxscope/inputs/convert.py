@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope import tensors, words
-from onnxscope.errors import InputsError
+from onnxscope.base import tensors, words
+from onnxscope.base.errors import InputsError
+from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Declared
-from onnxscope.tensors import Array
 
 
 def convert(value: Any, declared: Declared) -> Any:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxscope.base.tensors import Array
 from onnxscope.inputs.caches import GROUPED, OF_ENCODER, Cache, caches_of, input_behind
 from onnxscope.model.graph import Declared, Model
-from onnxscope.tensors import Array
 
 _TOKENS = re.compile(r"input_ids|^ids$|token(?!_type)|embeds", re.IGNORECASE)
 _MASK = re.compile(r"mask", re.IGNORECASE)

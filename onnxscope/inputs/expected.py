@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import words
-from onnxscope.errors import InputsError
+from onnxscope.base import words
+from onnxscope.base.errors import InputsError
+from onnxscope.base.limits import Limits
+from onnxscope.base.tensors import Array
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.files import Positional, files_at, read_file, starting_at, test_data
-from onnxscope.limits import Limits
 from onnxscope.model.graph import Declared, Model
-from onnxscope.tensors import Array
 
 
 def read_expected(given: Any, model: Model, limits: Limits) -> dict[str, Array]:

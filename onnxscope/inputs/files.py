@@ -16,13 +16,13 @@ import numpy as np
 import safetensors
 from google.protobuf.message import DecodeError
 
-from onnxscope import tensors, words
-from onnxscope.errors import InputsError
+from onnxscope.base import tensors, words
+from onnxscope.base.errors import InputsError
+from onnxscope.base.limits import Limits, how_to_raise
+from onnxscope.base.tensors import Array
 from onnxscope.inputs.foreign import described
 from onnxscope.inputs.protos import read_proto
-from onnxscope.limits import Limits, how_to_raise
 from onnxscope.model.graph import Declared
-from onnxscope.tensors import Array
 
 _DAMAGE = (
     ValueError, EOFError, TypeError, KeyError, IndexError, OverflowError, RuntimeError, SyntaxError,

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import tensors, words
-from onnxscope.errors import InputsError
+from onnxscope.base import tensors, words
+from onnxscope.base.errors import InputsError
+from onnxscope.base.limits import Limits, how_to_raise
+from onnxscope.base.tensors import Array
 from onnxscope.inputs.decoder import Decoder, decoder_of
 from onnxscope.inputs.decoder_step import numbers_for, sizes_for
-from onnxscope.limits import Limits, how_to_raise
 from onnxscope.model.graph import Declared, Model
-from onnxscope.tensors import Array
 
 _FIRST_AXIS, _OTHER_AXES = 1, 64
 _ARITHMETIC: dict[type, Callable[[int, int], int]] = {

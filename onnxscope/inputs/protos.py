@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_helper
 
-from onnxscope.errors import InputsError
+from onnxscope.base.errors import InputsError
 from onnxscope.model.graph import Declared, text
 
 _KINDS: dict[str, Any] = {"optional": OptionalProto, "seq": SequenceProto, "map": MapProto}

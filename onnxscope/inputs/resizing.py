@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Model
-from onnxscope.tensors import Array
 
 FeedValues = dict[str, Any]
 

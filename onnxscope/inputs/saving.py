@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 
 _SMALL = 2**22  # characters
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
+from onnxscope.base.tensors import Array, Shape
 from onnxscope.model.graph import Declared, Model
-from onnxscope.tensors import Array, Shape
 
 Problem = Literal["dtype", "rank", "layout", "shape", "missing", "extra", "dimension"]
 _MOST_SIZES = 4

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs
 
-from onnxscope.errors import ModelError
-from onnxscope.limits import Limits, how_to_raise
+from onnxscope.base.errors import ModelError
+from onnxscope.base.limits import Limits, how_to_raise
 from onnxscope.model.connect import connect, refuse_captures
 from onnxscope.model.graph import FUNCTION, Declared, Graph, Model, Node, text
 from onnxscope.model.weights import Weights

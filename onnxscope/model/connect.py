@@ -2,8 +2,8 @@
 
 import heapq
 
-from onnxscope import words
-from onnxscope.errors import ModelError
+from onnxscope.base import words
+from onnxscope.base.errors import ModelError
 from onnxscope.model.graph import Graph, Node
 
 _RENAME = "Rename one; models that are merged need a prefix each, as from onnx.compose.add_prefix."

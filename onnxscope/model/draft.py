@@ -2,7 +2,7 @@
 
 from onnx import ModelProto, NodeProto
 
-from onnxscope.limits import Limits
+from onnxscope.base.limits import Limits
 from onnxscope.model.build import build, rebuild
 from onnxscope.model.graph import Graph, Model, Node, text
 from onnxscope.model.save import copy

@@ -10,13 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs, helper, numpy_helper
 
-from onnxscope.errors import OnnxscopeError, not_found
-from onnxscope.limits import Limits
+from onnxscope.base.errors import OnnxscopeError, not_found
+from onnxscope.base.limits import Limits
+from onnxscope.base.tensors import Array
 from onnxscope.model.draft import Draft
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.model.save import embed_small
 from onnxscope.model.weights import graphs_in
-from onnxscope.tensors import Array
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from onnx import (
     helper,
 )
 
-from onnxscope import tensors, words
-from onnxscope.errors import NotFoundError, not_found
+from onnxscope.base import tensors, words
+from onnxscope.base.errors import NotFoundError, not_found
 from onnxscope.model.weights import Weights
 
 Dim = int | str | None  # fixed, named, or unknown

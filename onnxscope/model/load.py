@@ -11,9 +11,9 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
-from onnxscope import words
-from onnxscope.errors import ModelError
-from onnxscope.limits import Limits
+from onnxscope.base import words
+from onnxscope.base.errors import ModelError
+from onnxscope.base.limits import Limits
 from onnxscope.model.build import build
 from onnxscope.model.graph import Model
 from onnxscope.model.sniff import recognize

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnxscope.errors import ModelError
-from onnxscope.limits import Limits
+from onnxscope.base.errors import ModelError
+from onnxscope.base.limits import Limits
 from onnxscope.model.graph import Model
 from onnxscope.model.load import load
 from onnxscope.model.weights import has_no_data_files

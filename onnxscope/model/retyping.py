@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnx import NodeProto, TensorProto, TypeProto, numpy_helper
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.model.draft import Draft
 from onnxscope.model.graph import Graph, text
 

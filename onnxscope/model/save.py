@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto
 
-from onnxscope.errors import OnnxscopeError
-from onnxscope.files import check_writable, is_among, real_path, writing_together
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.files import check_writable, is_among, real_path, writing_together
 from onnxscope.model.graph import Model
 from onnxscope.model.weights import (
     EMBEDDED,

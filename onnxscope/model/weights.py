@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, numpy_helper
 
-from onnxscope import tensors
-from onnxscope.errors import ModelError
-from onnxscope.files import is_among, is_hub_blob, real_path
+from onnxscope.base import tensors
+from onnxscope.base.errors import ModelError
+from onnxscope.base.files import is_among, is_hub_blob, real_path
 
 EMBEDDED = "#embedded"  # the location of a tensor that lies in the model file itself
 _CHUNK = 2**23  # bytes of a weight that are in memory at once; every element type divides it

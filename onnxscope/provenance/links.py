@@ -7,14 +7,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from onnxscope import tensors, words
-from onnxscope.provenance.call import ELEMENTS, SHAPES, Call, Dims, dims_of
-from onnxscope.provenance.names import known_name
-from onnxscope.provenance.operators import sequences
-from onnxscope.provenance.requirements import Branch, Conflict, Requirement
+from onnxscope.base import tensors, words
+from onnxscope.base.tensors import Array
+from onnxscope.operators import sequences
+from onnxscope.operators.call import ELEMENTS, SHAPES, Call, Dims, dims_of
+from onnxscope.operators.names import known_name
+from onnxscope.operators.requirements import Branch, Conflict, Requirement
+from onnxscope.operators.terms import Ref, Term, empty_axes
 from onnxscope.provenance.running import Outcome, excuse, run_rule
-from onnxscope.provenance.terms import Ref, Term, empty_axes
-from onnxscope.tensors import Array
 from onnxscope.trace.steps import Role, Step, Value
 from onnxscope.trace.trace import Trace
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.operators.names import REARRANGING, known_name
+from onnxscope.operators.reductions import reduced_axes
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.names import REARRANGING, known_name
-from onnxscope.provenance.operators.reductions import reduced_axes
-from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step, Value
 
 _KEEPING_ORDER = ("Identity", "Cast", "CastLike")

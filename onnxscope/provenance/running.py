@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeVar
 
 from onnx import defs
 
-from onnxscope.errors import OnnxscopeError
-from onnxscope.provenance.terms import DeclinedError
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.operators.terms import DeclinedError
 from onnxscope.trace.steps import Step
 
 # The tests turn this on. For users, a bug in one rule must not cost the whole report.

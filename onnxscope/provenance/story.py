@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal
 
-from onnxscope import words
-from onnxscope.errors import NotFoundError
+from onnxscope.base import words
+from onnxscope.base.errors import NotFoundError
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import meaning
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
 
 _MOST_EXPANDED = 12  # operations in one formula; beyond that, a value is named instead

@@ -2,13 +2,13 @@
 
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto
 
-from onnxscope import tensors
-from onnxscope.conditions.naming import Naming
+from onnxscope.base import tensors
 from onnxscope.model.build import build
 from onnxscope.model.graph import Graph
 from onnxscope.model.save import copy
 from onnxscope.model.weights import is_external, tensors_in
 from onnxscope.render.index import repeats
+from onnxscope.sizing.naming import Naming
 from onnxscope.trace.trace import Trace
 
 _KEPT_ELEMENTS = 64

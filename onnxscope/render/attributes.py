@@ -4,7 +4,7 @@ from typing import Any
 
 from onnx import AttributeProto, TensorProto
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
 from onnxscope.model.graph import Node, text
 from onnxscope.render import operators
 from onnxscope.render.markup import Markup, tag

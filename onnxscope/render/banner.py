@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import asides
-from onnxscope.diagnosis.finding import Finding, Place, labelled
+from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.remarks import caveats
 from onnxscope.diagnosis.report import Report
 from onnxscope.render.markup import Markup, button, join, tag
@@ -113,7 +113,7 @@ def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
         sections = {"Why": sections["Why"], "Code": [fault.written]} | sections
     if fault.one_of_many:
         sections["Also"] = [fault.one_of_many]
-    return f"{lead}.", labelled(sections)
+    return f"{lead}.", words.labelled(sections)
 
 
 def _clauses(text: str) -> list[str]:

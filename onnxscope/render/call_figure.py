@@ -4,11 +4,11 @@ import math
 from itertools import cycle
 from typing import Any, NamedTuple
 
-from onnxscope.capture.records import Note
-from onnxscope.experiments.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
+from onnxscope.comparing.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
 from onnxscope.render.call_lines import label_of, range_of, time_of
 from onnxscope.render.call_listing import Listing, PortName
 from onnxscope.render.figures import axis_scale
+from onnxscope.watching.records import Note
 
 MEASURES = {"time": "milliseconds", "size": "elements", "range": "finite values"}
 _POINTS, _MARKS = 600, 150  # of all models together, and of each kind of trouble

@@ -1,9 +1,9 @@
 """The calls of a block, as plain text."""
 
-from onnxscope import words
-from onnxscope.capture.log import Log
-from onnxscope.capture.records import Note, Port
+from onnxscope.base import words
 from onnxscope.diagnosis.numerics import oddities
+from onnxscope.watching.log import Log
+from onnxscope.watching.records import Note, Port
 
 _ENDS = 5  # calls that are shown at each end of a long table
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from onnxscope.capture.log import Log
-from onnxscope.capture.records import Note, Port
 from onnxscope.render import call_lines
+from onnxscope.watching.log import Log
+from onnxscope.watching.records import Note, Port
 
 PAGE = 8  # rows
 Side = Literal["inputs", "outputs"]

@@ -1,11 +1,11 @@
 """What stands around the table of calls: the headline, the timeline's controls, the pager and the status."""
 
-from onnxscope import words
-from onnxscope.capture.records import Note
+from onnxscope.base import words
 from onnxscope.render import call_table
 from onnxscope.render.call_figure import MEASURES
 from onnxscope.render.call_listing import PAGE, SIDES, Listing, PortName, model_of, sign_of
 from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.watching.records import Note
 
 
 def frame() -> Markup:

@@ -1,10 +1,10 @@
 """A page of calls as an HTML table: with buttons for the widget, and still for a saved notebook."""
 
-from onnxscope import words
-from onnxscope.capture.records import Note, Port
+from onnxscope.base import words
 from onnxscope.render.call_lines import label_of, range_of
 from onnxscope.render.call_listing import SIDES, Listing, Side, model_of, sign_of
 from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.watching.records import Note, Port
 
 _HEADS = ("Call", "Model", "Inputs", "Outputs", "Time")
 _PORTS_IN_A_ROW = 2

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.finding import Finding, route_of
 from onnxscope.provenance.links import Provenance, way_from
 from onnxscope.render.scene import Box, Edge, Scene

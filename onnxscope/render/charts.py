@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from onnxscope.conditions.charting import Chart
-from onnxscope.conditions.condition import in_words
-from onnxscope.conditions.evaluation import Point
-from onnxscope.conditions.forecast import PROSPECTS, Prospect
 from onnxscope.render.markup import Markup, tag
+from onnxscope.sizing.charting import Chart
+from onnxscope.sizing.condition import in_words
+from onnxscope.sizing.evaluation import Point
+from onnxscope.sizing.forecast import PROSPECTS, Prospect
 
 T = TypeVar("T")
 

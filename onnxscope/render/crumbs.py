@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.model.graph import Graph, Node
 from onnxscope.render.index import holds, is_loop
 from onnxscope.render.markup import Markup, button, join, tag

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from onnxscope import words
-from onnxscope.experiments.plots import BAD, DOUBTFUL, GOOD, NEUTRAL, figure, label, points
-from onnxscope.reference.records import Pair
+from onnxscope.base import words
+from onnxscope.comparing.plots import BAD, DOUBTFUL, GOOD, NEUTRAL, figure, label, points
+from onnxscope.comparing.records import Pair
 from onnxscope.render.pairs import Pairs
 from onnxscope.trace.steps import Step
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import tensors
+from onnxscope.base import tensors
+from onnxscope.base.tensors import Array
+from onnxscope.comparing.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
 from onnxscope.diagnosis.report import Report
-from onnxscope.experiments.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
 from onnxscope.render.grid import Window
-from onnxscope.tensors import Array
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 

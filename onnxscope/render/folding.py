@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.model.graph import Graph, Node
 from onnxscope.render import modules
 from onnxscope.render.arithmetic import auxiliary, is_measuring

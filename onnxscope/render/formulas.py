@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from onnxscope.conditions.naming import NAME
+from onnxscope.sizing.naming import NAME
 
 # Text, and its class: "", "quiet", "zero", "harmless", "odd", "other", "formula" or "measured".
 Piece = tuple[str, str]

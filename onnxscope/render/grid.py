@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
+from onnxscope.base.tensors import Array
 from onnxscope.render import inspector, operators
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, button, join, tag
-from onnxscope.tensors import Array
 from onnxscope.trace.steps import Step, Value
 
 ROWS, COLUMNS = 12, 6

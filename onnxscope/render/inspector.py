@@ -5,7 +5,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
 from onnxscope.diagnosis.numerics import oddities
 from onnxscope.model.graph import Graph, Node, text
 from onnxscope.model.source import source

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.render import svg
 from onnxscope.render.markup import Markup
 from onnxscope.render.picture import Picture

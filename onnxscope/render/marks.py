@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
-from onnxscope import tensors, words
-from onnxscope.conditions.naming import Naming
-from onnxscope.conditions.shapes import Formula
+from onnxscope.base import tensors, words
+from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report
-from onnxscope.experiments.comparison import Comparison
 from onnxscope.model.graph import Node
-from onnxscope.provenance.terms import Ref, empty_axes
+from onnxscope.operators.terms import Ref, empty_axes
 from onnxscope.render.formulas import Piece, as_factor, fitted
 from onnxscope.render.index import Index, holds, is_loop, within
 from onnxscope.render.pair_marks import PairMark, at_the_gap, pair_mark
 from onnxscope.render.pairs import Pairs
 from onnxscope.render.scene import CHARACTER, OVERHANG, Box
+from onnxscope.sizing.naming import Naming
+from onnxscope.sizing.shapes import Formula
 from onnxscope.trace.steps import Step, Value
 
 _SQUEEZE = 1.12  # how much narrower than usual the letters of a formula may be drawn

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from onnxscope.words import plain
+from onnxscope.base.words import plain
 
 
 class Markup(str):

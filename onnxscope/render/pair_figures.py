@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import tensors
-from onnxscope.experiments.plots import BAD, DOUBTFUL, NEUTRAL, figure
+from onnxscope.base import tensors
+from onnxscope.base.tensors import Array
+from onnxscope.comparing.plots import BAD, DOUBTFUL, NEUTRAL, figure
 from onnxscope.render import figures
 from onnxscope.render.grid import Window
-from onnxscope.tensors import Array
 
 _GRID = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": True, "exponentformat": "e"}
 _AROUND_ZERO = [[0, NEUTRAL], [0.5, "rgba(128,128,128,0.12)"], [1, BAD]]

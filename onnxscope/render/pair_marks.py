@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.comparing.records import Pair
 from onnxscope.model.graph import Node
-from onnxscope.reference.records import Pair
 from onnxscope.render.index import Index, holds
 from onnxscope.render.pairs import Pairs
 from onnxscope.render.scene import Box

@@ -1,7 +1,7 @@
 """What the Values and Plot tabs say of a value when there is a reference, as HTML."""
 
-from onnxscope import words
-from onnxscope.reference.records import Pair
+from onnxscope.base import words
+from onnxscope.comparing.records import Pair
 from onnxscope.render import notices
 from onnxscope.render.markup import Markup, button, join
 from onnxscope.render.pairs import Pairs

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import words
-from onnxscope.reference import closeness
+from onnxscope.base import words
+from onnxscope.base.tensors import Array
+from onnxscope.comparing import measure as closeness
 from onnxscope.render.grid import ROWS, Window
 from onnxscope.render.markup import Markup, button, join, tag
-from onnxscope.tensors import Array
 
 
 def opening_window(ours: Array, theirs: Array) -> Window:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.comparing.records import Agreement, Pair
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.graph import Node
-from onnxscope.reference.records import Agreement, Pair
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.trace.steps import Step, Value
 

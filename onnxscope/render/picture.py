@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-from onnxscope.conditions.naming import Naming
+from onnxscope.base.errors import not_found
+from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.errors import not_found
-from onnxscope.experiments.comparison import Comparison
 from onnxscope.model.graph import Graph, Node
 from onnxscope.render import svg
 from onnxscope.render.cause import cause_scene
@@ -16,6 +15,7 @@ from onnxscope.render.layout import lay_out
 from onnxscope.render.marks import Marks
 from onnxscope.render.markup import Markup
 from onnxscope.render.scene import Box, Scene
+from onnxscope.sizing.naming import Naming
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 

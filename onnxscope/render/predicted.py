@@ -3,9 +3,6 @@
 from functools import cache
 from typing import Any
 
-from onnxscope.conditions.checks import Check
-from onnxscope.conditions.condition import in_words
-from onnxscope.conditions.forecast import Forecast, Predicted
 from onnxscope.model.graph import Graph
 from onnxscope.render import svg
 from onnxscope.render.formulas import Piece
@@ -14,6 +11,9 @@ from onnxscope.render.marks import Label
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.render.scene import Box
+from onnxscope.sizing.checks import Check
+from onnxscope.sizing.condition import in_words
+from onnxscope.sizing.forecast import Forecast, Predicted
 
 # For each kind of check: the name of its light, and its words.
 _LIGHTS = {

@@ -1,6 +1,6 @@
 """A quantized model's worst layers, as a list and on the float model's graph."""
 
-from onnxscope.experiments.comparison import Comparison
+from onnxscope.comparing.comparison import Comparison
 from onnxscope.render.markup import Markup, tag
 from onnxscope.render.picture import Picture
 from onnxscope.render.static_pages import graph_image

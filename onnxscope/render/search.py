@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.model.graph import Graph, Node
 from onnxscope.model.source import scope
 from onnxscope.render.index import Index

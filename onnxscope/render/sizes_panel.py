@@ -1,15 +1,15 @@
 """The Sizes tab: a slider for each dimension, what is predicted, the conditions and the map, as HTML."""
 
-from onnxscope import words
-from onnxscope.conditions.charting import Chart
-from onnxscope.conditions.checks import Check
-from onnxscope.conditions.condition import Condition
-from onnxscope.conditions.evaluation import Values
-from onnxscope.conditions.forecast import Forecast, Prospect
-from onnxscope.conditions.sizes import Sizes
+from onnxscope.base import words
 from onnxscope.model.graph import Model, Node
 from onnxscope.render import charts
 from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.sizing.charting import Chart
+from onnxscope.sizing.checks import Check
+from onnxscope.sizing.condition import Condition
+from onnxscope.sizing.evaluation import Values
+from onnxscope.sizing.forecast import Forecast, Prospect
+from onnxscope.sizing.sizes import Sizes
 
 _HEADINGS: dict[Prospect, str] = {
     "works": "By the formulas, it would run.",

@@ -5,7 +5,7 @@ import hashlib
 import textwrap
 from dataclasses import dataclass
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.report import Report
 from onnxscope.render import banner, inspector, svg
 from onnxscope.render.assets import asset, styles

@@ -5,7 +5,7 @@ Whatever depends on the cursor carries `data-at`, so a browser can step without 
 
 import itertools
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.render.index import repeats
 from onnxscope.render.marks import Label, Marks, Roles
 from onnxscope.render.markup import Markup, join, tag

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
 from onnxscope.diagnosis.report import SCHEMA, Report
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace

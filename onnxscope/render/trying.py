@@ -5,13 +5,13 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from onnxscope import words
-from onnxscope.diagnosis.finding import Fix
+from onnxscope.base import words
+from onnxscope.base.tensors import Array
+from onnxscope.comparing.comparison import Comparison
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
-from onnxscope.experiments.comparison import Comparison
-from onnxscope.experiments.sweep_result import Sweep
 from onnxscope.render.markup import Markup, button, join, tag
-from onnxscope.tensors import Array
+from onnxscope.sweeps.result import Sweep
 
 _RUNTIMES = {
     "int32": "32-bit integers, as in TensorFlow.js",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.render.markup import Markup, join, tag
 
 NEEDS_KERNEL = "The upload form needs a running kernel. Run this cell again for a new one."

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
-from onnxscope import tensors
+from onnxscope.base import tensors
+from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Model
-from onnxscope.tensors import Array
 
 
 class Additions:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
+from onnxscope.base.tensors import Array
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.edit import Edit
-from onnxscope.repair.output_checks import against_expected, have_same_bits
-from onnxscope.repair.workshop import References, Workshop
-from onnxscope.tensors import Array
+from onnxscope.trials.output_checks import against_expected, have_same_bits
+from onnxscope.trials.workshop import References, Workshop
 
 
 def checks(

@@ -5,7 +5,7 @@ from typing import Any
 
 import ml_dtypes
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 
 _finfo: Callable[[Any], Any] = ml_dtypes.finfo
 

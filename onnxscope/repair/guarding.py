@@ -2,16 +2,17 @@
 
 from contextlib import suppress
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.repair import effects
 from onnxscope.repair.additions import Additions
 from onnxscope.repair.guards import Guard, guard_for, spliced
-from onnxscope.repair.workshop import DeclinedError, References, Workshop
 from onnxscope.trace.steps import Step
+from onnxscope.trials.workshop import DeclinedError, References, Workshop
 
 _MOST_ROUNDS = 24
 

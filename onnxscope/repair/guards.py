@@ -8,7 +8,8 @@ from itertools import permutations
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
+from onnxscope.base.tensors import Array
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.wording.nan_birth import zero_from_sizes
@@ -16,10 +17,9 @@ from onnxscope.model.graph import Node
 from onnxscope.model.rewiring import Splice
 from onnxscope.repair import floats
 from onnxscope.repair.additions import Additions
-from onnxscope.repair.workshop import DeclinedError
-from onnxscope.tensors import Array
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
+from onnxscope.trials.workshop import DeclinedError
 
 # The first that lies below all positive operands is taken. The inverse of each fits its type.
 _EPSILONS, _FLOAT16_EPSILONS = (1e-12, 1e-20, 1e-30), (1e-4, 2e-5)

@@ -3,18 +3,19 @@
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.model.edit import Edit
 from onnxscope.model.retyping import Follow
 from onnxscope.model.rewiring import Splice
 from onnxscope.repair import effects, floats
 from onnxscope.repair.additions import Additions
-from onnxscope.repair.workshop import DeclinedError, References, Workshop
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
+from onnxscope.trials.workshop import DeclinedError, References, Workshop
 
 _END_A_MASK = (*numerics.SOFTMAXES, "Conv", "Einsum", "Gemm", "MatMul")
 

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.rules import RULES
-from onnxscope.errors import OnnxscopeError
 from onnxscope.repair.repairs import Repair, repair_for
-from onnxscope.repair.search import OutOfTriesError
-from onnxscope.repair.trial import judge
 from onnxscope.repair.unfreezing import dimensions
 from onnxscope.repair.unfreezing.proposal import unfreeze
-from onnxscope.repair.workshop import DeclinedError, References, Workshop
+from onnxscope.trials.judge import judge
+from onnxscope.trials.search import OutOfTriesError
+from onnxscope.trials.workshop import DeclinedError, References, Workshop
 
 
 def has_repairs_to_try(report: Report, references: References) -> bool:

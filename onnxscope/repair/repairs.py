@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.repair.guarding import guard_operands, why_no_guard_fits
 from onnxscope.repair.masking import zero_masked_rows
 from onnxscope.repair.retyping.proposal import mend_types
 from onnxscope.repair.unfreezing.proposal import unfreeze
 from onnxscope.repair.widening.proposal import widen
-from onnxscope.repair.workshop import References, Workshop
 from onnxscope.runtime.failure import Reason
+from onnxscope.trials.workshop import References, Workshop
 
 
 @dataclass(frozen=True)

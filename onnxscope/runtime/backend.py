@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxscope.errors import OnnxscopeError, not_found
-from onnxscope.limits import Limits
+from onnxscope.base.errors import OnnxscopeError, not_found
+from onnxscope.base.limits import Limits
 from onnxscope.runtime.providers import CPU, ProviderUse
 from onnxscope.runtime.session import Provider, SessionSettings, checked_provider, provider_name
 

@@ -4,7 +4,7 @@ import threading
 import time
 from typing import Any
 
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.runtime import pool, protocol
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import RefusedError

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from onnxscope.limits import Limits
+from onnxscope.base.limits import Limits
 from onnxscope.runtime import pool
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.process import Process

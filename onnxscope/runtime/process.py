@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from onnxscope import system, words
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base import system, words
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.runtime import protocol
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import Failure, RefusedError

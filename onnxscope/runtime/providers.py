@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from onnxscope import words
+from onnxscope.base import words
 
 CPU = "CPUExecutionProvider"
 # These have a kernel for each operator and type. Others compile, and decline a node that has no shapes.

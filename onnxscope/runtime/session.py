@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base.errors import OnnxscopeError
 
 Provider = str | tuple[str, dict[str, str]]
 

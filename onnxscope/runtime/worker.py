@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import system
+from onnxscope.base import system
+from onnxscope.base.summary import summarize
 from onnxscope.runtime import protocol, values
 from onnxscope.runtime.adapters import Adapter, Program
 from onnxscope.runtime.adapters.messages import of_any_runtime
 from onnxscope.runtime.failure import Failure, RefusedError
 from onnxscope.runtime.protocol import Tagged
-from onnxscope.summary import summarize
 
 _MOMENT = 0.1  # seconds after which the kernel gets an answer, so that it can show progress or pause
 Task = tuple[Tagged, list[Tagged]]

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from onnxscope import tensors
+from onnxscope.base import tensors
+from onnxscope.base.summary import Summary, summarize_numbers
+from onnxscope.base.tensors import Data, Shape
 from onnxscope.runtime.protocol import is_small
-from onnxscope.summary import Summary, summarize_numbers
-from onnxscope.tensors import Data, Shape
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
+from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Node
-from onnxscope.tensors import Array
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Value
 

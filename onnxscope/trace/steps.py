@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, final
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
+from onnxscope.base.tensors import Shape
 from onnxscope.model.graph import Graph, Node
 from onnxscope.runtime.failure import Failure, Reason, Stage
-from onnxscope.tensors import Shape
 from onnxscope.trace.content import Content
 
 Iteration = int | tuple[int, ...]  # of the innermost Loop or Scan, or of several, outermost first

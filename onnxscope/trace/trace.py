@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
-from onnxscope import words
-from onnxscope.errors import NotFoundError, not_found
+from onnxscope.base import words
+from onnxscope.base.errors import NotFoundError, not_found
+from onnxscope.base.summary import Summary
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
-from onnxscope.summary import Summary
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Frame, Iteration, Repetition, Step, Value
 

@@ -8,14 +8,14 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from onnxscope import words
-from onnxscope.capture.log import Log
-from onnxscope.capture.records import Note
-from onnxscope.capture.reopening import why_not
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base import words
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.render import call_figure, call_lines, call_panels, call_table
 from onnxscope.render.assets import styles
 from onnxscope.render.call_listing import PAGE, PortName, listing_of
+from onnxscope.watching.log import Log
+from onnxscope.watching.records import Note
+from onnxscope.watching.reopening import why_not
 from onnxscope.widgets.covered import CoveredOutputs
 from onnxscope.widgets.view import Answering, es_module
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from onnxscope.conditions import charting
-from onnxscope.conditions.charting import Chart
-from onnxscope.conditions.forecast import Forecast, forecast
-from onnxscope.conditions.sizes import Sizes
 from onnxscope.render import sizes_panel
-from onnxscope.workbench.sizing import Sizing
+from onnxscope.session.sizing import Sizing
+from onnxscope.sizing import charting
+from onnxscope.sizing.charting import Chart
+from onnxscope.sizing.forecast import Forecast, forecast
+from onnxscope.sizing.sizes import Sizes
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Outlook:
 
 @dataclass(eq=False)
 class Live:
-    """The workbench's lock guards it."""
+    """The session's lock guards it."""
 
     sizing: Sizing
     request: Request = Request()

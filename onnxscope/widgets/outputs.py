@@ -11,21 +11,21 @@ from typing import Any
 
 from IPython.display import DisplayHandle
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.report import Report
 from onnxscope.render import static_pages
 from onnxscope.render.picture import Picture
-from onnxscope.workbench.workbench import Workbench
+from onnxscope.session.session import DebugSession
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 class Outputs:
-    """The caller of each method holds the workbench's lock."""
+    """The caller of each method holds the session's lock."""
 
-    def __init__(self, bench: Workbench, model_id: str) -> None:
+    def __init__(self, session: DebugSession, model_id: str) -> None:
         self.key = secrets.token_hex(8)  # by which the page finds the outputs
-        self._bench = bench
+        self._session = session
         self._reference = {WIDGET: {"version_major": 2, "version_minor": 0, "model_id": model_id}}
         self._handles: list[DisplayHandle] = []
         self._without_report: list[DisplayHandle] = []
@@ -50,7 +50,7 @@ class Outputs:
         handle.display(bundle, raw=True, metadata=metadata)  # type: ignore[no-untyped-call]
         self._handles.append(handle)
         self._cell_context = contextvars.copy_context()
-        if self._bench.report is None:
+        if self._session.report is None:
             self._without_report.append(handle)
 
     def drop_references(self, shown: Picture) -> None:
@@ -63,18 +63,18 @@ class Outputs:
 
         Elsewhere than in JupyterLab an update draws the widget anew, so only a missing report is sent there.
         """
-        bench = self._bench
-        if not bench.edits:
-            self._unedited = bench.report
+        session = self._session
+        if not session.edits:
+            self._unedited = session.report
         if self._page_places_itself:
             if self._is_stale(shown):
                 self._update(self._handles, self._drawn(shown))
-        elif self._without_report and bench.report:
+        elif self._without_report and session.report:
             self._update(self._without_report, self._reference | self._drawn(shown))
             self._without_report = []
 
     def _subject_of(self, shown: Picture) -> tuple[object, ...]:
-        return self._bench.trace, self._bench.report, self._bench.error, shown.comparison
+        return self._session.trace, self._session.report, self._session.error, shown.comparison
 
     def _is_stale(self, shown: Picture) -> bool:
         return list(map(id, self._subject)) != list(map(id, self._subject_of(shown)))
@@ -85,11 +85,11 @@ class Outputs:
         return self._still
 
     def _draw(self, shown: Picture) -> dict[str, str]:
-        bench, report = self._bench, self._bench.report
-        name = bench.trace.model.name
-        edited = static_pages.edit_note(bench.edits, bench.model_edited, self._unedited)
+        session, report = self._session, self._session.report
+        name = session.trace.model.name
+        edited = static_pages.edit_note(session.edits, session.model_edited, self._unedited)
         if report is None:
-            why = f"stopped: {bench.error}" if bench.error else "had not ended when this was written."
+            why = f"stopped: {session.error}" if session.error else "had not ended when this was written."
             text = words.plain(f"No verdict on {name}: the recording {why} {edited}".strip())
             return {"text/plain": text, "text/html": static_pages.no_verdict(text, self.key)}
         picture = Picture(report.evidence.trace)

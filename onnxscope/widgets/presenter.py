@@ -1,11 +1,11 @@
-"""The traits that the page is sent, from the workbench and the user's choices. It needs no browser."""
+"""The traits that the page is sent, from the session and the user's choices. It needs no browser."""
 
 import time
 from collections.abc import Hashable
 from typing import Any
 
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.diagnosis.report import Report
-from onnxscope.errors import OnnxscopeError
 from onnxscope.render import banner, charts, notices, predicted, sizes_panel
 from onnxscope.render.crumbs import crumbs
 from onnxscope.render.marker import marker
@@ -27,14 +27,14 @@ class Presenter:
 
     def __init__(self, state: ViewState) -> None:
         self._state = state
-        self._bench = state.bench
+        self._session = state.session
         self.repaint_interval = 0.3  # seconds between pictures while recording; it grows if they are slow
         self._scene_key: Hashable = None
         self._plot_key: Hashable = None
         self._forecast_key: Hashable = None
 
     def traits(self) -> dict[str, Any]:
-        """The traits to send. The caller holds the workbench's lock."""
+        """The traits to send. The caller holds the session's lock."""
         state = self._state
         state.catch_up()
         traits = {"banner": str(self._banner()), "matches": str(state.matches), **self._changed_scene()}
@@ -79,13 +79,13 @@ class Presenter:
         return "" if naming.is_complete else "Sizes in this style have no known formula."
 
     def _banner(self) -> str:
-        bench, picture = self._bench, self._state.picture
-        if bench.error:
-            return banner.trouble(str(bench.error))
+        session, picture = self._session, self._state.picture
+        if session.error:
+            return banner.trouble(str(session.error))
         if picture.report is None:
-            return banner.recording(bench.trace.model.name, *bench.status(), paused=not bench.recording)
+            return banner.recording(session.trace.model.name, *session.status(), paused=not session.recording)
         is_shown = picture.comparison is not None and picture.comparison is self._state.with_working
-        can_compare = not (bench.has_good or is_shown) and _works_at_other_shapes(picture.report)
+        can_compare = not (session.has_good or is_shown) and _works_at_other_shapes(picture.report)
         return banner.banner(picture.report, picture.finding, can_compare=can_compare)
 
     def _changed_scene(self) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Presenter:
         picture, started = self._state.picture, time.monotonic()
         _ = picture.scene  # A new layout counts up `picture.layouts`.
         # While recording, a step must not cost a new picture: the watcher's next round brings one.
-        progress = started // self.repaint_interval if self._bench.recording else len(picture.trace.steps)
+        progress = started // self.repaint_interval if self._session.recording else len(picture.trace.steps)
         naming = picture.naming if picture.shows_names else None
         marks = (id(picture.report), id(picture.finding), id(picture.comparison), naming)
         key = (self._state.runs, picture.layouts, progress, marks)
@@ -103,7 +103,7 @@ class Presenter:
         picture.refresh()
         scene = self._scene()
         self._state.anchor = None
-        if self._bench.recording:
+        if self._session.recording:
             self.repaint_interval = max(self.repaint_interval, 5 * (time.monotonic() - started))
         return {"scene": scene}
 
@@ -145,19 +145,19 @@ class Presenter:
         return traits
 
     def _cursor(self) -> dict[str, Any]:
-        bench, state, picture = self._bench, self._state, self._state.picture
+        session, state, picture = self._session, self._state, self._state.picture
         step, selected = state.current, self._selected_box()
         holder = picture.box_for(step) if step else None
-        searching = bench.cursor_awaits_report and bench.recording
+        searching = session.cursor_awaits_report and session.recording
         return {
             "position": state.position,
             "horizon": picture.position,
-            "steps": len(bench.trace.steps),
+            "steps": len(session.trace.steps),
             "counter": self._counter(),
-            "ended": bench.trace.ended,
-            "running": bench.recording or state.busy == MOVING,
+            "ended": session.trace.ended,
+            "running": session.recording or state.busy == MOVING,
             "depth": step.frame.depth if step else 0,
-            "edits": bench.edits,
+            "edits": session.edits,
             "run": state.runs,
             "box": holder and holder.id,
             "drawn": bool(step and picture.is_drawn(step)),
@@ -167,7 +167,7 @@ class Presenter:
             "scrollRequests": state.scroll_requests,
             "breaks": self._boxes_with_breakpoints(),
             "moves": state.moves,
-            "crumbs": str(crumbs(picture, step, searching, bench.breakpoints, state.picks)),
+            "crumbs": str(crumbs(picture, step, searching, session.breakpoints, state.picks)),
             "names": state.shows_names,
             "namingNote": self._naming_note(),
             "notice": str(state.notice),
@@ -175,7 +175,7 @@ class Presenter:
 
     def _counter(self) -> str:
         """How many of the report's steps have run. Constants at the very end count with the last node."""
-        state, trace = self._state, self._bench.trace
+        state, trace = self._state, self._session.trace
         total, horizon = len(trace.steps), state.picture.position
         done = total if state.current and horizon == total - 1 else state.position + 1
         return f"{done:,} / {total:,}" + ("" if trace.ended else "…")
@@ -192,8 +192,8 @@ class Presenter:
         return picture.box_for(target) if target else None
 
     def _boxes_with_breakpoints(self) -> list[str]:
-        picture, by_name = self._state.picture, self._bench.trace.model.by_name
-        nodes = [node for point in self._bench.breakpoints for node in by_name.get(point.node or "", ())]
+        picture, by_name = self._state.picture, self._session.trace.model.by_name
+        nodes = [node for point in self._session.breakpoints for node in by_name.get(point.node or "", ())]
         boxes = [box for node in nodes if (box := picture.box_for(node))]
         # The other branch of an open If is not in its box.
         return list(dict.fromkeys(box.id for box in boxes if not box.body or box.nodes[0] in nodes))

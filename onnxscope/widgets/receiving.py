@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from onnxscope import words
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base import words
+from onnxscope.base.errors import OnnxscopeError
 
 LIMIT = 4 * 10**9  # bytes in one upload
 _LONGEST_NAME = 255  # bytes, on common file systems

@@ -1,30 +1,30 @@
 """What the user has chosen in one widget: the view, the selection and the tab. It needs no browser."""
 
+from onnxscope.base.tensors import Array
+from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.report import Report
-from onnxscope.experiments.comparison import Comparison
-from onnxscope.experiments.sweep_result import Sweep
 from onnxscope.model.graph import Graph, Node
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.render import notices
 from onnxscope.render.grid import Window
 from onnxscope.render.pair_table import opening_window
 from onnxscope.render.picture import Picture
-from onnxscope.tensors import Array
+from onnxscope.session.cursor import horizon_of
+from onnxscope.session.run import resting_place
+from onnxscope.session.session import DebugSession
+from onnxscope.sweeps.result import Sweep
 from onnxscope.trace.steps import Step, Value
 from onnxscope.widgets.live import Live
-from onnxscope.workbench.cursor import horizon_of
-from onnxscope.workbench.run import resting_place
-from onnxscope.workbench.workbench import Workbench
 
 Selection = Step | Node | tuple[str, Graph] | None  # a tuple is an input of a graph
 MOVING = "move"  # what `ViewState.busy` holds while the cursor moves in the background
 
 
 class ViewState:
-    """Commands change it, and the presenter shows it. The workbench's lock guards it."""
+    """Commands change it, and the presenter shows it. The session's lock guards it."""
 
-    def __init__(self, bench: Workbench) -> None:
-        self.bench = bench
+    def __init__(self, session: DebugSession) -> None:
+        self.session = session
         self.tab = "node"
         self.notice = ""  # HTML on the outcome of the last command
         self.busy = ""  # the command that runs in the background
@@ -44,9 +44,9 @@ class ViewState:
 
     def _start_run(self, view: str) -> None:
         """Forget all that belongs to the previous trace."""
-        self.picture = Picture(self.bench.trace)
+        self.picture = Picture(self.session.trace)
         self.picture.show(view)
-        self.live = Live(self.bench.sizing)
+        self.live = Live(self.session.sizing)
         if not self.busy:  # The edit came from Python, and the notice is about an earlier one.
             self.notice = ""
         self.runs += 1
@@ -57,7 +57,7 @@ class ViewState:
         self.anchor: str | None = None  # the box that should stay where it is when the layout changes
         self.scroll_requests = 0  # goes up when the selection should be brought into sight
         # A move goes on outside the lock. One repaint shows one step: the cursor's at the last `catch_up`.
-        self.current = self.bench.cursor.current
+        self.current = self.session.cursor.current
         self.select(self.current, by_user=False)
 
     def select(self, target: Selection, by_user: bool = True) -> None:
@@ -70,8 +70,8 @@ class ViewState:
 
     def say(self, text: str, tone: str = "note") -> None:
         """Show a notice. `tone` is a verdict or `note`."""
-        with self.bench.lock:
-            self.notice = notices.notice(text, tone, can_undo=self.bench.edits > 0)
+        with self.session.lock:
+            self.notice = notices.notice(text, tone, can_undo=self.session.edits > 0)
 
     @property
     def step(self) -> Step | None:
@@ -109,15 +109,17 @@ class ViewState:
         return opening_window(*both) if both else self.window
 
     def catch_up(self) -> None:
-        """Follow what has changed in the workbench: the trace, the report and the cursor."""
-        bench = self.bench
-        if self.picture.trace is not bench.trace:
+        """Follow what has changed in the session: the trace, the report and the cursor."""
+        session = self.session
+        if self.picture.trace is not session.trace:
             self._start_run(self.picture.view)
-        picture, report = self.picture, bench.report
-        before, self.current = self.current, bench.cursor.current
+        picture, report = self.picture, session.report
+        before, self.current = self.current, session.cursor.current
         # Until the cursor has its place, the graph fills in as far as the recording has come.
-        steps = bench.trace.steps
-        picture.position = len(steps) - 1 if bench.cursor_awaits_report else horizon_of(steps, self.position)
+        steps = session.trace.steps
+        picture.position = (
+            len(steps) - 1 if session.cursor_awaits_report else horizon_of(steps, self.position)
+        )
         picture.shows_names = self.shows_names
         picture.index.update()
         is_first = report is not None and picture.report is None
@@ -156,7 +158,7 @@ class ViewState:
 
     def _show_first_report(self, report: Report) -> None:
         """Open the Cause view, unless the user is somewhere else, where it would not show the cursor."""
-        picture, cursor, view = self.picture, self.bench.cursor, self.picture.view
+        picture, cursor, view = self.picture, self.session.cursor, self.picture.view
         picture.set_report(report)
         finding = picture.finding
         if view == "all" or not cursor.position <= resting_place(report) <= cursor.reach:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxscope.experiments.comparison import Comparison
+from onnxscope.comparing.comparison import Comparison
+from onnxscope.operators.terms import Ref, empty_axes
 from onnxscope.provenance import story
-from onnxscope.provenance.terms import Ref, empty_axes
 from onnxscope.render import (
     banner,
     figures,
@@ -117,7 +117,7 @@ def _plot(state: ViewState) -> Panel:
 
 
 def _variables(state: ViewState) -> Panel:
-    picture, step = state.picture, state.bench.cursor.current
+    picture, step = state.picture, state.session.cursor.current
     frame = step.frame if step else picture.trace.root
     query, page = state.variables_filter, state.variables_page
     return Panel(inspector.variables(picture.index, frame, picture.position, query, page))
@@ -154,11 +154,11 @@ def _sizes(state: ViewState) -> Panel:
 
 
 def _try(state: ViewState) -> Panel:
-    bench, report, experiment = state.bench, state.picture.report, state.experiment
+    session, report, experiment = state.session, state.picture.report, state.experiment
     if report is None:
         return Panel(notices.paragraph("Still recording."))
     html = trying.panel(
-        report, experiment, state.sweep_form, bench.edits > 0, bench.model_edited, bench.fixes
+        report, experiment, state.sweep_form, session.edits > 0, session.model_edited, session.fixes
     )
     if experiment is None or (isinstance(experiment, Comparison) and not experiment.differences):
         return Panel(html)

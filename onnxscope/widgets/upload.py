@@ -14,8 +14,8 @@ import ipywidgets
 import traitlets
 from IPython.display import display
 
-from onnxscope import words
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base import words
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.render import upload as markup
 from onnxscope.render.assets import styles
 from onnxscope.render.upload import Listed

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from onnxscope import words
-from onnxscope.errors import ModelError, OnnxscopeError
-from onnxscope.limits import Limits
+from onnxscope.base import words
+from onnxscope.base.errors import ModelError, OnnxscopeError
+from onnxscope.base.limits import Limits
 from onnxscope.model.load import load
 from onnxscope.model.weights import EMBEDDED, is_external, location, tensors_in
 

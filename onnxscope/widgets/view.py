@@ -12,16 +12,16 @@ from typing import Any
 import anywidget
 import traitlets
 
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.render.annotated import with_shapes, without_weights
 from onnxscope.render.assets import asset, styles
+from onnxscope.session.session import DebugSession
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets import commands
 from onnxscope.widgets.commands.sizes import is_behind
 from onnxscope.widgets.outputs import Outputs
 from onnxscope.widgets.presenter import Presenter
 from onnxscope.widgets.state import ViewState
-from onnxscope.workbench.workbench import Workbench
 
 
 @cache
@@ -95,33 +95,33 @@ class DebuggerView(Answering):
     panel = traitlets.Dict().tag(sync=True)
     cursor = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, bench: Workbench) -> None:
-        super().__init__(netron=lambda: _for_netron(bench.trace))
-        self._bench = bench
+    def __init__(self, session: DebugSession) -> None:
+        super().__init__(netron=lambda: _for_netron(session.trace))
+        self._session = session
         self._cell_context = contextvars.copy_context()
-        with bench.lock:
-            self._state = ViewState(bench)
+        with session.lock:
+            self._state = ViewState(session)
         self._presenter = Presenter(self._state)
         self._compared_run = 0  # the run that was last compared with the good inputs
-        self._outputs = Outputs(bench, self.model_id)
+        self._outputs = Outputs(session, self.model_id)
         self.key = self._outputs.key
-        bench.watch(self.repaint, lambda: self._presenter.repaint_interval)
+        session.watch(self.repaint, lambda: self._presenter.repaint_interval)
 
     def _obey(self, message: dict[str, Any]) -> None:
         if message["do"] == "drop_references":
-            with self._bench.lock:
+            with self._session.lock:
                 self._outputs.drop_references(self._state.picture)
         else:
             commands.obey(self._state, message, self.repaint)
 
     def bundle(self) -> dict[str, Any]:
         """The widget as an output, with the verdict and the picture for readers without a kernel."""
-        with self._bench.lock:
+        with self._session.lock:
             return self._outputs.bundle(self._state.picture)
 
     def display(self) -> None:
         """Show the widget in the running cell, in an output that a saved notebook keeps."""
-        with self._bench.lock:
+        with self._session.lock:
             self._outputs.display(self._state.picture, self.display_metadata())
 
     def repaint(self) -> None:
@@ -133,12 +133,12 @@ class DebuggerView(Answering):
 
     def _repaint(self) -> None:
         state = self._state
-        with self._bench.lock:
+        with self._session.lock:
             with self.hold_sync():
                 for name, value in self._presenter.traits().items():
                     setattr(self, name, value)
             self._outputs.follow(state.picture)
-            if self._bench.has_good and state.picture.report and self._compared_run != state.runs:
+            if self._session.has_good and state.picture.report and self._compared_run != state.runs:
                 self._compared_run = state.runs
                 self._obey({"do": "compare_good"})
             if is_behind(state):

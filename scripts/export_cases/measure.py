@@ -22,9 +22,9 @@ def outcome(model: str, inputs: str, optimized: bool) -> dict[str, object]:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     status = "load-error"
     try:
-        runner = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        stepper = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         status = "run-error"
-        outputs = runner.run(None, dict(np.load(inputs)))
+        outputs = stepper.run(None, dict(np.load(inputs)))
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         return {"status": status, "message": str(error)}
     return {"status": "ok", "sound": all(value.size and np.isfinite(value).all() for value in outputs)}

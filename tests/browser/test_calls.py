@@ -13,7 +13,7 @@ pytestmark = pytest.mark.xdist_group("browser")
 
 LOOP = """
 import contextlib, numpy as np, onnxruntime
-from tests.capture.programs import LIMITED
+from tests.watching.programs import LIMITED
 onnxruntime.set_default_logger_severity(4)
 session, past = onnxruntime.InferenceSession(LIMITED.SerializeToString()), np.float32([1])
 with onnxscope.watch() as calls, contextlib.suppress(Exception):

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 import onnxscope
+from onnxscope.base.limits import Limits
 from onnxscope.inputs.decoder import decoder_of, mended, with_lengths
 from onnxscope.inputs.generate import generate
-from onnxscope.limits import Limits
 from onnxscope.model.load import load
-from onnxscope.provenance.call import SHAPES
+from onnxscope.operators.call import SHAPES
 from tests.support.models import floats, model, session
 
 BUILT = Path(__file__).parents[1] / "cases" / "decoder"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope
-from onnxscope.diagnosis import fidelity
+from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import diagnose
 from onnxscope.runtime.failure import Failure

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import onnxscope
-from onnxscope.errors import OnnxscopeError
-from onnxscope.files import check_writable
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.files import check_writable
 from onnxscope.runtime.session import InSession, SessionSettings
 from tests.support.models import floats, model, session
 

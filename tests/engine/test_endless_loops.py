@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import onnxscope
-from onnxscope import progress
+from onnxscope.base import progress
 from onnxscope.engine.record import finish, prepare
 from onnxscope.render import banner
 from tests.support.models import floats, model, session

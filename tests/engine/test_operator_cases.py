@@ -7,9 +7,9 @@ import pytest
 from onnx import defs
 
 import onnxscope
-from onnxscope.provenance.call import SHAPES
+from onnxscope.operators.call import SHAPES
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref
 from tests.support.formulas import evaluate
 from tests.support.models import session
 from tests.support.operator_cases import feeds_of, matches, operator_cases

@@ -8,9 +8,9 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from onnxscope.errors import InputsError
+from onnxscope.base.errors import InputsError
+from onnxscope.base.limits import Limits
 from onnxscope.inputs.feeds import read_feeds
-from onnxscope.limits import Limits
 from onnxscope.model.load import load
 from tests.support.models import floats, model
 

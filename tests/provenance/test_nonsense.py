@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, defs, helper
 
-from onnxscope import tensors
+from onnxscope.base import tensors
+from onnxscope.base.summary import summarize
 from onnxscope.model.graph import Node
-from onnxscope.provenance.call import SHAPES, Call
+from onnxscope.operators.call import SHAPES, Call
 from onnxscope.provenance.running import run_rule
 from onnxscope.runtime.failure import Failure
-from onnxscope.summary import summarize
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
 

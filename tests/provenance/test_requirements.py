@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import onnxscope
+from onnxscope.operators.call import ELEMENTS, SHAPES
+from onnxscope.operators.requirements import RELATIONS
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance import running
-from onnxscope.provenance.call import ELEMENTS, SHAPES
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.requirements import RELATIONS
-from onnxscope.provenance.terms import Ref
 from tests.support.models import floats, model, session
 from tests.support.terms import evaluate
 

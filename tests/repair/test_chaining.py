@@ -9,7 +9,7 @@ import pytest
 import onnxscope
 from onnxscope import cli
 from onnxscope.inputs.expected import read_expected
-from onnxscope.repair.output_checks import difference
+from onnxscope.trials.output_checks import difference
 from tests.support.fixing import repaired
 from tests.support.models import model
 

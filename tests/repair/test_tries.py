@@ -7,8 +7,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxscope
+from onnxscope.checking import tries
 from onnxscope.engine.plain_session import PlainSession
-from onnxscope.examination import tries
 from tests.support.models import case, floats, model, session
 from tests.support.random_graphs import random_graph
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import onnxscope
-from onnxscope import magic
+from onnxscope.api import magic
 from onnxscope.engine.record import backend_for
 from onnxscope.runtime.session import InSession, SessionSettings, read_settings
 from tests.support.models import floats, model, session

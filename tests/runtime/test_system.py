@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from onnxscope.base.system import Ending, posix
 from onnxscope.runtime.adapters.messages import of_onnxruntime
-from onnxscope.system import Ending, posix
 
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
 UNLIMITED = 9223372036854771712  # as version 1 writes it

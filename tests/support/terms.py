@@ -3,7 +3,7 @@
 import math
 import operator
 
-from onnxscope.provenance.requirements import RELATIONS
+from onnxscope.operators.requirements import RELATIONS
 
 _OPERATIONS = {
     "+": lambda *numbers: sum(numbers),

@@ -12,10 +12,10 @@ import onnxruntime
 import pytest
 
 import onnxscope
-from onnxscope.capture.log import Taken
-from tests.capture.programs import FILTER, LIMITED, SCALE
+from onnxscope.watching.log import Taken
 from tests.support.models import floats, model
 from tests.support.views import HOSTILE, hostile, text_of, wait_for_widgets
+from tests.watching.programs import FILTER, LIMITED, SCALE
 
 
 def session(source):
@@ -144,7 +144,7 @@ def test_a_call_that_cannot_be_opened_says_why(monkeypatch):
     page = Page(calls)
     page.do("open", index=0)
     assert "The feeds of call 0 were dropped" in page.text("status") and "no feeds kept" in page.text("table")
-    monkeypatch.setattr("onnxscope.watching.debug", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("onnxscope.api.watch.debug", lambda *_, **__: 1 / 0)
     page.do("open", index=5)
     assert page.text("status").startswith("Call 5 cannot be opened. ZeroDivisionError")
     assert page.view.debugger is None and len(page.view.children) == 1

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from onnxscope.experiments import plots
+from onnxscope.comparing import plots
 from tests.support.views import HOSTILE, Headless, hostile
 
 SPELLED = HOSTILE.replace("\x1b", "\\x1b")

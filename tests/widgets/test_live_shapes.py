@@ -101,7 +101,7 @@ def test_the_last_iterations_shape_is_not_given_to_the_others():
     growing.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop("n"), "n"))
     with onnxscope.debug(growing, feeds) as dbg:
         rows = dbg.trace.find(("v0", 2))
-        assert dbg._bench.sizing.naming().of(rows) == (None, 2)
+        assert dbg._session.sizing.naming().of(rows) == (None, 2)
 
 
 def test_nothing_is_analysed_until_it_is_asked_for(crop):

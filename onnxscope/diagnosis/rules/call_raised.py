@@ -6,7 +6,7 @@ call may have had `RunOptions`. It is also possible that the failure does not ha
 blames none of these, because none was observed.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule

@@ -13,8 +13,8 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.zeros import ZeroFault
 from onnxscope.diagnosis.wording import zeros
+from onnxscope.operators.terms import Term
 from onnxscope.provenance import meaning, story
-from onnxscope.provenance.terms import Term
 
 _ALWAYS_EMPTY = "it is empty for every input: correct its bounds, which a converter may have cut to 32 bits"
 

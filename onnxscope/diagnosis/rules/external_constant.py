@@ -6,7 +6,8 @@ is saved with `size_threshold=0`. The default of 1024 bytes keeps small tensors 
 """
 
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.edit import EmbedSmallTensors
 from onnxscope.runtime.failure import Failure
@@ -18,5 +19,5 @@ def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     return self.finding(
         f"{what} decides a shape and lies in external data, which {evidence.runtime} does not accept",
         symptom=evidence.blamed,
-        fix=Fix("move the small tensors into the model's file", (EmbedSmallTensors(),), keeps_numbers=True),
+        fix=Fix("move the small tensors into the model's file", (EmbedSmallTensors(),), promise="form"),
     )

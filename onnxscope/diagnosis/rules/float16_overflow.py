@@ -9,7 +9,8 @@ Two kinds are harmless and are not reported: a mask that overflows to -inf on it
 overflow that is immediately clipped to just under 65504.
 """
 
-from onnxscope.diagnosis import fidelity, numerics
+from onnxscope.comparing import fidelity
+from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.numerics import NonFinite

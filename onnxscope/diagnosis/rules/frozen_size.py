@@ -14,7 +14,7 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch
 from onnxscope.diagnosis.wording import frozen, mismatches
 from onnxscope.model.exporter import exporter_of
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 
 _SQUEEZE = "a Squeeze takes only an axis of 1: for other sizes, the model must pool that axis, or keep it"
 _SPLIT = (

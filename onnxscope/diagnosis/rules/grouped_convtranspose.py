@@ -5,7 +5,7 @@ Relay importer took axis 1 to be the whole number of outputs. For a depthwise la
 therefore computed 1 // 256 = 0 channels.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule

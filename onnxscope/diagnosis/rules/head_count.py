@@ -8,7 +8,7 @@ file, so no input avoids it.
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.provenance.requirements import Conflict
+from onnxscope.operators.requirements import Conflict
 from onnxscope.trace.steps import Step
 
 _ATTRIBUTES = ("num_heads", "q_num_heads", "kv_num_heads")

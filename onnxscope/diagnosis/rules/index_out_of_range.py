@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
@@ -19,9 +19,9 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.swaps import swapped_with
 from onnxscope.diagnosis.symptoms.failures import Broken
 from onnxscope.diagnosis.wording.nan_birth import cause_and_advice
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
 from onnxscope.provenance.links import way_from
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
 
 

@@ -6,9 +6,10 @@ that number and cuts the sum to 32 bits, so the Slice selects something else. Pa
 the model in that way.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.notes import FragileBound
 from onnxscope.model.edit import SetOperand
@@ -22,7 +23,7 @@ def _clamping(evidence: Evidence, bounds: list[FragileBound]) -> Fix:
         node, clamped = bound.step.spec, evidence.provenance.read(bound.wide).clip(INT32_MIN, INT32_MAX)
         edits[id(node.stored), bound.slot] = SetOperand(node.id, bound.slot, clamped)
     return Fix(
-        f"clamp {words.count(len(edits), 'Slice bound')} to int32", tuple(edits.values()), keeps_numbers=True
+        f"clamp {words.count(len(edits), 'Slice bound')} to int32", tuple(edits.values()), promise="form"
     )
 
 

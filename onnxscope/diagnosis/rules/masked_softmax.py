@@ -7,13 +7,13 @@ its sequence is all padding, or if left padding is combined with a causal mask. 
 
 import numpy as np
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 

@@ -5,7 +5,7 @@ By default, so does every export with `dynamo=True`. That file must lie beside t
 that is stored in the model. onnxscope still runs the nodes that do not need it.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule

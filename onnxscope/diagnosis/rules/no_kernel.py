@@ -4,7 +4,7 @@ The model is valid ONNX, but a runtime implements each operator for only some ty
 is called a kernel. For example, ONNX Runtime has no kernel for a float64 Conv on the CPU.
 """
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule

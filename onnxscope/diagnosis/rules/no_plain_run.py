@@ -5,11 +5,11 @@ killed from outside, ran out of memory, or was lost through an error in onnxscop
 attempt. Any other findings come from running the nodes one at a time.
 """
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.base.limits import how_to_raise
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.limits import how_to_raise
 from onnxscope.runtime.failure import Failure
 
 

@@ -5,7 +5,7 @@ attributes, and where each operand comes from. The numbers of small operands are
 large one, step to the node in the debugger.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule

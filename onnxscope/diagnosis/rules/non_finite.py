@@ -15,7 +15,7 @@ from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.wording.nan_birth import cause_and_advice, zero_from_sizes
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 
 
 @rule("non-finite", "keep this node's operands in the range where it is defined", "07-nan-and-inf.ipynb")

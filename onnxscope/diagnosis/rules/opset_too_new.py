@@ -6,10 +6,11 @@ often ahead of ONNX Runtime. No node is at fault. onnxscope still runs each node
 changed its operator.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import opsets
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.edit import SetVersions
 from onnxscope.runtime.failure import Failure
@@ -29,5 +30,5 @@ def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
         f"The model has {what} {has}, and {evidence.runtime} accepts up to {most}",
         help=f"export with {what} {most} or lower, or upgrade onnxruntime",
         also=(f"{words.listing(changed)} changed after {what} {most}",) if changed else (),
-        fix=None if changed else Fix(f"stamp the model with {what} {most}", (edit,)),
+        fix=None if changed else Fix(f"stamp the model with {what} {most}", (edit,), promise="form"),
     )

@@ -8,8 +8,8 @@ find the first node whose result changes.
 
 from collections.abc import Iterator
 
-from onnxscope import words
-from onnxscope.diagnosis import fidelity
+from onnxscope.base import words
+from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule

@@ -5,13 +5,13 @@ given dynamic axes at export. But it can also be the only sign of an unintended 
 subtracting a tensor of shape `[n]` from one of shape `[n,1]` gives `[n,n]`.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.graph import Declared
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance import story
-from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Value
 
 

@@ -10,13 +10,13 @@ import math
 
 from onnx import TensorProto
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
+from onnxscope.base.limits import how_to_raise
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.limits import how_to_raise
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Frame, Repetition, Step
 
 

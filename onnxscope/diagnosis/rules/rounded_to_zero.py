@@ -6,7 +6,7 @@ calibrated on much larger data does the same to a whole tensor. Probabilities th
 scale that suits them, are not reported.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule

@@ -6,11 +6,11 @@ a difference. Neither is a fault of the export. You get this finding only if the
 is given the file's intermediate values.
 """
 
+from onnxscope.comparing.records import Agreement
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.wording import reference
-from onnxscope.reference.records import Agreement
 
 _UNSTABLE = "compute this part in a wider type, or in a more stable way, if the difference matters"
 

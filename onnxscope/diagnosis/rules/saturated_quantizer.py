@@ -8,12 +8,12 @@ Inside the model, a range that ends at -1, 0, 1 or 6 may be doing the work of a 
 are cut off at such an end are not counted.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.saturation import Saturated
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Value
 
 

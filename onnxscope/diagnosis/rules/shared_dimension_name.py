@@ -8,9 +8,10 @@ once the axes have different names.
 
 from collections.abc import Iterator
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.inputs.validate import FeedFault
 from onnxscope.model.dimensions import SeparateDimensions
@@ -31,7 +32,7 @@ def word(self: Rule, evidence: Evidence, faults: list[FeedFault]) -> Finding:
         fix=Fix(
             f"give {words.listing(names)} a name of its own in each input",
             (SeparateDimensions(names), ClearAnnotations(), *_sound_outputs(evidence.model, names)),
-            keeps_numbers=True,
+            promise="form",
         ),
     )
 

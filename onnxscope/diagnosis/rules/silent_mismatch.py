@@ -10,9 +10,9 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.silent import SilentMismatch
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance import story
 from onnxscope.provenance.links import way_from
-from onnxscope.provenance.terms import Ref
 
 
 def _message_and_advice(mismatch: SilentMismatch) -> tuple[str, str]:

@@ -13,8 +13,8 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch, between_feeds
 from onnxscope.diagnosis.wording import frozen, mismatches
+from onnxscope.operators.requirements import multiple
 from onnxscope.provenance import story
-from onnxscope.provenance.requirements import multiple
 
 _RELATIONS = {
     operator.eq: "equal",

@@ -8,9 +8,10 @@ declarations are removed.
 
 from collections.abc import Iterator
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.edit import ClearAnnotations
 from onnxscope.model.graph import Declared
@@ -40,7 +41,7 @@ def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:
 @rule("load-error", "remove the annotations: del model.graph.value_info[:]")
 def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     stale = list(_stale(evidence.trace))
-    fix = Fix("clear the shape annotations", (ClearAnnotations(),), keeps_numbers=True)
+    fix = Fix("clear the shape annotations", (ClearAnnotations(),), promise="form")
     if not stale:
         message = f"The file's annotations stop the run: {failure.message}"
         return self.finding(message, symptom=evidence.blamed, fix=fix)

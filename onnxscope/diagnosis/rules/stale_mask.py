@@ -9,7 +9,7 @@ cache, or if the cache or the mask ends in zeros. The finding is a warning if th
 the cache or as the new tokens, and otherwise only a note.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule

@@ -6,7 +6,7 @@ model runs, and its result is as long as the table. A batch of 1 is not reported
 that has size 1 for every input, such as one after a global pooling.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule, rule

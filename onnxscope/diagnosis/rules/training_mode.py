@@ -8,7 +8,7 @@ Three cases are assumed to be intended, and are not reported: the mode comes fro
 ratio is 0, or the layer keeps no running statistics.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule

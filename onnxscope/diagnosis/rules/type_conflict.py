@@ -8,9 +8,10 @@ often leaves many such conflicts, and the suggested fix resolves them all at onc
 from itertools import pairwise
 from typing import Any
 
-from onnxscope import tensors, words
+from onnxscope.base import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.edit import SetAttribute
 from onnxscope.trace.steps import Step, Value
@@ -94,7 +95,7 @@ def _recast(way: list[Value], operands: list[Value], taken: list[str]) -> tuple[
     change = f"set the attribute “to” of {cast.node} to {tensors.type_label(wanted[0])} ({element})"
     if partners := _partners(way):
         return f"{change} and give {words.listing(partners)} that type too", None
-    return change, Fix(change, (SetAttribute(cast.spec.id, "to", element),))
+    return change, Fix(change, (SetAttribute(cast.spec.id, "to", element),), promise="types")
 
 
 def _needs_a_repair(evidence: Evidence, way: list[Value], operands: list[Value]) -> bool:

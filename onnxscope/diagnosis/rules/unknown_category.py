@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.categories import Stray
 from onnxscope.diagnosis.wording.operands import whence, written
-from onnxscope.provenance import categories
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators import categories
+from onnxscope.operators.terms import Ref
 
 _MOST_CATEGORIES = 10
 

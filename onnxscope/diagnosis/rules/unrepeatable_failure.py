@@ -5,7 +5,7 @@ fault in the runtime that does not show every time. The finding blames none of t
 observed.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule

@@ -6,7 +6,8 @@ script appends new nodes, such as Casts, at the end of the list.
 """
 
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.edit import SortNodes
 from onnxscope.model.graph import Node
@@ -20,5 +21,5 @@ def word(self: Rule, evidence: Evidence, early_read: tuple[Node, Node]) -> Findi
         "note",
         symptom=Place(reader),
         origin=Place(producer, value=next(name for name in producer.outputs if name in reader.reads)),
-        fix=Fix("sort the nodes", (SortNodes(),), keeps_numbers=True),
+        fix=Fix("sort the nodes", (SortNodes(),), promise="form"),
     )

@@ -8,8 +8,8 @@ note if rounding can explain it. A whole run fuses nodes and keeps float16 value
 that rounds, sorts or quantizes can magnify a difference in the last bit.
 """
 
-from onnxscope import words
-from onnxscope.diagnosis import fidelity
+from onnxscope.base import words
+from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule

@@ -12,12 +12,12 @@ applied twice. It reports one only if the two sides then agree.
 
 from dataclasses import replace
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.comparing.records import Agreement, Parting
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.wording import reference
-from onnxscope.reference.records import Agreement, Parting
 
 _OPTIMIZER = "lower graph_optimization_level in the session's options, and report it to the runtime's makers"
 _NO_MODULE = "pass the PyTorch module as reference=, and the report names the module where they first differ"

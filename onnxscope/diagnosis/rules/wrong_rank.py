@@ -5,14 +5,14 @@ batch of one or a single detection. Naming the axis is not always enough. PyTorc
 squeezes only when that axis has size 1, so the number of axes still depends on the input.
 """
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.ranks import RankHistory, rank_history
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.symptoms.failures import Broken
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance import story
-from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step
 
 _NAME_THE_AXIS = "name the axis to remove, as in squeeze(-1), so that other axes of 1 stay"

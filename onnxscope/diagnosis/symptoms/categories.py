@@ -8,11 +8,11 @@ import numpy as np
 
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
-from onnxscope.provenance import categories
-from onnxscope.provenance.call import ELEMENTS
+from onnxscope.operators import categories
+from onnxscope.operators.call import ELEMENTS
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.running import run_rule
-from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step
 
 

@@ -9,8 +9,8 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.inputs.caches import GROUPED
 from onnxscope.inputs.decoder import Decoder, Lengths, decoder_of
-from onnxscope.provenance.requirements import Conflict, multiple
-from onnxscope.provenance.terms import Ref, Term
+from onnxscope.operators.requirements import Conflict, multiple
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
 
 # The operand that has a row for each position.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step, Value
 
 

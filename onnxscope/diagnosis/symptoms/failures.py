@@ -8,9 +8,9 @@ from onnxscope.diagnosis import opsets
 from onnxscope.diagnosis.crowds import follow_the_first
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
-from onnxscope.provenance.call import Conflict
+from onnxscope.operators.call import Conflict
+from onnxscope.operators.unchecked import UNCHECKED
 from onnxscope.provenance.running import run_rule
-from onnxscope.provenance.unchecked import UNCHECKED
 from onnxscope.trace.steps import Step
 
 _BY_REASON = {

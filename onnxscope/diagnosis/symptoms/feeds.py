@@ -8,7 +8,7 @@ from onnxscope.diagnosis.swaps import swapped_mask
 from onnxscope.diagnosis.symptoms.silent import broadcast_axes
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.inputs.validate import FeedFault
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step
 
 RULES = {

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.operators.call import Conflict
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
-from onnxscope.provenance.call import Conflict
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step
 
 # How likely a node is to be the origin, by what it did to the size. "accounts" is a change by exactly the

@@ -8,7 +8,7 @@ from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom, first_of_many
 from onnxscope.inputs.validate import fits
 from onnxscope.model.graph import Node
-from onnxscope.provenance.operators.reductions import REDUCTIONS
+from onnxscope.operators.reductions import REDUCTIONS
 from onnxscope.trace.narrowing import INT32_MIN, narrow
 from onnxscope.trace.steps import Step, Value
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import way_from
-from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step, Value
 
 _QUANTIZERS = "QuantizeLinear com.microsoft::QuantizeLinear com.microsoft::QLinearConcat"

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step, Value
 
 _LEVELS: dict[int, tuple[int, int]] = {

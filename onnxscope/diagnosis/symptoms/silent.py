@@ -7,8 +7,8 @@ from typing import Literal
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom, first_of_many
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
 
 _LONGEST_PREPARATION = 5  # nodes between a table and its use, such as Gather, Cast and Unsqueeze

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step, Value
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnxscope.diagnosis import fidelity
+from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.runtime.failure import Failure

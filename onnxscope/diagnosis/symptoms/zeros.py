@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.crowds import follow_the_first
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Place, Severity, route_of
 from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
 from onnxscope.inputs.caches import CACHE_SLOTS, GROUPED
-from onnxscope.provenance.call import Conflict
+from onnxscope.operators.call import Conflict
+from onnxscope.operators.terms import Ref, Term, empty_axes
 from onnxscope.provenance.links import way_from
-from onnxscope.provenance.terms import Ref, Term, empty_axes
 from onnxscope.provenance.zeros import Trail
 from onnxscope.trace.steps import Step, Value
 

@@ -1,6 +1,6 @@
 """Words for the lengths that a decoder was fed."""
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.symptoms.decoder import Fed
 from onnxscope.inputs.decoder import has_blank_cache, repeats_the_cache

@@ -1,8 +1,9 @@
 """Word faults of the feeds."""
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix, Place, Severity
+from onnxscope.diagnosis.finding import Finding, Place, Severity
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule
 from onnxscope.diagnosis.symptoms.feeds import BadFeeds
 

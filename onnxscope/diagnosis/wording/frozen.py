@@ -2,10 +2,10 @@
 
 import re
 
+from onnxscope.base.tensors import is_float
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.model.exporter import exporter_of
-from onnxscope.provenance.terms import Ref
-from onnxscope.tensors import is_float
+from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step, Value
 
 LESSON = "04-frozen-by-tracing.ipynb"

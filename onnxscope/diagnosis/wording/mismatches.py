@@ -1,13 +1,13 @@
 """Word two sizes that disagree: what changed one of them, and where each comes from."""
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Rule
 from onnxscope.diagnosis.symptoms.mismatches import Mismatch, Side, between_feeds
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import meaning, story
 from onnxscope.provenance.links import Provenance, way_from
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Value
 
 

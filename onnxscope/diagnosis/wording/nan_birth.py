@@ -2,12 +2,12 @@
 
 import math
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance import meaning, story
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref
 from onnxscope.trace.steps import Step
 
 _KNOWN = {

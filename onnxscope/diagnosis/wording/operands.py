@@ -6,14 +6,14 @@ from typing import Any
 
 from onnx import AttributeProto, helper
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.symptoms.failures import Broken
 from onnxscope.model.graph import text
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
 from onnxscope.provenance.links import Provenance
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.trace.steps import Step, Value
 
 _MOST_VALUES = 8

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.comparing.records import Agreement, Parting
 from onnxscope.diagnosis.finding import Finding, Place, Severity
 from onnxscope.diagnosis.rule import Rule
 from onnxscope.model.source import Source
-from onnxscope.reference.records import Agreement, Parting
 from onnxscope.trace.steps import Value
 
 _MOST_STEPS = 24  # at the origin, that the Cause view draws

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding, Fix, Place, route_of
+from onnxscope.diagnosis.finding import Finding, Place, route_of
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule
 from onnxscope.diagnosis.symptoms.zeros import ZeroFault
 from onnxscope.model.edit import SetAttribute
+from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
-from onnxscope.provenance.terms import Ref, Term
 from onnxscope.runtime.backend import INT32
 from onnxscope.trace.steps import Step
 
@@ -120,4 +121,6 @@ def _allow_zero(evidence: Evidence, fault: ZeroFault) -> Fix | None:
         return None
     if step.spec.attribute("allowzero", 0) or conflict.code == "ambiguous-minus-one":
         return None
-    return Fix(f"set allowzero=1 on {step.node}", (SetAttribute(step.spec.id, "allowzero", 1),))
+    return Fix(
+        f"set allowzero=1 on {step.node}", (SetAttribute(step.spec.id, "allowzero", 1),), promise="guard"
+    )

@@ -5,7 +5,7 @@ from collections import Counter
 
 from onnx import TensorProto
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.model.graph import Model, Node
 from onnxscope.repair.retyping.typed import FLOATS, Typed
 

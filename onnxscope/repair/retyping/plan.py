@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.model.edit import Edit, SetAttribute
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.model.retyping import DeclareTypes, Follow, ReplaceResult, RetypeInitializer, RetypeValue

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope import words
-from onnxscope.diagnosis.finding import Finding, Fix
+from onnxscope.base import words
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.edit import SortNodes
-from onnxscope.repair.output_checks import against_expected
 from onnxscope.repair.retyping.plan import Plan
 from onnxscope.repair.retyping.typed import FLOATS, label
 from onnxscope.repair.retyping.walk import Kernel, Walk
-from onnxscope.repair.workshop import References, Workshop
+from onnxscope.trials.output_checks import against_expected
+from onnxscope.trials.workshop import References, Workshop
 
 
 def mend_types(workshop: Workshop, finding: Finding, references: References) -> Fix | None:

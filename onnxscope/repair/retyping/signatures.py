@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import checker, shape_inference
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.model.graph import Node
 from onnxscope.repair.retyping.typed import FLOATS, Typed
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope import tensors
+from onnxscope.base import tensors
+from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Graph, Node
 from onnxscope.repair import floats
-from onnxscope.tensors import Array
 
 # From the narrowest range to the widest.
 FLOATS: tuple[int, ...] = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.model.graph import FUNCTION, Declared, Graph, Model, Node
 from onnxscope.repair.retyping import choice, signatures
 from onnxscope.repair.retyping.plan import Plan, only_moves

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
 from onnxscope.model.graph import Model
 from onnxscope.trace.trace import Trace

@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.repair.unfreezing.factors import exported, moves, roots_of
 from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
 from onnxscope.repair.unfreezing.walk import main_steps
-from onnxscope.repair.workshop import DeclinedError
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
+from onnxscope.trials.workshop import DeclinedError
 
 _COMPUTING = {"Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Pow", "Sub"}
 _INDEXING = {"Gather": (1,), "Slice": (1, 2)}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.inputs.resizing import Axis, free_axes
 from onnxscope.model.edit import ClearAnnotations, Edit, SortNodes
 from onnxscope.model.graph import Declared, Dim
@@ -13,8 +13,8 @@ from onnxscope.repair.unfreezing.factors import Reading, Size, Where, exported, 
 from onnxscope.repair.unfreezing.flow import Flow
 from onnxscope.repair.unfreezing.growing import grown
 from onnxscope.repair.unfreezing.walk import main_steps
-from onnxscope.repair.workshop import DeclinedError
 from onnxscope.trace.steps import Step, Value
+from onnxscope.trials.workshop import DeclinedError
 
 
 @dataclass

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from onnxscope.base.tensors import Array
 from onnxscope.repair.unfreezing.building import Builder
 from onnxscope.repair.unfreezing.factors import Size, fixed
-from onnxscope.tensors import Array
 
 Sizes = Mapping[int, Size]  # by axis
 

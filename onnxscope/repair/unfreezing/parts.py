@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxscope.base.tensors import Array
 from onnxscope.inputs.resizing import Axis, FeedValues, size_of
-from onnxscope.repair.workshop import Workshop
-from onnxscope.tensors import Array
+from onnxscope.trials.workshop import Workshop
 
 
 class Parts:

@@ -6,16 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from onnxscope import words
-from onnxscope.diagnosis.finding import Finding, Fix
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base import words
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
-from onnxscope.repair.output_checks import (
-    agrees_where_finite,
-    contradiction,
-    first_difference,
-    have_same_bits,
-)
 from onnxscope.repair.unfreezing import dimensions
 from onnxscope.repair.unfreezing.doubts import (
     computes_with_a_number,
@@ -27,8 +22,14 @@ from onnxscope.repair.unfreezing.editing import Plan, Planner
 from onnxscope.repair.unfreezing.flow import Flow
 from onnxscope.repair.unfreezing.parts import Parts
 from onnxscope.repair.unfreezing.walk import walk
-from onnxscope.repair.workshop import DeclinedError, References, Workshop
 from onnxscope.trace.trace import Trace
+from onnxscope.trials.output_checks import (
+    agrees_where_finite,
+    contradiction,
+    first_difference,
+    have_same_bits,
+)
+from onnxscope.trials.workshop import DeclinedError, References, Workshop
 
 _MOST_READINGS = 15
 _MOST_DOUBTS = 3  # in the reason for declining

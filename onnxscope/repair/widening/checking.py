@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import FLOAT16_MAX
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues
-from onnxscope.repair.output_checks import difference
 from onnxscope.repair.widening.editing import stored_tensor
 from onnxscope.repair.widening.magnitudes import MASKED
 from onnxscope.repair.widening.pieces import Pieces
 from onnxscope.trace.trace import Trace
+from onnxscope.trials.output_checks import difference
 
 RULE = "float16-overflow"
 LARGER = 1.5

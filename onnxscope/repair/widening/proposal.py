@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.diagnosis import numerics
-from onnxscope.diagnosis.finding import Finding, Fix, Place
+from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.widening import Widen
 from onnxscope.repair.widening import checking, wording
@@ -14,7 +15,7 @@ from onnxscope.repair.widening.editing import widening
 from onnxscope.repair.widening.magnitudes import Magnitudes
 from onnxscope.repair.widening.pieces import Piece, Pieces
 from onnxscope.repair.widening.region import CAUTIONS, Caution, choose
-from onnxscope.repair.workshop import DeclinedError, References, Workshop
+from onnxscope.trials.workshop import DeclinedError, References, Workshop
 
 _MOST_ROUNDS = 8
 _IN_FLOAT32 = "the same weights with every node in float32"

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from onnx import TensorProto, checker, shape_inference
 
-from onnxscope import tensors
+from onnxscope.base import tensors
 from onnxscope.model.graph import Declared, Graph, Model
 from onnxscope.model.weights import graphs_in
 from onnxscope.model.widening import Body, Site

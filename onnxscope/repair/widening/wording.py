@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from onnxscope import words
+from onnxscope.base import words
 from onnxscope.model.graph import Node
 from onnxscope.model.widening import Site, Widen
 from onnxscope.repair.widening.editing import stored_tensor

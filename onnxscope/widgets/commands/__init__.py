@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.widgets.commands import cursor, experiments, graph, inspector, search, sizes, walking
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import MOVING, ViewState
@@ -17,14 +17,14 @@ _COMMANDS: dict[str, Command] = {
 
 
 def obey(state: ViewState, message: dict[str, Any], repaint: Callable[[], None]) -> None:
-    """Run a command under the workbench's lock, and start the task that it returns."""
+    """Run a command under the session's lock, and start the task that it returns."""
     arguments = dict(message)
     command = _COMMANDS[arguments.pop("do")]
-    with state.bench.lock, _errors_as_notices(state):
+    with state.session.lock, _errors_as_notices(state):
         state.catch_up()
         task = command(state, **arguments)
         if task and _admit(state, task):
-            state.bench.start_task(lambda: _run(state, task, repaint))
+            state.session.start_task(lambda: _run(state, task, repaint))
     repaint()
 
 
@@ -48,7 +48,7 @@ def _run(state: ViewState, task: Task, repaint: Callable[[], None]) -> None:
             task.work()
     finally:
         if task.doing:
-            with state.bench.lock:
+            with state.session.lock:
                 state.busy = ""
     repaint()
 

@@ -1,14 +1,14 @@
 """The commands that move the cursor, pause the recording and set breakpoints."""
 
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.words import plain
 from onnxscope.model.graph import Node
 from onnxscope.render.index import within
+from onnxscope.session import breakpoints
+from onnxscope.session.cursor import Cursor
 from onnxscope.trace.steps import Frame, Step
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import MOVING, ViewState
-from onnxscope.words import plain
-from onnxscope.workbench import breakpoints
-from onnxscope.workbench.cursor import Cursor
 
 _MOVES = {
     "step": Cursor.step,
@@ -22,24 +22,24 @@ _MOVES = {
 
 def move(state: ViewState, name: str) -> Task | None:
     """Move at once where that needs no waiting and asks no breakpoint, and otherwise in the background."""
-    bench = state.bench
-    bench.take_cursor()
+    session = state.session
+    session.take_cursor()
     if state.busy != MOVING and name == "back":
-        bench.cursor.back()
+        session.cursor.back()
         return None
-    if state.busy != MOVING and name == "step" and (bench.cursor.step_if_recorded() or bench.trace.ended):
+    if state.busy != MOVING and name == "step" and (session.cursor.step_if_recorded() or session.trace.ended):
         return None
     if name == "run":
-        bench.unpause()
-    return Task(lambda: bench.move(_MOVES[name]), MOVING)
+        session.unpause()
+    return Task(lambda: session.move(_MOVES[name]), MOVING)
 
 
 def pause(state: ViewState) -> None:
-    state.bench.pause_soon()
+    state.session.pause_soon()
 
 
 def goto(state: ViewState, step: int) -> None:
-    state.bench.place_cursor(step)
+    state.session.place_cursor(step)
 
 
 def iteration(state: ViewState, text: str, node: int | None = None, depth: int = 1) -> None:
@@ -62,14 +62,14 @@ def iteration(state: ViewState, text: str, node: int | None = None, depth: int =
 
 def _loop(state: ViewState, node: int | None, depth: int) -> Node | None:
     if node is not None:
-        return state.bench.trace.model.node(node)
+        return state.session.trace.model.node(node)
     around = state.current.frame.chain if state.current else []
     return around[depth - 1].graph.owner if depth <= len(around) else None
 
 
 def _counterpart(state: ViewState, frame: Frame) -> Step:
     """The step of the cursor's node in an iteration; or else its last, where all its values exist."""
-    steps = [step for step in within(frame, state.bench.trace.steps) if not step.spec.is_constant]
+    steps = [step for step in within(frame, state.session.trace.steps) if not step.spec.is_constant]
     if not steps:
         raise OnnxscopeError(f"Iteration {frame.iteration} ran no node that the cursor can rest on.")
     current = state.current
@@ -82,7 +82,7 @@ def _counterpart(state: ViewState, frame: Frame) -> Step:
 
 def _move_keeping_selection(state: ViewState, step: Step) -> None:
     selected, value, window = state.node or state.selected, state.value, state.window
-    state.bench.place_cursor(step.index)
+    state.session.place_cursor(step.index)
     state.catch_up()
     state.picture.reveal(step.spec)
     if selected:
@@ -95,7 +95,7 @@ def _move_keeping_selection(state: ViewState, step: Step) -> None:
 def toggle_breakpoint(state: ViewState, box: str | None = None) -> None:
     """Set or remove the breakpoint on a box's node, by default on the selected one."""
     state.catch_up()
-    bench, node = state.bench, state.node
+    session, node = state.session, state.node
     if box:
         chosen = state.picture.box(box)
         node = chosen.nodes[0] if chosen and chosen.kind == "node" else None
@@ -103,17 +103,17 @@ def toggle_breakpoint(state: ViewState, box: str | None = None) -> None:
         return
     if node.is_constant:
         state.say("The cursor passes over Constants, so a breakpoint would never stop there.")
-    elif existing := next((point for point in bench.breakpoints if point.node == node.name), None):
-        bench.remove_breakpoint(existing)
+    elif existing := next((point for point in session.breakpoints if point.node == node.name), None):
+        session.remove_breakpoint(existing)
     else:
-        bench.add_breakpoint(breakpoints.on(lambda: bench.trace, node.name))
+        session.add_breakpoint(breakpoints.on(lambda: session.trace, node.name))
 
 
 def remove_breakpoint(state: ViewState, description: str, at: int) -> None:
     """Remove one of the listed breakpoints, unless the list has changed since the page was drawn."""
-    for point in state.bench.breakpoints[at : at + 1]:
+    for point in state.session.breakpoints[at : at + 1]:
         if plain(point.description) == description:
-            state.bench.remove_breakpoint(point)
+            state.session.remove_breakpoint(point)
 
 
 COMMANDS: dict[str, Command] = {

@@ -4,21 +4,21 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from onnxscope import words
+from onnxscope.base import words
+from onnxscope.base.errors import OnnxscopeError, not_found
+from onnxscope.base.files import writing
+from onnxscope.comparing.comparison import Comparison
+from onnxscope.comparing.traces import compare
 from onnxscope.engine.recorder import Recorder
-from onnxscope.errors import OnnxscopeError, not_found
-from onnxscope.experiments import editing
-from onnxscope.experiments.compare import compare
-from onnxscope.experiments.comparison import Comparison
-from onnxscope.experiments.reproducer import save_reproducer
-from onnxscope.experiments.sweep import sweep
-from onnxscope.experiments.sweep_result import Sweep
-from onnxscope.files import writing
 from onnxscope.model.graph import Model
 from onnxscope.model.save import save
 from onnxscope.render import static_pages
 from onnxscope.render.attributes import TYPE_ATTRIBUTES, TYPE_NAMES
 from onnxscope.render.picture import Picture, counterpart
+from onnxscope.repro.reproducer import save_reproducer
+from onnxscope.session import editing
+from onnxscope.sweeps.result import Sweep
+from onnxscope.sweeps.sweep import sweep
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets.commands.fields import any_value, whole_number
 from onnxscope.widgets.commands.graph import reveal
@@ -48,8 +48,8 @@ def set_value(state: ViewState, name: str, text: str) -> Task:
 
 def _edit(state: ViewState, change: str, fork: Callable[[Recorder], Recorder]) -> Task:
     def work() -> None:
-        state.bench.edit(fork)
-        report = state.bench.wait_for_diagnosis()
+        state.session.edit(fork)
+        report = state.session.wait_for_diagnosis()
         state.say(f"Changed {change}. The verdict is now: {report.verdict}.", report.verdict)
 
     return Task(work, "Running again")
@@ -60,10 +60,10 @@ def fix(state: ViewState, at: int) -> Task:
     shown = state.picture.report
 
     def work() -> None:
-        finding = shown and counterpart(shown.findings[at], shown, state.bench.wait())
+        finding = shown and counterpart(shown.findings[at], shown, state.session.wait())
         if not (shown and finding and finding.fix):
             raise OnnxscopeError("The report has changed, and it no longer offers that fix.")
-        trial = state.bench.try_fix(finding)
+        trial = state.session.try_fix(finding)
         if trial.applied.changes:
             _show_changes(state, shown.evidence.model)
         state.say(trial.headline, _TONES.get(trial.outcome, "fails"))
@@ -73,7 +73,7 @@ def fix(state: ViewState, at: int) -> Task:
 
 def _show_changes(state: ViewState, before: Model) -> None:
     """Open the list of changes, and bring the first node that has changed into sight."""
-    with state.bench.lock:
+    with state.session.lock:
         state.catch_up()
         model = state.picture.trace.model
         changed = [node for node in model.nodes if node.id in model.changed and node.id not in before.changed]
@@ -84,7 +84,7 @@ def _show_changes(state: ViewState, before: Model) -> None:
 
 def undo(state: ViewState) -> Task:
     def work() -> None:
-        state.bench.undo()
+        state.session.undo()
         state.say("Took the last edit back.")
 
     return Task(work, "Undoing")
@@ -92,7 +92,7 @@ def undo(state: ViewState) -> Task:
 
 def save_model(state: ViewState) -> Task:
     def work() -> None:
-        model, path = state.bench.trace.model, _unused_path("edited", ".onnx")
+        model, path = state.session.trace.model, _unused_path("edited", ".onnx")
         save(model.proto, model, path, overwrite=False)
         state.say(f"Saved the model to {path}.")
 
@@ -101,7 +101,7 @@ def save_model(state: ViewState) -> Task:
 
 def save_html(state: ViewState) -> Task:
     def work() -> None:
-        report, path = state.bench.wait(), _unused_path("report", ".html")
+        report, path = state.session.wait(), _unused_path("report", ".html")
         picture = Picture(report.evidence.trace)
         picture.position = len(picture.trace.steps)
         picture.set_report(report)
@@ -114,8 +114,8 @@ def save_html(state: ViewState) -> Task:
 
 def save_repro(state: ViewState) -> Task:
     def work() -> None:
-        report = state.bench.wait()
-        with state.bench.lock:
+        report = state.session.wait()
+        with state.session.lock:
             state.catch_up()
             finding = state.picture.finding or report.findings[0]
         state.say(str(save_reproducer(report, finding, _unused_path("reproducer", ""), overwrite=False)))
@@ -125,11 +125,11 @@ def save_repro(state: ViewState) -> Task:
 
 def compare_with_good(state: ViewState) -> Task:
     """Mark the graph with the shapes that the good inputs give."""
-    trace = state.bench.trace
+    trace = state.session.trace
 
     def work() -> None:
-        comparison = state.bench.comparison()
-        with state.bench.lock:
+        comparison = state.session.comparison()
+        with state.session.lock:
             if state.picture.trace is trace:
                 state.picture.comparison = comparison
                 state.experiment = state.experiment or comparison
@@ -139,11 +139,11 @@ def compare_with_good(state: ViewState) -> Task:
 
 def compare_with_working(state: ViewState) -> Task:
     """Mark the graph with the shapes of the inputs that the search has found to work."""
-    trace = state.bench.trace
+    trace = state.session.trace
 
     def work() -> None:
-        comparison = state.bench.compare_with_working()
-        with state.bench.lock:
+        comparison = state.session.compare_with_working()
+        with state.session.lock:
             _show_result(state, trace, comparison)
             state.with_working = state.picture.comparison
 
@@ -151,10 +151,10 @@ def compare_with_working(state: ViewState) -> Task:
 
 
 def compare_with_runtime(state: ViewState, runtime: str) -> Task:
-    trace = state.bench.trace
+    trace = state.session.trace
 
     def work() -> None:
-        state.bench.wait()
+        state.session.wait()
         _show_result(state, trace, compare(trace, runtime=runtime))
 
     return Task(work, f"Comparing with {runtime}")
@@ -163,10 +163,10 @@ def compare_with_runtime(state: ViewState, runtime: str) -> Task:
 def sweep_range(state: ViewState, name: str, first: str, last: str) -> Task:
     state.sweep_form = {"name": name, "first": first, "last": last}
     low, high = whole_number(first, "The start of the range"), whole_number(last, "The end of the range")
-    trace, settings = state.bench.trace, range(min(low, high), max(low, high) + 1)
+    trace, settings = state.session.trace, range(min(low, high), max(low, high) + 1)
     keys = ("runtime", "python", "providers", "custom_ops", "limits")
     options = {key: getattr(trace.backend, key) for key in keys}
-    if (reference := state.bench.references.reference) and reference.takes_other_feeds:
+    if (reference := state.session.references.reference) and reference.takes_other_feeds:
         options["reference"] = reference
 
     def work() -> None:
@@ -177,7 +177,7 @@ def sweep_range(state: ViewState, name: str, first: str, last: str) -> Task:
 
 def _show_result(state: ViewState, trace: Trace, result: Comparison | Sweep) -> None:
     """Show the result of an experiment on `trace`, unless an edit has replaced that trace since."""
-    with state.bench.lock:
+    with state.session.lock:
         state.notice = ""
         if state.picture.trace is not trace:
             return

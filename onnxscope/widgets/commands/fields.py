@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from onnxscope.errors import OnnxscopeError
+from onnxscope.base.errors import OnnxscopeError
 
 
 def whole_number(text: str | int, what: str) -> int:

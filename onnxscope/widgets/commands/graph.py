@@ -61,7 +61,7 @@ def reveal(state: ViewState, node: int, step: int | None = None) -> None:
     shown = picture.index.step(spec, picture.position)
     chosen = next((other for other in named if other.spec is spec), None)
     if chosen and chosen is not shown:
-        state.bench.place_cursor(chosen.index)
+        state.session.place_cursor(chosen.index)
         state.catch_up()
     elif chosen is None and picture.view == "cause":
         chosen = shown
@@ -98,7 +98,7 @@ def show_finding(state: ViewState, at: int | None = None) -> None:
     picture.focus(finding)
     if place := finding and (finding.origin or finding.symptom):
         if place.step:
-            state.bench.place_cursor(place.step.index)
+            state.session.place_cursor(place.step.index)
         reveal(state, place.spec.id, place.step and place.step.index)
 
 

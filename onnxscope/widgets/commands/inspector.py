@@ -1,6 +1,6 @@
 """The commands that choose a tab, a value, a plot or a page in the inspector."""
 
-from onnxscope.provenance.terms import Ref
+from onnxscope.operators.terms import Ref
 from onnxscope.render.grid import Window
 from onnxscope.trace.steps import Value
 from onnxscope.widgets.commands.fields import whole_number
@@ -69,7 +69,7 @@ def dismiss(state: ViewState) -> None:
 
 def value_named(state: ViewState, name: str) -> Value:
     """The value that the open tab means by a name, which in a loop is one of many."""
-    trace, current, step = state.bench.trace, state.bench.cursor.current, state.step
+    trace, current, step = state.session.trace, state.session.cursor.current, state.step
     frame = current.frame if current else None
     if state.tab == "variables":
         return trace.find(name, state.picture.position, frame)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from onnxscope.conditions.condition import in_words
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.engine.recorder import Recorder
-from onnxscope.errors import OnnxscopeError
-from onnxscope.experiments import editing
+from onnxscope.session import editing
+from onnxscope.sizing.condition import in_words
 from onnxscope.widgets.commands.fields import whole_number
 from onnxscope.widgets.commands.graph import reveal
 from onnxscope.widgets.commands.task import Command, Task
@@ -79,7 +79,7 @@ def work_out(state: ViewState) -> Task | None:
             job()
         except Exception as error:  # There is no cell to show it in, and the job must not be started again.
             trouble = str(error) if isinstance(error, OnnxscopeError) else f"{type(error).__name__}: {error}"
-        with state.bench.lock:
+        with state.session.lock:
             live.is_working, live.trouble = False, trouble
 
     return Task(work)
@@ -90,7 +90,7 @@ def _naming_job(state: ViewState) -> Callable[[], None]:
 
     def job() -> None:
         naming = live.sizing.naming()
-        with state.bench.lock:
+        with state.session.lock:
             picture.naming = naming
 
     return job
@@ -102,7 +102,7 @@ def _outlook_job(state: ViewState) -> Callable[[], None]:
 
     def job() -> None:
         outlook = outlook_for(live.sizing, request, last)
-        with state.bench.lock:
+        with state.session.lock:
             live.outlook = outlook
             lit = [check.node for check in live.forecast.checks if check.node] if live.forecast else []
             if lit:
@@ -134,8 +134,8 @@ def run_size(state: ViewState) -> Task | None:
         return editing.fork(recorder, f"set {where}", given=feeds)
 
     def work() -> None:
-        state.bench.edit(fork)
-        verdict = state.bench.wait_for_diagnosis().verdict
+        state.session.edit(fork)
+        verdict = state.session.wait_for_diagnosis().verdict
         state.say(
             f"Ran it at {where}, with the inputs cut or repeated. The verdict is now: {verdict}.", verdict
         )

@@ -1,4 +1,4 @@
-"""What a command is. It runs under the workbench's lock, so it returns whatever may wait as a task."""
+"""What a command is. It runs under the session's lock, so it returns whatever may wait as a task."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

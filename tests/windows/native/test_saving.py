@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import onnxscope
 from onnxscope import OnnxscopeError
-from onnxscope.files import writing, writing_together
+from onnxscope.base.files import writing, writing_together
 from onnxscope.model import load
 from tests.support.models import case, floats, model, session
 

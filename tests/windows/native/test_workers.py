@@ -101,7 +101,8 @@ def test_the_limits_follow_the_memory_of_the_machine():
 def test_windows_takes_the_job_that_caps_memory():
     """The worker goes on without a job if it is refused, so its other tests cannot tell."""
     script = (
-        "from onnxscope.system import kernel32; kernel32.join_job(10**9); print(kernel32.committed_memory())"
+        "from onnxscope.base.system import kernel32; "
+        "kernel32.join_job(10**9); print(kernel32.committed_memory())"
     )
     with start("-c", script) as process:
         printed, errors = process.communicate()

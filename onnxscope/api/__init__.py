@@ -1,0 +1,1 @@
+"""What users call. The command line calls only this."""

@@ -1,0 +1,1 @@
+"""Small things that every part needs: words, files, limits and the operating system."""

@@ -1,0 +1,332 @@
+"""The result of holding two runs against each other, and how one pair of values is measured."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from onnxscope.base import tensors, words
+from onnxscope.base.tensors import Array, Shape
+from onnxscope.comparing import plots
+from onnxscope.trace.steps import Enclosing, Step
+from onnxscope.trace.trace import Trace
+
+Kind = Literal["same", "value", "shape", "failure"]
+_FLOAT_ROUNDING = 100  # dB; above it, two levels of noise are as good as each other
+
+
+@dataclass(frozen=True, repr=False)
+class Difference:
+    """How one value of the first run compares with its counterpart in the second."""
+
+    step: Step
+    value: str
+    kind: Kind
+    message: str = ""
+    shapes: tuple[Shape | None, Shape | None] = (None, None)
+    error: float = 0.0  # the largest absolute one
+    noise: float = 0.0  # the error's power over the first value's
+    inherited: float = 0.0  # the noise that its operands already had
+    rewritten: bool = False  # whether the second model computes it in another way
+    output_noise: float | None = None  # of a ranked layer: what its error alone makes in the model's output
+
+    @property
+    def node(self) -> str:
+        return self.step.node
+
+    @property
+    def op(self) -> str:
+        return self.step.op
+
+    @property
+    def path(self) -> tuple[Enclosing, ...]:
+        return self.step.path
+
+    @property
+    def snr(self) -> float:
+        """Signal to noise in dB; infinite for equal values."""
+        return decibels(self.noise)
+
+    @property
+    def output_snr(self) -> float | None:
+        """Of a ranked layer: the output's signal to noise if nothing else is quantized."""
+        return None if self.output_noise is None else decibels(self.output_noise)
+
+    @property
+    def damage(self) -> float:
+        """The noise, which counts only finite numbers; infinite if only one run has a NaN or an Inf."""
+        return self.noise if math.isfinite(self.error) else math.inf
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "node": self.node,
+            "op": self.op,
+            "path": [enclosing._asdict() for enclosing in self.path],
+            "value": self.value,
+            "kind": self.kind,
+            "message": self.message,
+            "shapes": [None if shape is None else list(shape) for shape in self.shapes],
+            "error": _for_json(self.error),
+            "snr": _for_json(self.snr),
+            "output_snr": _for_json(self.output_snr),
+        }
+
+    def __repr__(self) -> str:
+        return words.plain(f"{self.step.title}: {self.message or 'the same'}")
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The signal to noise of one output in dB, as the model is and with some layers in float."""
+
+    output: str
+    before: float
+    after: float
+    unoptimized: float | None = None  # `after` without the runtime's optimizations, for a static quantization
+
+    def to_dict(self) -> dict[str, Any]:
+        numbers = {"before": self.before, "after": self.after, "unoptimized": self.unoptimized}
+        return {"output": self.output, **{name: _for_json(number) for name, number in numbers.items()}}
+
+
+class Ranking(Protocol):
+    """The layers of a quantized model, by the error that each makes alone. Asking for it runs them."""
+
+    exact: Trace  # the run of the float model
+
+    def worst(self, most: int) -> list[Difference]: ...
+
+    def names(self, most: int) -> list[str]:
+        """What a quantizer calls the worst layers; "" for each that has no name."""
+
+    def gain(self, most: int) -> Gain | str:
+        """What leaving the worst layers in float gains, or why that could not be tried."""
+
+    def remarks(self) -> list[str]: ...
+
+
+def _for_json(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
+
+
+def decibels(noise: float) -> float:
+    return -10 * math.log10(noise) if noise > 0 else math.inf
+
+
+def measure(step: Step, name: str, ours: Any, theirs: Any, rtol: float, atol: float) -> Difference:
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        items = (measure(step, name, *pair, rtol, atol) for pair in zip(ours, theirs, strict=True))
+        return next((item for item in items if item.kind != "same"), Difference(step, name, "same"))
+    shapes = (_shape(ours), _shape(theirs))
+    if shapes[0] != shapes[1]:
+        first, second = (words.brackets(shape) if shape is not None else "no tensor" for shape in shapes)
+        return Difference(step, name, "shape", f"{name} is {first} against {second}", shapes)
+    if (
+        not isinstance(ours, np.ndarray)
+        or not isinstance(theirs, np.ndarray)
+        or object in (ours.dtype, theirs.dtype)
+    ):
+        equal = type(ours) is type(theirs) and bool(np.all(ours == theirs))
+        return Difference(
+            step, name, "same" if equal else "value", "" if equal else f"{name} differs", shapes
+        )
+    if np.array_equal(ours, theirs):
+        return Difference(step, name, "same", "", shapes)
+    exact = ours.dtype.kind in "iub"
+    return _numeric(step, name, ours, theirs, 0 if exact else rtol, 0 if exact else atol)
+
+
+def _shape(value: Any) -> Shape | None:
+    return (len(value),) if isinstance(value, list) else getattr(value, "shape", None)
+
+
+def _numeric(step: Step, name: str, ours: Array, theirs: Array, rtol: float, atol: float) -> Difference:
+    with np.errstate(all="ignore"):  # casting a signalling NaN warns too
+        a, b = (tensors.as_numbers(array).astype(np.float64).reshape(-1) for array in (ours, theirs))
+        finite = np.isfinite(a) & np.isfinite(b)
+        odd = int(np.count_nonzero(~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))))
+        a, gap = a[finite], np.abs(a - b)[finite]
+        error, power, lost = float(gap.max(initial=0)), float(a @ a), float(gap @ gap)
+        # Sums of large terms leave small results inexact, so the tolerance follows the tensor's typical size
+        # too.
+        far = int(
+            np.count_nonzero(gap > atol + rtol * np.maximum(np.abs(a), math.sqrt(power / max(a.size, 1))))
+        )
+    noise = min(lost / power, 1e6) if power and math.isfinite(power) else float(lost > 0)
+    message = ""
+    if odd:
+        message, error = f"{name} is NaN or Inf in only one of them, in {words.count(odd, 'place')}", math.inf
+    elif far:
+        message = (
+            f"{name} differs in {far:,} of {ours.size:,} values, by up to {error:.3g} "
+            f"({decibels(noise):.0f} dB)"
+        )
+    return Difference(
+        step, name, "value" if message else "same", message, (ours.shape, theirs.shape), error, noise
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Two runs, value by value, in the order of the first. Print it."""
+
+    names: tuple[str, str]
+    values: list[Difference]  # every value that both have, and every node that fails in only one
+    remarks: list[str] = field(default_factory=list)
+    whole_model_fails: bool = False
+    grave: Difference | None = None  # between two float types, the first that is more than rounding
+    ranking: Ranking | None = None  # between a float model and a quantized one
+    providers: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # those that took a node, on each side
+
+    @property
+    def differences(self) -> list[Difference]:
+        return [entry for entry in self.values if entry.kind != "same"]
+
+    @property
+    def first(self) -> Difference | None:
+        """The first difference in shape or in failing; if there is none, the first in value.
+
+        Between two float types, an overflow or another grave difference comes before those of rounding.
+        """
+        first = min(self.differences, key=lambda entry: entry.kind == "value", default=None)
+        if first and first.kind == "value" and self.grave and self.grave.kind == "value":
+            return self.grave
+        return first
+
+    def worst(self, most: int = 5) -> list[Difference]:
+        """The nodes that add the most noise.
+
+        Each layer of a quantized model is run alone, on the float model's operands, and ranked by what its
+        error does to the output. Other nodes are ranked by what they add to their operands' noise, and
+        between two models only rewritten ones count.
+        """
+        if ranking := self._ranked():
+            return ranking.worst(most)
+        lossy = [entry for entry in self.differences if entry.damage > entry.inherited]
+        lossy = [entry for entry in lossy if entry.rewritten] or lossy
+        return sorted(lossy, key=lambda entry: entry.inherited - entry.damage)[:most]
+
+    def nodes_to_exclude(self, most: int = 5) -> list[str]:
+        """The worst quantized layers, by the names that ONNX Runtime's quantizers take.
+
+        A layer without a name is left out, since "" would exclude every node that has none.
+        """
+        ranking = self._ranked()
+        return list(dict.fromkeys(filter(None, ranking.names(most)))) if ranking else []
+
+    def gain(self, most: int = 5) -> Gain | None:
+        """Run the quantized model with its worst layers in float. None if that cannot be done."""
+        ranking = self._ranked()
+        gain = ranking and ranking.gain(most)
+        return gain if isinstance(gain, Gain) else None
+
+    def _ranked(self) -> Ranking | None:
+        return self.ranking if self.ranking and self.differences and self.ranking.worst(1) else None
+
+    def named(self, first: str, second: str) -> "Comparison":
+        return replace(self, names=(first, second))
+
+    def plot(self) -> Any:
+        """A Plotly figure of signal to noise over the steps."""
+        return plots.signal_to_noise(
+            [(e.step.index, e.step.title, e.snr, e.error, e.kind) for e in self.values]
+        )
+
+    def lines(self) -> list[str]:
+        differences, first = self.differences, self.first
+        head = f"{self.names[0]} against {self.names[1]}: "
+        if first is None:
+            agree = f"all {len(self.values):,} values agree" if self.values[1:] else "nothing differs"
+            return [head + agree, *self.remarks]
+        lines = [
+            f"{head}{len(differences):,} of {words.count(len(self.values), 'value')} differ",
+            f"first: {first}",
+        ]
+        if first.kind == "value" and (ranking := self._ranked()):
+            lines += [f"worst #{at}: {_loss_alone(entry)}" for at, entry in enumerate(self.worst(), 1)]
+            lines += self._advice(ranking)
+        elif first.kind == "value" and math.isfinite(first.error) and len(differences) > 1:
+            lines += [
+                f"{'then' if at else 'loses most'}: {_added_loss(entry)}"
+                for at, entry in enumerate(self.worst())
+            ]
+        else:
+            lines += [
+                f"then: {entry}" for entry in differences if entry.kind == "failure" and entry is not first
+            ][:3]
+        return lines + self._all_remarks()
+
+    def _all_remarks(self) -> list[str]:
+        return self.remarks + (self.ranking.remarks() if self.ranking and self.differences else [])
+
+    def _advice(self, ranking: Ranking) -> list[str]:
+        most = len(self.worst())
+        gain, these = ranking.gain(most), f"these {most}" if most > 1 else "this layer"
+        if isinstance(gain, Gain):
+            lines = _tried(gain, these)
+        else:
+            lines = [f"leaving {these} in float could not be tried: {gain}"]
+        if names := self.nodes_to_exclude():
+            lines.append(f"nodes_to_exclude={names!r}")
+        if unnamed := ranking.names(most).count(""):
+            lines.append(
+                f"nodes_to_exclude cannot take {words.count(unnamed, 'layer')} without a name: "
+                "name the float model's nodes, and quantize it again"
+            )
+        return lines
+
+    def to_dict(self) -> dict[str, Any]:
+        gain = self.gain()
+        return {
+            "schema": 1,
+            "compared": len(self.values),
+            "first": self.first and self.first.to_dict(),
+            "differences": [entry.to_dict() for entry in self.differences],
+            "worst": [entry.to_dict() for entry in self.worst()],
+            "nodes_to_exclude": self.nodes_to_exclude(),
+            "gain": gain and gain.to_dict(),
+            "whole_model_fails": self.whole_model_fails,
+            "providers": [list(side) for side in self.providers],
+            "remarks": self._all_remarks(),
+        }
+
+    def __repr__(self) -> str:
+        return "\n  ".join(map(words.plain, self.lines()))
+
+
+def _tried(gain: Gain, layers: str) -> list[str]:
+    change = f"from {_level(gain.before)} to {_level(gain.after)}"
+    lines = [f"tried: with {layers} in float, {gain.output} goes {change}"]
+    if gain.unoptimized is not None and gain.after + 3 < min(gain.unoptimized, _FLOAT_ROUNDING):
+        lines.append(
+            f"tried: it reaches {_level(gain.unoptimized)} with the runtime's optimizations off. They use "
+            "integer kernels, and can quantize a float layer between two quantized ones again"
+        )
+    return lines
+
+
+def _level(snr: float) -> str:
+    if math.isinf(snr):
+        return "no error" if snr > 0 else "NaN or Inf"
+    return f"{snr:.1f} dB"
+
+
+def _loss_alone(entry: Difference) -> str:
+    own = f"an error of {100 * math.sqrt(entry.noise):.3g}%" if math.isfinite(entry.error) else "NaN or Inf"
+    told = f"{entry.step.title} alone makes {own}"
+    if entry.output_snr is None:
+        return told
+    if entry.output_snr == math.inf:
+        return f"{told}, which does not reach the output"
+    if entry.output_snr == -math.inf:
+        return f"{told}, after which the output is missing, not finite or of another shape"
+    return f"{told}, which leaves the output at {entry.output_snr:.1f} dB"
+
+
+def _added_loss(entry: Difference) -> str:
+    if math.isinf(entry.error):
+        return str(entry)
+    before = f"{decibels(entry.inherited):.0f} dB" if entry.inherited else "exact"
+    added = 100 * math.sqrt(entry.noise - entry.inherited)
+    return f"{entry.step.title} adds an error of {added:.3g}%, from {before} to {entry.snr:.0f} dB"

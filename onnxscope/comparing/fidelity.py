@@ -1,0 +1,83 @@
+"""Hold plain runs against the stepped one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from onnxscope.base import tensors, words
+from onnxscope.operators.terms import Ref
+from onnxscope.trace.content import Content
+from onnxscope.trace.outcome import Outcome, Rerun
+from onnxscope.trace.steps import Value
+from onnxscope.trace.trace import Trace
+
+LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "default": "ORT_ENABLE_ALL"}
+_FAR_APART = 0.05  # of the output's norm; fused and prepacked kernels differ in the last bits
+
+
+# Operators that can turn a difference in the last bit into a large one.
+_AMPLIFYING = {
+    "ArgMax", "ArgMin", "Atan", "Ceil", "DynamicQuantizeLinear", "Floor", "Greater", "GreaterOrEqual", "Less",
+    "LessOrEqual", "MatMulNBits", "NonMaxSuppression", "QuantizeLinear", "Round", "Sign", "Sin", "TopK",
+}  # fmt: skip
+
+
+def difference(trace: Trace, outcome: Outcome) -> str:
+    """How a plain run's outputs differ from the stepped ones; empty if they agree or are random."""
+    return next((how for _, how in differences(trace, trace.results, outcome.outputs)), "")
+
+
+def differences(
+    trace: Trace, stepped: Sequence[Value | None], plain: Sequence[Content]
+) -> Iterator[tuple[Value, str]]:
+    if any(node.is_random for node in trace.model.nodes):
+        return
+    for value, content in zip(stepped, plain, strict=False):
+        if value and value.is_tensor and content.kind == "tensor" and (how := _how(trace, value, content)):
+            yield value, how
+
+
+def _how(trace: Trace, value: Value, content: Content) -> str:
+    if value.shape != content.shape:
+        return (
+            f"{value.name} has the shape {words.brackets(content.shape)} instead of "
+            f"{words.brackets(value.shape)}"
+        )
+    if content.data is None or value.dtype == object:
+        return ""
+    plain, stepped = tensors.decode(content.element, content.shape, content.data), trace.read(value)
+    if np.array_equal(plain, stepped):
+        return ""
+    theirs, ours = tensors.as_numbers(plain).astype(float), tensors.as_numbers(stepped).astype(float)
+    both = np.isfinite(ours) & np.isfinite(theirs)
+    if (np.isfinite(ours) & ~both).any():
+        return f"{value.name} has NaN or Inf where stepping gives numbers"
+    with np.errstate(all="ignore"):
+        error, norm = np.linalg.norm(ours[both] - theirs[both]), np.linalg.norm(ours[both])
+    if error > _FAR_APART * norm + 1e-4:
+        at = int(np.abs(np.where(both, ours - theirs, 0)).argmax())
+        where = Ref("element", value, at).name
+        return f"{where} is {words.number(theirs.item(at))} instead of {words.number(ours.item(at))}"
+    return ""
+
+
+def departs(trace: Trace, outcome: Outcome) -> bool:
+    """Whether a plain run differs from the stepped one by more than rounding can explain."""
+    sensitive = any(
+        step.op in _AMPLIFYING
+        and any(v.content.large and tensors.is_float(v.content.element) for v in step.inputs)
+        for step in trace.steps
+    )
+    return not (sensitive and outcome.is_finite) and bool(difference(trace, outcome))
+
+
+def is_wrong(trace: Trace, outcome: Outcome) -> bool:
+    return outcome.failed or not outcome.is_finite or departs(trace, outcome)
+
+
+def lowest_bad_level(trace: Trace, reruns: Mapping[Rerun, Outcome]) -> str | None:
+    """The optimization level from which the run goes wrong; None if it is no better without optimizations."""
+    if "none" not in reruns or is_wrong(trace, reruns["none"]):
+        return None
+    wrong = (level for level, outcome in reruns.items() if level in LEVELS and is_wrong(trace, outcome))
+    return LEVELS[next(wrong, "default")]

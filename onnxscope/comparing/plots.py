@@ -1,0 +1,101 @@
+"""Plotly figures of comparisons and sweeps. Plotly is imported only when one is asked for."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+from onnxscope.base import words
+
+GOOD, BAD, DOUBTFUL, NEUTRAL = "#2e9e5b", "#e5484d", "#e08a00", "#4c8dd6"
+_MOST_POINTS = 3000
+
+
+def label(text: str, width: int = 80) -> str:
+    """Plotly reads tags in its texts, and placeholders such as %{x} too."""
+    return html.escape(words.shorten(words.plain(text), width), quote=False).replace("%{", "%&#123;")
+
+
+def figure(traces: Sequence[dict[str, Any]], x: str, y: str, **layout: Any) -> Any:
+    import plotly.graph_objects as go
+
+    grid = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": True}
+    made = go.Figure(list(traces), {"template": "none", "margin": {"l": 48, "r": 12, "t": 28, "b": 48}})
+    made.update_layout(
+        paper_bgcolor="rgba(0,0,0,0)",  # with grey text, it suits a light and a dark page
+        plot_bgcolor="rgba(0,0,0,0)",
+        font={"color": "#808891"},
+        xaxis={**grid, "title": x},
+        yaxis={**grid, "title": y},
+        legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+    )
+    return made.update_layout(**layout)
+
+
+def points(
+    name: str, colour: str, symbol: str, rows: Sequence[tuple[Any, Any, str]], size: int = 9
+) -> dict[str, Any]:
+    """Markers from rows of x, y and the text to show on hover."""
+    x, y, text = zip(*rows, strict=True) if rows else ((), (), ())
+    marker = {"color": colour, "symbol": symbol, "size": size}
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "name": name,
+        "x": x,
+        "y": y,
+        "text": text,
+        "hoverinfo": "text",
+        "marker": marker,
+    }
+
+
+def signal_to_noise(rows: Sequence[tuple[int, str, float, float, str]]) -> Any:
+    """From rows of step index, title, signal to noise, largest error and kind of difference.
+
+    Steps are counted from 1, as the widget counts them.
+    """
+    noisy = sorted((row for row in rows if row[2] < float("inf")), key=lambda row: row[2])[:_MOST_POINTS]
+    measured = [
+        (at + 1, snr, f"{label(title)}<br>{snr:.1f} dB, error up to {error:.3g}")
+        for at, title, snr, error, _ in noisy
+    ]
+    broken = [
+        (at + 1, 0, f"{label(title)}<br>{kind}")
+        for at, title, _, _, kind in rows
+        if kind in ("shape", "failure")
+    ]
+    traces = [
+        points("differs in value", NEUTRAL, "circle", measured, 6),
+        points("other shape, or fails", BAD, "x", broken[:_MOST_POINTS]),
+    ]
+    return figure(traces, "step", "signal to noise (dB)", showlegend=True)
+
+
+def outcomes(swept: str, rows: Sequence[tuple[Any, str, Any, str]], second: str = "") -> Any:
+    """From rows of the swept value, the verdict, the group or a second swept value, and the message."""
+    styles = {
+        "healthy": (GOOD, "circle"),
+        "suspect": (DOUBTFUL, "diamond"),
+        "fails": (BAD, "x"),
+        "unknown": (NEUTRAL, "square"),
+        "error": (BAD, "square"),
+    }
+    traces = [
+        points(
+            verdict,
+            *style,
+            [
+                (
+                    label(x) if isinstance(x, str) else x,
+                    group if second else label(group, 40),
+                    f"{label(str(x))}: {label(message, 120)}",
+                )
+                for x, v, group, message in rows
+                if v == verdict
+            ],
+        )
+        for verdict, style in styles.items()
+    ]
+    return figure(
+        traces, label(swept), label(second), showlegend=True, yaxis={} if second else {"type": "category"}
+    )

@@ -1,0 +1,168 @@
+"""Pair each quantized part of a main graph with the float nodes that it replaces.
+
+A piece lies between values that have the same name in both models. In a QDQ model it also takes in the
+QuantizeLinear and DequantizeLinear of its result, as a fused kernel would.
+"""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+
+from onnx import TensorProto
+
+from onnxscope.base import tensors
+from onnxscope.model.graph import Graph, Model, Node, text
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
+
+# A quantizer takes these along only if their operand is quantized, so they make no error of their own.
+_FOLLOWERS = {
+    "AveragePool", "Clip", "Flatten", "MaxPool", "Relu", "Reshape", "Resize", "Slice", "Squeeze", "Transpose",
+    "Unsqueeze",
+}  # fmt: skip
+# A node between two roundings may have asked for them or not. ONNX Runtime's quantizer takes these unasked.
+_TAKEN_BY_DEFAULT = {
+    "Add", "BatchNormalization", "Concat", "Conv", "ConvTranspose", "CumSum", "Gather", "GatherElements",
+    "Gemm", "GlobalAveragePool", "InstanceNormalization", "LayerNormalization", "LeakyRelu", "MatMul",
+    "Mul", "Pad", "Sigmoid", "Softmax", "Split", "TopK", "Where",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A QuantizeLinear and a DequantizeLinear in a row. The nodes on both sides of it share it."""
+
+    quantize: Node
+    dequantize: Node
+
+    @property
+    def before(self) -> str:
+        return self.quantize.inputs[0]
+
+    @property
+    def after(self) -> str:
+        return self.dequantize.outputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    originals: list[Node]  # of the float model, in running order
+    nodes: list[Node]  # of the quantized model, in running order
+    operands: list[str]
+    results: dict[str, str]  # each value of the float model, and the one of `nodes` that stands for it
+    roundings: list[Rounding]  # of its operands and its results
+
+    @property
+    def layers(self) -> list[Node]:
+        """The float nodes that a quantizer chose to quantize; none if the piece only follows another."""
+        return [node for node in self.originals if node.op not in _FOLLOWERS and not node.is_constant]
+
+    @property
+    def names(self) -> list[str]:
+        """What ONNX Runtime's quantizer calls the layers; "" for one without a name."""
+        return [self._name(node) for node in self.layers]
+
+    def _name(self, layer: Node) -> str:
+        name = text(layer.proto.name)
+        # quantize_dynamic turns a Gemm into a MatMul and an Add before it looks at names.
+        is_split = layer.op == "Gemm" and any(node.op == "MatMulInteger" for node in self.nodes)
+        return f"{name}_MatMul" if name and is_split else name
+
+
+def is_narrow(value: Value) -> bool:
+    """Whether it has one of the types of 8 bits or fewer in which quantized numbers are kept."""
+    element = value.content.element
+    is_number = value.is_tensor and element not in (TensorProto.BOOL, TensorProto.STRING)
+    return is_number and tensors.bits_of(element) <= 8
+
+
+def narrow_steps(trace: Trace) -> list[Step]:
+    return [step for step in trace.steps if any(map(is_narrow, step.inputs))]
+
+
+def main_values(trace: Trace) -> dict[str, Value]:
+    """The tensors of the main graph, by name."""
+    values = (value for named in trace.named.values() for value in named)
+    return {value.name: value for value in values if value.frame is trace.root and value.is_tensor}
+
+
+def roundings_of(graph: Graph, name: str) -> list[Rounding]:
+    return [
+        Rounding(quantize, dequantize)
+        for quantize in _readers(graph, name, "QuantizeLinear")
+        for dequantize in _readers(graph, quantize.outputs[0], "DequantizeLinear")
+    ]
+
+
+def _readers(graph: Graph, name: str, op: str) -> list[Node]:
+    readers = graph.consumers.get(name, ())
+    return [node for node in readers if node.op == op and node.inputs[0] == name and node.outputs]
+
+
+def nodes_behind(graph: Graph, results: Iterable[str], known: Container[str]) -> set[Node]:
+    """The nodes that make these results from the known values and the weights."""
+    found = {graph.producers[name] for name in results}
+    pending = list(found)
+    while pending:
+        for name in pending.pop().reads:
+            node = graph.producers.get(name)
+            if node and name not in known and node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
+
+
+def find_pieces(exact: Trace, quantized: Trace, model: Model) -> list[Piece]:
+    """`model` is that of the quantized trace, or one with further float values in it."""
+    finder = _Finder(exact, quantized, model.graph)
+    return [piece for node in exact.model.graph.nodes if (piece := finder.piece_ending_at(node))]
+
+
+class _Finder:
+    def __init__(self, exact: Trace, quantized: Trace, graph: Graph) -> None:
+        self.exact_graph, self.graph = exact.model.graph, graph
+        ours, theirs = main_values(exact), main_values(quantized)
+        self.theirs = theirs
+        self.floats = {name for name, value in theirs.items() if tensors.is_float(value.content.element)}
+        self.narrow = {name for name, value in theirs.items() if is_narrow(value)}
+        self.narrow_before = {name for name, value in ours.items() if is_narrow(value)}
+        present = {*graph.producers, *quantized.feeds.values}
+        self.shared = {name for name, value in ours.items() if name in present and value.role != "weight"}
+        self.order = {node: at for side in (self.exact_graph, graph) for at, node in enumerate(side.nodes)}
+
+    def piece_ending_at(self, last: Node) -> Piece | None:
+        made = [name for name in last.outputs if name in self.shared and name in self.graph.producers]
+        if not made:
+            return None
+        originals = nodes_behind(self.exact_graph, made, self.shared)
+        if any(name in self.narrow_before for node in originals for name in (*node.reads, *node.outputs)):
+            return None
+        nodes = nodes_behind(self.graph, made, self.shared)
+        if any(node.bodies for node in (*originals, *nodes)):
+            return None
+        operands = sorted({name for node in nodes for name in node.reads if name in self.shared} - {*made})
+        entering = [r for name in operands for r in roundings_of(self.graph, name) if r.dequantize in nodes]
+        leaving = [rounding for name in made for rounding in roundings_of(self.graph, name)]
+        if not self._is_quantized(nodes, entering, leaving):
+            return None
+        nodes.update(node for rounding in leaving for node in (rounding.quantize, rounding.dequantize))
+        results = {name: name for name in made} | {rounding.before: rounding.after for rounding in leaving}
+        return Piece(self._ordered(originals), self._ordered(nodes), operands, results, entering + leaving)
+
+    def _is_quantized(self, nodes: set[Node], entering: list[Rounding], leaving: list[Rounding]) -> bool:
+        """A node that only reads what its neighbour rounded is not quantized itself."""
+        own = nodes - {node for rounding in entering for node in (rounding.quantize, rounding.dequantize)}
+        reads = {name for node in own for name in node.reads}
+        if reads & self.narrow:
+            return True
+        if not (entering and leaving and reads & self.floats <= {r.after for r in entering}):
+            return False
+        if all(node.op in _FOLLOWERS for node in own):  # A quantizer gives these one scale on both sides.
+            return self._scale(entering[0]) == self._scale(leaving[0])
+        return any(node.op in _TAKEN_BY_DEFAULT for node in own)
+
+    def _scale(self, rounding: Rounding) -> object:
+        scale = self.theirs.get(rounding.quantize.inputs[1]) if rounding.quantize.inputs[1:] else None
+        return scale and scale.content.identity
+
+    def _ordered(self, nodes: set[Node]) -> list[Node]:
+        return sorted(nodes, key=self.order.__getitem__)

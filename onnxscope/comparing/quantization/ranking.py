@@ -1,0 +1,178 @@
+"""Rank the pieces of a quantized model by the error that each makes on the float model's operands.
+
+Nothing runs before it is asked for.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from onnxscope.base import tensors, words
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.progress import progress
+from onnxscope.comparing.comparison import Difference, Gain, decibels, measure
+from onnxscope.comparing.quantization import splicing
+from onnxscope.comparing.quantization.pieces import Piece, find_pieces, narrow_steps
+from onnxscope.comparing.quantization.probing import Disturbed, PieceRunner
+from onnxscope.comparing.quantization.qoperators import with_float_values
+from onnxscope.engine.plain import PlainRun
+from onnxscope.model.build import build
+from onnxscope.model.graph import Model
+from onnxscope.runtime.failure import RefusedError
+from onnxscope.trace.steps import Value
+from onnxscope.trace.trace import Trace
+
+_SECONDS = 60  # for following all errors to the output, and for each plain run
+_SAME_OUTPUT = 80  # dB
+
+
+def ranking_for(a: Trace, b: Trace, rtol: float, atol: float) -> "PieceRanking | None":
+    """None unless one model has more quantized steps than the other, which then counts as the float one."""
+    if a.model is b.model:
+        return None
+    ours, theirs = ({step.spec for step in narrow_steps(trace)} for trace in (a, b))
+    if len(ours) == len(theirs):
+        return None
+    return PieceRanking(a, b, rtol, atol) if len(ours) < len(theirs) else PieceRanking(b, a, rtol, atol)
+
+
+class PieceRanking:
+    def __init__(self, exact: Trace, quantized: Trace, rtol: float, atol: float) -> None:
+        self.exact, self._quantized = exact, quantized
+        self._tolerances = rtol, atol
+        self._remarks: list[str] = []
+        self._gains: dict[tuple[Piece, ...], Gain | str] = {}
+
+    def worst(self, most: int) -> list[Difference]:
+        return list(self._ranked.values())[:most]
+
+    def names(self, most: int) -> list[str]:
+        return [name for piece in list(self._ranked)[:most] for name in piece.names]
+
+    def gain(self, most: int) -> Gain | str:
+        chosen = tuple(self._ranked)[:most]
+        if chosen not in self._gains:
+            try:
+                self._gains[chosen] = self._try(chosen)
+            except OnnxscopeError as error:
+                self._gains[chosen] = words.shorten(str(error), 200)
+        return self._gains[chosen]
+
+    def remarks(self) -> list[str]:
+        _ = self._ranked
+        if any(step.path for step in narrow_steps(self._quantized)):
+            return [*self._remarks, "quantized nodes inside a body or a function were not run alone"]
+        return self._remarks
+
+    @cached_property
+    def _model(self) -> Model:
+        return with_float_values(self.exact, self._quantized)
+
+    @cached_property
+    def _pieces(self) -> list[Piece]:
+        return find_pieces(self.exact, self._quantized, self._model)
+
+    @cached_property
+    def _ranked(self) -> dict[Piece, Difference]:
+        """The pieces whose results differ, worst first."""
+        self._remarks = []
+        with closing(PieceRunner(self.exact, self._quantized, self._model)) as runner:
+            alone = self._run_alone(runner)
+            by_own_error = sorted(alone, key=lambda piece: -alone[piece].damage)
+            effects = self._follow_to_output(runner, by_own_error)
+        ranked = sorted(by_own_error, key=lambda piece: -effects.get(piece, -1))
+        return {piece: replace(alone[piece], output_noise=effects.get(piece)) for piece in ranked}
+
+    def _run_alone(self, runner: PieceRunner) -> dict[Piece, Difference]:
+        pieces = [piece for piece in self._pieces if piece.layers]
+        measured, failures = {}, []
+        with progress("Running each layer") as update:
+            for at, piece in enumerate(pieces):
+                update(at / len(pieces), words.count(at, "layer"))
+                try:
+                    measured[piece] = runner.difference(piece, *self._tolerances)
+                except (RefusedError, OnnxscopeError) as error:
+                    failures.append(words.shorten(f"{piece.layers[-1]}: {error}", 200))
+        if failures:
+            layers = words.count(len(failures), "layer")
+            self._remarks.append(f"not ranked: {layers} that could not be run alone, such as {failures[0]}")
+        return {piece: entry for piece, entry in measured.items() if entry.kind == "value"}
+
+    def _follow_to_output(self, runner: PieceRunner, pieces: list[Piece]) -> dict[Piece, float]:
+        """The noise that each piece alone makes in the output, for as many as there is time for.
+
+        A layer's own error can mislead: it may be small beside outliers that a later node clips away.
+        """
+        effects: dict[Piece, float] = {}
+        try:
+            for piece, noise in self._effects(runner, pieces) if pieces else ():
+                effects[piece] = noise
+        except (RefusedError, OnnxscopeError) as error:
+            layers = words.count(len(pieces) - len(effects), "layer")
+            reason = words.shorten(str(error), 200)
+            self._remarks.append(f"{layers} ranked by their own error, and not by the output's: {reason}")
+        return effects
+
+    def _effects(self, runner: PieceRunner, pieces: list[Piece]) -> Iterator[tuple[Piece, float]]:
+        deadline = time.monotonic() + _SECONDS
+        with closing(Disturbed(self.exact, pieces, self._output)) as model, progress("Ranking") as update:
+            if not model.repeats_the_trace():
+                raise OnnxscopeError("a second run of the float model does not give the same output")
+            for at, piece in enumerate(pieces):
+                update(at / len(pieces), words.count(at, "layer"))
+                yield piece, model.noise(runner.errors(piece))
+                if time.monotonic() > deadline and piece is not pieces[-1]:
+                    raise OnnxscopeError(f"the others took all of {_SECONDS} s")
+
+    @cached_property
+    def _output(self) -> Value:
+        """The float output that differs most. Raises OnnxscopeError if there is none."""
+        theirs = {value.name: value for value in self._quantized.results if value}
+        damage = {
+            value: self._compared(value, self._quantized.read(theirs[value.name])).damage
+            for value in self.exact.results
+            if value and value.step and value.name in theirs and value.is_tensor and value.dtype.kind == "f"
+        }
+        if not damage:
+            raise OnnxscopeError("the two runs have no float output in common")
+        return max(damage, key=damage.__getitem__)
+
+    def _compared(self, output: Value, other: Any) -> Difference:
+        assert output.step, "an output that no node makes is never chosen"
+        return measure(output.step, output.name, self.exact.read(output), other, 0, 0)
+
+    def _try(self, chosen: tuple[Piece, ...]) -> Gain:
+        model, limits = self._model, self._quantized.backend.limits
+        before = self._snr_as_it_is
+        proto = splicing.hybrid(self.exact.model, model, self._pieces, chosen)
+        hybrid = build(proto, model.weights, model.name, None, limits)
+        # ONNX Runtime may quantize a float layer again when it stands between two roundings.
+        is_static = any(node.op == "QuantizeLinear" for piece in chosen for node in piece.nodes)
+        unoptimized = self._snr(hybrid, "none") if is_static else None
+        return Gain(self._output.name, before, self._snr(hybrid), unoptimized)
+
+    @cached_property
+    def _snr_as_it_is(self) -> float:
+        draws = any(step.spec.is_random for step in self.exact.steps)
+        if draws and self._snr(self.exact.model) < _SAME_OUTPUT:
+            raise OnnxscopeError("the model draws random numbers")
+        return self._snr(self._quantized.model)
+
+    def _snr(self, model: Model, level: str = "default") -> float:
+        """Of the output in a plain run, against the float trace. Raises OnnxscopeError."""
+        output, feeds = self._output, self.exact.feeds.values
+        outcome = PlainRun(model, feeds, self._quantized.backend, level).wait(seconds=_SECONDS)
+        if outcome is None:
+            raise OnnxscopeError(f"a run took more than {_SECONDS} s")
+        if outcome.failed:
+            raise OnnxscopeError(f"a run failed: {outcome.message}")
+        content = outcome.outputs[[declared.name for declared in model.graph.outputs].index(output.name)]
+        if content.data is None:
+            raise OnnxscopeError(f"{output.name} is too large")
+        entry = self._compared(output, tensors.decode(content.element, content.shape, content.data))
+        if entry.kind == "shape":
+            raise OnnxscopeError(entry.message)
+        return decibels(entry.damage)

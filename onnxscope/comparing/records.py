@@ -1,0 +1,107 @@
+"""What holding a run against its reference has shown. All of it is plain data."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from onnxscope.base.tensors import Array
+from onnxscope.comparing.measure import Tolerance
+from onnxscope.model.source import Source
+from onnxscope.trace.steps import Step, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A value of the trace, and the reference's tensor for it."""
+
+    value: Value
+    label: str  # what made the reference's tensor, such as "conv2d in blocks.1.conv1"
+    error: float  # as `closeness.error` gives it
+    agrees: bool
+    theirs: Array | None  # laid out as the value is, if it has as many numbers; None if beyond `memory=`
+    text: str = ""  # how they differ, if they do; it goes on from the value's name
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why the two part, and what to do about that."""
+
+    text: str
+    help: str = ""
+    sizes: tuple[int, int] | None = None  # a size that PyTorch has here, and the one that the file holds
+    is_complete: bool = False  # whether it accounts for the difference, so that no other size need be tried
+
+
+@dataclass(frozen=True, eq=False)
+class Parting:
+    """The first call of a module whose inputs agree with the trace and whose result does not."""
+
+    module: str  # its path in named_modules()
+    title: str  # such as "blocks.1.pool (AvgPool2d), in its call 2 of 3"
+    operation: str  # PyTorch's function; empty if only the file does something here
+    source: Source
+    steps: tuple[Step, ...]  # the file's, from where they agree to `pair`
+    pair: Pair | None  # the first tensor that is seen to stand for PyTorch's, and differs
+    reasons: tuple[Reason, ...] = ()
+    remarks: tuple[str, ...] = ()
+    inputs_agree: bool = True  # False if the file was not seen to have them, as after a fusion
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether `pair` has a value that agreed with an earlier tensor. `steps` then go on with it."""
+        return bool(self.pair and not self.pair.value.is_literal and self.pair.value.step not in self.steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Flip:
+    """Every operation agrees on the same operands, and here a difference of rounding becomes a large one."""
+
+    module: str
+    title: str
+    operation: str
+    source: Source
+    pair: Pair
+    is_choice: bool  # whether the operation picks or rounds, as an argmax does
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    who: str  # "PyTorch" or "the reference"
+    tolerance: Tolerance
+    expected: dict[str, Array] = field(default_factory=dict)  # by the names of the model's outputs
+    outputs: tuple[Pair, ...] = ()  # of the plain run, if there was one
+    refusal: str = ""  # what the reference raised, on feeds that the model fails on too
+    stepping_agrees: bool = False  # although the plain run does not
+    pairs: tuple[Pair, ...] = ()  # inner values, in the order of the steps
+    parting: Parting | None = None
+    flip: Flip | None = None
+    slip: Reason | None = None  # a change to the feeds or the outputs that was seen to make them agree
+    elsewhere: Reason | None = None  # other feeds on which they agree, where no module is named
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def differing(self) -> list[Pair]:
+        return [pair for pair in self.outputs if not pair.agrees]
+
+    @cached_property
+    def by_value(self) -> dict[Value, Pair]:
+        return {pair.value: pair for pair in (*self.pairs, *self.outputs)}
+
+    def to_dict(self) -> dict[str, Any]:
+        outputs = [
+            {
+                "name": pair.value.name,
+                "agrees": pair.agrees,
+                "error": pair.error if math.isfinite(pair.error) else None,
+            }
+            for pair in self.outputs
+        ]
+        return {
+            "agrees": not self.differing if self.outputs else None,
+            "outputs": outputs,
+            "tolerance": self.tolerance.whole,
+            "precision": self.tolerance.precision,
+            "slip": self.slip and self.slip.text,
+            "reference_error": self.refusal or None,
+        }

@@ -1,0 +1,200 @@
+"""Compare two traces by value name, or one trace with another runtime or provider node by node."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from onnxscope.base import words
+from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.progress import progress
+from onnxscope.comparing import precision
+from onnxscope.comparing.comparison import Comparison, Difference, measure
+from onnxscope.comparing.precision import Match, Matches
+from onnxscope.comparing.quantization.pieces import roundings_of
+from onnxscope.comparing.quantization.ranking import ranking_for
+from onnxscope.comparing.runtimes import node_by_node
+from onnxscope.engine.record import DEFAULT_MEMORY, finish
+from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.stepper import Stepper
+from onnxscope.runtime.backend import INT32, Backend, PathLike
+from onnxscope.runtime.client import Worker
+from onnxscope.runtime.providers import TAKE_ANY_SHAPE
+from onnxscope.trace.content import Content
+from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
+
+
+def compare(
+    a: Any,
+    b: Any = None,
+    *,
+    runtime: str | None = None,
+    python: PathLike | None = None,
+    providers: Sequence[Any] | None = None,
+    rtol: float = 1e-3,
+    atol: float = 1e-5,
+) -> Comparison:
+    """Hold two traces (or debuggers) against each other, or one against another runtime or provider.
+
+    The other runtime gets, for each node, the operands that the trace had, so that errors do not pile up.
+    """
+    first = _trace(a)
+    if not (rtol >= 0 and atol >= 0):
+        raise OnnxscopeError("rtol and atol must be numbers of 0 or more.")
+    if (b is None) == (runtime is None and python is None and not providers):
+        raise OnnxscopeError(
+            "Give either a second trace, or runtime=, python= or providers= to compare with."
+        )
+    if b is not None:
+        return _traces(first, _trace(b), rtol, atol)
+    backend = _other_backend(first.backend, runtime or "onnxruntime", python, providers)
+    stepper = Stepper(backend, Worker(backend), first.model, DEFAULT_MEMORY)
+    try:
+        if backend.runtime != INT32:
+            return node_by_node(first, stepper, rtol, atol)
+        made = _traces(first, finish(Recorder(first.model, first.feeds, stepper)), rtol, atol)
+        remark = "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
+        return replace(made, names=("int64", "int32"), remarks=[remark])
+    finally:
+        stepper.store.worker.stop()
+
+
+def _other_backend(
+    ours: Backend, runtime: str, python: PathLike | None, providers: Sequence[Any] | None
+) -> Backend:
+    if providers and python is None and ours.is_onnxruntime:
+        python = ours.python  # so that nothing but the provider differs
+    backend = Backend.choose(runtime, python, providers, ours.custom_ops, ours.limits)
+    if providers and not backend.is_onnxruntime:
+        raise OnnxscopeError(f"Only the runtime onnxruntime has providers, and {runtime} has none.")
+    return replace(backend, needs_shapes=not TAKE_ANY_SHAPE.issuperset(backend.provider_names))
+
+
+def _trace(given: Any) -> Trace:
+    trace = given if isinstance(given, Trace) else getattr(given, "trace", None)
+    if not isinstance(trace, Trace):
+        raise OnnxscopeError(f"compare takes what record or debug returns, not {type(given).__name__}.")
+    return trace
+
+
+def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
+    matches, failures = _matched(a, b, rtol, atol)
+    if not (matches or failures):
+        raise OnnxscopeError("The two runs have no value of the same name, so there is nothing to compare.")
+    failures = failures or _failure_in_a_new_node(a, b)
+    remarks = [
+        f"the {which} was cut short, so later values were not compared"
+        for which, trace in (("first", a), ("second", b))
+        if not trace.complete
+    ]
+    remarks += [
+        f"{which}: {shortfall}"
+        for which, backend in (("the first", a.backend), ("the second", b.backend))
+        if (shortfall := backend.used.shortfall(backend.provider_names))
+    ]
+    is_converted = any(precision.is_converted(value, match.other) for value, match in matches.items())
+    if is_converted:
+        remarks += _allow_for_conversion(a, b, matches, rtol, atol)
+    entries = _with_inherited_noise(a, matches)
+    return Comparison(
+        (a.model.name, b.model.name) if a.model.name != b.model.name else ("the first run", "the second"),
+        sorted([*failures, *entries.values()], key=lambda entry: entry.step.index),
+        remarks,
+        grave=precision.first_grave(a, entries) if is_converted else None,
+        ranking=ranking_for(a, b, rtol, atol),
+        providers=(a.backend.used.ran, b.backend.used.ran),
+    )
+
+
+def _matched(a: Trace, b: Trace, rtol: float, atol: float) -> tuple[Matches, list[Difference]]:
+    """The results that both runs have, and the steps that fail in only one."""
+    made = {(value.name, step.path): value for step in b.steps for value in step.outputs}
+    failed = {(name, step.path): step for step in b.failures for name in step.spec.outputs}
+    matches: Matches = {}
+    failures = []
+    with progress("Comparing") as update:
+        for step in a.steps:
+            update(step.index / len(a.steps), words.count(len(matches), "value"))
+            path = step.path
+            if step.error and (name := next((n for n in step.spec.outputs if (n, path) in made), None)):
+                message = f"it fails here, and runs in the other: {step.error}"
+                failures.append(Difference(step, name, "failure", message))
+            for value in step.outputs:
+                if other := made.get((value.name, path)):
+                    other = made.get((_counterpart(step, other), path), other)
+                    matches[value] = Match(other, _measured(step, a, value, b, other, rtol, atol))
+                elif failure := failed.get((value.name, path)):
+                    message = f"it runs here, and fails in the other: {failure.error}"
+                    failures.append(Difference(step, value.name, "failure", message))
+    return matches, failures
+
+
+def _failure_in_a_new_node(a: Trace, b: Trace) -> list[Difference]:
+    """Only one run fails, at a node that the other model lacks, such as one that a quantizer added."""
+    if bool(a.failures) == bool(b.failures) or not (a.complete and b.complete):
+        return []
+    failure, other = (a.failures[0], b) if a.failures else (b.failures[0], a)
+    if any(name in node.outputs for node in other.model.nodes for name in failure.spec.outputs if name):
+        return []
+    if a.failures:
+        message = f"it fails here, and the other runs without such a node: {failure.error}"
+        return [Difference(failure, next(iter(failure.spec.outputs), ""), "failure", message)]
+    missing = {name for node in b.model.nodes for name in node.outputs if name not in b}
+    message = f"it runs here, and is not reached in the other, where {failure.title} fails: {failure.error}"
+    unreached = (value for step in a.steps for value in step.outputs if value.name in missing)
+    return [Difference(v.step, v.name, "failure", message) for v in islice(unreached, 1) if v.step]
+
+
+def _counterpart(step: Step, other: Value) -> str:
+    """A quantizer drops a Relu or a Clip, and gives its name to a value that only the rounding will clip."""
+    if step.op in ("Relu", "Clip") and other.step and other.step.op != step.op:
+        for rounding in roundings_of(other.step.spec.graph, other.name):
+            return rounding.after
+    return other.name
+
+
+def _allow_for_conversion(a: Trace, b: Trace, matches: Matches, rtol: float, atol: float) -> list[str]:
+    """Change the matches of masks and of overflows, and return a remark on the masks."""
+    masks = precision.without_clamped_masks(a, b, matches, rtol, atol)
+    clamped = [value.name for value, match in masks.items() if match.entry.error < matches[value].entry.error]
+    matches |= masks
+    for value, match in matches.items():
+        if value not in masks and precision.is_converted(value, match.other):
+            matches[value] = Match(match.other, precision.worded_as_overflow(a, b, value, match))
+    if not clamped:
+        return []
+    names = words.listing(list(dict.fromkeys(clamped)), 3)
+    return [f"not counted: the places of a mask or a bound that are huge in both, in {names}"]
+
+
+def _with_inherited_noise(trace: Trace, matches: Matches) -> dict[Value, Difference]:
+    entries = {}
+    noise: dict[Content, float] = {}
+    for step in trace.steps:
+        inherited = max((noise.get(value.content, 0) for value in step.inputs), default=0)
+        for value in step.outputs:
+            noise.setdefault(value.content, 0 if step.op in ("Shape", "Size") else inherited)
+            if value in matches:
+                other, entry = matches[value]
+                entries[value] = replace(entry, inherited=inherited, rewritten=_is_rewritten(value, other))
+                noise[value.content] = entry.damage
+    return entries
+
+
+def _is_rewritten(ours: Value, theirs: Value) -> bool:
+    if not (ours.step and theirs.step):
+        return False
+    is_same_node = (ours.step.op, ours.step.spec.inputs) == (theirs.step.op, theirs.step.spec.inputs)
+    return not is_same_node or precision.is_converted(ours, theirs)
+
+
+def _measured(
+    step: Step, a: Trace, ours: Value, b: Trace, theirs: Value, rtol: float, atol: float
+) -> Difference:
+    if ours.content.identity == theirs.content.identity:
+        return Difference(step, ours.name, "same", "", (ours.shape, theirs.shape))
+    if ours.shape != theirs.shape:
+        message = f"{ours.name} is {words.brackets(ours.shape)} against {words.brackets(theirs.shape)}"
+        return Difference(step, ours.name, "shape", message, (ours.shape, theirs.shape))
+    return measure(step, ours.name, a.read(ours), b.read(theirs), rtol, atol)

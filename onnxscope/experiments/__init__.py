@@ -1,1 +1,0 @@
-"""Try things on a trace: edits, fixes, comparisons, sweeps and reproducers."""

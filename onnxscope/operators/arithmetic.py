@@ -1,0 +1,160 @@
+"""Sums on single elements: how shapes, bounds and indices are computed inside a graph."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from onnxscope.base import tensors
+from onnxscope.operators.call import Call, element_at, element_of
+from onnxscope.operators.terms import Term, divided, greatest, least, total
+
+_INFIX: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "Equal": ("==", operator.eq),
+    "Greater": (">", operator.gt),
+    "GreaterOrEqual": (">=", operator.ge),
+    "Less": ("<", operator.lt),
+    "LessOrEqual": ("<=", operator.le),
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Abs": abs,
+    "And": lambda a, b: bool(a and b),
+    "Ceil": math.ceil,
+    "Floor": math.floor,
+    "Not": operator.not_,
+    "Or": lambda a, b: bool(a or b),
+    "Pow": math.pow,
+    "Round": round,
+    "Sqrt": math.sqrt,
+    "Xor": lambda a, b: bool(a) != bool(b),
+}
+
+
+def _operands(call: Call, position: tuple[int, ...]) -> list[Term]:
+    return [element_at(call, slot, position) for slot in call.slots]
+
+
+def _is_float(call: Call) -> bool:
+    return tensors.is_float(call.value(0).content.element)
+
+
+def smallest(call: Call, terms: list[Term]) -> Term:
+    """A minimum. Its formula holds whichever side wins, so its branches do not bind."""
+    winner = min(terms, key=lambda term: term.number)
+    for other in terms:
+        if other is not winner:
+            call.branch("side", winner, "<=", other, binding=False)
+    return least(*terms)
+
+
+def largest(call: Call, terms: list[Term]) -> Term:
+    winner = max(terms, key=lambda term: term.number)
+    for other in terms:
+        if other is not winner:
+            call.branch("side", winner, ">=", other, binding=False)
+    return greatest(*terms)
+
+
+@element_of("Add Sub Mul Sum Neg Reciprocal Min Max Relu")
+def plain(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    a, *rest = _operands(call, position)
+    rules: dict[str, Callable[[], Term]] = {
+        "Add": lambda: a + rest[0],
+        "Sub": lambda: a - rest[0],
+        "Mul": lambda: a * rest[0],
+        "Sum": lambda: total([a, *rest]),
+        "Neg": lambda: Term(-1) * a,
+        "Reciprocal": lambda: Term(1) / a,
+        "Min": lambda: smallest(call, [a, *rest]),
+        "Max": lambda: largest(call, [a, *rest]),
+        "Relu": lambda: largest(call, [a, Term(0)]),
+    }
+    made = rules[call.op]()
+    capped = call.op == "Min" and any(size.number != made.number for size in (a, *rest))
+    return made.but(effect="changed") if capped or call.op in ("Add", "Sub") else made
+
+
+@element_of("Div")
+def divide(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    a, b = _operands(call, position)
+    if _is_float(call):
+        return a / b
+    call.expect(b.number, "a divisor other than 0")
+    if call.branch("exact", a, "multiple-of", b, binding=a.number % b.number == 0):
+        return Term(a.number // b.number, "/", (a, b))
+    call.branch("direction", a * b, ">=", 0)  # the formula says floor, which is wrong below 0
+    return divided(a, b, "trunc").but(effect="rounded", note="an integer division drops the remainder")
+
+
+@element_of("Mod")
+def modulo(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    a, b = map(call.finite, _operands(call, position))
+    call.expect(b.number, "a divisor other than 0")
+    if call.attribute("fmod", 0):
+        return Term(type(a.number)(math.fmod(a.number, b.number)), "fmod", (a, b))
+    return Term(a.number % b.number, "%", (a, b))
+
+
+@element_of(" ".join(_INFIX))
+def compare(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    a, b = _operands(call, position)
+    sign, holds = _INFIX[call.op]
+    return Term(holds(a.number, b.number), sign, (a, b))
+
+
+@element_of(" ".join(_FUNCTIONS))
+def function(call: Call, position: tuple[int, ...], slot: int) -> Term | None:
+    args = tuple(map(call.finite, _operands(call, position)))
+    compute, numbers = _FUNCTIONS[call.op], [arg.number for arg in args]
+    try:
+        made = Term(compute(*numbers), call.op.lower(), args)
+    except (ValueError, OverflowError):  # such as the root of a negative number
+        return None
+    if call.op not in ("Ceil", "Floor", "Round"):
+        return made
+    return args[0] if _is_whole(call, args[0]) else made.but(effect="rounded")
+
+
+def _is_whole(call: Call, given: Term) -> bool:
+    """Whether rounding does nothing. The formula then leaves it out, and holds only for whole numbers."""
+    return call.branch("exact", given, "multiple-of", 1, binding=given.number % 1 == 0)
+
+
+def _limit(call: Call, slot: int, attribute: str) -> list[Term]:
+    """A Clip's limit, if it has one. Unlike a size, it may be infinite."""
+    return [call.element(slot)] if call.has(slot) else call.numbers(slot, attribute)
+
+
+@element_of("Clip")
+def clip(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    given = made = element_at(call, 0, position)
+    for low in _limit(call, 1, "min"):
+        made = largest(call, [made, low])
+    for high in _limit(call, 2, "max"):
+        made = smallest(call, [made, high])
+    return made.but(effect="clamped") if made.number != given.number else made
+
+
+@element_of("Cast CastLike")
+def cast(call: Call, position: tuple[int, ...], slot: int) -> Term | None:
+    given, result = element_at(call, 0, position), call.step.outputs[0]
+    if not isinstance(given.number, int | float):
+        return None
+    if result.dtype == bool:
+        if given.number not in (0, 1):
+            return Term(bool(given.number), "bool", (given,))
+        call.branch("clamped", given, ">=", 0)
+        call.branch("clamped", given, "<=", 1)
+        return given
+    to_integer = _is_float(call) and not tensors.is_float(result.content.element)
+    if to_integer and not _is_whole(call, call.finite(given)):
+        note = "the cast to an integer drops the fraction"
+        return Term(math.trunc(given.number), "trunc", (given,), effect="rounded", note=note)
+    return given
+
+
+@element_of("Where")
+def where(call: Call, position: tuple[int, ...], slot: int) -> Term:
+    condition, yes, no = _operands(call, position)
+    chosen = yes if call.branch("side", condition, "!=", 0) else no
+    return chosen.but(also=tuple(condition.operands))

@@ -1,1 +1,0 @@
-"""Values from PyTorch, a callable or expected arrays, held against a trace."""

@@ -1,0 +1,1 @@
+"""Cut a small model that shows a fault out of a large one."""

@@ -1,0 +1,132 @@
+"""A position in a trace. Every command is one move: go in a direction until a condition holds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from onnxscope.base.errors import NotFoundError
+from onnxscope.trace.steps import Step
+
+Predicate = Callable[[Step], object]
+BEFORE_START = -1
+
+
+@dataclass(eq=False, frozen=True)
+class Breakpoint:
+    """Stops `run` and `run_back` on the steps for which it holds."""
+
+    description: str
+    holds: Predicate
+    node: str | None = None  # if it stops on a node and nothing else, which the graph can show
+
+    def __repr__(self) -> str:
+        return f"<Breakpoint on {self.description}>"
+
+
+def horizon_of(steps: list[Step], position: int) -> int:
+    """A position plus the Constants that follow it, but not those that begin another body or iteration."""
+    index = position
+    while index + 1 < len(steps) and (following := steps[index + 1]).spec.is_constant:
+        is_beside = following.frame is steps[position].frame if position >= 0 else not following.frame.depth
+        if not is_beside:
+            break
+        index += 1
+    return index
+
+
+class Cursor:
+    """Rests on the step that has just run, and passes over Constant nodes.
+
+    `has(index)` says whether that step exists, and may wait for it to be recorded. `paused()` ends a move.
+    """
+
+    def __init__(self, steps: list[Step], has: Callable[[int], bool], paused: Callable[[], bool]) -> None:
+        self.steps = steps
+        self.has = has
+        self.paused = paused
+        self.position = BEFORE_START
+        self.breakpoints: list[Breakpoint] = []
+
+    @property
+    def current(self) -> Step | None:
+        position = self.position  # Read once, because another thread may be moving the cursor.
+        return self.steps[position] if position >= 0 else None
+
+    @property
+    def horizon(self) -> int:
+        """The last step that is shown at the cursor."""
+        return horizon_of(self.steps, self.position)
+
+    @property
+    def reach(self) -> int:
+        """The last step whose values can be read, counting all Constants that follow, in any body."""
+        index = self.position
+        while index + 1 < len(self.steps) and self.steps[index + 1].spec.is_constant:
+            index += 1
+        return index
+
+    def step(self) -> None:
+        self.forward(lambda step: True)
+
+    def step_if_recorded(self) -> bool:
+        """Step without ever waiting, and say whether there was a step to go to."""
+        for index in range(self.position + 1, len(self.steps)):
+            if not self.steps[index].spec.is_constant:
+                self.position = index
+                return True
+        return False
+
+    def next(self) -> None:
+        frames = self._around()
+        self.forward(lambda step: step.frame.depth <= len(frames) and self._stays(step, frames), breaks=True)
+
+    def finish(self) -> None:
+        depth = len(self._around())
+        self.forward(lambda step: step.frame.depth < depth, breaks=True)
+
+    def run(self) -> None:
+        self.forward(lambda step: False, breaks=True)
+
+    def goto(self, index: int) -> None:
+        """Go to a step; for a Constant, to the step before it, after which its value exists."""
+        if index < BEFORE_START or (index >= len(self.steps) and not self.has(index)):
+            raise NotFoundError(f"There is no step {index}: they run from 0 to {len(self.steps) - 1}.")
+        while index >= 0 and self.steps[index].spec.is_constant:
+            index -= 1
+        self.position = index
+
+    def back(self) -> None:
+        self._backward(lambda step: True)
+
+    def run_back(self) -> None:
+        self._backward(lambda step: step.error or self._breaks(step))
+
+    def forward(self, stop: Predicate, breaks: bool = False) -> None:
+        for step in self.ahead(self.position + 1):
+            if not step.spec.is_constant:
+                self.position = step.index
+                if stop(step) or self.paused() or (breaks and (step.error or self._breaks(step))):
+                    return
+
+    def ahead(self, index: int) -> Iterator[Step]:
+        while index < len(self.steps) or self.has(index):
+            yield self.steps[index]
+            index += 1
+
+    def _backward(self, stop: Predicate) -> None:
+        for index in range(self.position - 1, BEFORE_START, -1):
+            if not self.steps[index].spec.is_constant:
+                self.position = index
+                if stop(self.steps[index]):
+                    return
+        self.position = BEFORE_START
+
+    def _breaks(self, step: Step) -> bool:
+        return any(point.holds(step) for point in self.breakpoints)
+
+    def _around(self) -> list[object]:
+        return [frame.graph for frame in step.frame.chain] if (step := self.current) else []
+
+    @staticmethod
+    def _stays(step: Step, graphs: list[object]) -> bool:
+        """Whether a step is in the same body or one around it, and not in the body of the next call."""
+        return not step.frame.depth or step.frame.graph is graphs[step.frame.depth - 1]

@@ -1,0 +1,140 @@
+"""From a model to its conditions: find sizes that work, survey around them, and confirm with real runs."""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxscope.base import words
+from onnxscope.base.tensors import Shape
+from onnxscope.inputs.resizing import FeedValues, with_sizes
+from onnxscope.runtime.failure import Failure
+from onnxscope.sizing.checks import Path
+from onnxscope.sizing.condition import Condition, conditions_from, in_words
+from onnxscope.sizing.dimensions import Dimensions
+from onnxscope.sizing.evaluation import Point
+from onnxscope.sizing.knowledge import Knowledge
+from onnxscope.sizing.linking import Links
+from onnxscope.sizing.nearest import FAULTS, nearest
+from onnxscope.sizing.space import Outcome, Space, point_at
+from onnxscope.sizing.statements import Statement, Survey
+
+_MOST_LESSONS = 48  # runs that are made only to see what kernels do with empty axes
+_USUAL = 64
+
+
+@dataclass(frozen=True)
+class Run:
+    failure: Failure | None
+    shapes: list[Shape]  # of the outputs
+
+
+Stepper = Callable[[FeedValues], Run | None]  # None if no further run can be afforded
+
+
+class Analysis:
+    """`base` is a point at which nothing is known to go wrong. Without `has_base`, it is the given one."""
+
+    def __init__(self, dimensions: Dimensions, stepper: Stepper | None) -> None:
+        self.dimensions, self.space, self.knowledge = dimensions, Space(dimensions), Knowledge()
+        self.remarks: list[str] = []
+        self.breaking: dict[str, int] | None = None  # sizes at which a run was seen to fail
+        self._stepper = stepper
+        self._runs: dict[tuple[int, ...], Run | None] = {}
+        base = self._find_base()
+        self.has_base, self.base = base is not None, base or dimensions.given
+        self.links = Links(self.space.outcome(self.base).path, self.base)
+        self.survey = Survey(self.space, self.links, self.knowledge)
+        self._learn_about_empty_axes()
+        self.conditions = self._conditions() if self.has_base and self.knowledge.loads else []
+        self._stepper = None
+
+    @property
+    def path(self) -> Path:
+        return self.space.outcome(self.base).path
+
+    def links_led_by(self, names: Container[str]) -> Links:
+        """Links in which other dimensions follow these, as a cache can follow its mask."""
+        return Links(self.path, self.base, names)
+
+    def feeds_at(self, point: Point) -> FeedValues | None:
+        """The feeds, cut or repeated; None if they would be far larger than the given ones."""
+        return with_sizes(self.dimensions.feeds, self.dimensions.sizes_at(point))
+
+    def _run(self, point: Point) -> Run | None:
+        key = tuple(point[name] for name in self.dimensions.axes)
+        if key not in self._runs:
+            outcome = self.space.outcome(point)
+            feeds = self.feeds_at(point) if self._stepper and not outcome.first("huge") else None
+            run = self._runs[key] = self._stepper(feeds) if self._stepper and feeds is not None else None
+            if run:
+                self._learn(point, outcome, run)
+        return self._runs[key]
+
+    def _learn(self, point: Point, outcome: Outcome, run: Run) -> None:
+        was_trusted = self.knowledge.finishes_at_all
+        if run.failure and run.failure.stage == "compile":
+            self.knowledge.loads = False
+            self.remarks.append(f"the model does not load: {words.shorten(run.failure.message, 300)}")
+            return
+        self.knowledge.learn(outcome, finished=run.failure is None)
+        if run.failure and self.breaking is None and all(point.values()):
+            self.breaking = dict(point)
+        is_unforeseen = not outcome.first("fails", "zero", "claim", "doubt", "huge")
+        if run.failure and was_trusted and is_unforeseen:
+            where = f" at {in_words(point, point)}" if point else ""
+            message = words.shorten(run.failure.message, 300)
+            self.remarks.append(f"a run{where} fails for another reason: {message}")
+
+    def _find_base(self) -> dict[str, int] | None:
+        given = self.dimensions.given
+        usual = {name: _USUAL if axes[0].at else 1 for name, axes in self.dimensions.axes.items()}
+        searches = [(start, avoided) for avoided in (FAULTS, ("fails",)) for start in (given, usual)]
+        base = next(
+            (found for search in searches if (found := nearest(self.space, *search)) is not None), None
+        )
+        if base is None:
+            self._run(given)
+        elif (run := self._run(base)) and run.failure and self.space.outcome(base).first("zero"):
+            base = nearest(self.space, base, (*FAULTS, "zero")) or base
+            self._run(base)
+        return base
+
+    def _learn_about_empty_axes(self) -> None:
+        for point in list(self._with_new_empty_axes())[:_MOST_LESSONS]:
+            if self.knowledge.loads and not self.knowledge.has_seen(self.space.outcome(point)):
+                self._run(point)
+
+    def _with_new_empty_axes(self) -> Iterator[Point]:
+        """One point for each way in which axes are seen to be empty, where that leaves the outcome open."""
+        for points, scan in self.survey.scans:
+            for which, first in zip(*np.unique(scan.which, return_index=True), strict=True):
+                outcome = scan.outcomes[which]
+                is_open = outcome.is_covered and self.knowledge.finishes(outcome) is None and not outcome.gap
+                has_doubt = outcome.first("huge") or (outcome.first("doubt") and not outcome.failure)
+                if is_open and outcome.first("zero", "claim") and not has_doubt:
+                    yield point_at(points, first)
+        for name in self.links.free if self._stepper and not self.path.gaps else ():
+            yield self.links.point({name: 0})
+
+    def _conditions(self) -> list[Condition]:
+        stated = [(statement, self._confirms(statement)) for statement in self.survey.statements()]
+        for statement, confirmed in stated:
+            if confirmed is None:
+                self.remarks.append(f"the formulas say that {statement.text}, and a real run does not agree")
+        return conditions_from(
+            [(statement, confirmed) for statement, confirmed in stated if confirmed is not None]
+        )
+
+    def _confirms(self, statement: Statement) -> bool | None:
+        """None if a run contradicts it. A run that fails on its good side only leaves it unconfirmed."""
+        bad = self._run(statement.bad)
+        if bad is None:
+            return False
+        is_empty = any(0 in shape for shape in bad.shapes)
+        if statement.effect == "fails" and bad.failure is None:
+            return None
+        if statement.effect != "fails" and (bad.failure or (statement.effect == "empty" and not is_empty)):
+            return False if bad.failure else None
+        good = self._run(statement.good)
+        return bool(good and good.failure is None)

@@ -1,0 +1,119 @@
+"""What the formulas predict at sizes that have not been run: the shapes, and where they go wrong."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from onnxscope.model.graph import Graph, Node
+from onnxscope.sizing.analysis import Analysis
+from onnxscope.sizing.checks import Check
+from onnxscope.sizing.evaluation import Point, Values
+from onnxscope.sizing.expressions import is_known
+from onnxscope.sizing.knowledge import Knowledge
+from onnxscope.sizing.space import Outcome
+
+Prospect = Literal["works", "fails", "empty", "silent", "unknown"]
+PROSPECTS: tuple[Prospect, ...] = ("works", "fails", "empty", "silent", "unknown")
+Predicted = tuple[int | None, ...]  # None for an axis that the data decides
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    point: dict[str, int]
+    prospect: Prospect
+    checks: tuple[Check, ...]  # the first zero, what is silently wrong, and the failure, in running order
+    doubt: str  # why it is not known whether a run would finish
+    shapes: dict[tuple[Graph, str], Predicted]  # in a loop, of its last iteration
+    unreached: set[Node]  # the node that fails, and those after it
+
+    def shape(self, graph: Graph, name: str) -> Predicted | None:
+        """None behind a failure, in a branch that is not taken, and where not even the rank is known."""
+        return self.shapes.get(_home(graph, name))
+
+    def is_behind_failure(self, graph: Graph, name: str) -> bool:
+        return _maker(*_home(graph, name)) in self.unreached
+
+
+def prospect_of(knowledge: Knowledge, outcome: Outcome) -> Prospect:
+    if effect := knowledge.effect(outcome):
+        return effect[0]
+    finishes = knowledge.finishes(outcome)
+    if finishes is None:
+        return "unknown"
+    return "works" if finishes else "fails"
+
+
+def forecast(analysis: Analysis, point: Point) -> Forecast:
+    """It runs no kernel, but it may have to walk the graph."""
+    outcome, values = analysis.space.outcome(point), Values(point)
+    prospect = prospect_of(analysis.knowledge, outcome)
+    checks = _worth_showing(analysis, outcome)
+    end = outcome.failure or outcome.first("branch")
+    if end is None and prospect == "fails":  # A run has shown that some kernel refuses the empty tensor.
+        unreached = _after(checks[0].node) if checks else set()
+    else:
+        unreached = _after(end.node) | _holders(end.node) if end else set()
+    shapes = {}
+    for key, value in outcome.path.values.items():
+        if value.dims is not None and _maker(*key) not in unreached:
+            numbers = (values(size) if is_known(size) else -1 for size in value.dims)
+            shapes[key] = tuple(int(number) if number >= 0 else None for number in numbers)
+    doubt = _doubt(outcome) if analysis.knowledge.finishes(outcome) is None else ""
+    return Forecast(dict(point), prospect, checks, doubt, shapes, unreached)
+
+
+def _worth_showing(analysis: Analysis, outcome: Outcome) -> tuple[Check, ...]:
+    """A zero that is also there at sizes that work is left out, unless it is blamed."""
+    usual = analysis.space.outcome(analysis.base).broken if analysis.has_base else ()
+    harmless = {check.identity for check in usual}
+    zeros = (c for c in outcome.broken if c.kind == "zero" and c.node and c.identity not in harmless)
+    effect = analysis.knowledge.effect(outcome)
+    chosen = (next(zeros, None), effect and effect[1], outcome.failure)
+    return tuple(check for check in outcome.broken if check in chosen)
+
+
+def _doubt(outcome: Outcome) -> str:
+    if outcome.failure:
+        return "kernels differ in what they refuse when an operand is empty"
+    if outcome.first("huge"):
+        return "a tensor may not fit into memory"
+    if doubt := outcome.first("doubt", "claim"):
+        return f"at {doubt.node or 'the inputs'}, {doubt.text or 'the values or the runtime decide'}"
+    if outcome.first("zero"):
+        return "no run has shown what the kernels do with these empty tensors"
+    if outcome.gap:
+        return f"at {outcome.gap.node}, {outcome.gap.reason}"
+    return "a run has failed for a reason that the formulas do not cover"
+
+
+def _home(graph: Graph, name: str) -> tuple[Graph, str]:
+    while name in graph.captures and graph.owner:
+        graph = graph.owner.graph
+    return graph, name
+
+
+def _maker(graph: Graph, name: str) -> Node | None:
+    return graph.producers.get(name, graph.owner)
+
+
+def _holders(node: Node | None) -> set[Node]:
+    """A node, and those in whose bodies it lies."""
+    return {node} | _holders(node.graph.owner) if node else set()
+
+
+def _after(node: Node | None) -> set[Node]:
+    """The nodes that run later. In a Loop or Scan, that is the whole body."""
+    later: set[Node] = set()
+    for holder in _holders(node):
+        nodes, owner = holder.graph.nodes, holder.graph.owner
+        repeats = owner and owner.op in ("Loop", "Scan") and not owner.is_call
+        later.update(_with_bodies(nodes if repeats else nodes[nodes.index(holder) + 1 :]))
+        later.update([owner] if owner else [])
+    return later
+
+
+def _with_bodies(nodes: list[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for body in node.bodies.values():
+            yield from _with_bodies(body.nodes)

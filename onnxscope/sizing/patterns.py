@@ -1,0 +1,93 @@
+"""Put a set of accepted sizes of one dimension into a few plain rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxscope.base import words
+from onnxscope.base.tensors import Array
+
+_LONGEST_PERIOD, _MOST_LISTED = 512, 4
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A rule, as words that follow the dimension's name, and the sizes that it shuts out."""
+
+    text: str
+    plural: str  # after several names
+    excluded: Array
+    included: Array
+    pins: bool = False  # whether it leaves only a few sizes
+    is_relative: bool = False  # whether it holds only with the other dimensions at the base
+
+
+def patterns(sizes: Array, right: Array) -> list[Pattern]:
+    """`sizes` are consecutive, and `right` says which are accepted. Only a bound in sight is stated."""
+    accepted = sizes[right]
+    if not accepted.size or right.all():
+        return []
+    low, high = int(accepted[0]), int(accepted[-1])
+    period = period_of(sizes, right)
+    is_bounded = sizes[-1] - high >= max(2 * (period or 1), 4)
+    if period is None or (is_bounded and accepted.size <= _MOST_LISTED):
+        return [_listed(accepted, sizes[~right], is_bounded)]
+    remainders = np.unique(accepted % period)
+    fitting = np.isin(sizes % period, remainders)
+    found = []
+    if period > 1:
+        excluded = sizes[~fitting & (sizes > low) & (sizes < high)]
+        found.append(Pattern(*_periodic(period, remainders.tolist()), excluded, accepted))
+    if (below := sizes[fitting & (sizes < low)]).size:
+        found.append(Pattern(f"≥ {low}", f"≥ {low}", below, accepted))
+    if is_bounded:
+        found.append(at_most(high, sizes[fitting & (sizes > high)], accepted))
+    return found
+
+
+def at_most(high: int, excluded: Array, included: Array) -> Pattern:
+    return Pattern(f"≤ {high}", f"≤ {high}", excluded, included)
+
+
+def period_of(sizes: Array, right: Array) -> int | None:
+    """The shortest with which the accepted sizes repeat, at least twice, between the first and the last."""
+    places = np.flatnonzero(right)
+    inside = right[places[0] : places[-1] + 1]
+    periods = range(1, max(1, min(_LONGEST_PERIOD, (inside.size - 1) // 2)) + 1)
+    return next((period for period in periods if (inside[period:] == inside[:-period]).all()), None)
+
+
+def _periodic(period: int, remainders: list[int]) -> tuple[str, str]:
+    if period == 2:
+        parity = "odd" if remainders[0] else "even"
+        return f"is {parity}", f"are {parity}"
+    if remainders == [0]:
+        return f"is a multiple of {period}", f"are multiples of {period}"
+    shut_out = [remainder for remainder in range(period) if remainder not in remainders]
+    if shut_out == [0]:
+        return f"is no multiple of {period}", f"are no multiples of {period}"
+    rest = f"a remainder of {in_words(remainders)} when divided by {period}"
+    return f"leaves {rest}", f"leave {rest}"
+
+
+def _listed(accepted: Array, excluded: Array, is_bounded: bool) -> Pattern:
+    if accepted.size == 1:
+        text = f"must be {accepted[0]}, although"
+        return Pattern(
+            f"{text} it is declared free", f"{text} they are declared free", excluded, accepted, True
+        )
+    if not is_bounded and excluded.size <= _MOST_LISTED:
+        shut_out = in_words(excluded.tolist())
+        return Pattern(f"is not {shut_out}", f"are not {shut_out}", excluded, accepted)
+    listed = in_words(accepted.tolist(), is_open=not is_bounded)
+    return Pattern(f"is {listed}", f"are {listed}", excluded, accepted, is_bounded)
+
+
+def in_words(sizes: Sequence[int], is_open: bool = False) -> str:
+    """Such as `1, 4 to 9 or 12`."""
+    rows = np.split(np.array(sizes), np.flatnonzero(np.diff(sizes) != 1) + 1)
+    parts = [part for row in rows for part in ([f"{row[0]} to {row[-1]}"] if row.size > 2 else map(str, row))]
+    if len(parts) > _MOST_LISTED + 2 or is_open:
+        return f"{', '.join(parts[: _MOST_LISTED + 1])}, …"
+    return " or ".join(words.listing(parts, len(parts)).rsplit(" and ", 1))

@@ -1,0 +1,150 @@
+"""The shape of each value: as formulas for all accepted sizes, and as numbers at one size."""
+
+from functools import cached_property
+
+import numpy as np
+
+from onnxscope.base.tensors import Array
+from onnxscope.model.graph import Graph
+from onnxscope.sizing import formulas
+from onnxscope.sizing.analysis import Analysis
+from onnxscope.sizing.checks import Path
+from onnxscope.sizing.evaluation import Arrays, Points
+from onnxscope.sizing.expressions import Expr, Size, is_known, parts_of
+from onnxscope.sizing.rules.rewrites import is_rewrite
+from onnxscope.sizing.scales import in_doubles, in_integers
+from onnxscope.sizing.space import Outcome, Scan, count_of, point_at
+from onnxscope.sizing.symbolic import Dims
+
+Formula = int | str | None  # None for what the data, or an operator without a rule, decides
+
+_MOST_CANDIDATES = 3
+_FAR = np.array([2**power + odd for power in range(11, 21) for odd in (0, 1, 3 * 2 ** (power - 3))])
+
+
+class Shapes:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._space = analysis, analysis.space
+        self._written: dict[Size, Formula] = {}
+
+    @cached_property
+    def _accepted(self) -> dict[Path, dict[str, Array]]:
+        """For each path, the surveyed sizes on it that may be accepted."""
+        analysis, found = self._analysis, dict[Path, list[dict[str, Array]]]()
+        found[analysis.path] = [{name: np.array([size]) for name, size in analysis.base.items()}]
+        for points, scan in [*analysis.survey.scans, *map(self._beyond_the_survey, analysis.links.free)]:
+            accepted = scan.each(map(self._may_be_accepted, scan.outcomes))
+            for path in dict.fromkeys(outcome.path for outcome in scan.outcomes):
+                chosen = accepted & scan.each(outcome.path is path for outcome in scan.outcomes)
+                if chosen.any():
+                    found.setdefault(path, []).append({name: sizes[chosen] for name, sizes in points.items()})
+        return {
+            path: {name: np.concatenate([part[name] for part in parts]) for name in analysis.base}
+            for path, parts in found.items()
+        }
+
+    def _beyond_the_survey(self, name: str) -> tuple[Points, Scan]:
+        """An empty axis, the neighbours of the base, and far sizes, where a long window begins to clamp."""
+        base = self._analysis.base[name]
+        sizes = np.array([base + 1, max(base - 1, 0), 0, *_FAR, *(_FAR + base), *(_FAR // 64 * base)])
+        points = self._analysis.links.completed({name: sizes})
+        scan = self._space.scan(points, explore=False)
+        covered = scan.each(outcome.is_covered for outcome in scan.outcomes)
+        if not covered.all() and len({scan.at(at).path for at in np.flatnonzero(covered).tolist()}) < 2:
+            self._space.outcome(point_at(points, int(covered.argmin())))  # shows what one walk has fixed
+            scan = self._space.scan(points, explore=False)
+        return points, scan
+
+    def _may_be_accepted(self, outcome: Outcome) -> bool:
+        """An empty input counts only where it was seen to give a result, as an empty cache does."""
+        knowledge = self._analysis.knowledge
+        if not outcome.is_covered or outcome.first("huge"):
+            return False
+        if any(map(is_rewrite, outcome.broken)):
+            return knowledge.was_seen_to_finish(outcome)
+        if any(check.kind == "zero" and not check.node for check in outcome.broken):
+            return not outcome.first("fails", "empty") and knowledge.was_seen_to_finish(outcome)
+        return not outcome.failure or knowledge.was_seen_to_finish(outcome)
+
+    @cached_property
+    def _usual(self) -> Path:
+        """The path that most sizes take. That of a batch of 1, for one, may have formulas of its own."""
+        return max(self._accepted, key=lambda path: max(map(len, self._accepted[path].values()), default=1))
+
+    @cached_property
+    def _simplify(self) -> formulas.Simplifier:
+        dimensions, links = self._analysis.dimensions, self._analysis.links
+        declared: list[Size] = [
+            dimensions.symbols[name] for name in dimensions.axes if name in dimensions.declared
+        ]
+        defined = [link.size for name, link in links.of.items() if name not in dimensions.declared]
+        return formulas.Simplifier(self._sample, [*declared, *defined, *dimensions.symbols.values()])
+
+    @cached_property
+    def _sample(self) -> dict[str, Array]:
+        parts = self._accepted.values()
+        return {name: np.concatenate([part[name] for part in parts]) for name in self._analysis.base}
+
+    @cached_property
+    def _at_sample(self) -> Arrays:
+        return Arrays(self._sample, count_of(self._sample))
+
+    def formulas(self, graph: Graph, name: str) -> tuple[Formula, ...] | None:
+        """None if the rank is not known, or not the same at all sizes. In a Loop, of the last iteration."""
+        dims = _dims(self._usual, graph, name)
+        if dims is None:
+            return None
+        others = [(_dims(path, graph, name), arrays) for path, arrays in self._elsewhere]
+        known = [(other, arrays) for other, arrays in others if other is not None]
+        if any(len(other) != len(dims) for other, _ in known):
+            return None
+        return tuple(
+            self._common(size, [(other[at], arrays) for other, arrays in known])
+            for at, size in enumerate(dims)
+        )
+
+    def _common(self, usual: Size, others: list[tuple[Size, Arrays]]) -> Formula:
+        """The formula of one path that holds on all of them."""
+        for candidate in list(dict.fromkeys([usual, *(size for size, _ in others)]))[:_MOST_CANDIDATES]:
+            simple = self._simplify(candidate)
+            holds_usually = candidate is usual or _agree(simple, usual, self._at_usual)
+            if holds_usually and all(_agree(simple, size, arrays) for size, arrays in others):
+                return self._write(simple)
+        return None
+
+    @cached_property
+    def _at_usual(self) -> Arrays:
+        points = self._accepted[self._usual]
+        return Arrays(points, count_of(points))
+
+    def _write(self, size: Size) -> Formula:
+        if size not in self._written:
+            exact = self._in_python(size) if is_known(size) else size
+            if isinstance(exact, Expr):
+                self._written[size] = formulas.written(exact)
+            else:
+                self._written[size] = None if exact is None else int(exact)
+        return self._written[size]
+
+    def _in_python(self, size: Size) -> Size | None:
+        """A form that gives the same sizes without float32, if there is one."""
+        if not any(part.is_float for part in parts_of([size])):
+            return size
+        forms = in_doubles(in_integers(size)), in_doubles(size)
+        return next((form for form in forms if _agree(form, size, self._at_sample)), None)
+
+    @cached_property
+    def _elsewhere(self) -> list[tuple[Path, Arrays]]:
+        others = [(path, points) for path, points in self._accepted.items() if path is not self._usual]
+        return [(path, Arrays(points, count_of(points))) for path, points in others]
+
+
+def _agree(size: Size, other: Size, arrays: Arrays) -> bool:
+    return size == other or (
+        is_known(size) and is_known(other) and bool((arrays(size) == arrays(other)).all())
+    )
+
+
+def _dims(path: Path, graph: Graph, name: str) -> Dims | None:
+    value = path.values.get((graph, name))
+    return value.dims if value else None

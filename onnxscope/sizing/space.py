@@ -1,0 +1,156 @@
+"""What happens at any sizes, by the walks through a model. A size that none of them covers gets a new one."""
+
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxscope.base.tensors import Array
+from onnxscope.sizing.checks import STRETCHES, Check, Gap, Kind, Path
+from onnxscope.sizing.dimensions import Dimensions
+from onnxscope.sizing.evaluation import Arrays, Point, Points, Values
+from onnxscope.sizing.expressions import Size
+from onnxscope.sizing.literals import Literals
+from onnxscope.sizing.walk import walk
+
+_MOST_NODES = 15_000  # how many may be walked for the scans of one model, after the first few walks
+_WALK_COST = 200  # in nodes: what it takes to begin a walk, and to scan one more path
+_FREE_WALKS, _MOST_KEPT = 3, 400
+_ENDING: tuple[Kind, ...] = ("fails", "branch")
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The checks that are not true at some sizes, up to the first that ends the run."""
+
+    path: Path
+    broken: tuple[Check, ...]
+
+    @property
+    def failure(self) -> Check | None:
+        return self.broken[-1] if self.broken and self.broken[-1].kind == "fails" else None
+
+    @property
+    def is_covered(self) -> bool:
+        """Whether this path tells what happens. If not, `broken` is only what happens first."""
+        return self.broken[-1].kind == "fails" if self._has_ended else self.path.is_whole
+
+    @property
+    def _has_ended(self) -> bool:
+        return bool(self.broken) and self.broken[-1].kind in _ENDING
+
+    @property
+    def gap(self) -> Gap | None:
+        return next(iter(self.path.gaps), None)
+
+    def first(self, *kinds: Kind) -> Check | None:
+        return next((check for check in self.broken if check.kind in kinds), None)
+
+    def reached(self, obstacles: Container[Kind]) -> int:
+        """How far the run gets before it meets one of these, as far as this path tells."""
+        met = (check.clock for check in self.broken if check.kind in obstacles or check.kind == "branch")
+        return next(met, self.path.clock + 1)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The outcomes at many points. Most share theirs with others."""
+
+    outcomes: list[Outcome]
+    which: Array  # for each point, the position of its outcome
+
+    def at(self, position: int) -> Outcome:
+        return self.outcomes[int(self.which[position])]
+
+    def each(self, values: Iterable[object]) -> Array:
+        """Spread one value for each outcome over the points."""
+        spread: Array = np.array(list(values))[self.which]
+        return spread
+
+
+def point_at(points: Points, position: int) -> dict[str, int]:
+    return {name: int(sizes[position]) for name, sizes in points.items()}
+
+
+def count_of(points: Points) -> int:
+    return max(map(len, points.values()), default=1)
+
+
+class Space:
+    """`before_walk` may raise, to end work that has run out of time."""
+
+    def __init__(self, dimensions: Dimensions, before_walk: Callable[[], None] = lambda: None) -> None:
+        self._before_walk = before_walk
+        self.dimensions = dimensions
+        self.paths: list[Path] = []  # the whole ones first
+        self._inputs, self._literals = dimensions.inputs(), Literals(dimensions.model)
+        self._walks = self._nodes = 0
+
+    def outcome(self, point: Point) -> Outcome:
+        values = Values(point)
+        for path in self.paths:
+            if (found := _outcome(path, values)).is_covered:
+                return found
+        return _outcome(self._walk(point), values)
+
+    def _walk(self, point: Point) -> Path:
+        self._before_walk()
+        path = walk(self.dimensions.model, self._inputs, self._literals, point)
+        path.checks = [check for check in path.checks if not self._is_meant(check)]
+        self.paths = sorted([*self.paths[:_MOST_KEPT], path], key=lambda path: not path.is_whole)
+        self._walks, self._nodes = self._walks + 1, self._nodes + path.nodes + _WALK_COST
+        return path
+
+    def _is_meant(self, check: Check) -> bool:
+        """An axis that is 1 at every size, as after x[:1], is there to be broadcast."""
+        if check.kind != "silent" or check.text != STRETCHES:
+            return False
+        names = list(self.dimensions.axes)
+        sizes = np.random.default_rng(0).integers(1, 2 ** np.arange(2, 18), (len(names), 16))
+        arrays = Arrays(dict(zip(names, sizes, strict=True)), 16)
+        return any((arrays(side) <= 1).all() for side in (check.left, check.right))
+
+    def scan(self, points: Points, explore: bool = True, ignored: Container[Size] = ()) -> Scan:
+        """With `explore`, new walks are made for the first points that need them, within a budget."""
+        count = count_of(points)
+        arrays, outcomes, which = Arrays(points, count), list[Outcome](), np.zeros(count, int)
+        progress, covered = np.full(count, -1), np.zeros(count, bool)
+        pending = list(self.paths) or [self._walk(point_at(points, 0))]
+        while pending:
+            scan = _scan(pending.pop(0), arrays, count, ignored)
+            covers = scan.each(outcome.is_covered for outcome in scan.outcomes)
+            reached = scan.each(outcome.reached(_ENDING) for outcome in scan.outcomes)
+            better = ~covered & (covers | (reached > progress))
+            which[better], progress[better] = scan.which[better] + len(outcomes), reached[better]
+            outcomes += scan.outcomes
+            if (covered := covered | covers).all():
+                break
+            if not pending and explore and (self._walks < _FREE_WALKS or self._nodes < _MOST_NODES):
+                pending = [self._walk(point_at(points, int(covered.argmin())))]
+        return Scan(outcomes, which)
+
+
+def _outcome(path: Path, values: Values) -> Outcome:
+    broken = []
+    for check in path.checks:
+        if not values(check.holds):
+            broken.append(check)
+            if check.kind in _ENDING:
+                break
+    return Outcome(path, tuple(broken))
+
+
+def _scan(path: Path, arrays: Arrays, count: int, ignored: Container[Size]) -> Scan:
+    going, groups = np.ones(count, bool), np.zeros(count, int)
+    broken: list[tuple[Check, ...]] = [()]
+    for check in path.checks:
+        breaks = going & (arrays(check.holds) == 0) if check.holds not in ignored else None
+        if breaks is None or not breaks.any():
+            continue
+        earlier, inverse = np.unique(groups[breaks], return_inverse=True)
+        groups[breaks] = len(broken) + inverse
+        broken += [(*broken[group], check) for group in earlier]
+        if check.kind in _ENDING and not (going := going & ~breaks).any():
+            break
+    used, which = np.unique(groups, return_inverse=True)
+    return Scan([Outcome(path, broken[group]) for group in used], which)

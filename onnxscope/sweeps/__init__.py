@@ -1,0 +1,1 @@
+"""Check a model on many inputs."""

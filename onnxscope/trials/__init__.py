@@ -1,0 +1,1 @@
+"""The runner, the judge, and the searches for changes that work."""

@@ -1,0 +1,138 @@
+"""The numbers in the feeds that a search may turn: the sizes of axes, and small values."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from onnxscope.inputs.decoder import decoder_of, with_lengths
+from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
+from onnxscope.model.graph import Model
+from onnxscope.operators.terms import Ref
+
+_MOST_PARTNERS = 3
+_FEW_NUMBERS = 16  # a feed of at most this many numbers holds settings, such as a position, and not data
+
+
+@dataclass(frozen=True)
+class SizeKnob:
+    """Axes that change together. Each keeps its offset from the first, as a cache does from its mask."""
+
+    offsets: tuple[tuple[Axis, int], ...]
+    given: int
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [axis for axis, _ in self.offsets]
+
+    def turned(self, feeds: FeedValues, number: int) -> FeedValues | None:
+        if number < 1:
+            return None
+        return with_sizes(feeds, {axis: number + offset for axis, offset in self.offsets})
+
+
+@dataclass(frozen=True)
+class ValueKnob:
+    """One element of a feed, or with no `position` a bound on all of them."""
+
+    feed: str
+    position: int | None
+    given: int
+    name: str
+
+    def turned(self, feeds: FeedValues, number: int) -> FeedValues | None:
+        array = feeds[self.feed]
+        if array.dtype.kind in "iu" and not np.iinfo(array.dtype).min <= number <= np.iinfo(array.dtype).max:
+            return None
+        changed = array.copy()
+        if self.position is not None:
+            changed.flat[self.position] = number
+        else:
+            changed[array < number if number > self.given else array > number] = number
+        return feeds | {self.feed: changed}
+
+
+@dataclass(frozen=True)
+class DecoderKnob:
+    """How many new tokens a decoder gets, or how many its cache holds. Its mask and positions follow."""
+
+    which: Literal["new", "past"]
+    axis: Axis
+    given: int
+    model: Model = field(compare=False)
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [self.axis]
+
+    def turned(self, feeds: FeedValues, number: int) -> FeedValues | None:
+        if number > self.given:  # more tokens mend nothing
+            return None
+        return with_lengths(self.model, feeds, **{self.which: number})
+
+
+Knob = SizeKnob | ValueKnob | DecoderKnob
+
+
+def decoder_knobs(model: Model, feeds: FeedValues) -> list[DecoderKnob]:
+    decoder = decoder_of(model)
+    lengths = decoder and decoder.lengths(feeds)
+    if not (decoder and lengths):
+        return []
+    cache = decoder.caches[0]
+    return [
+        DecoderKnob("new", Axis(decoder.tokens.name, 1), lengths.new, model),
+        DecoderKnob("past", Axis(cache.input.name, cache.axis), lengths.past, model),
+    ]
+
+
+class Knobs:
+    """All the ways to turn one number of these feeds."""
+
+    def __init__(self, model: Model, feeds: FeedValues, squares: bool) -> None:
+        self._feeds = feeds
+        self._squares = squares  # whether an image may be made a square
+        self.free = free_axes(model, feeds)
+
+    def turning(self, ref: Ref) -> list[Knob]:
+        """The knobs that change this axis or element of a feed, those that change least first."""
+        axis = Axis(ref.value.name, ref.at)
+        if ref.kind == "axis" and axis in self.free:
+            return list(self.sizing(axis))
+        return list(self._setting(ref)) if ref.kind == "element" else []
+
+    def sizing(self, axis: Axis) -> list[SizeKnob]:
+        size, own = size_of(self._feeds, axis), self._group(axis)
+        others = [other for other in self.free if other not in own and bool(other.at) == bool(axis.at)]
+        equal = [other for other in others if size_of(self._feeds, other) == size]
+        in_other_feeds = [other for other in equal if other.feed != axis.feed]
+        knobs = [self._shifting(own), self._shifting(own + in_other_feeds), self._shifting(own + equal)]
+        if self._squares and (sides := [other for other in others if other.feed == axis.feed]):
+            knobs.append(SizeKnob(tuple((side, 0) for side in own + sides), size))
+        partners = dict.fromkeys(tuple(self._group(other)) for other in others if other not in equal)
+        knobs += [self._shifting(own + equal + list(group)) for group in list(partners)[:_MOST_PARTNERS]]
+        return list(dict.fromkeys(knobs))
+
+    def _group(self, axis: Axis) -> list[Axis]:
+        """An axis, and after it those that have its name and its size."""
+        key = self.free[axis], size_of(self._feeds, axis)
+        alike = [other for other, dim in self.free.items() if (dim, size_of(self._feeds, other)) == key]
+        return list(dict.fromkeys([axis, *alike])) if self.free[axis] else [axis]
+
+    def _shifting(self, axes: list[Axis]) -> SizeKnob:
+        first = size_of(self._feeds, axes[0])
+        return SizeKnob(tuple((axis, size_of(self._feeds, axis) - first) for axis in axes), first)
+
+    def _setting(self, ref: Ref) -> Iterator[ValueKnob]:
+        name, array = ref.value.name, self._feeds.get(ref.value.name)
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "iuf":
+            return
+        number = array.item(ref.at)
+        if not math.isfinite(number) or number != int(number):
+            return
+        if array.size <= _FEW_NUMBERS:
+            yield ValueKnob(name, ref.at, int(number), ref.name)
+        if array.size > 1 and (array.size <= _FEW_NUMBERS or array.dtype.kind != "f"):
+            yield ValueKnob(name, None, int(number), name)

@@ -1,0 +1,103 @@
+"""See whether a model that differs from its reference agrees with it at other sizes."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnxscope.base import words
+from onnxscope.comparing.records import Agreement, Reason
+from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
+from onnxscope.trials.probes import Probes
+
+Sizes = dict[Axis, int]
+
+_MOST_GUESSES = 12
+_FACTORS = (1 / 2, 2, 1 / 4, 1 / 8, 1 / 16)
+_FROZEN = (
+    "keep that size a tensor while tracing, without int(), float(), len() or math on it, "
+    "or export with dynamo=True and dynamic_shapes"
+)
+_SWEEP = (
+    "look for a branch on that size, or a number made from it, that tracing has frozen; "
+    "onnxscope.sweep with reference= shows at which sizes they agree"
+)
+
+
+def with_other_sizes(probes: Probes, agreement: Agreement, good: FeedValues | None) -> Agreement | None:
+    """With a reason that tells of other feeds on which the two agree; None if none are found."""
+    if not probes.reference.takes_other_feeds:
+        return None
+    parting, search = agreement.parting, _Search(probes)
+    reasons = parting.reasons if parting else ()
+    found = search.from_hints(reasons) or (search.from_good(good) if good else None)
+    if parting and not found and not any(reason.is_complete and not reason.sizes for reason in reasons):
+        found = search.from_guesses()
+    if found is None:
+        return None
+    if parting is None:
+        return replace(agreement, elsewhere=found)
+    if any(reason.help for reason in reasons):
+        found = replace(found, help="")
+    return replace(agreement, parting=replace(parting, reasons=(*reasons, found)))
+
+
+class _Search:
+    def __init__(self, probes: Probes) -> None:
+        self._probes, self._given = probes, probes.trace.feeds.values
+        self._free = free_axes(probes.trace.model, self._given)
+        self._tried: list[Sizes] = []
+
+    def from_hints(self, reasons: tuple[Reason, ...]) -> Reason | None:
+        for theirs, ours in (reason.sizes for reason in reasons if reason.sizes):
+            for axes in self._groups():
+                sizes = dict.fromkeys(axes, ours)
+                if size_of(self._given, axes[0]) == theirs and self._agree_at(sizes):
+                    return Reason(
+                        f"the two agree when {_text(sizes)} (tried), so tracing froze that size", _FROZEN
+                    )
+        return None
+
+    def from_good(self, good: FeedValues) -> Reason | None:
+        """The good feeds have other numbers too, so only the given ones at their sizes can blame a size."""
+        axes = [axis for axis in free_axes(self._probes.trace.model, good) if axis in self._free]
+        sizes = {
+            axis: size_of(good, axis) for axis in axes if size_of(good, axis) != size_of(self._given, axis)
+        }
+        if sizes and self._agree_at(sizes):
+            return Reason(f"the two agree when {_text(sizes)}, as in the good inputs (tried)", _SWEEP)
+        if self._probes.agree_on(good):
+            return Reason("the two agree on the good inputs (tried)")
+        return None
+
+    def from_guesses(self) -> Reason | None:
+        for sizes in itertools.islice(self._guesses(), _MOST_GUESSES):
+            if self._agree_at(sizes):
+                return Reason(f"the two agree when {_text(sizes)} (tried)", _SWEEP)
+        return None
+
+    def _guesses(self) -> Iterator[Sizes]:
+        """Most faults vanish along an axis of 1, so only a small axis is cut down to that."""
+        for factor, axes in itertools.product(_FACTORS, self._groups()):
+            old = size_of(self._given, axes[0])
+            if (new := int(old * factor)) >= (2 if old > 3 else 1):
+                yield dict.fromkeys(axes, new)
+
+    def _groups(self) -> list[tuple[Axis, ...]]:
+        """The axes that may have to change together: those of one name, then all of one size."""
+        groups: dict[object, list[Axis]] = {}
+        for axis, name in self._free.items():
+            groups.setdefault((name or axis, size_of(self._given, axis)), []).append(axis)
+        for axis in self._free:
+            groups.setdefault(size_of(self._given, axis), []).append(axis)
+        return list(dict.fromkeys(map(tuple, groups.values())))
+
+    def _agree_at(self, sizes: Sizes) -> bool:
+        if sizes in self._tried:
+            return False
+        self._tried.append(sizes)
+        feeds = with_sizes(self._given, sizes)
+        return feeds is not None and self._probes.agree_on(feeds)
+
+
+def _text(sizes: Sizes) -> str:
+    return words.listing([f"{axis.name} is {size:,}" for axis, size in sizes.items()])

@@ -1,0 +1,149 @@
+"""The calls of one block. Any thread may add to it."""
+
+import threading
+import time
+import weakref
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from onnxscope.model.remembered import RememberedFile, note_sessions
+from onnxscope.runtime.adapters.messages import of_onnxruntime
+from onnxscope.watching import sessions, values
+from onnxscope.watching.lineage import MOST_OUTPUTS, OUTPUT_SIZE, Trails
+from onnxscope.watching.records import Note, Port, WatchedModel
+from onnxscope.watching.retention import Shelf
+from onnxscope.watching.sessions import Load
+
+
+@dataclass(frozen=True)
+class Taken:
+    """The feeds or the outputs of a call, looked at once for all the blocks that watch."""
+
+    values: dict[str, Any] | None
+    unreadable: str = ""
+    ports: tuple[Port, ...] = ()
+    fingerprints: tuple[Hashable, ...] = ()
+
+    @staticmethod
+    def of(found: Mapping[str, Any]) -> "Taken":
+        ports = tuple(values.port_of(str(name), value) for name, value in found.items())
+        return Taken(dict(found), "", ports, tuple(map(values.fingerprint, ports, found.values())))
+
+
+class Log:
+    def __init__(self, memory: int, most: int) -> None:
+        self.count = self.failures = 0
+        self.first_failure: Note | None = None
+        self.first_oddity: Note | None = None
+        self.memory, self.most = memory, most
+        outputs = min(MOST_OUTPUTS, memory // 8 // OUTPUT_SIZE)
+        self._shelf, self._trails = Shelf(memory, most), Trails(outputs)
+        self._shelf.reserved = outputs * OUTPUT_SIZE
+        self._lock = threading.RLock()
+        self._running: dict[int, Note] = {}
+        self._models: weakref.WeakKeyDictionary[Any, tuple[int, WatchedModel]] = weakref.WeakKeyDictionary()
+        self._names: dict[str, object] = {}  # what each name stands for
+        self._firsts: set[str] = set()
+
+    def get(self, index: int | None) -> Note | None:
+        with self._lock:
+            return self._shelf.get(index) or (None if index is None else self._running.get(index))
+
+    def notes(self) -> list[Note]:
+        """Those that have ended and are kept, in order."""
+        with self._lock:
+            return self._shelf.notes()
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    def begin(self, session: Any, feeds: Taken) -> Note:
+        with self._lock:
+            model = self._model_of(session)
+            note = self._new_note(model, feeds)
+            note.good, note.trails = model.last_good, self._trails.of_feeds(note, feeds.fingerprints)
+            return note
+
+    def end(self, note: Note, seconds: float, outputs: Taken, error: BaseException | None) -> None:
+        with self._lock:
+            if isinstance(error, Exception):
+                note.error = of_onnxruntime(error, "run").message or type(error).__name__
+            note.seconds = seconds if error is None or note.error else None
+            note.outputs = outputs.ports
+            self._trails.add_outputs(note, outputs.fingerprints)
+            self._shelf.add(self._running.pop(note.index))
+            self._judge(note)
+            self._shelf.trim()
+
+    def begin_load(self, load: Load) -> None:
+        """A load is no call unless it fails."""
+
+    def end_load(self, load: Load, session: Any, error: Exception | None) -> None:
+        if error is None:
+            note_sessions([session])
+            return
+        with self._lock:
+            note = self._new_note(load.model, Taken(None, load.unreadable))
+            note.is_load = True
+            self.end(note, time.perf_counter() - load.started, Taken(None), error)
+
+    def _new_note(self, model: WatchedModel, feeds: Taken) -> Note:
+        note = Note(self.count, model, feeds.ports, feeds.values, unreadable=feeds.unreadable)
+        self._running[note.index] = note
+        self.count += 1
+        return note
+
+    def _judge(self, note: Note) -> None:
+        """Pin each call that fails, and the first with each oddity, with the calls before them."""
+        firsts = _oddities(note) - self._firsts
+        if note.error or firsts:
+            self._firsts |= firsts
+            for index in (note.index, note.good, note.index - 1):
+                self._shelf.pin(index)
+            self._remember_file(note.model)
+        if note.error:
+            self.failures += 1
+            self.first_failure = self.first_failure or note
+        elif note.oddity:
+            self.first_oddity = self.first_oddity or note
+        elif note.seconds is not None:
+            note.model.last_good = note.index
+
+    def _remember_file(self, model: WatchedModel) -> None:
+        """A program may write its model anew, or delete it, before anybody looks at the call."""
+        file = model.source
+        if isinstance(file, RememberedFile) and file.content is None:
+            model.source = file.with_content(self.memory // 4 - self._shelf.reserved)
+            self._shelf.reserved += len(model.source.content or b"")
+
+    def _model_of(self, session: Any) -> WatchedModel:
+        """A change of providers gives a session a new inside."""
+        inside, model = self._models.get(session, (0, None))
+        if model is None or inside != id(session._sess):
+            model = sessions.of_session(session)
+            model.name = self._own_name(model)
+            self._models[session] = id(session._sess), model
+        return model
+
+    def _own_name(self, model: WatchedModel) -> str:
+        """Many models are called model.onnx."""
+        source = model.source
+        if isinstance(source, RememberedFile):
+            identity: object = source.path
+            names = [model.name, f"{source.path.parent.name}/{model.name}", str(source.path)]
+        else:
+            identity = len(source), hash(source)
+            names = [model.name, *(f"{model.name} ({number})" for number in range(2, len(self._names) + 2))]
+        return next(name for name in names if self._names.setdefault(name, identity) == identity)
+
+
+def _oddities(note: Note) -> set[str]:
+    """An Inf is no trouble by itself, but a later NaN may come from it."""
+    found = set()
+    for port in note.outputs:
+        if not port.summary.finite:
+            found.add("NaN" if port.summary.nan else "Inf")
+        if 0 in port.shape:
+            found.add("empty")
+    return found

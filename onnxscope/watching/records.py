@@ -1,0 +1,89 @@
+"""What is noted of a call, and of the model that it was made on."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from onnxscope.base.summary import Summary
+from onnxscope.base.tensors import Shape
+from onnxscope.model.remembered import RememberedFile
+from onnxscope.runtime.session import Earlier, SessionSettings
+
+
+class Port(NamedTuple):
+    """An input or an output of one call."""
+
+    name: str
+    dtype: str  # of a sequence or a map: "sequence" or "map"; empty if the value could not be had
+    shape: Shape
+    summary: Summary
+
+
+class Output(NamedTuple):
+    """An output that may come back as a feed."""
+
+    call: int
+    model: str
+    name: str
+    born: int | None  # the call in which its NaN began; or else its Inf
+    born_in: str = ""  # the output of that call that had it
+
+
+class Trail(NamedTuple):
+    """How a feed has come to be what it is, over the calls of one model."""
+
+    port: Port
+    change: tuple[int, ...]  # from call to call: of each axis, and then of its largest number
+    times: int  # how often in a row it has changed so
+    since: int  # the call before the first of those changes
+    start: Port  # the feed in that call
+    shape_since: int  # the first call in a row in which it had this shape
+    source: Output | None
+
+
+@dataclass(eq=False)
+class WatchedModel:
+    """A session, without keeping it alive."""
+
+    name: str
+    source: RememberedFile | bytes
+    settings: SessionSettings
+    trails: dict[str, Trail] = field(default_factory=dict)  # of its latest call
+    latest: int = 0
+    last_good: int | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Note:
+    """One call. A session that fails to load counts as one, without inputs."""
+
+    index: int
+    model: WatchedModel
+    inputs: tuple[Port, ...]
+    feeds: dict[str, Any] | None  # None if they were dropped, or could not be had
+    trails: tuple[Trail, ...] = ()  # kept as long as the feeds are
+    unreadable: str = ""  # why the feeds could not be had
+    good: int | None = None  # the model's last good call before it
+    outputs: tuple[Port, ...] = ()
+    seconds: float | None = None  # None while it runs, and if it was interrupted
+    error: str | None = None
+    is_load: bool = False
+    remark: Earlier | None = None  # of a failed call: what it asked for that a plain run does not
+
+    @property
+    def oddity(self) -> str:
+        """What is wrong with the outputs; empty if nothing is."""
+        for port in self.outputs:
+            if port.summary.nan:
+                return f"NaN in {port.name}"
+        return next((f"{port.name} is empty" for port in self.outputs if 0 in port.shape), "")
+
+    @property
+    def trouble(self) -> str:
+        return self.error or self.oddity
+
+    @property
+    def born(self) -> int | None:
+        """The call in which the NaN or Inf of its feeds began."""
+        return min(
+            (t.source.born for t in self.trails if t.source and t.source.born is not None), default=None
+        )
