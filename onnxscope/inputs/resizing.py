@@ -1,6 +1,7 @@
-"""Give feeds other sizes along their free axes."""
+"""Give feeds other sizes along their free axes, and say which of those change together."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,3 +62,20 @@ def free_axes(model: Model, feeds: FeedValues) -> dict[Axis, str | None]:
 
 def size_of(feeds: FeedValues, axis: Axis) -> int:
     return int(feeds[axis.feed].shape[axis.at])
+
+
+def linked_axes(model: Model, feeds: FeedValues) -> dict[Axis, tuple[Axis, ...]]:
+    """For each free axis, all that change together with it: those with its declared name and its size."""
+    keys = {axis: (name or axis, size_of(feeds, axis)) for axis, name in free_axes(model, feeds).items()}
+    return {axis: tuple(other for other in keys if keys[other] == key) for axis, key in keys.items()}
+
+
+def axes_of_size(feeds: FeedValues, axes: Iterable[Axis], size: int) -> tuple[Axis, ...]:
+    """Axes of one size may have to change together too, where the model's names do not say so."""
+    return tuple(axis for axis in axes if size_of(feeds, axis) == size)
+
+
+def linked_batch(model: Model, feeds: FeedValues) -> list[Axis]:
+    """The free first axes, if they all have one size."""
+    firsts = [axis for axis in free_axes(model, feeds) if axis.at == 0]
+    return firsts if len({size_of(feeds, axis) for axis in firsts}) == 1 else []

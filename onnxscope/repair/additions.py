@@ -3,18 +3,19 @@
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from onnxscope.base import tensors
-from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Model
 
 
 class Additions:
     """Each method returns the name of its node's result. `take` hands the nodes over."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, scope: str = "added") -> None:
         self._nodes: list[NodeProto] = []
+        self._scope = scope  # of the nodes that are given no name
+        self._shared: dict[bytes, str] = {}
         self._taken = {name for node in model.nodes for name in (node.name, *node.inputs, *node.outputs)}
         for graph in {model.graph, *(node.graph for node in model.nodes)}:
             self._taken.update(graph.initializers, (declared.name for declared in graph.inputs))
@@ -25,14 +26,24 @@ class Additions:
         self._taken.add(wanted)
         return wanted
 
-    def node(self, op: str, operands: list[str], name: str, result: str = "", **attributes: Any) -> str:
-        """The result is called like the node, unless `result` gives it a name that is in use."""
-        name = self.name(name)
-        self._nodes.append(helper.make_node(op, operands, [result or name], name, **attributes))
-        return result or name
+    def node(self, op: str, operands: list[str], name: str = "", result: str = "", **attributes: Any) -> str:
+        """The result is called like the node, unless `result` gives it a name that is in use.
 
-    def constant(self, number: float | Array, element: int, name: str) -> str:
-        value = numpy_helper.from_array(np.array(number, tensors.dtype_of(element)))
+        A node without a name is written once, and used again whenever the same is asked for.
+        """
+        node = helper.make_node(op, operands, [], **attributes)
+        if name:
+            node.name = self.name(name)
+        elif (key := node.SerializeToString()) in self._shared:
+            return self._shared[key]
+        else:
+            node.name = self._shared[key] = self.name(f"{self._scope}/{op}_{len(self._shared)}")
+        node.output.append(result or node.name)
+        self._nodes.append(node)
+        return result or node.name
+
+    def constant(self, numbers: Any, element: int = TensorProto.INT64, name: str = "") -> str:
+        value = numpy_helper.from_array(np.array(numbers, tensors.dtype_of(element)))
         return self.node("Constant", [], name, value=value)
 
     def take(self) -> tuple[NodeProto, ...]:

@@ -8,7 +8,15 @@ from typing import Literal
 import numpy as np
 
 from onnxscope.inputs.decoder import decoder_of, with_lengths
-from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
+from onnxscope.inputs.resizing import (
+    Axis,
+    FeedValues,
+    axes_of_size,
+    free_axes,
+    linked_axes,
+    size_of,
+    with_sizes,
+)
 from onnxscope.model.graph import Model
 from onnxscope.operators.terms import Ref
 
@@ -94,7 +102,7 @@ class Knobs:
     def __init__(self, model: Model, feeds: FeedValues, squares: bool) -> None:
         self._feeds = feeds
         self._squares = squares  # whether an image may be made a square
-        self.free = free_axes(model, feeds)
+        self.free, self._linked = free_axes(model, feeds), linked_axes(model, feeds)
 
     def turning(self, ref: Ref) -> list[Knob]:
         """The knobs that change this axis or element of a feed, those that change least first."""
@@ -106,7 +114,7 @@ class Knobs:
     def sizing(self, axis: Axis) -> list[SizeKnob]:
         size, own = size_of(self._feeds, axis), self._group(axis)
         others = [other for other in self.free if other not in own and bool(other.at) == bool(axis.at)]
-        equal = [other for other in others if size_of(self._feeds, other) == size]
+        equal = list(axes_of_size(self._feeds, others, size))
         in_other_feeds = [other for other in equal if other.feed != axis.feed]
         knobs = [self._shifting(own), self._shifting(own + in_other_feeds), self._shifting(own + equal)]
         if self._squares and (sides := [other for other in others if other.feed == axis.feed]):
@@ -116,10 +124,7 @@ class Knobs:
         return list(dict.fromkeys(knobs))
 
     def _group(self, axis: Axis) -> list[Axis]:
-        """An axis, and after it those that have its name and its size."""
-        key = self.free[axis], size_of(self._feeds, axis)
-        alike = [other for other, dim in self.free.items() if (dim, size_of(self._feeds, other)) == key]
-        return list(dict.fromkeys([axis, *alike])) if self.free[axis] else [axis]
+        return list(dict.fromkeys([axis, *self._linked[axis]]))
 
     def _shifting(self, axes: list[Axis]) -> SizeKnob:
         first = size_of(self._feeds, axes[0])

@@ -6,7 +6,15 @@ from dataclasses import replace
 
 from onnxscope.base import words
 from onnxscope.comparing.records import Agreement, Reason
-from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
+from onnxscope.inputs.resizing import (
+    Axis,
+    FeedValues,
+    axes_of_size,
+    free_axes,
+    linked_axes,
+    size_of,
+    with_sizes,
+)
 from onnxscope.trials.probes import Probes
 
 Sizes = dict[Axis, int]
@@ -84,12 +92,9 @@ class _Search:
 
     def _groups(self) -> list[tuple[Axis, ...]]:
         """The axes that may have to change together: those of one name, then all of one size."""
-        groups: dict[object, list[Axis]] = {}
-        for axis, name in self._free.items():
-            groups.setdefault((name or axis, size_of(self._given, axis)), []).append(axis)
-        for axis in self._free:
-            groups.setdefault(size_of(self._given, axis), []).append(axis)
-        return list(dict.fromkeys(map(tuple, groups.values())))
+        linked = linked_axes(self._probes.trace.model, self._given)
+        equal = (axes_of_size(self._given, linked, size_of(self._given, axis)) for axis in linked)
+        return list(dict.fromkeys([*linked.values(), *equal]))
 
     def _agree_at(self, sizes: Sizes) -> bool:
         if sizes in self._tried:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from onnxscope.base import words
-from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
+from onnxscope.inputs.resizing import Axis, FeedValues, linked_batch, size_of, with_sizes
 from onnxscope.model.graph import Model
 from onnxscope.trace.trace import Trace
 
@@ -24,8 +24,7 @@ def at_declared_sizes(model: Model, feeds: FeedValues) -> FeedValues | None:
 
 def at_small_batches(model: Model, feeds: FeedValues) -> list[FeedValues]:
     """The feeds with their free first axes at each of the sizes that exports are usually made with."""
-    batch = [axis for axis in free_axes(model, feeds) if axis.at == 0]
-    if len({size_of(feeds, axis) for axis in batch}) != 1:
+    if not (batch := linked_batch(model, feeds)):
         return []
     sizes = [size for size in _SMALL_BATCHES if size != size_of(feeds, batch[0])]
     return [found for size in sizes if (found := with_sizes(feeds, dict.fromkeys(batch, size)))]
@@ -34,12 +33,11 @@ def at_small_batches(model: Model, feeds: FeedValues) -> list[FeedValues]:
 def at_frozen_batch(trace: Trace) -> FeedValues | None:
     """The feeds at a batch size that a Reshape holds beside a -1, which lets it take other sizes too."""
     feeds = trace.feeds.values
-    batch = [axis for axis in free_axes(trace.model, feeds) if axis.at == 0]
-    sizes = {size_of(feeds, axis) for axis in batch}
-    for step in trace.steps if len(sizes) == 1 else ():
+    batch = linked_batch(trace.model, feeds)
+    for step in trace.steps if batch else ():
         if step.op == "Reshape" and len(step.inputs) == 2 and step.inputs[1].is_literal and step.outputs:
             data, target = step.inputs[0].shape, trace.read(step.inputs[1]).tolist()
-            if data and data[0] in sizes and -1 in target and 0 < target[0] != data[0]:
+            if data and data[0] == size_of(feeds, batch[0]) and -1 in target and 0 < target[0] != data[0]:
                 return with_sizes(feeds, dict.fromkeys(batch, target[0]))
     return None
 

@@ -8,7 +8,7 @@ from onnxscope.inputs.resizing import Axis, free_axes
 from onnxscope.model.edit import ClearAnnotations, Edit, SortNodes
 from onnxscope.model.graph import Declared, Dim
 from onnxscope.model.rewiring import DeclareShape, DropUnused, Splice
-from onnxscope.repair.unfreezing.building import Builder
+from onnxscope.repair.unfreezing.building import SizeAdditions
 from onnxscope.repair.unfreezing.factors import Reading, Size, Where, exported, moves, varies
 from onnxscope.repair.unfreezing.flow import Flow
 from onnxscope.repair.unfreezing.growing import grown
@@ -27,7 +27,7 @@ class Plan:
 class Planner:
     def __init__(self, flow: Flow, freed: Mapping[Axis, str]) -> None:
         self._flow, self._freed, self._model = flow, freed, flow.trace.model
-        self._builder, self._plan = Builder(self._model), Plan()
+        self._builder, self._plan = SizeAdditions(self._model), Plan()
         self._free = free_axes(self._model, flow.trace.feeds.values)
         self._unused: list[str] = []
 
@@ -94,7 +94,7 @@ class Planner:
 
     def _count(self, step: Step, sizes: list[Size]) -> None:
         builder = self._builder
-        made = builder.node("Reshape", builder.counting(sum(sizes, ())), builder.shape(sizes))
+        made = builder.node("Reshape", [builder.counting(sum(sizes, ())), builder.shape(sizes)])
         change = f"its indices count through {self._list_text(sizes)}"
         self._replace(step, 1, builder.cast(made, _operand(step, 1).dtype), change)
 
