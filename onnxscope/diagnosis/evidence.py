@@ -9,7 +9,7 @@ from functools import cached_property
 
 from onnxscope.comparing import fidelity
 from onnxscope.comparing.records import Agreement
-from onnxscope.diagnosis import disguised, numerics
+from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.model.graph import Model, Node
@@ -76,6 +76,10 @@ class Evidence:
         return None if self.lost else self.outcome
 
     @property
+    def plain_failure(self) -> Failure | None:
+        return self.plain.failure if self.plain else None
+
+    @property
     def plain_is_finite(self) -> bool:
         return bool(self.plain and not self.plain.failed and self.plain.is_finite)
 
@@ -124,13 +128,13 @@ class Evidence:
 
     @cached_property
     def non_finite(self) -> tuple[NonFinite, ...]:
-        """The outputs with NaN or Inf; if there are none, those in which a node has disguised them."""
+        """The outputs with NaN or Inf; if there are none, those in which a node made numbers of them."""
         trace = self.trace
         outputs = [value for value in trace.results if value and not numerics.is_finite(trace, value)]
         if outputs:
             return numerics.follow_outputs(trace, outputs)
-        steps = self.steps_of(disguised.OPERATORS)
-        return tuple(disguised.disguised(trace, steps, lambda: self.reaching_outputs))
+        steps = self.steps_of(numerics.HIDING_NAN)
+        return tuple(numerics.turned_into_numbers(trace, steps, lambda: self.reaching_outputs))
 
     def involved(self, step: Step) -> list[Ref]:
         """The numbers that a failure is about, or else all of its operands."""
@@ -149,7 +153,7 @@ class Evidence:
     @cached_property
     def blamed(self) -> Place | None:
         """The node of the file that the plain run's failure is about."""
-        failure = self.plain.failure if self.plain else None
+        failure = self.plain_failure
         node = named_in(failure, self.model) if failure else None
         if failure is None or node is None:
             return None

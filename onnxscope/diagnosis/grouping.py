@@ -6,15 +6,11 @@ from dataclasses import replace
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.symptoms import feeds, file
+from onnxscope.diagnosis.rules import RULES
 from onnxscope.model.graph import Node
 from onnxscope.operators.terms import Ref
 
 _MOST_ALIKE = 4  # so many like findings are each told in full
-_COMPLAINTS = {
-    **dict.fromkeys(("clamped-slice", "index-out-of-range", "position-limit"), "too long"),
-    **dict.fromkeys(("input-too-short", "empty-slice", "zero-size", "empty-feed"), "too short"),
-}
 
 
 def arranged(findings: list[Finding], evidence: Evidence) -> list[Finding]:
@@ -30,7 +26,7 @@ def _has_failed(place: Place | None) -> bool:
 def _order(finding: Finding, evidence: Evidence) -> tuple[int, bool, bool, int]:
     """Bad feeds, faults of the file, failed steps, other symptoms, notes. What the runtime names leads."""
     step, failed = finding.symptom and finding.symptom.step, _has_failed(finding.symptom)
-    stages = (finding.kind == "bad-feed", finding.rule in file.RULES, failed, True)
+    stages = (finding.kind == "bad-feed", RULES[finding.rule].is_about_file, failed, True)
     stage = len(stages) if finding.severity == "note" else stages.index(True)
     blamed = bool(failed and evidence.blamed and evidence.blamed.step is step)
     first = (finding.origin and finding.origin.step) or step
@@ -97,7 +93,7 @@ def _one_for_each_cause(findings: list[Finding], evidence: Evidence) -> list[Fin
         numbers = _deciding_numbers(finding, evidence)
         # One length may be too short for one node and too long for another, which is two faults.
         complaint = (
-            "value" if any(ref.kind == "element" for ref in numbers) else _COMPLAINTS.get(finding.rule)
+            "value" if any(ref.kind == "element" for ref in numbers) else RULES[finding.rule].complaint
         )
         key = (numbers, complaint) if numbers and complaint else position
         kept[key] = _absorbing(kept[key], finding, numbers) if key in kept else finding
@@ -185,7 +181,7 @@ def _other_failures(first: Finding, symptoms: tuple[Place, ...]) -> list[str]:
         return [f"{words.listing(failing)} {verb} the same way"] if failing else []
     if not (first.symptom and _has_failed(first.symptom)):
         return []
-    if first.rule in feeds.RULES:  # their messages are about the feeds, and name no node
+    if first.symptom.title not in first.message:  # a message about the feeds names no node
         failing.insert(0, first.symptom.node)
     return [f"it makes {words.listing(failing)} fail"] if failing else []
 

@@ -3,43 +3,25 @@
 from dataclasses import replace
 
 from onnxscope.base import words
-from onnxscope.base.claims import Claim, possible
+from onnxscope.base.claims import Claim
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.rules import RULES
 from onnxscope.runtime.session import Earlier
 
 _MOST_LINES = 2  # of one kind; a decoder has dozens of caches that tell the same
-_ADVICE = {
-    "outputs": "give run a list of the model's outputs, or None for all of them",
-    "feeds": "convert it with np.asarray(value), or with tensor.detach().cpu().numpy() for PyTorch",
-}
 
 
 def with_history(evidence: Evidence, finding: Finding) -> Finding:
     session = evidence.trace.backend.session
     if session is None or finding.severity == "note":
         return finding
-    if finding.rule == "call-raised":
-        return _with_remark(finding, session.history)
     own = [line for line in session.history if line.feed in finding.inputs]
-    if finding.rule in ("non-finite", "float16-overflow", "masked-softmax"):
+    if RULES[finding.rule].kind == "non-finite":
         lines = _first(own, "non-finite") + _first(own, "source")[:1]
     else:
         lines = _on_sizes(own, list(session.history))
     return replace(finding, causes=(*finding.causes, *map(Claim, lines)))
-
-
-def _with_remark(finding: Finding, history: tuple[Earlier, ...]) -> Finding:
-    """A watched call shows what it asked for, beyond its feeds."""
-    for line in history:
-        if line.about in _ADVICE:
-            return replace(finding, message=line.text, also=(), advice=(possible(_ADVICE[line.about]),))
-        if line.about == "binding":
-            advice = possible(
-                f"check the names, types and shapes of the bound outputs; or else {finding.help}"
-            )
-            return replace(finding, causes=(*finding.causes, Claim(line.text)), advice=(advice,))
-    return finding
 
 
 def _on_sizes(own: list[Earlier], every: list[Earlier]) -> list[str]:

@@ -1,13 +1,14 @@
-"""The lines of a report that are about the run as a whole."""
+"""The lines of a report that are about the run as a whole: its caveats, and what was checked."""
 
 from onnxscope.base import words
+from onnxscope.comparing.records import Agreement
+from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.providers import on_the_providers, the_plain_run
-from onnxscope.diagnosis.wording.reference import on_the_reference
 from onnxscope.model.overrides import overrides
 from onnxscope.operators.terms import Ref, empty_axes
 from onnxscope.runtime.backend import INT32
+from onnxscope.runtime.providers import ProviderUse
 from onnxscope.trace.trace import Trace
 
 _VERBS = {"compile": "does not load the model", "crash": "dies"}
@@ -30,7 +31,7 @@ def caveats(evidence: Evidence) -> list[str]:
         remarks.append(
             "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
         )
-    return remarks + on_the_providers(evidence) + _on_the_session(trace)
+    return remarks + _on_the_providers(evidence) + _on_the_session(trace)
 
 
 def _on_the_session(trace: Trace) -> list[str]:
@@ -54,7 +55,7 @@ def _on_the_session(trace: Trace) -> list[str]:
 def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
     remarks = [*caveats(evidence), *_on_the_plain_run(evidence, findings)]
     if evidence.agreement:
-        remarks += on_the_reference(evidence.agreement, bool(evidence.failures and evidence.refusal))
+        remarks += _on_the_reference(evidence.agreement, bool(evidence.failures and evidence.refusal))
     guilty = {ref for finding in findings for ref in finding.births}
     all_were_followed = not any(finding.unfollowed for finding in findings)
     if all_were_followed and (harmless := _harmless(evidence, guilty)):
@@ -64,7 +65,7 @@ def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
 
 
 def _on_the_plain_run(evidence: Evidence, findings: list[Finding]) -> list[str]:
-    plain, subject = evidence.plain, the_plain_run(evidence)
+    plain, subject = evidence.plain, _the_plain_run(evidence)
     if plain and plain.failed:
         where = f" at {evidence.blamed.node}" if evidence.blamed else ""
         return [f"{subject} {_VERBS.get(plain.stage, 'fails')}{where}: {words.shorten(plain.message, 300)}"]
@@ -88,3 +89,91 @@ def _harmless(evidence: Evidence, guilty: set[Ref]) -> int:
                 tainted.add(ref)
     names = {value.name for value in empties if value.role != "alias"}
     return len(names - {ref.value.name for ref in tainted})
+
+
+def in_both_runs(evidence: Evidence) -> ProviderUse:
+    return evidence.trace.backend.used | _in_the_plain_run(evidence)
+
+
+def _in_the_plain_run(evidence: Evidence) -> ProviderUse:
+    return evidence.plain.providers if evidence.plain else ProviderUse()
+
+
+def _the_plain_run(evidence: Evidence) -> str:
+    return f"a plain run on {_in_the_plain_run(evidence).label(evidence.runtime)}"
+
+
+def _on_the_providers(evidence: Evidence) -> list[str]:
+    """Where the runs did not take place as they were asked to."""
+    backend, both = evidence.trace.backend, in_both_runs(evidence)
+    remarks = [backend.installation_fault, both.shortfall(backend.provider_names)]
+    skipped = [name for name in _in_the_plain_run(evidence).beside_cpu if name not in backend.used.ran]
+    if skipped and backend.used.ran:
+        remarks.append(
+            f"the steps ran on {words.listing(backend.used.ran)}, because {words.listing(skipped)} took "
+            "none of them; to run each node there, use compare with providers= or --provider"
+        )
+    if both.beside_cpu and not both.is_exact:
+        remarks.append(f"{evidence.runtime} does not say which provider took a node; 1.24 and later do")
+    return list(filter(None, remarks))
+
+
+def _on_the_reference(agreement: Agreement, is_failing: bool) -> list[str]:
+    """The lines of a report that are no finding."""
+    if agreement.slip and not agreement.outputs:
+        return [f"against {agreement.who}, {agreement.slip.text}: {agreement.slip.help}"]
+    if agreement.refusal:
+        return [agreement.refusal]
+    if is_failing and agreement.who == "PyTorch":
+        return ["PyTorch takes these inputs, so the fault came in with the export"]
+    if agreement.differing or not agreement.outputs:
+        return list(agreement.remarks)
+    names = words.listing([pair.value.name for pair in agreement.outputs])
+    worst, tolerance = max(pair.error for pair in agreement.outputs), agreement.tolerance
+    if not worst:
+        return [f"the same as in {agreement.who}: {names}", *agreement.remarks]
+    allowed = (
+        f"{tolerance.precision} over {words.count(tolerance.depth, 'step')} allows {tolerance.whole:.2g}"
+    )
+    seen = (
+        f"in agreement with {agreement.who}: {names}, with a relative error of {worst:.2g}, where {allowed}"
+    )
+    return [seen, *agreement.remarks]
+
+
+def what_was_checked(evidence: Evidence) -> list[str]:
+    """A line on what held, and one on what was not looked at."""
+    held = [*_on_the_run(evidence), *_on_the_outputs(evidence)]
+    left_out = ["other inputs"]
+    if not evidence.plain:
+        left_out.append("a plain run of the whole model")
+    if not evidence.trace.complete:
+        left_out.append("the steps that were not recorded")
+    if not (evidence.agreement and evidence.agreement.outputs):
+        left_out.append("whether the numbers are right")
+    checked = [f"checked: {words.listing(held, len(held))}"] if held else []
+    return [*checked, f"not checked: {words.listing(left_out)}"]
+
+
+def _on_the_run(evidence: Evidence) -> list[str]:
+    trace, held = evidence.trace, []
+    if trace.feeds.given and not (trace.feeds.faults or trace.feeds.generated):
+        held.append("the inputs fit the model")
+    if trace.steps and not evidence.failures:
+        held.append("no step fails")
+    if evidence.plain and not evidence.plain.failed:
+        held.append(f"{_the_plain_run(evidence)} finishes")
+    return held
+
+
+def _on_the_outputs(evidence: Evidence) -> list[str]:
+    trace = evidence.trace
+    outputs = [value for value in trace.results if value]
+    if not outputs or len(outputs) < len(trace.results):
+        return []
+    absent = [] if any(value.is_empty for value in outputs) else ["is empty"]
+    floats = [value for value in outputs if numerics.holds_floats(value)]
+    plain_agrees = evidence.plain is None or evidence.plain_is_finite
+    if floats and plain_agrees and all(numerics.is_finite(trace, value) for value in floats):
+        absent.append("has NaN or Inf")
+    return [f"no output {' or '.join(absent)}"] if absent else []

@@ -5,18 +5,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from onnxscope.base import words
-from onnxscope.diagnosis import asides
-from onnxscope.diagnosis.checks import what_was_checked
 from onnxscope.diagnosis.declared import with_declaration
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.grouping import arranged
 from onnxscope.diagnosis.history import with_history
-from onnxscope.diagnosis.providers import in_both_runs
-from onnxscope.diagnosis.remarks import remarks_on
-from onnxscope.diagnosis.rules import RULES
-from onnxscope.diagnosis.symptoms import classify
-from onnxscope.diagnosis.symptoms.symptom import Symptom
+from onnxscope.diagnosis.remarks import in_both_runs, remarks_on, what_was_checked
+from onnxscope.diagnosis.rule import Symptom
+from onnxscope.diagnosis.rules import RULES, classify
 from onnxscope.operators.terms import Ref
 
 Verdict = Literal["healthy", "suspect", "fails", "unknown"]
@@ -47,7 +43,7 @@ class Report:
     @property
     def folded(self) -> list[Finding]:
         """The portability notes that share one line when the report is shown."""
-        return asides.asides(self.findings) if self.folds_notes else []
+        return _folded(self.findings) if self.folds_notes else []
 
     @property
     def unfolded(self) -> list[Finding]:
@@ -59,7 +55,7 @@ class Report:
         """What is printed under the headline."""
         if not self.folded:
             return self.remarks
-        return [*self.remarks, f"{asides.in_one_line(self.folded)}: see --notes or report.with_notes()"]
+        return [*self.remarks, f"{in_one_line(self.folded)}: see --notes or report.with_notes()"]
 
     @cached_property
     def guilty(self) -> frozenset[Ref]:
@@ -134,3 +130,28 @@ def _verdict(evidence: Evidence, findings: list[Finding]) -> Verdict:
     if fails:
         return "fails"
     return "suspect" if any(finding.severity != "note" for finding in findings) else "healthy"
+
+
+def _folded(findings: list[Finding]) -> list[Finding]:
+    """The notes that are about other runtimes and concern no fault.
+
+    One that names no node is about this run, and stays.
+    """
+    faults = [finding for finding in findings if finding.severity != "note"]
+    notes = [f for f in findings if f.severity == "note" and f.kind == "portability" and f.symptom]
+    return [note for note in notes if not any(_concerns(note, fault) for fault in faults)]
+
+
+def _concerns(note: Finding, fault: Finding) -> bool:
+    """Whether a node of the note is where the fault begins or shows, or takes its empty tensor."""
+    nodes = {place.spec for place in (fault.origin, *fault.other_origins, *fault.symptoms) if place}
+    empties = {value for route in fault.routes for value in route if value.is_empty}
+    return any(
+        place.spec in nodes or (place.step and empties.intersection(place.step.inputs))
+        for place in note.symptoms
+    )
+
+
+def in_one_line(notes: list[Finding]) -> str:
+    rules = ", ".join(dict.fromkeys(note.rule for note in notes))
+    return f"{words.count(len(notes), 'portability note')} ({rules})"

@@ -3,10 +3,9 @@
 from typing import Any
 
 from onnxscope.base import words
-from onnxscope.diagnosis import asides
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.remarks import caveats
-from onnxscope.diagnosis.report import Report
+from onnxscope.diagnosis.report import Report, in_one_line
 from onnxscope.render.markup import Markup, button, join, tag
 
 _SIGNS = {
@@ -124,7 +123,7 @@ def findings(report: Report, chosen: Finding | None = None, live: bool = True) -
     folded = report.folded
     cards = [_card(report, finding, chosen, live) for finding in report.unfolded]
     if folded:
-        line = tag("summary", asides.in_one_line(folded))
+        line = tag("summary", in_one_line(folded))
         inside = [_card(report, note, chosen, live) for note in folded]
         cards.append(tag("details", line, inside, cls="os-notes", open=chosen in folded))
     remarks = [tag("p", remark, cls="os-dim") for remark in report.remarks]

@@ -12,7 +12,7 @@ from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.wording.nan_birth import zero_from_sizes
+from onnxscope.diagnosis.families.nan_and_inf import zero_from_sizes
 from onnxscope.model.graph import Node
 from onnxscope.model.rewiring import Splice
 from onnxscope.repair import floats

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxscope.base import words
-from onnxscope.diagnosis.padding import padding_mask
-from onnxscope.diagnosis.swaps import swapped_with
-from onnxscope.diagnosis.wording.operands import written
+from onnxscope.diagnosis.families.failures import written
+from onnxscope.diagnosis.rules.feed_swap import swapped_with
+from onnxscope.diagnosis.rules.index_out_of_range import padding_mask
 from onnxscope.inputs.decoder import mended, without_repeated_tokens
 from onnxscope.inputs.resizing import Axis, size_of
 from onnxscope.operators import categories

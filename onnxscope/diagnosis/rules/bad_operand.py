@@ -6,10 +6,9 @@ model was fitted on, and an old opset in which the operator accepts less.
 """
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families.failures import Broken, about, prevents_loading
 from onnxscope.diagnosis.finding import Finding, Kind
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.failures import Broken, prevents_loading
-from onnxscope.diagnosis.wording import operands
 
 _MOST_OTHERS = 3
 
@@ -29,5 +28,5 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
         f"{step.title} {text}",
         kind=_kind(evidence, broken),
         also=tuple(f"it {other}" for other in list(others)[:_MOST_OTHERS]),
-        **operands.about(evidence, broken),
+        **about(evidence, broken),
     )

@@ -5,17 +5,13 @@ that is longer than the model's table of positions. The Add that joins tokens an
 the Slice is the cause.
 """
 
-from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.mismatches import Mismatch
-from onnxscope.diagnosis.wording import mismatches
+from onnxscope.diagnosis.families import mismatches
+from onnxscope.diagnosis.rule import rule
 
-
-@rule(
+word = rule(
     "shape-mismatch",
     "cut the input to what the model has room for, or make what is sliced longer in the model",
     "06-tables-and-loops.ipynb",
-)
-def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
-    return mismatches.finding(self, evidence, mismatch)
+    complaint="too long",
+    module=__name__,
+)(mismatches.finding)

@@ -4,13 +4,7 @@ Dividing a float by 0 gives Inf or NaN, but dividing an integer by 0 is an error
 that computed the divisor. That is typically `count - 1` for a count of 1, or the length of an empty tensor.
 """
 
-from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.zeros import ZeroFault
-from onnxscope.diagnosis.wording import zeros
+from onnxscope.diagnosis.families import zeros
+from onnxscope.diagnosis.rule import rule
 
-
-@rule("other", "keep the divisor above 0, or clamp it in the model")
-def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
-    return zeros.finding(self, evidence, fault)
+word = rule("other", "keep the divisor above 0, or clamp it in the model", module=__name__)(zeros.finding)

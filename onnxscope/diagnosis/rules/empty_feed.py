@@ -6,10 +6,10 @@ not reported.
 """
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import zeros
+from onnxscope.diagnosis.families.zeros import ZeroFault
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.zeros import ZeroFault
-from onnxscope.diagnosis.wording import zeros
 
 
 def _advice(fault: ZeroFault) -> str:
@@ -19,6 +19,8 @@ def _advice(fault: ZeroFault) -> str:
     return f"do not call the model when axis {ref.at} of {ref.value.name} is empty" if ref else ""
 
 
-@rule("bad-feed", "skip empty inputs before calling the model", "03-empty-tensors.ipynb")
+@rule(
+    "bad-feed", "skip empty inputs before calling the model", "03-empty-tensors.ipynb", complaint="too short"
+)
 def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
     return zeros.finding(self, evidence, fault, _advice(fault))

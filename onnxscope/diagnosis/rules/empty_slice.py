@@ -9,10 +9,10 @@ nodes that follow pass the empty tensor on until one of them refuses it, so the 
 from dataclasses import replace
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import zeros
+from onnxscope.diagnosis.families.zeros import ZeroFault
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.zeros import ZeroFault
-from onnxscope.diagnosis.wording import zeros
 from onnxscope.operators.terms import Term
 from onnxscope.provenance import meaning, story
 
@@ -60,6 +60,7 @@ def _is_negated(evidence: Evidence, end: Term) -> bool:
     "zero-dim",
     "keep the start before the end and inside the axis, or clamp the bounds in the model",
     "01-empty-crop.ipynb",
+    complaint="too short",
 )
 def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
     advice = _advice(evidence, fault)

@@ -5,15 +5,23 @@ shapes before it opens that file, so it refuses a model whose shapes depend on i
 is saved with `size_threshold=0`. The default of 1024 bytes keeps small tensors in the model's own file.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.model.edit import EmbedSmallTensors
 from onnxscope.runtime.failure import Failure
 
 
-@rule("load-error", "save the model again with size_threshold=1024")
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    failure = evidence.plain_failure
+    if failure and failure.reason == "external-constant" and not explained.plain_run:
+        yield Symptom("external-constant", failure, explains_plain_run=True)
+
+
+@rule("load-error", "save the model again with size_threshold=1024", is_about_file=True)
 def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     what = f"The constant {failure.subject}" if failure.subject else "A constant"
     return self.finding(

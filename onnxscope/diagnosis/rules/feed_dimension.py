@@ -5,13 +5,7 @@ that they are equal. ONNX Runtime does not check this, and fails later at the no
 they never clash, this finding is only a note.
 """
 
-from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.feeds import BadFeeds
-from onnxscope.diagnosis.wording import feeds
+from onnxscope.diagnosis.families import feeds
+from onnxscope.diagnosis.rule import rule
 
-
-@rule("bad-feed", "give the dimension one size in every input")
-def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
-    return feeds.finding(self, evidence, bad)
+word = rule("bad-feed", "give the dimension one size in every input", module=__name__)(feeds.finding)

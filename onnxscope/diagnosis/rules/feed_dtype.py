@@ -5,13 +5,7 @@ cause is that NumPy makes float64 arrays by default, while most models take floa
 values, onnxscope casts the input and goes on to look for further faults.
 """
 
-from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.feeds import BadFeeds
-from onnxscope.diagnosis.wording import feeds
+from onnxscope.diagnosis.families import feeds
+from onnxscope.diagnosis.rule import rule
 
-
-@rule("bad-feed", "cast the feed to the declared dtype")
-def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
-    return feeds.finding(self, evidence, bad)
+word = rule("bad-feed", "cast the feed to the declared dtype", module=__name__)(feeds.finding)

@@ -5,13 +5,7 @@ used, so the exporter dropped it. Or a tokenizer returns more than the model tak
 `token_type_ids`.
 """
 
-from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.feeds import BadFeeds
-from onnxscope.diagnosis.wording import feeds
+from onnxscope.diagnosis.families import feeds
+from onnxscope.diagnosis.rule import rule
 
-
-@rule("bad-feed", "leave the feed out")
-def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
-    return feeds.finding(self, evidence, bad)
+word = rule("bad-feed", "leave the feed out", module=__name__)(feeds.finding)

@@ -4,13 +4,7 @@ Image libraries give height, width and channels, while PyTorch models take the c
 applies the transpose that fits, and goes on to look for further faults.
 """
 
-from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.feeds import BadFeeds
-from onnxscope.diagnosis.wording import feeds
+from onnxscope.diagnosis.families import feeds
+from onnxscope.diagnosis.rule import rule
 
-
-@rule("bad-feed", "transpose the feed")
-def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
-    return feeds.finding(self, evidence, bad)
+word = rule("bad-feed", "transpose the feed", module=__name__)(feeds.finding)

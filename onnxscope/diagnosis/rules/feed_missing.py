@@ -5,13 +5,7 @@ exporters may choose names such as `input.1` or `onnx::Add_0`. If one of your in
 fits the one that is missing, onnxscope renames it and goes on to look for further faults.
 """
 
-from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.feeds import BadFeeds
-from onnxscope.diagnosis.wording import feeds
+from onnxscope.diagnosis.families import feeds
+from onnxscope.diagnosis.rule import rule
 
-
-@rule("bad-feed", "feed every input of the model under its exact name")
-def word(self: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
-    return feeds.finding(self, evidence, bad)
+word = rule("bad-feed", "feed every input of the model under its exact name", module=__name__)(feeds.finding)

@@ -8,10 +8,10 @@ input as it is, which shows whether the nodes themselves could handle that shape
 from dataclasses import replace
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import feeds, frozen
+from onnxscope.diagnosis.families.feeds import BadFeeds
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.feeds import BadFeeds
-from onnxscope.diagnosis.wording import feeds, frozen
 
 
 @rule("bad-feed", "feed the declared shape, or export again with dynamic axes", frozen.REPAIR_LESSON)

@@ -9,14 +9,76 @@ Two kinds are harmless and are not reported: a mask that overflows to -inf on it
 overflow that is immediately clipped to just under 65504.
 """
 
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from onnx import TensorProto
+
 from onnxscope.comparing import fidelity
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.numerics import NonFinite
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.non_finite import HiddenOverflow
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
+from onnxscope.model.graph import Node
 from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
+
+# Operators for which -inf is as good as a very low number.
+_TAKES_MASKS = (
+    *numerics.SOFTMAXES, "Attention", "Clip", "Equal", "Exp", "Greater", "IsInf", "Less", "Max", "ReduceMax",
+    "Shape", "Where",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class HiddenOverflow:
+    birth: Value
+    hidden_by: Step | None  # the first step that turns the Inf back into a number
+
+
+def find_hidden(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    """These are looked for only if no overflow reaches an output."""
+    trace = evidence.trace
+    if any(numerics.overflowed(trace, found.route[0]) for found in evidence.non_finite):
+        return
+    for birth in _first_overflows(trace):
+        absorbers = _absorbers(trace, birth)
+        is_mask = not trace.summary(birth).posinf and all(step.op in _TAKES_MASKS for step in absorbers)
+        is_caught = absorbers and all(_guards(trace, step, birth) for step in absorbers)
+        if not (is_mask or is_caught):
+            hidden_by = next((step for step in absorbers if step.op != "Shape"), None)
+            yield Symptom("float16-overflow", HiddenOverflow(birth, hidden_by), (birth.step,))
+
+
+def _first_overflows(trace: Trace) -> Iterable[Value]:
+    """Each node's first result that overflows."""
+    found: dict[Node, Value] = {}
+    for step in trace.steps:
+        for value in step.results:
+            is_half = value and value.content.element == TensorProto.FLOAT16
+            if value and is_half and step.spec not in found and numerics.overflowed(trace, value):
+                found[step.spec] = value
+    return found.values()
+
+
+def _absorbers(trace: Trace, birth: Value) -> list[Step]:
+    """The steps that take the infinities in and give finite results."""
+    carrying, found = {birth.content}, []
+    for step in trace.steps[birth.at + 1 :]:
+        if not step.inner and any(value.content in carrying for value in step.inputs):
+            infinite = [value.content for value in step.outputs if not numerics.is_finite(trace, value)]
+            carrying.update(infinite)
+            found += [] if infinite else [step]
+    return found
+
+
+def _guards(trace: Trace, step: Step, birth: Value) -> bool:
+    """A Clip just under the largest float16 is there to catch this, and gives what float32 would."""
+    if step.op != "Clip" or not step.outputs or birth not in step.inputs:
+        return False
+    summary = trace.summary(step.outputs[0])
+    return max(abs(summary.low or 0), abs(summary.high or 0)) > 0.9 * numerics.FLOAT16_MAX
 
 
 def _as_shown(found: NonFinite | HiddenOverflow) -> tuple[str, Step | None, tuple[Value, ...]]:

@@ -9,10 +9,10 @@ in the same way.
 from dataclasses import replace
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import frozen, mismatches
+from onnxscope.diagnosis.families.mismatches import Mismatch
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.mismatches import Mismatch
-from onnxscope.diagnosis.wording import frozen, mismatches
 from onnxscope.model.exporter import exporter_of
 from onnxscope.operators.terms import Ref
 

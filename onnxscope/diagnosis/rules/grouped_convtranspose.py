@@ -5,11 +5,19 @@ Relay importer took axis 1 to be the whole number of outputs. For a depthwise la
 therefore computed 1 // 256 = 0 channels.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.trace.steps import Step
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for step in evidence.steps_of("ConvTranspose"):
+        if step.outputs and step.spec.attribute("group", 1) > 1:
+            yield Symptom("grouped-convtranspose", step)
 
 
 @rule(

@@ -5,13 +5,34 @@ Runtime's transformer optimizer has assumed 12 heads when it was not told otherw
 file, so no input avoids it.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families.decoder import feeds_behind
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.operators.requirements import Conflict
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
+from onnxscope.operators.requirements import Conflict, multiple
 from onnxscope.trace.steps import Step
 
 _ATTRIBUTES = ("num_heads", "q_num_heads", "kv_num_heads")
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for step in explained.others(evidence.failures):
+        if conflict := _unfit_heads(evidence, step):
+            yield Symptom("head-count", (step, conflict), (step,), evidence.refusal == step.error)
+
+
+def _unfit_heads(evidence: Evidence, step: Step) -> Conflict | None:
+    """Features that the attributes cannot divide into heads, whatever is fed."""
+    if not (step.spec.attribute("num_heads") or step.spec.attribute("q_num_heads")):
+        return None
+    for conflict in evidence.conflicts(step)[:1]:
+        feeds = feeds_behind(evidence, conflict.left, conflict.right)
+        if conflict.holds is multiple and all(map(evidence.provenance.is_fixed, feeds)):
+            heads = conflict.right.parts() if conflict.right else ()
+            return conflict if any(part.how == "constant" for part in heads) else None
+    return None
 
 
 @rule("load-error", "fuse or export the model again with the number of heads in its configuration")

@@ -12,17 +12,30 @@ import numpy as np
 from onnxscope.base import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families.failures import Broken
+from onnxscope.diagnosis.families.nan_and_inf import cause_and_advice
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.numerics import NonFinite
-from onnxscope.diagnosis.padding import padding_mask
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.swaps import swapped_with
-from onnxscope.diagnosis.symptoms.failures import Broken
-from onnxscope.diagnosis.wording.nan_birth import cause_and_advice
+from onnxscope.diagnosis.rules.feed_swap import swapped_with
 from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
 from onnxscope.provenance.links import way_from
 from onnxscope.trace.steps import Step, Value
+
+
+def padding_mask(evidence: Evidence, index: Ref) -> Value | None:
+    """A feed of 0 and 1 behind the index, in which a row begins with 0."""
+    provenance = evidence.provenance
+    if provenance.root(index).value.role == "input":
+        return None
+    feeds = dict.fromkeys(ref.value for ref in provenance.feeds_behind([index]) if ref.kind != "axis")
+    for feed in feeds:
+        if feed.is_tensor and feed.shape and feed.dtype.kind in "iubf":
+            mask = provenance.read(feed)
+            if np.isin(mask, (0, 1)).all() and mask.any() and not mask[..., 0].all():
+                return feed
+    return None
 
 
 def _from_nan(evidence: Evidence, index: Ref) -> NonFinite | None:
@@ -118,6 +131,7 @@ def _cast_from_nan(self: Rule, evidence: Evidence, broken: Broken, cast: NonFini
     "index-out-of-range",
     "keep the indices inside the table, or enlarge it in the model",
     "06-tables-and-loops.ipynb",
+    complaint="too long",
 )
 def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     provenance, step, index, size = (

@@ -5,13 +5,13 @@ The two operators react differently to an axis that is too short. A pooling retu
 later node fails on it. A Conv raises an error at once, so no empty tensor ever exists.
 """
 
-from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.zeros import ZeroFault
-from onnxscope.diagnosis.wording import zeros
+from onnxscope.diagnosis.families import zeros
+from onnxscope.diagnosis.rule import rule
 
-
-@rule("zero-dim", "pad inputs that are too short for the layers", "05-sizes-that-do-not-fit.ipynb")
-def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
-    return zeros.finding(self, evidence, fault)
+word = rule(
+    "zero-dim",
+    "pad inputs that are too short for the layers",
+    "05-sizes-that-do-not-fit.ipynb",
+    complaint="too short",
+    module=__name__,
+)(zeros.finding)

@@ -6,14 +6,45 @@ that number and cuts the sum to 32 bits, so the Slice selects something else. Pa
 the model in that way.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.fix import Fix
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.notes import FragileBound
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.model.edit import SetOperand
-from onnxscope.trace.narrowing import INT32_MAX, INT32_MIN
+from onnxscope.model.graph import Node
+from onnxscope.trace.narrowing import INT32_MAX, INT32_MIN, narrow
+from onnxscope.trace.steps import Step, Value
+
+
+@dataclass(frozen=True)
+class FragileBound:
+    """A Slice's starts or ends that do not survive a conversion to int32."""
+
+    step: Step
+    slot: int
+    wide: Value
+    narrowed: Value
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    first_runs: dict[Node, Step] = {}
+    for step in evidence.steps_of("Slice"):
+        if not step.error:
+            first_runs.setdefault(step.spec, step)
+    if bounds := [bound for step in first_runs.values() for bound in _fragile(evidence, step)]:
+        yield Symptom("int32-slice-bound", bounds)
+
+
+def _fragile(evidence: Evidence, step: Step) -> Iterator[FragileBound]:
+    read = evidence.provenance.read
+    operands = [v.sources[0] if v and v.role == "narrowed" else v for v in step.operands]
+    for slot, wide in enumerate(operands[1:3], 1):
+        if wide and wide.content.element and not wide.is_empty and read(wide).min() < INT32_MIN:
+            yield FragileBound(step, slot, wide, narrow(step.spec, operands, read)[slot] or wide)
 
 
 def _clamping(evidence: Evidence, bounds: list[FragileBound]) -> Fix:

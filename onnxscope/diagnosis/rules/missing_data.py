@@ -5,14 +5,25 @@ By default, so does every export with `dynamo=True`. That file must lie beside t
 that is stored in the model. onnxscope still runs the nodes that do not need it.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.model.weights import UnreadableError
 
 
-@rule("load-error", "copy the data file next to the model, or export with external_data=False")
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    if evidence.trace.unreadable:
+        yield Symptom("missing-data", evidence.trace.unreadable, explains_plain_run=True)
+
+
+@rule(
+    "load-error",
+    "copy the data file next to the model, or export with external_data=False",
+    is_about_file=True,
+)
 def word(self: Rule, evidence: Evidence, unreadable: dict[str, UnreadableError]) -> Finding:
     error = next(iter(unreadable.values()))
     advice = ""

@@ -9,10 +9,10 @@ from those of the whole batch, and if they agree once the frozen sizes have been
 """
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import frozen
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.wording import frozen
 from onnxscope.model.rewiring import Splice
 
 

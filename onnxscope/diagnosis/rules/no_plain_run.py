@@ -5,12 +5,19 @@ killed from outside, ran out of memory, or was lost through an error in onnxscop
 attempt. Any other findings come from running the nodes one at a time.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.base import words
 from onnxscope.base.limits import how_to_raise
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.runtime.failure import Failure
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    if evidence.lost:
+        yield Symptom("no-plain-run", evidence.lost)
 
 
 @rule("other", "check again with more free memory or smaller inputs")

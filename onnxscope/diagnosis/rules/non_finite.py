@@ -11,10 +11,10 @@ plausible.
 
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families.nan_and_inf import cause_and_advice, zero_from_sizes
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.wording.nan_birth import cause_and_advice, zero_from_sizes
 from onnxscope.operators.terms import Ref
 
 

@@ -7,10 +7,10 @@ there is at least one row.
 """
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import zeros
+from onnxscope.diagnosis.families.zeros import ZeroFault
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.zeros import ZeroFault
-from onnxscope.diagnosis.wording import zeros
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:

@@ -8,10 +8,10 @@ the target shape of a Reshape.
 from dataclasses import replace
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import mismatches
+from onnxscope.diagnosis.families.mismatches import Mismatch
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.mismatches import Mismatch
-from onnxscope.diagnosis.wording import mismatches
 
 
 @rule(

@@ -6,26 +6,48 @@ often ahead of ONNX Runtime. No node is at fault. onnxscope still runs each node
 changed its operator.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.base import words
-from onnxscope.diagnosis import opsets
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.model.edit import SetVersions
+from onnxscope.model.graph import Node
 from onnxscope.runtime.failure import Failure
 
 
-@rule("load-error", "export with an older opset, or upgrade onnxruntime")
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    failure = evidence.plain_failure
+    if failure and failure.reason in ("opset-too-new", "ir-too-new"):
+        refused = [step for step in evidence.failures if step.stage == "compile"]
+        too_new = tuple(step for step in refused if _is_too_new(step.spec, failure))
+        yield Symptom("opset-too-new", failure, too_new, explains_plain_run=True)
+
+
+def _domain_of(failure: Failure) -> str:
+    """The domain whose opset the runtime finds too new, as nodes name it."""
+    return "" if failure.subject == "ai.onnx" else failure.subject
+
+
+def _is_too_new(node: Node, failure: Failure) -> bool:
+    """Whether a node's operator changed after the last opset that the runtime takes for its domain."""
+    if failure.reason != "opset-too-new" or not failure.versions or node.domain != _domain_of(failure):
+        return False
+    return bool(node.schema and node.schema.since_version > failure.versions[1])
+
+
+@rule("load-error", "export with an older opset, or upgrade onnxruntime", is_about_file=True)
 def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     assert failure.versions
     has, most = failure.versions
     if failure.reason == "opset-too-new":
-        domain = opsets.domain_of(failure)
+        domain = _domain_of(failure)
         what, edit = f"{domain} opset".lstrip(), SetVersions(opset=most, domain=domain)
     else:
         what, edit = "IR version", SetVersions(ir_version=most)
-    changed = sorted({node.op for node in evidence.model.nodes if opsets.is_too_new(node, failure)})
+    changed = sorted({node.op for node in evidence.model.nodes if _is_too_new(node, failure)})
     return self.finding(
         f"The model has {what} {has}, and {evidence.runtime} accepts up to {most}",
         help=f"export with {what} {most} or lower, or upgrade onnxruntime",

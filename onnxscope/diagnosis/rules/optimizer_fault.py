@@ -12,8 +12,16 @@ from onnxscope.base import words
 from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.trace.steps import Step
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    """NaN or Inf that stepping shows too are not put down to the optimizer."""
+    plain, level = evidence.plain, evidence.lowest_bad_level
+    if plain and level and (plain.failed or not evidence.non_finite):
+        place = evidence.first_changed or (evidence.blamed and evidence.blamed.step)
+        yield Symptom("optimizer-fault", level, (place,), explains_plain_run=True)
 
 
 def _cause(step: Step) -> Iterator[str]:

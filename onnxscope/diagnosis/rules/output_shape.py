@@ -5,14 +5,29 @@ given dynamic axes at export. But it can also be the only sign of an unintended 
 subtracting a tensor of shape `[n]` from one of shape `[n,1]` gives `[n,n]`.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, first_of_many, rule
+from onnxscope.inputs.validate import fits
 from onnxscope.model.graph import Declared
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance import story
 from onnxscope.trace.steps import Value
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    """Any other fault would account for an odd shape, so these are told only of a run that has none."""
+    trace = evidence.trace
+    if explained.steps or evidence.refusal or trace.feeds.faults:
+        return
+    yield from first_of_many(
+        (Place.at(value.step, value), Symptom("output-shape", (value, declared)))
+        for declared, value in zip(trace.model.graph.outputs, trace.results, strict=True)
+        if value and value.step and value.is_tensor and declared.dims and not fits(value.shape, declared)
+    )
 
 
 @rule(

@@ -7,6 +7,7 @@ can end, is stopped at once.
 """
 
 import math
+from collections.abc import Iterator
 
 from onnx import TensorProto
 
@@ -14,10 +15,25 @@ from onnxscope.base import tensors, words
 from onnxscope.base.limits import how_to_raise
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
 from onnxscope.trace.steps import Frame, Repetition, Step
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for step in explained.others(evidence.failures):
+        if step.stage == "limit" or _lacks_memory(evidence, step):
+            yield Symptom("over-limit", step, (step,))
+    if not evidence.trace.complete:
+        yield Symptom("over-limit", evidence.trace.latest_frame)
+
+
+def _lacks_memory(evidence: Evidence, step: Step) -> bool:
+    """A size that makes no sense ends in the same errors, so nothing else may be wrong with the operands."""
+    if step.reason not in ("no-memory", "size-overflow", "killed") or step.op == "Div":
+        return False
+    return not evidence.conflicts(step) and not any(value.is_empty for value in step.inputs)
 
 
 def _why_it_goes_on(evidence: Evidence, frame: Frame) -> tuple[str, ...]:

@@ -4,13 +4,79 @@ A rotary or learned position table has one row for each position, and the export
 tokens of the prompt and the tokens that have been generated so far must fit into it together.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families.decoder import Fed, as_fed, feeds_behind, tokens_in_words
 from onnxscope.diagnosis.finding import Finding, Place, route_of
-from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.decoder import BeyondTable
-from onnxscope.diagnosis.wording import decoder
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
+from onnxscope.inputs.caches import GROUPED
+from onnxscope.operators.requirements import Conflict
+from onnxscope.operators.terms import Ref
 from onnxscope.provenance import story
 from onnxscope.provenance.links import way_from
+from onnxscope.trace.steps import Step, Value
+
+# The operand that has a row for each position.
+_TABLES = {
+    "Gather": 0,
+    "RotaryEmbedding": 1,
+    "com.microsoft::RotaryEmbedding": 2,
+    "com.microsoft::MRotaryEmbedding": 2,
+    GROUPED: 7,
+    "com.microsoft::SparseAttention": 9,
+}
+
+
+@dataclass(frozen=True)
+class BeyondTable:
+    fed: Fed | None
+    step: Step
+    conflict: Conflict
+    table: Value
+    feeds: list[Ref]  # what decides the position
+
+    @property
+    def needed(self) -> int:
+        return int(self.conflict.left.number) + (self.conflict.kind == "index")
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    steps = explained.others(evidence.failures)
+    fed = as_fed(evidence) if steps else None
+    for step in steps:
+        if beyond := _beyond_table(evidence, fed, step):
+            yield Symptom("position-limit", beyond, (step,))
+
+
+def _looks_up_table(evidence: Evidence, step: Step, conflict: Conflict) -> Value | None:
+    """The table of positions whose rows a conflict is about."""
+    rows = conflict.right and conflict.right.ref
+    slot = _TABLES.get(step.spec.kind, len(step.operands))
+    if not rows or rows.at != 0 or rows.value not in step.operands[slot : slot + 1]:
+        return None
+    table = evidence.provenance.root(rows).value
+    return table if table.is_literal or step.op != "Gather" else None
+
+
+def _beyond_table(evidence: Evidence, fed: Fed | None, step: Step) -> BeyondTable | None:
+    for conflict in evidence.conflicts(step):
+        table = _looks_up_table(evidence, step, conflict)
+        if table is None or conflict.right is None or conflict.left.number < conflict.right.number:
+            continue
+        feeds = feeds_behind(evidence, conflict.left)
+        if step.op != "Gather" or (fed and _are_positions(fed, feeds)):
+            return BeyondTable(fed, step, conflict, table, feeds)
+    return None
+
+
+def _are_positions(fed: Fed, feeds: list[Ref]) -> bool:
+    """Whether indices count tokens, and do not depend on which tokens those are."""
+    counting = [fed.is_position(ref) or fed.is_past(ref) or ref.value.name == fed.mask for ref in feeds]
+    return any(counting) and all(
+        counts or ref.kind == "axis" for counts, ref in zip(counting, feeds, strict=True)
+    )
 
 
 def _source(evidence: Evidence, beyond: BeyondTable) -> str:
@@ -43,6 +109,7 @@ def _advice(beyond: BeyondTable, rows: int) -> str:
     "index-out-of-range",
     "keep the sequence within the table, or export the model with a longer one",
     "06-tables-and-loops.ipynb",
+    complaint="too long",
 )
 def word(self: Rule, evidence: Evidence, beyond: BeyondTable) -> Finding:
     step, conflict, fed = beyond.step, beyond.conflict, beyond.fed
@@ -51,7 +118,7 @@ def word(self: Rule, evidence: Evidence, beyond: BeyondTable) -> Finding:
     text = f"needs {conflict.left.number} positions, and its table {name} has {rows}"
     if conflict.kind == "index":
         text = f"got the position {conflict.left.number}, and its table {name} has {rows} (0 to {rows - 1})"
-    lengths = decoder.tokens(fed) if fed and fed.lengths.total == beyond.needed else ""
+    lengths = tokens_in_words(fed) if fed and fed.lengths.total == beyond.needed else ""
     ways = evidence.provenance.ways(conflict.left.sources, lambda link: link.sources)
     return self.finding(
         f"{step.title} {text}",

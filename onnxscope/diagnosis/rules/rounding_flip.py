@@ -8,9 +8,9 @@ is given the file's intermediate values.
 
 from onnxscope.comparing.records import Agreement
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import reference
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.wording import reference
 
 _UNSTABLE = "compute this part in a wider type, or in a more stable way, if the difference matters"
 

@@ -12,12 +12,17 @@ from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.inputs.validate import FeedFault
 from onnxscope.model.dimensions import SeparateDimensions
 from onnxscope.model.edit import ClearAnnotations
 from onnxscope.model.graph import Model
 from onnxscope.model.rewiring import DeclareShape
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    if evidence.finishes("renamed"):  # then the feeds have no other kind of fault
+        yield Symptom("shared-dimension-name", evidence.trace.feeds.faults, explains_plain_run=True)
 
 
 @rule("shape-mismatch", "give the axes different names in dynamic_axes or dynamic_shapes, and export again")

@@ -9,10 +9,10 @@ import operator
 from dataclasses import replace
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import frozen, mismatches
+from onnxscope.diagnosis.families.mismatches import Mismatch, between_feeds
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.mismatches import Mismatch, between_feeds
-from onnxscope.diagnosis.wording import frozen, mismatches
 from onnxscope.operators.requirements import multiple
 from onnxscope.provenance import story
 

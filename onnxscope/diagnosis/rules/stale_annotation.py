@@ -12,12 +12,17 @@ from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.fix import Fix
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.model.edit import ClearAnnotations
 from onnxscope.model.graph import Declared
 from onnxscope.runtime.failure import Failure
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    if evidence.plain_failure and evidence.finishes("unannotated") and not explained.plain_run:
+        yield Symptom("stale-annotation", evidence.plain_failure, explains_plain_run=True)
 
 
 def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:
@@ -38,7 +43,7 @@ def _stale(trace: Trace) -> Iterator[tuple[Value, Declared, tuple[int, ...]]]:
             yield value, declared, axes
 
 
-@rule("load-error", "remove the annotations: del model.graph.value_info[:]")
+@rule("load-error", "remove the annotations: del model.graph.value_info[:]", is_about_file=True)
 def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     stale = list(_stale(evidence.trace))
     fix = Fix("clear the shape annotations", (ClearAnnotations(),), promise="form")

@@ -8,10 +8,10 @@ of three becomes one row that is three times too long, and only a later node not
 from dataclasses import replace
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import frozen, mismatches
+from onnxscope.diagnosis.families.mismatches import Mismatch
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.mismatches import Mismatch
-from onnxscope.diagnosis.wording import frozen, mismatches
 
 _LEADING = "the other entries of the target suit one input size only: compute them from the input's shape"
 

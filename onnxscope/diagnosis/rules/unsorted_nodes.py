@@ -5,12 +5,20 @@ ONNX Runtime sorts them itself, but `onnx.checker` and other tools refuse the fi
 script appends new nodes, such as Casts, at the end of the list.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.fix import Fix
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.model.edit import SortNodes
 from onnxscope.model.graph import Node
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    early_reads = (node.graph.early_read for node in evidence.model.nodes)
+    if early_read := next(filter(None, early_reads), None):
+        yield Symptom("unsorted-nodes", early_read)
 
 
 @rule("portability", "sort the nodes topologically")

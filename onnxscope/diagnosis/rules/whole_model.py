@@ -8,15 +8,47 @@ note if rounding can explain it. A whole run fuses nodes and keeps float16 value
 that rounds, sorts or quantizes can magnify a difference in the last bit.
 """
 
+from collections.abc import Iterator
+
 from onnxscope.base import words
 from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.rule import Rule, rule
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.runtime.failure import Failure
 from onnxscope.trace.outcome import Outcome
+from onnxscope.trace.steps import Step
 
 _VERBS = {"compile": "does not load the model", "crash": "dies on the whole model"}
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    plain = evidence.plain
+    if plain is None or explained.plain_run or evidence.lowest_bad_level:
+        return
+    if plain.failure:
+        differs = not _is_seen_in_stepping(evidence, plain.failure)
+    else:
+        differs = not explained.steps and bool(fidelity.difference(evidence.trace, plain))
+    if differs:
+        yield Symptom("whole-model", plain)
+
+
+def _is_seen_in_stepping(evidence: Evidence, failure: Failure) -> bool:
+    """Whether a failed step or a bad feed is what the plain run stumbled on."""
+    if failure.stage != "compile" or not evidence.trace.backend.is_onnxruntime:
+        faults = evidence.trace.feeds.faults
+        return bool(evidence.failures) or any(fault.problem != "dimension" for fault in faults)
+    if failure.reason == "inference":
+        return bool(evidence.failures)
+    blamed = evidence.blamed and evidence.blamed.step
+    if evidence.blamed is None and any(_has_a_bad_weight(evidence, step) for step in evidence.failures):
+        return True  # a whole model's weights are checked when it is loaded, and a step's when it runs
+    return any(step is blamed or step.stage == "compile" for step in evidence.failures)
+
+
+def _has_a_bad_weight(evidence: Evidence, step: Step) -> bool:
+    return bool(evidence.conflicts(step)) and not evidence.provenance.feeds_behind(evidence.involved(step))
 
 
 def _fails(self: Rule, evidence: Evidence, failure: Failure) -> Finding:

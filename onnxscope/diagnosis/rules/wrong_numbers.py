@@ -15,14 +15,34 @@ from dataclasses import replace
 from onnxscope.base import words
 from onnxscope.comparing.records import Agreement, Parting
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import reference
+from onnxscope.diagnosis.families.reference import way_to_output
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.wording import reference
+from onnxscope.trace.steps import Value
 
+_MOST_STEPS = 24  # at the origin, that the Cause view draws
 _OPTIMIZER = "lower graph_optimization_level in the session's options, and report it to the runtime's makers"
 _NO_MODULE = "pass the PyTorch module as reference=, and the report names the module where they first differ"
 _SEEN = "its inputs agree with the file's values, and its result does not"
 _LIKELY = "the likeliest place between the last values that agree and the first that differs"
+
+
+def _routes(agreement: Agreement, parting: Parting) -> tuple[tuple[Value, ...], ...]:
+    """The way from the origin to the output, and then each edge into the file's nodes at the origin."""
+    results = [result for step in parting.steps for result in step.outputs[:1]]
+    if parting.pair and parting.is_left_out:
+        return (way_to_output(agreement, (parting.pair.value, *results)),)
+    origin = [parting.pair.value] if parting.pair and parting.pair.value.step else results[:1]
+    steps = parting.steps[-_MOST_STEPS:]
+    edges = [
+        (operand, result)
+        for step in steps
+        for result in step.outputs[:1]
+        for operand in step.inputs
+        if operand.step in steps or operand.role == "input" or operand in agreement.by_value
+    ]
+    return (way_to_output(agreement, tuple(origin)), (), (), *edges)
 
 
 @rule(
@@ -63,7 +83,7 @@ def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
         also=parting.remarks,
         module=parting.module,
         written=reference.written(parting.operation, parting.source),
-        routes=reference.routes(agreement, parting),
+        routes=_routes(agreement, parting),
     )
 
 

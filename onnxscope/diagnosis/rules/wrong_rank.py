@@ -5,16 +5,22 @@ batch of one or a single detection. Naming the axis is not always enough. PyTorc
 squeezes only when that axis has size 1, so the number of axes still depends on the input.
 """
 
+from dataclasses import dataclass
+from typing import Literal
+
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families.failures import Broken
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.ranks import RankHistory, rank_history
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.failures import Broken
+from onnxscope.model.graph import Graph
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance import story
-from onnxscope.trace.steps import Step
+from onnxscope.trace.steps import Step, Value
 
+_LONGEST_WAY = 10_000
+_SETTING = ("Reshape", "Flatten", "Shape", "Expand", "ConstantOfShape")  # whatever rank they are given
+_ADDING_OR_REMOVING = ("Squeeze", "Unsqueeze")
 _NAME_THE_AXIS = "name the axis to remove, as in squeeze(-1), so that other axes of 1 stay"
 _ONLY_IF_ONE = (
     "this Squeeze runs only if the axis happens to be 1: in the model, drop it, or index or pool the axis so "
@@ -23,10 +29,60 @@ _ONLY_IF_ONE = (
 _MOST_CHANGES = 3
 
 
+@dataclass(frozen=True)
+class RankHistory:
+    way: tuple[Value, ...]  # from the first value whose rank was not inherited to the one asked about
+    why: Literal["squeezed", "skipped", "fed", ""]  # what happened at the first, if that may be a fault
+
+    @property
+    def changes(self) -> list[tuple[Step, Value, Value]]:
+        """The steps on the way that changed the rank, each with its operand and its result."""
+        pairs = zip(self.way, self.way[1:], strict=False)
+        return [(new.step, old, new) for old, new in pairs if new.step and len(old.shape) != len(new.shape)]
+
+
+def _rank_history(value: Value) -> RankHistory:
+    way = [value]
+    while len(way) < _LONGEST_WAY:
+        last, step = way[-1], way[-1].step
+        if step and _skips_a_squeeze(step, last):
+            return RankHistory(tuple(way[::-1]), "skipped")
+        if last.role == "alias":
+            way.append(last.sources[0])
+        elif not step or not step.inputs or step.op in _SETTING:
+            break
+        elif _squeezes_by_chance(step):
+            return RankHistory(tuple(way[::-1]), "squeezed")
+        else:
+            way.append(max(step.inputs, key=lambda operand: (not operand.is_literal, len(operand.shape))))
+    return RankHistory(tuple(way[::-1]), "fed" if way[-1].role == "input" else "")
+
+
+def _squeezes_by_chance(step: Step) -> bool:
+    """A Squeeze that was not told which axes to remove, or that runs only if an axis is 1."""
+    if step.op != "Squeeze":
+        return False
+    owner = step.frame.graph.owner
+    return bool(owner and owner.op == "If") or (len(step.inputs) == 1 and not step.spec.attribute("axes"))
+
+
+def _skips_a_squeeze(step: Step, result: Value) -> bool:
+    """Whether an If took the branch that keeps the rank, where its other branch changes it."""
+    if step.op != "If" or result.role != "alias":
+        return False
+    taken = result.sources[0].frame.graph
+    changing = [body for body in step.spec.bodies.values() if _changes_rank(body)]
+    return len(changing) == 1 and changing[0] is not taken
+
+
+def _changes_rank(body: Graph) -> bool:
+    return any(node.op in _ADDING_OR_REMOVING for node in body.nodes)
+
+
 def _history(broken: Broken) -> RankHistory | None:
     """Of the operands that the conflict is about, the one with a suspect on its way."""
     named = [ref.value for ref in broken.conflict.left.sources]
-    histories = [rank_history(value) for value in named or broken.step.inputs if not value.is_literal]
+    histories = [_rank_history(value) for value in named or broken.step.inputs if not value.is_literal]
     suspect = (history for history in histories if history.why in ("squeezed", "skipped"))
     return next(suspect, next(iter(histories), None))
 

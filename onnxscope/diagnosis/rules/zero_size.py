@@ -6,10 +6,10 @@ count that was 0 in its example. The result is an empty tensor or an error.
 """
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import zeros
+from onnxscope.diagnosis.families.zeros import ZeroFault
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.diagnosis.symptoms.zeros import ZeroFault
-from onnxscope.diagnosis.wording import zeros
 
 
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
@@ -29,6 +29,8 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     return "to accept such inputs, make the model round the size up"
 
 
-@rule("zero-dim", "keep the size above 0, or clamp it in the model", zeros.RESHAPE_LESSON)
+@rule(
+    "zero-dim", "keep the size above 0, or clamp it in the model", zeros.RESHAPE_LESSON, complaint="too short"
+)
 def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
     return zeros.finding(self, evidence, fault, _advice(evidence, fault))

@@ -1,10 +1,13 @@
-"""Say how a node made NaN or Inf, and what to do about it."""
+"""NaN and Inf in the outputs: which rule they fall under, how a node made them, and what to do."""
 
 import math
+from collections.abc import Iterator
 
 from onnxscope.base import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Place
+from onnxscope.diagnosis.rule import Explained, Symptom
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance import meaning, story
 from onnxscope.provenance.links import Provenance
@@ -31,6 +34,21 @@ _KNOWN = {
         ("Acos", "Asin", "Atanh"), ("the argument must lie between -1 and 1", "clamp the argument")
     ),
 }
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    trace = evidence.trace
+    for found in evidence.non_finite:
+        steps, alike = (found.output.step,), Place.of_outputs(found.unfollowed)
+        from_empty = found.origin and any(value.is_empty for value in found.origin.inputs)
+        if found.origin in explained.steps:
+            continue  # a step that already has a finding, such as one that returns unwritten memory
+        if numerics.is_masked_softmax(trace, found):
+            yield Symptom("masked-softmax", found, steps, unfollowed=alike)
+        elif numerics.overflowed(trace, found.route[0]):
+            yield Symptom("float16-overflow", found, steps, unfollowed=alike)
+        elif not (from_empty and found.output.step in explained.steps):
+            yield Symptom("non-finite", found, () if found.deliberate else steps, unfollowed=alike)
 
 
 def cause_and_advice(evidence: Evidence, found: numerics.NonFinite) -> tuple[tuple[str, ...], str]:

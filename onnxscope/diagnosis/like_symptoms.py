@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 MOST_FOLLOWED = 32
-
 Item = TypeVar("Item")
 Found = TypeVar("Found")
 

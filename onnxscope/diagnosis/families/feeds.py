@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.swaps import swapped_mask
-from onnxscope.diagnosis.symptoms.silent import broadcast_axes
-from onnxscope.diagnosis.symptoms.symptom import Explained, Symptom
+from onnxscope.diagnosis.finding import Finding, Place, Severity
+from onnxscope.diagnosis.fix import Fix
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom
 from onnxscope.inputs.validate import FeedFault
 from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step
 
-RULES = {
+_RULES = {
     "feed-missing": ("missing",),
     "feed-extra": ("extra",),
     "feed-dtype": ("dtype",),
@@ -19,6 +20,9 @@ RULES = {
     "feed-shape": ("rank", "shape"),
     "feed-dimension": ("dimension",),
 }
+_LEADS = {"dimension": "The feeds disagree: ", "missing": "The input "}
+_MOST_LISTED = 8
+_ONE_SIZE = "the model needs these axes to be equal"
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,10 @@ class BadFeeds:
     stretching: Step | None = None  # a step that silently broadcasts one feed's 1 over another's size
 
 
-def bad_feeds(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
-    if evidence.finishes("renamed"):  # then the feeds have no other kind of fault
-        yield Symptom("shared-dimension-name", evidence.trace.feeds.faults, explains_plain_run=True)
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    if evidence.finishes("renamed"):  # then the file's names are at fault, and the feeds are sound
         return
-    for rule, problems in RULES.items():
+    for rule, problems in _RULES.items():
         faults = [fault for fault in evidence.trace.feeds.faults if fault.problem in problems]
         if not faults:
             continue
@@ -59,13 +62,6 @@ def _stretching(evidence: Evidence, fault: FeedFault) -> Step | None:
             if size > 1 and size in sizes and is_fed and evidence.dimension_of(root) == fault.dimension:
                 return step
     return None
-
-
-def swapped_masks(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
-    """A mask takes any numbers, so this shows only as NaN, or not at all."""
-    if pair := swapped_mask(evidence):
-        spoiled = [found.origin for found in evidence.non_finite]
-        yield Symptom("feed-swap", pair, tuple(spoiled))
 
 
 def _follows(evidence: Evidence, step: Step, fault: FeedFault) -> bool:
@@ -96,3 +92,45 @@ def _differ_like_the_feeds(evidence: Evidence, step: Step, fault: FeedFault) -> 
         return False
     low, high = sorted((conflict.left.number, conflict.right.number))
     return bool(low * max(sizes) == high * min(sizes))
+
+
+def broadcast_axes(step: Step) -> Iterator[tuple[Ref, int]]:
+    """The operands' axes of 1, each with the size that the result has there."""
+    for value in step.inputs if step.outputs else ():
+        result = step.outputs[0].shape[-len(value.shape) :]
+        for at in reversed(range(len(value.shape))):
+            if value.shape[at] == 1:
+                yield Ref("axis", value, at), result[at]
+
+
+def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
+    first, *rest = bad.faults
+    symptoms = [Place.at(step) for step in bad.failures]
+    refused = evidence.plain is None or evidence.plain.failed
+    harmful = symptoms or (refused and first.problem != "dimension")
+    repairable = [fault for fault in bad.faults if fault.repair]
+    also = [fault.message for fault in bad.faults[1:_MOST_LISTED]]
+    if repairable:
+        also.append("onnxscope corrected this for its own run, to look for further faults")
+    severity: Severity = "error" if harmful else "note"
+    if bad.stretching and not harmful:
+        severity, symptoms = "warning", [Place.at(bad.stretching)]
+        also.append(f"{bad.stretching.title} silently repeats the one entry")
+    likewise = f"; likewise {words.listing([fault.names[0] for fault in rest])}" if rest else ""
+    return rule.finding(
+        _LEADS.get(first.problem, "The feed ") + first.message,
+        severity,
+        help=(_ONE_SIZE if symptoms and first.dimension else first.advice) + likewise,
+        symptom=next(iter(symptoms), None),
+        other_symptoms=tuple(symptoms[1:]),
+        inputs=tuple(dict.fromkeys(name for fault in bad.faults for name in fault.names)),
+        also=tuple(also),
+        roots=tuple(evidence.involved(bad.failures[0])) if bad.failures else (),
+        fix=_all_repairs(evidence) if repairable else None,
+    )
+
+
+def _all_repairs(evidence: Evidence) -> Fix:
+    """The fix takes the feeds as they were recorded, so it must name every repair that they have had."""
+    repairs = [fault.repair for fault in evidence.trace.feeds.faults if fault.repair]
+    return Fix(words.listing(repairs), repair_feeds=True)

@@ -1,27 +1,67 @@
-"""Word the facts of a step: its attributes, its operands, and a requirement that they break."""
+"""Failed steps that neither a zero nor two differing sizes explain, and the words for their operands."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
-
-from onnx import AttributeProto, helper
 
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Place
-from onnxscope.diagnosis.symptoms.failures import Broken
+from onnxscope.diagnosis.rule import Explained, Symptom
 from onnxscope.model.graph import text
+from onnxscope.operators.call import Conflict
 from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 
+_BY_REASON = {
+    "mixed-types": "type-conflict",
+    "wrong-type": "type-conflict",
+    "no-kernel": "no-kernel",
+    "unknown-operator": "unknown-operator",
+}
+_BY_CONFLICT = {"rank": "wrong-rank", "index": "index-out-of-range"}  # in order of priority
 _MOST_VALUES = 8
-_MOST_OPERANDS = 24
-_PLAIN = (
-    AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS,
-    AttributeProto.STRING, AttributeProto.STRINGS,
-)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Broken:
+    """A step, and the requirement that its operands break."""
+
+    step: Step
+    conflict: Conflict
+
+
+def refused_nodes(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    """Nodes whose operator or types the runtime does not take, whatever their operands hold."""
+    for step in explained.others(evidence.failures):
+        rule = _BY_REASON.get(step.reason) if step.stage == "compile" else None
+        if rule and (step.inputs or rule != "type-conflict"):
+            yield Symptom(rule, step, (step,))
+
+
+def broken_requirements(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    for step in explained.others(evidence.failures):
+        conflicts = evidence.conflicts(step)
+        ranked = [conflict for kind in _BY_CONFLICT for conflict in conflicts if conflict.kind == kind]
+        if ranked:
+            yield Symptom(_BY_CONFLICT[ranked[0].kind], Broken(step, ranked[0]), (step,))
+        elif conflicts:
+            yield Symptom(
+                "bad-operand", Broken(step, conflicts[0]), (step,), prevents_loading(evidence, step)
+            )
+
+
+def prevents_loading(evidence: Evidence, step: Step) -> bool:
+    """Whether a step's fault lies in the file, and the plain run refuses that and names no other node.
+
+    A session packs its weights while it loads, so it refuses there what stepping refuses in the run.
+    """
+    failure, blamed = evidence.plain_failure, evidence.blamed
+    if failure is None or failure.stage != "compile" or (blamed and blamed.spec is not step.spec):
+        return False
+    return not evidence.inputs(evidence.involved(step))
 
 
 def written(given: object) -> str:
@@ -63,44 +103,6 @@ def about(evidence: Evidence, broken: Broken) -> dict[str, Any]:
         "cause": tuple(filter(None, dict.fromkeys(cause))),
         "roots": tuple(refs),
     }
-
-
-def attributes(step: Step) -> list[str]:
-    """One line, or none for a node without attributes."""
-    told = [
-        f"{text(each.name)} = {written(helper.get_attribute_value(each))}"
-        for each in step.spec.proto.attribute
-        if each.type in _PLAIN and not each.ref_attr_name
-    ]
-    return [f"its attributes are {', '.join(told)}"] if told else []
-
-
-def operands(evidence: Evidence, step: Step) -> list[str]:
-    """A line for each operand."""
-    given = [(slot, value) for slot, value in enumerate(step.operands) if value]
-    lines = [
-        f"operand {slot}{_role(step, slot)} is {value.name}, {value.label}{_content(evidence, value)}, "
-        + whence(evidence, value)
-        for slot, value in given[:_MOST_OPERANDS]
-    ]
-    return lines + ([f"… and {len(given) - len(lines):,} more"] if len(given) > len(lines) else [])
-
-
-def _role(step: Step, slot: int) -> str:
-    formals = step.spec.schema.inputs if step.spec.schema else []
-    return f" ({formals[slot].name})" if slot < len(formals) else ""
-
-
-def _content(evidence: Evidence, value: Value) -> str:
-    if not value.is_tensor or value.is_empty:
-        return ""
-    if math.prod(value.shape) <= _MOST_VALUES:
-        array = evidence.provenance.read(value)
-        return f" = {written(array.ravel().tolist() if value.shape else array.item())}"
-    low, high = evidence.trace.summary(value)[:2]
-    if low is None or high is None:
-        return ""
-    return f" with values from {words.number(low)} to {words.number(high)}"
 
 
 def whence(evidence: Evidence, value: Value) -> str:

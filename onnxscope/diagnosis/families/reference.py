@@ -1,0 +1,55 @@
+"""Outputs that differ from the reference's, and the words that their rules share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onnxscope.base import words
+from onnxscope.comparing.records import Agreement
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.finding import Finding, Place, Severity
+from onnxscope.diagnosis.rule import Explained, Rule, Symptom
+from onnxscope.model.source import Source
+from onnxscope.trace.steps import Value
+
+
+def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
+    agreement = evidence.agreement
+    if agreement and agreement.differing:
+        yield Symptom(
+            "rounding-flip" if agreement.flip and not agreement.slip else "wrong-numbers", agreement
+        )
+
+
+def finding(rule: Rule, agreement: Agreement, severity: Severity = "warning", **fields: Any) -> Finding:
+    first, *others = agreement.differing
+    names = words.listing([pair.value.name for pair in others])
+    also = (
+        *fields.pop("also", ()),
+        *([f"of the other outputs, these differ too: {names}"] if others else []),
+    )
+    step = first.value.step
+    message = f"The output “{first.value.name}” {first.text}"
+    return rule.finding(message, severity, symptom=step and Place.at(step, first.value), also=also, **fields)
+
+
+def written(operation: str, source: Source) -> str:
+    """Where PyTorch's operation stands in the user's code."""
+    if not source.file:
+        return ""
+    return f"{operation or 'the call'} at {source.place}" + (f": {source.code}" if source.code else "")
+
+
+def way_to_output(agreement: Agreement, start: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The values at the origin, and a shortest way from the last of them to the output that differs."""
+    output = agreement.differing[0].value
+    towards: dict[Value, Value | None] = {output: None}
+    order = [output]
+    for value in order:
+        operands = value.sources or (value.step.inputs if value.step and value.step.op != "Shape" else ())
+        new = [operand for operand in operands if operand not in towards]
+        towards |= dict.fromkeys(new, value)
+        order += new
+    way = list(start)
+    while way and (following := towards.get(way[-1])):
+        way.append(following)
+    return tuple(way)
