@@ -19,3 +19,23 @@ def reached(starts: Iterable[Item], following: Callable[[Item], Iterable[Item]])
             if other not in seen:
                 seen.add(other)
                 order.append(other)
+
+
+def ways_back(starts: Iterable[Item], following: Callable[[Item], Iterable[Item]]) -> dict[Item, Item | None]:
+    """All that is reached, the nearest first, each with the next item on a shortest way back to a start."""
+    towards: dict[Item, Item | None] = dict.fromkeys(starts)
+    order = list(towards)
+    for item in order:
+        for other in following(item):
+            if other not in towards:
+                towards[other] = item
+                order.append(other)
+    return towards
+
+
+def way_from(item: Item, towards: dict[Item, Item | None]) -> list[Item]:
+    """From an item to its start. The way of one that was not reached ends where it begins."""
+    way = [item]
+    while (following := towards.get(way[-1])) is not None:
+        way.append(following)
+    return way

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from onnxscope.base import words
 from onnxscope.base.claims import Claim, possible
+from onnxscope.base.walks import reached
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.operators.terms import Ref
@@ -22,7 +23,7 @@ def fixed_sizes(evidence: Evidence, finding: Finding) -> list[Ref]:
         numbers = list(finding.roots)
     else:
         return []
-    behind = _behind(provenance, numbers)
+    behind = list(reached(numbers, lambda ref: _deciding(provenance, ref)))
     if any(provenance.link(ref).kind in ("data", "guess") for ref in behind):
         return []
     fed = [ref for ref in behind if ref.value.name in evidence.model.feedable]
@@ -47,17 +48,10 @@ def _may_be_skipped(step: Step) -> bool:
     return owner is not None
 
 
-def _behind(provenance: Provenance, numbers: list[Ref]) -> list[Ref]:
-    """All that decides these numbers, with the sizes that chose their formulas."""
-    found = list(dict.fromkeys(numbers))
-    seen = set(found)
-    for ref in found:
-        sides = [side for branch in provenance.branches(ref) for side in (branch.left, branch.right)]
-        for term in (provenance.link(ref), *sides):
-            new = [source for source in term.sources if source not in seen]
-            seen.update(new)
-            found += new
-    return found
+def _deciding(provenance: Provenance, ref: Ref) -> list[Ref]:
+    """What a number is made of, with the sizes that chose its formula."""
+    sides = [side for branch in provenance.branches(ref) for side in (branch.left, branch.right)]
+    return [source for term in (provenance.link(ref), *sides) for source in term.sources]
 
 
 def with_declaration(evidence: Evidence, finding: Finding) -> Finding:

@@ -9,7 +9,9 @@ from onnx import TensorProto
 
 from onnxscope.base import tensors, words
 from onnxscope.base.summary import Summary
+from onnxscope.base.walks import reached, way_from, ways_back
 from onnxscope.diagnosis.like_symptoms import follow_the_first
+from onnxscope.model.passing import CASTING
 from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
@@ -52,9 +54,7 @@ def is_finite(trace: Trace, value: Value) -> bool:
 
 
 def is_undefined_cast(trace: Trace, step: Step) -> bool:
-    to_integer = step.op in ("Cast", "CastLike") and any(
-        v.is_tensor and v.dtype.kind in "iu" for v in step.outputs
-    )
+    to_integer = step.op in CASTING and any(v.is_tensor and v.dtype.kind in "iu" for v in step.outputs)
     return to_integer and not is_finite(trace, step.inputs[0])
 
 
@@ -65,9 +65,7 @@ def follow(trace: Trace, output: Value) -> NonFinite:
         return not trace.summary(value).nan and _is_spelled_out(trace, value)
 
     starts, towards = _births(trace, output)
-    route = [min(starts, key=lambda value: (is_meant(value), value.at))]
-    while (following := towards[route[-1]]) is not None:
-        route.append(following)
+    route = way_from(min(starts, key=lambda value: (is_meant(value), value.at)), towards)
     summary, meant = trace.summary(output), is_meant(route[0])
     if meant and summary.nan:  # the infinity was meant; the fault is where it turned into NaN
         route = route[next(at for at, value in enumerate(route) if trace.summary(value).nan) :]
@@ -95,17 +93,9 @@ def births(trace: Trace, output: Value) -> list[Value]:
 
 def _births(trace: Trace, output: Value) -> tuple[list[Value], dict[Value, Value | None]]:
     """Where a value's NaN or Inf begin, and for each value on their way, the next one."""
-    towards: dict[Value, Value | None] = {output: None}
-    order, starts = [output], []
-    for value in order:
-        sources = _sources(trace, value)
-        if not sources:
-            starts.append(value)
-        for source in sources:
-            if source not in towards:
-                towards[source] = value
-                order.append(source)
-    return starts, towards
+    sources = cache(partial(_sources, trace))
+    towards = ways_back([output], sources)
+    return [value for value in towards if not sources(value)], towards
 
 
 def _is_spelled_out(trace: Trace, value: Value) -> bool:
@@ -113,7 +103,7 @@ def _is_spelled_out(trace: Trace, value: Value) -> bool:
     step = value.step
     if value.role == "input":
         return not trace.summary(value).posinf
-    if step and step.op in ("Cast", "CastLike") and value.role == "result":
+    if step and step.op in CASTING and value.role == "result":
         return not trace.summary(value).posinf and (trace.summary(step.inputs[0]).low or 0) <= -1e9
     return value.is_literal or bool(step and step.op == "ConstantOfShape")
 
@@ -126,13 +116,8 @@ def _sources(trace: Trace, value: Value) -> list[Value]:
     if step and not value.sources:
         if step.op == "Where" and len(odd) > 1:
             odd = _chosen(trace, step)
-        if step.op in SOFTMAXES and summary.nan and all(_only_minus_inf(trace.summary(v)) for v in odd):
-            return []
-        if (
-            step.op in ("Add", "Sum")
-            and summary.posinf
-            and all(_only_minus_inf(trace.summary(v)) for v in odd)
-        ):
+        is_new = summary.nan if step.op in SOFTMAXES else step.op in ("Add", "Sum") and summary.posinf
+        if is_new and all(_only_minus_inf(trace.summary(v)) for v in odd):
             return []
     if summary.nan:
         return [operand for operand in odd if trace.summary(operand).nan] or odd
@@ -228,13 +213,7 @@ def _unmasked(trace: Trace) -> set[Value]:
 
     T5, for one, casts the logarithm of 0 to an integer, and then chooses another number with Where.
     """
-    pending = [value for value in trace.results if value]
-    found = set(pending)
-    while pending:
-        new = set(_shown_in(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
+    return set(reached(filter(None, trace.results), _shown_in))
 
 
 def _shown_in(value: Value) -> tuple[Value, ...]:

@@ -32,11 +32,14 @@ class Rule:
         return self.explanation.partition("\n")[0]
 
     def finding(self, message: str, severity: Severity = "error", **fields: Any) -> Finding:
-        """`cause` and `help` take claims or texts. A text is read in the trace, or is a possible remedy."""
-        fields |= {name: fields.get(name) or getattr(self, name) for name in ("kind", "help", "lesson")}
-        fields["causes"] = as_claims(fields.pop("cause", ()), "read")
-        fields["advice"] = as_claims(fields.pop("help"), "possible")
-        return Finding(rule=self.name, severity=severity, message=message, **fields)
+        """`cause` and `help` take claims or texts. A text is read in the trace, or is a possible remedy.
+
+        The kind, the help and the lesson are the rule's, unless they are given. An empty lesson means none.
+        """
+        causes = as_claims(fields.pop("cause", ()), "read")
+        advice = as_claims(fields.pop("help", "") or self.help, "possible")
+        fields = {"kind": self.kind, "lesson": self.lesson, "general_help": self.help} | fields
+        return Finding(self.name, severity=severity, message=message, advice=advice, causes=causes, **fields)
 
 
 def rule(kind: Kind, help: str, lesson: str = "", module: str = "", **traits: Any) -> Callable[[Word], Rule]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array, Shape
+from onnxscope.inputs.swaps import could_be_swapped, swapped
 from onnxscope.model.graph import Declared, Model
 
 Problem = Literal["dtype", "rank", "layout", "shape", "missing", "extra", "dimension"]
@@ -97,12 +98,13 @@ def _swapped(feeds: dict[str, Any], model: Model) -> Iterator[FeedFault]:
         for name, value in arrays.items()
         if declared[name].dims and not fits(value.shape, declared[name])
     ]
-    if len(odd) == 2 and all(
-        fits(arrays[one].shape, declared[other]) and not _dtype(arrays[one], declared[other])[1]
-        for one, other in permutations(odd)
-    ):
+
+    def takes(name: str, array: Array) -> bool:
+        return fits(array.shape, declared[name]) and not _dtype(array, declared[name])[1]
+
+    if len(odd) == 2 and could_be_swapped(feeds, odd[0], odd[1], takes):
         first, second = odd
-        feeds[first], feeds[second] = feeds[second], feeds[first]
+        feeds.update(swapped(feeds, first, second))
         message = f"{first} has the shape that the model takes for {second}, and the other way round"
         yield FeedFault("shape", (first, second), message, "swap the two", f"swap {first} and {second}")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxscope.base import words
+from onnxscope.inputs import swaps
 from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
 from onnxscope.trials.knobs import DecoderKnob, Knob, ValueKnob
 
@@ -57,4 +58,4 @@ def sized(feeds: FeedValues, sizes: dict[Axis, int]) -> Iterator[Candidate]:
 
 
 def swapped(feeds: FeedValues, one: str, other: str) -> Candidate:
-    return Candidate(feeds | {one: feeds[other], other: feeds[one]}, (f"swap {one} and {other}",), swaps=True)
+    return Candidate(swaps.swapped(feeds, one, other), (f"swap {one} and {other}",), swaps=True)

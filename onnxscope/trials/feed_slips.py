@@ -11,6 +11,7 @@ from onnxscope.base import words
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.measure import is_float
 from onnxscope.inputs.resizing import FeedValues
+from onnxscope.inputs.swaps import swappable, swapped
 from onnxscope.model.graph import Model
 from onnxscope.trials.output_slips import channel_axes
 
@@ -88,10 +89,9 @@ def _changed(
 
 
 def _swapped(feeds: FeedValues, arrays: dict[str, Array]) -> Iterator[FeedSlip]:
-    for (one, first), (other, second) in itertools.combinations(arrays.items(), 2):
-        if first.dtype == second.dtype and not np.array_equal(first, second):
-            code = f"{other} as {one}, and {one} as {other}"
-            yield FeedSlip(feeds | {one: second, other: first}, f"{one} and {other} swapped", code)
+    for one, other in swappable(arrays):
+        code = f"{other} as {one}, and {one} as {other}"
+        yield FeedSlip(swapped(feeds, one, other), f"{one} and {other} swapped", code)
 
 
 def _single(array: Array) -> Iterator[Change]:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
 from onnxscope.inputs.resizing import Axis, size_of
+from onnxscope.inputs.swaps import swappable
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.nearest import nearest
 from onnxscope.sizing.space import Space
@@ -57,11 +57,11 @@ def guessed(fault: Fault) -> Iterator[Candidate]:
 
 def _swaps(fault: Fault) -> Iterator[Candidate]:
     """Two feeds of one type and rank, which the declared shapes do not tell apart."""
-    arrays = {name: a for name, a in fault.feeds.items() if isinstance(a, np.ndarray)}
+    arrays = dict([(name, a) for name, a in fault.feeds.items() if isinstance(a, np.ndarray)][:16])
     pairs = [
         (one, other)
-        for (one, a), (other, b) in combinations(list(arrays.items())[:16], 2)
-        if (a.dtype, a.ndim) == (b.dtype, b.ndim) and a.shape != b.shape
+        for one, other in swappable(arrays)
+        if arrays[one].ndim == arrays[other].ndim and arrays[one].shape != arrays[other].shape
         if {one, other} & set(fault.finding.inputs)
     ]
     yield from (swapped(fault.feeds, *pair) for pair in pairs[:_MOST_PAIRS])

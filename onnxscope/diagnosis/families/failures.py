@@ -100,7 +100,7 @@ def about(evidence: Evidence, broken: Broken) -> dict[str, Any]:
         "symptom": Place.at(step),
         "origin": Place.at(step),
         "inputs": evidence.inputs(refs),
-        "cause": tuple(filter(None, dict.fromkeys(cause))),
+        "cause": list(dict.fromkeys(cause)),
         "roots": tuple(refs),
     }
 

@@ -2,6 +2,7 @@
 
 import re
 
+from onnxscope.base.claims import Claim, possible
 from onnxscope.base.tensors import is_float
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.model.exporter import exporter_of
@@ -40,16 +41,19 @@ def is_learned(evidence: Evidence, fixed: Ref | None, step: Step) -> bool:
     return is_named and is_float(constant.content.element)
 
 
-def advice(evidence: Evidence, fixed: Ref | None, step: Step) -> str:
-    if fixed and is_learned(evidence, fixed, step):
-        return f"the size belongs to the weight {fixed.value.name}, so other sizes need other weights"
-    if fixed is None and is_layer(step):
-        return f"the size belongs to the weights of {step.node}, so other sizes need other weights"
-    if fixed and fixed.kind == "axis" and fixed.value.is_literal:
-        built = f"the model must build the constant {fixed.value.name} from the input's shape"
-        unless = "; if it is learned, they need other weights" * _may_be_learned(evidence, fixed.value)
-        return f"for other sizes, {built}{unless}"
-    return f"for other sizes, {_BY_EXPORTER[exporter_of(evidence.model)]}"
+def advice(evidence: Evidence, fixed: Ref | None, step: Step) -> list[Claim]:
+    if is_learned(evidence, fixed, step) if fixed else is_layer(step):
+        weights = f"the weight {fixed.value.name}" if fixed else f"the weights of {step.node}"
+        return [
+            possible(f"the size belongs to {weights}, so other sizes need other weights", unless_cured=True)
+        ]
+    if not (fixed and fixed.kind == "axis" and fixed.value.is_literal):
+        return [possible(f"for other sizes, {_BY_EXPORTER[exporter_of(evidence.model)]}")]
+    built = f"the model must build the constant {fixed.value.name} from the input's shape"
+    claims = [possible(f"for other sizes, {built}")]
+    if _may_be_learned(evidence, fixed.value):
+        claims.append(possible("if it is learned, they need other weights", unless_cured=True))
+    return claims
 
 
 def _may_be_learned(evidence: Evidence, constant: Value) -> bool:

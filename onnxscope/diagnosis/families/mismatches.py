@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
@@ -156,14 +157,13 @@ def between_feeds(provenance: Provenance, mismatch: Mismatch) -> bool:
     return plain and mismatch.side.varies and mismatch.other.varies and mismatch.parting is None
 
 
-def finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str = "") -> Finding:
+def finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, **fields: Any) -> Finding:
     step, ref, provenance = mismatch.step, mismatch.origin, evidence.provenance
     origin = _origin(provenance, mismatch)
     before = provenance.link(ref).before if ref else None
     return rule.finding(
         f"{step.title} {mismatch.conflict.text}",
         kind=rule.kind if origin else "bad-feed",
-        help=advice,
         symptom=Place.at(step),
         origin=origin,
         inputs=evidence.inputs([*evidence.involved(step), *(before.operands if before else ())]),
@@ -171,6 +171,7 @@ def finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, advice: str = ""
         routes=_routes(mismatch),
         marked=frozenset(r for r in (*mismatch.side.ways, *mismatch.other.ways) if r.kind == "axis"),
         roots=tuple([ref] if ref else evidence.involved(step)),
+        **fields,
     )
 
 
@@ -194,7 +195,7 @@ def _cause(provenance: Provenance, mismatch: Mismatch) -> tuple[str, ...]:
         and provenance.root(theirs.ref) in _named_outright(provenance, ref, mismatch.effect)
     ):
         lines.append(_whence(provenance, theirs))
-    return tuple(filter(None, dict.fromkeys(lines)))
+    return tuple(dict.fromkeys(lines))
 
 
 def _named_outright(provenance: Provenance, origin: Ref, effect: str) -> list[Ref]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onnxscope.base import words
+from onnxscope.base.walks import way_from, ways_back
 from onnxscope.comparing.records import Agreement
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, Severity
@@ -41,15 +42,9 @@ def written(operation: str, source: Source) -> str:
 
 def way_to_output(agreement: Agreement, start: tuple[Value, ...]) -> tuple[Value, ...]:
     """The values at the origin, and a shortest way from the last of them to the output that differs."""
-    output = agreement.differing[0].value
-    towards: dict[Value, Value | None] = {output: None}
-    order = [output]
-    for value in order:
-        operands = value.sources or (value.step.inputs if value.step and value.step.op != "Shape" else ())
-        new = [operand for operand in operands if operand not in towards]
-        towards |= dict.fromkeys(new, value)
-        order += new
-    way = list(start)
-    while way and (following := towards.get(way[-1])):
-        way.append(following)
-    return tuple(way)
+    towards = ways_back([agreement.differing[0].value], _operands)
+    return (*start[:-1], *way_from(start[-1], towards)) if start else ()
+
+
+def _operands(value: Value) -> tuple[Value, ...]:
+    return value.sources or (value.step.inputs if value.step and value.step.op != "Shape" else ())

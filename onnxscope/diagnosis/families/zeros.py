@@ -25,8 +25,9 @@ from onnxscope.trace.steps import Step, Value
 _PLACEHOLDERS = {"Resize": (1, 2), "Reshape": (1,), "Expand": (1,), "ConstantOfShape": (0,), "Squeeze": (1,)}
 # Caches, which are empty on the first step, and the keys of a layer that reads another layer's cache.
 _MAY_BE_EMPTY = CACHE_SLOTS | {GROUPED: (1, 2, 3, 4)}
-# What ONNX Runtime does, without any error, when the first operand is empty and the result is not.
+# What ONNX Runtime does, without any error, when an operand is empty and the result is not.
 _MISHANDLED = {
+    "Concat": "left that part of its result, {}, unwritten",
     "ConvInteger": "returns memory that was never written",
     "QLinearConv": "returns memory that was never written",
     "RoiAlign": "reads outside it",
@@ -71,7 +72,6 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
         *(_of_failure(evidence, step, misread) for step in explained.others(evidence.failures)),
         *misread.values(),
         *_misplaced_rows(evidence),
-        *_unwritten_parts(evidence),
         *_mishandled(evidence),
         *_empty_outputs(evidence),
         *_reduced_to_infinity(evidence),
@@ -212,35 +212,28 @@ def _misplaced_rows(evidence: Evidence) -> Iterator[ZeroFault | None]:
                 yield _following(evidence, _zeros_in(conflict), message, "error", step)
 
 
-def _skipped_parts(step: Step) -> list[Value]:
-    """The empty operands of a Concat for which its result has room. The runtime checks no empty operand."""
-    if not step.outputs or step.outputs[0].is_empty:
-        return []
+def _mishandled_operand(step: Step) -> Value | None:
+    """The empty operand that the runtime takes in silence.
+
+    That of a Concat is one for which the result has room: the runtime checks no empty operand.
+    """
+    if step.op != "Concat":
+        return step.inputs[0] if step.inputs[0].is_empty else None
     axis = step.spec.attribute("axis", 1)
-    return [value for value in step.inputs if value.is_empty and value.shape[axis]]
-
-
-def _unwritten_parts(evidence: Evidence) -> Iterator[ZeroFault]:
-    def follow(step: Step) -> ZeroFault | None:
-        part = _skipped_parts(step)[0]
-        message = (
-            f"{step.title} got an empty input, {part.label}, and silently left "
-            f"that part of its result, {step.outputs[0].label}, unwritten"
-        )
-        return _following(evidence, list(empty_axes(part)), message, "warning", step)
-
-    steps = [step for step in evidence.steps_of("Concat") if _skipped_parts(step)]
-    return _of_first_steps([step for step in steps if step.outputs[0] in evidence.reaching_outputs], follow)
+    skipped = (value for value in step.inputs if value.is_empty and value.shape[axis])
+    return None if step.outputs[0].is_empty else next(skipped, None)
 
 
 def _mishandled(evidence: Evidence) -> Iterator[ZeroFault]:
-    def follow(step: Step) -> ZeroFault | None:
-        data = step.inputs[0]
-        message = f"{step.title} got an empty input, {data.label}, and silently {_MISHANDLED[step.op]}"
-        return _following(evidence, list(empty_axes(data)), message, "warning", step)
+    steps = [step for step in evidence.steps_of(" ".join(_MISHANDLED)) if step.outputs]
+    empty = {step: operand for step in steps if (operand := _mishandled_operand(step))}
 
-    steps = [s for s in evidence.steps_of(" ".join(_MISHANDLED)) if s.outputs and s.inputs[0].is_empty]
-    return _of_first_steps([step for step in steps if step.outputs[0] in evidence.reaching_outputs], follow)
+    def follow(step: Step) -> ZeroFault | None:
+        harm = _MISHANDLED[step.op].format(step.outputs[0].label)
+        message = f"{step.title} got an empty input, {empty[step].label}, and silently {harm}"
+        return _following(evidence, list(empty_axes(empty[step])), message, "warning", step)
+
+    return _of_first_steps([step for step in empty if step.outputs[0] in evidence.reaching_outputs], follow)
 
 
 def _empty_outputs(evidence: Evidence) -> Iterator[ZeroFault]:
@@ -272,22 +265,14 @@ def _reduced_to_infinity(evidence: Evidence) -> Iterator[ZeroFault | None]:
         step = found.origin
         if step and (empty := _empty_operands(step)):
             message = f"{found.message}, because {step.title} got an empty input, {empty[0].label}"
-            refs = list(empty_axes(empty[0]))
-            yield _following(
-                evidence,
-                refs,
-                message,
-                "warning",
-                found.output.step,
-                onward=found.route,
-                unfollowed=found.unfollowed,
-            )
+            fault = _following(evidence, list(empty_axes(empty[0])), message, "warning", found.output.step)
+            yield fault and replace(fault, onward=found.route, unfollowed=found.unfollowed)
 
 
 def finding(rule: Rule, evidence: Evidence, fault: ZeroFault, advice: str = "") -> Finding:
     trail = fault.trail
     roots = [trail.origin] if trail else fault.link.sources
-    made = rule.finding(
+    return rule.finding(
         fault.message,
         fault.severity,
         kind="zero-in-shape" if rule.kind == "zero-dim" and _arrives_as_number(fault) else rule.kind,
@@ -300,8 +285,8 @@ def finding(rule: Rule, evidence: Evidence, fault: ZeroFault, advice: str = "") 
         roots=tuple(roots),
         births=frozenset(trail.births if trail else ()),
         fix=_allow_zero(evidence, fault),
+        lesson=_lesson(rule, evidence, fault),
     )
-    return replace(made, lesson=_lesson(rule, evidence, fault))
 
 
 def _arrives_as_number(fault: ZeroFault) -> bool:

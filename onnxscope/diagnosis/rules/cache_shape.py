@@ -47,7 +47,7 @@ def word(self: Rule, evidence: Evidence, facts: tuple[Step, Conflict, Ref]) -> F
         help=f"feed the cache with {name} as {int(conflict.right.number)}",
         symptom=Place.at(step),
         inputs=(axis.value.name,),
-        cause=(f"the input {axis.value.name} is {axis.value.label}; {name} is declared free, but is not",),
+        cause=f"the input {axis.value.name} is {axis.value.label}; {name} is declared free, but is not",
         routes=((axis.value,),),
         roots=(axis,),
         marked=frozenset([axis]),

@@ -9,6 +9,7 @@ because exporters often give such a name to the wrong axis.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onnxscope.base.walks import way_from, ways_back
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
@@ -86,16 +87,18 @@ def _followed(provenance: Provenance, value: Value, feeds: list[Ref]) -> list[Re
 
 def _way_from_loss(provenance: Provenance, output: Value, feeds: list[Ref]) -> tuple[Value, ...]:
     """From the nearest value that still has the dimension. Empty if the output has it on another axis."""
-    ways: list[tuple[Value, ...]] = [(output,)]
-    seen = {output}
-    for way in ways:
-        value, step = way[0], way[0].step
-        if value.is_tensor and _followed(provenance, value, feeds):
-            return way if len(way) > 1 and way[1].step else ()
-        operands = value.sources or (step.inputs if step and step.op not in ("Shape", "Size") else ())
-        ways += [(operand, *way) for operand in operands if operand not in seen]
-        seen.update(operands)
-    return ()
+    towards = ways_back([output], _operands)
+    nearest = next(
+        (value for value in towards if value.is_tensor and _followed(provenance, value, feeds)), output
+    )
+    way = way_from(nearest, towards)
+    return tuple(way) if len(way) > 1 and way[1].step else ()
+
+
+def _operands(value: Value) -> tuple[Value, ...]:
+    return value.sources or (
+        value.step.inputs if value.step and value.step.op not in ("Shape", "Size") else ()
+    )
 
 
 @rule("shape-mismatch", "make the node keep the axis; if the size is meant, correct the output's declaration")

@@ -12,6 +12,7 @@ import numpy as np
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
+from onnxscope.inputs.swaps import could_be_swapped
 from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Value
 
@@ -34,7 +35,7 @@ def swapped_with(evidence: Evidence, feed: Value, rows: int) -> str | None:
         return None
     for name, table_rows in _tables(evidence).items():
         other = feeds[name]
-        alike = name != feed.name and (other.shape, other.dtype) == (ids.shape, ids.dtype)
+        alike = could_be_swapped(feeds, feed.name, name) and other.shape == ids.shape
         if alike and other.min() >= 0 and other.max() < rows and ids.max() < table_rows:
             return name
     return None
@@ -46,8 +47,8 @@ def _swapped_mask(evidence: Evidence) -> tuple[str, str] | None:
     masks = [name for name, feed in feeds.items() if "mask" in name.lower() and _holds_ids(feed)]
     for name, rows in _tables(evidence).items() if masks else ():
         ids, mask = feeds[name], feeds[masks[0]]
-        is_like_a_mask = isinstance(ids, np.ndarray) and ids.any() and np.isin(ids, (0, 1)).all()
-        if is_like_a_mask and (ids.shape, ids.dtype) == (mask.shape, mask.dtype) and mask.max() < rows:
+        alike = could_be_swapped(feeds, masks[0], name) and ids.shape == mask.shape
+        if alike and ids.any() and np.isin(ids, (0, 1)).all() and mask.max() < rows:
             return masks[0], name
     return None
 
@@ -80,6 +81,6 @@ def word(self: Rule, evidence: Evidence, pair: tuple[str, str]) -> Finding:
         f"The feeds {mask} and {ids} seem to be swapped",
         "warning",
         inputs=pair,
-        cause=(f"{mask} runs from {values.min()} to {values.max()}, and {ids} holds only 0 and 1",),
+        cause=f"{mask} runs from {values.min()} to {values.max()}, and {ids} holds only 0 and 1",
         also=tuple(found.message for found in evidence.non_finite[:1]),
     )

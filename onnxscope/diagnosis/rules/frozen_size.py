@@ -6,8 +6,6 @@ inputs of the example's size, even if its axes are declared as dynamic. The shap
 in the same way.
 """
 
-from dataclasses import replace
-
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families import frozen, mismatches
 from onnxscope.diagnosis.families.mismatches import Mismatch
@@ -34,14 +32,10 @@ def _fixed(evidence: Evidence, mismatch: Mismatch) -> Ref | None:
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
     if mismatch.step.op == "Squeeze":
-        return replace(mismatches.finding(self, evidence, mismatch, _SQUEEZE), lesson="")
-    fixed = _fixed(evidence, mismatch)
-    is_unrolled = mismatch.step.op == "Split" and exporter_of(evidence.model)
-    advice = _SPLIT if is_unrolled else frozen.advice(evidence, fixed, mismatch.step)
-    finding = mismatches.finding(self, evidence, mismatch, advice)
-    lesson = frozen.lesson(evidence, fixed, mismatch.step)
-    if (
-        lesson and exporter_of(evidence.model) == "dynamo"
-    ):  # the lesson on tracing is about the other exporter
+        return mismatches.finding(self, evidence, mismatch, help=_SQUEEZE, lesson="")
+    step, fixed, exporter = mismatch.step, _fixed(evidence, mismatch), exporter_of(evidence.model)
+    advice = _SPLIT if step.op == "Split" and exporter else frozen.advice(evidence, fixed, step)
+    lesson = frozen.lesson(evidence, fixed, step)
+    if lesson and exporter == "dynamo":  # the lesson on tracing is about the other exporter
         lesson = frozen.REPAIR_LESSON
-    return replace(finding, lesson=lesson)
+    return mismatches.finding(self, evidence, mismatch, help=advice, lesson=lesson)

@@ -39,11 +39,11 @@ def _unfit_heads(evidence: Evidence, step: Step) -> Conflict | None:
 def word(self: Rule, evidence: Evidence, facts: tuple[Step, Conflict]) -> Finding:
     step, conflict = facts
     given = [f"{name}={step.spec.attribute(name)}" for name in _ATTRIBUTES if step.spec.attribute(name)]
-    loads = evidence.plain and not (evidence.plain.failure and evidence.plain.failure.stage == "compile")
+    loads = evidence.plain and evidence.plain.stage != "compile"
     return self.finding(
         f"{step.title} {conflict.text}",
         kind="shape-mismatch" if loads else "load-error",
         symptom=Place.at(step),
         origin=Place.at(step),
-        cause=(f"{step.title} has {' and '.join(given)}; the model fixes both numbers, so no input helps",),
+        cause=f"{step.title} has {' and '.join(given)}; the model fixes both numbers, so no input helps",
     )

@@ -5,11 +5,13 @@ that the model computes, such as a position, may have outgrown a table of fixed 
 usually comes from padding, and a larger table does not help with that.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from onnxscope.base import words
+from onnxscope.base.claims import Claim, possible
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.failures import Broken
@@ -53,10 +55,12 @@ def _advice(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
     assert index.ref
     provenance, late = evidence.provenance, story.late_iteration(step)
     root = provenance.root(index.ref)
+    if root.value.role == "input" and swapped_with(evidence, root.value, size.number):
+        return "check the order in which the feeds are passed"
     if index.number < 0:
-        return _advice_on_negative(evidence, step, index, size)
+        return _advice_on_negative(evidence, index, size)
     if root.value.role == "input":
-        return _advice_on_feed(evidence, step, root.value, size)
+        return _advice_on_feed(step, root.value)
     table = size.ref and provenance.root(size.ref)
     if table and table.value.role == "input" and not provenance.is_fixed(table):
         if late:
@@ -70,11 +74,9 @@ def _advice(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
     return late and f"{late}: stop it sooner, or enlarge the table before export"
 
 
-def _advice_on_negative(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
+def _advice_on_negative(evidence: Evidence, index: Term, size: Term) -> str:
     assert index.ref
     provenance, source = evidence.provenance, evidence.provenance.root(index.ref).value
-    if source.role == "input" and swapped_with(evidence, source, size.number):
-        return _advice_on_feed(evidence, step, source, size)
     if source.role == "input":
         return (
             f"check where the {index.number} in {source.name} comes from; if it marks padding, put a valid "
@@ -91,17 +93,15 @@ def _advice_on_negative(evidence: Evidence, step: Step, index: Term, size: Term)
     return f"the index is negative: correct how {source.name} is computed, or clamp it at 0"
 
 
-def _advice_on_feed(evidence: Evidence, step: Step, feed: Value, size: Term) -> str:
-    if swapped_with(evidence, feed, size.number):
-        return "check the order in which the feeds are passed"
+def _advice_on_feed(step: Step, feed: Value) -> str:
     if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2 and len(feed.shape) == 2:
         return "if these are token ids, use the tokenizer that belongs to this model"
     return f"check where {feed.name} comes from"
 
 
-def _swap(evidence: Evidence, feed: Value, size: Term) -> list[str]:
-    other = swapped_with(evidence, feed, size.number) if feed.role == "input" else None
-    return [f"{feed.name} and {other} each fit the other's table, so they may be swapped"] if other else []
+def _swap(evidence: Evidence, feed: Value, size: Term) -> Iterator[Claim]:
+    if feed.role == "input" and (other := swapped_with(evidence, feed, size.number)):
+        yield possible(f"{feed.name} and {other} each fit the other's table, so they may be swapped")
 
 
 def _counting(evidence: Evidence, index: Ref, table: Ref | None) -> Step | None:
@@ -134,12 +134,8 @@ def _cast_from_nan(self: Rule, evidence: Evidence, broken: Broken, cast: NonFini
     complaint="too long",
 )
 def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
-    provenance, step, index, size = (
-        evidence.provenance,
-        broken.step,
-        broken.conflict.left,
-        broken.conflict.right,
-    )
+    provenance, step = evidence.provenance, broken.step
+    index, size = broken.conflict.left, broken.conflict.right
     assert index.ref and size
     if cast := _from_nan(evidence, index.ref):
         return _cast_from_nan(self, evidence, broken, cast)
@@ -147,7 +143,9 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     lines, mentioned = story.explain(provenance, index.but(named=(("the index", index),)))
     mentioned = [root] if provenance.link(root).kind == "data" else mentioned
     behind = provenance.ways([index.ref], lambda link: link.operands)
-    finding = self.finding(
+    outgrows_a_table = step.inputs[0].is_literal and root.value.role != "input"
+    is_taught = story.late_iteration(step) or (outgrows_a_table and provenance.link(root).kind != "data")
+    return self.finding(
         f"{step.title} {broken.conflict.text}",
         help=_advice(evidence, step, index, size),
         symptom=Place.at(step),
@@ -161,7 +159,5 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
         ),
         routes=(route_of(way_from(root, behind)),),
         roots=(index.ref,),
+        lesson=self.lesson if is_taught and index.number >= 0 else "",
     )
-    outgrows_a_table = step.inputs[0].is_literal and root.value.role != "input"
-    is_taught = story.late_iteration(step) or (outgrows_a_table and provenance.link(root).kind != "data")
-    return finding if is_taught and index.number >= 0 else replace(finding, lesson="")

@@ -69,7 +69,7 @@ def word(self: Rule, evidence: Evidence, facts: tuple[Fed, Step, Conflict]) -> F
         help=mask_advice(evidence, fed),
         symptom=Place.at(step),
         inputs=mask_inputs(evidence, fed),
-        cause=(f"so {step.title} {conflict.text}",),
+        cause=f"so {step.title} {conflict.text}",
         routes=(route_of(way),),
         roots=(columns,),
         marked=frozenset(ref for ref in way if ref.kind == "axis"),

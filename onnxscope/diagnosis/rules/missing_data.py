@@ -34,5 +34,5 @@ def word(self: Rule, evidence: Evidence, unreadable: dict[str, UnreadableError])
     return self.finding(
         f"The model's weights cannot be read: {str(error).rstrip('.')}",
         help=advice,
-        cause=(f"that leaves out {words.listing(list(unreadable))}",),
+        cause=f"that leaves out {words.listing(list(unreadable))}",
     )

@@ -29,6 +29,6 @@ def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     return self.finding(
         "There is no verdict, because the plain run did not finish",
         "warning",
-        cause=(words.shorten(failure.message, 300),),
+        cause=words.shorten(failure.message, 300),
         also=tuple(also),
     )

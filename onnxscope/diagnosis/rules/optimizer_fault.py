@@ -9,11 +9,14 @@ find the first node whose result changes.
 from collections.abc import Iterator
 
 from onnxscope.base import words
+from onnxscope.base.claims import Claim, observed, possible
 from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.trace.steps import Step
+
+_FLOAT16 = "in float16, a scale that is folded into weights or moved can overflow; float32 has room for it"
 
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
@@ -24,12 +27,14 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
         yield Symptom("optimizer-fault", level, (place,), explains_plain_run=True)
 
 
-def _cause(step: Step) -> Iterator[str]:
-    yield f"{step.title}: its result is the first that the optimizations change"
+def _cause(evidence: Evidence, step: Step) -> Iterator[Claim]:
+    first = f"{step.title}: its result is the first that the optimizations change"
+    yield observed(first, evidence.plain, *evidence.reruns.values())
     if feeding := [value.step.title for value in step.inputs if value.step and not value.is_literal]:
-        yield f"the runtime rewrites it, perhaps together with {words.listing(list(dict.fromkeys(feeding)))}"
+        others = words.listing(list(dict.fromkeys(feeding)))
+        yield possible(f"the runtime rewrites it, perhaps together with {others}")
     if any(value.type == "tensor(float16)" for value in step.outputs):
-        yield "in float16, a scale that is folded into weights or moved can overflow; float32 has room for it"
+        yield possible(_FLOAT16)
 
 
 @rule("optimizer", "lower SessionOptions.graph_optimization_level, and report the model to ONNX Runtime")
@@ -48,6 +53,6 @@ def word(self: Rule, evidence: Evidence, level: str) -> Finding:
         help=f"set SessionOptions.graph_optimization_level to {lower}, and report the model to ONNX Runtime",
         symptom=place,
         origin=place,
-        cause=tuple(_cause(changed)) if changed else (),
+        cause=_cause(evidence, changed) if changed else (),
         also=("the values shown are stepped, without optimizations",),
     )

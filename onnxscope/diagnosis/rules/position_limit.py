@@ -126,8 +126,8 @@ def word(self: Rule, evidence: Evidence, beyond: BeyondTable) -> Finding:
         symptom=Place.at(step),
         origin=Place.at(step),
         inputs=evidence.inputs(conflict.left.sources) or evidence.inputs(conflict.right.sources),
-        cause=tuple(filter(None, (_source(evidence, beyond), lengths))),
+        cause=(_source(evidence, beyond), lengths),
         routes=tuple(route_of(way_from(feed, ways)) for feed in beyond.feeds[:1]),
         roots=tuple(conflict.left.sources),
-        lesson="13-decoding-loop.ipynb" if fed else "",  # without a cache, the rule's own lesson fits
+        lesson="13-decoding-loop.ipynb" if fed else self.lesson,
     )

@@ -12,17 +12,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxscope.base import tensors, words
+from onnxscope.base.walks import reached, way_from, ways_back
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
-from onnxscope.operators.terms import Ref
-from onnxscope.provenance.links import way_from
+from onnxscope.model.passing import CASTING, PICKING, REARRANGING
 from onnxscope.trace.steps import Step, Value
 
 _QUANTIZERS = "QuantizeLinear com.microsoft::QuantizeLinear com.microsoft::QLinearConcat"
-_REARRANGING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_MOVING = REARRANGING | CASTING
 _CONVERTING = ("QuantizeLinear", "DequantizeLinear")
-_PICKING = ("Gather", "Slice", "Split")
 _PROBABILITIES = ("HardSigmoid", "Sigmoid", "Softmax", "QLinearSigmoid", "QLinearSoftmax")
 _FEWEST_LEVELS = 16  # with more levels than this over a part's range, zeros only mean that it is low
 _FEWEST_ELEMENTS = 4  # where the range is unknown, fewer may be near 0 by chance
@@ -48,42 +47,32 @@ class RoundedAway:
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     steps = [step for step in evidence.steps_of(_QUANTIZERS) if step.outputs]
-    towards = _shown_in_outputs(evidence) if steps else {}
+    outputs = filter(None, evidence.trace.results if steps else ())
+    towards = ways_back(outputs, lambda value: _shown_in(evidence, value))
     for step in steps:
-        result = Ref("data", step.outputs[0])
-        if result not in towards or tensors.is_float(result.value.content.element) or result.value.is_empty:
+        result = step.outputs[0]
+        if result not in towards or tensors.is_float(result.content.element) or result.is_empty:
             continue
         scale = float(evidence.provenance.read(step.inputs[0 if step.op == "QLinearConcat" else 1]).min())
         parts = _parts(evidence, step)
         if lost := next((part for part in parts if _is_lost(evidence, part, scale)), None):
             widest = max(parts, key=lambda part: part.largest)
-            route = tuple(ref.value for ref in way_from(result, towards))
+            route = tuple(way_from(result, towards))
             yield Symptom("rounded-to-zero", RoundedAway(step, scale, lost, widest, route))
 
 
-def _shown_in_outputs(evidence: Evidence) -> dict[Ref, Ref | None]:
-    """The values whose zeros stand in an output, each with the next value on its way there."""
-    towards: dict[Ref, Ref | None] = {Ref("data", value): None for value in evidence.trace.results if value}
-    order = list(towards)
-    for ref in order:
-        for operand in _shown_in(evidence, ref.value):
-            if (source := Ref("data", operand)) not in towards:
-                towards[source] = ref
-                order.append(source)
-    return towards
-
-
 def _shown_in(evidence: Evidence, value: Value) -> tuple[Value, ...]:
+    """The operands whose zeros stand in a value."""
     step = value.step
     if value.sources or step is None:
         return value.sources
     if step.op in ("Concat", "QLinearConcat"):
         return step.inputs
-    if step.op in (*_REARRANGING, *_CONVERTING):
+    if step.op in (*_MOVING, *_CONVERTING):
         return step.inputs[:1]
     if not _is_all_zeros(evidence, value):
         return ()
-    if step.op in _PICKING:
+    if step.op in PICKING:
         return step.inputs[:1]
     return tuple(operand for operand in step.inputs if _is_all_zeros(evidence, operand))
 
@@ -97,17 +86,21 @@ def _parts(evidence: Evidence, step: Step) -> list[Part]:
     if step.op == "QLinearConcat":
         triples = [step.inputs[at : at + 3] for at in range(2, len(step.inputs), 3)]
         return [_quantized_part(evidence, *triple) for triple in triples if not triple[0].is_literal]
-    parts, values = [], [step.inputs[0]]
-    for value in values:
+    parts = []
+    for value in reached(step.inputs[:1], _pieces):
         maker = value.step
-        if maker and maker.op == "Concat":
-            values += [operand for operand in maker.inputs if operand not in values]
-        elif maker and maker.op in _REARRANGING:
-            values.append(maker.inputs[0])
-        elif not (value.is_literal or (maker and maker.inputs and maker.inputs[0].is_literal)):
+        if not (
+            _pieces(value) or value.is_literal or (maker and maker.inputs and maker.inputs[0].is_literal)
+        ):
             low, high = evidence.trace.summary(value)[:2]
             parts.append(Part(value, max(abs(low or 0), abs(high or 0)), _span(evidence, value)))
     return parts
+
+
+def _pieces(value: Value) -> tuple[Value, ...]:
+    if value.step and value.step.op == "Concat":
+        return value.step.inputs
+    return value.step.inputs[:1] if value.step and value.step.op in _MOVING else ()
 
 
 def _quantized_part(evidence: Evidence, value: Value, scale: Value, zero: Value) -> Part:
@@ -183,6 +176,6 @@ def word(self: Rule, evidence: Evidence, found: RoundedAway) -> Finding:
         help=advice,
         symptom=output.step and Place.at(output.step, output),
         origin=Place.at(step),
-        cause=tuple(cause),
+        cause=cause,
         routes=(found.route,),
     )

@@ -18,6 +18,7 @@ from onnxscope.base import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
+from onnxscope.model.passing import CASTING, REARRANGING
 from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step, Value
 
@@ -29,7 +30,6 @@ _LEVELS: dict[int, tuple[int, int]] = {
     TensorProto.UINT16: (0, 65535),
     TensorProto.INT16: (-32768, 32767),
 }
-_REARRANGING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _MARGIN = 0.1  # the share of the range by which a value must lie outside it to count
 _FEWEST_ELEMENTS = 4  # of a computed tensor; fewer may be large by chance
 # Quantization tools drop a Relu or a Clip, and let the end of the range do its work.
@@ -93,7 +93,7 @@ def _saturated(evidence: Evidence, step: Step) -> Saturated | None:
 
 
 def _feed(value: Value) -> Value | None:
-    while value.step and value.step.op in _REARRANGING:
+    while value.step and value.step.op in REARRANGING | CASTING:
         value = value.step.inputs[0]
     return value if value.role == "input" else None
 

@@ -9,6 +9,7 @@ once the axes have different names.
 from collections.abc import Iterator
 
 from onnxscope.base import words
+from onnxscope.base.claims import observed
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
@@ -28,11 +29,12 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
 @rule("shape-mismatch", "give the axes different names in dynamic_axes or dynamic_shapes, and export again")
 def word(self: Rule, evidence: Evidence, faults: list[FeedFault]) -> Finding:
     names = tuple(fault.dimension for fault in faults)
+    cause = "every node works on these feeds, but the runtime sizes its buffers by the name"
     return self.finding(
         f"One name stands for two lengths: {faults[0].message}",
         symptom=evidence.blamed,
         inputs=tuple(dict.fromkeys(name for fault in faults for name in fault.names)),
-        cause=("every node works on these feeds, but the runtime sizes its buffers by the name",),
+        cause=observed(cause, evidence.reruns["renamed"], shown="it runs once the names differ"),
         also=tuple(fault.message for fault in faults[1:]),
         fix=Fix(
             f"give {words.listing(names)} a name of its own in each input",

@@ -130,5 +130,5 @@ def word(self: Rule, evidence: Evidence, mismatch: SilentMismatch) -> Finding:
         routes=(route_of(route),),
         roots=tuple(roots),
         marked=frozenset(route),
-        lesson="06-tables-and-loops.ipynb" if mismatch.kind == "stretched" else "",
+        lesson="06-tables-and-loops.ipynb" if mismatch.kind == "stretched" else self.lesson,
     )

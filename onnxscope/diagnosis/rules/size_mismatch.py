@@ -8,6 +8,7 @@ sizes come straight from the inputs, the inputs are at fault.
 import operator
 from dataclasses import replace
 
+from onnxscope.base.claims import Claim
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families import frozen, mismatches
 from onnxscope.diagnosis.families.mismatches import Mismatch, between_feeds
@@ -27,7 +28,7 @@ _RELATIONS = {
 }
 
 
-def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
+def _advice(evidence: Evidence, mismatch: Mismatch) -> str | list[Claim]:
     provenance, conflict = evidence.provenance, mismatch.conflict
     if between_feeds(provenance, mismatch) and conflict.right and conflict.holds in _RELATIONS:
         left, right = (
@@ -54,7 +55,7 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
     "05-sizes-that-do-not-fit.ipynb",
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
-    finding = mismatches.finding(self, evidence, mismatch, _advice(evidence, mismatch))
+    finding = mismatches.finding(self, evidence, mismatch, help=_advice(evidence, mismatch))
     is_sliced = finding.origin and finding.origin.op == "Slice"
     is_about_strides = mismatch.origin and mismatch.effect != "selected" and not is_sliced
     return finding if is_about_strides else replace(finding, lesson="")

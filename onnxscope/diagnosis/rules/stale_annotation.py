@@ -56,7 +56,7 @@ def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
         f"The file says that {value.name} is {declared}, and it is {value.label}",
         symptom=evidence.blamed,
         origin=Place.at(value.step, value, axes),
-        cause=(f"{value.step.title}: its result is the first that contradicts the file",),
+        cause=f"{value.step.title}: its result is the first that contradicts the file",
         also=(f"so do {words.listing([v.name for v, *_ in stale[1:]])}",) if stale[1:] else (),
         routes=((value,),),
         fix=fix,

@@ -108,6 +108,6 @@ def word(self: Rule, evidence: Evidence, facts: tuple[Fed, Step]) -> Finding:
         help=mask_advice(evidence, fed) if is_typical else _IF_NO_BUFFER,
         symptom=Place.at(step),
         inputs=mask_inputs(evidence, fed),
-        cause=(_effect(fed, step),),
+        cause=_effect(fed, step),
         also=(buffer,) if fed.decoder.takes_buffer else (),
     )

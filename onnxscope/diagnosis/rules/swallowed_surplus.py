@@ -5,8 +5,6 @@ target is wrong. That entry is often a batch size that the export froze. With th
 of three becomes one row that is three times too long, and only a later node notices.
 """
 
-from dataclasses import replace
-
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families import frozen, mismatches
 from onnxscope.diagnosis.families.mismatches import Mismatch
@@ -22,6 +20,6 @@ _LEADING = "the other entries of the target suit one input size only: compute th
     frozen.LESSON,
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
-    is_leading = mismatch.origin and mismatch.origin.at == 0
-    finding = mismatches.finding(self, evidence, mismatch, _LEADING if is_leading else "")
-    return replace(finding, lesson=frozen.lesson(evidence, None, mismatch.step))
+    advice = _LEADING if mismatch.origin and mismatch.origin.at == 0 else ""
+    lesson = frozen.lesson(evidence, None, mismatch.step)
+    return mismatches.finding(self, evidence, mismatch, help=advice, lesson=lesson)

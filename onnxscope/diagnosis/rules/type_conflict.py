@@ -133,7 +133,7 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         help=advice,
         symptom=Place.at(step),
         origin=Place.at(origin),
-        cause=tuple(cause),
+        cause=cause,
         fix=None if fix and _needs_a_repair(evidence, way, operands) else fix,
         routes=(tuple(way),),
     )

@@ -10,9 +10,8 @@ swapped inputs or outputs, a transposed output, a factor of 255, and a softmax o
 applied twice. It reports one only if the two sides then agree.
 """
 
-from dataclasses import replace
-
 from onnxscope.base import words
+from onnxscope.base.claims import possible
 from onnxscope.comparing.records import Agreement, Parting
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families import reference
@@ -53,32 +52,30 @@ def _routes(agreement: Agreement, parting: Parting) -> tuple[tuple[Value, ...], 
 def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
     if (seen := agreement.slip or agreement.elsewhere) and not agreement.parting:
         advice = seen.help or "compare the run on these inputs with the run on those"
-        return reference.finding(self, agreement, cause=(seen.text,), help=advice)
+        return reference.finding(self, agreement, cause=seen.text, help=advice)
     if agreement.stepping_agrees:
         cause = f"node by node it agrees with {agreement.who}, so the runtime's optimizations change it"
-        return replace(reference.finding(self, agreement, cause=(cause,), help=_OPTIMIZER), lesson="")
+        return reference.finding(self, agreement, cause=cause, help=_OPTIMIZER, lesson="")
     if parting := agreement.parting:
         return _with_origin(self, agreement, parting)
     if agreement.who == "PyTorch":
         cause = "no module could be seen to part from the file"
         advice = "check that the module is the one that was exported, with nothing done around it"
-        return reference.finding(self, agreement, cause=(cause,), help=advice)
+        return reference.finding(self, agreement, cause=cause, help=advice)
     return reference.finding(self, agreement, help=_NO_MODULE)
 
 
 def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
     pair, steps = parting.pair, parting.steps
-    cause = [f"{parting.title}: {_SEEN if parting.inputs_agree else _LIKELY}"]
+    where = f"{parting.title}: {_SEEN}" if parting.inputs_agree else possible(f"{parting.title}: {_LIKELY}")
     slips = [agreement.slip] if agreement.slip else []
-    cause += [reason.text for reason in (*slips, *parting.reasons)]
-    cause += _in_the_file(parting)
     step = (pair and pair.value.step) or next(iter(steps), None)
     value = pair.value if pair and pair.value.step else None
     return reference.finding(
         self,
         agreement,
         origin=step and Place.at(step, value),
-        cause=tuple(cause),
+        cause=(where, *(reason.text for reason in (*slips, *parting.reasons)), *_in_the_file(parting)),
         help="; ".join(dict.fromkeys(reason.help for reason in slips or parting.reasons if reason.help)),
         also=parting.remarks,
         module=parting.module,

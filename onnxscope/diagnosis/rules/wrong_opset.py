@@ -59,5 +59,5 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         f"{step.title} is written for opset {span}, and the model declares opset {node.opset}",
         symptom=Place.at(step),
         origin=Place.at(step),
-        cause=(f"in opset {node.opset}, {node.op} {_misfit(node, node.opset)}",),
+        cause=f"in opset {node.opset}, {node.op} {_misfit(node, node.opset)}",
     )
