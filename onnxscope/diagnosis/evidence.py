@@ -140,7 +140,7 @@ class Evidence:
         """The numbers that a failure is about, or else all of its operands."""
         sides = [side for c in self.conflicts(step)[:1] for side in (c.left, c.right) if side]
         numbers = [ref for side in sides for ref in side.sources]
-        return numbers or [Ref("data", value) for value in step.inputs]
+        return numbers or numerics.behind(step)
 
     def inputs(self, refs: list[Ref]) -> tuple[str, ...]:
         return tuple(self.provenance.deciding_inputs(refs))

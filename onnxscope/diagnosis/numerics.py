@@ -24,7 +24,7 @@ _MASKING = ("And", "Clip", "Compress", "Max", "Min", "Mul", "Or", "Shape", "Size
 
 @dataclass(frozen=True)
 class NonFinite:
-    """An output with NaN or Inf, and their way there. The route begins at the birth."""
+    """A value with NaN or Inf, mostly an output, and their way there. The route begins at the birth."""
 
     output: Value
     message: str

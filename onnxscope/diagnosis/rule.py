@@ -35,7 +35,10 @@ class Rule:
         """`cause` and `help` take claims or texts. A text is read in the trace, or is a possible remedy.
 
         The kind, the help and the lesson are the rule's, unless they are given. An empty lesson means none.
+        `place` is the symptom and the origin in one.
         """
+        if "place" in fields:
+            fields["symptom"] = fields["origin"] = fields.pop("place")
         causes = as_claims(fields.pop("cause", ()), "read")
         advice = as_claims(fields.pop("help", "") or self.help, "possible")
         fields = {"kind": self.kind, "lesson": self.lesson, "general_help": self.help} | fields

@@ -20,7 +20,7 @@ def could_be_swapped(feeds: Mapping[str, Any], one: str, other: str, takes: Take
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
         return False
     fit = takes(one, second) and takes(other, first) if takes else first.dtype == second.dtype
-    return fit and not np.array_equal(first, second)
+    return fit and not (first.dtype == second.dtype and np.array_equal(first, second))
 
 
 def swappable(feeds: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array
+from onnxscope.base.walks import ways_back
 from onnxscope.operators import sequences
 from onnxscope.operators.call import ELEMENTS, SHAPES, Call, Dims, dims_of
 from onnxscope.operators.names import known_name
@@ -107,14 +108,7 @@ class Provenance:
 
     def ways(self, refs: Iterable[Ref], follow: Callable[[Term], Iterable[Ref]]) -> dict[Ref, Ref | None]:
         """Every ancestor, nearest first, with the next ref on its shortest way to one of these."""
-        towards: dict[Ref, Ref | None] = dict.fromkeys(refs)
-        order = list(towards)
-        for ref in order:
-            for source in follow(self.link(ref)):
-                if source not in towards:
-                    towards[source] = ref
-                    order.append(source)
-        return towards
+        return ways_back(refs, lambda ref: follow(self.link(ref)))
 
     def deciding_inputs(self, refs: Iterable[Ref]) -> list[str]:
         """Names of feeds, leaving out those that only lend a size which the model fixes anyway."""
@@ -287,13 +281,6 @@ class Provenance:
         operands = value.sources or ((*step.inputs, *step.related) if step else ())
         also = (*(Ref("data", operand) for operand in operands), *guards(value))
         return Term(math.nan, how="data", note="it is computed from the data", also=also)
-
-
-def way_from(ref: Ref, towards: dict[Ref, Ref | None]) -> list[Ref]:
-    way = [ref]
-    while (following := towards[way[-1]]) is not None:
-        way.append(following)
-    return way
 
 
 def guards(value: Value) -> tuple[Ref, ...]:

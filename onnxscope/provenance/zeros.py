@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import final
 
+from onnxscope.base.walks import way_from
 from onnxscope.operators.terms import Ref, empty_axes
-from onnxscope.provenance.links import Provenance, guards, way_from
+from onnxscope.provenance.links import Provenance, guards
 from onnxscope.trace.steps import Step
 
 

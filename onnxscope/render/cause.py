@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Sequence
 
 from onnxscope.base import words
+from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.finding import Finding, route_of
-from onnxscope.provenance.links import Provenance, way_from
+from onnxscope.provenance.links import Provenance
 from onnxscope.render.scene import Box, Edge, Scene
 from onnxscope.trace.steps import Step, Value
 

@@ -97,8 +97,7 @@ def about(evidence: Evidence, broken: Broken) -> dict[str, Any]:
         cause.append(f"the runtime says: {words.shorten(step.error or '', 400)}")
     return {
         "help": conflict.advice,
-        "symptom": Place.at(step),
-        "origin": Place.at(step),
+        "place": Place.at(step),
         "inputs": evidence.inputs(refs),
         "cause": list(dict.fromkeys(cause)),
         "roots": tuple(refs),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxscope.base import words
+from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, Severity
 from onnxscope.diagnosis.fix import Fix
@@ -68,10 +69,7 @@ def _follows(evidence: Evidence, step: Step, fault: FeedFault) -> bool:
     """Whether what a step fails on comes from the faulty feeds."""
     if fault.repair or fault.problem in ("missing", "extra"):
         return False
-    if fault.problem in ("dtype", "rank"):
-        refs = [Ref("data", value) for value in step.inputs]
-    else:
-        refs = evidence.involved(step)
+    refs = numerics.behind(step) if fault.problem in ("dtype", "rank") else evidence.involved(step)
     behind = [ref for ref in evidence.provenance.feeds_behind(refs) if ref.value.name in fault.names]
     if fault.problem != "dimension":
         return bool(behind)
@@ -85,8 +83,7 @@ def _differ_like_the_feeds(evidence: Evidence, step: Step, fault: FeedFault) -> 
     A size of 1 leaves no trace in a product, so only one side is seen to follow the dimension.
     """
     conflict = next((c for c in evidence.conflicts(step) if c.kind == "mismatch"), None)
-    data = [Ref("data", value) for value in step.inputs]
-    reaching = {ref.value.name for ref in evidence.provenance.feeds_behind(data)}
+    reaching = {ref.value.name for ref in evidence.provenance.feeds_behind(numerics.behind(step))}
     sizes = {size for name, size in fault.sizes if name in reaching}
     if not (conflict and conflict.right and len(sizes) == 2):
         return False

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxscope.base import words
+from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom
 from onnxscope.operators.call import Conflict
 from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import meaning, story
-from onnxscope.provenance.links import Provenance, way_from
+from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 
 # How likely a node is to be the origin, by what it did to the size. "accounts" is a change by exactly the

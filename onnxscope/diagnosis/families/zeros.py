@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from onnxscope.base import words
+from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, Severity, route_of
 from onnxscope.diagnosis.fix import Fix
@@ -16,7 +17,6 @@ from onnxscope.model.edit import SetAttribute
 from onnxscope.operators.call import Conflict
 from onnxscope.operators.terms import Ref, Term, empty_axes
 from onnxscope.provenance import story
-from onnxscope.provenance.links import way_from
 from onnxscope.provenance.zeros import Trail
 from onnxscope.runtime.backend import INT32
 from onnxscope.trace.steps import Step, Value

@@ -35,6 +35,5 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         f"{step.title} reduces the empty {step.inputs[0].label}; this runtime makes up a result, and "
         "older ones fail",
         "note",
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
     )

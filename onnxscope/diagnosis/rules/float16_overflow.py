@@ -10,11 +10,9 @@ overflow that is immediately clipped to just under 65504.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from onnxscope.comparing import fidelity
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
@@ -31,34 +29,30 @@ _TAKES_MASKS = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class HiddenOverflow:
-    birth: Value
-    hidden_by: Step | None  # the first step that turns the Inf back into a number
-
-
 def find_hidden(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     """These are looked for only if no overflow reaches an output."""
     trace = evidence.trace
     if any(numerics.overflowed(trace, found.route[0]) for found in evidence.non_finite):
         return
-    for birth in _first_overflows(trace):
+    for step, birth in _first_overflows(trace):
         absorbers = _absorbers(trace, birth)
         is_mask = not trace.summary(birth).posinf and all(step.op in _TAKES_MASKS for step in absorbers)
         is_caught = absorbers and all(_guards(trace, step, birth) for step in absorbers)
         if not (is_mask or is_caught):
-            hidden_by = next((step for step in absorbers if step.op != "Shape"), None)
-            yield Symptom("float16-overflow", HiddenOverflow(birth, hidden_by), (birth.step,))
+            hiding = next((step for step in absorbers if step.op != "Shape"), None)
+            hidden = f", and {hiding.title} turns the Inf back into a number" if hiding else ""
+            message = f"{step.title} overflows float16{hidden}"
+            yield Symptom("float16-overflow", NonFinite(birth, message, (birth,), step, False), (step,))
 
 
-def _first_overflows(trace: Trace) -> Iterable[Value]:
+def _first_overflows(trace: Trace) -> Iterable[tuple[Step, Value]]:
     """Each node's first result that overflows."""
-    found: dict[Node, Value] = {}
+    found: dict[Node, tuple[Step, Value]] = {}
     for step in trace.steps:
         for value in step.results:
             is_half = value and value.content.element == TensorProto.FLOAT16
             if value and is_half and step.spec not in found and numerics.overflowed(trace, value):
-                found[step.spec] = value
+                found[step.spec] = value.step or step, value
     return found.values()
 
 
@@ -81,27 +75,17 @@ def _guards(trace: Trace, step: Step, birth: Value) -> bool:
     return max(abs(summary.low or 0), abs(summary.high or 0)) > 0.9 * numerics.FLOAT16_MAX
 
 
-def _as_shown(found: NonFinite | HiddenOverflow) -> tuple[str, Step | None, tuple[Value, ...]]:
-    """The message, the symptom, and the way there."""
-    if isinstance(found, NonFinite):
-        return found.message, found.output.step, found.route
-    step = found.birth.step
-    assert step
-    hidden = f", and {found.hidden_by.title} turns the Inf back into a number" if found.hidden_by else ""
-    return f"{step.title} overflows float16{hidden}", step, (found.birth,)
-
-
 @rule(
     "non-finite",
     "keep this part of the model in float32 or bfloat16, or scale its values down first",
     "07-nan-and-inf.ipynb",
 )
-def word(self: Rule, evidence: Evidence, found: NonFinite | HiddenOverflow) -> Finding:
-    message, symptom, route = _as_shown(found)
+def word(self: Rule, evidence: Evidence, found: NonFinite) -> Finding:
+    message, symptom, route = found.message, found.output.step, found.route
     trace, birth, step = evidence.trace, route[0], route[0].step
     assert step
     kind, also = self.kind, []
-    if level := fidelity.lowest_bad_level(trace, evidence.reruns):
+    if level := evidence.lowest_bad_level:
         kind = "optimizer"
         also.append(
             f"a plain run on this CPU shows it from {level} up; without optimizations it carries "

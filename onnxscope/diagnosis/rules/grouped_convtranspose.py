@@ -32,6 +32,5 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         f"{step.title} has {groups} groups and weights {words.brackets(weights)}, which make "
         f"{weights[1] * groups} channels; some importers have read that as {weights[1]}",
         "note",
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
     )

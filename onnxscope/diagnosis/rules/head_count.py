@@ -43,7 +43,6 @@ def word(self: Rule, evidence: Evidence, facts: tuple[Step, Conflict]) -> Findin
     return self.finding(
         f"{step.title} {conflict.text}",
         kind="shape-mismatch" if loads else "load-error",
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
         cause=f"{step.title} has {' and '.join(given)}; the model fixes both numbers, so no input helps",
     )

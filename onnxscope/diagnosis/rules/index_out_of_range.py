@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxscope.base import words
 from onnxscope.base.claims import Claim, possible
+from onnxscope.base.walks import way_from
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.failures import Broken
@@ -22,7 +23,6 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.diagnosis.rules.feed_swap import swapped_with
 from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
-from onnxscope.provenance.links import way_from
 from onnxscope.trace.steps import Step, Value
 
 
@@ -148,8 +148,7 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     return self.finding(
         f"{step.title} {broken.conflict.text}",
         help=_advice(evidence, step, index, size),
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
         inputs=evidence.inputs([index.ref]) or evidence.inputs(size.sources),
         cause=(
             *lines,

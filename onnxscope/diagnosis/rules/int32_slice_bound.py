@@ -71,8 +71,7 @@ def word(self: Rule, evidence: Evidence, bounds: list[FragileBound]) -> Finding:
         f"{place.title} has the {'start' if first.slot == 1 else 'end'} {read(first.wide).item(at)}, which "
         f"is fine here and becomes {read(first.narrowed).item(at)} on the way to TensorFlow.js",
         "note",
-        symptom=place,
-        origin=place,
+        place=place,
         other_symptoms=tuple(others),
         fix=_clamping(evidence, bounds),
     )

@@ -6,6 +6,7 @@ therefore lengthen the mask in every call, as the cache grows. An empty cache in
 
 from collections.abc import Iterator
 
+from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.decoder import (
     Fed,
@@ -20,7 +21,6 @@ from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.inputs.caches import GROUPED
 from onnxscope.operators.requirements import Conflict
 from onnxscope.operators.terms import Term
-from onnxscope.provenance.links import way_from
 from onnxscope.trace.steps import Step
 
 

@@ -22,6 +22,5 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         f"{evidence.runtime} has no kernel for {step.title}"
         + (f" on {words.listing(types)}" if types else ""),
         help=newer if types == ["float32"] else "",
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
     )

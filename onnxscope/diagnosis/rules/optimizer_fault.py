@@ -51,8 +51,7 @@ def word(self: Rule, evidence: Evidence, level: str) -> Finding:
     return self.finding(
         f"From {level} up, the run {what}",
         help=f"set SessionOptions.graph_optimization_level to {lower}, and report the model to ONNX Runtime",
-        symptom=place,
-        origin=place,
+        place=place,
         cause=_cause(evidence, changed) if changed else (),
         also=("the values shown are stepped, without optimizations",),
     )

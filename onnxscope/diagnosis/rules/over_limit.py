@@ -64,7 +64,7 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
     if not dims or limit == "seconds":
         message = f"{step.title} went over the limit on {limit.replace('_', ' ')}. {step.error}"
         advice = f"if that is expected, {how_to_raise(limit)}"
-        return self.finding(message, help=advice, symptom=place, origin=place)
+        return self.finding(message, help=advice, place=place)
     needed = _bytes_needed(step, dims)
     if needed * 100 < allowed:
         message = f"{step.title} needs only {words.size(needed)}, and the worker has no memory left"
@@ -78,8 +78,7 @@ def _too_large(self: Rule, evidence: Evidence, step: Step) -> Finding:
         f"{step.title} asks for {words.size(needed)}, a tensor of the shape {shape}",
         help=f"check that size; the limit is {words.size(allowed)}, and if more is meant, "
         + how_to_raise(limit),
-        symptom=place,
-        origin=place,
+        place=place,
         inputs=evidence.inputs(refs),
         cause=(
             f"{step.title}: axis {dims.index(largest)} would be {largest.equation}",
@@ -107,8 +106,7 @@ def _endless(self: Rule, evidence: Evidence, repetition: Repetition) -> Finding:
         f"{place.title} repeats itself and {ending}: {same}",
         "warning",
         help="make the condition follow a value that changes, or bound the Loop with a trip count",
-        symptom=place,
-        origin=place,
+        place=place,
         cause=_why_it_goes_on(evidence, frame),
         also=(also,),
     )
@@ -122,14 +120,13 @@ def _cut_short(self: Rule, evidence: Evidence, stopped_in: Frame) -> Finding:
     where = f", in iteration {frame.iteration:,} of {place.title}" if frame and place else ""
     if not trace.at_step_limit:
         message = f"The recording was interrupted after {words.count(len(trace.steps), 'step')}{where}"
-        return self.finding(message, "warning", help="dbg.run() records more", symptom=place, origin=place)
+        return self.finding(message, "warning", help="dbg.run() records more", place=place)
     doubt = "check the Loop's condition and trip count; " if frame else ""
     return self.finding(
         f"The recording reached the limit of {words.count(trace.backend.limits.steps, 'step')}{where}",
         "warning",
         help=f"{doubt}if the run is really this long, {how_to_raise('steps')}",
-        symptom=place,
-        origin=place,
+        place=place,
         cause=_why_it_goes_on(evidence, frame) if frame else (),
     )
 

@@ -7,6 +7,7 @@ tokens of the prompt and the tokens that have been generated so far must fit int
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.decoder import Fed, as_fed, feeds_behind, tokens_in_words
 from onnxscope.diagnosis.finding import Finding, Place, route_of
@@ -15,7 +16,6 @@ from onnxscope.inputs.caches import GROUPED
 from onnxscope.operators.requirements import Conflict
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance import story
-from onnxscope.provenance.links import way_from
 from onnxscope.trace.steps import Step, Value
 
 # The operand that has a row for each position.
@@ -36,10 +36,6 @@ class BeyondTable:
     conflict: Conflict
     table: Value
     feeds: list[Ref]  # what decides the position
-
-    @property
-    def needed(self) -> int:
-        return int(self.conflict.left.number) + (self.conflict.kind == "index")
 
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
@@ -118,13 +114,13 @@ def word(self: Rule, evidence: Evidence, beyond: BeyondTable) -> Finding:
     text = f"needs {conflict.left.number} positions, and its table {name} has {rows}"
     if conflict.kind == "index":
         text = f"got the position {conflict.left.number}, and its table {name} has {rows} (0 to {rows - 1})"
-    lengths = tokens_in_words(fed) if fed and fed.lengths.total == beyond.needed else ""
+    needed = int(conflict.left.number) + (conflict.kind == "index")
+    lengths = tokens_in_words(fed) if fed and fed.lengths.total == needed else ""
     ways = evidence.provenance.ways(conflict.left.sources, lambda link: link.sources)
     return self.finding(
         f"{step.title} {text}",
         help=_advice(beyond, rows),
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
         inputs=evidence.inputs(conflict.left.sources) or evidence.inputs(conflict.right.sources),
         cause=(_source(evidence, beyond), lengths),
         routes=tuple(route_of(way_from(feed, ways)) for feed in beyond.feeds[:1]),

@@ -131,8 +131,7 @@ def word(self: Rule, evidence: Evidence, found: Saturated) -> Finding:
         f"Quantization clips {found.clipped:,} of the {words.count(data.content.count, 'value')} of {name}",
         "warning",
         help=_advice_on_feed(evidence, found, feed) if feed else "",
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
         inputs=evidence.inputs(roots),
         cause=(
             f"{step.title}: its scale and zero point cover {_from_to(found.low, found.high)}",

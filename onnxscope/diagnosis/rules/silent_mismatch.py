@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.feeds import broadcast_axes
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, first_of_many, rule
 from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
-from onnxscope.provenance.links import way_from
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from onnxscope.base import tensors, words
+from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import story
-from onnxscope.provenance.links import Provenance, way_from
+from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 
 _LONGEST_PREPARATION = 5  # nodes between a table and its use, such as Gather, Cast and Unsqueeze
@@ -111,8 +112,7 @@ def word(self: Rule, evidence: Evidence, found: StretchedPosition) -> Finding:
         "warning",
         help=f"make {lengths} large enough to give {found.rows:,} positions, or in the model slice "
         f"{table} to the number of positions",
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
         inputs=evidence.inputs(list(found.lengths)),
         cause=(
             f"{step.title}: it broadcasts {found.axis.value.label} to {step.outputs[0].label}",

@@ -77,8 +77,7 @@ def word(self: Rule, evidence: Evidence, steps: list[Step]) -> Finding:
     return self.finding(
         f"{titles} {'are' if others else 'is'} in training mode",
         "warning",
-        symptom=first,
-        origin=first,
+        place=first,
         other_origins=tuple(others),
         cause=tuple(_effect(evidence, step) for step in one_of_each.values()),
     )

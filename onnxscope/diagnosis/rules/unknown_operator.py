@@ -36,6 +36,5 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
         "warning" if evidence.lacks_library else "error",
         help=_advice(node, from_session),
         cause=(dropped,) if from_session else (),
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
     )

@@ -62,8 +62,7 @@ def _fails(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
         kind=self.kind if failure.stage == "compile" else "other",
         help=advice,
         reason=failure.reason,
-        symptom=evidence.blamed,
-        origin=evidence.blamed,
+        place=evidence.blamed,
         also=("every node that this run reaches works by itself",) if nodes_work else (),
     )
 

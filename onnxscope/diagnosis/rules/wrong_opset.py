@@ -57,7 +57,6 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
     span = f"{nearest} or {'older' if nearest < node.opset else 'newer'}"
     return self.finding(
         f"{step.title} is written for opset {span}, and the model declares opset {node.opset}",
-        symptom=Place.at(step),
-        origin=Place.at(step),
+        place=Place.at(step),
         cause=f"in opset {node.opset}, {node.op} {_misfit(node, node.opset)}",
     )

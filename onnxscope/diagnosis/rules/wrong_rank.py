@@ -134,7 +134,7 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     step, history = broken.step, _history(broken)
     message, here = f"{step.title} {broken.conflict.text}", Place.at(step)
     if history is None:
-        return self.finding(message, symptom=here, origin=here)
+        return self.finding(message, place=here)
     origin = (history.way[0].step if history.why else None) or step
     lines, deciding = _beginning(evidence, history)
     return self.finding(
