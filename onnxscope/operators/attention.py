@@ -92,6 +92,12 @@ def linear_attention(call: Call) -> tuple[Dims, ...]:
     batch, heads, length, width = _in_heads(call, 0, "q_num_heads")
     own_heads = call.attribute("v_num_heads", 0) > 0
     _, shared, _, value_width = _in_heads(call, 2, "v_num_heads" if own_heads else "kv_num_heads")
+    for dims in map(call.shape, call.slots):
+        outer = 2 if len(dims) == 3 else 1
+        call.unstated(dims[outer:])  # the widths depend on each other in ways that this rule does not follow
+        with call.leniently():
+            for what, size, other in zip(("batch", "length"), dims[:outer], call.shape(0), strict=False):
+                call.agree(size, other, f"got an operand with a {what} of {{0}}, and queries with {{1}}")
     state = [shared, width, value_width]
     return (
         [batch, length, (shared if own_heads else heads) * value_width],

@@ -49,6 +49,7 @@ __all__ = [
 ]
 
 Dims = list[Term]
+Waiver = tuple[Number, Number] | None  # two sizes: where they are equal, a requirement does not apply
 _MOST_ROWS = 64  # more lengths or positions than these are data, and only their extremes are looked at
 _MOST_NUMBERS = 4096  # a longer operand is data, not a list of sizes
 
@@ -70,6 +71,7 @@ class Call:
         self.branches: list[Branch] = []
         self.conflicts: list[Conflict] = []
         self._axis: int | None = None
+        self._is_lenient = False
 
     # Reading the step. Each of these declines where the step does not have what is asked for.
 
@@ -232,11 +234,27 @@ class Call:
 
     # Requirements
 
-    def violates(self, left: Number, relation: Relation, right: Number) -> bool:
+    def violates(self, left: Number, relation: Relation, right: Number, unless: Waiver = None) -> bool:
         """Record a requirement. If it is unmet, the rule goes on to word it with `add_conflict`."""
+        if self._is_lenient and (self.conflicts or not self.step.error):
+            return False
+        if unless and self.branch("side", unless[0], "==", unless[1], binding=False):
+            return False
         requirement = Requirement(term(left), relation, term(right))
         self.requirements.append(requirement)
         return not requirement.met
+
+    @contextmanager
+    def leniently(self) -> Iterator[None]:
+        """For requirements that some kernels let pass. They explain only a failure that nothing else does."""
+        outer, self._is_lenient = self._is_lenient, True
+        try:
+            yield
+        finally:
+            self._is_lenient = outer
+
+    def unstated(self, sizes: Dims) -> None:
+        """The kernel asks something of these sizes that the rule does not know."""
 
     def add_conflict(
         self,
@@ -250,9 +268,11 @@ class Call:
         other = None if right is None else term(right)
         self.conflicts.append(Conflict(kind, text, term(left), other, holds, code))
 
-    def require(self, left: Term, relation: Relation, right: Number, text: str) -> None:
+    def require(
+        self, left: Term, relation: Relation, right: Number, text: str, unless: Waiver = None
+    ) -> None:
         """Require a relation of two sizes. In the text, `{0}` and `{1}` are the sizes."""
-        if self.violates(left, relation, right):
+        if self.violates(left, relation, right, unless):
             worded = text.format(left.number, term(right).number)
             self.add_conflict("mismatch", worded, left, right, RELATIONS[relation])
 

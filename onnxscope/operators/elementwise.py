@@ -14,7 +14,7 @@ from onnxscope.operators.terms import Term, among
     CumProd CumSum Dropout Elu Erf Exp Expm1 EyeLike Floor Gelu HardSigmoid HardSwish Hardmax
     Identity IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
     MeanVarianceNormalization Mish Neg Not OptionalGetElement RandomNormalLike
-    RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence Round Selu Shrink Sigmoid
+    RandomUniformLike Reciprocal RegexFullMatch Relu Round Selu Shrink Sigmoid
     Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu GeGLU
     SwiGLU Affine ImageScaler ParametricSoftplus Scale ScaledTanh com.microsoft::Gelu com.microsoft::QuickGelu
     com.microsoft::MurmurHash3 com.microsoft::Trilu com.microsoft::BranchwiseRMSNorm com.microsoft::GatedAdd
@@ -123,8 +123,10 @@ def per_channel(call: Call) -> tuple[Dims, ...]:
 def layer_norm(call: Call) -> tuple[Dims, ...]:
     data = call.shape(0)
     axis = call.axis(call.attribute("axis", -1), len(data))
-    for size, scale in zip(data[::-1], call.shape(1)[::-1], strict=False):
-        if not call.branch("one", scale, "==", 1, binding=False):
-            call.agree(size, scale, "normalizes an axis of {0}, and its scale has {1}")
+    for slot, role in ((1, "scale"), (2, "bias")):
+        for size, given in zip(data[::-1], call.shape(slot)[::-1] if call.has(slot) else (), strict=False):
+            call.require(
+                size, "==", given, f"normalizes an axis of {{0}}, and its {role} has {{1}}", unless=(given, 1)
+            )
     statistics = data[:axis] + [Term(1)] * (len(data) - axis)
     return data, statistics, statistics

@@ -91,7 +91,7 @@ def fused_matmul(call: Call) -> Dims:
 
 @shape_of("com.microsoft::FusedConv")
 def fused_convolution(call: Call) -> Dims:
-    result = convolved(call, 1, 2)
+    result = convolved(call, 1)
     if call.has(3):
         call.need_rank(3, len(result))
         for axis, (size, added) in enumerate(zip(result, call.shape(3), strict=True)):

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from onnxscope.base import tensors, words
 from onnxscope.operators.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.operators.demands import need
+from onnxscope.operators.demands import need, need_shape
 from onnxscope.operators.elementwise import broadcast
 from onnxscope.operators.terms import Term, divided, product
 
@@ -159,7 +159,22 @@ def resize(call: Call) -> Dims:
         else:
             with call.for_axis(axis):
                 dims[axis] = _scaled(call, dims[axis], number)
+    _interpolates_in_space(call, call.shape(0), dims)
     return dims
+
+
+def _interpolates_in_space(call: Call, old: Dims, new: Dims) -> None:
+    """Only the nearest neighbour is taken across the batch, or across both axes that may be the channels."""
+    mode = call.attribute("mode", "nearest")
+    if mode == "nearest" or len(old) < 4:
+        return
+    text = f"cannot change the size of its batch from {{0}} to {{1}} in {mode} mode"
+    call.agree(old[0], new[0], text)
+    text = f"cannot change the number of its channels from {{0}} to {{1}} in {mode} mode"
+    call.require(old[1], "==", new[1], text, unless=(old[3], new[3]) if len(old) == 4 else None)
+    if mode == "cubic":
+        with call.leniently():
+            call.agree(old[1], new[1], text)
 
 
 def _resized(call: Call, axes: list[int]) -> Dims:
@@ -203,4 +218,6 @@ def affine_grid(call: Call) -> Dims:
     sizes = _sizes(call, 1)
     call.expect(len(sizes) >= 2, "a batch and channels")
     batch, _, *space = sizes
+    why = f"it holds a matrix for each image of the batch, with a row for each of {len(space)} spatial axes"
+    need_shape(call, 0, "theta", [[batch, len(space), len(space) + 1]], why)
     return [batch, *space, Term(len(space))]

@@ -4,29 +4,39 @@ import numpy as np
 
 from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.operators.terms import Ref, Term
+from onnxscope.operators.terms import Ref, Term, product
 
 
 def in_range(
-    call: Call, slot: int, size: Term, where: str, column: int | None = None, *, from_end: bool = True
+    call: Call,
+    slot: int,
+    size: Term,
+    where: str,
+    column: int | None = None,
+    *,
+    from_end: bool = True,
+    ignored: int | None = None,
 ) -> None:
     """Require every index in an operand (or in one column of it) to lie on an axis.
 
-    With `from_end`, a negative index counts from the end.
+    With `from_end`, a negative index counts from the end. The index `ignored` is never looked up.
     """
     if call.value(slot).is_empty:
         for length in call.shape(slot):
             call.branch("zero", length, "==", 0, binding=False)
         return
     low, high = call.extremes(slot, column)
-    too_low = call.violates(low + size if from_end else low, ">=", 0)
-    too_high = call.violates(high, "<", size)
+    if_empty = product(call.shape(slot)), 0
+    too_low = call.violates(low + size if from_end else low, ">=", 0, unless=if_empty)
+    too_high = call.violates(high, "<", size, unless=if_empty)
     if not (too_low or too_high):
         return
     indices = call.array(slot)
     bad = (indices < (-size.number if from_end else 0)) | (indices >= size.number)
     if column is not None:
         bad &= np.arange(indices.shape[-1]) == column
+    if not (bad := bad & (indices != ignored)).any():
+        return
     worst = call.element(slot, int(np.where(bad, np.abs(indices.astype(float)), -1).argmax()))
     valid = f"0 to {size.number - 1}" if size.number else "none"
     entries = words.count(size.number, "entry", "entries")
@@ -99,7 +109,12 @@ def _addressed(call: Call, batch: int) -> Dims:
 
 @shape_of("GatherND com.microsoft::GatherND")
 def gather_nd(call: Call) -> Dims:
-    return _addressed(call, call.attribute("batch_dims", 0))
+    shared = call.attribute("batch_dims", 0)
+    result = _addressed(call, shared)
+    with call.leniently():
+        for axis, sizes in enumerate(zip(call.shape(0)[:shared], call.shape(1), strict=False)):
+            call.agree(*sizes, f"got data with {{0}} on its batch axis {axis}, and indices with {{1}}")
+    return result
 
 
 @element_of("GatherND")
@@ -136,4 +151,18 @@ def scatter_nd(call: Call) -> Dims:
 
 @shape_of("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
 def loss(call: Call) -> tuple[Dims, ...]:
+    """ONNX Runtime writes these out as other nodes, which let some odd shapes and labels through."""
+    batch, classes, *space = call.shape(0, min_rank=2)
+    pairs = list(enumerate(zip(call.shape(1), (batch, *space), strict=False)))
+    text = "got labels with {{0}} on axis {axis}, and scores for {{1}}"
+    for axis, (given, size) in pairs:
+        call.require(given, "<=", size, text.format(axis=axis))
+    tables = [("the axis of its classes", classes)]
+    if call.has(2):
+        tables.append((f"the table of weights {call.value(2).name}", call.size(2, 0)))
+    with call.leniently():
+        for axis, (given, size) in pairs:
+            call.agree(given, size, text.format(axis=axis))
+        for where, rows in tables:
+            in_range(call, 1, rows, where, from_end=False, ignored=call.attribute("ignore_index"))
     return call.shape(1) if call.attribute("reduction", "mean") == "none" else [], call.shape(0)

@@ -137,7 +137,7 @@ def quantized_gemm(call: Call) -> Dims:
 
 @shape_of("QLinearConv com.microsoft::QLinearConv")
 def linear_convolution(call: Call) -> Dims:
-    result = convolved(call, 3, 8)
+    result = convolved(call, 3)
     need_single(call, x_scale=1, x_zero_point=2, y_scale=6, y_zero_point=7)
     weights = call.value(3)
     why = f"there is one for each filter, on axis 0 of {weights.name} {weights.label}, or one for all"

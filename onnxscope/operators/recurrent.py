@@ -1,12 +1,17 @@
 """Recurrent layers, and control flow that the runtime ran as one step."""
 
+from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, dims_of, shape_of
+from onnxscope.operators.demands import need_shape
 from onnxscope.operators.terms import Ref, Term
+
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
 @shape_of("RNN GRU LSTM com.microsoft::DynamicQuantizeLSTM")
 def recurrent(call: Call) -> tuple[Dims, ...]:
-    call.need_rank(0, 3)
+    for slot in range(3):
+        call.need_rank(slot, 3)
     batch_first = call.attribute("layout", 0)
     *outer, width = call.shape(0)
     length, batch = outer[::-1] if batch_first else outer
@@ -25,9 +30,47 @@ def recurrent(call: Call) -> tuple[Dims, ...]:
                 call.size(slot, 0 if batch_first else 1),
                 "got a batch of {0}, and a first state for {1}",
             )
+    if call.op in _GATES:
+        _weights_fit(call)
+        _lengths_fit(call, 4, batch, length)
     if batch_first:
         return [batch, length, directions, hidden], *[[batch, directions, hidden]] * 2
     return [length, directions, batch, hidden], *[[directions, batch, hidden]] * 2
+
+
+def _weights_fit(call: Call) -> None:
+    directions = 2 if call.attribute("direction", "forward") == "bidirectional" else 1
+    given, gates = call.attribute("hidden_size", 0), _GATES[call.op]
+    hidden = Term(given) if given else call.size(2, 2)
+    rows = hidden * gates
+    why = (
+        f"it runs in {words.count(directions, 'direction')}, "
+        f"with {words.count(gates, 'gate')} and a hidden_size of {hidden.number}"
+    )
+    need_shape(call, 1, "weights", [[directions, rows, call.size(1, 2)]], why)
+    need_shape(call, 2, "recurrent weights", [[directions, rows, hidden]], why)
+    need_shape(call, 3, "bias", [[directions, rows * 2]], f"{why}, and each gate has two biases")
+    need_shape(call, 7, "peepholes", [[directions, hidden * 3]], f"{why}, and three gates have peepholes")
+
+
+def _lengths_fit(call: Call, slot: int, batch: Term, longest: Term) -> None:
+    """Require an operand, if it is given, to hold a length for each sequence of the batch."""
+    if not call.has(slot):
+        return
+    call.need_rank(slot, 1)
+    call.agree(batch, call.size(slot, 0), "got a batch of {0}, and lengths for {1}")
+    if not call.branch("zero", call.size(slot, 0), "==", 0, binding=False):
+        low, high = call.named_extremes(slot)
+        call.require(low, ">=", 0, "got {0} as the length of a sequence, which must be {1} or more")
+        call.require(high, "<=", longest, "got {0} as the length of a sequence, and its input has {1} steps")
+
+
+@shape_of("ReverseSequence")
+def reversed_sequences(call: Call) -> Dims:
+    call.need_ranks(0, 2)
+    batch, time = (call.size(0, call.attribute(*named)) for named in (("batch_axis", 1), ("time_axis", 0)))
+    _lengths_fit(call, 1, batch, time)
+    return call.shape(0)
 
 
 @shape_of("Loop")

@@ -1,5 +1,6 @@
 """Operators on sequences. A sequence has one axis, its length."""
 
+from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, dims_of, element_of, shape_of
 from onnxscope.operators.indexing import in_range
 from onnxscope.operators.reshaping import joined
@@ -14,7 +15,15 @@ def construct(call: Call) -> Dims:
 
 @shape_of("SequenceInsert")
 def insert(call: Call) -> Dims:
-    return [call.size(0, 0) + 1]
+    length = call.size(0, 0)
+    if call.has(2):
+        position = call.number(2)
+        too_low, too_high = call.violates(position + length, ">=", 0), call.violates(position, "<=", length)
+        if too_low or too_high:
+            has = words.count(length.number, "entry", "entries")
+            text = f"cannot insert at position {position.number} of a sequence with {has}"
+            call.add_conflict("index", text, position, length)
+    return [length + 1]
 
 
 @shape_of("SequenceErase")
@@ -76,7 +85,7 @@ def _chunks(call: Call) -> tuple[int, Term | None]:
 def split_to_sequence(call: Call) -> Dims:
     axis, chunk = _chunks(call)
     if chunk is None:
-        parts = total(call.numbers(1))
+        parts = total(call.at_least(size, 0, "the length of a part") for size in call.numbers(1))
         call.agree(
             call.size(0, axis), parts, f"splits axis {axis}, which has {{0}}, into parts that add up to {{1}}"
         )

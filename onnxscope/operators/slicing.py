@@ -201,9 +201,17 @@ def _padded(call: Call, axis: int, size: Term, front: Term, back: Term) -> Term:
     if mode != "constant":
         widest = front if call.branch("side", front, ">=", back, binding=False) else back
         empty = call.violates(size, ">", 0)
-        if (mode == "reflect" and call.violates(size, ">", widest)) or empty:
-            text = f"cannot pad axis {axis}, which has {size.number}, by {widest.number} in {mode} mode"
-            call.add_conflict("mismatch", text, size, widest, operator.gt)
+        narrowest = back if widest is front else front
+        is_cut = call.branch("side", narrowest, "<", 0, binding=False)
+        kept = size + narrowest if is_cut else size  # the kernel cuts before it mirrors
+        if (
+            mode == "reflect"
+            and call.branch("side", widest, ">", 0, binding=False)
+            and call.violates(kept, ">", widest)
+        ) or empty:
+            has = f"keeps {kept.number}" if is_cut else f"has {size.number}"
+            text = f"cannot pad axis {axis}, which {has}, by {widest.number} in {mode} mode"
+            call.add_conflict("mismatch", text, kept, widest, operator.gt)
     return made
 
 

@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, shape_of
 from onnxscope.operators.demands import need, need_shape
+from onnxscope.operators.indexing import in_range
 from onnxscope.operators.terms import Effect, Term, divided, product
+
+_BIAS_SLOTS = {"Conv": 2, "ConvTranspose": 2, "FusedConv": 2, "DeformConv": 3, "QLinearConv": 8}
 
 
 class _Window(NamedTuple):
@@ -100,24 +104,50 @@ def in_own_layout(call: Call, dims: Dims) -> Dims:
     return [dims[0], *dims[2:], dims[1]] if call.attribute("channels_last", 0) else dims
 
 
-def convolved(call: Call, weights: int, bias: int | None = None) -> Dims:
-    """The shape of a convolution whose weights and bias are in these slots, with the channels first."""
-    filters, per_group, *kernel = call.shape(weights, min_rank=2)
+def weights_fit(call: Call, slot: int) -> None:
+    """Require a convolution's weights, which are in this slot, to fit its input, attributes and bias."""
+    call.need_ranks(slot, 3)
+    filters, per_group, *kernel = call.shape(slot)
     call.need_rank(0, 2 + len(kernel))
-    batch, channels, *space = channels_first(call)
-    groups = call.attribute("group", 1)
+    channels, groups = channels_first(call)[1], call.attribute("group", 1)
     call.agree(channels, per_group * groups, "got {0} channels, and its weights expect {1}")
-    text = f"cannot share its {filters.number} filters among {groups} groups"
+    _window_as_declared(call, slot)
+    _shared_among_groups(call, filters, "filters")
+    _bias_fits(call, filters)
+
+
+def _window_as_declared(call: Call, slot: int) -> None:
+    weights, declared = call.value(slot), call.attribute("kernel_shape", [])
+    text = (
+        f"has the kernel_shape {words.brackets(declared)}, and its weights {weights.name} are {weights.label}"
+    )
+    why, advice = "the weights' axes from 2 on are the window", "correct kernel_shape, or remove it"
+    for size, width in zip(call.shape(slot)[2:], declared, strict=False):
+        need(call, size, "==", width, text, why, advice)
+
+
+def _shared_among_groups(call: Call, count: Term, what: str) -> None:
+    groups = call.attribute("group", 1)
+    text = f"cannot share its {count.number} {what} among {groups} groups"
     advice = "set the attribute group to the number that the layer was trained with"
-    need(call, filters, "multiple-of", groups, text, advice=advice)
-    if bias is not None:
-        need_shape(call, bias, "bias", [[filters]], f"it has an entry for each of {filters.number} filters")
+    need(call, count, "multiple-of", groups, text, advice=advice)
+
+
+def _bias_fits(call: Call, filters: Term) -> None:
+    if (slot := _BIAS_SLOTS.get(call.op)) is not None:
+        need_shape(call, slot, "bias", [[filters]], f"it has an entry for each of {filters.number} filters")
+
+
+def convolved(call: Call, weights: int) -> Dims:
+    """The shape of a convolution whose weights are in this slot, with the channels first."""
+    weights_fit(call, weights)
+    (batch, _, *space), (filters, _, *kernel) = channels_first(call), call.shape(weights)
     return [batch, filters, *_slide(call, space, [call.pin(width) for width in kernel], 1)]
 
 
 @shape_of("Conv DeformConv")
 def convolution(call: Call) -> Dims:
-    return convolved(call, 1, 2 if call.op == "Conv" else 3)
+    return convolved(call, 1)
 
 
 def pooled(call: Call, dims: Dims) -> Dims:
@@ -158,23 +188,54 @@ def transposed_convolution(call: Call) -> Dims:
     call.need_rank(0, 2 + len(kernel))
     batch, channels, *space = call.shape(0)
     call.agree(channels, expected, "got {0} channels, and its weights expect {1}")
-    fixed = [
-        Term(size, note="its attribute output_shape says so") for size in call.attribute("output_shape", [])
-    ]
-    sizes = fixed[-len(space) :] or _spread(call, space, [call.pin(width) for width in kernel])
-    return [batch, per_group * call.attribute("group", 1), *sizes]
+    filters, widths = per_group * call.attribute("group", 1), [call.pin(width) for width in kernel]
+    _window_as_declared(call, 1)
+    _shared_among_groups(call, expected, "channels")
+    _bias_fits(call, filters)
+    fixed = call.attribute("output_shape", [])[-len(space) :]
+    if not fixed:
+        return [batch, filters, *_spread(call, space, widths)]
+    _reaches(call, space, widths, fixed)
+    return [batch, filters, *(Term(size, note="its attribute output_shape says so") for size in fixed)]
+
+
+def _reaches(call: Call, space: Dims, kernel: list[int], fixed: list[int]) -> None:
+    """A ConvTranspose with a fixed result cuts a surplus off, and does not make up for a whole stride."""
+    extra = call.integers("output_padding", len(space), 0)
+    for at, (size, wanted, window) in enumerate(zip(space, fixed, _geometry(call, kernel), strict=False)):
+        text = (
+            f"needs at least {{1}} on axis {2 + at} to reach the {wanted} of its output_shape, and got {{0}}"
+        )
+        call.require(size, ">=", (wanted - window.reach - extra[at]) // window.stride + 1, text)
+        with call.leniently():
+            call.require(size, ">=", (wanted - window.reach) // window.stride + 1, text)
 
 
 @shape_of("MaxUnpool")
 def unpooling(call: Call) -> Dims:
     dims = call.shape(0)
-    return call.numbers(2) or dims[:2] + _spread(call, dims[2:], call.attribute("kernel_shape", []))
+    result = call.numbers(2) or dims[:2] + _spread(call, dims[2:], call.attribute("kernel_shape", []))
+    need_shape(call, 1, "indices", [dims], f"there is an index for each number of {call.value(0).name}")
+    in_range(call, 1, product(result), "its result", from_end=False)
+    return result
 
 
 @shape_of("Col2Im")
 def columns_to_image(call: Call) -> Dims:
-    batch, columns, _ = call.shape(0, 3)
-    return [batch, call.divide(columns, product(call.numbers(2))), *call.numbers(1)]
+    call.need_rank(0, 3)
+    (batch, columns, blocks), image, block = call.shape(0), call.numbers(1), call.numbers(2)
+    call.expect(len(image) == len(block), "a block with the axes of its image")
+    channels = call.divide(columns, product(block))
+    windows = list(_geometry(call, [call.pin(width) for width in block]))
+    rooms = [size + (each.front + each.back) - each.reach for size, each in zip(image, windows, strict=True)]
+    places = product(room // window.stride + 1 for room, window in zip(rooms, windows, strict=True))
+    block_text, image_text = (words.brackets(size.number for size in sizes) for sizes in (block, image))
+    text = f"got {{0}} blocks, and an image of {image_text} has {{1}} places for a block of {block_text}"
+    call.agree(blocks, places, text)
+    with call.leniently():
+        for room in rooms:
+            call.require(room, ">=", 0, f"cannot fit a block of {block_text} into an image of {image_text}")
+    return [batch, channels, *image]
 
 
 @shape_of("CausalConvWithState")
@@ -186,7 +247,13 @@ def causal_convolution(call: Call) -> tuple[Dims, ...]:
 @shape_of("GridSample com.microsoft::GridSample")
 def grid_sample(call: Call) -> Dims:
     data, grid = call.shape(0, min_rank=2), call.shape(1, min_rank=2)
+    call.need_rank(1, len(data))
     call.agree(data[0], grid[0], "got a batch of {0}, and a grid for {1}")
+    image, name, space = call.value(0), call.value(1).name, len(data) - 2
+    wanted = words.count(space, "coordinate")
+    text = f"needs {wanted} for each point of its grid {name}, and got {grid[-1].number}"
+    why = f"a grid's last axis has a coordinate for each spatial axis of {image.name} {image.label}"
+    need(call, grid[-1], "==", space, text, why, f"put the coordinates on the last axis of {name}")
     return [*data[:2], *grid[1:-1]]
 
 
@@ -214,7 +281,30 @@ def short_time_fourier(call: Call) -> Dims:
         call.add_conflict(
             "size", f"needs at least {frame.number} samples for one frame, and got {length.number}", frames
         )
-    return [batch, frames, frame // 2 + 1 if call.attribute("onesided", 1) else frame, Term(2)]
+    if call.has(3):
+        need_shape(
+            call, 2, "window", [[frame]], f"it has a weight for each of a frame's {frame.number} samples"
+        )
+    halved = call.attribute("onesided", 1)
+    _real_or_complex(call, halved)
+    return [batch, frames, frame // 2 + 1 if halved else frame, Term(2)]
+
+
+def _real_or_complex(call: Call, halved: int) -> None:
+    """The last axis holds a real number, or a complex one, of which there is no half spectrum."""
+    if len(dims := call.shape(0)) <= 2:
+        return
+    signal, parts = call.value(0), dims[-1]
+    text = f"needs 1 or 2 on the last axis of {signal.name}, and it is {signal.label}"
+    why = "that axis holds a real number, or the two parts of a complex one"
+    advice = "give a real signal a last axis of 1"
+    need(call, parts, "<=", 2, text, why, advice)
+    need(call, parts, ">=", 1, text, why, advice)
+    if halved:
+        wanted, kind = (2, "complex") if call.attribute("inverse", 0) else (1, "real")
+        text = f"is onesided, so it needs {kind} numbers, and {signal.name} is {signal.label}"
+        with call.leniently():
+            need(call, parts, "==", wanted, text, why, "set the attribute onesided to 0")
 
 
 @shape_of("DFT")
@@ -222,6 +312,7 @@ def fourier(call: Call) -> Dims:
     dims = call.shape(0)
     given, *_ = call.numbers(2, "axis") or [Term(1 if call.opset < 20 else -2)]
     axis, halved = call.axis(call.pin(given), len(dims)), call.attribute("onesided", 0)
+    _real_or_complex(call, halved)
     if halved and call.attribute("inverse", 0):
         dims[axis], dims[-1] = call.number(1) if call.has(1) else (dims[axis] - 1) * 2, Term(1)
         return dims

@@ -1,4 +1,4 @@
-"""Run an operator's rule from `provenance/` on symbolic operands.
+"""Run an operator's rule from `operators/` on symbolic operands.
 
 The rule computes with the numbers of the walk's own sizes, and its terms are then read as expressions. Each
 branch that it takes on a size becomes a branch of the walk.
@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 
 from onnxscope import operators
 from onnxscope.base import tensors
-from onnxscope.operators.call import SHAPES, Call
+from onnxscope.operators.call import SHAPES, Call, Waiver
 from onnxscope.operators.requirements import BranchKind, Relation
 from onnxscope.operators.terms import DeclinedError, Number, Ref, Term
 from onnxscope.provenance import running
 from onnxscope.sizing import expressions as ex
-from onnxscope.sizing.checks import Kind
+from onnxscope.sizing.checks import Check, Kind
 from onnxscope.sizing.expressions import Size
 from onnxscope.sizing.ledger import DATA_DECIDES, CannotTellError, relate
 from onnxscope.sizing.site import Site
@@ -22,7 +22,7 @@ from onnxscope.sizing.symbolic import Dims, Symbolic
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Frame, Step, Value
 
-__all__ = ["operators", "shapes_by_provenance"]  # importing the operators enters their rules
+__all__ = ["operators", "require_by", "shapes_by_provenance"]  # importing the operators enters their rules
 
 _OPERATIONS: dict[str, Callable[..., Size]] = {
     "+": ex.add,
@@ -131,11 +131,19 @@ class _SymbolicCall(Call):
             self.uncertain.add(self._axis)
         return bool(self._ledger.value(truth))
 
-    def violates(self, left: Number, relation: Relation, right: Number) -> bool:
+    def violates(self, left: Number, relation: Relation, right: Number, unless: Waiver = None) -> bool:
         """A requirement that fails at the walk's own sizes ends the walk, so the rule never words one."""
-        kind: Kind = "doubt" if self._is_loose(left, right) else "fails"
-        self._ledger.require(self.size_of(left), relation, self.size_of(right), kind)
+        kind: Kind = "doubt" if self._is_lenient or self._is_loose(left, right) else "fails"
+        a, b = self.size_of(left), self.size_of(right)
+        holds = relate(a, relation, b)
+        if unless:
+            holds = ex.either(holds, ex.equal(*map(self.size_of, unless)))
+        self._ledger.enter(Check(kind, holds, self._ledger.node, "", a, relation, b))
         return False
+
+    def unstated(self, sizes: list[Term]) -> None:
+        if not all(isinstance(self.size_of(size), int) for size in sizes):
+            self._ledger.gap(running.excuse(self.step, "declined"))
 
     def _is_loose(self, *sides: Number) -> bool:
         terms = [side for side in sides if isinstance(side, Term)] if self._loose else []
@@ -156,6 +164,16 @@ def shapes_by_provenance(site: Site) -> list[Dims]:
         _unreadable()
     shapes = [made] * len(site.node.outputs) if isinstance(made, list) else made
     return [tuple(_axis(call, dims, at) for at in range(len(dims))) for dims in shapes]
+
+
+def require_by(site: Site, requirements: Callable[[Call], object]) -> None:
+    """Enter what a part of an operator's rule requires, for a node whose shape has a symbolic rule."""
+    try:
+        requirements(_SymbolicCall(site))
+    except DeclinedError:
+        site.ledger.gap(f"onnxscope's rule for {site.node.kind} does not cover these operands")
+    except CannotTellError as reason:
+        site.ledger.gap(str(reason))
 
 
 def _axis(call: _SymbolicCall, dims: list[Term], at: int) -> Size:

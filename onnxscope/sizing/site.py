@@ -67,7 +67,6 @@ SHAPES: dict[str, ShapeRule] = {}
 ITEMS: dict[str, NumberRule] = {}
 BOUNDS: dict[str, NumberRule] = {}
 WHOLE: dict[str, WholeRule] = {}
-DEMANDS: dict[str, NumberRule] = {}  # these only enter further requirements
 R = TypeVar("R")
 
 

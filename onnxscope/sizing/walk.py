@@ -19,7 +19,7 @@ from onnxscope.sizing.evaluation import Point
 from onnxscope.sizing.expressions import Expr, Size
 from onnxscope.sizing.ledger import CannotTellError, FailsHereError, Ledger
 from onnxscope.sizing.literals import Literals
-from onnxscope.sizing.site import BOUNDS, DEMANDS, ITEMS, SHAPES, WHOLE, Site
+from onnxscope.sizing.site import BOUNDS, ITEMS, SHAPES, WHOLE, Site
 from onnxscope.sizing.symbolic import Symbolic, is_tracked
 
 __all__ = ["rules", "walk"]  # importing the rules enters them
@@ -167,11 +167,6 @@ def _by_rules(site: Site) -> list[Symbolic]:
     results = [
         Symbolic(dims, _element(site, slot)) for slot, dims in enumerate(shapes[: len(site.node.outputs)])
     ]
-    try:
-        if kind in DEMANDS:
-            DEMANDS[kind](site, results)
-    except CannotTellError as reason:
-        site.ledger.gap(str(reason))
     if results and results[0].dims is not None:
         _add_numbers(site, results)
     return results

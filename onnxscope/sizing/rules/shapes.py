@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
+from onnxscope.operators.windows import weights_fit
 from onnxscope.sizing import expressions as ex
+from onnxscope.sizing.bridge import require_by
 from onnxscope.sizing.checks import STRETCHES, Check, Kind
 from onnxscope.sizing.expressions import Size
 from onnxscope.sizing.ledger import DATA_DECIDES, CannotTellError, Ledger
@@ -273,9 +275,9 @@ def _pooled(site: Site, padded_in_front: Size, room: Size, stride: int) -> Size:
 
 @rule(SHAPES, "Conv ConvInteger QLinearConv com.microsoft::FusedConv")
 def convolution(site: Site) -> Dims:
-    data, weights = site.dims(0), site.dims(3 if site.node.op == "QLinearConv" else 1)
-    site.ledger.require(min(len(data), len(weights)), ">=", 3)
-    site.ledger.require(data[1], "==", ex.multiply(weights[1], site.attribute("group", 1)))
+    slot = 3 if site.node.op == "QLinearConv" else 1
+    data, weights = site.dims(0), site.dims(slot)
+    require_by(site, lambda call: weights_fit(call, slot))
     kernel = [site.ledger.pin(width) for width in weights[2:]]
     return (data[0], weights[0], *_slid(site, data[2:], kernel, is_pooling=False))
 
@@ -293,7 +295,7 @@ def gather(site: Site) -> Dims:
     counting = rewrites.counted_indices(site)
     if counting and all(map(ex.is_known, (*counting, dims[axis]))):
         return (*dims[:axis], _as_a_slice(site, dims[axis], *counting), *dims[axis + 1 :])
-    within(site, indices, ex.multiply(-1, dims[axis]), dims[axis])
+    _within(site, indices, ex.multiply(-1, dims[axis]), dims[axis])
     return (*dims[:axis], *site.dims(1), *dims[axis + 1 :])
 
 
@@ -311,7 +313,7 @@ def _as_a_slice(site: Site, rows: Size, start: Size, limit: Size, delta: Size) -
     return ex.greatest(0, ex.ceil_divide(ex.subtract(rows, start), step))
 
 
-def within(site: Site, indices: Symbolic, lowest: Size, rows: Size) -> None:
+def _within(site: Site, indices: Symbolic, lowest: Size, rows: Size) -> None:
     """Require all of a tensor's numbers to be `lowest` or more, and below `rows`. An empty one has none."""
     ledger, bounds = site.ledger, indices.range()
     is_empty = ex.either(*(ex.equal(size, 0) for size in indices.dims or () if ex.is_known(size)))
