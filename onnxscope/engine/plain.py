@@ -39,12 +39,12 @@ class PlainRun:
         try:
             while self._thread.is_alive() and seconds > 0 and not (halt and halt.is_set()):
                 self._thread.join(0.05)
-                seconds -= 0.05
+                seconds -= 0.05 if self._thread.is_alive() else 0
         finally:
             self.cancel()
         if self._error:
             raise self._error
-        return self._outcome
+        return self._outcome if seconds > 0 else None  # a late run may end before it can be cancelled
 
     def cancel(self) -> None:
         while self._thread.is_alive():

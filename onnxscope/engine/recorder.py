@@ -43,17 +43,16 @@ class Recorder:
     def advance(self, halt: threading.Event) -> bool:
         """Record until the run ends or `halt` is set, and say whether it ended. A later call goes on."""
         worker = self.stepper.store.worker
-        worker.recording = True
         try:
-            for _ in self._walk:
-                if halt.is_set() and not self._interpreter.has_results:
-                    return False
+            with worker.recording():
+                for _ in self._walk:
+                    if halt.is_set() and not self._interpreter.has_results:
+                        return False
         except StepLimitError:
             self.trace.at_step_limit = True
         except EndlessLoopError as proof:
             self.trace.repetition = proof.repetition
         finally:
-            worker.recording = False
             self.trace.runtime = worker.version
             self.trace.backend = replace(
                 self.trace.backend, used=worker.providers, installation_fault=worker.installation_fault

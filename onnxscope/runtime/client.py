@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
@@ -40,13 +42,14 @@ class Worker:
         self.providers = ProviderUse()  # of all the models that it has compiled
         self.latest_providers = ProviderUse()  # of the model that it was last asked to run
         self.life = 0  # goes up with each new process: what the last one held is gone
-        self.recording = False
         self.last_used = time.monotonic()
         self._stepping = stepping
         self._process: Process | None = None
         self._greeted = False
         self._providers_of: dict[int, ProviderUse] = {}  # by the key of a compiled model
         self._lock = _FairLock()
+        self._is_recording = False
+        self._owes_room = False  # it was in use when it was asked to retire
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -54,6 +57,24 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.last_used = time.monotonic()
         self._lock.release()
+        self._make_owed_room()
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Keep the process between commands too."""
+        self._is_recording = True
+        try:
+            yield
+        finally:
+            self._is_recording = False
+            self._make_owed_room()
+
+    def _make_owed_room(self) -> None:
+        """Now it is the one that was used last, so another gives way."""
+        if self._owes_room and not self._is_recording:
+            self._owes_room = False
+            if self.has_process:
+                pool.make_room_for(self)
 
     @property
     def has_process(self) -> bool:
@@ -139,8 +160,10 @@ class Worker:
 
     def retire(self) -> None:
         """Give the process up, unless it is in use."""
-        if not self.recording and self._lock.try_acquire():
+        self._owes_room = True  # before the look, so that a use which ends right now sees it
+        if not self._is_recording and self._lock.try_acquire():
             try:
+                self._owes_room = False
                 self._release()
             finally:
                 self._lock.release()

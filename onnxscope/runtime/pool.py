@@ -21,7 +21,7 @@ class Holder(Protocol):
     def has_process(self) -> bool: ...
 
     def retire(self) -> None:
-        """Give the process up, unless it is in use. This must not wait."""
+        """Give the process up, or if it is in use, make room again afterwards. This must not wait."""
 
 
 _lock = threading.Lock()  # guards the three below; no other lock is taken under it

@@ -3,13 +3,20 @@
 import subprocess
 import sys
 import textwrap
+import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import onnxscope
-from tests.support.models import case, python
+from onnxscope.engine.plain import PlainRun
+from onnxscope.model.load import load
+from onnxscope.runtime import pool
+from onnxscope.runtime.backend import Backend
+from onnxscope.runtime.client import Worker
+from tests.support.models import case, floats, model, python
 
 PRELUDE = '''
 import os, signal, sys, threading, time, warnings
@@ -82,6 +89,28 @@ def test_fifty_debuggers_keep_three_workers_and_all_still_work():
     print(len(workers()) <= 3, kept[0]["y"][0], kept[0].report.verdict)
     """
     assert run(script) == ["True", "-1.0", "healthy"]
+
+
+@pytest.mark.parametrize("use", [lambda worker: worker, Worker.recording], ids=["a command", "a recording"])
+def test_a_worker_that_was_busy_when_room_was_made_makes_it_afterwards(use, monkeypatch):
+    monkeypatch.setattr(pool, "_holders", weakref.WeakSet())
+    monkeypatch.setattr(pool, "acquire", lambda *_: SimpleNamespace(alive=True))
+    monkeypatch.setattr(pool, "release", lambda process: None)
+    workers = [Worker(Backend()) for _ in range(4)]
+    for at, worker in enumerate(workers):
+        worker.last_used = at
+    with use(workers[0]):
+        for worker in workers:
+            worker.start()
+        assert all(worker.has_process for worker in workers)
+    assert [worker.has_process for worker in workers] == [True, False, True, True]
+
+
+def test_a_plain_run_that_ends_after_its_time_gives_no_outcome():
+    loaded = load(model("g (float[1] x) => (float[1] y) { y = Neg(x) }"), onnxscope.Limits())
+    run = PlainRun(loaded, {"x": floats(1)}, Backend())
+    assert not run.wait().failed
+    assert run.wait(seconds=0) is None
 
 
 def test_an_interrupt_ends_a_long_kernel_and_keeps_the_trace():
