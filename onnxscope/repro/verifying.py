@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnx import checker
 
+from onnxscope.base.claims import UNOBSERVED
 from onnxscope.base.summary import Summary
 from onnxscope.checking.examination import Examination
 from onnxscope.diagnosis.finding import Finding
@@ -73,7 +74,9 @@ class Candidate:
 def judge(candidate: Candidate) -> Judgement:
     failure = candidate.last.failure
     if failure and (failure.stage == "limit" or failure.is_inconclusive):
-        return Judgement(False, ("run.py was not tried, because it may take all the memory or never end.",))
+        return Judgement(
+            False, (f"run.py was {UNOBSERVED}, because it may take all the memory or never end.",)
+        )
     seen = run_script(candidate.folder, candidate.backend)
     if not candidate.backend.is_onnxruntime:
         return _judge_for_another_runtime(candidate, seen)

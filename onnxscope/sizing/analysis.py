@@ -118,23 +118,24 @@ class Analysis:
             yield self.links.point({name: 0})
 
     def _conditions(self) -> list[Condition]:
-        stated = [(statement, self._confirms(statement)) for statement in self.survey.statements()]
-        for statement, confirmed in stated:
-            if confirmed is None:
+        stated = [(statement, self._confirming(statement)) for statement in self.survey.statements()]
+        for statement, runs in stated:
+            if runs is None:
                 self.remarks.append(f"the formulas say that {statement.text}, and a real run does not agree")
-        return conditions_from(
-            [(statement, confirmed) for statement, confirmed in stated if confirmed is not None]
-        )
+        return conditions_from([(statement, runs) for statement, runs in stated if runs is not None])
 
-    def _confirms(self, statement: Statement) -> bool | None:
-        """None if a run contradicts it. A run that fails on its good side only leaves it unconfirmed."""
+    def _confirming(self, statement: Statement) -> tuple[Run, ...] | None:
+        """The runs on both sides of it, or None if a run contradicts it.
+
+        A run that fails on its good side only leaves it unconfirmed.
+        """
         bad = self._run(statement.bad)
         if bad is None:
-            return False
+            return ()
         is_empty = any(0 in shape for shape in bad.shapes)
         if statement.effect == "fails" and bad.failure is None:
             return None
         if statement.effect != "fails" and (bad.failure or (statement.effect == "empty" and not is_empty)):
-            return False if bad.failure else None
+            return () if bad.failure else None
         good = self._run(statement.good)
-        return bool(good and good.failure is None)
+        return (good, bad) if good and good.failure is None else ()
