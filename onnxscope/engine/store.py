@@ -1,7 +1,7 @@
 """Keep large tensors in the worker under a memory budget, and compute dropped ones again."""
 
 from collections import OrderedDict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from onnxscope.base import tensors
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.summary import Summary, combined, summarize
+from onnxscope.base.walks import reached
 from onnxscope.engine.tasks import Action, Earlier, Program, Recipe, Task
 from onnxscope.model.weights import Extent, Piece, Weights
 from onnxscope.runtime import protocol
@@ -267,15 +268,11 @@ class Store:
                 self._release(content)
 
     def _plan(self, missing: list[Content]) -> list[Recipe]:
-        recipes: set[Recipe] = set()
-        pending = list(missing)
-        while pending:
-            content = pending.pop()
-            recipe = content.source
-            at_hand = content in self._handles or content.data is not None
-            if isinstance(recipe, Recipe) and not at_hand and recipe not in recipes:
-                recipes.add(recipe)
-                pending += large_tensors(recipe.operands)
+        def making(contents: Iterable[Content]) -> list[Recipe]:
+            sources = (each.source for each in contents if each not in self._handles and each.data is None)
+            return [source for source in sources if isinstance(source, Recipe)]
+
+        recipes = reached(making(missing), lambda recipe: making(large_tensors(recipe.operands)))
         return sorted(recipes, key=lambda recipe: recipe.order)
 
     def _adopt(self, results: list[Content], replies: list[Tagged]) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onnxscope.model import passing
 from onnxscope.model.graph import Declared, Model, Node
 
 GROUPED = "com.microsoft::GroupQueryAttention"
@@ -17,7 +18,7 @@ CACHE_SLOTS = {
 }
 _CACHE = re.compile(r"past|cache|kv", re.IGNORECASE)
 OF_ENCODER = re.compile(r"encoder|cross|memory|src|image|pixel|audio", re.IGNORECASE)
-_UNPACKING = ("Cast", "Gather", "Identity", "Slice", "Split", "Squeeze")
+_UNPACKING = passing.PICKING | {"Cast", "Identity", "Squeeze"}
 _LONGEST_WAY = 6  # how many nodes may stand between an input and the node that it is meant for
 
 

@@ -1,8 +1,7 @@
 """The name by which a user knows a value."""
 
+from onnxscope.model import passing
 from onnxscope.trace.steps import Value
-
-REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def known_name(value: Value) -> str:
@@ -10,7 +9,7 @@ def known_name(value: Value) -> str:
     while True:
         if value.role == "alias":
             value = value.sources[0]
-        elif value.step and value.role == "result" and value.step.spec.kind in REARRANGING:
+        elif value.step and value.role == "result" and value.step.spec.kind in passing.REARRANGING:
             value = value.step.inputs[0]
         else:
             return value.name

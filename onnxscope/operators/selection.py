@@ -4,12 +4,13 @@ import numpy as np
 
 from onnxscope.base import words
 from onnxscope.base.tensors import as_numbers
+from onnxscope.model import passing
 from onnxscope.operators.call import Call, Dims, shape_of
 from onnxscope.operators.names import known_name
 from onnxscope.operators.terms import Term, product
 from onnxscope.trace.steps import Value
 
-_PASSING = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_PASSING = passing.REARRANGING | {"Cast", "Expand"}
 _TESTS = {
     "Greater": "above",
     "GreaterOrEqual": "at least",

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxscope.base import words
-from onnxscope.operators.names import REARRANGING, known_name
+from onnxscope.model import passing
+from onnxscope.operators.names import known_name
 from onnxscope.operators.reductions import reduced_axes
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 
-_KEEPING_ORDER = ("Identity", "Cast", "CastLike")
+_KEEPING_ORDER = passing.CASTING | {"Identity"}
 _RELATIONS = {
     "Equal": "equal to",
     "Greater": "above",
@@ -155,7 +156,7 @@ def _test_behind(provenance: Provenance, mask: Value) -> _Test | None:
     while True:
         if mask.role == "alias":
             mask = mask.sources[0]
-        elif mask.step and mask.step.spec.kind in (*REARRANGING, *_KEEPING_ORDER, "Not"):
+        elif mask.step and mask.step.spec.kind in (*passing.REARRANGING, *_KEEPING_ORDER, "Not"):
             negated ^= mask.step.op == "Not"
             mask = mask.step.inputs[0]
         else:

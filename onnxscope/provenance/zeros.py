@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import final
 
-from onnxscope.base.walks import way_from
+from onnxscope.base.walks import reached, way_from, ways_back
 from onnxscope.operators.terms import Ref, empty_axes
 from onnxscope.provenance.links import Provenance, guards
 from onnxscope.trace.steps import Step
@@ -47,18 +47,19 @@ class Zeros:
 
     def _tested(self, conditions: Iterable[Ref]) -> list[Ref]:
         """The empty axes that conditions were computed from: `if len(boxes) == 0: return empty`."""
-        found, pending = [], list(conditions)
-        seen = set(pending)
-        while pending:
-            link = self.provenance.link(pending.pop())
-            for source in {*link.sources, *link.inherits} - seen:
-                seen.add(source)
-                if source.kind == "element":
-                    pending.append(source)
-                else:
-                    found += [
-                        axis for axis in empty_axes(source.value) if source.kind == "data" or axis == source
-                    ]
+
+        def sources(ref: Ref) -> list[Ref]:
+            link = self.provenance.link(ref)
+            return [*link.sources, *link.inherits]
+
+        behind = reached(
+            (source for condition in conditions for source in sources(condition)),
+            lambda ref: sources(ref) if ref.kind == "element" else (),
+        )
+        tested = [ref for ref in behind if ref.kind != "element"]
+        found = [
+            axis for ref in tested for axis in empty_axes(ref.value) if ref.kind == "data" or axis == ref
+        ]
         return sorted(found, key=lambda ref: (ref.value.at, ref.value.slot, ref.at))
 
     def parents(self, ref: Ref) -> Iterator[Ref]:
@@ -85,15 +86,9 @@ class Zeros:
         ]
 
     def trail(self, starts: Iterable[Ref]) -> Trail | None:
-        towards: dict[Ref, Ref | None] = dict.fromkeys(starts)
-        order = list(towards)
-        for ref in order:
-            for carrier in self.carriers(ref):
-                if carrier not in towards:
-                    towards[carrier] = ref
-                    order.append(carrier)
-        births = [ref for ref in order if ref.kind == "axis" and ref.value.is_tensor and self.is_birth(ref)]
-        ends = births or [ref for ref in order if not self.carriers(ref)]
+        towards = ways_back(starts, self.carriers)
+        births = [ref for ref in towards if ref.kind == "axis" and ref.value.is_tensor and self.is_birth(ref)]
+        ends = births or [ref for ref in towards if not self.carriers(ref)]
         if not ends:
             return None
         if len(ends) > 1:  # a placeholder that is always empty, such as an accumulator, explains nothing

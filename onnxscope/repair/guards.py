@@ -13,6 +13,7 @@ from onnxscope.base.tensors import Array
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.nan_and_inf import zero_from_sizes
+from onnxscope.model import passing
 from onnxscope.model.graph import Node
 from onnxscope.model.rewiring import Splice
 from onnxscope.repair import floats
@@ -27,7 +28,7 @@ _ROUNDING = 0.01  # the share of its terms by which rounding, also of the data, 
 _LARGE, _FLOAT16_LARGE = 1e9, 1e4  # a mask of this size leaves room for what is added to it
 _ROLES = {"Div": "divisor", "Mul": "factor", "Pow": "base", "Reciprocal": "divisor"}
 _DEEPEST_SUM = 4
-_KEEP_SCALE = ("Add", "Cast", "Identity", "ReduceMean", "Reshape", "Squeeze", "Sub", "Transpose", "Unsqueeze")
+_KEEP_SCALE = passing.REARRANGING - {"Flatten"} | {"Add", "Cast", "ReduceMean", "Sub"}
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxscope.base import words
+from onnxscope.base.walks import reached
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
@@ -56,16 +57,13 @@ def _decline_if_all_is_masked(evidence: Evidence, origin: Step) -> None:
 
 def _is_masked(trace: Trace, scores: Value) -> bool:
     """In later layers, the first one's NaN can cover the -inf that is added to them."""
-    pending, seen = [scores], {scores}
-    while pending:
-        value = pending.pop()
-        if trace.summary(value).neginf:
-            return True
-        if value.sources or (value.step and value.step.op not in _END_A_MASK):
-            sources = value.sources or (value.step.inputs if value.step else ())
-            pending += [v for v in sources if v not in seen and not numerics.is_finite(trace, v)]
-            seen.update(sources)
-    return False
+
+    def unfinite_sources(value: Value) -> list[Value]:
+        step = value.step
+        sources = value.sources or (step.inputs if step and step.op not in _END_A_MASK else ())
+        return [source for source in sources if not numerics.is_finite(trace, source)]
+
+    return any(trace.summary(value).neginf for value in reached([scores], unfinite_sources))
 
 
 def _nothing(step: Step) -> float:

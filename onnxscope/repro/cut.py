@@ -8,6 +8,7 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from onnxscope.base import tensors
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.walks import reached
 from onnxscope.engine.stepper import result_types
 from onnxscope.inputs.saving import fits_npz
 from onnxscope.model.graph import Declared
@@ -88,14 +89,12 @@ def _between(origin: Step, symptom: Step) -> list[Step]:
 
 def _ancestors(last: Step, first_index: int) -> set[Step]:
     """A step and those that it depends on, back to an index."""
-    ancestors, pending = {last}, [last]
-    while pending:
-        for value in pending.pop().inputs:
-            step = _unaliased(value).step
-            if step and step.index >= first_index and not step.inner and step not in ancestors:
-                ancestors.add(step)
-                pending.append(step)
-    return ancestors
+
+    def makers(step: Step) -> list[Step]:
+        made_by = (_unaliased(value).step for value in step.inputs)
+        return [maker for maker in made_by if maker and maker.index >= first_index and not maker.inner]
+
+    return set(reached([last], makers))
 
 
 def _with_preparations(steps: list[Step]) -> list[Step]:

@@ -11,13 +11,14 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxscope.base.tensors import Array
+from onnxscope.model import passing
 from onnxscope.model.graph import Node
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Value
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 # The converter folds these before it narrows, so a large number passes through them whole.
-_FOLDED = {"Cast", "Concat", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+_FOLDED = passing.RESHAPING - {"Flatten"} | {"Cast", "Concat", "Gather"}
 
 
 def wrap(number: int) -> int:

@@ -6,6 +6,7 @@ shows from its last node on, and halving the suspects finds that node in a few r
 
 from collections.abc import Callable
 
+from onnxscope.base.walks import reached
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
@@ -21,15 +22,11 @@ def first_wrong(trace: Trace, output: Value, is_wrong: Callable[[Step], bool | N
         for value in step.outputs
     }
 
+    def makers(step: Step) -> list[Step]:
+        return [made[name] for name in (*step.spec.inputs, *step.spec.captures) if name in made]
+
     def before(last: Step) -> set[Step]:
-        found: set[Step] = set()
-        pending = [last]
-        while pending:
-            node = pending.pop().spec
-            new = {made[name] for name in (*node.inputs, *node.captures) if name in made} - found
-            found |= new
-            pending += new
-        return found
+        return set(reached(makers(last), makers))
 
     culprit = made.get(output.name)
     suspects = before(culprit) if culprit else set()

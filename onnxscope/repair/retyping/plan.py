@@ -7,6 +7,7 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from onnxscope.base import tensors
+from onnxscope.model import passing
 from onnxscope.model.edit import Edit, SetAttribute
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.model.retyping import DeclareTypes, Follow, ReplaceResult, RetypeInitializer, RetypeValue
@@ -15,7 +16,7 @@ from onnxscope.model.weights import EMBEDDED, is_external, location
 from onnxscope.repair.additions import Additions
 from onnxscope.repair.retyping.typed import FLOATS, Typed, label
 
-_ONLY_MOVE = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_ONLY_MOVE = passing.REARRANGING | {"Expand", "Slice"}
 _LARGEST_CONVERTED = 2**16  # elements. An edited model is copied often, with the tensors that it holds.
 
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from onnxscope.model import passing
 from onnxscope.repair.unfreezing.factors import Factor, Reading, Size, exported, fixed, roots_of, varies
 from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
 from onnxscope.trace.steps import Step, Value
 
-_PASSING = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+_PASSING = passing.RESHAPING - {"Flatten"} | {"Cast"}
 _ARITHMETIC = {"Abs", "Add", "Div", "Max", "Min", "Mod", "Mul", "Neg", "Sub"}
 
 

@@ -4,9 +4,10 @@ import math
 
 from onnx import TensorProto
 
+from onnxscope.model import passing
 from onnxscope.model.graph import Model, Node
 from onnxscope.model.widening import Crossing, Site, Slot, Widen, graph_at
-from onnxscope.repair.widening.pieces import CASTS, Piece, Pieces
+from onnxscope.repair.widening.pieces import Piece, Pieces
 from onnxscope.repair.widening.sites import SINGLE
 
 _MOST_STORED = 256  # elements. A larger weight stays float16 in the file, and is cast
@@ -17,7 +18,7 @@ def widening(pieces: Pieces, region: set[Piece]) -> Widen:
     touched = dict.fromkeys(site for piece in inside for site in (*piece.operands, *piece.makes))
     crossings = tuple(_crossing(pieces, region, site) for site in touched)
     wide = {crossing.site for crossing in crossings if crossing.is_made_wide}
-    nodes = (node for graph in pieces.sites.graphs for node in graph.nodes if node.kind in CASTS)
+    nodes = (node for graph in pieces.sites.graphs for node in graph.nodes if node.kind in passing.CASTING)
     return Widen(crossings, tuple(node.id for node in nodes if _becomes_idle(pieces, node, wide)))
 
 

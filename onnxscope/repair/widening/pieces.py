@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from onnxscope.base.walks import reached
+from onnxscope.model import passing
 from onnxscope.model.graph import FUNCTION, Graph, Node
 from onnxscope.model.widening import Site, Slot
 from onnxscope.repair.widening.sites import HALF, SINGLE, Sites
 from onnxscope.trace.trace import Trace
 
-CASTS = ("Cast", "CastLike")
-_TAKES_EITHER = (*CASTS, "Shape", "Size")  # the type of their first operand decides no other
+_TAKES_EITHER = (*passing.CASTING, "Shape", "Size")  # the type of their first operand decides no other
 _READS_BITS = ("BitCast",)
 
 
@@ -36,7 +37,7 @@ class Piece:
 
     @property
     def is_cast(self) -> bool:
-        return bool(self.node and self.node.kind in CASTS)
+        return bool(self.node and self.node.kind in passing.CASTING)
 
     @property
     def is_border(self) -> bool:
@@ -69,14 +70,11 @@ class Pieces:
 
     def with_ties(self, pieces: Iterable[Piece]) -> set[Piece]:
         """No Cast takes a sequence, so its maker and its readers have one type."""
-        found = set(pieces)
-        pending = list(found)
-        while pending:
-            for site in self._sequences(pending.pop()):
-                tied = {self.makers.get(site), *self.readers.get(site, ())}
-                pending += (new := [piece for piece in tied if piece and piece not in found])
-                found.update(new)
-        return found
+        return set(reached(pieces, self._tied))
+
+    def _tied(self, piece: Piece) -> list[Piece]:
+        ends = ((self.makers.get(site), *self.readers.get(site, ())) for site in self._sequences(piece))
+        return [other for others in ends for other in others if other]
 
     def cast_source(self, node: Node) -> Site:
         return self.sites.named(node.graph, node.inputs[0])

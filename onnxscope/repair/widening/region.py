@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from onnxscope.base.walks import reached
 from onnxscope.diagnosis.numerics import FLOAT16_MAX
 from onnxscope.model.widening import Site, graph_at
 from onnxscope.repair.widening.magnitudes import Magnitudes
@@ -88,12 +89,12 @@ class _Growth:
 
     def take_in_casts(self) -> None:
         """A Cast to float16 whose result the region would cast up again makes float32 at once."""
-        pending = [site for piece in self.region for site in (*piece.operands, *self._half_source(piece))]
-        while pending:
-            maker = self._pieces.makers.get(pending.pop())
-            if maker and maker.is_cast and maker not in self.region and maker not in self._pieces.stuck:
-                self.region.add(maker)
-                pending += [*maker.operands, *self._half_source(maker)]
+
+        def casts_before(piece: Piece) -> list[Piece]:
+            makers = map(self._pieces.makers.get, (*piece.operands, *self._half_source(piece)))
+            return [maker for maker in makers if maker and maker.is_cast and maker not in self._pieces.stuck]
+
+        self.region.update(list(reached(self.region, casts_before)))
 
     def _is_above(self, site: Site, limit: float) -> bool:
         return self._seen.get(site, 0) > limit or self._expected.get(site, 0) > FLOAT16_MAX
