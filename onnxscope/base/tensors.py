@@ -42,7 +42,8 @@ def element_for(dtype: np.dtype[Any]) -> int:
     """The ONNX element type that holds this NumPy dtype; 0 if there is none."""
     if dtype.kind in "OUS":
         return int(TensorProto.STRING)
-    return next((code for code in _NAMES if dtype_of(code) == dtype), 0)
+    native = dtype if dtype.isnative else dtype.newbyteorder()
+    return next((code for code in _NAMES if dtype_of(code) == native), 0)
 
 
 def is_float(element: int) -> bool:

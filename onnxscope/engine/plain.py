@@ -7,6 +7,7 @@ from typing import Any
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.engine.store import Store
 from onnxscope.engine.tasks import Program
+from onnxscope.inputs.convert import as_read
 from onnxscope.model.graph import Model
 from onnxscope.model.overrides import overrides
 from onnxscope.model.save import in_pieces
@@ -88,7 +89,7 @@ def whole_program(model: Model, feeds: dict[str, Any], level: str, backend: Back
 
 def outputs_of(store: Store, program: Program, feeds: dict[str, Any]) -> list[Content]:
     """Run the program, and fetch what is needed of its results before the worker ends."""
-    outputs, _ = store.run(program, [Content.of(feed) for feed in feeds.values()])
+    outputs, _ = store.run(program, [Content.of(as_read(feed)) for feed in feeds.values()])
     for content in large_tensors(outputs):
         content.data = store.data(content) if content.nbytes <= _LARGEST_COMPARED else None
         content.source = None

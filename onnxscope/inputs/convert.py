@@ -13,6 +13,11 @@ from onnxscope.model.graph import Declared
 
 
 def convert(value: Any, declared: Declared) -> Any:
+    """A value that means what it says, such as an expected output."""
+    return as_meant(as_given(value, declared))
+
+
+def as_given(value: Any, declared: Declared) -> Any:
     """Give an array, a list of arrays (a sequence), a dict (a map) or None (an empty optional).
 
     Arrays keep their dtype, right or wrong. Python's numbers and lists have none, and take the declared one.
@@ -23,7 +28,7 @@ def convert(value: Any, declared: Declared) -> Any:
             return None
         type_ = type_[len("optional(") : -1]
     if type_.startswith("seq(") and isinstance(value, list | tuple):
-        return [convert(item, Declared(declared.name, type_[len("seq(") : -1])) for item in value]
+        return [as_given(item, Declared(declared.name, type_[len("seq(") : -1])) for item in value]
     if type_.startswith("map(") and isinstance(value, Mapping):
         return _map(value, declared.name, type_)
     if isinstance(value, list | tuple):  # such as a list of PyTorch scalars that need grad
@@ -33,27 +38,62 @@ def convert(value: Any, declared: Declared) -> Any:
         array = _untyped(value, declared.name, tensors.element_of(type_))
         if array.shape == (0,) and declared.dims and len(declared.dims) > 1:  # JSON cannot write [0,4]
             array = array.reshape(0, *(dim if isinstance(dim, int) else 1 for dim in declared.dims[1:]))
-    return frozen(array, declared.name)
+    return _copied(array, declared.name)
 
 
-def frozen(array: Array, name: str) -> Array:
-    """Copy into native byte order and C layout, which is all that runtimes read correctly."""
-    if array.dtype.kind in "OUS":
-        if array.dtype == object and not _are_texts(array):
-            raise InputsError(
-                f"The value for {name!r} is an array of Python objects. Give numbers or strings."
-            )
-        copy = np.array(tensors.encode(array), dtype=object).reshape(array.shape)
-    else:
-        copy = np.array(
-            array, dtype=array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C"
-        )
-        if not tensors.element_for(copy.dtype):
-            raise InputsError(
-                f"The value for {name!r} has the dtype {array.dtype}, which ONNX does not have."
-            )
+def _copied(array: Array, name: str) -> Array:
+    """What a runtime would misread stays as it is, since a plain run must get it so."""
+    if array.dtype == object and not _are_texts(array):
+        raise InputsError(f"The value for {name!r} is an array of Python objects. Give numbers or strings.")
+    if not tensors.element_for(array.dtype):
+        raise InputsError(f"The value for {name!r} has the dtype {array.dtype}, which ONNX does not have.")
+    copy = np.array(array, order="C")
     copy.flags.writeable = False
-    return copy
+    return copy if misreading(copy) else as_meant(copy)
+
+
+def as_meant(feed: Any) -> Any:
+    """Numbers in this machine's byte order, and texts as Python's strings."""
+    if isinstance(feed, list):
+        return list(map(as_meant, feed))
+    if not isinstance(feed, np.ndarray):
+        return feed
+    if feed.dtype.kind in "OUS" and not all(type(item) is str for item in feed.flat):
+        meant = np.array(tensors.encode(feed), dtype=object).reshape(feed.shape)
+    elif feed.dtype.isnative and feed.dtype.kind not in "US":
+        return feed
+    else:
+        meant = feed.astype(object if feed.dtype.kind in "US" else feed.dtype.newbyteorder())
+    meant.flags.writeable = False
+    return meant
+
+
+def as_read(feed: Any) -> Any:
+    """What ONNX Runtime makes of a feed. It looks at neither the byte order nor the width of the items."""
+    if isinstance(feed, list):
+        return list(map(as_read, feed))
+    if not isinstance(feed, np.ndarray):
+        return feed
+    if feed.dtype.kind not in "OUS":
+        return feed if feed.dtype.isnative else feed.view(feed.dtype.newbyteorder())
+    data, width = feed.tobytes() + b"\0", feed.itemsize
+    starts = [at * width for at in range(feed.size)]
+    if feed.dtype.kind == "S":
+        texts = [data[at : data.index(0, at)].decode(errors="replace") for at in starts]
+    elif feed.dtype.kind == "U":
+        texts = [data[at : at + width].decode("utf-32-le", "replace").partition("\0")[0] for at in starts]
+    else:
+        texts = list(map(str, feed.flat))
+    return np.array(texts, dtype=object).reshape(feed.shape)
+
+
+def misreading(array: Array) -> str:
+    """Why ONNX Runtime gets other values than the array holds; empty if it gets the same."""
+    if not array.dtype.isnative:
+        return "is big-endian" if array.size else ""
+    if array.dtype.kind not in "OUS" or np.array_equal(as_read(array), as_meant(array)):
+        return ""
+    return "holds a text with a zero in it" if array.dtype.kind == "U" else "holds bytes in place of texts"
 
 
 def _are_texts(array: Array) -> bool:
@@ -134,4 +174,5 @@ def _untyped(value: Any, name: str, element: int) -> Array:
         lost = np.asarray(cast != array)
     if lost.any():
         raise InputsError(f"{name!r} is {wanted.name}, which cannot hold {array[lost].flat[0]}.")
-    return cast
+    # One float in the list has made floats of all, and they have fewer digits than an int64.
+    return np.array(value, wanted) if (array.dtype.kind, wanted.kind) == ("f", "i") else cast

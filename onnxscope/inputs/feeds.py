@@ -11,7 +11,7 @@ import numpy as np
 from onnxscope.base import words
 from onnxscope.base.errors import InputsError
 from onnxscope.base.limits import Limits
-from onnxscope.inputs.convert import convert
+from onnxscope.inputs.convert import as_given
 from onnxscope.inputs.files import Positional, files_at, read_file, starting_at
 from onnxscope.inputs.generate import generate, resize
 from onnxscope.inputs.validate import FeedFault, validate
@@ -45,7 +45,7 @@ def read_feeds(inputs: Any, model: Model, dims: Mapping[str, int], seed: int, li
             path = Path(value)
             value = _one(path, wanted, limits)
             files += files_at(path)
-        given[name] = convert(value, wanted)
+        given[name] = as_given(value, wanted)
     feeds = Feeds.of(resize(given, model.required, dims, limits) if dims else given, model)
     return replace(feeds, files=tuple(files))
 

@@ -28,6 +28,8 @@ def fits_npz(array: tensors.Array) -> bool:
     It also pads each string to the longest, which can take thousands of times their size.
     """
     if array.dtype == object:
-        lengths = [len(text) for text in array.flat]
+        if any(isinstance(text, bytes) or "\0" in str(text) for text in array.flat):
+            return False  # as an array of NumPy's strings, a runtime would read it in another way
+        lengths = [len(str(text)) for text in array.flat]
         return max(lengths, default=0) * array.size <= 10 * sum(lengths) + _SMALL
     return bool(tensors.element_for(array.dtype) <= TensorProto.COMPLEX128)

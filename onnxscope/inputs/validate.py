@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array, Shape
+from onnxscope.inputs.convert import as_meant, as_read, misreading
 from onnxscope.inputs.swaps import could_be_swapped, swapped
 from onnxscope.model.graph import Declared, Model
 
@@ -25,13 +26,18 @@ class FeedFault:
     repair: str = ""  # what stepping did about it, where that is certain
     dimension: str = ""
     sizes: tuple[tuple[str, int], ...] = ()  # that the dimension has in each feed
+    is_misread: bool = False  # the runtime takes the feed without a word, and gets other values
 
 
 def validate(given: dict[str, Any], model: Model) -> tuple[dict[str, Any], list[FeedFault]]:
     """Return the feeds to step with, and what was wrong with those given."""
     declared = model.feedable
+    misread = [
+        fault for name, value in given.items() if name in declared and (fault := _misread(name, value))
+    ]
+    given = {name: as_meant(value) for name, value in given.items()}
     feeds = {name: value for name, value in given.items() if name in declared}
-    faults = [*_names(given, feeds, model), *_swapped(feeds, model)]
+    faults = [*misread, *_names(given, feeds, model), *_swapped(feeds, model)]
     for name, value in list(feeds.items()):
         wanted = declared[name]
         if not isinstance(value, np.ndarray):
@@ -58,6 +64,28 @@ def fits(shape: Shape, declared: Declared) -> bool:
     return len(shape) == len(dims) and all(
         d == s or not isinstance(d, int) for s, d in zip(shape, dims, strict=True)
     )
+
+
+def _misread(name: str, feed: Any) -> FeedFault | None:
+    arrays = (item for item in (feed if isinstance(feed, list) else [feed]) if isinstance(item, np.ndarray))
+    for array in arrays:
+        if why := misreading(array):
+            meant, read = as_meant(array).ravel(), as_read(array).ravel()
+            at = int(np.argmax(meant != read))
+            if meant[at] == read[at]:  # as zeros are
+                continue
+            shown = [words.shorten(repr(side.item(at)), 40) for side in (meant, read)]
+            message = f"{name} {why}, so ONNX Runtime reads its {shown[0]} as {shown[1]}"
+            if meant.dtype == object:
+                advice, repair = (
+                    "give it Python strings, in an array of dtype object",
+                    f"make strings of {name}",
+                )
+            else:
+                cast = f"array.astype({meant.dtype.name!r})"
+                advice, repair = f"give it the native byte order: {cast}", f"swap the bytes of {name}"
+            return FeedFault("dtype", (name,), message, advice, repair, is_misread=True)
+    return None
 
 
 def _names(given: dict[str, Any], feeds: dict[str, Any], model: Model) -> Iterator[FeedFault]:

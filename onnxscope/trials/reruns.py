@@ -91,6 +91,8 @@ def _is_unexplained(trace: Trace, plain: Outcome) -> bool:
     """Whether the plain run goes wrong although every step and every feed is in order."""
     if not (trace.complete and trace.backend.is_onnxruntime) or trace.failures or plain.is_inconclusive:
         return False
+    if any(fault.is_misread for fault in trace.feeds.faults):
+        return False
     if plain.failed:
         return not trace.unreadable and all(fault.problem == "dimension" for fault in trace.feeds.faults)
     if fidelity.departs(trace, plain):

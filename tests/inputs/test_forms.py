@@ -39,7 +39,6 @@ IN_PYTHON = {
     "a list": lambda: [X, IDS],
     "a tuple of lists": lambda: (X.tolist(), IDS.tolist()),
     "nested lists": lambda: LISTS,
-    "big-endian": lambda: {"x": X.astype(">f4"), "ids": IDS.astype(">i8")},
     "Fortran order and strides": lambda: {"x": np.asfortranarray(X), "ids": IDS[::-1].copy()[::-1]},
     "long long": lambda: {"x": X, "ids": IDS.astype(np.longlong)},
     "whole floats for integers": lambda: {"x": X, "ids": [5.0, 2.0**40]},
@@ -51,6 +50,41 @@ IN_PYTHON = {
 @pytest.mark.parametrize("form", IN_PYTHON)
 def test_in_python(form):
     same_as_clean(IN_PYTHON[form]())
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_big_endian_feed_is_at_fault_and_big_endian_expected_outputs_are_not(in_file, tmp_path):
+    x, expected = X.astype(">f4"), (-X).astype(">f4")
+    np.save(tmp_path / "x.npy", x)
+    report = onnxscope.check(ONE, tmp_path / "x.npy" if in_file else x, reference=expected)
+    (finding,) = report.findings
+    assert (report.verdict, finding.rule, finding.inputs) == ("suspect", "feed-dtype", ("x",))
+    assert "big-endian" in finding.message and finding.fix.outcome == "cures"
+    np.testing.assert_array_equal(report.evidence.trace.outputs[0], -X)
+    assert report.evidence.plain.outputs[0].data == session(ONE).run(None, {"x": x})[0].tobytes()
+    assert onnxscope.check(ONE, X, reference=expected).verdict == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("texts", "is_misread"),
+    [
+        (np.array([b"ab", b"c"], object), True),
+        (np.array([b"ab", b"cd", b"e"]), True),
+        (np.array(["a\0b", "c"]), True),
+        (np.array([b"ab", b"c"], "S4"), False),
+        (np.array(["ab", "c"]), False),
+    ],
+)
+def test_the_plain_run_gets_the_texts_that_a_program_would(texts, is_misread):
+    same = model("g (string[n] x) => (string[n] y) { y = Identity(x) }")
+    report = onnxscope.check(same, texts)
+    assert [finding.rule for finding in report.findings] == ["feed-dtype"] * is_misread
+    assert report.evidence.plain.outputs[0].data == session(same).run(None, {"x": texts})[0].tolist()
+
+
+def test_a_float_in_a_list_does_not_round_its_integers():
+    same = model("g (int64[2] x) => (int64[2] y) { y = Identity(x) }")
+    assert onnxscope.record(same, {"x": [2**60 + 1, 2.0]})["y"].tolist() == [2**60 + 1, 2]
 
 
 @pytest.mark.parametrize("inputs", [X, [X], X.tolist(), [X.tolist()]])

@@ -46,7 +46,8 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
             if any(_follows(evidence, step, fault) for fault in faults)
         ]
         stretching = None if evidence.failures else _stretching(evidence, faults[0])
-        symptom = Symptom(rule, BadFeeds(faults, failures, stretching), tuple(failures))
+        bad, is_misread = BadFeeds(faults, failures, stretching), any(fault.is_misread for fault in faults)
+        symptom = Symptom(rule, bad, tuple(failures), explains_plain_run=is_misread)
         explained = explained.after([symptom])
         yield symptom
 
@@ -110,6 +111,8 @@ def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
     if repairable:
         also.append("onnxscope corrected this for its own run, to look for further faults")
     severity: Severity = "error" if harmful else "note"
+    if not harmful and any(fault.is_misread for fault in bad.faults):
+        severity = "warning"
     if bad.stretching and not harmful:
         severity, symptoms = "warning", [Place.at(bad.stretching)]
         also.append(f"{bad.stretching.title} silently repeats the one entry")

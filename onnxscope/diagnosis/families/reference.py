@@ -15,7 +15,8 @@ from onnxscope.trace.steps import Value
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     agreement = evidence.agreement
-    if agreement and agreement.differing:
+    is_misread = any(fault.is_misread for fault in evidence.trace.feeds.faults)
+    if agreement and agreement.differing and not (is_misread and agreement.stepping_agrees):
         yield Symptom(
             "rounding-flip" if agreement.flip and not agreement.slip else "wrong-numbers", agreement
         )
