@@ -192,22 +192,23 @@ def compare(
     with_provider: tuple[str, ...],
     **tolerances: Any,
 ) -> int:
-    """Find the first node that differs with another --runtime, --python or --provider, or another model."""
+    """Find the first node that differs with another --runtime, --python, --with-provider or model."""
     with importing():
-        from onnxscope.comparing import traces as comparing
-        from onnxscope.engine.record import record
+        from onnxscope import compare, record
 
     against = {} if other else {name: options.pop(name) for name in ("runtime", "python") if name in options}
-    if with_provider:
+    if with_provider and not other:
         against["providers"] = with_provider
-    elif not (other or against) and "providers" in options:  # it is all that there is to compare with
-        against["providers"] = options.pop("providers")
     if not (other or against):
-        raise OnnxscopeError("Say what to compare with: --runtime, --python, --provider or --with.")
+        hint = " --provider only says where the first run is made." if "providers" in options else ""
+        raise OnnxscopeError(
+            f"Say what to compare with: --runtime, --python, --with-provider or --with.{hint}"
+        )
+    second_options = options | ({"providers": with_provider} if with_provider else {})
     with ExitStack() as stack:
         first = stack.enter_context(record(model, inputs, **options))
-        second = stack.enter_context(record(other, inputs, **options)) if other else None
-        comparison = comparing.compare(first, second, **against, **tolerances)
+        second = stack.enter_context(record(other, inputs, **second_options)) if other else None
+        comparison = compare(first, second, **against, **tolerances)
         if as_json:  # The traces stay open, because ranking a quantized model's layers reads them.
             print_json(comparison.to_dict())
         else:

@@ -111,7 +111,7 @@ def _on_the_providers(evidence: Evidence) -> list[str]:
     if skipped and backend.used.ran:
         remarks.append(
             f"the steps ran on {words.listing(backend.used.ran)}, because {words.listing(skipped)} took "
-            "none of them; to run each node there, use compare with providers= or --provider"
+            "none of them; to run each node there, use compare with providers= or --with-provider"
         )
     if both.beside_cpu and not both.is_exact:
         remarks.append(f"{evidence.runtime} does not say which provider took a node; 1.24 and later do")

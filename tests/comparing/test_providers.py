@@ -125,6 +125,11 @@ def test_a_runtime_that_cannot_say_where_nodes_went_claims_neither():
     assert not (ProviderUse((CPU,), (CPU,)) | unsure).is_exact
 
 
+def test_a_provider_alone_is_nothing_to_compare_with():
+    with pytest.raises(onnxscope.OnnxscopeError, match=r"--with-provider.*first run"):
+        cli.cli(["compare", "model.onnx", "--provider", CPU], standalone_mode=False)
+
+
 def test_beside_another_python_the_provider_flag_is_about_the_first_run(environment, tmp_path):
     onnx.save(SQUARE, tmp_path / "model.onnx")
     arguments = ["compare", str(tmp_path / "model.onnx"), "--python", environment, "--provider", OPENVINO]
