@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from onnxscope.comparing import traces as experiment
+from onnxscope.comparing import traces
 from onnxscope.comparing.comparison import Comparison
+from onnxscope.comparing.measure import COMPARED, Allowance
 from onnxscope.render.ranked import ranked_output
 from onnxscope.runtime.backend import PathLike
 
@@ -24,14 +25,15 @@ def compare(
     runtime: str | None = None,
     python: PathLike | None = None,
     providers: Sequence[Any] | None = None,
-    rtol: float = 1e-3,
-    atol: float = 1e-5,
+    rtol: float = COMPARED.rtol,
+    atol: float = COMPARED.atol,
 ) -> Comparison:
     """Hold two traces (or debuggers) against each other, or one against another runtime or provider.
 
     The other runtime gets, for each node, the operands that the trace had, so that errors do not pile up.
     """
-    made = experiment.compare(a, b, runtime=runtime, python=python, providers=providers, rtol=rtol, atol=atol)
+    allowance = Allowance(rtol, atol)
+    made = traces.compare(a, b, runtime=runtime, python=python, providers=providers, allowance=allowance)
     if made.ranking is None:
         return made
     return RankedComparison(**{field.name: getattr(made, field.name) for field in fields(made)})

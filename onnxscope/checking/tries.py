@@ -10,6 +10,7 @@ from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.limits import how_to_raise
 from onnxscope.comparing.measure import Tolerance
 from onnxscope.comparing.outputs import all_agree
+from onnxscope.comparing.scales import Scales
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
@@ -111,7 +112,7 @@ class Tries:
         if not expected:
             return fix
         tolerance = Tolerance.of(after.evidence.trace, agreement.tolerance.precision)
-        if all_agree(ours, expected, tolerance.whole):
+        if all_agree(ours, expected, tolerance.whole, Scales(after.evidence.trace, tolerance).of_outputs()):
             check = f"on these inputs, it agrees with {agreement.who}"
             return replace(fix, checks=(*fix.checks, check), verified=True)
         caveat = f"its outputs then differ from {agreement.who}'s"

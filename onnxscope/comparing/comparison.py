@@ -1,14 +1,16 @@
 """The result of holding two runs against each other, and how one pair of values is measured."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from onnxscope.base import tensors, words
-from onnxscope.base.tensors import Array, Shape
+from onnxscope.base import claims, words
+from onnxscope.base.tensors import Shape
 from onnxscope.comparing import plots
+from onnxscope.comparing.measure import EXACT, Allowance, Gap, Scale, decibels, difference, is_float
 from onnxscope.trace.steps import Enclosing, Step
 from onnxscope.trace.trace import Trace
 
@@ -101,7 +103,7 @@ class Ranking(Protocol):
         """What a quantizer calls the worst layers; "" for each that has no name."""
 
     def gain(self, most: int) -> Gain | str:
-        """What leaving the worst layers in float gains, or why that could not be tried."""
+        """What leaving the worst layers in float gains, or why that could not be run."""
 
     def remarks(self) -> list[str]: ...
 
@@ -110,61 +112,41 @@ def _for_json(number: float | None) -> float | None:
     return number if number is not None and math.isfinite(number) else None
 
 
-def decibels(noise: float) -> float:
-    return -10 * math.log10(noise) if noise > 0 else math.inf
-
-
-def measure(step: Step, name: str, ours: Any, theirs: Any, rtol: float, atol: float) -> Difference:
+def measured(
+    step: Step,
+    name: str,
+    ours: Any,
+    theirs: Any,
+    allowance: Allowance = EXACT,
+    scale: Callable[[], Scale] = lambda: None,
+) -> Difference:
+    """The other value is measured against `ours`, the first run's. Only a difference needs a scale."""
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        items = (measure(step, name, *pair, rtol, atol) for pair in zip(ours, theirs, strict=True))
+        items = (measured(step, name, *pair, allowance) for pair in zip(ours, theirs, strict=True))
         return next((item for item in items if item.kind != "same"), Difference(step, name, "same"))
     shapes = (_shape(ours), _shape(theirs))
     if shapes[0] != shapes[1]:
         first, second = (words.brackets(shape) if shape is not None else "no tensor" for shape in shapes)
         return Difference(step, name, "shape", f"{name} is {first} against {second}", shapes)
-    if (
-        not isinstance(ours, np.ndarray)
-        or not isinstance(theirs, np.ndarray)
-        or object in (ours.dtype, theirs.dtype)
-    ):
-        equal = type(ours) is type(theirs) and bool(np.all(ours == theirs))
-        return Difference(
-            step, name, "same" if equal else "value", "" if equal else f"{name} differs", shapes
-        )
+    if not all(isinstance(side, np.ndarray) and side.dtype != object for side in (ours, theirs)):
+        differs = bool(difference(theirs, ours, allowance.rtol, "the first"))
+        return Difference(step, name, "value" if differs else "same", f"{name} differs" * differs, shapes)
     if np.array_equal(ours, theirs):
         return Difference(step, name, "same", "", shapes)
-    exact = ours.dtype.kind in "iub"
-    return _numeric(step, name, ours, theirs, 0 if exact else rtol, 0 if exact else atol)
+    gap = Gap.between(theirs, ours, masks=False)  # `precision.py` tells from the trace which ones are
+    error, noise = float(gap.distances.max()), gap.noise
+    if odd := int(np.isinf(gap.distances).sum()):
+        message = f"{name} is NaN or Inf in only one of them, in {words.count(odd, 'place')}"
+    elif far := int((allowance if is_float(ours) else EXACT).exceeded(gap, scale()).sum()):
+        amount = f"by up to {error:.3g} ({decibels(noise):.0f} dB)"
+        message = f"{name} differs in {far:,} of {ours.size:,} values, {amount}"
+    else:
+        message = ""
+    return Difference(step, name, "value" if message else "same", message, shapes, error, noise)
 
 
 def _shape(value: Any) -> Shape | None:
     return (len(value),) if isinstance(value, list) else getattr(value, "shape", None)
-
-
-def _numeric(step: Step, name: str, ours: Array, theirs: Array, rtol: float, atol: float) -> Difference:
-    with np.errstate(all="ignore"):  # casting a signalling NaN warns too
-        a, b = (tensors.as_numbers(array).astype(np.float64).reshape(-1) for array in (ours, theirs))
-        finite = np.isfinite(a) & np.isfinite(b)
-        odd = int(np.count_nonzero(~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))))
-        a, gap = a[finite], np.abs(a - b)[finite]
-        error, power, lost = float(gap.max(initial=0)), float(a @ a), float(gap @ gap)
-        # Sums of large terms leave small results inexact, so the tolerance follows the tensor's typical size
-        # too.
-        far = int(
-            np.count_nonzero(gap > atol + rtol * np.maximum(np.abs(a), math.sqrt(power / max(a.size, 1))))
-        )
-    noise = min(lost / power, 1e6) if power and math.isfinite(power) else float(lost > 0)
-    message = ""
-    if odd:
-        message, error = f"{name} is NaN or Inf in only one of them, in {words.count(odd, 'place')}", math.inf
-    elif far:
-        message = (
-            f"{name} differs in {far:,} of {ours.size:,} values, by up to {error:.3g} "
-            f"({decibels(noise):.0f} dB)"
-        )
-    return Difference(
-        step, name, "value" if message else "same", message, (ours.shape, theirs.shape), error, noise
-    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -264,9 +246,9 @@ class Comparison:
         most = len(self.worst())
         gain, these = ranking.gain(most), f"these {most}" if most > 1 else "this layer"
         if isinstance(gain, Gain):
-            lines = _tried(gain, these)
+            lines = list(map(str, _gained(gain, these)))
         else:
-            lines = [f"leaving {these} in float could not be tried: {gain}"]
+            lines = [f"leaving {these} in float was {claims.UNOBSERVED}: {gain}"]
         if names := self.nodes_to_exclude():
             lines.append(f"nodes_to_exclude={names!r}")
         if unnamed := ranking.names(most).count(""):
@@ -295,15 +277,14 @@ class Comparison:
         return "\n  ".join(map(words.plain, self.lines()))
 
 
-def _tried(gain: Gain, layers: str) -> list[str]:
-    change = f"from {_level(gain.before)} to {_level(gain.after)}"
-    lines = [f"tried: with {layers} in float, {gain.output} goes {change}"]
+def _gained(gain: Gain, layers: str) -> list[claims.Claim]:
+    seen = [f"with {layers} in float, {gain.output} goes from {_level(gain.before)} to {_level(gain.after)}"]
     if gain.unoptimized is not None and gain.after + 3 < min(gain.unoptimized, _FLOAT_ROUNDING):
-        lines.append(
-            f"tried: it reaches {_level(gain.unoptimized)} with the runtime's optimizations off. They use "
+        seen.append(
+            f"it reaches {_level(gain.unoptimized)} with the runtime's optimizations off. They use "
             "integer kernels, and can quantize a float layer between two quantized ones again"
         )
-    return lines
+    return [claims.observed("", gain, shown=text) for text in seen]
 
 
 def _level(snr: float) -> str:

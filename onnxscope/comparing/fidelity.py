@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from onnxscope.base import tensors, words
+from onnxscope.comparing.measure import FAR_APART, Gap
+from onnxscope.comparing.scales import Scales
 from onnxscope.operators.terms import Ref
 from onnxscope.trace.content import Content
 from onnxscope.trace.outcome import Outcome, Rerun
@@ -12,8 +14,6 @@ from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "default": "ORT_ENABLE_ALL"}
-_FAR_APART = 0.05  # of the output's norm; fused and prepacked kernels differ in the last bits
-
 
 # Operators that can turn a difference in the last bit into a large one.
 _AMPLIFYING = {
@@ -32,12 +32,18 @@ def differences(
 ) -> Iterator[tuple[Value, str]]:
     if any(node.is_random for node in trace.model.nodes):
         return
+    scales = Scales(trace)
     for value, content in zip(stepped, plain, strict=False):
-        if value and value.is_tensor and content.kind == "tensor" and (how := _how(trace, value, content)):
+        if (
+            value
+            and value.is_tensor
+            and content.kind == "tensor"
+            and (how := _how(trace, value, content, scales))
+        ):
             yield value, how
 
 
-def _how(trace: Trace, value: Value, content: Content) -> str:
+def _how(trace: Trace, value: Value, content: Content, scales: Scales) -> str:
     if value.shape != content.shape:
         return (
             f"{value.name} has the shape {words.brackets(content.shape)} instead of "
@@ -48,17 +54,16 @@ def _how(trace: Trace, value: Value, content: Content) -> str:
     plain, stepped = tensors.decode(content.element, content.shape, content.data), trace.read(value)
     if np.array_equal(plain, stepped):
         return ""
-    theirs, ours = tensors.as_numbers(plain).astype(float), tensors.as_numbers(stepped).astype(float)
-    both = np.isfinite(ours) & np.isfinite(theirs)
-    if (np.isfinite(ours) & ~both).any():
+    # Stepping may overflow float16 where a plain run does not, which is another rule's business.
+    ours, theirs = tensors.as_numbers(stepped), tensors.as_numbers(plain)
+    if (np.isfinite(ours) & ~np.isfinite(theirs)).any():
         return f"{value.name} has NaN or Inf where stepping gives numbers"
-    with np.errstate(all="ignore"):
-        error, norm = np.linalg.norm(ours[both] - theirs[both]), np.linalg.norm(ours[both])
-    if error > _FAR_APART * norm + 1e-4:
-        at = int(np.abs(np.where(both, ours - theirs, 0)).argmax())
-        where = Ref("element", value, at).name
-        return f"{where} is {words.number(theirs.item(at))} instead of {words.number(ours.item(at))}"
-    return ""
+    gap = Gap.between(theirs, ours).finite
+    if gap.shares(scales.of(value)).overall <= FAR_APART:
+        return ""
+    at = int(gap.distances.argmax())
+    where = Ref("element", value, at).name
+    return f"{where} is {words.number(theirs.item(at))} instead of {words.number(ours.item(at))}"
 
 
 def departs(trace: Trace, outcome: Outcome) -> bool:

@@ -12,6 +12,7 @@ from onnxscope.base import tensors
 from onnxscope.base.summary import summarize
 from onnxscope.base.tensors import Array, Shape
 from onnxscope.comparing import measure as closeness
+from onnxscope.comparing.scales import Scales
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
@@ -30,8 +31,8 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, trace: Trace, tolerance: float, memory: int) -> None:
-        self.trace, self.tolerance = trace, tolerance
+    def __init__(self, trace: Trace, tolerance: closeness.Tolerance, memory: int) -> None:
+        self.trace, self.tolerance, self.scales = trace, tolerance.local, Scales(trace, tolerance)
         self._by_count: dict[int, list[Value]] = {}
         for value in _numeric_values(trace):
             self._by_count.setdefault(value.content.count, []).append(value)
@@ -52,11 +53,15 @@ class Matcher:
 
     def nearest_layout(self, value: Value, array: Array) -> Match:
         layouts = (Match(value, order) for order in orders(value.shape, array.shape))
-        errors = [
-            (closeness.error(self.laid_out(match, array.shape), array), match.order) for match in layouts
-        ]
+        errors = [(self.error(match, array), match.order) for match in layouts]
         error, order = min(errors, key=lambda found: found[0])
         return Match(value, order, error)
+
+    def error(self, match: Match, array: Array) -> float:
+        ours, theirs = self.read(match.value), self.as_the_value(match, array)
+        if np.array_equal(ours, theirs):
+            return 0.0
+        return closeness.error(ours, theirs, self.scales.of(match.value))
 
     def laid_out(self, match: Match, shape: Shape) -> Array:
         """A value with another number of elements stays as it is."""
@@ -94,16 +99,18 @@ class Matcher:
         summary = summarize(array)
         ends = np.array([summary.low or 0, summary.high or 0], float)
         counted = ends > closeness.MASKED if not summary.neginf else np.array([False, True])
-        room = self.tolerance * max(np.abs(ends[counted]).max(initial=0), closeness.SMALLEST_SCALE)
-        distances = np.abs(self._range_table(array.size) - ends)[:, counted].max(1, initial=0)
+        table = self._range_table(array.size)
+        room = self.tolerance * np.maximum(np.abs(ends[counted]).max(initial=0), table[:, 2])
+        distances = np.abs(table[:, :2] - ends)[:, counted].max(1, initial=0)
         near = [values[at] for at in np.flatnonzero(distances <= room)]
         near.sort(key=lambda value: (value.at < after, value.shape != array.shape, abs(value.at - after)))
         return near[:_MOST_READ]
 
     def _range_table(self, count: int) -> Array:
+        """The lowest number, the highest and the scale of each value."""
         if count not in self._ranges:
-            summaries = map(self.trace.summary, self._by_count[count])
-            self._ranges[count] = np.array([(each.low or 0, each.high or 0) for each in summaries], float)
+            rows = [(*self.trace.summary(v)[:2], self.scales.whole(v)) for v in self._by_count[count]]
+            self._ranges[count] = np.array([[number or 0 for number in row] for row in rows], float)
         return self._ranges[count]
 
 

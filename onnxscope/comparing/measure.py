@@ -1,8 +1,12 @@
-"""How far two tensors are apart, and how much of that rounding explains."""
+"""How far two tensors are apart, and how much of that rounding explains. Every tolerance is here.
+
+A difference counts as a share of its *scale*: the size of the numbers that its place was computed from.
+`scales.py` reads that in a trace. Where there is no trace of the run, it is estimated from the tensor.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -12,16 +16,26 @@ from onnxscope.base.tensors import Array
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
-SMALLEST_SCALE = 1e-3  # below it, a tensor may be nothing but the rounding of larger numbers
-MASKED = -1e9  # a mask, which float16 and some optimizers turn into -10000 or less
-_MASKED_IN_FILE = -9e3
+Scale = float | Array | None  # for the whole tensor, or for each place; None if it is not known
+
+FAR_APART = 0.05  # between a plain run and stepping, whose kernels are fused and packed in other ways
+GRAVE = 0.01  # the noise of an error of 10%, which rounding alone does not make
+PRINTED = 0.01  # for numbers that another process has printed
+REPEATABLE = 1e-8  # the noise that another order of summing makes at most
+MASKED = -9000  # masks are written with -10000 and below, and have scores added to them
+
+_LOWEST = -1e36  # float32's lowest number, also after a scaling, and -inf
+_CLAMPED = (1e4, 2e4, 65504)  # what is left of one or two masks in float16
+_SCORES = 500  # the most that is added to a mask
 _EPSILONS = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _NARROW = {int(TensorProto.FLOAT16): "float16", int(TensorProto.BFLOAT16): "bfloat16"}
+_FEWEST_IN_SLICE = 16  # fewer numbers may all be small by chance
+_SMALL_SLICE = 0.01  # of the tensor's size
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Bounds on `error`."""
+    """Bounds on `error` that rounding explains."""
 
     precision: str  # the narrowest float type on either side
     depth: int  # the longest chain of steps
@@ -50,79 +64,179 @@ class Tolerance:
         return max(self.local, roundings * _EPSILONS[self.precision] * math.sqrt(self.depth))
 
 
+class Allowance(NamedTuple):
+    """The tolerance of `compare`, which its caller chooses."""
+
+    rtol: float
+    atol: float
+
+    def exceeded(self, gap: "Gap", scale: Scale) -> Array:
+        """The places that differ. The default `atol` shrinks with the scale, or it would excuse tiny ones."""
+        typical: Any = _root_mean_square(gap.sizes)
+        atol: Any = self.atol
+        if scale is not None:
+            typical = np.minimum(typical, scale)
+            atol = np.minimum(atol, COMPARED.rtol * scale) if atol == COMPARED.atol else atol
+        with np.errstate(over="ignore"):
+            return np.asarray(gap.distances > atol + self.rtol * np.maximum(gap.sizes, typical))
+
+
+COMPARED = Allowance(1e-3, 1e-5)  # by default
+EXACT = Allowance(0, 0)
+
+
+class Gap(NamedTuple):
+    """Two tensors of one shape, place by place."""
+
+    distances: Array  # 0 between two masks and two NaN; infinite where only one is finite
+    sizes: Array  # of the reference's numbers; 0 for masks, NaN and Inf
+
+    @staticmethod
+    def between(ours: Array, theirs: Array, masks: bool = True) -> "Gap":
+        with np.errstate(all="ignore"):  # casting a signalling NaN warns too
+            ours, theirs = (np.atleast_1d(tensors.as_numbers(array)) for array in (ours, theirs))
+            kind = np.result_type(ours, theirs, "f")
+            distances, sizes = np.abs(np.subtract(ours, theirs, dtype=kind)), np.abs(theirs, dtype=kind)
+        if np.isfinite(distances.max(initial=0)) and theirs.min(initial=0) > MASKED:
+            return Gap(distances, sizes)
+        masked = _are_masks(ours, theirs) & masks
+        alike = masked | (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        distances = np.where(alike, 0, np.nan_to_num(distances, nan=np.inf, posinf=np.inf))
+        return Gap(distances, np.where(masked | ~np.isfinite(sizes), 0, sizes))
+
+    @property
+    def finite(self) -> "Gap":
+        """Without the places at which only one is finite."""
+        kept = np.isfinite(self.distances)
+        return self if kept.all() else Gap(np.where(kept, self.distances, 0), np.where(kept, self.sizes, 0))
+
+    @property
+    def noise(self) -> float:
+        """The power of the finite differences over that of the reference."""
+        lost, signal = map(_root_mean_square, self.finite)
+        return min(lost / signal, 1e3) ** 2 if signal else float(lost > 0)
+
+    def shares(self, scale: Scale) -> "Gap":
+        """Both as shares of each place's scale."""
+        scale = _estimated_scale(self.sizes) if scale is None else scale
+        with np.errstate(over="ignore", invalid="ignore"):
+            units = np.maximum(np.maximum(self.sizes, scale), np.finfo(self.sizes.dtype).tiny)
+            return Gap(self.distances / units, self.sizes / units)
+
+    @property
+    def overall(self) -> float:
+        """Of shares: the typical difference against the typical number, which one outlier does not hide."""
+        typical = _root_mean_square(self.sizes)
+        return _root_mean_square(self.distances) * (float(self.sizes.max()) / typical if typical else 1)
+
+
+def _root_mean_square(array: Array) -> float:
+    largest = float(array.max(initial=0))
+    if not 0 < largest < math.inf:
+        return largest
+    flat = (array / largest).ravel()
+    return largest * math.sqrt(float(flat @ flat) / flat.size)
+
+
+def _estimated_scale(sizes: Array) -> Array:
+    """The largest number; less in a row, a column or a channel that is far smaller throughout."""
+    largest = scale = sizes.max()
+    for axis, length in enumerate(sizes.shape):
+        if length > 1 and sizes.size >= _FEWEST_IN_SLICE * length:
+            others = tuple(other for other in range(sizes.ndim) if other != axis)
+            small = sizes.max(others, keepdims=True) < _SMALL_SLICE * largest
+            scale = np.where(small, _SMALL_SLICE * largest, scale) if small.any() else scale
+    return np.asarray(scale)
+
+
+def is_mask(numbers: Any, scores: float = _SCORES) -> Any:
+    """Where they are what masks are written with: the lowest number of a type, or a power of ten."""
+    with np.errstate(all="ignore"):
+        rounded = 10 ** np.round(np.log10(np.negative(numbers)))
+        is_written = _is_near(numbers, (rounded, *_CLAMPED, 2**31, 2**32), scores)
+    return (numbers <= _LOWEST) | ((numbers <= MASKED) & is_written)
+
+
+def _is_near(numbers: Any, magnitudes: tuple[Any, ...], scores: float) -> Any:
+    rounding = _EPSILONS["bfloat16"] / 2
+    return np.logical_or.reduce([np.abs(numbers + each) <= scores + rounding * each for each in magnitudes])
+
+
+def _are_masks(ours: Array, theirs: Array) -> Array:
+    """Two masks are the same number, or one is as low as can be, or one is the other's clamped form."""
+    found = (ours <= MASKED) & (theirs <= MASKED)
+    lower, upper = np.minimum(ours[found], theirs[found]), np.maximum(ours[found], theirs[found])
+    is_clamped = _is_near(upper, _CLAMPED, _SCORES) & (lower / 3 < upper)
+    stands_in = (lower == upper) | (lower <= _LOWEST) | is_clamped
+    found[found.copy()] = is_mask(lower) & is_mask(upper) & stands_in
+    return found
+
+
 def is_float(array: Array) -> bool:
-    return tensors.is_float(tensors.element_for(array.dtype))
+    return array.dtype.kind in "fc" or tensors.is_float(tensors.element_for(array.dtype))
 
 
-def error(ours: Array, theirs: Array) -> float:
-    """The difference as a share of the tensor's size: of its largest or its typical number, if that is more.
+def _must_be_equal(ours: Array, theirs: Array) -> bool:
+    return bool({ours.dtype.kind, theirs.dtype.kind} & set("OUS")) or not (is_float(ours) or is_float(theirs))
+
+
+def error(ours: Array, theirs: Array, scale: Scale = None) -> float:
+    """The largest difference as a share of its scale, or the overall one if that is more.
 
     Integers and texts are 0 apart if they are equal. What cannot be told in numbers is infinite.
     """
     if ours.shape != theirs.shape:
         return math.inf
-    if not ours.size:
+    if not ours.size or np.array_equal(ours, theirs):
         return 0.0
-    if "O" in (ours.dtype.kind, theirs.dtype.kind) or not (is_float(ours) or is_float(theirs)):
-        return 0.0 if np.array_equal(ours, theirs) else math.inf
-    difference, sizes = _distances(ours, theirs)
-    largest = float(difference.max())
-    if largest == 0 or not math.isfinite(largest):
-        return largest
-    scale = max(float(sizes.max()), SMALLEST_SCALE)
-    typical = max(_root_mean_square(sizes / scale) * scale, SMALLEST_SCALE)
-    return max(largest / scale, _root_mean_square(difference / largest) * largest / typical)
+    if _must_be_equal(ours, theirs):
+        return math.inf
+    shares = _shares(ours, theirs, scale)
+    largest = float(shares.distances.max())
+    return max(largest, shares.overall) if math.isfinite(largest) else math.inf
+
+
+def _shares(ours: Array, theirs: Array, scale: Scale) -> Gap:
+    """A scale that was read for another shape says nothing here."""
+    fits = np.ndim(scale) == 0 or np.shape(scale) == ours.shape  # type: ignore[arg-type]
+    return Gap.between(ours, theirs).shares(scale if fits else None)
+
+
+def decibels(noise: float) -> float:
+    """The ratio of signal to noise; infinite without any noise."""
+    return -10 * math.log10(noise) if noise > 0 else math.inf
 
 
 def farthest(ours: Array, theirs: Array) -> int:
     """The flat position of the largest difference, in tensors of one shape that are not empty."""
-    if "O" in (ours.dtype.kind, theirs.dtype.kind) or not (is_float(ours) or is_float(theirs)):
+    if _must_be_equal(ours, theirs):
         return int(np.argmax(ours != theirs))
-    return int(_distances(ours, theirs)[0].argmax())
+    return int(_shares(ours, theirs, None).distances.argmax())
 
 
-def _root_mean_square(array: Array) -> float:
-    flat = array.ravel()
-    return math.sqrt(float(flat @ flat) / flat.size)
-
-
-def _distances(ours: Array, theirs: Array) -> tuple[Array, Array]:
-    """The absolute differences, and the sizes of their numbers. Like masks, NaN and Inf count as 0."""
-    ours, theirs = (np.atleast_1d(tensors.as_numbers(array)) for array in (ours, theirs))
-    with np.errstate(invalid="ignore", over="ignore"):
-        difference, sizes = (
-            np.abs(np.subtract(ours, theirs, dtype=np.result_type(ours, theirs, "f"))),
-            abs(theirs),
-        )
-    if sizes.max() < -MASKED and np.isfinite(difference.max()):
-        return difference, sizes
-    masked = (theirs <= MASKED) & (ours <= _MASKED_IN_FILE)
-    alike = masked | (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-    difference = np.where(alike, 0, np.nan_to_num(difference, nan=np.inf, posinf=np.inf))
-    return difference, np.where(masked | ~np.isfinite(sizes), 0, sizes)
-
-
-def difference(ours: Any, theirs: Any, bound: float, who: str) -> str:
+def difference(ours: Any, theirs: Any, bound: float, who: str, scale: Scale = None) -> str:
     """How two outputs differ by more than `bound`, going on from their name; empty if they do not."""
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        return next(
-            filter(None, (difference(a, b, bound, who) for a, b in zip(ours, theirs, strict=True))), ""
-        )
+        items = (difference(*pair, bound, who, scale) for pair in zip(ours, theirs, strict=True))
+        return next(filter(None, items), "")
+    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
+        ours, theirs = (np.array([side[key] for key in ours]) for side in (ours, theirs))
     if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
-        return in_words(ours, theirs, bound, who) if error(ours, theirs) > bound else ""
-    return "" if isinstance(ours, dict) and ours == theirs else f"is not what it is in {who}"
+        return in_words(ours, theirs, bound, who, scale) if error(ours, theirs, scale) > bound else ""
+    return "" if ours is None and theirs is None else f"is not what it is in {who}"
 
 
-def in_words(ours: Array, theirs: Array, tolerance: float, who: str) -> str:
+def in_words(ours: Array, theirs: Array, bound: float, who: str, scale: Scale = None) -> str:
     """How much two tensors differ, and where. It goes on from the tensor's name."""
     if ours.shape != theirs.shape:
         return f"has the shape {words.brackets(ours.shape)}, and in {who} {words.brackets(theirs.shape)}"
-    if "O" in (ours.dtype.kind, theirs.dtype.kind) or not (is_float(ours) or is_float(theirs)):
-        difference = differs = np.atleast_1d(ours != theirs)
+    if _must_be_equal(ours, theirs):
+        distances = differs = np.atleast_1d(ours != theirs)
     else:
-        difference, sizes = _distances(ours, theirs)
-        differs = difference > min(tolerance * max(sizes.max(), SMALLEST_SCALE), difference.max() / 2)
-    at = int(difference.argmax())
+        shares = _shares(ours, theirs, scale).distances
+        differs = shares > min(bound, shares.max() / 2)
+        distances = np.where(differs, Gap.between(ours, theirs).distances, 0)
+    at = int(distances.argmax())
     place = f" at {words.brackets(np.unravel_index(at, ours.shape))}" if ours.size > 1 else ""
     worst = f"is {_shown(ours.item(at))}{place}, where {who} has {_shown(theirs.item(at))}"
     if ours.size == 1:

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxscope.base.tensors import Array
 from onnxscope.comparing import measure as closeness
+from onnxscope.comparing.measure import Scale
 from onnxscope.comparing.records import Pair
 from onnxscope.trace.steps import Value
 
@@ -56,14 +57,20 @@ def assigned(ours: Mapping[str, Any], theirs: Sequence[tuple[str, Array]]) -> di
     return found
 
 
-def pair(value: Value, ours: Array, theirs: Array, label: str, bound: float, who: str) -> Pair:
-    error = closeness.error(ours, theirs)
-    text = closeness.in_words(ours, theirs, bound, who) if error > bound else ""
+def pair(value: Value, ours: Array, theirs: Array, label: str, bound: float, who: str, scale: Scale) -> Pair:
+    error = closeness.error(ours, theirs, scale)
+    text = closeness.in_words(ours, theirs, bound, who, scale) if error > bound else ""
     return Pair(value, label, error, error <= bound, theirs, text)
 
 
-def all_agree(ours: Mapping[str, Any], expected: Mapping[str, Array], bound: float) -> bool:
+def all_agree(
+    ours: Mapping[str, Any],
+    expected: Mapping[str, Array],
+    bound: float,
+    scales: Mapping[str, Scale] | None = None,
+) -> bool:
     return bool(expected) and all(
-        isinstance(ours.get(name), np.ndarray) and closeness.error(ours[name], theirs) <= bound
+        isinstance(ours.get(name), np.ndarray)
+        and closeness.error(ours[name], theirs, (scales or {}).get(name)) <= bound
         for name, theirs in expected.items()
     )

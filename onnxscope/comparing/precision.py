@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.base import tensors, words
-from onnxscope.comparing.comparison import Difference, measure
+from onnxscope.comparing.comparison import Difference, measured
+from onnxscope.comparing.measure import GRAVE, MASKED, Allowance
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
-_HUGE = 9000  # converters clamp to 10,000 or to 65,504, and a mask has scores added to it
-_GRAVE = 0.01  # the noise of an error of 10%, which rounding alone does not make
+_HUGE = -MASKED  # converters clamp a bound as they do a mask
 # These take one of their operands or only look at it, so a huge one that is not in the result did no harm.
 _SELECTING = {"Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Shape", "Size", "Where"}
 # For these, one very low number is as good as another.
@@ -39,7 +39,7 @@ def is_converted(ours: Value, theirs: Value) -> bool:
     return len(elements) == 2 and all(map(tensors.is_float, elements))
 
 
-def without_clamped_masks(a: Trace, b: Trace, matches: Matches, rtol: float, atol: float) -> Matches:
+def without_clamped_masks(a: Trace, b: Trace, matches: Matches, allowance: Allowance) -> Matches:
     """New matches for the masks, in which the places that are huge in both runs are left out."""
     masks, found = _masks(a, matches), {}
     for value, (other, entry) in matches.items():
@@ -47,7 +47,7 @@ def without_clamped_masks(a: Trace, b: Trace, matches: Matches, rtol: float, ato
             ours, theirs = (tensors.as_numbers(x).astype(np.float64) for x in (a.read(value), b.read(other)))
             clamped = (np.minimum(ours, theirs) >= _HUGE) | (np.maximum(ours, theirs) <= -_HUGE)
             ours, theirs = np.where(clamped, 0, ours), np.where(clamped, 0, theirs)
-            found[value] = Match(other, measure(entry.step, value.name, ours, theirs, rtol, atol))
+            found[value] = Match(other, measured(entry.step, value.name, ours, theirs, allowance))
     return found
 
 
@@ -92,7 +92,7 @@ def _ends(trace: Trace, step: Step, operand: Value, matches: Matches) -> bool:
     is_only_low = not summary.posinf and (summary.high or 0) < _HUGE
     if step.op in _SELECTING or (step.op in _TAKING_MASKS and is_only_low):
         return True
-    return all(value in matches and matches[value].entry.damage < _GRAVE for value in step.outputs)
+    return all(value in matches and matches[value].entry.damage < GRAVE for value in step.outputs)
 
 
 def worded_as_overflow(a: Trace, b: Trace, value: Value, match: Match) -> Difference:
@@ -114,7 +114,7 @@ def worded_as_overflow(a: Trace, b: Trace, value: Value, match: Match) -> Differ
 
 def first_grave(trace: Trace, entries: dict[Value, Difference]) -> Difference | None:
     """The first grave difference from which grave ones lead to an output, or else the first of all."""
-    grave = {value: entry for value, entry in entries.items() if entry.damage >= _GRAVE}
+    grave = {value: entry for value, entry in entries.items() if entry.damage >= GRAVE}
     mild = {value.content for value in entries} - {value.content for value in grave}
     reaching = {value.content for value in trace.results if value} - mild
     for step in reversed(trace.steps):

@@ -30,7 +30,7 @@ class Reason:
     text: str
     help: str = ""
     sizes: tuple[int, int] | None = None  # a size that PyTorch has here, and the one that the file holds
-    is_complete: bool = False  # whether it accounts for the difference, so that no other size need be tried
+    is_complete: bool = False  # whether it accounts for the difference, so that no other size need be run
 
 
 @dataclass(frozen=True, eq=False)

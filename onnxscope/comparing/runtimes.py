@@ -1,12 +1,15 @@
 """Run each node of a trace again on another runtime or provider, with the operands that the trace had."""
 
 from dataclasses import replace
+from functools import partial
 
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
 from onnxscope.comparing import fidelity
-from onnxscope.comparing.comparison import Comparison, Difference, measure
+from onnxscope.comparing.comparison import Comparison, Difference, measured
+from onnxscope.comparing.measure import Allowance
+from onnxscope.comparing.scales import Scales
 from onnxscope.engine.plain import PlainRun
 from onnxscope.engine.stepper import Stepper
 from onnxscope.runtime.backend import Backend
@@ -18,16 +21,16 @@ from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 
 
-def node_by_node(trace: Trace, stepper: Stepper, rtol: float, atol: float) -> Comparison:
+def node_by_node(trace: Trace, stepper: Stepper, allowance: Allowance) -> Comparison:
     entries: list[Difference] = []
     placed: dict[Step, ProviderUse] = {}
-    worker, backend = stepper.store.worker, stepper.backend
+    worker, backend, scales = stepper.store.worker, stepper.backend, Scales(trace)
     with progress("Comparing") as update:
         for step in trace.steps:
             update(step.index / len(trace.steps), words.count(step.index, "step"))
             if not (step.inner or step.spec.is_constant or step.spec.is_random):
                 worker.latest_providers = ProviderUse()
-                entries += _again(trace, step, stepper, rtol, atol)
+                entries += _again(trace, step, stepper, allowance, scales)
                 placed[step] = worker.latest_providers
                 _require_a_provider(worker.providers, backend)
     worker.stop()
@@ -80,7 +83,9 @@ def _on_the_whole_model(trace: Trace, whole: Outcome, entries: list[Difference])
     return [f"{lead}: {words.shorten(whole.message, 300)}"]
 
 
-def _again(trace: Trace, step: Step, stepper: Stepper, rtol: float, atol: float) -> list[Difference]:
+def _again(
+    trace: Trace, step: Step, stepper: Stepper, allowance: Allowance, scales: Scales
+) -> list[Difference]:
     operands = [
         replace(value, content=Content.of(trace.read(value))) for value in (*step.inputs, *step.related)
     ]
@@ -96,6 +101,13 @@ def _again(trace: Trace, step: Step, stepper: Stepper, rtol: float, atol: float)
         message = f"{worker.version} runs it, where the trace fails: {step.error}"
         return [Difference(step, name, "failure", message)]
     return [
-        measure(step, value.name, trace.read(value), stepper.store.read(content), rtol, atol)
+        measured(
+            step,
+            value.name,
+            trace.read(value),
+            stepper.store.read(content),
+            allowance,
+            partial(scales.of, value),
+        )
         for value, (_, content) in zip(step.outputs, results, strict=False)
     ]

@@ -9,11 +9,13 @@ from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
 from onnxscope.comparing import precision
-from onnxscope.comparing.comparison import Comparison, Difference, measure
+from onnxscope.comparing.comparison import Comparison, Difference, measured
+from onnxscope.comparing.measure import COMPARED, Allowance
 from onnxscope.comparing.precision import Match, Matches
 from onnxscope.comparing.quantization.pieces import roundings_of
 from onnxscope.comparing.quantization.ranking import ranking_for
 from onnxscope.comparing.runtimes import node_by_node
+from onnxscope.comparing.scales import Scales
 from onnxscope.engine.record import DEFAULT_MEMORY, finish
 from onnxscope.engine.recorder import Recorder
 from onnxscope.engine.stepper import Stepper
@@ -32,28 +34,23 @@ def compare(
     runtime: str | None = None,
     python: PathLike | None = None,
     providers: Sequence[Any] | None = None,
-    rtol: float = 1e-3,
-    atol: float = 1e-5,
+    allowance: Allowance = COMPARED,
 ) -> Comparison:
-    """Hold two traces (or debuggers) against each other, or one against another runtime or provider.
-
-    The other runtime gets, for each node, the operands that the trace had, so that errors do not pile up.
-    """
     first = _trace(a)
-    if not (rtol >= 0 and atol >= 0):
+    if not all(bound >= 0 for bound in allowance):
         raise OnnxscopeError("rtol and atol must be numbers of 0 or more.")
     if (b is None) == (runtime is None and python is None and not providers):
         raise OnnxscopeError(
             "Give either a second trace, or runtime=, python= or providers= to compare with."
         )
     if b is not None:
-        return _traces(first, _trace(b), rtol, atol)
+        return _traces(first, _trace(b), allowance)
     backend = _other_backend(first.backend, runtime or "onnxruntime", python, providers)
     stepper = Stepper(backend, Worker(backend), first.model, DEFAULT_MEMORY)
     try:
         if backend.runtime != INT32:
-            return node_by_node(first, stepper, rtol, atol)
-        made = _traces(first, finish(Recorder(first.model, first.feeds, stepper)), rtol, atol)
+            return node_by_node(first, stepper, allowance)
+        made = _traces(first, finish(Recorder(first.model, first.feeds, stepper)), allowance)
         remark = "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
         return replace(made, names=("int64", "int32"), remarks=[remark])
     finally:
@@ -78,8 +75,8 @@ def _trace(given: Any) -> Trace:
     return trace
 
 
-def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
-    matches, failures = _matched(a, b, rtol, atol)
+def _traces(a: Trace, b: Trace, allowance: Allowance) -> Comparison:
+    matches, failures = _matched(a, b, allowance)
     if not (matches or failures):
         raise OnnxscopeError("The two runs have no value of the same name, so there is nothing to compare.")
     failures = failures or _failure_in_a_new_node(a, b)
@@ -95,24 +92,24 @@ def _traces(a: Trace, b: Trace, rtol: float, atol: float) -> Comparison:
     ]
     is_converted = any(precision.is_converted(value, match.other) for value, match in matches.items())
     if is_converted:
-        remarks += _allow_for_conversion(a, b, matches, rtol, atol)
+        remarks += _allow_for_conversion(a, b, matches, allowance)
     entries = _with_inherited_noise(a, matches)
     return Comparison(
         (a.model.name, b.model.name) if a.model.name != b.model.name else ("the first run", "the second"),
         sorted([*failures, *entries.values()], key=lambda entry: entry.step.index),
         remarks,
         grave=precision.first_grave(a, entries) if is_converted else None,
-        ranking=ranking_for(a, b, rtol, atol),
+        ranking=ranking_for(a, b, allowance),
         providers=(a.backend.used.ran, b.backend.used.ran),
     )
 
 
-def _matched(a: Trace, b: Trace, rtol: float, atol: float) -> tuple[Matches, list[Difference]]:
+def _matched(a: Trace, b: Trace, allowance: Allowance) -> tuple[Matches, list[Difference]]:
     """The results that both runs have, and the steps that fail in only one."""
     made = {(value.name, step.path): value for step in b.steps for value in step.outputs}
     failed = {(name, step.path): step for step in b.failures for name in step.spec.outputs}
     matches: Matches = {}
-    failures = []
+    failures, scales = [], Scales(a)
     with progress("Comparing") as update:
         for step in a.steps:
             update(step.index / len(a.steps), words.count(len(matches), "value"))
@@ -123,7 +120,7 @@ def _matched(a: Trace, b: Trace, rtol: float, atol: float) -> tuple[Matches, lis
             for value in step.outputs:
                 if other := made.get((value.name, path)):
                     other = made.get((_counterpart(step, other), path), other)
-                    matches[value] = Match(other, _measured(step, a, value, b, other, rtol, atol))
+                    matches[value] = Match(other, _measured(step, a, value, b, other, allowance, scales))
                 elif failure := failed.get((value.name, path)):
                     message = f"it runs here, and fails in the other: {failure.error}"
                     failures.append(Difference(step, value.name, "failure", message))
@@ -154,9 +151,9 @@ def _counterpart(step: Step, other: Value) -> str:
     return other.name
 
 
-def _allow_for_conversion(a: Trace, b: Trace, matches: Matches, rtol: float, atol: float) -> list[str]:
+def _allow_for_conversion(a: Trace, b: Trace, matches: Matches, allowance: Allowance) -> list[str]:
     """Change the matches of masks and of overflows, and return a remark on the masks."""
-    masks = precision.without_clamped_masks(a, b, matches, rtol, atol)
+    masks = precision.without_clamped_masks(a, b, matches, allowance)
     clamped = [value.name for value, match in masks.items() if match.entry.error < matches[value].entry.error]
     matches |= masks
     for value, match in matches.items():
@@ -190,11 +187,11 @@ def _is_rewritten(ours: Value, theirs: Value) -> bool:
 
 
 def _measured(
-    step: Step, a: Trace, ours: Value, b: Trace, theirs: Value, rtol: float, atol: float
+    step: Step, a: Trace, ours: Value, b: Trace, theirs: Value, allowance: Allowance, scales: Scales
 ) -> Difference:
     if ours.content.identity == theirs.content.identity:
         return Difference(step, ours.name, "same", "", (ours.shape, theirs.shape))
     if ours.shape != theirs.shape:
         message = f"{ours.name} is {words.brackets(ours.shape)} against {words.brackets(theirs.shape)}"
         return Difference(step, ours.name, "shape", message, (ours.shape, theirs.shape))
-    return measure(step, ours.name, a.read(ours), b.read(theirs), rtol, atol)
+    return measured(step, ours.name, a.read(ours), b.read(theirs), allowance, lambda: scales.of(ours))

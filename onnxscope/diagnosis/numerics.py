@@ -10,6 +10,7 @@ from onnx import TensorProto
 from onnxscope.base import tensors, words
 from onnxscope.base.summary import Summary
 from onnxscope.base.walks import reached, way_from, ways_back
+from onnxscope.comparing.measure import is_mask
 from onnxscope.diagnosis.like_symptoms import follow_the_first
 from onnxscope.model.passing import CASTING
 from onnxscope.operators.terms import Ref
@@ -104,7 +105,8 @@ def _is_spelled_out(trace: Trace, value: Value) -> bool:
     if value.role == "input":
         return not trace.summary(value).posinf
     if step and step.op in CASTING and value.role == "result":
-        return not trace.summary(value).posinf and (trace.summary(step.inputs[0]).low or 0) <= -1e9
+        lowest = trace.summary(step.inputs[0]).low or 0
+        return not trace.summary(value).posinf and bool(is_mask(lowest, scores=0))
     return value.is_literal or bool(step and step.op == "ConstantOfShape")
 
 

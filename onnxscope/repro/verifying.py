@@ -1,14 +1,16 @@
 """Judge whether a reproducer's own script shows the fault that it was cut out for."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from onnx import checker
 
 from onnxscope.base.claims import UNOBSERVED
 from onnxscope.base.summary import Summary
 from onnxscope.checking.examination import Examination
+from onnxscope.comparing.measure import PRINTED, error
+from onnxscope.comparing.scales import Scales
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.rules import RULES
@@ -122,12 +124,12 @@ def _judge_outputs(candidate: Candidate, seen: Seen) -> Judgement:
 
 
 def _prints_what_was_recorded(candidate: Candidate, seen: Seen) -> bool:
-    values = candidate.last.outputs
+    values, scales = candidate.last.outputs, Scales(candidate.report.evidence.trace)
     for value, summary, printed in zip(values, candidate.summaries, seen.outputs, strict=False):
         if printed.shape is None or tuple(printed.shape) != value.shape:
             return False
-        ends = [(summary.low, printed.low), (summary.high, printed.high)]
-        if not all(math.isclose(a or 0, b or 0, rel_tol=1e-2, abs_tol=1e-5) for a, b in ends):
+        ours, theirs = (np.array([each.low or 0, each.high or 0], float) for each in (printed, summary))
+        if error(ours, theirs, scales.whole(value)) > PRINTED:
             return False
     return bool(values)
 

@@ -10,8 +10,9 @@ from onnxscope.base import tensors, words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.comparing import outputs
 from onnxscope.comparing.kinds import RUNNING, Detail, Reference, ReferenceFailedError
-from onnxscope.comparing.measure import Tolerance
+from onnxscope.comparing.measure import Scale, Tolerance
 from onnxscope.comparing.records import Agreement
+from onnxscope.comparing.scales import Scales
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.trials.output_slips import output_slip
 
@@ -36,7 +37,8 @@ def agreement_of(
     agreement = replace(agreement, expected={name: theirs[at][1] for name, at in positions.items()})
     if not runs:
         return agreement
-    agreement = _with_outputs(agreement, evidence, ours)
+    scales = Scales(trace, agreement.tolerance).of_outputs()
+    agreement = _with_outputs(agreement, evidence, ours, scales)
     if (
         agreement.differing
         and trace.feeds.generated
@@ -48,7 +50,9 @@ def agreement_of(
         )
         agreement = replace(agreement, remarks=(*agreement.remarks, remark))
     bound = agreement.tolerance.whole
-    if agreement.differing and outputs.all_agree(_stepped_outputs(evidence), agreement.expected, bound):
+    if agreement.differing and outputs.all_agree(
+        _stepped_outputs(evidence), agreement.expected, bound, scales
+    ):
         return replace(agreement, stepping_agrees=True)
     if agreement.differing and detail != "module":
         slip = output_slip(ours, agreement.expected, bound, agreement.who)
@@ -59,12 +63,15 @@ def agreement_of(
     return agreement
 
 
-def _with_outputs(agreement: Agreement, evidence: Evidence, ours: dict[str, Any]) -> Agreement:
+def _with_outputs(
+    agreement: Agreement, evidence: Evidence, ours: dict[str, Any], scales: dict[str, Scale]
+) -> Agreement:
     pairs, left_out = [], []
     for name, value in zip(ours, evidence.trace.results, strict=True):
         if value and name in agreement.expected and isinstance(ours[name], np.ndarray):
             theirs, bound = agreement.expected[name], agreement.tolerance.whole
-            pairs.append(outputs.pair(value, ours[name], theirs, f"the output {name}", bound, agreement.who))
+            label, who = f"the output {name}", agreement.who
+            pairs.append(outputs.pair(value, ours[name], theirs, label, bound, who, scales[name]))
         else:
             left_out.append(name)
     remarks = [f"not compared with {agreement.who}: {words.listing(left_out)}"] if left_out else []

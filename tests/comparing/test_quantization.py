@@ -211,7 +211,7 @@ def test_nothing_runs_until_it_is_asked_for_and_the_time_is_bounded(tmp_path, mo
     monkeypatch.setattr(ranking, "_SECONDS", 0)
     assert [entry.output_snr is None for entry in comparison.worst()] == [False, True, True]
     assert comparison.gain() is None
-    assert "could not be tried: a run took more than 0 s" in str(comparison)
+    assert "was not tried: a run took more than 0 s" in str(comparison)
     assert "2 layers ranked by their own error" in str(comparison)
 
 

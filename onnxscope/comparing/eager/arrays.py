@@ -54,3 +54,10 @@ def with_tensors(item: Any, change: Callable[[torch.Tensor], Any]) -> Any:
         return {name: with_tensors(part, change) for name, part in item.items()}
     parts = [with_tensors(part, change) for part in item]
     return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is an array of numbers, as NumPy has them."""
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
+        return False
+    return not torch._C._functorch.is_functorch_wrapped_tensor(tensor)  # as inside vmap

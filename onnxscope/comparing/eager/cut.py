@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing import measure as closeness
 from onnxscope.comparing.eager import ways
 from onnxscope.comparing.eager.arrays import as_array
 from onnxscope.comparing.eager.observers import Matches
@@ -23,7 +22,7 @@ from onnxscope.comparing.matching import Match, Matcher, is_uniform
 from onnxscope.trace.steps import Value
 
 _MOST_TENSORS, _MOST_TRIALS = 60, 600
-_MOST_VALUES, _FEW = 32, 4  # tried for one tensor: of its size, and of other sizes
+_MOST_VALUES, _FEW = 32, 4  # put in for one tensor: of its size, and of other sizes
 _MOST_LAYERS = 3  # with weights, after which a trial is given up
 
 
@@ -106,7 +105,7 @@ class Scene:
         return cut.made.index in results and self.is_the_files(cut, results[cut.made.index])
 
     def is_the_files(self, cut: Cut, array: Array) -> bool:
-        return closeness.error(self.matcher.laid_out(cut.match, array.shape), array) <= self.matcher.tolerance
+        return self.matcher.error(cut.match, array) <= self.matcher.tolerance
 
     def _replayed(self, start: dict[int, Array], operations: list[Operation]) -> Iterator[tuple[Made, Array]]:
         """The results of those operations that depend on the given tensors, which get other numbers."""
@@ -146,8 +145,8 @@ class Scene:
         layers = 0
         for result, array in self._replayed(start, ways.operations_of(self.theirs)):
             if result.index in self.outputs:
-                ours = self.matcher.read(self.outputs[result.index])
-                return closeness.error(ours, array) <= self.matcher.tolerance
+                output = self.outputs[result.index]
+                return output.shape == array.shape and self.is_the_files(Cut(result, Match(output)), array)
             if result.operation and not result.is_view and _has_own_weights(result.operation):
                 found = self.matcher.find(array, match.value.at)
                 if found and found.value.at > match.value.at and not is_uniform(array):

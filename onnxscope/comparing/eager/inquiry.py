@@ -46,7 +46,7 @@ class Inquiry:
     ) -> None:
         self._stepper, self._agreement, self._positions = stepper, agreement, positions
         self._memory = memory // 3  # for the values that were read, the kept operations, and the pairs
-        self._matcher = Matcher(trace, agreement.tolerance.local, self._memory)
+        self._matcher = Matcher(trace, agreement.tolerance, self._memory)
         self._only_module = False
 
     def run(self, only_module: bool = False) -> Agreement:
@@ -87,9 +87,10 @@ class Inquiry:
         found: dict[Value, Made | None] = {}
         for pair in self._agreement.differing:
             at, ours = self._positions[pair.value.name], self._matcher.read(pair.value)
+            scale = self._matcher.scales.of(pair.value)
             if at >= len(run.results):
                 found[pair.value] = None
-            elif closeness.error(ours, run.results[at][1]) > self._agreement.tolerance.whole:
+            elif closeness.error(ours, run.results[at][1], scale) > self._agreement.tolerance.whole:
                 found[pair.value] = run.records[at]
         return found
 

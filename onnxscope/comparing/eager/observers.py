@@ -15,7 +15,7 @@ from onnxscope.comparing.eager.replay import Kept
 from onnxscope.comparing.eager.running import SeenEnoughError
 from onnxscope.comparing.eager.tape import Observer
 from onnxscope.comparing.matching import Match, Matcher, is_uniform
-from onnxscope.comparing.measure import MASKED
+from onnxscope.comparing.measure import MASKED, is_mask
 from onnxscope.comparing.records import Pair
 
 Matches = dict[int, Match]  # by the index of PyTorch's tensor, which is the same in each run
@@ -80,7 +80,7 @@ class Matching(Observer):
 
 def _keeping_masks(ours: Array, theirs: Array) -> Array:
     """A file may mask with -10000 where the module relies on -inf."""
-    return np.where(theirs <= MASKED, theirs, ours) if theirs.min(initial=0) <= MASKED else ours
+    return np.where(is_mask(theirs), theirs, ours) if theirs.min(initial=0) <= MASKED else ours
 
 
 def _ranked(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Array, int | None] | None:
@@ -149,7 +149,8 @@ class Watching(Observer):
             return
         theirs = self._matcher.as_the_value(match, as_array(tensor))
         ours = self._matcher.read(match.value)
-        pair = outputs.pair(match.value, ours, theirs, made.operation.label, self._bound, "PyTorch")
+        scale = self._matcher.scales.of(match.value)
+        pair = outputs.pair(match.value, ours, theirs, made.operation.label, self._bound, "PyTorch", scale)
         self._room -= theirs.nbytes
         is_kept = self._room >= 0 or made.index in self._favoured
         self.pairs[made.index] = replace(pair, theirs=theirs.copy() if is_kept else None)

@@ -20,8 +20,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing.eager.arrays import like, tensors_in, with_tensors
-from onnxscope.comparing.eager.guard import is_plain
+from onnxscope.comparing.eager.arrays import is_plain, like, tensors_in, with_tensors
 from onnxscope.comparing.eager.operations import FROM_OUTSIDE, Call, Made, Operation
 from onnxscope.comparing.kinds import HaltedError
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 
+from onnxscope.base.walks import reached
 from onnxscope.comparing.eager.operations import Made, Operation
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
@@ -9,13 +10,13 @@ from onnxscope.trace.steps import Step, Value
 
 def unmatched_behind(ends: Iterable[Made], matched: Container[int]) -> list[Made]:
     """PyTorch's tensors that lead to these without passing one that the file has, in running order."""
-    found: set[Made] = set()
-    pending = list(ends)
-    while pending:
-        made = pending.pop()
-        if made not in found and made.operation and made.index not in matched:
-            found.add(made)
-            pending += made.operation.operands
+
+    def unmatched(tensors: Iterable[Made]) -> list[Made]:
+        return [made for made in tensors if made.operation and made.index not in matched]
+
+    found = reached(
+        unmatched(ends), lambda made: unmatched(made.operation.operands if made.operation else ())
+    )
     return sorted(found, key=lambda made: made.index)
 
 

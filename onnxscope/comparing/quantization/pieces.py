@@ -7,24 +7,25 @@ QuantizeLinear and DequantizeLinear of its result, as a fused kernel would.
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from onnxscope.base import tensors
+from onnxscope.base.walks import reached
+from onnxscope.model import passing
+from onnxscope.model.draft import Draft
 from onnxscope.model.graph import Graph, Model, Node, text
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 # A quantizer takes these along only if their operand is quantized, so they make no error of their own.
-_FOLLOWERS = {
-    "AveragePool", "Clip", "Flatten", "MaxPool", "Relu", "Reshape", "Resize", "Slice", "Squeeze", "Transpose",
-    "Unsqueeze",
-}  # fmt: skip
+_FOLLOWERS = passing.REARRANGING | {"AveragePool", "Clip", "MaxPool", "Relu", "Resize", "Slice"}
 # A node between two roundings may have asked for them or not. ONNX Runtime's quantizer takes these unasked.
 _TAKEN_BY_DEFAULT = {
     "Add", "BatchNormalization", "Concat", "Conv", "ConvTranspose", "CumSum", "Gather", "GatherElements",
     "Gemm", "GlobalAveragePool", "InstanceNormalization", "LayerNormalization", "LeakyRelu", "MatMul",
     "Mul", "Pad", "Sigmoid", "Softmax", "Split", "TopK", "Where",
 }  # fmt: skip
+_SUFFIX = "_quantized"  # what ONNX Runtime's quantizer adds to the name of a value
 
 
 @dataclass(frozen=True)
@@ -100,15 +101,12 @@ def _readers(graph: Graph, name: str, op: str) -> list[Node]:
 
 def nodes_behind(graph: Graph, results: Iterable[str], known: Container[str]) -> set[Node]:
     """The nodes that make these results from the known values and the weights."""
-    found = {graph.producers[name] for name in results}
-    pending = list(found)
-    while pending:
-        for name in pending.pop().reads:
-            node = graph.producers.get(name)
-            if node and name not in known and node not in found:
-                found.add(node)
-                pending.append(node)
-    return found
+    makers = graph.producers
+
+    def before(node: Node) -> list[Node]:
+        return [makers[name] for name in node.reads if name in makers and name not in known]
+
+    return set(reached((makers[name] for name in results), before))
 
 
 def find_pieces(exact: Trace, quantized: Trace, model: Model) -> list[Piece]:
@@ -166,3 +164,51 @@ class _Finder:
 
     def _ordered(self, nodes: set[Node]) -> list[Node]:
         return sorted(nodes, key=self.order.__getitem__)
+
+
+def with_float_values(exact: Trace, quantized: Trace) -> Model:
+    """Give a QOperator model its float values back, so that it falls into pieces as other models do.
+
+    Its layers hand integers to each other. A DequantizeLinear and a QuantizeLinear with the same scale
+    between two of them change no number.
+    """
+    graph = quantized.model.graph
+    handovers = [
+        (node, slot, value)
+        for node in graph.nodes
+        if node.op.startswith("QLinear") or node.op == "QGemm"
+        for slot, name in enumerate(node.inputs[:-2])
+        if (value := _stands_for(name, graph, exact.model.graph))
+    ]
+    if not handovers:
+        return quantized.model
+    draft, present = Draft(quantized.model, quantized.backend.limits), set(graph.producers)
+    for original, slot, value in handovers:
+        node = draft.node(original.id)
+        integers, *scaling = original.inputs[slot : slot + 3]  # each operand has its scale and zero point
+        if value not in present:
+            present.add(value)
+            draft.insert_before(node, helper.make_node("DequantizeLinear", [integers, *scaling], [value]))
+        again = draft.new_name(integers)
+        draft.insert_before(node, helper.make_node("QuantizeLinear", [value, *scaling], [again]))
+        draft.set_input(node, slot, again)
+    return draft.rebuilt()
+
+
+def _stands_for(name: str, graph: Graph, exact: Graph) -> str | None:
+    """The float model's name for the integers that one layer hands to the next."""
+    maker, value = graph.producers.get(name), name.removesuffix(_SUFFIX)
+    if maker is None or maker.op == "QuantizeLinear" or value == name or value not in exact.producers:
+        return None
+    readers = exact.consumers.get(value, [])
+    if len(readers) == 1 and _was_folded(readers[0], graph, name):
+        return readers[0].outputs[0]
+    return value
+
+
+def _was_folded(reader: Node, graph: Graph, integers: str) -> bool:
+    """A quantizer drops a Relu or a Clip where the range of the integers does its work."""
+    if reader.op not in ("Relu", "Clip"):
+        return False
+    maker = graph.producers.get(reader.outputs[0])
+    return maker is None or maker.inputs[:1] == (integers,)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.comparing.comparison import Difference, measure
+from onnxscope.comparing.comparison import Difference, measured
+from onnxscope.comparing.measure import REPEATABLE, Allowance
 from onnxscope.comparing.quantization import splicing
 from onnxscope.comparing.quantization.pieces import Piece, main_values
 from onnxscope.engine.plain import whole_program
@@ -20,7 +21,6 @@ from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
 _MOST_SESSIONS = 64  # in one worker; each keeps its weights and its threads
-_REPEATABLE = 1e-8  # the noise that another order of summing makes at most
 
 
 class PieceRunner:
@@ -33,11 +33,11 @@ class PieceRunner:
         self._backend = quantized.backend
         self._store = Store(Worker(self._backend, stepping=False), model.weights, budget=0)
 
-    def difference(self, piece: Piece, rtol: float, atol: float) -> Difference:
+    def difference(self, piece: Piece, allowance: Allowance) -> Difference:
         """The piece's worst result, as a difference at its last layer."""
         step = self._steps[piece.layers[-1]]
         entries = [
-            measure(step, name, self._exact.read(self._ours[name]), array, rtol, atol)
+            measured(step, name, self._exact.read(self._ours[name]), array, allowance)
             for name, array in self._results(piece).items()
         ]
         return replace(max(entries, key=lambda entry: entry.damage), rewritten=True)
@@ -86,14 +86,14 @@ class Disturbed:
 
     def repeats_the_trace(self) -> bool:
         """It does not if the model draws random numbers."""
-        return self.noise({}) <= _REPEATABLE
+        return self.noise({}) <= REPEATABLE
 
     def noise(self, errors: dict[str, Any]) -> float:
         """What these errors make of the output; infinite if it changes its shape or the run fails."""
         outputs = self._session.values(self._feeds | _as_feeds(errors))
         if outputs is None or self._output.step is None:
             return math.inf
-        entry = measure(self._output.step, self._output.name, self._wanted, outputs[0], 0, 0)
+        entry = measured(self._output.step, self._output.name, self._wanted, outputs[0])
         return math.inf if entry.kind == "shape" else entry.damage
 
     def close(self) -> None:

@@ -13,11 +13,11 @@ from typing import Any
 from onnxscope.base import tensors, words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
-from onnxscope.comparing.comparison import Difference, Gain, decibels, measure
+from onnxscope.comparing.comparison import Difference, Gain, measured
+from onnxscope.comparing.measure import Allowance, decibels
 from onnxscope.comparing.quantization import splicing
-from onnxscope.comparing.quantization.pieces import Piece, find_pieces, narrow_steps
+from onnxscope.comparing.quantization.pieces import Piece, find_pieces, narrow_steps, with_float_values
 from onnxscope.comparing.quantization.probing import Disturbed, PieceRunner
-from onnxscope.comparing.quantization.qoperators import with_float_values
 from onnxscope.engine.plain import PlainRun
 from onnxscope.model.build import build
 from onnxscope.model.graph import Model
@@ -29,20 +29,20 @@ _SECONDS = 60  # for following all errors to the output, and for each plain run
 _SAME_OUTPUT = 80  # dB
 
 
-def ranking_for(a: Trace, b: Trace, rtol: float, atol: float) -> "PieceRanking | None":
+def ranking_for(a: Trace, b: Trace, allowance: Allowance) -> "PieceRanking | None":
     """None unless one model has more quantized steps than the other, which then counts as the float one."""
     if a.model is b.model:
         return None
     ours, theirs = ({step.spec for step in narrow_steps(trace)} for trace in (a, b))
     if len(ours) == len(theirs):
         return None
-    return PieceRanking(a, b, rtol, atol) if len(ours) < len(theirs) else PieceRanking(b, a, rtol, atol)
+    return PieceRanking(a, b, allowance) if len(ours) < len(theirs) else PieceRanking(b, a, allowance)
 
 
 class PieceRanking:
-    def __init__(self, exact: Trace, quantized: Trace, rtol: float, atol: float) -> None:
+    def __init__(self, exact: Trace, quantized: Trace, allowance: Allowance) -> None:
         self.exact, self._quantized = exact, quantized
-        self._tolerances = rtol, atol
+        self._allowance = allowance
         self._remarks: list[str] = []
         self._gains: dict[tuple[Piece, ...], Gain | str] = {}
 
@@ -88,18 +88,18 @@ class PieceRanking:
 
     def _run_alone(self, runner: PieceRunner) -> dict[Piece, Difference]:
         pieces = [piece for piece in self._pieces if piece.layers]
-        measured, failures = {}, []
+        entries, failures = {}, []
         with progress("Running each layer") as update:
             for at, piece in enumerate(pieces):
                 update(at / len(pieces), words.count(at, "layer"))
                 try:
-                    measured[piece] = runner.difference(piece, *self._tolerances)
+                    entries[piece] = runner.difference(piece, self._allowance)
                 except (RefusedError, OnnxscopeError) as error:
                     failures.append(words.shorten(f"{piece.layers[-1]}: {error}", 200))
         if failures:
             layers = words.count(len(failures), "layer")
             self._remarks.append(f"not ranked: {layers} that could not be run alone, such as {failures[0]}")
-        return {piece: entry for piece, entry in measured.items() if entry.kind == "value"}
+        return {piece: entry for piece, entry in entries.items() if entry.kind == "value"}
 
     def _follow_to_output(self, runner: PieceRunner, pieces: list[Piece]) -> dict[Piece, float]:
         """The noise that each piece alone makes in the output, for as many as there is time for.
@@ -142,7 +142,7 @@ class PieceRanking:
 
     def _compared(self, output: Value, other: Any) -> Difference:
         assert output.step, "an output that no node makes is never chosen"
-        return measure(output.step, output.name, self.exact.read(output), other, 0, 0)
+        return measured(output.step, output.name, self.exact.read(output), other)
 
     def _try(self, chosen: tuple[Piece, ...]) -> Gain:
         model, limits = self._model, self._quantized.backend.limits

@@ -1,4 +1,4 @@
-"""Build the models that are tried: one piece, the float model with errors, and a hybrid of both models."""
+"""Build the models that are run: one piece, the float model with errors, and a hybrid of both models."""
 
 from collections.abc import Collection
 from typing import Any

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from onnx import TensorProto
 
 from onnxscope.base import tensors, words
+from onnxscope.comparing.measure import MASKED
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
@@ -34,7 +35,6 @@ _MARGIN = 0.1  # the share of the range by which a value must lie outside it to 
 _FEWEST_ELEMENTS = 4  # of a computed tensor; fewer may be large by chance
 # Quantization tools drop a Relu or a Clip, and let the end of the range do its work.
 _ACTIVATION_FLOORS, _ACTIVATION_CEILINGS = (0, -1), (1, 6)
-_MASKED = -1e3  # a computed value below this stands for "minus a lot"
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _saturated(evidence: Evidence, step: Step) -> Saturated | None:
     if least is None or most is None or floor <= least <= most <= ceiling:
         return None
     array = tensors.as_numbers(evidence.provenance.read(data))
-    below = (array < floor) & (array > (-math.inf if feed else _MASKED))
+    below = (array < floor) & (array > (-math.inf if feed else MASKED))
     far_outside = int((below | (array > ceiling)).sum())
     if 2 * far_outside <= array.size or (feed is None and array.size < _FEWEST_ELEMENTS):
         return None

@@ -1,18 +1,17 @@
 """Hold the run of a repaired model against that of the model with everything in float32."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from onnxscope.base import words
+from onnxscope.comparing import measure
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import FLOAT16_MAX
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.repair.widening.editing import stored_tensor
-from onnxscope.repair.widening.magnitudes import MASKED
 from onnxscope.repair.widening.pieces import Pieces
 from onnxscope.trace.trace import Trace
 from onnxscope.trials.output_checks import difference
@@ -62,14 +61,8 @@ def disagreement(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
 
 def decibels(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> float:
     """The lowest signal-to-noise ratio among outputs that agree."""
-    lowest = math.inf
-    for _, ours, theirs in _pairs(got, wanted):
-        if theirs.dtype.kind == "f":
-            finite = np.isfinite(theirs)
-            signal = theirs[finite].astype(np.float64)
-            if noise := np.square(ours[finite] - signal).sum():
-                lowest = min(lowest, 10 * math.log10(max(np.square(signal).sum() / noise, 1)))
-    return lowest
+    floats = [(ours, theirs) for _, ours, theirs in _pairs(got, wanted) if theirs.dtype.kind == "f"]
+    return max(measure.decibels(max((measure.Gap.between(*pair).noise for pair in floats), default=0)), 0)
 
 
 def _pairs(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
@@ -93,7 +86,7 @@ def larger_feeds(feeds: FeedValues) -> FeedValues | None:
 def _is_scalable(feed: Any) -> bool:
     if not (isinstance(feed, np.ndarray) and feed.dtype in (np.float16, np.float32) and feed.size):
         return False
-    is_mask = np.isin(feed, (0, 1)).all() or ((feed == 0) | (feed <= MASKED)).all()
+    is_mask = np.isin(feed, (0, 1)).all() or ((feed == 0) | (feed <= measure.MASKED)).all()
     return not is_mask and bool(np.isfinite(feed).all())
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from onnxscope.comparing.measure import MASKED
 from onnxscope.diagnosis import numerics
 from onnxscope.model.widening import Site
 from onnxscope.repair.widening.sites import Sites
@@ -9,7 +10,6 @@ from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
-MASKED = -9000  # masks are written with -10000 and below
 _SMALLEST_NORMAL = 2.0**-14
 _KEEPS_STEEPNESS = ("ReduceMean", "ReduceSum", "Add", "Mul", "Div", "Cast")
 
