@@ -16,7 +16,7 @@ from onnxscope.runtime import pool
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import RefusedError
-from onnxscope.runtime.head_start import head_start
+from onnxscope.runtime.pool import head_start
 from onnxscope.runtime.process import Process
 
 HEAVY = {"numpy", "onnx", "rich", "sympy", "onnxscope.engine"}

@@ -33,9 +33,8 @@ from onnxscope.session import breakpoints, editing
 from onnxscope.session.cursor import BEFORE_START, Breakpoint, Cursor, Predicate
 from onnxscope.session.session import DebugSession
 from onnxscope.sizing.sizes import Sizes
-from onnxscope.trace import flow
 from onnxscope.trace.steps import Iteration, Step, Value
-from onnxscope.trace.trace import Key, Trace
+from onnxscope.trace.trace import Key, Trace, consumers, producer
 from onnxscope.trials.judge import Trial
 
 if TYPE_CHECKING:
@@ -123,11 +122,11 @@ class Debugger:
 
     def producer(self, value: Key) -> Step | None:
         """The step that made a value, to pass to `goto`; None for an input or a weight."""
-        return flow.producer(self._recorded(value))
+        return producer(self._recorded(value))
 
     def consumers(self, value: Key) -> list[Step]:
         """The steps that read a value. In a loop, those of the cursor's iteration."""
-        return flow.consumers(self.trace, self._recorded(value))
+        return consumers(self.trace, self._recorded(value))
 
     def _recorded(self, key: Key) -> Value:
         """A value at the cursor, or else ahead of it."""

@@ -11,7 +11,7 @@ from onnxscope.base.limits import parse_size
 from onnxscope.checking.examination import check
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import DEFAULT_MEMORY, Options
-from onnxscope.render import call_lines
+from onnxscope.render import call_listing
 from onnxscope.watching.hooks import HOOKS
 from onnxscope.watching.log import Log
 from onnxscope.watching.records import Note, Port
@@ -81,7 +81,7 @@ class Call:
 
     def __repr__(self) -> str:
         return "\n".join(
-            map(words.plain, filter(None, [*call_lines.details(self._note), why_not(self._note)]))
+            map(words.plain, filter(None, [*call_listing.details(self._note), why_not(self._note)]))
         )
 
 
@@ -144,4 +144,4 @@ class Calls:
         self.widget._ipython_display_()
 
     def __repr__(self) -> str:
-        return "\n".join(map(words.plain, call_lines.table(self._log)))
+        return "\n".join(map(words.plain, call_listing.table(self._log)))

@@ -13,7 +13,7 @@ import click
 from onnxscope.base.errors import OnnxscopeError, not_found
 from onnxscope.base.limits import Limits
 from onnxscope.runtime.backend import RUNTIMES
-from onnxscope.runtime.head_start import head_start
+from onnxscope.runtime.pool import head_start
 
 Command = Callable[..., Any]
 _LIMITS = [limit.name for limit in fields(Limits)]

@@ -15,14 +15,13 @@ from typing import IO, Any
 import numpy as np
 import safetensors
 from google.protobuf.message import DecodeError
+from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_helper
 
 from onnxscope.base import tensors, words
 from onnxscope.base.errors import InputsError
 from onnxscope.base.limits import Limits, how_to_raise
 from onnxscope.base.tensors import Array
-from onnxscope.inputs.foreign import described
-from onnxscope.inputs.protos import read_proto
-from onnxscope.model.graph import Declared
+from onnxscope.model.graph import Declared, text
 
 _DAMAGE = (
     ValueError, EOFError, TypeError, KeyError, IndexError, OverflowError, RuntimeError, SyntaxError,
@@ -34,6 +33,23 @@ _SAFETENSORS_TYPES = {
     "F8_E4M3": "float8e4m3fn", "F8_E5M2": "float8e5m2",
     **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
 }  # fmt: skip
+_KINDS: dict[str, Any] = {"optional": OptionalProto, "seq": SequenceProto, "map": MapProto}
+_MISREAD = (DecodeError, ValueError, TypeError, KeyError)
+_SAVE = 'np.savez("inputs.npz", name=array)'
+_IMAGE = (
+    "is an image. Load it, for example with Pillow, resize and scale it as the model was trained, "
+    f"and save the array with {_SAVE}."
+)
+_COLUMNS = f"pick the model's columns, and save them with {_SAVE}."
+_TABLE = f"is a table of text, such as CSV. Read it with pandas.read_csv, {_COLUMNS}"
+_SHEET = f"is a spreadsheet. Read it with pandas.read_excel, {_COLUMNS}"
+_SOUND = f"is a recording. Load it at the model's sampling rate, and save the samples with {_SAVE}."
+
+_SIGNATURES = {
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\x00|MM\x00\*|BM....\x00{4}": _IMAGE,
+    rb"RIFF....WAVE|fLaC|OggS|ID3[\x02-\x04]": _SOUND,
+    rb"PK.*(\[Content_Types\]\.xml|xl/|docProps/|_rels/|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0": _SHEET,
+}
 
 
 class Positional(list[Any]):
@@ -232,3 +248,59 @@ def _json(data: bytes, path: Path, limits: Limits) -> Any:
 def _polygraphy(text: str, path: Path, limits: Limits) -> Any:
     data = io.BytesIO(base64.b64decode(text))
     return _archive(data, path, limits)[0] if data.getvalue().startswith(b"PK") else _npy(data, path, limits)
+
+
+def read_proto(data: bytes, path: Path, wanted: list[Declared]) -> tuple[str, Any]:
+    """The name and the value in a file for one of the `wanted` inputs, the likeliest of which is first."""
+    kinds = list(dict.fromkeys(map(_kind, wanted))) or [TensorProto]
+    parsed = [proto for kind in kinds if (proto := _parsed_exactly(kind, data)) is not None]
+    named = [
+        proto for proto in parsed if any(d.name == proto.name and _kind(d) is type(proto) for d in wanted)
+    ]
+    for proto in named or parsed:
+        try:
+            return proto.name, _unpack(proto, path)
+        except _MISREAD:  # an empty sequence also parses as a tensor without data
+            continue
+    proto = kinds[0].FromString(data)  # a newer onnx may have written fields that this one does not know
+    return proto.name, _unpack(proto, path)
+
+
+def _kind(declared: Declared) -> Any:
+    return _KINDS.get(declared.type.partition("(")[0], TensorProto)
+
+
+def _parsed_exactly(kind: Any, data: bytes) -> Any:
+    """The message, if the data has no field that this kind lacks; otherwise None."""
+    try:
+        proto = kind.FromString(data)
+    except DecodeError:
+        return None
+    size = proto.ByteSize()
+    proto.DiscardUnknownFields()
+    return proto if proto.ByteSize() == size else None
+
+
+def _unpack(proto: Any, path: Path) -> Any:
+    if isinstance(proto, OptionalProto):
+        held = [name for name in ("tensor_value", "sequence_value", "map_value") if proto.HasField(name)]
+        return _unpack(getattr(proto, held[0]), path) if held else None
+    if isinstance(proto, SequenceProto):
+        items = (*proto.tensor_values, *proto.sequence_values, *proto.map_values)
+        return [_unpack(item, path) for item in items]
+    if isinstance(proto, MapProto):
+        keys = [*proto.keys, *map(text, proto.string_keys)]
+        return dict(zip(keys, (value.item() for value in _unpack(proto.values, path)), strict=True))
+    if proto.data_location == TensorProto.EXTERNAL:
+        raise InputsError(f"{path} points at another file for its data. Save the tensor whole.")
+    return numpy_helper.to_array(proto)
+
+
+def described(path: Path, head: bytes) -> str | None:
+    """From a file's first bytes; None if it may hold feeds."""
+    for signature, description in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return description
+    return (
+        _TABLE if path.suffix.lower() in (".csv", ".tsv") and not head.startswith((b"PK", b"\x93")) else None
+    )

@@ -1,10 +1,10 @@
-"""Make seeded feeds from the declared shapes, and resize feeds along named dimensions."""
+"""Make seeded feeds from the declared shapes, as one sound step for a decoder, and resize feeds."""
 
 import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -15,8 +15,8 @@ from onnxscope.base import tensors, words
 from onnxscope.base.errors import InputsError
 from onnxscope.base.limits import Limits, how_to_raise
 from onnxscope.base.tensors import Array
-from onnxscope.inputs.decoder import Decoder, decoder_of
-from onnxscope.inputs.decoder_step import numbers_for, sizes_for
+from onnxscope.inputs.caches import head_sizes
+from onnxscope.inputs.decoder import Decoder, counting, decoder_of
 from onnxscope.model.graph import Declared, Model
 
 _FIRST_AXIS, _OTHER_AXES = 1, 64
@@ -26,6 +26,10 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
 }
+# Every decoder takes one token after a few others, and no table of positions is shorter than that.
+_NEW, _PAST = 1, 3
+
+Settled = Callable[[Declared, int], int | None]  # the size of an axis, if the model or the user gives it
 
 
 def dimensions(wanted: list[Declared]) -> dict[str, None]:
@@ -159,3 +163,64 @@ def resize(
             array = array.take(np.arange(size), axis, mode="wrap")
         resized[declared.name] = array
     return resized
+
+
+def _lengths(decoder: Decoder, settled: Settled) -> tuple[int, int, int]:
+    """The numbers of new and of cached tokens, and the mask's columns."""
+    cache, mask = decoder.caches[0], decoder.mask
+    new, past = settled(decoder.tokens, 1), settled(cache.input, cache.axis)
+    total = settled(mask, len(mask.dims or ()) - 1) if mask else None
+    name = (decoder.tokens.dims or ())[1]
+    if past is None and mask and isinstance(name, str) and name == (mask.dims or ())[-1]:
+        new = _PAST + _NEW if new is None else new  # one name for both leaves no room for a past
+        return new, 0, new
+    if past is None and total is not None:
+        past = max(total - (_NEW if new is None else new), 0)
+    elif past is None:
+        past = _PAST if new is None or isinstance(name, int) else 0  # a given length is that of a prompt
+    if new is None:
+        new = _NEW if total is None else max(total - past, _NEW)
+    if total is None:
+        is_buffer = decoder.takes_buffer and isinstance((cache.input.dims or ())[cache.axis], int)
+        total = new if is_buffer else past + new
+    return new, past, total
+
+
+def sizes_for(model: Model, decoder: Decoder, settled: Settled) -> Iterator[tuple[Declared, int, int]]:
+    """An input, one of its axes, and the size that suits it."""
+    new, past, total = _lengths(decoder, settled)
+    yield decoder.tokens, 1, new
+    for declared in decoder.positions:
+        yield declared, len(declared.dims or ()) - 1, new
+    if decoder.mask and len(decoder.mask.dims or ()) == 4:
+        yield from ((decoder.mask, axis, size) for axis, size in enumerate((1, new, total), 1))
+    elif decoder.mask:
+        yield decoder.mask, 1, total
+    for cache in decoder.caches:
+        yield cache.input, cache.axis, past
+        yield from ((cache.input, axis, size) for axis, size in head_sizes(model, cache).items())
+
+
+def numbers_for(decoder: Decoder, feeds: dict[str, Any]) -> dict[str, Any]:
+    """The mask, the positions and the lengths, in the shapes that the feeds have."""
+    lengths = decoder.lengths(feeds)
+    if lengths is None:
+        return {}
+    total, cache = lengths.total, decoder.caches[0]
+    if decoder.takes_buffer and lengths.mask is not None:
+        total = lengths.mask
+    elif decoder.takes_buffer and isinstance((cache.input.dims or ())[cache.axis], int):
+        total = lengths.new
+    made = {
+        name: np.full_like(feeds[name], total + more)
+        for name, more in decoder.totals.items()
+        if name in feeds
+    }
+    for declared in decoder.positions:
+        given = feeds[declared.name]
+        made[declared.name] = counting(max(total - lengths.new, 0), given.shape, given.dtype)
+    if decoder.mask:
+        mask = feeds[decoder.mask.name]
+        is_added = mask.ndim == 4 and mask.dtype.kind == "f"  # to the scores, so 0 hides nothing
+        made[decoder.mask.name] = np.full_like(mask, not is_added)
+    return made

@@ -1,7 +1,8 @@
-"""Load a model from whatever the user has."""
+"""Load a model from whatever the user has, or say what a file is that is no ONNX model."""
 
 import mmap
 import os
+import re
 import warnings
 import weakref
 from pathlib import Path
@@ -16,13 +17,42 @@ from onnxscope.base.errors import ModelError
 from onnxscope.base.limits import Limits
 from onnxscope.model.build import build
 from onnxscope.model.graph import Model
-from onnxscope.model.sniff import recognize
 from onnxscope.model.weights import Weights
 from onnxscope.model.wire import CutOffError, without_weights
 
 # A small file is read whole, so that exporting over it does not disturb an open debugger.
 _READ_WHOLE = 16 * 2**20
 _in_memory: "weakref.WeakSet[Weights]" = weakref.WeakSet()
+_EXPORT = "Export it to ONNX first"
+_ORDER = "The model comes first, and the inputs second."
+_ZIP = rb"PK\x03\x04"
+_TEXT = rb"(?i)(?:\xef\xbb\xbf)?\s*"  # in any case, after a byte order mark and white space
+
+# How a file begins, and what it then is. The first that matches counts.
+_SIGNATURES = {
+    rb"\Z": "is empty. Export or download it again.",
+    _TEXT + rb"version https://git-lfs": (
+        "is a Git LFS pointer, not the model itself. Run `git lfs pull`, or download the file."
+    ),
+    _TEXT + rb"<(!doctype|html|head|body|\?xml|!--)": (
+        "is a saved HTML page, not the model that it shows. Download the raw file instead."
+    ),
+    rb".{4}ORTM": (
+        "is in ONNX Runtime's .ort format, which has no ONNX graph. Use the .onnx that it was made from."
+    ),
+    rb".{4}TFL3": f"is a TensorFlow Lite model. {_EXPORT}.",
+    # Safetensors begins with its header's length, whose first bytes can look like any other signature.
+    rb'GGUF|.{4}\x00{4}\{"': f"holds weights (GGUF or safetensors) and no ONNX graph. {_EXPORT}.",
+    _ZIP + rb".{0,392}\.npy": f"is a NumPy archive. {_ORDER}",
+    _ZIP + rb".*(data\.pkl|/data/|byteorder)": f"is a PyTorch checkpoint. {_EXPORT}, with torch.onnx.export.",
+    _ZIP: "is a zip archive. Unpack it; if it is a PyTorch checkpoint, export it with torch.onnx.export.",
+    rb"\x80[\x02-\x05]": (
+        f"is a Python pickle, such as a PyTorch checkpoint. {_EXPORT}, with torch.onnx.export."
+    ),
+    rb"\x93NUMPY": f"is a NumPy array. {_ORDER}",
+    rb"\x1f\x8b": "is compressed with gzip. Unpack it first.",
+    rb"\x89HDF": f"is an HDF5 file, such as a Keras model. {_EXPORT}.",
+}
 
 
 def load(source: Any, limits: Limits) -> Model:
@@ -165,3 +195,11 @@ def _from_text(data: bytes | mmap.mmap, subject: str) -> ModelProto | None:
     except Exception as error:  # each of the three parsers has errors of its own
         detail = words.shorten(" ".join(str(error).split()), 160)
         raise ModelError(f"{subject} is text, but not an ONNX model ({detail}).") from None
+
+
+def recognize(head: bytes) -> str | None:
+    """Describe a file by its first bytes; None if it may be a model."""
+    for signature, description in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return description
+    return None

@@ -71,3 +71,18 @@ class DropUnused:
         for at in reversed([at for at, tensor in enumerate(stored.initializer) if tensor.name in dead_names]):
             del stored.initializer[at]
         draft.rebuilt()
+
+
+@dataclass(frozen=True)
+class SeparateDimensions:
+    """Give each of these dimensions a name of its own in every input, as `sequence` to `ids_sequence`."""
+
+    names: tuple[str, ...]
+
+    def apply(self, draft: Draft) -> None:
+        for value in draft.proto.graph.input:
+            dims = value.type.tensor_type.shape.dim
+            for axis, dim in enumerate(dims):
+                if dim.dim_param in self.names:
+                    is_repeated = any(later.dim_param == dim.dim_param for later in dims[axis + 1 :])
+                    dim.dim_param = f"{value.name}_{dim.dim_param}" + (f"_{axis}" if is_repeated else "")

@@ -1,15 +1,17 @@
-"""Read what exporters leave behind: the module that a node came from, and its line of source."""
+"""Read what exporters leave behind: who wrote a model, and each node's module and line of source."""
 
 import ast
 import re
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
+from typing import Literal
 
-from onnxscope.model.graph import Node, text
+from onnxscope.model.graph import Model, Node, text
 
 _SCRIPT_FRAME = re.compile(r"^(.+?)\((\d+)\): \S+", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'File "(.+?)", line (\d+)[^\n]*(?:\n +(?!File ")([^\n]+))?')
 _LIBRARY = re.compile(r"(^|[/\\])torch[/\\]|^<")
+Exporter = Literal["torchscript", "dynamo", ""]
 
 
 @dataclass(frozen=True)
@@ -61,3 +63,13 @@ def source(node: Node) -> Source:
                 "" if "<--- HERE" in notes else code.strip(),
             )
     return Source(module)
+
+
+def exporter_of(model: Model) -> Exporter:
+    """One of PyTorch's two; empty for any other tool, and after a tool that has put its own name there."""
+    entries = (entry for node in model.nodes[:100] for entry in node.proto.metadata_props)
+    if any(str(entry.key).startswith("pkg.torch.") for entry in entries):
+        return "dynamo"
+    if model.proto.producer_name != "pytorch":
+        return ""
+    return "dynamo" if any(node.name.startswith("node_") for node in model.nodes[:100]) else "torchscript"

@@ -45,6 +45,7 @@ __all__ = [
     "element_at",
     "element_of",
     "multiple",
+    "rule_in",
     "shape_of",
 ]
 
@@ -339,7 +340,9 @@ ELEMENTS: dict[str, ElementRule] = {}
 R = TypeVar("R")
 
 
-def _entering(table: dict[str, Any], operators: str) -> Callable[[R], R]:
+def rule_in(table: dict[str, Any], operators: str) -> Callable[[R], R]:
+    """A decorator that enters a rule in a table, for each of these operators."""
+
     def enter(rule: R) -> R:
         table.update(dict.fromkeys(operators.split(), rule))
         return rule
@@ -348,11 +351,11 @@ def _entering(table: dict[str, Any], operators: str) -> Callable[[R], R]:
 
 
 def shape_of(operators: str) -> Callable[[R], R]:
-    return _entering(SHAPES, operators)
+    return rule_in(SHAPES, operators)
 
 
 def element_of(operators: str) -> Callable[[R], R]:
-    return _entering(ELEMENTS, operators)
+    return rule_in(ELEMENTS, operators)
 
 
 def element_at(call: Call, slot: int, position: tuple[int, ...] | list[int]) -> Term:

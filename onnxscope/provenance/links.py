@@ -15,7 +15,7 @@ from onnxscope.operators.call import ELEMENTS, SHAPES, Call, Dims, dims_of
 from onnxscope.operators.names import known_name
 from onnxscope.operators.requirements import Branch, Conflict, Requirement
 from onnxscope.operators.terms import Ref, Term, empty_axes
-from onnxscope.provenance.running import Outcome, excuse, run_rule
+from onnxscope.provenance.running import RuleEnding, excuse, run_rule
 from onnxscope.trace.steps import Role, Step, Value
 from onnxscope.trace.trace import Trace
 
@@ -28,7 +28,7 @@ class Prediction:
     conflicts: list[Conflict]  # the unmet requirements, in words
     requirements: list[Requirement]
     branches: list[Branch]
-    outcome: Outcome  # unless the rule answered, there are no shapes and the lists may be incomplete
+    outcome: RuleEnding  # unless the rule answered, there are no shapes and the lists may be incomplete
 
 
 class Provenance:

@@ -12,11 +12,11 @@ from onnxscope.trace.steps import Step
 # The tests turn this on. For users, a bug in one rule must not cost the whole report.
 RAISE_BUGS = False
 
-Outcome = Literal["answered", "no-rule", "declined", "bug"]
+RuleEnding = Literal["answered", "no-rule", "declined", "bug"]
 T = TypeVar("T")
 
 
-def run_rule(step: Step, rule: Callable[[], T]) -> tuple[T | None, Outcome]:
+def run_rule(step: Step, rule: Callable[[], T]) -> tuple[T | None, RuleEnding]:
     """The rule's answer, or None and the reason why there is none."""
     try:
         if step.error and _is_malformed(step):
@@ -33,7 +33,7 @@ def run_rule(step: Step, rule: Callable[[], T]) -> tuple[T | None, Outcome]:
         return None, "bug"
 
 
-def excuse(step: Step, outcome: Outcome) -> str:
+def excuse(step: Step, outcome: RuleEnding) -> str:
     """Why a number that this step made has no formula."""
     kind = step.spec.kind
     reasons = {

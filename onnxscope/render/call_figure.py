@@ -5,8 +5,7 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from onnxscope.comparing.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
-from onnxscope.render.call_lines import label_of, range_of, time_of
-from onnxscope.render.call_listing import Listing, PortName
+from onnxscope.render.call_listing import Listing, PortName, label_of, range_of, time_of
 from onnxscope.render.figures import axis_scale
 from onnxscope.watching.records import Note
 

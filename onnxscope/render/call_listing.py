@@ -1,4 +1,4 @@
-"""The calls of a block at one moment, which the table and the timeline both show."""
+"""The calls of a block at one moment, which the table, the timeline and the plain text all show."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -6,13 +6,69 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from onnxscope.render import call_lines
+from onnxscope.base import words
+from onnxscope.diagnosis.numerics import oddities
 from onnxscope.watching.log import Log
 from onnxscope.watching.records import Note, Port
 
+_ENDS = 5  # calls that are shown at each end of a long table
 PAGE = 8  # rows
 Side = Literal["inputs", "outputs"]
 SIDES: tuple[Side, ...] = ("inputs", "outputs")
+
+
+def headline(log: Log) -> str:
+    calls = words.count(log.count, "call")
+    if note := log.first_failure:
+        return (
+            f"{calls}, of which {log.failures:,} failed. The first is call {note.index}, of {note.model.name}"
+        )
+    if note := log.first_oddity:
+        return f"{calls}, and none failed. The first bad one is call {note.index}: {note.oddity}"
+    if any(not port.dtype for note in log.notes() for port in note.outputs):
+        return f"{calls}, and none failed. Some outputs could not be read, and may hold NaN"
+    return f"{calls}, and none failed or gave NaN or an empty output" if log.count else "No call was made"
+
+
+def table(log: Log) -> list[str]:
+    notes, first = log.notes(), log.first_failure or log.first_oddity
+    around = [note for note in notes if first and -1 <= note.index - first.index <= 0]
+    shown = sorted({*notes[:_ENDS], *around, *notes[-_ENDS:]}, key=lambda note: note.index)
+    lines, expected = [f"{headline(log)}."], 0
+    for note in shown:
+        lines += ["       …"] * (note.index > expected)
+        shapes = " → ".join(_shapes(ports) for ports in (note.inputs, note.outputs) if ports)
+        parts = [note.model.name, time_of(note), shapes, words.shorten(note.trouble, 120)]
+        lines.append(f"{'✖' if note.trouble else ' '} {note.index:>6}  {'  '.join(filter(None, parts))}")
+        expected = note.index + 1
+    return lines
+
+
+def details(note: Note) -> list[str]:
+    what = f"loading {note.model.name}" if note.is_load else note.model.name
+    lines = [f"Call {note.index}: {what}, {time_of(note)}" + (f". {note.trouble}" if note.trouble else "")]
+    for label, ports in (("in", note.inputs), ("out", note.outputs)):
+        lines += [f"  {label:<4}{port.name}: {label_of(port)} {range_of(port)}".rstrip() for port in ports]
+    return lines
+
+
+def time_of(note: Note) -> str:
+    return "not finished" if note.seconds is None else f"{note.seconds * 1000:,.2f} ms"
+
+
+def label_of(port: Port) -> str:
+    return port.dtype + words.brackets(port.shape) if port.dtype else "not readable"
+
+
+def range_of(port: Port) -> str:
+    low, high = port.summary.low, port.summary.high
+    span = "" if low is None or high is None else " to ".join(dict.fromkeys(map(words.number, (low, high))))
+    return ", ".join(filter(None, [span, oddities(port.summary)]))
+
+
+def _shapes(ports: tuple[Port, ...]) -> str:
+    shown = [f"{words.shorten(port.name, 24)}{words.brackets(port.shape)}" for port in ports[:3]]
+    return " ".join(shown) + (f" +{len(ports) - 3}" if ports[3:] else "")
 
 
 class PortName(NamedTuple):
@@ -66,7 +122,7 @@ class Listing:
         return range(self.notes[row - 1].index + 1 if row else 0, self.notes[row].index)
 
     def time_of(self, note: Note) -> str:
-        return "still running" if note.index in self.running else call_lines.time_of(note)
+        return "still running" if note.index in self.running else time_of(note)
 
     def is_behind(self, log: Log) -> bool:
         return log.count != self.count or bool(self.running)
@@ -74,7 +130,7 @@ class Listing:
 
 def listing_of(log: Log) -> Listing:
     """Another thread may add to the log meanwhile. Calls after `count` are left for the next listing."""
-    count, headline = log.count, call_lines.headline(log)
+    count, title = log.count, headline(log)
     failure, oddity = log.first_failure, log.first_oddity
     first = next((note for note in (failure, oddity) if note and note.index < count), None)
     ended = {note.index: note for note in [*log.notes(), first] if note and note.index < count}
@@ -84,7 +140,7 @@ def listing_of(log: Log) -> Listing:
     notes = [note for _, note in sorted((ended | running).items())]
     follows_oddity = first is failure and failure and oddity and oddity.index < failure.index
     label = "first failure" if follows_oddity else "first bad call"
-    return Listing(headline, count, notes, frozenset(running), first, label)
+    return Listing(title, count, notes, frozenset(running), first, label)
 
 
 def sign_of(note: Note) -> str:

@@ -1,8 +1,7 @@
 """A page of calls as an HTML table: with buttons for the widget, and still for a saved notebook."""
 
 from onnxscope.base import words
-from onnxscope.render.call_lines import label_of, range_of
-from onnxscope.render.call_listing import SIDES, Listing, Side, model_of, sign_of
+from onnxscope.render.call_listing import SIDES, Listing, Side, label_of, model_of, range_of, sign_of
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.watching.records import Note, Port
 

@@ -11,10 +11,10 @@ from onnxscope.model.graph import Graph, Node, text
 from onnxscope.model.source import source
 from onnxscope.provenance.story import Why
 from onnxscope.render import neighbours, operators
-from onnxscope.render.attributes import attributes
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.neighbours import Target
+from onnxscope.render.operators import attributes
 from onnxscope.render.pairs import Pairs
 from onnxscope.trace.steps import Frame, Step, Value
 

@@ -4,8 +4,8 @@ from bisect import bisect_left
 
 from onnxscope.model.graph import Graph, Node
 from onnxscope.render.index import Index
-from onnxscope.trace import flow
 from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import producer
 
 # One run of a node; a node at the cursor, or one that has not run; or an input of a graph.
 Target = Step | Node | tuple[str, Graph]
@@ -16,7 +16,7 @@ def source_of(name: str, graph: Graph, value: Value | None) -> Target | None:
     while name in graph.captures and graph.owner:
         graph = graph.owner.graph
     if node := graph.producers.get(name):
-        step = value and flow.producer(value)
+        step = value and producer(value)
         return step if step and step.spec is node else node
     return None if name in graph.initializers else (name, graph)
 

@@ -1,4 +1,4 @@
-"""What ONNX's schemas say of a node: the names of its operands, and a few words of help."""
+"""What ONNX's schemas say of a node: the names of its operands, a few words of help, and its attributes."""
 
 import inspect
 import re
@@ -6,14 +6,28 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
-from onnx import defs
+from onnx import AttributeProto, TensorProto, defs
 
-from onnxscope.model.graph import Node
+from onnxscope.base import tensors, words
+from onnxscope.model.graph import Node, text
 from onnxscope.render.markup import Markup, tag
 
 _MARKDOWN = MarkdownIt()
 _ENOUGH = 90  # characters after which no further sentence is begun
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
+_EDITABLE = (
+    AttributeProto.INT,
+    AttributeProto.INTS,
+    AttributeProto.FLOAT,
+    AttributeProto.FLOATS,
+    AttributeProto.STRING,
+)
+_MOST_EDITED, _MOST_LISTED = 16, 8
+# The attributes that hold the code of an element type, and the name of each code.
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision")
+TYPE_NAMES = {
+    code: tensors.type_label(tensors.tensor_type(code)) for code in TensorProto.DataType.values() if code
+}
 
 
 def schema_of(node: Node) -> Any:
@@ -61,3 +75,60 @@ def _plain(token: Token) -> str:
 def help_on(node: Node) -> Markup | None:
     schema = schema_of(node)
     return tag("p", summary(schema.doc), cls="os-dim") if schema and schema.doc else None
+
+
+def attributes(node: Node, live: bool) -> Markup | None:
+    """Those that the node has, and dimmed those that it leaves at their defaults."""
+    schema = schema_of(node)
+    known = schema.attributes if schema else {}
+    given = {text(attribute.name): attribute for attribute in node.proto.attribute}
+    defaults = {
+        name: spec.default_value
+        for name, spec in known.items()
+        if spec.default_value.type and name not in given
+    }
+    rows = [
+        tag(
+            "tr",
+            tag("th", name, title=summary(known[name].description) if name in known else None),
+            tag("td", _cell(node, name, attribute, live)),
+            cls=None if name in given else "os-dim",
+        )
+        for name, attribute in (given | defaults).items()
+    ]
+    return tag("table", rows, cls="os-attributes") if rows else None
+
+
+def _cell(node: Node, name: str, attribute: AttributeProto, live: bool) -> str:
+    """A page that leaves the kernel gets no numbers that could be weights."""
+    may_be_weights = attribute.type == AttributeProto.FLOATS or node.is_constant
+    is_short = attribute.type in _EDITABLE and len(attribute.ints) + len(attribute.floats) <= _MOST_EDITED
+    if is_short and live:
+        return tag(
+            "input",
+            value=_written(name, attribute),
+            data_do={"do": "set_attribute", "node": node.id, "name": name},
+            aria_label=name,
+            title="Edit, and press Enter to run again",
+            spellcheck="false",
+        )
+    if is_short and not may_be_weights:
+        return words.shorten(_written(name, attribute), 80)
+    if live and (items := attribute.strings or attribute.ints or attribute.floats):
+        first = [_item(item) for item in items[:_MOST_LISTED]]
+        return ", ".join(first) + (f", … ({len(items):,} in all)" if len(items) > _MOST_LISTED else "")
+    return str(AttributeProto.AttributeType.Name(attribute.type)).lower()
+
+
+def _item(item: Any) -> str:
+    return words.shorten(text(item), 24) if isinstance(item, bytes) else words.number(item)
+
+
+def _written(name: str, attribute: AttributeProto) -> str:
+    if attribute.type == AttributeProto.STRING:
+        return text(attribute.s)
+    if attribute.type == AttributeProto.FLOAT:
+        return words.number(attribute.f)
+    if attribute.type == AttributeProto.INT:
+        return TYPE_NAMES.get(attribute.i, str(attribute.i)) if name in TYPE_ATTRIBUTES else str(attribute.i)
+    return words.brackets(map(words.number, [*attribute.ints, *attribute.floats]))

@@ -5,9 +5,8 @@ from typing import Any
 
 from onnxscope.model.graph import Graph
 from onnxscope.render import svg
-from onnxscope.render.formulas import Piece
 from onnxscope.render.index import repeats
-from onnxscope.render.marks import Label
+from onnxscope.render.marks import Label, Piece
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.render.scene import Box

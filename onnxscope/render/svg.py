@@ -9,7 +9,7 @@ from onnxscope.base import words
 from onnxscope.render.index import repeats
 from onnxscope.render.marks import Label, Marks, Roles
 from onnxscope.render.markup import Markup, join, tag
-from onnxscope.render.pair_marks import PairMark
+from onnxscope.render.pairs import PairMark
 from onnxscope.render.scene import BODY_MARGIN, BOX_HEIGHT, CHARACTER, OVERHANG, Box, Edge, Scene
 
 MARGIN = 16

@@ -1,17 +1,24 @@
-"""The processes that no worker is using, and a bound on how many workers keep one."""
+"""The processes that no worker is using, and a bound on how many workers keep one.
 
+The command line starts workers with this before its other imports, so it imports neither NumPy nor onnx.
+"""
+
+import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
+from onnxscope.base.limits import Limits
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.process import Process, pool_key
 
 _MOST_SPARES = 3
 # A notebook keeps every debugger that it has shown. Only the latest few keep a process.
 _MOST_RUNNING = 3
+_CHOOSING_A_RUNTIME = {"runtime", "python", "providers", "custom_ops"}
 
 
 class Holder(Protocol):
@@ -87,3 +94,16 @@ def make_room_for(holder: Holder) -> None:
     others.sort(key=lambda other: other.last_used, reverse=True)
     for other in others[_MOST_RUNNING - 1 :]:
         other.retire()
+
+
+@contextmanager
+def head_start(model: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Offer the block a stepping worker, and one for the plain run that is already loading the model."""
+    # Unlike Path.is_file, this does not raise on a name that is too long.
+    if options.keys() & _CHOOSING_A_RUNTIME or not os.path.isfile(model):  # noqa: PTH113
+        yield
+        return
+    backend = Backend(limits=options.get("limits") or Limits())
+    path = Path(model).parent.resolve() / Path(model).name  # as the loader will name it
+    with offering([Process(backend, stepping=False, ahead=path), Process(backend, stepping=True)]):
+        yield

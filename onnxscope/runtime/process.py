@@ -18,6 +18,7 @@ from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import Failure, RefusedError
 
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+_START_SECONDS = 60  # importing a runtime on a busy machine must not use up a short limit on one node
 
 
 class StoppedError(OnnxscopeError):
@@ -32,6 +33,7 @@ class Process:
         self.key = pool_key(backend, stepping)
         self.limits = backend.limits
         self.deadline: float | None = None
+        self._allowed = self.limits.seconds  # for the latest request
         self._ended, self._has_spoken = "", False
         self._log_start = 0  # what a runtime prints as it loads is not what it dies of
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, and lives as long as the process)
@@ -73,7 +75,9 @@ class Process:
 
     def call(self, *request: Any) -> Any:
         """Send a request and return its answer. Raises RefusedError, or StoppedError after `kill`."""
-        self.deadline = time.monotonic() + self.limits.seconds
+        is_starting = not (self._has_spoken or self.loads_ahead)
+        self._allowed = max(self.limits.seconds, _START_SECONDS) if is_starting else self.limits.seconds
+        self.deadline = time.monotonic() + self._allowed
         try:
             tag, answer = system.interruptibly(lambda: self._exchange(request))
         except BaseException:  # interrupted in mid-message: the conversation cannot go on
@@ -115,7 +119,7 @@ class Process:
         printed = self._end_of_log()
         self.close()
         if self._ended == "late":
-            message = f"It was stopped after {self.limits.seconds} seconds."
+            message = f"It was stopped after {self._allowed} seconds."
             return RefusedError(Failure("limit", message, "seconds"))
         if self._ended:
             return StoppedError("The worker was stopped.")

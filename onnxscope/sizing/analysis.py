@@ -16,7 +16,7 @@ from onnxscope.sizing.evaluation import Point
 from onnxscope.sizing.knowledge import Knowledge
 from onnxscope.sizing.linking import Links
 from onnxscope.sizing.nearest import FAULTS, nearest
-from onnxscope.sizing.space import Outcome, Space, point_at
+from onnxscope.sizing.space import Foreseen, Space, point_at
 from onnxscope.sizing.statements import Statement, Survey
 
 _MOST_LESSONS = 48  # runs that are made only to see what kernels do with empty axes
@@ -71,7 +71,7 @@ class Analysis:
                 self._learn(point, outcome, run)
         return self._runs[key]
 
-    def _learn(self, point: Point, outcome: Outcome, run: Run) -> None:
+    def _learn(self, point: Point, outcome: Foreseen, run: Run) -> None:
         was_trusted = self.knowledge.finishes_at_all
         if run.failure and run.failure.stage == "compile":
             self.knowledge.loads = False

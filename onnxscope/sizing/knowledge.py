@@ -7,7 +7,7 @@ from onnxscope.sizing.checks import Check
 from onnxscope.sizing.expressions import parts_of
 from onnxscope.sizing.rules.rewrites import is_rewrite, may_be_removed
 from onnxscope.sizing.site import SHAPES
-from onnxscope.sizing.space import Outcome
+from onnxscope.sizing.space import Foreseen
 
 Effect = Literal["fails", "empty", "silent"]
 
@@ -24,7 +24,7 @@ class Knowledge:
         self._finished: dict[Hashable, bool | None] = {}  # None where two runs have differed
         self._refuted: set[Hashable] = set()  # checks that a run with no empty axis has got past
 
-    def learn(self, outcome: Outcome, finished: bool) -> None:
+    def learn(self, outcome: Foreseen, finished: bool) -> None:
         if finished and outcome.failure and outcome.failure.holds != 0 and not outcome.first("zero"):
             self._refuted.add(outcome.failure.identity)
         key = _kind_of(outcome)
@@ -32,13 +32,13 @@ class Knowledge:
         if not (finished or outcome.first("fails", "zero", "claim", "doubt", "huge") or outcome.gap):
             self.finishes_at_all = False
 
-    def has_seen(self, outcome: Outcome) -> bool:
+    def has_seen(self, outcome: Foreseen) -> bool:
         return _kind_of(outcome) in self._finished
 
-    def was_seen_to_finish(self, outcome: Outcome) -> bool:
+    def was_seen_to_finish(self, outcome: Foreseen) -> bool:
         return self._finished.get(_kind_of(outcome), False) is not False
 
-    def finishes(self, outcome: Outcome) -> bool | None:
+    def finishes(self, outcome: Foreseen) -> bool | None:
         """Whether a plain run would finish; None for "cannot tell"."""
         if not self.loads:
             return False
@@ -52,7 +52,7 @@ class Knowledge:
             return None
         return self._finished.get(_kind_of(outcome)) if outcome.first("zero", "claim") else True
 
-    def _is_sure(self, outcome: Outcome) -> bool:
+    def _is_sure(self, outcome: Foreseen) -> bool:
         if self.has_seen(outcome):
             return self._finished[_kind_of(outcome)] is False
         failure = outcome.failure
@@ -65,7 +65,7 @@ class Knowledge:
         # A kernel may give up early on an operand that is empty on another axis.
         return not empty or (is_strict and empty <= set(parts_of([failure.left, failure.right])))
 
-    def effect(self, outcome: Outcome) -> tuple[Effect, Check] | None:
+    def effect(self, outcome: Foreseen) -> tuple[Effect, Check] | None:
         """What is known to go wrong, and the check to name for it."""
         zero = next((check for check in outcome.broken if check.kind == "zero" and check.node), None)
         rewrite = next(filter(is_rewrite, outcome.broken), None)
@@ -84,7 +84,7 @@ class Knowledge:
         return ("silent", silent) if silent else None
 
 
-def _follows_from_a_zero(outcome: Outcome) -> bool:
+def _follows_from_a_zero(outcome: Foreseen) -> bool:
     failure = outcome.failure
     if failure is None:
         return True
@@ -92,5 +92,5 @@ def _follows_from_a_zero(outcome: Outcome) -> bool:
     return any(check.kind == "zero" and check.left in sides for check in outcome.broken)
 
 
-def _kind_of(outcome: Outcome) -> Hashable:
+def _kind_of(outcome: Foreseen) -> Hashable:
     return tuple(check.identity for check in outcome.broken if check.kind in ("zero", "claim", "fails"))

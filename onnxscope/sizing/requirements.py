@@ -12,7 +12,7 @@ from onnxscope.base.errors import InputsError, not_found
 from onnxscope.sizing.condition import consequence, in_words
 from onnxscope.sizing.evaluation import Points
 from onnxscope.sizing.sizes import Sizes
-from onnxscope.sizing.space import Outcome, count_of, point_at
+from onnxscope.sizing.space import Foreseen, count_of, point_at
 
 Ranges = Sequence[tuple[str, Sequence[int]]]  # a dimension may be named several times
 _MOST_POINTS = 2_000_000
@@ -79,7 +79,7 @@ def _grid(sizes: Sizes, ranges: Ranges) -> Points:
     return {name: grid.ravel() for name, grid in zip(named, grids, strict=True)}
 
 
-def _representatives(sizes: Sizes, points: Points) -> list[tuple[dict[str, int], Outcome]]:
+def _representatives(sizes: Sizes, points: Points) -> list[tuple[dict[str, int], Foreseen]]:
     """The first point with each outcome. Those that the scan does not cover get walks, up to a limit."""
     space = sizes.analysis.space
     scan = space.scan(points)
@@ -93,7 +93,7 @@ def _representatives(sizes: Sizes, points: Points) -> list[tuple[dict[str, int],
     return [(point_at(points, at), found[at]) for at in sorted(found)]
 
 
-def _reason(sizes: Sizes, outcome: Outcome, answer: bool | None) -> str:
+def _reason(sizes: Sizes, outcome: Foreseen, answer: bool | None) -> str:
     effect = sizes.analysis.knowledge.effect(outcome)
     if answer is False and effect:
         return consequence(*effect)

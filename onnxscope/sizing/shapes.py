@@ -1,25 +1,35 @@
 """The shape of each value: as formulas for all accepted sizes, and as numbers at one size."""
 
+from collections.abc import Callable
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
 from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Graph
+from onnxscope.sizing import expressions as ex
 from onnxscope.sizing import formulas
 from onnxscope.sizing.analysis import Analysis
 from onnxscope.sizing.checks import Path
 from onnxscope.sizing.evaluation import Arrays, Points
 from onnxscope.sizing.expressions import Expr, Size, is_known, parts_of
 from onnxscope.sizing.rules.rewrites import is_rewrite
-from onnxscope.sizing.scales import in_doubles, in_integers
-from onnxscope.sizing.space import Outcome, Scan, count_of, point_at
+from onnxscope.sizing.space import Foreseen, Scan, count_of, point_at
 from onnxscope.sizing.symbolic import Dims
 
 Formula = int | str | None  # None for what the data, or an operator without a rule, decides
 
 _MOST_CANDIDATES = 3
 _FAR = np.array([2**power + odd for power in range(11, 21) for odd in (0, 1, 3 * 2 ** (power - 3))])
+Ratio = tuple[Size, Size]  # of integers
+
+_LARGEST_DENOMINATOR = 10_000
+_DIVISIONS: dict[str, Callable[[Size, Size], Size]] = {
+    "floor": ex.floor_divide,
+    "ceil": ex.ceil_divide,
+    "trunc": ex.truncate_divide,
+}
 
 
 class Shapes:
@@ -55,7 +65,7 @@ class Shapes:
             scan = self._space.scan(points, explore=False)
         return points, scan
 
-    def _may_be_accepted(self, outcome: Outcome) -> bool:
+    def _may_be_accepted(self, outcome: Foreseen) -> bool:
         """An empty input counts only where it was seen to give a result, as an empty cache does."""
         knowledge = self._analysis.knowledge
         if not outcome.is_covered or outcome.first("huge"):
@@ -148,3 +158,52 @@ def _agree(size: Size, other: Size, arrays: Arrays) -> bool:
 def _dims(path: Path, graph: Graph, name: str) -> Dims | None:
     value = path.values.get((graph, name))
     return value.dims if value else None
+
+
+def in_doubles(size: Size) -> Size:
+    """With no rounding to float32."""
+    made: dict[Size, Size] = {}
+    for expr in ex.parts_of([size]):
+        args = [made.get(arg, arg) for arg in expr.args]
+        made[expr] = args[0] if expr.op == "single" else ex.rebuilt(expr, args)
+    return made.get(size, size)
+
+
+def in_integers(size: Size) -> Size:
+    """With each scale as the fraction that was probably meant: `7*height // 10` for a scale of 0.7."""
+    made: dict[Size, Size] = {}
+    ratios: dict[Expr, Ratio | None] = {}
+    for expr in ex.parts_of([size]):
+        args = [made.get(arg, arg) for arg in expr.args]
+        parts = [_ratio(arg, made, ratios) for arg in expr.args]
+        if expr.op in _DIVISIONS and parts[0]:
+            made[expr] = _DIVISIONS[expr.op](*parts[0])
+        else:
+            made[expr] = ex.rebuilt(expr, args)
+        if expr.is_float:
+            ratios[expr] = _combined(expr.op, [part for part in parts if part]) if all(parts) else None
+    return made.get(size, size)
+
+
+def _ratio(size: Size, made: dict[Size, Size], ratios: dict[Expr, Ratio | None]) -> Ratio | None:
+    if isinstance(size, Expr):
+        return ratios[size] if size.is_float else (made[size], 1)
+    return (
+        Fraction(size).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
+        if abs(size) < 1e18
+        else None
+    )
+
+
+def _combined(op: str, parts: list[Ratio]) -> Ratio | None:
+    if op in ("single", "product"):
+        return ex.product(top for top, _ in parts), ex.product(bottom for _, bottom in parts)
+    if op == "/":
+        (a, b), (c, d) = parts
+        return ex.multiply(a, d), ex.multiply(b, c)
+    if op != "sum":
+        return None
+    top, bottom = parts[0]
+    for other, below in parts[1:]:
+        top, bottom = ex.add(ex.multiply(top, below), ex.multiply(other, bottom)), ex.multiply(bottom, below)
+    return top, bottom

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from onnxscope.model.graph import Node
 from onnxscope.sizing.expressions import Size
@@ -67,12 +67,3 @@ SHAPES: dict[str, ShapeRule] = {}
 ITEMS: dict[str, NumberRule] = {}
 BOUNDS: dict[str, NumberRule] = {}
 WHOLE: dict[str, WholeRule] = {}
-R = TypeVar("R")
-
-
-def rule(table: dict[str, Any], operators: str) -> Callable[[R], R]:
-    def enter(function: R) -> R:
-        table.update(dict.fromkeys(operators.split(), function))
-        return function
-
-    return enter

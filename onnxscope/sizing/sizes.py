@@ -17,7 +17,7 @@ from onnxscope.sizing.analysis import Analysis
 from onnxscope.sizing.condition import Condition, consequence, in_words
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.shapes import Formula, Shapes
-from onnxscope.sizing.space import Outcome, Space, point_at
+from onnxscope.sizing.space import Foreseen, Space, point_at
 
 SCHEMA = 1
 _MOST_INPUTS, _WIDEST = 6, 64
@@ -65,7 +65,7 @@ class Sizes:
             return self._accepts_disagreeing(whole)
         return self.answer(analysis.space.outcome(point))
 
-    def answer(self, outcome: Outcome) -> bool | None:
+    def answer(self, outcome: Foreseen) -> bool | None:
         """Inputs with a fault that is not about sizes were seen to work only after a repair."""
         finishes = self.analysis.knowledge.finishes(outcome)
         return None if finishes and self._other_faults else finishes

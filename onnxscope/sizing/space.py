@@ -10,7 +10,7 @@ from onnxscope.sizing.checks import STRETCHES, Check, Gap, Kind, Path
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.evaluation import Arrays, Point, Points, Values
 from onnxscope.sizing.expressions import Size
-from onnxscope.sizing.literals import Literals
+from onnxscope.sizing.symbolic import Literals
 from onnxscope.sizing.walk import walk
 
 _MOST_NODES = 15_000  # how many may be walked for the scans of one model, after the first few walks
@@ -20,7 +20,7 @@ _ENDING: tuple[Kind, ...] = ("fails", "branch")
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Foreseen:
     """The checks that are not true at some sizes, up to the first that ends the run."""
 
     path: Path
@@ -56,10 +56,10 @@ class Outcome:
 class Scan:
     """The outcomes at many points. Most share theirs with others."""
 
-    outcomes: list[Outcome]
+    outcomes: list[Foreseen]
     which: Array  # for each point, the position of its outcome
 
-    def at(self, position: int) -> Outcome:
+    def at(self, position: int) -> Foreseen:
         return self.outcomes[int(self.which[position])]
 
     def each(self, values: Iterable[object]) -> Array:
@@ -86,7 +86,7 @@ class Space:
         self._inputs, self._literals = dimensions.inputs(), Literals(dimensions.model)
         self._walks = self._nodes = 0
 
-    def outcome(self, point: Point) -> Outcome:
+    def outcome(self, point: Point) -> Foreseen:
         values = Values(point)
         for path in self.paths:
             if (found := _outcome(path, values)).is_covered:
@@ -113,7 +113,7 @@ class Space:
     def scan(self, points: Points, explore: bool = True, ignored: Container[Size] = ()) -> Scan:
         """With `explore`, new walks are made for the first points that need them, within a budget."""
         count = count_of(points)
-        arrays, outcomes, which = Arrays(points, count), list[Outcome](), np.zeros(count, int)
+        arrays, outcomes, which = Arrays(points, count), list[Foreseen](), np.zeros(count, int)
         progress, covered = np.full(count, -1), np.zeros(count, bool)
         pending = list(self.paths) or [self._walk(point_at(points, 0))]
         while pending:
@@ -130,14 +130,14 @@ class Space:
         return Scan(outcomes, which)
 
 
-def _outcome(path: Path, values: Values) -> Outcome:
+def _outcome(path: Path, values: Values) -> Foreseen:
     broken = []
     for check in path.checks:
         if not values(check.holds):
             broken.append(check)
             if check.kind in _ENDING:
                 break
-    return Outcome(path, tuple(broken))
+    return Foreseen(path, tuple(broken))
 
 
 def _scan(path: Path, arrays: Arrays, count: int, ignored: Container[Size]) -> Scan:
@@ -153,4 +153,4 @@ def _scan(path: Path, arrays: Arrays, count: int, ignored: Container[Size]) -> S
         if check.kind in _ENDING and not (going := going & ~breaks).any():
             break
     used, which = np.unique(groups, return_inverse=True)
-    return Scan([Outcome(path, broken[group]) for group in used], which)
+    return Scan([Foreseen(path, broken[group]) for group in used], which)

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TensorProto
+from onnx import SparseTensorProto, TensorProto
 
 from onnxscope.base import tensors
 from onnxscope.base.tensors import Array
+from onnxscope.model.graph import Model, Node
+from onnxscope.model.weights import UnreadableError
 from onnxscope.sizing import expressions
 from onnxscope.sizing.expressions import Expr, Size
 
 Dims = tuple[Size, ...]
 MOST_ITEMS = 256  # a longer tensor is data, and no list of sizes
 _MOST_FLOATS = 16  # scales are few, and a longer list of floats is a weight
+_MOST_READ = 2**22  # elements
 
 
 class Bounds(NamedTuple):
@@ -115,3 +118,43 @@ def of_array(array: Array, is_literal: bool = True) -> Symbolic:
 
 def constant(size: Size) -> int | None:
     return None if isinstance(size, Expr) else int(size)
+
+
+class Literals:
+    """Each is read once, for all walks."""
+
+    def __init__(self, model: Model) -> None:
+        self._weights = model.weights
+        self._read: dict[object, Symbolic] = {}
+
+    def of_weight(self, key: object, tensor: TensorProto | SparseTensorProto) -> Symbolic:
+        if key not in self._read:
+            self._read[key] = self._tensor(tensor)
+        return self._read[key]
+
+    def of_constant(self, node: Node) -> Symbolic:
+        if node not in self._read:
+            self._read[node] = self._constant(node)
+        return self._read[node]
+
+    def _constant(self, node: Node) -> Symbolic:
+        attribute = next(iter(node.proto.attribute), None)
+        if attribute is None:
+            return Symbolic(None)
+        if attribute.HasField("t") or attribute.HasField("sparse_tensor"):
+            return self._tensor(attribute.t if attribute.HasField("t") else attribute.sparse_tensor)
+        array = np.array(node.attribute(attribute.name))
+        if array.dtype.kind not in "if":
+            return Symbolic(array.shape, TensorProto.STRING, is_literal=True)
+        return of_array(array.astype(np.float32 if "float" in attribute.name else np.int64))
+
+    def _tensor(self, tensor: TensorProto | SparseTensorProto) -> Symbolic:
+        dims = tuple(tensor.dims)
+        if isinstance(tensor, SparseTensorProto):
+            return Symbolic(dims, tensor.values.data_type, is_literal=True)
+        if is_tracked(tensor.data_type, math.prod(dims)) and math.prod(dims) <= _MOST_READ:
+            try:
+                return of_array(self._weights.array(tensor))
+            except UnreadableError:
+                pass  # the confirming run says so
+        return Symbolic(dims, tensor.data_type, is_literal=True)

@@ -18,9 +18,8 @@ from onnxscope.sizing.checks import Check, Path
 from onnxscope.sizing.evaluation import Point
 from onnxscope.sizing.expressions import Expr, Size
 from onnxscope.sizing.ledger import CannotTellError, FailsHereError, Ledger
-from onnxscope.sizing.literals import Literals
 from onnxscope.sizing.site import BOUNDS, ITEMS, SHAPES, WHOLE, Site
-from onnxscope.sizing.symbolic import Symbolic, is_tracked
+from onnxscope.sizing.symbolic import Literals, Symbolic, is_tracked
 
 __all__ = ["rules", "walk"]  # importing the rules enters them
 

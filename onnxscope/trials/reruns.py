@@ -10,9 +10,9 @@ from onnx import TensorProto
 
 from onnxscope.comparing import fidelity
 from onnxscope.engine.plain import PlainRun
-from onnxscope.model.dimensions import SeparateDimensions
 from onnxscope.model.edit import AddOutputs, ClearAnnotations, Edit, edited
 from onnxscope.model.graph import Model
+from onnxscope.model.rewiring import SeparateDimensions
 from onnxscope.trace.outcome import Outcome, Rerun
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace

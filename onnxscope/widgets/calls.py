@@ -10,7 +10,7 @@ import traitlets
 
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.render import call_figure, call_lines, call_panels, call_table
+from onnxscope.render import call_figure, call_listing, call_panels, call_table
 from onnxscope.render.assets import styles
 from onnxscope.render.call_listing import PAGE, PortName, listing_of
 from onnxscope.watching.log import Log
@@ -73,7 +73,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
 
     def _still(self) -> dict[str, str]:
         return {
-            "text/plain": "\n".join(map(words.plain, call_lines.table(self._calls))),
+            "text/plain": "\n".join(map(words.plain, call_listing.table(self._calls))),
             "text/html": call_panels.saved_output(self._listing, self.model_id),
         }
 

@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 
 from onnxscope.render import sizes_panel
 from onnxscope.session.sizing import Sizing
-from onnxscope.sizing import charting
-from onnxscope.sizing.charting import Chart
-from onnxscope.sizing.forecast import Forecast, forecast
+from onnxscope.sizing.forecast import Chart, Forecast, chart, forecast, most_telling, spans
 from onnxscope.sizing.sizes import Sizes
 
 
@@ -54,15 +52,15 @@ def outlook_for(sizing: Sizing, request: Request, last: Outlook | None) -> Outlo
     """The first one waits for the analysis. Later ones reuse what they can of the `last`."""
     sizes = last.sizes if last else sizing.sizes()
     analysis = sizes.analysis
-    spans = charting.spans(analysis)
-    given = {name: analysis.dimensions.given[name] for name in spans}
+    ranges = spans(analysis)
+    given = {name: analysis.dimensions.given[name] for name in ranges}
     point = analysis.links.point(request.sizes or given)
     predicted = None if request.sizes is None else forecast(analysis, point)
     lines = {
-        name: charting.chart(analysis, {name: span}, point, last.lines[name] if last else None)
-        for name, span in spans.items()
+        name: chart(analysis, {name: span}, point, last.lines[name] if last else None)
+        for name, span in ranges.items()
     }
-    pair = {name: spans[name] for name in request.pair or charting.most_telling(analysis)}
-    plane = charting.chart(analysis, pair, point, last.plane if last else None) if len(pair) == 2 else None
+    pair = {name: ranges[name] for name in request.pair or most_telling(analysis)}
+    plane = chart(analysis, pair, point, last.plane if last else None) if len(pair) == 2 else None
     conditions = last.conditions if last else sizes_panel.conditions(sizes, analysis.dimensions.model)
-    return Outlook(sizes, conditions, spans, request, point, predicted, lines, plane)
+    return Outlook(sizes, conditions, ranges, request, point, predicted, lines, plane)

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.diagnosis.report import Report
-from onnxscope.render import banner, charts, notices, predicted, sizes_panel
+from onnxscope.render import banner, notices, predicted, sizes_panel
 from onnxscope.render.crumbs import crumbs
 from onnxscope.render.marker import marker
 from onnxscope.render.scene import Box
@@ -64,7 +64,7 @@ class Presenter:
         return {
             "html": str(sizes_panel.sliders(outlook.spans)),
             "point": outlook.point,
-            "strips": {name: str(charts.cells(line)) for name, line in outlook.lines.items()},
+            "strips": {name: str(sizes_panel.cells(line)) for name, line in outlook.lines.items()},
             "moved": live.request.sizes is not None,
         }
 

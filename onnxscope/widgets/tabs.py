@@ -14,13 +14,12 @@ from onnxscope.render import (
     inspector,
     notices,
     pair_figures,
-    pair_panels,
     pair_table,
     sizes_panel,
     trying,
     value_panels,
 )
-from onnxscope.render.error_figure import coverage, error_over_steps
+from onnxscope.render.pair_figures import coverage, error_over_steps
 from onnxscope.widgets.state import ViewState
 
 _NO_VALUE = "Select a node that has run."
@@ -89,7 +88,7 @@ def _values(state: ViewState) -> Panel:
     if value is None:
         return Panel(notices.hint(_NO_VALUE))
     index, pairs, window = state.picture.index, state.picture.marks.pairs, state.shown_window()
-    remark, both = pair_panels.remark(pairs, value, state.shows_both), state.shown_tensors()
+    remark, both = value_panels.remark(pairs, value, state.shows_both), state.shown_tensors()
     if pairs and both:
         heading = grid.heading(index, value, both[0], window, 0, remark)
         table = pair_table.table(pairs.name, *both, window)
@@ -105,7 +104,7 @@ def _plot(state: ViewState) -> Panel:
     array = both[0] if both else grid.tensor_in(index, value, window)
     kinds = pair_figures.kinds(*both) if both else figures.kinds(array)
     kind = state.plot_kind if state.plot_kind in kinds else next(iter(kinds), "")
-    remark = pair_panels.remark(pairs, value, state.shows_both)
+    remark = value_panels.remark(pairs, value, state.shows_both)
     heading = grid.heading(index, value, array, window, figures.axes_shown(array, kind), remark)
     html = value_panels.plot(state.step, value, heading, kinds, kind)
     if not kind:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+import time
 import weakref
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from onnxscope.model.load import load
 from onnxscope.runtime import pool
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
+from onnxscope.runtime.process import Process
 from tests.support.models import case, floats, model, python
 
 PRELUDE = '''
@@ -104,6 +106,15 @@ def test_a_worker_that_was_busy_when_room_was_made_makes_it_afterwards(use, monk
             worker.start()
         assert all(worker.has_process for worker in workers)
     assert [worker.has_process for worker in workers] == [True, False, True, True]
+
+
+def test_the_start_of_a_worker_does_not_count_against_the_limit_on_a_node(monkeypatch):
+    deadlines = []
+    monkeypatch.setattr(Process, "_exchange", lambda self, _: (deadlines.append(self.deadline), None))
+    process, now = Process(Backend(limits=onnxscope.Limits(seconds=1)), stepping=True), time.monotonic()
+    process.call("begin", {})
+    process.close()
+    assert deadlines[0] >= now + 60
 
 
 def test_a_plain_run_that_ends_after_its_time_gives_no_outcome():

@@ -9,7 +9,7 @@ import pytest
 
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.evaluation import Arrays, Values
-from onnxscope.sizing.scales import in_doubles, in_integers
+from onnxscope.sizing.shapes import in_doubles, in_integers
 
 NAMES = "abc"
 SYMBOLS = {name: ex.dimension(name) for name in NAMES}

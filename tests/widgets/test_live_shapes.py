@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnxscope
-from onnxscope.render.formulas import fitted
+from onnxscope.render.marks import fitted
 from tests.support.models import case, floats, model, session
 from tests.support.views import Headless, hostile, loop, text_of
 

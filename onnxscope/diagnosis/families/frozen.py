@@ -5,7 +5,7 @@ import re
 from onnxscope.base.claims import Claim, possible
 from onnxscope.base.tensors import is_float
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.model.exporter import exporter_of
+from onnxscope.model.source import exporter_of
 from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Step, Value
 

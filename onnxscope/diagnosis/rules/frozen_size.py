@@ -11,7 +11,7 @@ from onnxscope.diagnosis.families import frozen, mismatches
 from onnxscope.diagnosis.families.mismatches import Mismatch
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.model.exporter import exporter_of
+from onnxscope.model.source import exporter_of
 from onnxscope.operators.terms import Ref
 
 _SQUEEZE = "a Squeeze takes only an axis of 1: for other sizes, the model must pool that axis, or keep it"

@@ -15,10 +15,9 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.inputs.validate import FeedFault
-from onnxscope.model.dimensions import SeparateDimensions
 from onnxscope.model.edit import ClearAnnotations
 from onnxscope.model.graph import Model
-from onnxscope.model.rewiring import DeclareShape
+from onnxscope.model.rewiring import DeclareShape, SeparateDimensions
 
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:

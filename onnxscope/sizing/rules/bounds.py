@@ -2,10 +2,11 @@
 
 from onnx import TensorProto
 
+from onnxscope.operators.call import rule_in
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.expressions import Size
 from onnxscope.sizing.rules.items import ON_INTEGERS, converted, filling, reduced_axes
-from onnxscope.sizing.site import BOUNDS, Site, rule
+from onnxscope.sizing.site import BOUNDS, Site
 from onnxscope.sizing.symbolic import Bounds, Symbolic, uniform
 
 _TRUTH = Bounds(0, 1, exact=False)
@@ -29,19 +30,19 @@ def _meet_everywhere(site: Site, ranges: list[Bounds]) -> bool:
     return all(bounds.exact for bounds in ranges) and len(axes) == len(set(axes))
 
 
-@rule(BOUNDS, "Expand Flatten Identity Reshape Squeeze Tile Transpose Unsqueeze")
+@rule_in(BOUNDS, "Expand Flatten Identity Reshape Squeeze Tile Transpose Unsqueeze")
 def all_of_them(site: Site, results: list[Symbolic]) -> None:
     results[0].bounds = site.operand(0).range()
 
 
-@rule(BOUNDS, "Compress Gather GatherElements GatherND ReverseSequence Slice Split")
+@rule_in(BOUNDS, "Compress Gather GatherElements GatherND ReverseSequence Slice Split")
 def some_of_them(site: Site, results: list[Symbolic]) -> None:
     if bounds := site.operand(0).range():
         for result in results:
             result.bounds = bounds.loosened
 
 
-@rule(BOUNDS, "Cast CastLike")
+@rule_in(BOUNDS, "Cast CastLike")
 def cast(site: Site, results: list[Symbolic]) -> None:
     bounds, result = site.operand(0).range(), results[0]
     if bounds and bounds.is_uniform:
@@ -52,12 +53,12 @@ def cast(site: Site, results: list[Symbolic]) -> None:
         result.bounds, result.columns = _typed(bounds[:2], bounds.exact, result), site.operand(0).columns
 
 
-@rule(BOUNDS, "ConstantOfShape")
+@rule_in(BOUNDS, "ConstantOfShape")
 def filled(site: Site, results: list[Symbolic]) -> None:
     results[0].bounds = uniform(filling(site))
 
 
-@rule(BOUNDS, "Range")
+@rule_in(BOUNDS, "Range")
 def counted(site: Site, results: list[Symbolic]) -> None:
     (start,), (delta,), (count,) = site.numbers(0), site.numbers(2), results[0].dims or (0,)
     if not isinstance(delta, ex.Expr) and delta % 1 == 0:  # other steps add up rounding errors
@@ -65,27 +66,27 @@ def counted(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = Bounds(start, last, True) if delta > 0 else Bounds(last, start, True)
 
 
-@rule(BOUNDS, "ArgMax ArgMin TopK")
+@rule_in(BOUNDS, "ArgMax ArgMin TopK")
 def positions(site: Site, results: list[Symbolic]) -> None:
     dims = site.dims(0)
     axis = site.axis(site.attribute("axis", -1 if site.node.op == "TopK" else 0), len(dims))
     results[-1].bounds = Bounds(0, ex.subtract(dims[axis], 1), exact=False)
 
 
-@rule(BOUNDS, "MaxPool")
+@rule_in(BOUNDS, "MaxPool")
 def pooled_positions(site: Site, results: list[Symbolic]) -> None:
     for result in results[1:]:
         result.bounds = Bounds(0, ex.subtract(ex.product(site.dims(0)), 1), exact=False)
 
 
-@rule(BOUNDS, "NonZero")
+@rule_in(BOUNDS, "NonZero")
 def places(site: Site, results: list[Symbolic]) -> None:
     if dims := site.dims(0):
         keeps_all = (results[0].dims or ())[-1:] == (ex.product(dims),)
         results[0].bounds = Bounds(0, ex.subtract(ex.greatest(*dims), 1), exact=keeps_all)
 
 
-@rule(BOUNDS, "Concat")
+@rule_in(BOUNDS, "Concat")
 def concat(site: Site, results: list[Symbolic]) -> None:
     is_last_axis = site.attribute("axis") in (-1, len(site.dims(0)) - 1)
     if is_last_axis and all((operand.dims or ())[-1:] == (1,) for operand in site.given):
@@ -98,7 +99,7 @@ def _spanning(ranges: list[Bounds]) -> Bounds:
     return Bounds(ex.least(*(b.low for b in ranges)), ex.greatest(*(b.high for b in ranges)), True).loosened
 
 
-@rule(BOUNDS, "Add And Max Min Or Relu Sum")
+@rule_in(BOUNDS, "Add And Max Min Or Relu Sum")
 def rising(site: Site, results: list[Symbolic]) -> None:
     """The result rises with each operand."""
     if ranges := _ranges(site):
@@ -113,7 +114,7 @@ def _typed(ends: tuple[Size, Size], exact: bool, result: Symbolic) -> Bounds:
     return Bounds(converted(ends[0], result.element), converted(ends[1], result.element), exact)
 
 
-@rule(BOUNDS, "Greater GreaterOrEqual Less LessOrEqual Neg Not Sub")
+@rule_in(BOUNDS, "Greater GreaterOrEqual Less LessOrEqual Neg Not Sub")
 def opposed(site: Site, results: list[Symbolic]) -> None:
     """The result falls with one operand, and rises with the other if there is one."""
     if ranges := _ranges(site):
@@ -126,7 +127,7 @@ def opposed(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = _TRUTH
 
 
-@rule(BOUNDS, "Abs")
+@rule_in(BOUNDS, "Abs")
 def absolute(site: Site, results: list[Symbolic]) -> None:
     if ranges := _ranges(site):
         low, high, _ = ranges[0]
@@ -134,7 +135,7 @@ def absolute(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = Bounds(*ends, exact=False)
 
 
-@rule(BOUNDS, "Equal")
+@rule_in(BOUNDS, "Equal")
 def equal(site: Site, results: list[Symbolic]) -> None:
     results[0].bounds = _TRUTH
     if ranges := _ranges(site):
@@ -143,7 +144,7 @@ def equal(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = uniform(overlap) if a.is_uniform and b.is_uniform else Bounds(0, overlap, False)
 
 
-@rule(BOUNDS, "Mul")
+@rule_in(BOUNDS, "Mul")
 def multiplied(site: Site, results: list[Symbolic]) -> None:
     if ranges := _ranges(site):
         a, b = ranges
@@ -152,7 +153,7 @@ def multiplied(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = _typed(ends, _meet_everywhere(site, ranges), results[0])
 
 
-@rule(BOUNDS, "Div Mod")
+@rule_in(BOUNDS, "Div Mod")
 def divided(site: Site, results: list[Symbolic]) -> None:
     ranges = _ranges(site)
     if results[0].is_float or not (ranges and ranges[1].is_uniform and ex.low_of(ranges[1].low) >= 0):
@@ -164,7 +165,7 @@ def divided(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = Bounds(0, ex.subtract(divisor, 1), exact=False)
 
 
-@rule(BOUNDS, "Clip")
+@rule_in(BOUNDS, "Clip")
 def clip(site: Site, results: list[Symbolic]) -> None:
     lows, highs, bounds = site.numbers(1, "min"), site.numbers(2, "max"), site.operand(0).range()
     if bounds:
@@ -174,7 +175,7 @@ def clip(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = Bounds(ex.least(lows[0], highs[0]), highs[0], exact=False)
 
 
-@rule(BOUNDS, "Where")
+@rule_in(BOUNDS, "Where")
 def where(site: Site, results: list[Symbolic]) -> None:
     truth, yes, no = (site.operand(slot).range() for slot in range(3))
     if truth and truth.is_uniform and isinstance(truth.low, int):
@@ -183,7 +184,7 @@ def where(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = _spanning([yes, no])
 
 
-@rule(BOUNDS, "CumSum")
+@rule_in(BOUNDS, "CumSum")
 def running_sum(site: Site, results: list[Symbolic]) -> None:
     bounds, dims = site.operand(0).range(), site.dims(0)
     if (
@@ -196,7 +197,7 @@ def running_sum(site: Site, results: list[Symbolic]) -> None:
         results[0].bounds = Bounds(bounds.low, ex.multiply(bounds.high, length), bounds.is_uniform)
 
 
-@rule(BOUNDS, "ReduceMax ReduceMin ReduceSum")
+@rule_in(BOUNDS, "ReduceMax ReduceMin ReduceSum")
 def reduced(site: Site, results: list[Symbolic]) -> None:
     bounds, dims, result = site.operand(0).range(), site.dims(0), results[0]
     if bounds is None:

@@ -11,10 +11,11 @@ from onnx import TensorProto, numpy_helper
 
 from onnxscope.base import tensors
 from onnxscope.base.tensors import Array
+from onnxscope.operators.call import rule_in
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.expressions import Expr, Size
 from onnxscope.sizing.rules.shapes import slice_bounds, sliced
-from onnxscope.sizing.site import ITEMS, Site, rule
+from onnxscope.sizing.site import ITEMS, Site
 from onnxscope.sizing.symbolic import Symbolic, as_items, constant
 
 ON_INTEGERS: dict[str, Callable[..., Size]] = {
@@ -95,7 +96,7 @@ def _all_items(site: Site) -> list[Array] | None:
     return [operand.items for operand in given if operand.items is not None]
 
 
-@rule(ITEMS, " ".join(_ON_FLOATS))
+@rule_in(ITEMS, " ".join(_ON_FLOATS))
 def elementwise(site: Site, results: list[Symbolic]) -> None:
     function = (_ON_FLOATS if site.given[-1 if site.node.op == "Where" else 0].is_float else ON_INTEGERS).get(
         site.node.op
@@ -105,7 +106,7 @@ def elementwise(site: Site, results: list[Symbolic]) -> None:
         results[0].items = _mapped(lambda *numbers: converted(function(*numbers), element), *arrays)
 
 
-@rule(ITEMS, "Mod")
+@rule_in(ITEMS, "Mod")
 def modulo(site: Site, results: list[Symbolic]) -> None:
     def truncating(a: Size, b: Size) -> Size:
         return ex.subtract(a, ex.multiply(b, ex.truncate_divide(a, b)))
@@ -114,42 +115,42 @@ def modulo(site: Site, results: list[Symbolic]) -> None:
         results[0].items = _mapped(truncating if site.attribute("fmod", 0) else ex.modulo, *arrays)
 
 
-@rule(ITEMS, "Clip")
+@rule_in(ITEMS, "Clip")
 def clip(site: Site, results: list[Symbolic]) -> None:
     if (items := site.operand(0).items) is not None:
         lows, highs = site.numbers(1, "min"), site.numbers(2, "max")
         results[0].items = _mapped(lambda number: ex.least(ex.greatest(number, *lows), *highs), items)
 
 
-@rule(ITEMS, "Cast CastLike")
+@rule_in(ITEMS, "Cast CastLike")
 def cast(site: Site, results: list[Symbolic]) -> None:
     if (items := site.operand(0).items) is not None:
         results[0].items = _mapped(lambda number: converted(number, results[0].element), items)
 
 
-@rule(ITEMS, "Shape")
+@rule_in(ITEMS, "Shape")
 def shape(site: Site, results: list[Symbolic]) -> None:
     results[0].items = as_items(site.dims(0)[site.attribute("start", 0) : site.attribute("end")])
 
 
-@rule(ITEMS, "Size")
+@rule_in(ITEMS, "Size")
 def size(site: Site, results: list[Symbolic]) -> None:
     results[0].items = as_items(ex.product(site.dims(0)))
 
 
-@rule(ITEMS, "Flatten Identity Reshape Squeeze Unsqueeze")
+@rule_in(ITEMS, "Flatten Identity Reshape Squeeze Unsqueeze")
 def in_order(site: Site, results: list[Symbolic]) -> None:
     if (items := site.operand(0).items) is not None:
         results[0].items = items.reshape(results[0].fixed_shape)
 
 
-@rule(ITEMS, "Transpose")
+@rule_in(ITEMS, "Transpose")
 def transpose(site: Site, results: list[Symbolic]) -> None:
     if (items := site.operand(0).items) is not None:
         results[0].items = items.transpose(site.attribute("perm"))
 
 
-@rule(ITEMS, "Expand Tile")
+@rule_in(ITEMS, "Expand Tile")
 def repeated(site: Site, results: list[Symbolic]) -> None:
     items, shape = site.operand(0).items, results[0].fixed_shape
     if items is not None and shape is not None and items.size:
@@ -157,7 +158,7 @@ def repeated(site: Site, results: list[Symbolic]) -> None:
         results[0].items = np.tile(items, [new // old for new, old in zip(shape, items.shape, strict=True)])
 
 
-@rule(ITEMS, "ConstantOfShape")
+@rule_in(ITEMS, "ConstantOfShape")
 def filled(site: Site, results: list[Symbolic]) -> None:
     results[0].items = np.full(results[0].fixed_shape or (), filling(site), object)
 
@@ -168,20 +169,20 @@ def filling(site: Site) -> Size:
     return int(number) if isinstance(number, int) else float(number)
 
 
-@rule(ITEMS, "Range")
+@rule_in(ITEMS, "Range")
 def counted(site: Site, results: list[Symbolic]) -> None:
     (start,), (delta,), (count,) = site.numbers(0), site.numbers(2), results[0].fixed_shape or (0,)
     if not results[0].is_float:
         results[0].items = as_items([ex.add(start, ex.multiply(delta, at)) for at in range(count)])
 
 
-@rule(ITEMS, "Concat")
+@rule_in(ITEMS, "Concat")
 def concat(site: Site, results: list[Symbolic]) -> None:
     if arrays := _all_items(site):
         results[0].items = np.concatenate(arrays, site.attribute("axis", 1))
 
 
-@rule(ITEMS, "Gather")
+@rule_in(ITEMS, "Gather")
 def gather(site: Site, results: list[Symbolic]) -> None:
     data, indices = site.operand(0).items, site.operand(1).items
     if data is not None and indices is not None and data.size and all(map(ex.is_known, indices.flat)):
@@ -189,7 +190,7 @@ def gather(site: Site, results: list[Symbolic]) -> None:
         results[0].items = as_items(data.take(places, site.attribute("axis", 0), mode="wrap"))
 
 
-@rule(ITEMS, "Slice")
+@rule_in(ITEMS, "Slice")
 def slicing(site: Site, results: list[Symbolic]) -> None:
     if (items := site.operand(0).items) is None:
         return
@@ -201,7 +202,7 @@ def slicing(site: Site, results: list[Symbolic]) -> None:
     results[0].items = items
 
 
-@rule(ITEMS, "Split")
+@rule_in(ITEMS, "Split")
 def split(site: Site, results: list[Symbolic]) -> None:
     items, axis = site.operand(0).items, site.attribute("axis", 0)
     lengths = [shape[axis] for result in results if (shape := result.fixed_shape)]
@@ -210,7 +211,7 @@ def split(site: Site, results: list[Symbolic]) -> None:
             result.items = part
 
 
-@rule(ITEMS, "Pad")
+@rule_in(ITEMS, "Pad")
 def pad(site: Site, results: list[Symbolic]) -> None:
     items, pads = site.operand(0).items, site.numbers(1, "pads")
     is_plain = site.attribute("mode", "constant") == "constant" and not site.has(3)
@@ -230,7 +231,7 @@ def reduced_axes(site: Site) -> list[int]:
     return axes or ([] if site.attribute("noop_with_empty_axes", 0) else list(range(rank)))
 
 
-@rule(ITEMS, " ".join(_REDUCTIONS))
+@rule_in(ITEMS, " ".join(_REDUCTIONS))
 def reduction(site: Site, results: list[Symbolic]) -> None:
     items, combine = site.operand(0).items, np.frompyfunc(_REDUCTIONS[site.node.op], 2, 1)
     if items is not None and items.size and not results[0].is_float:

@@ -2,10 +2,11 @@
 
 from onnx import TensorProto
 
+from onnxscope.operators.call import rule_in
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.expressions import Size
 from onnxscope.sizing.ledger import CannotTellError
-from onnxscope.sizing.site import WHOLE, Site, rule
+from onnxscope.sizing.site import WHOLE, Site
 from onnxscope.sizing.symbolic import Dims, Symbolic, as_items
 
 _LONGEST = 4096
@@ -28,19 +29,19 @@ def _place(site: Site, slot: int, length: int, beyond: int = 0) -> int:
     return place
 
 
-@rule(WHOLE, "SequenceEmpty SequenceConstruct")
+@rule_in(WHOLE, "SequenceEmpty SequenceConstruct")
 def construct(site: Site) -> Symbolic:
     return sequence(site.given)
 
 
-@rule(WHOLE, "SequenceInsert")
+@rule_in(WHOLE, "SequenceInsert")
 def insert(site: Site) -> Symbolic:
     parts = _parts(site)
     parts.insert(_place(site, 2, len(parts), beyond=1) if site.has(2) else len(parts), site.operand(1))
     return sequence(parts)
 
 
-@rule(WHOLE, "SequenceErase")
+@rule_in(WHOLE, "SequenceErase")
 def erase(site: Site) -> Symbolic:
     parts = _parts(site)
     site.ledger.require(len(parts), ">=", 1)
@@ -48,18 +49,18 @@ def erase(site: Site) -> Symbolic:
     return sequence(parts)
 
 
-@rule(WHOLE, "SequenceAt")
+@rule_in(WHOLE, "SequenceAt")
 def item(site: Site) -> Symbolic:
     parts = _parts(site)
     return parts[_place(site, 1, len(parts))]
 
 
-@rule(WHOLE, "SequenceLength")
+@rule_in(WHOLE, "SequenceLength")
 def length(site: Site) -> Symbolic:
     return Symbolic((), TensorProto.INT64, as_items(len(_parts(site))))
 
 
-@rule(WHOLE, "SplitToSequence")
+@rule_in(WHOLE, "SplitToSequence")
 def split(site: Site) -> Symbolic:
     dims, element = site.dims(0), site.operand(0).element
     axis = site.axis(site.attribute("axis", 0), len(dims))
@@ -82,7 +83,7 @@ def _chunks(site: Site, whole: Size) -> list[Size]:
     return [*sizes[:1] * (count - 1), ex.subtract(whole, ex.multiply(sizes[0], count - 1))][:count]
 
 
-@rule(WHOLE, "ConcatFromSequence")
+@rule_in(WHOLE, "ConcatFromSequence")
 def joined(site: Site) -> Symbolic:
     parts = _parts(site)
     site.ledger.require(len(parts), ">=", 1)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
+from onnxscope.operators.call import rule_in
 from onnxscope.operators.windows import weights_fit
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.bridge import require_by
@@ -11,7 +12,7 @@ from onnxscope.sizing.checks import STRETCHES, Check, Kind
 from onnxscope.sizing.expressions import Size
 from onnxscope.sizing.ledger import DATA_DECIDES, CannotTellError, Ledger
 from onnxscope.sizing.rules import rewrites
-from onnxscope.sizing.site import SHAPES, Site, rule
+from onnxscope.sizing.site import SHAPES, Site
 from onnxscope.sizing.symbolic import Dims, Symbolic
 
 OPEN_END = 2**31 - 1  # exporters write "to the end" as a number at least this large
@@ -40,7 +41,7 @@ def _broadcast_axis(ledger: Ledger, a: Size, b: Size) -> Size:
     return ex.choose(ex.equal(a, 1), b, a)
 
 
-@rule(
+@rule_in(
     SHAPES,
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual Max Mean
     Min Mul Or PRelu Pow Sub Sum Where Xor""",
@@ -49,7 +50,7 @@ def broadcasting(site: Site) -> Dims:
     return broadcast(site.ledger, [site.dims(slot) for slot in range(len(site.operands))])
 
 
-@rule(SHAPES, "Div Mod")
+@rule_in(SHAPES, "Div Mod")
 def dividing(site: Site) -> Dims:
     divisor = site.operand(1)
     if divisor.items is not None and not divisor.is_float:
@@ -69,17 +70,17 @@ def _sizes(site: Site, slot: int) -> Dims:
     return tuple(sizes)
 
 
-@rule(SHAPES, "ConstantOfShape")
+@rule_in(SHAPES, "ConstantOfShape")
 def filled(site: Site) -> Dims:
     return _sizes(site, 0)
 
 
-@rule(SHAPES, "Expand")
+@rule_in(SHAPES, "Expand")
 def expand(site: Site) -> Dims:
     return broadcast(site.ledger, [site.dims(0), _sizes(site, 1)])
 
 
-@rule(SHAPES, "MatMul MatMulInteger")
+@rule_in(SHAPES, "MatMul MatMulInteger")
 def matmul(site: Site) -> Dims:
     a, b = site.dims(0), site.dims(1)
     site.ledger.require(min(len(a), len(b)), ">=", 1)
@@ -87,7 +88,7 @@ def matmul(site: Site) -> Dims:
     return (*broadcast(site.ledger, [a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-@rule(SHAPES, "Gemm")
+@rule_in(SHAPES, "Gemm")
 def general_product(site: Site) -> Dims:
     """A vector is one row. The runtime refuses it only if it can tell the rank when it loads the model."""
     ledger, a, b = site.ledger, site.dims(0), site.dims(1)
@@ -103,7 +104,7 @@ def general_product(site: Site) -> Dims:
     return rows, columns
 
 
-@rule(SHAPES, "Range")
+@rule_in(SHAPES, "Range")
 def counted(site: Site) -> Dims:
     (start,), (limit,), (delta,) = (site.numbers(slot) for slot in range(3))
     site.ledger.require(delta, "!=", 0)
@@ -148,7 +149,7 @@ def sliced(size: Size, start: Size, end: Size, step: int) -> tuple[Size, Size]:
     return first, ex.least(size, ex.greatest(0, ex.ceil_divide(ex.subtract(first, last), -step)))
 
 
-@rule(SHAPES, "Slice")
+@rule_in(SHAPES, "Slice")
 def slicing(site: Site) -> Dims:
     dims = list(site.dims(0))
     for axis, (start, end, step) in slice_bounds(site).items():
@@ -157,7 +158,7 @@ def slicing(site: Site) -> Dims:
     return tuple(dims)
 
 
-@rule(SHAPES, "Pad")
+@rule_in(SHAPES, "Pad")
 def padded(site: Site) -> Dims:
     dims, pads = list(site.dims(0)), site.numbers(1, "pads") or site.numbers(1, "paddings")
     axes = [site.axis(axis, len(dims)) for axis in site.integers(3)] or range(len(dims))
@@ -174,7 +175,7 @@ def padded(site: Site) -> Dims:
     return tuple(dims)
 
 
-@rule(SHAPES, "Reshape")
+@rule_in(SHAPES, "Reshape")
 def reshape(site: Site) -> Dims:
     ledger, dims = site.ledger, site.dims(0)
     given = site.numbers(1, "shape")
@@ -273,7 +274,7 @@ def _pooled(site: Site, padded_in_front: Size, room: Size, stride: int) -> Size:
     return ex.add(last, ex.less(ex.multiply(last, stride), padded_in_front))
 
 
-@rule(SHAPES, "Conv ConvInteger QLinearConv com.microsoft::FusedConv")
+@rule_in(SHAPES, "Conv ConvInteger QLinearConv com.microsoft::FusedConv")
 def convolution(site: Site) -> Dims:
     slot = 3 if site.node.op == "QLinearConv" else 1
     data, weights = site.dims(0), site.dims(slot)
@@ -282,13 +283,13 @@ def convolution(site: Site) -> Dims:
     return (data[0], weights[0], *_slid(site, data[2:], kernel, is_pooling=False))
 
 
-@rule(SHAPES, "MaxPool AveragePool LpPool")
+@rule_in(SHAPES, "MaxPool AveragePool LpPool")
 def pooling(site: Site) -> Dims:
     dims = site.dims(0)
     return (*dims[:2], *_slid(site, dims[2:], site.attribute("kernel_shape", []), is_pooling=True))
 
 
-@rule(SHAPES, "Gather")
+@rule_in(SHAPES, "Gather")
 def gather(site: Site) -> Dims:
     dims, indices = site.dims(0), site.operand(1)
     axis = site.axis(site.attribute("axis", 0), len(dims))
@@ -334,7 +335,7 @@ def _selected(site: Site) -> Size:
     return ex.unknown(low=0)
 
 
-@rule(SHAPES, "NonZero")
+@rule_in(SHAPES, "NonZero")
 def non_zero(site: Site) -> Dims:
     bounds, rank = site.operand(0).range(), max(len(site.dims(0)), 1)
     if bounds and ex.low_of(bounds.low) > 0:  # as old exporters write a range
@@ -342,12 +343,12 @@ def non_zero(site: Site) -> Dims:
     return rank, _selected(site)
 
 
-@rule(SHAPES, "NonMaxSuppression")
+@rule_in(SHAPES, "NonMaxSuppression")
 def suppressed(site: Site) -> Dims:
     return _selected(site), 3
 
 
-@rule(SHAPES, "Compress Unique")
+@rule_in(SHAPES, "Compress Unique")
 def filtered(site: Site) -> list[Dims]:
     dims, count, axis = site.dims(0), _selected(site), site.attribute("axis")
     if axis is None:

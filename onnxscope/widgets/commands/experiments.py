@@ -13,7 +13,7 @@ from onnxscope.engine.recorder import Recorder
 from onnxscope.model.graph import Model
 from onnxscope.model.save import save
 from onnxscope.render import static_pages
-from onnxscope.render.attributes import TYPE_ATTRIBUTES, TYPE_NAMES
+from onnxscope.render.operators import TYPE_ATTRIBUTES, TYPE_NAMES
 from onnxscope.render.picture import Picture, counterpart
 from onnxscope.repro.reproducer import save_reproducer
 from onnxscope.session import editing
