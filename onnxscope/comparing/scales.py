@@ -177,7 +177,7 @@ class Scales:
     def _from_operands(self, value: Value, step: Step, reach: int) -> Any:
         """None if the step mixes its places in a way that is not followed."""
         op, floats = step.op, [operand for operand in step.inputs if _has_floats(operand)]
-        if not floats:
+        if not floats or (op in passing.CASTING and floats[0] is not step.inputs[0]):
             return None
         if op in ("Conv", "Gemm", "MatMul") and floats[1:]:
             return self._channels(step)
@@ -218,7 +218,8 @@ class Scales:
             return scales[step.inputs[0]].transpose(step.spec.attribute("perm", None))
         if step.op == "Concat":
             parts = [scales[operand] for operand in step.inputs if operand in scales]
-            return np.concatenate(parts, step.spec.attribute("axis", 0))
+            joined = np.concatenate(parts, step.spec.attribute("axis", 0))
+            return joined if joined.shape == value.shape else None  # an empty operand may take room
         from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
         given = {

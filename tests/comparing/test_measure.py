@@ -64,6 +64,12 @@ def test_scores_that_are_cut_from_beside_boxes_keep_their_scale():
     assert agrees(x[:, 2:3] * x[:, 3:]) and not agrees(x[:, 2:3] * x[:, 3:] * 1.05)
 
 
+def test_a_concat_that_leaves_places_unwritten_has_one_scale():
+    graph = model("g (float[1,2] x, float[0,2] e) => (float[1,?] y) { y = Concat<axis = 1>(x, e) }")
+    with onnxscope.record(graph, [np.float32([[1, 100]]), np.zeros((0, 2), "f")]) as trace:
+        assert trace["y"].shape == (1, 4) and Scales(trace).of_outputs()["y"] >= 100
+
+
 def test_a_small_column_of_one_layer():
     x, weights = np.random.default_rng(0).normal(size=(1, 2)), np.array([[3e5, 0.5], [1e5, 0.25]])
     text = "g (float[1,2] x) => (float[1,2] y) <float[2,2] w = {3e5, 0.5, 1e5, 0.25}> { y = MatMul(x, w) }"
