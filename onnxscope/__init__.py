@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onnxscope import pitfalls
     from onnxscope.api.compare import compare
     from onnxscope.api.debugger import Debugger, debug
+    from onnxscope.api.fix import fix
     from onnxscope.api.magic import load_ipython_extension as load_ipython_extension
     from onnxscope.api.watch import watch
     from onnxscope.base.errors import OnnxscopeError
@@ -35,6 +36,7 @@ __all__ = [
     "check",
     "compare",
     "debug",
+    "fix",
     "pitfalls",
     "record",
     "sizes",
@@ -54,6 +56,7 @@ _HOMES = {
     "check": "onnxscope.checking.examination",
     "compare": "onnxscope.api.compare",
     "debug": "onnxscope.api.debugger",
+    "fix": "onnxscope.api.fix",
     "load_ipython_extension": "onnxscope.api.magic",
     "record": "onnxscope.engine.record",
     "sizes": "onnxscope.trials.sizing",

@@ -51,7 +51,7 @@ def test_pipers_empty_tensors_are_harmless_and_no_phonemes_are_traced_to_the_inp
 
 
 def test_600_tokens_are_traced_to_the_slice_of_512_positions():
-    finding = onnxscope.check(*minilm(tokens=600), limits=onnxscope.Limits(try_seconds=200)).findings[0]
+    finding = onnxscope.check(*minilm(tokens=600)).findings[0]
     assert (finding.rule, finding.origin.node, finding.origin.shape) == (
         "clamped-slice",
         "/embeddings/Slice",

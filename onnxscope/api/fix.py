@@ -1,179 +1,196 @@
-"""What `onnxscope fix` does: apply one cure after another until none is left, and save the result."""
+"""`onnxscope.fix`: repair a model, and say how far the result can be trusted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from onnxscope.api.debugger import debug
-from onnxscope.api.fix_result import FixResult
+from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.base.files import check_writable, writing
-from onnxscope.checking import repairing
-from onnxscope.diagnosis.finding import Finding
+from onnxscope.base.files import writing
+from onnxscope.checking.chain import Chain
 from onnxscope.diagnosis.fix import Fix
-from onnxscope.engine.record import prepare
-from onnxscope.inputs.expected import expected_files, read_expected
+from onnxscope.diagnosis.report import Report
+from onnxscope.engine.record import Options, prepare
 from onnxscope.inputs.saving import as_npz, fits_npz
 from onnxscope.model.save import save
-from onnxscope.model.widening import Widen
-from onnxscope.repair.repairs import UNFREEZING, repair_for
-from onnxscope.session import editing
-from onnxscope.session.session import DebugSession
-from onnxscope.trials.advice import change_of
+from onnxscope.runtime.backend import PathLike
+from onnxscope.trials.case import References
 from onnxscope.trials.judge import Trial
-from onnxscope.trials.output_checks import contradiction
-from onnxscope.trials.workshop import DeclinedError
 
-_MOST_CURES = 100
-
-
-@dataclass(frozen=True)
-class Request:
-    """The flags of `onnxscope fix`."""
-
-    output: Path | None
-    inputs_output: Path | None
-    overwrite: bool
-    good: Any
-    expected: str | None
+_TO_VERIFY = (
+    "To verify it, give the original code's outputs on inputs whose rows differ, as --expected or reference=."
+)
 
 
-def fix_model(model: str, inputs: Any, options: Any, request: Request) -> FixResult:
-    """Apply what cures. The model is written if that edited it, unless it contradicts what is expected."""
-    result = FixResult(request.output, request.inputs_output, has_expected=request.expected is not None)
-    session = DebugSession(prepare(model, inputs, options), request.good, tries=False)
-    try:
-        given = session.trace.feeds.given
-        result.inputs_are_generated = session.trace.feeds.generated
-        _expect(session, request.expected)
-        if request.inputs_output:
-            check_writable(request.inputs_output, request.overwrite, _examined_files(session))
-        Chain(session, result).run()
-        _check_numbers(session, result)
-        if request.inputs_output and session.wait().verdict != "healthy":
-            _change_inputs(session, result)
-        result.verdict = result.verdict_with_cures = session.wait().verdict
-        if not result.contradiction:
-            _save(session, request, result)
-    finally:
-        session.close()
-    if result.saved and result.input_changes:
-        with debug(result.saved, given, **(options | {"tries": False})) as debugger:
-            result.verdict = debugger.report.verdict
-    return result
+def fix(
+    model: Any,
+    inputs: Any = None,
+    reference: Any = None,
+    good: Any = None,
+    *,
+    change_inputs: bool = False,
+    **options: Unpack[Options],
+) -> "FixResult":
+    """Repair a model for these inputs. Nothing is written until you call `save` on the result.
+
+    `reference` is a PyTorch module, a callable or expected outputs, which verify the numbers. `good` gives
+    inputs of the export's size. With `change_inputs`, it looks for inputs that work if no repair helps.
+    """
+    recorder = prepare(model, inputs, options)
+    with recorder.trace:
+        chain = Chain(recorder, References.of(recorder.trace, reference, good))
+        chain.run(change_inputs)
+    return FixResult(chain)
 
 
-class Chain:
-    """Each round ends with its first cure, since that changes what is left to repair."""
+@dataclass(repr=False)
+class FixResult:
+    """What `fix` has done. Print it."""
 
-    def __init__(self, session: DebugSession, result: FixResult) -> None:
-        self._session, self._result = session, result
-        self._sizes_are_free = False
+    _chain: Chain
+    saved: Path | None = field(default=None, init=False)
+    saved_inputs: Path | None = field(default=None, init=False)
 
-    def run(self) -> None:
-        for _ in range(_MOST_CURES):
-            self._result.refusals.clear()
-            if not (self._free_sizes() or self._cure_a_finding()):
-                return
+    @property
+    def trials(self) -> list[Trial]:
+        return self._chain.trials
 
-    def _free_sizes(self) -> bool:
-        """A frozen size can show as almost any finding, or as none."""
-        session, report = self._session, self._session.wait()
-        if self._sizes_are_free or any(found.fix and found.fix.repair_feeds for found in report.findings):
-            return False
-        try:
-            fix = repairing.freed_sizes(session.recorder, report, session.references)
-        except DeclinedError as refusal:
-            self._result.refusals.append(str(refusal))
-            return False
-        if fix is None:
-            return False
-        session.edit(lambda recorder: editing.with_fix(recorder, fix), fix)
-        after = session.wait()
-        left = (
-            f" Still: {after.findings[0].message}." if after.verdict != "healthy" and after.findings else ""
-        )
-        self._result.trials.append(
-            Trial(fix.description, "cures", f"It runs at this size.{left}", after, fix)
-        )
-        self._sizes_are_free = True
-        return True
+    @property
+    def report(self) -> Report:
+        """On the model and the inputs with all their cures."""
+        return self._chain.report
 
-    def _cure_a_finding(self) -> bool:
-        tried = {trial.fix for trial in self._result.trials}
-        repairs = {None, UNFREEZING}
-        for finding in self._session.wait().findings:
-            if finding.fix and finding.fix.description not in tried:
-                tried.add(finding.fix.description)
-                if self._cures(finding):
-                    return True
-            if (repair := repair_for(finding)) not in repairs:
-                repairs.add(repair)
-                if self._cures(replace(finding, fix=None)):
-                    return True
-        return False
+    @property
+    def verdict(self) -> str:
+        """Of a repaired model it is always that on the inputs as given."""
+        return self._chain.verdict_as_given or self.report.verdict
 
-    def _cures(self, finding: Finding) -> bool:
-        """What does not cure is undone."""
-        try:
-            trial = self._session.try_fix(finding)
-        except DeclinedError as refusal:
-            self._result.refusals.append(str(refusal))
-            return False
-        self._result.trials.append(trial)
-        if trial.outcome != "cures":
-            self._session.undo()
-        return trial.outcome == "cures"
+    @property
+    def repaired(self) -> bool:
+        """Whether a cure has changed the model, and the reference does not contradict the result."""
+        return any(fix.edits for fix in self._cures) and not self._chain.contradiction
 
+    @property
+    def verified(self) -> bool:
+        return self._chain.is_verified
 
-def _expect(session: DebugSession, path: str | None) -> None:
-    if path is not None:
-        expected = read_expected(path, session.trace.model, session.trace.backend.limits)
-        session.references = replace(session.references, expected=expected)
-        session.input_files += tuple(expected_files(Path(path).expanduser()))
+    @property
+    def trusted(self) -> bool:
+        """Whether `save` writes it: its numbers are verified, or its cures keep their promises."""
+        return self.repaired and not self._chain.distrust
 
+    @property
+    def declined(self) -> str | None:
+        return " ".join(self._chain.refusals) or None
 
-def _check_numbers(session: DebugSession, result: FixResult) -> None:
-    expected = session.references.expected
-    if not expected:
-        changing = [fix for fix in result.cures if fix.promise != "form"]
-        result.verified = len(changing) == 1 and changing[0].verified
-    elif outputs := repairing.plain_outputs(session.recorder, session.wait()):
-        half = any(isinstance(edit, Widen) for fix in result.cures for edit in fix.edits)
-        result.contradiction = contradiction(session.trace.model, outputs, expected, half)
-        result.gives_expected = not result.contradiction
-        result.verified = result.gives_expected and not result.input_changes
+    @property
+    def contradiction(self) -> str | None:
+        return self._chain.contradiction or None
 
+    @property
+    def input_changes(self) -> list[str]:
+        return [fix.description for fix in self._cures if fix.repair_feeds]
 
-def _change_inputs(session: DebugSession, result: FixResult) -> None:
-    """No change to the model helps, so look for inputs near the given ones that it takes."""
-    found = repairing.working_inputs(session.recorder, session.wait())
-    if found is None:
-        return
-    change = change_of(session.trace.feeds.values, replace(found, seen={}))
-    fix = Fix(change or "change the inputs", repair_feeds=True)
-    session.edit(lambda recorder: editing.fork(recorder, fix.description, given=found.candidate.feeds), fix)
-    message = "The model runs on inputs that are changed so."
-    result.trials.append(Trial(fix.description, "cures", message, session.wait(), fix))
-    result.verified = result.gives_expected = False
+    @property
+    def files(self) -> list[Path]:
+        """Those that were read. Only the model's own may be replaced, and only by the repaired model."""
+        return self._chain.examined_files
 
+    @property
+    def _cures(self) -> list[Fix]:
+        return self._chain.cures
 
-def _save(session: DebugSession, request: Request, result: FixResult) -> None:
-    model, feeds = session.trace.model, session.trace.feeds.given
-    inputs_output = request.inputs_output if result.input_changes else None
-    unfit = [name for name, feed in feeds.items() if not (isinstance(feed, np.ndarray) and fits_npz(feed))]
-    if inputs_output and unfit:
-        raise OnnxscopeError(f"An .npz cannot hold the input {unfit[0]}, so nothing was written.")
-    if request.output and session.model_edited:
-        save(model.proto, model, request.output, request.overwrite, session.input_files)
-        result.saved = request.output
-    if inputs_output:
-        with writing(inputs_output, request.overwrite, _examined_files(session)) as file:
+    def save(self, path: PathLike, *, unverified: bool = False, overwrite: bool = False) -> Path:
+        """Write the repaired model. One that cannot be trusted is refused, unless `unverified` is True."""
+        if not self.repaired:
+            raise OnnxscopeError(f"There is no repaired model to save. {self.lines()[-1]}")
+        if not (self.trusted or unverified):
+            why = f"{self._numbers_text()} save(path, unverified=True) writes it anyway."
+            raise OnnxscopeError(words.plain(f"Nothing was written. {why}"))
+        model, target = self.report.evidence.model, Path(path).expanduser()
+        save(model.proto, model, target, overwrite, self._chain.references.files)
+        self.saved = target
+        return target
+
+    def save_inputs(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Write the inputs with their cures, as an .npz file."""
+        feeds, target = self.report.evidence.trace.feeds.given, Path(path).expanduser()
+        for name, feed in feeds.items():
+            if not (isinstance(feed, np.ndarray) and fits_npz(feed)):
+                raise OnnxscopeError(f"An .npz cannot hold the input {name}, so nothing was written.")
+        with writing(target, overwrite, self.files) as file:
             file.write(as_npz(feeds))
-        result.saved_inputs = inputs_output
+        self.saved_inputs = target
+        return target
 
+    def to_dict(self) -> dict[str, Any]:
+        cures = self._cures
+        return {
+            "schema": 1,
+            "verdict": self.verdict,
+            "trials": [trial.to_dict() for trial in self.trials],
+            "input_changes": self.input_changes,
+            "saved": self.saved and str(self.saved),
+            "saved_inputs": self.saved_inputs and str(self.saved_inputs),
+            "verified": self.verified,
+            "trusted": self.trusted,
+            "changes": [line for fix in cures if fix.edits for line in fix.changes or [fix.description]],
+            "checks": [line for fix in cures for line in fix.checks],
+            "doubts": [line for fix in cures for line in fix.doubts if not self.verified],
+            "caveats": list(dict.fromkeys(fix.caveat for fix in cures if fix.caveat)),
+            "node_block_list": [name for fix in cures for name in fix.node_block_list],
+            "declined": self.declined,
+            "contradiction": self.contradiction,
+        }
 
-def _examined_files(session: DebugSession) -> list[Path]:
-    return [*session.original.weights.files, *session.input_files]
+    def lines(self) -> list[str]:
+        done = [*(line for trial in self.trials for line in trial.lines()), *self._chain.refusals]
+        last = " ".join(filter(None, [self._verdict_text(), self._numbers_text()]))
+        return [words.plain(line) for line in (*(done or [self._nothing_text()]), last)]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
+
+    def _nothing_text(self) -> str:
+        if self.verdict != "healthy":
+            return "No finding has a mechanical fix."
+        if self.contradiction:
+            return "No fault was found that onnxscope can repair."
+        if self.report.evidence.trace.feeds.generated:
+            return "No fault was found on generated inputs. Give inputs that fail, or sizes with --dim."
+        return "No fault was found."
+
+    def _verdict_text(self) -> str:
+        verdict = self.report.verdict
+        if verdict == "healthy" and not self.input_changes and (self.contradiction or self._chain.distrust):
+            return "It runs."
+        if not self.input_changes:
+            return f"Verdict: {verdict}."
+        changed = f"{verdict} with changed inputs ({words.listing(self.input_changes)})"
+        if self.repaired:
+            return f"Verdict: {self.verdict} on the inputs as given, and {changed}."
+        return f"Verdict: {changed}."
+
+    def _numbers_text(self) -> str:
+        chain = self._chain
+        if self.contradiction:
+            return f"The outputs contradict the expected ones: {self.contradiction}."
+        if chain.distrust:
+            advice = f" {_TO_VERIFY}" if self.report.verdict != "fails" else ""
+            return f"{chain.distrust[0].upper()}{chain.distrust[1:]}.{advice}"
+        if self.verified:
+            against = "" if chain.is_settled else " against the original file"
+            return f"Its numbers on these inputs are verified{against}."
+        if chain.is_settled:
+            return "On the changed inputs, it gives the expected outputs."
+        if chain.references.reference and self.report.evidence.agreement is None:
+            return "The expected outputs belong to the inputs as given, so they were not compared."
+        if not self.repaired:
+            return ""
+        if any(fix.promise == "guard" for fix in self._cures):
+            return "What was finite is as before. Only --expected can verify the rest."
+        if any(fix.edits and fix.verified for fix in self._cures):
+            return "On the changed inputs, its numbers are verified against the original file."
+        return "Only the form of the file has changed."

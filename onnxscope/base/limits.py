@@ -39,9 +39,10 @@ class Limits:
     tensor: int = 8 * 10**9
     inputs_file: int = field(default_factory=_largest_inputs)
     worker_memory: int = field(default_factory=_most_of_the_memory)
-    tries: int = 400  # runs made to try the advice of one report, and their time in all
-    try_seconds: int = 10
-    repair_seconds: int = 300
+    tries: int = 400  # runs that are made for one report, beyond those that its verdict needs
+    try_seconds: int = 60  # after which the clock stops them
+    repair_seconds: int = 600  # the same, for a repair that was asked for
+    work: int = 15_000  # of those runs, estimated from their sizes. A unit is about a millisecond
 
     def __post_init__(self) -> None:
         for limit in fields(self):

@@ -1,13 +1,13 @@
 """From an empty trace to a report: gather the evidence, diagnose, and try the advice."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.checking.tries import Tries, has_something_to_try, untried
-from onnxscope.comparing.choosing import reference_of
+from onnxscope.checking.tries import final_report, has_something_to_try, turned_off
 from onnxscope.comparing.kinds import Detail, HaltedError, Reference, ReferenceFailedError
 from onnxscope.comparing.records import Agreement
 from onnxscope.diagnosis.evidence import Evidence
@@ -15,10 +15,14 @@ from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.background import Background
 from onnxscope.engine.record import Options, prepare
 from onnxscope.engine.recorder import Recorder
-from onnxscope.trials.against_reference import agreement_of
+from onnxscope.repair.offers import may_mix_its_batch, with_mixed_batch
+from onnxscope.trials import agreeing
+from onnxscope.trials.case import NO_REFERENCES, Case, References
 from onnxscope.trials.gathering import Gathering
-from onnxscope.trials.probing import advice_on_refusal, is_worth_probing, probed
-from onnxscope.trials.workshop import NO_REFERENCES, References
+from onnxscope.trials.runner import Runner
+from onnxscope.trials.slips import Sides
+
+_OTHER_INPUTS = "the expected outputs belong to other inputs, so they were not compared"
 
 
 class Examination:
@@ -31,30 +35,41 @@ class Examination:
     def __init__(
         self,
         recorder: Recorder,
-        tries: bool = False,
+        tries: bool | Literal["for the verdict"] = False,
         references: References = NO_REFERENCES,
         detail: Detail = "cause",
+        caution: str = "",
     ) -> None:
         self.recorder, self.trace = recorder, recorder.trace
         self.report: Report | None = None
         self.done = False
         self._detail = detail  # how far to look into a reference
         self.on_report: Callable[[], None] = lambda: None  # called in the thread that runs `advance`
-        self._gathering = Gathering(recorder)
-        self._tries, self._references = tries, references
+        self._runner = Runner.beside(recorder)
+        self._gathering = Gathering(recorder, self._runner)
+        self._tries, self._references = tries is True, references.for_feeds(self.trace.feeds.values)
+        self._remarks = [] if self._references.reference is references.reference else [_OTHER_INPUTS]
+        self._remarks += [f"it was repaired, but {caution}"] if caution else []
+        self._caution, self._checks_batch = caution, bool(tries)
 
     def advance(self, halt: threading.Event) -> bool:
         """Work until the report is final or `halt` is set, and say whether it is final."""
+        good = self._references.good
         if self.report is None and (evidence := self._gather(halt)):
             report = diagnose(evidence)
-            is_final = not (self._tries and has_something_to_try(report, self._references))
-            self._publish(report if self._tries else untried(report), is_final)
-        if (
-            self.report
-            and not self.done
-            and (tried := Tries(self.recorder, self.report, self._references, halt).tried_report())
-        ):
-            self._publish(tried, is_final=True)
+            report = replace(report, remarks=[*self._remarks, *report.remarks], caution=self._caution)
+            is_final = not (
+                has_something_to_try(report, good)
+                if self._tries
+                else self._checks_batch and may_mix_its_batch(report, good)
+            )
+            self._publish(report if self._tries else turned_off(report), is_final)
+        if self.report and not self.done:
+            with self._runner.working(halt):
+                case = Case(self.report, self._runner, good)
+                final = final_report(case) if self._tries else with_mixed_batch(case, self.report)
+            if not halt.is_set():
+                self._publish(final, is_final=True)
         return self.done
 
     def _gather(self, halt: threading.Event) -> Evidence | None:
@@ -62,26 +77,35 @@ class Examination:
         if not (evidence and reference):
             return evidence
         try:
-            return replace(evidence, agreement=self._agreement(evidence, reference, halt))
+            agreement = self._agreement(evidence, reference, halt)
         except HaltedError:
             return None
+        return replace(evidence, agreement=agreement)
 
     def _agreement(self, evidence: Evidence, reference: Reference, halt: threading.Event) -> Agreement:
         memory = self.recorder.stepper.store.budget
         try:
-            agreement = agreement_of(evidence, reference, memory, halt, self._detail)
+            agreement = agreeing.agreement_of(evidence, reference, memory, halt, self._detail)
         except ReferenceFailedError as error:
-            if self._tries and (advice := advice_on_refusal(evidence, reference, halt)):
+            with self._working(halt):
+                advice = self._tries and agreeing.advice_on_refusal(evidence, reference, self._runner)
+            if advice:
                 raise OnnxscopeError(f"{str(error).rstrip('.')}. {advice}") from error.__cause__
             raise
-        if not is_worth_probing(evidence, agreement):
+        if not agreeing.is_worth_searching(evidence, agreement):
             return agreement
-        if self._tries:
-            return probed(evidence, agreement, reference, self._references.good, halt)
-        if agreement.differing:
-            remark = "the two were compared on no other inputs, since tries are off"
-            return replace(agreement, remarks=(*agreement.remarks, remark))
-        return agreement
+        if not self._tries:
+            return agreeing.without_tries(agreement)
+        with self._working(halt):
+            sides = Sides(self.trace, self._runner, reference, agreement.tolerance)
+            return agreeing.searched(sides, agreement, self._references.good)
+
+    @contextmanager
+    def _working(self, halt: threading.Event) -> Iterator[None]:
+        with self._runner.working(halt):
+            yield
+        if halt.is_set():
+            raise HaltedError
 
     def _publish(self, report: Report, is_final: bool) -> None:
         self.report, self.done = report, is_final
@@ -107,14 +131,15 @@ class Examination:
         return self.report or diagnose(self._gathering.so_far())
 
 
-def check(model: Any, inputs: Any = None, *, reference: Any = None, **options: Unpack[Options]) -> Report:
+def check(
+    model: Any, inputs: Any = None, *, reference: Any = None, good: Any = None, **options: Unpack[Options]
+) -> Report:
     """Examine a model on these inputs.
 
     A fault of the model is a finding in the report, never an exception. `reference` is a PyTorch module,
-    a callable or expected outputs, to hold the numbers against.
+    a callable or expected outputs, to hold the numbers against. `good` gives inputs that work.
     """
     recorder = prepare(model, inputs, options)
     with recorder.trace:
-        trace = recorder.trace
-        references = References(reference=reference_of(reference, trace.model, trace.backend.limits))
+        references = References.of(recorder.trace, reference, good)
         return Examination(recorder, options.get("tries", True), references).finished()

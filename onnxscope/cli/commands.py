@@ -1,8 +1,9 @@
 """The commands. Each imports what it needs when it runs, so that `--help` and usage errors are quick."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +19,9 @@ from onnxscope.cli.options import (
     with_head_start,
 )
 from onnxscope.cli.output import print_json, show
+
+if TYPE_CHECKING:
+    from onnxscope.api.fix import FixResult
 
 _STATUS = {"healthy": 0, "suspect": 1, "fails": 1, "unknown": 2}
 _PASSING_ON = {"ignore_unknown_options": True}
@@ -129,6 +133,7 @@ def explain(rule: str | None) -> None:
 @click.option("--save-inputs", type=Path, metavar="FILE", help="Write changed inputs that work, as .npz.")
 @click.option("--good", multiple=True, metavar="INPUTS", help="Inputs of the size that it was exported with.")
 @click.option("--expected", metavar="OUTPUTS", help="What the model should give on INPUTS.")
+@click.option("--unverified", is_flag=True, help="Write the model even if its numbers were not verified.")
 @overwrite_flag
 @with_head_start
 def fix(
@@ -140,24 +145,55 @@ def fix(
     save_inputs: Path | None,
     good: tuple[str, ...],
     expected: str | None,
+    unverified: bool,
     overwrite: bool,
 ) -> int:
     """Repair the model for these inputs. Say what was changed, and whether the numbers were checked."""
     with importing():
-        from onnxscope.api.fix import Request, fix_model
+        from onnxscope import fix as fixed
         from onnxscope.base.files import check_writable
 
-    if output:
-        check_writable(output, overwrite)
+    for path in filter(None, (output, save_inputs)):
+        check_writable(path, overwrite)
     if output and save_inputs and output.resolve() == save_inputs.resolve():
         raise OnnxscopeError("-o and --save-inputs name the same file.")
-    request = Request(output, save_inputs, overwrite, list(good) or None, expected)
-    result = fix_model(model, inputs, options, request)
+    result = fixed(model, inputs, expected, list(good) or None, change_inputs=bool(save_inputs), **options)
+    if save_inputs:
+        check_writable(save_inputs, overwrite, result.files)
+    if save_inputs and result.input_changes and not result.contradiction:
+        result.save_inputs(save_inputs, overwrite=overwrite)
+    is_withheld = result.repaired and not (result.trusted or unverified)
+    if output and result.repaired and not is_withheld:
+        result.save(output, unverified=unverified, overwrite=overwrite)
     if as_json:
         print_json(result.to_dict())
     else:
-        show(result.lines())
-    return _STATUS[result.verdict] or int(bool(result.contradiction or result.refusals))
+        *lines, last = result.lines()
+        show([*lines, words.plain(" ".join(filter(None, [last, *_on_saving(result, output, save_inputs)])))])
+    return _STATUS[result.verdict] or int(bool(is_withheld or result.contradiction or result.declined))
+
+
+def _on_saving(result: "FixResult", output: Path | None, inputs_output: Path | None) -> Iterator[str]:
+    unwritten = "no model was written" if result.saved_inputs else "nothing was written"
+    if result.saved:
+        yield f"Saved to {result.saved}{', though it still fails' * (result.report.verdict == 'fails')}."
+    elif output and result.contradiction:
+        yield "Nothing was written."
+    elif output and result.repaired:
+        yield f"{unwritten.capitalize()}; --unverified writes it anyway."
+    elif output and result.verdict == "healthy" and not result.declined:
+        in_inputs = f"The fault is in the inputs and the model needs no change, so {unwritten}."
+        yield in_inputs if result.input_changes else "Nothing was changed, so nothing was written."
+    elif output:
+        yield f"No fix cures the model, so {unwritten}."
+    if result.saved_inputs:
+        yield f"Saved the changed inputs to {result.saved_inputs}."
+    elif inputs_output:
+        yield "No inputs were written." if result.input_changes else "The inputs were not changed."
+    elif result.input_changes:
+        yield "--save-inputs writes the changed inputs."
+    elif result.verdict != "healthy" and not (result.trials or result.declined):
+        yield "--save-inputs looks for inputs that work."
 
 
 @cli.command()

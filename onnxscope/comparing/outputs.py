@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
-import numpy as np
-
 from onnxscope.base.tensors import Array
 from onnxscope.comparing import measure as closeness
 from onnxscope.comparing.measure import Scale
@@ -61,16 +59,3 @@ def pair(value: Value, ours: Array, theirs: Array, label: str, bound: float, who
     error = closeness.error(ours, theirs, scale)
     text = closeness.in_words(ours, theirs, bound, who, scale) if error > bound else ""
     return Pair(value, label, error, error <= bound, theirs, text)
-
-
-def all_agree(
-    ours: Mapping[str, Any],
-    expected: Mapping[str, Array],
-    bound: float,
-    scales: Mapping[str, Scale] | None = None,
-) -> bool:
-    return bool(expected) and all(
-        isinstance(ours.get(name), np.ndarray)
-        and closeness.error(ours[name], theirs, (scales or {}).get(name)) <= bound
-        for name, theirs in expected.items()
-    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from onnxscope.base.claims import Claim
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.measure import Tolerance
 from onnxscope.model.source import Source
@@ -27,10 +28,14 @@ class Pair:
 class Reason:
     """Why the two part, and what to do about that."""
 
-    text: str
+    said: str | Claim  # a text is read in the two traces
     help: str = ""
     sizes: tuple[int, int] | None = None  # a size that PyTorch has here, and the one that the file holds
     is_complete: bool = False  # whether it accounts for the difference, so that no other size need be run
+
+    @property
+    def text(self) -> str:
+        return str(self.said)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +76,7 @@ class Agreement:
     tolerance: Tolerance
     expected: dict[str, Array] = field(default_factory=dict)  # by the names of the model's outputs
     outputs: tuple[Pair, ...] = ()  # of the plain run, if there was one
+    precision: str = "float32"  # the reference's own
     refusal: str = ""  # what the reference raised, on feeds that the model fails on too
     stepping_agrees: bool = False  # although the plain run does not
     pairs: tuple[Pair, ...] = ()  # inner values, in the order of the steps

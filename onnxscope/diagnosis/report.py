@@ -30,6 +30,19 @@ class Report:
     # Feeds near the given ones that a plain run was seen to finish.
     working_inputs: dict[str, Any] | None = field(default=None, compare=False)
     folds_notes: bool = field(default=True, compare=False)
+    caution: str = ""  # why the repair that has led to this model cannot be trusted
+
+    @property
+    def lead(self) -> str:
+        """The first line of a page that shows no fault."""
+        if self.tone != self.verdict:
+            return f"Repaired, but not verified: {self.headline}"
+        return f"{self.verdict.title()}: {self.headline}"
+
+    @property
+    def tone(self) -> Verdict:
+        """The colour in which it is shown. That an unverified repair runs is no good news."""
+        return "suspect" if self.caution and self.verdict == "healthy" else self.verdict
 
     def with_notes(self) -> "Report":
         """The same report, which prints every note in full."""
@@ -70,6 +83,8 @@ class Report:
             return f"{name} ran to the end in {steps}, and no check found a fault"
         if self.verdict == "healthy":
             return f"{name} was recorded for {steps} only, and no check found a fault in those"
+        if self.verdict == "unknown" and self.evidence.plain and not self.evidence.lacks_library:
+            return f"{name} ran to the end in {steps}, but the clock stopped a check, so there is no verdict"
         if self.verdict == "unknown":
             return f"{name} was stepped through in {steps}, but without a plain run there is no verdict"
         faults = [finding for finding in self.findings if finding.severity != "note"]

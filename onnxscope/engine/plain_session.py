@@ -20,39 +20,38 @@ class PlainSession:
 
     def __init__(self, model: Model, backend: Backend, level: str = "default") -> None:
         self._level = level
-        self._model, self._backend = model, backend
+        self.model, self._backend = model, backend
         self._worker = Worker(backend, stepping=False)
         self._programs: dict[object, Program] = {}
         self._store = Store(self._worker, model.weights, budget=0)
 
-    def shapes(self, feeds: dict[str, Any]) -> tuple[Failure | None, list[Shape]]:
-        """How a run fails, or else the shapes of its outputs. No output is fetched."""
-        try:
-            outputs, _ = self._store.run(self._program(feeds), [Content.of(feed) for feed in feeds.values()])
-        except RefusedError as refusal:
-            return refusal.failure, []
-        except UnreadableError as error:
-            return Failure("compile", str(error)), []
-        return None, [output.shape for output in outputs]
-
     def run(self, feeds: dict[str, Any]) -> Outcome:
-        self._store.budget = 2**62  # an output that was dropped would be computed again
+        """The outputs come with their summaries, and with their data unless that is very large."""
+        worker, self._store.budget = self._worker, 2**62  # an output that was dropped would be computed again
         try:
-            return Outcome(None, outputs_of(self._store, self._program(feeds), feeds), self._worker.version)
+            return Outcome(
+                None, outputs_of(self._store, self._program(feeds), feeds), worker.version, worker.providers
+            )
         except RefusedError as refusal:
-            return Outcome(refusal.failure, [], self._worker.version)
+            return Outcome(refusal.failure, [], worker.version, worker.providers)
+        except UnreadableError as error:
+            return Outcome(Failure("compile", str(error)))
         finally:
             self._store.budget = 0
 
-    def values(self, feeds: dict[str, Any]) -> list[Any] | None:
-        """The outputs of a run, however large; None if it fails."""
+    def results(
+        self, feeds: dict[str, Any], fetch: bool = True
+    ) -> tuple[Failure | None, list[Shape], list[Any]]:
+        """How a run fails, or else the shapes of its outputs, and with `fetch` those, however large."""
         store = self._store
-        store.budget = 2**62
+        store.budget = 2**62 if fetch else 0
         try:
             outputs, _ = store.run(self._program(feeds), [Content.of(feed) for feed in feeds.values()])
-            return [store.read(output) for output in outputs]
-        except (RefusedError, UnreadableError):
-            return None
+            return None, [output.shape for output in outputs], [store.read(each) for each in outputs if fetch]
+        except RefusedError as refusal:
+            return refusal.failure, [], []
+        except UnreadableError as error:
+            return Failure("compile", str(error)), [], []
         finally:
             store.budget = 0
 
@@ -61,7 +60,7 @@ class PlainSession:
         shapes = [getattr(feed, "shape", None) for feed in feeds.values()] if self._backend.compiles else []
         key = (*feeds, *shapes)
         if key not in self._programs:
-            self._programs[key] = whole_program(self._model, feeds, self._level, self._backend)
+            self._programs[key] = whole_program(self.model, feeds, self._level, self._backend)
         return self._programs[key]
 
     def interrupt(self) -> None:

@@ -53,7 +53,7 @@ def banner(report: Report, finding: Finding | None, live: bool = True, can_compa
     faults = [other for other in report.findings if other.severity != "note"]
     fault = finding if finding in faults else next(iter(faults), None)
     if fault is None:
-        return _frame(report.verdict, _without_a_fault(report))
+        return _frame(report.tone, _without_a_fault(report))
     lead, rows = told(fault)
     text = tag(
         "div",
@@ -96,7 +96,7 @@ def _without_a_fault(report: Report) -> Markup:
         if note.module is not None
     ]
     lines = [tag("p", remark) for remark in (*flips, *report.remarks, *notes)]
-    return tag("div", tag("b", f"{report.verdict.title()}: {report.headline}"), lines, cls="os-words")
+    return tag("div", tag("b", report.lead), lines, cls="os-words")
 
 
 def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:

@@ -48,7 +48,7 @@ def _verdict_lines(picture: Picture, report: Report) -> tuple[str, list[str]]:
     if finding := picture.finding:
         lead, rows = banner.told(finding)
         return lead, [f"{label}: {line}" if label else line for label, line in rows]
-    return f"{report.verdict.title()}: {report.headline}", list(report.remarks)
+    return report.lead, list(report.remarks)
 
 
 def snapshot(picture: Picture, report: Report, current: Step | None, edited: str = "") -> Snapshot:
@@ -60,7 +60,7 @@ def snapshot(picture: Picture, report: Report, current: Step | None, edited: str
     lines += [(picture.marks.pairs.legend, "os-line")] if picture.marks.pairs else []
     top = len(lines) * _LINE + 18
     heading = [
-        tag("rect", cls=f"os-stripe os-{report.verdict}", width=5, height=top),
+        tag("rect", cls=f"os-stripe os-{report.tone}", width=5, height=top),
         [tag("text", line, cls=kind, x=16, y=22 + at * _LINE) for at, (line, kind) in enumerate(lines)],
     ]
     drawn = _still_graph(picture, current, head, join(heading), top)
@@ -101,7 +101,7 @@ def saved_output(picture: Picture, report: Report, edited: str, key: str) -> Mar
         edited and tag("div", tag("em", edited)),
         tag("div", tag("b", head)),
         [tag("div", line) for line in rest],
-        style=f"border-left: 4px solid {_TONES[report.verdict]}; padding: 4px 12px; margin-bottom: 8px",
+        style=f"border-left: 4px solid {_TONES[report.tone]}; padding: 4px 12px; margin-bottom: 8px",
     )
     return _place(key, verdict, graph_image(picture, head))
 

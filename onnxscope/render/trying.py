@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from onnxscope.base import words
+from onnxscope.base import claims, words
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.fix import Fix
@@ -20,7 +20,6 @@ _RUNTIMES = {
     "tvm": "TVM",
 }
 _MOST_CHANGES = 200
-_OUTCOMES = {"cures": "Tried, and it cures the fault.", "hides": "Tried, and it only hides the fault."}
 
 
 def panel(
@@ -57,12 +56,21 @@ def _fixes(report: Report) -> list[Markup]:
     offers: dict[str, Markup] = {}
     for at, finding in enumerate(report.findings):
         if (fix := finding.fix) and fix.description not in offers:
-            untried = (
-                "Nothing fails here; this is for other tools." if finding.severity == "note" else "Not tried."
-            )
-            remark = tag("span", _OUTCOMES.get(fix.outcome, untried), cls="os-dim")
+            remark = tag("span", _outcome(fix, finding.severity == "note"), cls="os-dim")
             offers[fix.description] = tag("div", button(fix.description, "fix", at=at), remark, cls="os-row")
     return list(offers.values())
+
+
+def _outcome(fix: Fix, is_note: bool) -> str:
+    if fix.judgement is None:
+        return (
+            "Nothing fails here; this is for other tools."
+            if is_note
+            else f"{claims.UNOBSERVED.capitalize()}."
+        )
+    shown = "and it cures the fault" if fix.outcome == "cures" else "and it only hides the fault"
+    lacking = f" But {fix.judgement.lacking}." if fix.judgement.lacking else ""
+    return f"{fix.claim(shown).mark.capitalize()}.{lacking}"
 
 
 def _applied(fix: Fix) -> Markup:

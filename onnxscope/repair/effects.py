@@ -9,22 +9,15 @@ from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.edit import Edit
-from onnxscope.trials.output_checks import against_expected, have_same_bits
-from onnxscope.trials.workshop import References, Workshop
+from onnxscope.trials.case import Case, same_bits
 
 
-def checks(
-    workshop: Workshop, after: Report, edits: Sequence[Edit], references: References
-) -> tuple[list[str], bool]:
-    """The lines, and whether the numbers are verified. Only expected outputs can vouch for what was NaN."""
-    trace = workshop.report.evidence.trace
-    lines = [_on_outputs(trace.outputs, after.evidence.trace.outputs)]
-    if references.good:
-        old, new = (workshop.outputs(made, references.good, optimized=False) for made in ((), edits))
+def seen(case: Case, after: Report, edits: Sequence[Edit]) -> list[str]:
+    lines = [_on_outputs(case.trace.outputs, after.evidence.trace.outputs)]
+    if case.good:
+        old, new = (list(case.outputs(made, case.good, "none").values()) for made in ((), edits))
         lines.append(_on_good_inputs(old, new) if old and new else "")
-    outputs = workshop.outputs(edits, trace.feeds.values) if references.expected else None
-    expected, verified = against_expected(trace.model, outputs, references.expected)
-    return [*filter(None, lines), *expected], verified
+    return [*filter(None, lines)]
 
 
 def finite_part(old: Sequence[Any], new: Sequence[Any]) -> tuple[Array, Array]:
@@ -76,7 +69,7 @@ def _on_outputs(old: Sequence[Any], new: Sequence[Any]) -> str:
 
 
 def _on_good_inputs(old: list[Any], new: list[Any]) -> str:
-    if have_same_bits(old, new):
+    if same_bits(old, new):
         return "on the good inputs, it gives the same bits as the original"
     before, after = finite_part(old, new)
     if np.array_equal(before, after):

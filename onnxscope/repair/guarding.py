@@ -12,14 +12,14 @@ from onnxscope.repair import effects
 from onnxscope.repair.additions import Additions
 from onnxscope.repair.guards import Guard, guard_for, spliced
 from onnxscope.trace.steps import Step
-from onnxscope.trials.workshop import DeclinedError, References, Workshop
+from onnxscope.trials.case import Case, DeclinedError
 
 _MOST_ROUNDS = 24
 
 
-def guard_operands(workshop: Workshop, finding: Finding, references: References) -> Fix | None:
+def guard_operands(case: Case, finding: Finding) -> Fix | None:
     """NaN hides the births behind it, so the model is examined again after each round of guards."""
-    evidence = workshop.report.evidence
+    evidence = case.report.evidence
     first = _first_guard(evidence, finding)
     if first is None:
         return None
@@ -30,21 +30,21 @@ def guard_operands(workshop: Workshop, finding: Finding, references: References)
             guards.setdefault(_stored(evidence, guard), guard)
         additions = Additions(evidence.model)
         edits = tuple(spliced(guard, additions) for guard in guards.values())
-        after = workshop.examined(edits)
+        after = case.examined(edits)
         new = [guard for guard in _further_guards(after.evidence) if _stored(evidence, guard) not in guards]
         if not new:
             break
     _decline_if_unchanged(first, after)
-    checks, verified = effects.checks(workshop, after, edits, references)
+    seen = effects.seen(case, after, edits)
     every = list(guards.values())
     others = f", and guard {words.count(len(every) - 1, 'more node')}" if every[1:] else ""
     return Fix(
         f"{first.instruction}{others}",
         edits,
-        caveat="this changes what the model computes",
+        promise="guard",
+        side_effect="this changes what the model computes",
         changes=tuple(guard.change for guard in every),
-        checks=(_moved(every), *checks),
-        verified=verified,
+        seen=(_moved(every), *seen),
     )
 
 

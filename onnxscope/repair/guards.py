@@ -20,7 +20,7 @@ from onnxscope.repair import floats
 from onnxscope.repair.additions import Additions
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
-from onnxscope.trials.workshop import DeclinedError
+from onnxscope.trials.case import DeclinedError
 
 # The first that lies below all positive operands is taken. The inverse of each fits its type.
 _EPSILONS, _FLOAT16_EPSILONS = (1e-12, 1e-20, 1e-30), (1e-4, 2e-5)

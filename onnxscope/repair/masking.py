@@ -16,14 +16,14 @@ from onnxscope.repair import effects, floats
 from onnxscope.repair.additions import Additions
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
-from onnxscope.trials.workshop import DeclinedError, References, Workshop
+from onnxscope.trials.case import Case, DeclinedError
 
 _END_A_MASK = (*numerics.SOFTMAXES, "Conv", "Einsum", "Gemm", "MatMul")
 
 
-def zero_masked_rows(workshop: Workshop, finding: Finding, references: References) -> Fix | None:
+def zero_masked_rows(case: Case, finding: Finding) -> Fix | None:
     """A masked entry has the weight 0 in every other row too, so no row has to be looked for."""
-    evidence = workshop.report.evidence
+    evidence = case.report.evidence
     origin = finding.origin and finding.origin.step
     if origin is None:
         return None
@@ -32,16 +32,16 @@ def zero_masked_rows(workshop: Workshop, finding: Finding, references: Reference
     steps = list({id(step.spec.stored): step for step in masked}.values())  # calls share a function's nodes
     additions = Additions(evidence.model)
     edits = tuple(edit for step in steps for edit in _edits(step, additions))
-    after = workshop.examined(edits)
-    checks, verified = effects.checks(workshop, after, edits, references)
+    after = case.examined(edits)
+    seen = effects.seen(case, after, edits)
     where = str(origin.spec) if len(steps) == 1 else f"{len(steps):,} {origin.op} nodes"
     return Fix(
         f"give a fully masked row the weight 0 in {where}",
         edits,
-        caveat="this changes what the model computes: such a row now attends to nothing",
+        promise="guard",
+        side_effect="this changes what the model computes: such a row now attends to nothing",
         changes=tuple(f"{step.spec}: gives {_nothing(step):g} wherever it gets -inf" for step in steps),
-        checks=(*_on_finite_rows(evidence, after.evidence), *checks),
-        verified=verified,
+        seen=(*_on_finite_rows(evidence, after.evidence), *seen),
     )
 
 

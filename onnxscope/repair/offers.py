@@ -1,49 +1,77 @@
-"""Work out the repairs that a report's findings call for, try them, and offer those that help."""
+"""Work out the repairs that a report's findings call for, have them judged, and offer those that help."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
-from onnxscope.diagnosis.rules import RULES
+from onnxscope.diagnosis.rules import mixed_batch
+from onnxscope.inputs.resizing import FeedValues
 from onnxscope.repair.repairs import Repair, repair_for
 from onnxscope.repair.unfreezing import dimensions
 from onnxscope.repair.unfreezing.proposal import unfreeze
-from onnxscope.trials.judge import judge
-from onnxscope.trials.search import OutOfTriesError
-from onnxscope.trials.workshop import DeclinedError, References, Workshop
+from onnxscope.trials import judge
+from onnxscope.trials.budget import OutOfTriesError
+from onnxscope.trials.case import Case, DeclinedError
 
 
-def has_repairs_to_try(report: Report, references: References) -> bool:
-    return any(map(repair_for, report.findings)) or _may_mix_its_batch(report, references)
+def asked_for(case: Case, finding: Finding) -> Fix:
+    """The finding's own fix or else its repair, judged. Raises DeclinedError if that cannot be made."""
+    if finding.fix and finding.fix.judgement:
+        return finding.fix
+    if finding.fix and finding.fix.is_worked_out:
+        with declining(finding.fix.description, case):
+            return judge.judged(finding.fix, finding, case.report, judge.observe(case, finding.fix))
+    repair = repair_for(finding)
+    assert repair
+    with declining(repair.aim, case):
+        if (fix := repair.work_out(case, finding)) is None:
+            raise DeclinedError(repair.why_unfit(finding))
+        return judge.judged(fix, finding, case.report, judge.observe(case, fix))
 
 
-def with_repairs(report: Report, workshop: Workshop, references: References) -> Report:
+@contextmanager
+def declining(aim: str, case: Case) -> Iterator[None]:
+    """Make a whole sentence of whatever ends the work on a repair."""
+    try:
+        yield
+    except OutOfTriesError:
+        raise DeclinedError(
+            f"Cannot {aim}: its runs did not end, since {case.runner.budget.why_ended}."
+        ) from None
+    except DeclinedError as refusal:
+        raise DeclinedError(f"Cannot {aim}: {str(refusal).removesuffix('.')}.") from None
+
+
+def has_repairs_to_try(report: Report, good: FeedValues | None) -> bool:
+    return any(map(repair_for, report.findings)) or may_mix_its_batch(report, good)
+
+
+def with_repairs(case: Case, report: Report) -> Report:
     """Each repair is worked out once, for the first finding that calls for it and has no cure yet."""
-    if _may_mix_its_batch(report, references):
-        return _with_mixed_batch(report, workshop, references)
+    if may_mix_its_batch(report, case.good):
+        return with_mixed_batch(case, report)
     callers: dict[Repair, list[int]] = {}
     for at, finding in enumerate(report.findings):
         if (repair := repair_for(finding)) and not (finding.fix and finding.fix.outcome != "hides"):
             callers.setdefault(repair, []).append(at)
     findings = list(report.findings)
     for repair, positions in callers.items():
-        offered = _offered(repair, [findings[at] for at in positions], workshop, references)
+        offered = _offered(case, repair, [findings[at] for at in positions])
         for at, finding in zip(positions, offered, strict=True):
             findings[at] = finding
     return replace(report, findings=findings)
 
 
-def _offered(
-    repair: Repair, findings: list[Finding], workshop: Workshop, references: References
-) -> list[Finding]:
+def _offered(case: Case, repair: Repair, findings: list[Finding]) -> list[Finding]:
     first, *others = findings
     try:
-        fix = repair.work_out(workshop, first, references)
-        if fix is None:
+        if (fix := repair.work_out(case, first)) is None:
             return findings
-        after = workshop.examined(fix.edits)
+        seen = judge.observe(case, fix)
     except OutOfTriesError:
         return [replace(first, fix=first.fix or Fix(repair.aim)), *others]
     except DeclinedError as refusal:
@@ -52,34 +80,33 @@ def _offered(
         return [replace(first, also=(*first.also, f"onnxscope cannot {repair.aim}: {refusal}")), *others]
     except OnnxscopeError:  # the edits cannot be made
         return findings
-    return [_with_fix(finding, fix, workshop.report, after) for finding in findings]
+    judged = [(finding, judge.judged(fix, finding, case.report, seen)) for finding in findings]
+    return [judge.offered(finding, fix) if fix.outcome == "cures" else finding for finding, fix in judged]
 
 
-def _with_fix(finding: Finding, fix: Fix, before: Report, after: Report) -> Finding:
-    if judge(replace(finding, fix=fix), before, after).outcome != "cures":
-        return finding
-    return replace(finding, fix=replace(fix, outcome="cures"))
-
-
-def _may_mix_its_batch(report: Report, references: References) -> bool:
+def may_mix_its_batch(report: Report, good: FeedValues | None) -> bool:
     """Whether a healthy run differs from the export's inputs in its first axes alone."""
     trace = report.evidence.trace
     if not (report.verdict == "healthy" and trace.complete and report.evidence.plain):
         return False
-    if not (good := references.good or dimensions.at_frozen_batch(trace)):
+    if not (good := good or dimensions.at_frozen_batch(trace)):
         return False
     freed = dimensions.differing(trace.model, good, trace.feeds.values)
     return 0 < len(freed) == len(dimensions.batch_axes(freed, good, trace.feeds.values))
 
 
-def _with_mixed_batch(report: Report, workshop: Workshop, references: References) -> Report:
+def with_mixed_batch(case: Case, report: Report) -> Report:
     """That the rows affect each other may be meant. It is a fault if freeing a frozen size ends it."""
     try:
-        fix = unfreeze(workshop, None, references)
-    except (OutOfTriesError, DeclinedError):
+        if fix := unfreeze(case, None):
+            fix = judge.judged(fix, None, report, judge.observe(case, fix))
+    except DeclinedError:
         return report
-    if fix is None:
+    except OutOfTriesError:
+        doubt = "it may mix up the rows of its batch, and that could not be checked"
+        verdict = "unknown" if case.runner.budget.is_stopped_by_clock else report.verdict
+        return replace(report, verdict=verdict, remarks=[doubt, *report.remarks])
+    if not (fix and fix.outcome == "cures"):
         return report
-    rule = RULES["mixed-batch"]
-    finding = rule.word(rule, report.evidence, replace(fix, outcome="cures"))
+    finding = mixed_batch.word.word(mixed_batch.word, report.evidence, fix)
     return replace(report, verdict="suspect", findings=[finding, *report.findings], remarks=[])

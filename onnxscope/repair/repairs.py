@@ -11,7 +11,7 @@ from onnxscope.repair.retyping.proposal import mend_types
 from onnxscope.repair.unfreezing.proposal import unfreeze
 from onnxscope.repair.widening.proposal import widen
 from onnxscope.runtime.failure import Reason
-from onnxscope.trials.workshop import References, Workshop
+from onnxscope.trials.case import Case
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Repair:
     Its fix is judged afterwards like any other, by examining the edited model.
     """
 
-    aim: str  # it goes on from "Tried to"
+    aim: str  # it goes on from "Cannot"
     rules: tuple[str, ...]
-    work_out: Callable[[Workshop, Finding, References], Fix | None]
+    work_out: Callable[[Case, Finding], Fix | None]
     reasons: tuple[Reason, ...] = ()  # it is also for a whole model that is refused for one of these
     why_unfit: Callable[[Finding], str] = lambda _: "nothing was found to change"  # if `work_out` gives None
 

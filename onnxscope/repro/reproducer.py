@@ -14,7 +14,7 @@ from onnxscope.model.overrides import overrides
 from onnxscope.model.save import Files, write_files
 from onnxscope.repro import script
 from onnxscope.repro.cut import Cut, cut_out, showing_origin, uncut
-from onnxscope.repro.verifying import PRINTABLE, Candidate, Judgement, judge
+from onnxscope.repro.verifying import PRINTABLE, Candidate, Showing, judge
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 
@@ -64,7 +64,7 @@ def save_reproducer(
 
 def _best(
     report: Report, finding: Finding, symptom: Step, contents: Callable[[Cut], Files]
-) -> tuple[Cut, Files, Judgement]:
+) -> tuple[Cut, Files, Showing]:
     """The plain cut, unless only another form of it shows the fault."""
     trace = report.evidence.trace
     origin = (finding.origin and finding.origin.step) or symptom
@@ -80,7 +80,7 @@ def _best(
             with script.on_trial(other_content, trace.model.weights) as folder:
                 second = judge(replace(plain, cut=other, folder=folder))
             if second.shows_fault:
-                return other, other_content, Judgement(True, (remark, *second.remarks))
+                return other, other_content, Showing(True, (remark, *second.remarks))
     return cut, content, judgement
 
 

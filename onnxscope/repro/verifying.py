@@ -33,7 +33,7 @@ _MEMORY = 2**28  # bytes of values to keep while a reproducer is examined
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Showing:
     shows_fault: bool
     remarks: tuple[str, ...] = ()
 
@@ -73,18 +73,16 @@ class Candidate:
         return bool(self.last.error or (self.finding.severity == "error" and self.plain_failure))
 
 
-def judge(candidate: Candidate) -> Judgement:
+def judge(candidate: Candidate) -> Showing:
     failure = candidate.last.failure
     if failure and (failure.stage == "limit" or failure.is_inconclusive):
-        return Judgement(
-            False, (f"run.py was {UNOBSERVED}, because it may take all the memory or never end.",)
-        )
+        return Showing(False, (f"run.py was {UNOBSERVED}, because it may take all the memory or never end.",))
     seen = run_script(candidate.folder, candidate.backend)
     if not candidate.backend.is_onnxruntime:
         return _judge_for_another_runtime(candidate, seen)
     if candidate.should_fail:
         shows_fault = seen.failure is not None and _fails_alike(candidate, seen.failure)
-        return Judgement(shows_fault, () if shows_fault else (f"{seen}.",))
+        return Showing(shows_fault, () if shows_fault else (f"{seen}.",))
     return _judge_outputs(candidate, seen)
 
 
@@ -103,24 +101,24 @@ def _fails_alike(candidate: Candidate, failure: Failure) -> bool:
     return is_that_run and _passes_checker(again.evidence.model) and _has_fault(candidate, again)
 
 
-def _judge_outputs(candidate: Candidate, seen: Seen) -> Judgement:
+def _judge_outputs(candidate: Candidate, seen: Seen) -> Showing:
     """For a fault that raises nothing."""
     if seen.failure:
-        return Judgement(False, (f"{seen}, which is not this fault.",))
+        return Showing(False, (f"{seen}, which is not this fault.",))
     made_non_finite = any(not summary.finite for summary in candidate.summaries)
     if not seen.is_finite and (candidate.kind == "non-finite" or made_non_finite):
-        return Judgement(True)
+        return Showing(True)
     if candidate.kind == "zero-dim" and any(0 in (output.shape or ()) for output in seen.outputs):
-        return Judgement(True)
+        return Showing(True)
     if not _has_fault(candidate, _examined(candidate)):
-        return Judgement(False, (f"{seen}.",))
+        return Showing(False, (f"{seen}.",))
     check = "`onnxscope check model.onnx inputs.npz` finds the fault"
     if candidate.kind in PRINTABLE or not _prints_what_was_recorded(candidate, seen):
-        return Judgement(False, (f"{seen}. Only {check}, by running each node alone.",))
+        return Showing(False, (f"{seen}. Only {check}, by running each node alone.",))
     silent = (
         "It is a silent one: run.py prints an ordinary result, of the shape and range that your model had"
     )
-    return Judgement(True, (f"{silent} there, and {check}.",))
+    return Showing(True, (f"{silent} there, and {check}.",))
 
 
 def _prints_what_was_recorded(candidate: Candidate, seen: Seen) -> bool:
@@ -134,14 +132,14 @@ def _prints_what_was_recorded(candidate: Candidate, seen: Seen) -> bool:
     return bool(values)
 
 
-def _judge_for_another_runtime(candidate: Candidate, seen: Seen) -> Judgement:
+def _judge_for_another_runtime(candidate: Candidate, seen: Seen) -> Showing:
     runtime = candidate.backend.runtime
     if seen.failure and seen.failure.message == candidate.last.error:
-        return Judgement(True, (f"run.py uses ONNX Runtime, on values recorded with --runtime {runtime}.",))
+        return Showing(True, (f"run.py uses ONNX Runtime, on values recorded with --runtime {runtime}.",))
     remarks = [f"The fault was seen with --runtime {runtime}. On ONNX Runtime, {seen}."]
     if _has_fault(candidate, _examined(candidate)):
         remarks.append(f"`onnxscope check model.onnx inputs.npz --runtime {runtime}` finds the fault.")
-    return Judgement(False, tuple(remarks))
+    return Showing(False, tuple(remarks))
 
 
 def _passes_checker(model: Model) -> bool:

@@ -3,22 +3,20 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.checking import repairing
 from onnxscope.checking.examination import Examination
-from onnxscope.comparing.choosing import reference_of
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
 from onnxscope.engine.recorder import Recorder
-from onnxscope.inputs.feeds import Feeds, read_feeds
+from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
+from onnxscope.repair import offers
 from onnxscope.session import comparisons, editing
 from onnxscope.session.cursor import BEFORE_START, Breakpoint, Cursor
 from onnxscope.session.run import Run, resting_place
@@ -26,8 +24,9 @@ from onnxscope.session.sizing import Sizing
 from onnxscope.session.watcher import Watcher
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Key, Trace
-from onnxscope.trials.judge import Trial, judge
-from onnxscope.trials.workshop import References
+from onnxscope.trials.case import Case, References
+from onnxscope.trials.judge import Trial, distrust
+from onnxscope.trials.runner import Runner
 
 
 class DebugSession:
@@ -45,14 +44,10 @@ class DebugSession:
         tries: bool = True,
         reference: Any = None,
     ) -> None:
-        model, limits = recorder.trace.model, recorder.trace.backend.limits
         self.lock = threading.RLock()
         self._edit_ended = threading.Condition(self.lock)
-        self._good = None if good is None else read_feeds(good, model, {}, 0, limits)
-        reference = reference_of(reference, model, limits)
-        given = (recorder.trace.feeds, self._good, reference)
-        self.input_files = tuple(file for each in given if each for file in each.files)
-        self.references = References(self._good.values if self._good else None, reference=reference)
+        self.references = References.of(recorder.trace, reference, good)
+        self._good, self.input_files = self.references.good_feeds, self.references.files
         self._paused = False  # by an interrupt or by Pause: nothing is recorded until a move asks for more
         self._editing = False  # an edit or an undo is replacing the run
         self._moved = False
@@ -250,9 +245,10 @@ class DebugSession:
     def edit(self, fork: Callable[[Recorder], Recorder], fix: Fix | None = None) -> None:
         """Begin a new run on what `fork` makes of the current one. If it raises, nothing changes."""
         with self._recording_stopped():
-            run = self._new_run(fork(self._run.recorder), rest=True)
+            run = self._new_run(
+                fork(self._run.recorder), True, fix, distrust([*self.fixes, fix] if fix else self.fixes)
+            )
             with self.lock:
-                run.fix = fix
                 self._history.append(self._run)
                 self._switch_to(run)
         self.wait_for_reference()
@@ -268,9 +264,11 @@ class DebugSession:
 
     def try_fix(self, finding: Finding) -> Trial:
         before = self.wait()
-        fix = repairing.fix_for(finding, self.recorder, before, self.references.for_report(before))
+        runner = Runner.beside(self.recorder, is_asked_for=True)
+        with runner.working():
+            fix = offers.asked_for(Case(before, runner, self.references.good), finding)
         self.edit(lambda recorder: editing.with_fix(recorder, fix), fix)
-        return judge(replace(finding, fix=fix), before, self.wait())
+        return Trial(fix, self.wait())
 
     def comparison(self) -> Comparison | None:
         """Against a run on the good inputs."""
@@ -294,8 +292,8 @@ class DebugSession:
 
     # The background work
 
-    def _new_run(self, recorder: Recorder, rest: bool) -> Run:
-        examination = Examination(recorder, self._tries, self.references, "values")
+    def _new_run(self, recorder: Recorder, rest: bool, fix: Fix | None = None, caution: str = "") -> Run:
+        examination = Examination(recorder, self._tries, self.references, "values", caution)
         run = Run(
             recorder,
             examination,
@@ -303,6 +301,7 @@ class DebugSession:
             Cursor(recorder.trace.steps, lambda index: self._has_step(run, index), lambda: self._paused),
             Sizing(recorder.trace, self._tries),
             cursor_awaits_report=rest,
+            fix=fix,
         )
         examination.on_report = lambda: self._publish(run)
         return run

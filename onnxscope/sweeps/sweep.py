@@ -30,7 +30,7 @@ from onnxscope.runtime.pool import reusing
 from onnxscope.runtime.session import InSession
 from onnxscope.sweeps.conditions import SweptSizes
 from onnxscope.sweeps.result import Run, Sweep
-from onnxscope.trials.workshop import References
+from onnxscope.trials.case import References
 
 Task = tuple[Any, Any, Options]  # a setting, its inputs and its options
 
@@ -145,8 +145,9 @@ def _examine(
     cancelled: threading.Event | None,
 ) -> Run:
     stop = (cancelled or threading.Event()).is_set
+    tries: Any = options.get("tries", True) and "for the verdict"
     examination = Examination(
-        prepare(model, inputs, options), references=References(reference=reference), detail="module"
+        prepare(model, inputs, options), tries, References(reference=reference), "module"
     )
     background = Background(examination.advance, examination.interrupt, examination.status)
     with examination.trace:

@@ -3,28 +3,30 @@
 from dataclasses import replace
 
 from onnxscope.base import words
-from onnxscope.base.claims import Claim
+from onnxscope.base.claims import observed
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.inputs.resizing import Axis, FeedValues
 from onnxscope.trials.knobs import DecoderKnob, SizeKnob
 from onnxscope.trials.search import Found
 
-_WORKS = "tried, and it works"
+_WORKS = "and it works"
 
 
 def advised(finding: Finding, given: FeedValues, found: Found) -> Finding:
-    """The finding, with what was tried before its general help."""
+    """The finding, with what was seen to work before its general help."""
     change = change_of(given, found)
     if not change or (finding.fix and finding.fix.outcome == "cures"):
         return finding
     if found.by_luck and finding.rule == "unknown-category":  # rows were dropped, which is no help
         return finding
     if found.by_luck:
-        luck = f"it runs if you {change} (tried), but the data plays a part, so that may be chance"
-        return replace(finding, also=(*finding.also, luck))
+        then = ", but the data plays a part, so that may be chance"
+        luck = observed(f"it runs if you {change}", found.observation, then=then)
+        return replace(finding, also=(*finding.also, str(luck)))
     if finding.rule == "feed-shape":  # its help has the declared sizes
         return finding
-    return replace(finding, advice=(Claim(f"{change} ({_what_was_seen(found)})"), *finding.advice))
+    claim = observed(change, found.observation, shown=_what_was_seen(found))
+    return replace(finding, advice=(claim, *finding.advice))
 
 
 def change_of(given: FeedValues, found: Found) -> str:
@@ -84,7 +86,7 @@ def _what_was_seen(found: Found) -> str:
     if knob is None:
         return _WORKS
     if series := _series(found):
-        return f"tried: {words.listing([str(number) for number in series])} work"
+        return f"{words.listing([str(number) for number in series])} work"
     failing = [str(number) for number in (row[0] - 1, row[-1] + 1) if found.seen.get(number) is False]
     if len(row) == 1 and not failing:
         return _WORKS
@@ -92,5 +94,5 @@ def _what_was_seen(found: Found) -> str:
         f"{row[0]} works" if len(row) == 1 else f"{row[0]} {'and' if len(row) == 2 else 'to'} {row[-1]} work"
     )
     if not failing:
-        return f"tried: {span}"
-    return f"tried: {span}, and {words.listing(failing)} {'does' if len(failing) == 1 else 'do'} not"
+        return f"{span}"
+    return f"{span}, and {words.listing(failing)} {'does' if len(failing) == 1 else 'do'} not"

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextlib import suppress
 
 from onnx import TensorProto
 
@@ -12,7 +13,9 @@ from onnxscope.model.graph import Model
 from onnxscope.model.weights import byte_length, is_external
 from onnxscope.runtime.backend import INT32
 from onnxscope.trace.outcome import Outcome
-from onnxscope.trials.reruns import Reruns
+from onnxscope.trials.budget import OutOfTriesError
+from onnxscope.trials.reruns import needs_reruns, with_reruns
+from onnxscope.trials.runner import Runner
 
 _HEAVY = 1 / 12  # the share of a worker's memory from which weights are too heavy for two runs at once
 _GRACE = 2.0  # seconds that a plain run may outlast a recording that was cut short
@@ -21,8 +24,8 @@ _GRACE = 2.0  # seconds that a plain run may outlast a recording that was cut sh
 class Gathering:
     """It can be halted, and goes on where it was."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder, self.trace = recorder, recorder.trace
+    def __init__(self, recorder: Recorder, runner: Runner) -> None:
+        self.recorder, self.trace, self._runner = recorder, recorder.trace, runner
         self._plain: Outcome | None = None
 
     def so_far(self) -> Evidence:
@@ -34,15 +37,11 @@ class Gathering:
         if self._plain and self._plain.is_inconclusive and not halt.is_set():
             # It may have been killed from outside, or have lacked the memory that the recording was using.
             self._plain = self._wait_for(self._start_plain_run(), halt) or self._plain
-        if halt.is_set():
-            return None
-        if self._plain is None:
-            return Evidence(self.trace, None)
-        reruns = Reruns(self.trace, self._plain, halt)
-        reruns.make()
-        if halt.is_set():
-            return None
-        return Evidence(self.trace, self._plain, reruns.outcomes, reruns.first_changed)
+        evidence = Evidence(self.trace, self._plain)
+        if not halt.is_set() and needs_reruns(evidence):
+            with self._runner.working(halt, bounded=False), suppress(OutOfTriesError):
+                evidence = with_reruns(evidence, lambda change: self._runner.run(change, "outcome").outcome)
+        return None if halt.is_set() else evidence
 
     def _record_beside_plain_run(self, halt: threading.Event) -> None:
         trace = self.trace

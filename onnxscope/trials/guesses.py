@@ -28,7 +28,7 @@ def calculated(fault: Fault, checkpoint: Callable[[], None]) -> Iterator[Candida
     sizes = dimensions.sizes_at(point) if point else {}
     changed = {axis: size for axis, size in sizes.items() if size != size_of(fault.feeds, axis)}
     lead = next(iter(changed), None)
-    for knob in fault.all_knobs.sizing(lead) if lead else ():  # with a knob, its neighbours are tried too
+    for knob in fault.all_knobs.sizing(lead) if lead else ():  # with a knob, its neighbours are run too
         if lead and {axis: changed[lead] + offset for axis, offset in knob.offsets} == changed:
             yield from filter(None, [turn(knob, fault.feeds, changed[lead])])
             return

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxscope.base import words
+from onnxscope.base.claims import observed
 from onnxscope.comparing.records import Agreement, Reason
 from onnxscope.inputs.resizing import (
     Axis,
@@ -15,7 +16,8 @@ from onnxscope.inputs.resizing import (
     size_of,
     with_sizes,
 )
-from onnxscope.trials.probes import Probes
+from onnxscope.trials.change import Observation
+from onnxscope.trials.slips import Sides
 
 Sizes = dict[Axis, int]
 
@@ -31,11 +33,11 @@ _SWEEP = (
 )
 
 
-def with_other_sizes(probes: Probes, agreement: Agreement, good: FeedValues | None) -> Agreement | None:
+def with_other_sizes(sides: Sides, agreement: Agreement, good: FeedValues | None) -> Agreement | None:
     """With a reason that tells of other feeds on which the two agree; None if none are found."""
-    if not probes.reference.takes_other_feeds:
+    if not sides.reference.takes_other_feeds:
         return None
-    parting, search = agreement.parting, _Search(probes)
+    parting, search = agreement.parting, _Search(sides)
     reasons = parting.reasons if parting else ()
     found = search.from_hints(reasons) or (search.from_good(good) if good else None)
     if parting and not found and not any(reason.is_complete and not reason.sizes for reason in reasons):
@@ -50,37 +52,35 @@ def with_other_sizes(probes: Probes, agreement: Agreement, good: FeedValues | No
 
 
 class _Search:
-    def __init__(self, probes: Probes) -> None:
-        self._probes, self._given = probes, probes.trace.feeds.values
-        self._free = free_axes(probes.trace.model, self._given)
-        self._tried: list[Sizes] = []
+    def __init__(self, sides: Sides) -> None:
+        self._sides, self._given = sides, sides.trace.feeds.values
+        self._free = free_axes(sides.trace.model, self._given)
+        self._made: list[Sizes] = []
 
     def from_hints(self, reasons: tuple[Reason, ...]) -> Reason | None:
         for theirs, ours in (reason.sizes for reason in reasons if reason.sizes):
             for axes in self._groups():
                 sizes = dict.fromkeys(axes, ours)
-                if size_of(self._given, axes[0]) == theirs and self._agree_at(sizes):
-                    return Reason(
-                        f"the two agree when {_text(sizes)} (tried), so tracing froze that size", _FROZEN
-                    )
+                if size_of(self._given, axes[0]) == theirs and (seen := self._agree_at(sizes)):
+                    return Reason(observed(_text(sizes), seen, then=", so tracing froze that size"), _FROZEN)
         return None
 
     def from_good(self, good: FeedValues) -> Reason | None:
         """The good feeds have other numbers too, so only the given ones at their sizes can blame a size."""
-        axes = [axis for axis in free_axes(self._probes.trace.model, good) if axis in self._free]
+        axes = [axis for axis in free_axes(self._sides.trace.model, good) if axis in self._free]
         sizes = {
             axis: size_of(good, axis) for axis in axes if size_of(good, axis) != size_of(self._given, axis)
         }
-        if sizes and self._agree_at(sizes):
-            return Reason(f"the two agree when {_text(sizes)}, as in the good inputs (tried)", _SWEEP)
-        if self._probes.agree_on(good):
-            return Reason("the two agree on the good inputs (tried)")
+        if sizes and (seen := self._agree_at(sizes)):
+            return Reason(observed(f"{_text(sizes)}, as in the good inputs", seen), _SWEEP)
+        if seen := self._sides.agree_on(good):
+            return Reason(observed("the two agree on the good inputs", seen))
         return None
 
     def from_guesses(self) -> Reason | None:
         for sizes in itertools.islice(self._guesses(), _MOST_GUESSES):
-            if self._agree_at(sizes):
-                return Reason(f"the two agree when {_text(sizes)} (tried)", _SWEEP)
+            if seen := self._agree_at(sizes):
+                return Reason(observed(_text(sizes), seen), _SWEEP)
         return None
 
     def _guesses(self) -> Iterator[Sizes]:
@@ -92,17 +92,17 @@ class _Search:
 
     def _groups(self) -> list[tuple[Axis, ...]]:
         """The axes that may have to change together: those of one name, then all of one size."""
-        linked = linked_axes(self._probes.trace.model, self._given)
+        linked = linked_axes(self._sides.trace.model, self._given)
         equal = (axes_of_size(self._given, linked, size_of(self._given, axis)) for axis in linked)
         return list(dict.fromkeys([*linked.values(), *equal]))
 
-    def _agree_at(self, sizes: Sizes) -> bool:
-        if sizes in self._tried:
-            return False
-        self._tried.append(sizes)
+    def _agree_at(self, sizes: Sizes) -> Observation | None:
+        if sizes in self._made:
+            return None
+        self._made.append(sizes)
         feeds = with_sizes(self._given, sizes)
-        return feeds is not None and self._probes.agree_on(feeds)
+        return self._sides.agree_on(feeds) if feeds else None
 
 
 def _text(sizes: Sizes) -> str:
-    return words.listing([f"{axis.name} is {size:,}" for axis, size in sizes.items()])
+    return "the two agree when " + words.listing([f"{axis.name} is {size:,}" for axis, size in sizes.items()])

@@ -2,17 +2,20 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onnxscope.base import tensors, words
+from onnxscope.base.claims import Claim, observed
 from onnxscope.base.tensors import Array
-from onnxscope.comparing import measure as closeness
-from onnxscope.comparing.outputs import all_agree
-from onnxscope.comparing.records import Reason
+from onnxscope.comparing import measure
+from onnxscope.comparing.records import Agreement, Reason
+from onnxscope.trials import judge
 from onnxscope.trials.activations import Activation, activations_for
 
+_Slip = tuple[Claim, str]  # and what to do about it
 _HIGHEST_RANK = 5
 _LAYOUTS: dict[tuple[int, ...], str] = {
     (0, 2, 3, 1): ", from NCHW to NHWC",
@@ -20,69 +23,67 @@ _LAYOUTS: dict[tuple[int, ...], str] = {
 }
 
 
-def output_slip(
-    ours: Mapping[str, Any], expected: Mapping[str, Array], bound: float, who: str
-) -> Reason | None:
+def output_slip(ours: Mapping[str, Any], agreement: Agreement) -> Reason | None:
     """What makes every output agree that does not yet. It runs nothing."""
-    arrays = {name: ours[name] for name in expected if isinstance(ours.get(name), np.ndarray)}
-    differing = [name for name in arrays if not all_agree(arrays, {name: expected[name]}, bound)]
-    if swapped := _swapped(differing, arrays, expected, bound, who):
+    outputs = [
+        _Output(name, ours[name], agreement)
+        for name in agreement.expected
+        if isinstance(ours.get(name), np.ndarray)
+    ]
+    differing = [output for output in outputs if not output.stands_for(output)]
+    if swapped := _swapped(differing, agreement.who):
         return swapped
-    found = []
-    for name in differing:
-        slip = next(_Output(name, arrays[name], expected[name], bound, who).slips(), None)
-        if slip is None:
+    found = [next(output.slips(), None) for output in differing]
+    if not (found and all(found)):
+        return None
+    (first, _), *others = slips = [slip for slip in found if slip]
+    rest = "".join(f"; {claim}" for claim, _ in others)
+    return Reason(replace(first, then=first.then + rest), "; ".join(advice for _, advice in slips))
+
+
+def _swapped(outputs: list["_Output"], who: str) -> Reason | None:
+    free, order = list(outputs), []
+    for wanted in outputs:
+        output = next((output for output in free if output.stands_for(wanted)), None)
+        if output is None:
             return None
-        found.append(slip)
-    return joined(found) if found else None
-
-
-def joined(slips: list[Reason]) -> Reason:
-    return Reason("; ".join(slip.text for slip in slips), "; ".join(slip.help for slip in slips))
-
-
-def _swapped(
-    names: list[str], ours: Mapping[str, Array], expected: Mapping[str, Array], bound: float, who: str
-) -> Reason | None:
-    free, order = list(names), []
-    for wanted in names:
-        name = next((name for name in free if all_agree(ours, {name: expected[wanted]}, bound)), None)
-        if name is None:
-            return None
-        free.remove(name)
-        order.append(name)
+        free.remove(output)
+        order.append(output.name)
     if not order:
         return None
+    names = [output.name for output in outputs]
     moves = [f"{name} is what {who} gives for {wanted}" for name, wanted in zip(order, names, strict=True)]
     return Reason(
-        f"the outputs are swapped: the file's {words.listing(moves)} (tried)",
+        observed(f"the outputs are swapped: the file's {words.listing(moves)}", *outputs),
         f"read {words.listing(order)} in place of {words.listing(names)}, "
         "or put output_names in that order and export again",
     )
 
 
 class _Output:
-    """One output that differs."""
+    """One output, beside the reference's."""
 
-    def __init__(self, name: str, ours: Array, theirs: Array, bound: float, who: str) -> None:
-        self._name, self._ours, self._theirs, self._bound, self._who = name, ours, theirs, bound, who
+    def __init__(self, name: str, ours: Array, agreement: Agreement) -> None:
+        self.name, self._ours, self._theirs = name, ours, agreement.expected[name]
+        self._tolerance, self._who = agreement.tolerance, agreement.who
 
-    def slips(self) -> Iterator[Reason]:
+    def stands_for(self, other: "_Output") -> bool:
+        return self._agree(self._ours, other._theirs)
+
+    def slips(self) -> Iterator[_Slip]:
         yield from self._rearranged()
-        if self._ours.shape == self._theirs.shape and all(
-            map(closeness.is_float, (self._ours, self._theirs))
-        ):
+        if self._ours.shape == self._theirs.shape and all(map(measure.is_float, (self._ours, self._theirs))):
             yield from self._scaled()
             yield from self._activated()
 
     def _agree(self, ours: Array, theirs: Array) -> bool:
-        return closeness.error(ours, theirs) <= self._bound
+        return judge.agree({self.name: ours}, {self.name: theirs}, self._tolerance)
 
-    def _if(self, done: str, advice: str) -> Reason:
-        return Reason(f"the two agree if the file's {self._name} {done} (tried)", advice)
+    def _if(self, done: str, advice: str) -> _Slip:
+        return observed(f"the two agree if the file's {self.name} {done}", self), advice
 
-    def _rearranged(self) -> Iterator[Reason]:
-        name, ours, theirs = self._name, self._ours, self._theirs
+    def _rearranged(self) -> Iterator[_Slip]:
+        name, ours, theirs = self.name, self._ours, self._theirs
         if ours.shape != theirs.shape and ours.size == theirs.size:
             shape = words.brackets(theirs.shape)
             if self._agree(ours.reshape(theirs.shape), theirs):
@@ -96,27 +97,29 @@ class _Output:
                 advice = f"use np.flip({name}, {axis}) after the run"
                 yield self._if("has its channels reversed, as between RGB and BGR", advice)
 
-    def _scaled(self) -> Iterator[Reason]:
+    def _scaled(self) -> Iterator[_Slip]:
         for verb, done, factor in (("multiply", "multiplied", 255), ("divide", "divided", 1 / 255)):
             if self._agree(_wide(self._ours) * factor, self._theirs):
-                yield self._if(f"is {done} by 255", f"{verb} {self._name} by 255 after the run")
+                yield self._if(f"is {done} by 255", f"{verb} {self.name} by 255 after the run")
 
-    def _activated(self) -> Iterator[Reason]:
+    def _activated(self) -> Iterator[_Slip]:
         ours, theirs = _wide(self._ours), _wide(self._theirs)
         for activation in self._activations_between(ours, theirs):
             label = activation.label
-            advice = f"apply {label} to {self._name} after the run, or export the model with it"
+            advice = f"apply {label} to {self.name} after the run, or export the model with it"
             yield self._if(f"goes through {label}, which {self._who} has and the file lacks", advice)
         for activation in self._activations_between(theirs, ours):
             yield self._one_too_many(activation.label, activation.could_give(theirs))
 
-    def _one_too_many(self, label: str, is_doubled: bool) -> Reason:
-        seen = f"the file's {self._name} is {self._who}'s result after {label} (tried)"
+    def _one_too_many(self, label: str, is_doubled: bool) -> _Slip:
+        seen = f"the file's {self.name} is {self._who}'s result after {label}"
         if is_doubled:
             advice = "export the model without the second one"
-            return Reason(f"{seen}; that result looks as if it has had one, so it is doubled", advice)
+            return observed(
+                seen, self, then="; that result looks as if it has had one, so it is doubled"
+            ), advice
         advice = f"do not apply it again after the run, or export the model without {label}"
-        return Reason(f"{seen}, which the file has and {self._who} lacks", advice)
+        return observed(seen, self, then=f", which the file has and {self._who} lacks"), advice
 
     def _activations_between(self, before: Array, after: Array) -> list[Activation]:
         """An activation can squash any numbers into the same ones, and then agreement shows nothing."""

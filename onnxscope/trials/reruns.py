@@ -3,93 +3,50 @@
 Each differs from the first run in one thing, so that a difference in outcome can be put down to that thing.
 """
 
-import threading
+from collections.abc import Callable
 from dataclasses import replace
 
 from onnx import TensorProto
 
 from onnxscope.comparing import fidelity
-from onnxscope.engine.plain import PlainRun
-from onnxscope.model.edit import AddOutputs, ClearAnnotations, Edit, edited
-from onnxscope.model.graph import Model
+from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.model.edit import AddOutputs, ClearAnnotations, Edit
 from onnxscope.model.rewiring import SeparateDimensions
 from onnxscope.trace.outcome import Outcome, Rerun
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
 from onnxscope.trials.bisection import first_wrong
+from onnxscope.trials.change import Change
 
 _LEVELS: tuple[Rerun, ...] = ("none", "basic", "extended")
 
 
 class _UnsettledError(Exception):
-    """A run was halted or came to no conclusion, so the runs after it would prove nothing."""
+    """A run came to no conclusion, so the runs after it would prove nothing."""
 
 
-class Reruns:
-    def __init__(self, trace: Trace, plain: Outcome, halt: threading.Event) -> None:
-        self.outcomes: dict[Rerun, Outcome] = {}
-        self.first_changed: Step | None = None  # the first step whose result the optimizations change
-        self._trace, self._plain, self._halt = trace, plain, halt
-
-    def make(self) -> None:
-        """Make as many runs as it takes to find what matters."""
-        if not _is_unexplained(self._trace, self._plain):
-            return
-        try:
-            if not (self._plain.failed and self._failure_goes_away()):
-                self._try_levels()
-        except _UnsettledError:
-            self.outcomes = {name: made for name, made in self.outcomes.items() if name == "again"}
-
-    def _run(self, model: Model, level: str = "default") -> Outcome:
-        trace = self._trace
-        outcome = PlainRun(model, trace.feeds.given, trace.backend, level).wait(self._halt)
-        if outcome is None or outcome.is_inconclusive:
-            raise _UnsettledError
-        return outcome
-
-    def _finishes(self, name: Rerun, model: Model) -> bool:
-        self.outcomes[name] = self._run(model)
-        return not self.outcomes[name].failed
-
-    def _failure_goes_away(self) -> bool:
-        """Run the same again; then from memory, as any edited model is run; then with fewer claims."""
-        model = self._trace.model
-        if self._finishes("again", model):
-            return True
-        if model.path and self._finishes("from-memory", replace(model, path=None)):
-            return True
-        limits, disputed = self._trace.backend.limits, [f.dimension for f in self._trace.feeds.faults]
-        renaming: list[Edit] = [SeparateDimensions(tuple(disputed)), ClearAnnotations()]
-        if disputed and self._finishes("renamed", edited(model, renaming, limits)):
-            return True
-        return self._finishes("unannotated", edited(model, [ClearAnnotations()], limits))
-
-    def _try_levels(self) -> None:
-        trace = self._trace
-        for level in _LEVELS:
-            self.outcomes[level] = self._run(trace.model, level)
-            if fidelity.is_wrong(trace, self.outcomes[level]):
-                break
-        if not self._plain.failed and fidelity.lowest_bad_level(trace, self.outcomes):
-            wrong = next(fidelity.differences(trace, trace.results, self._plain.outputs), None)
-            self.first_changed = first_wrong(trace, wrong[0], self._is_changed) if wrong else None
-
-    def _is_changed(self, step: Step) -> bool | None:
-        """Whether an optimized run gives this step other results; None if that run settles nothing."""
-        trace = self._trace
-        names = tuple(value.name for value in step.outputs)
-        model = edited(trace.model, [AddOutputs(names)], trace.backend.limits)
-        outcome = PlainRun(model, trace.feeds.given, trace.backend).wait(self._halt)
-        if not outcome or outcome.failed:
-            return None
-        got = dict(zip((declared.name for declared in model.graph.outputs), outcome.outputs, strict=True))
-        return any(fidelity.differences(trace, step.outputs, [got[name] for name in names]))
+def with_reruns(evidence: Evidence, run: Callable[[Change], Outcome]) -> Evidence:
+    """Make as many runs as it takes to find what matters."""
+    if not needs_reruns(evidence):
+        return evidence
+    assert evidence.outcome
+    reruns, first_changed = _Reruns(evidence.trace, run), None
+    try:
+        if not (evidence.outcome.failed and reruns.failure_goes_away()):
+            first_changed = reruns.lower_the_level(evidence.outcome)
+    except _UnsettledError:
+        reruns.outcomes = {name: made for name, made in reruns.outcomes.items() if name == "again"}
+    return replace(evidence, reruns=reruns.outcomes, first_changed=first_changed)
 
 
-def _is_unexplained(trace: Trace, plain: Outcome) -> bool:
+def needs_reruns(evidence: Evidence) -> bool:
     """Whether the plain run goes wrong although every step and every feed is in order."""
-    if not (trace.complete and trace.backend.is_onnxruntime) or trace.failures or plain.is_inconclusive:
+    trace, plain = evidence.trace, evidence.outcome
+    if (
+        not (plain and trace.complete and trace.backend.is_onnxruntime)
+        or trace.failures
+        or plain.is_inconclusive
+    ):
         return False
     if any(fault.is_misread for fault in trace.feeds.faults):
         return False
@@ -99,3 +56,51 @@ def _is_unexplained(trace: Trace, plain: Outcome) -> bool:
         return True
     values = (value for step in trace.steps for value in step.outputs)
     return not plain.is_finite and any(value.content.element == TensorProto.FLOAT16 for value in values)
+
+
+class _Reruns:
+    def __init__(self, trace: Trace, run: Callable[[Change], Outcome]) -> None:
+        self.outcomes: dict[Rerun, Outcome] = {}
+        self._trace, self._run = trace, run
+        self._same = Change(feeds=trace.feeds.given, model=trace.model)
+
+    def _finishes(self, name: Rerun, change: Change) -> bool:
+        if (outcome := self._run(change)).is_inconclusive:
+            raise _UnsettledError
+        self.outcomes[name] = outcome
+        return not outcome.failed
+
+    def failure_goes_away(self) -> bool:
+        """Run the same again; then from memory, as any edited model is run; then with fewer claims."""
+        same, model = self._same, self._trace.model
+        if self._finishes("again", same):
+            return True
+        if model.path and self._finishes("from-memory", replace(same, model=replace(model, path=None))):
+            return True
+        disputed = tuple(fault.dimension for fault in self._trace.feeds.faults)
+        renaming: list[Edit] = [SeparateDimensions(disputed), ClearAnnotations()]
+        if disputed and self._finishes("renamed", replace(same, edits=renaming)):
+            return True
+        return self._finishes("unannotated", replace(same, edits=[ClearAnnotations()]))
+
+    def lower_the_level(self, plain: Outcome) -> Step | None:
+        """Gives the first step whose result the optimizations change, if they change one."""
+        trace = self._trace
+        for level in _LEVELS:
+            self._finishes(level, replace(self._same, level=level))
+            if fidelity.is_wrong(trace, self.outcomes[level]):
+                break
+        if plain.failed or not fidelity.lowest_bad_level(trace, self.outcomes):
+            return None
+        wrong = next(fidelity.differences(trace, trace.results, plain.outputs), None)
+        return first_wrong(trace, wrong[0], self._is_changed) if wrong else None
+
+    def _is_changed(self, step: Step) -> bool | None:
+        """Whether an optimized run gives this step other results; None if that run settles nothing."""
+        names = tuple(value.name for value in step.outputs)
+        outcome = self._run(replace(self._same, edits=[AddOutputs(names)]))
+        if outcome.failed:
+            return None
+        old = [declared.name for declared in self._trace.model.graph.outputs]
+        got = dict(zip([*old, *(name for name in names if name not in old)], outcome.outputs, strict=True))
+        return any(fidelity.differences(self._trace, step.outputs, [got[name] for name in names]))

@@ -1,98 +1,130 @@
-"""The runs that the tries of one report make: on other feeds, and of edited models."""
+"""Run changes of one model or its feeds. The runner owns the sessions, and the budget of one report."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
-from onnxscope.base.limits import Limits
-from onnxscope.base.tensors import Shape
+from onnxscope.base.tensors import Array
+from onnxscope.comparing.kinds import Reference, ReferenceFailedError
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.report import Report, diagnose
+from onnxscope.diagnosis.report import diagnose
 from onnxscope.engine.plain_session import PlainSession
 from onnxscope.engine.recorder import Recorder
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.inputs.resizing import FeedValues
-from onnxscope.model.edit import Edit, edited
+from onnxscope.model.edit import edited
 from onnxscope.model.graph import Model
 from onnxscope.runtime import pool
-from onnxscope.trials.budget import Budget
-from onnxscope.trials.gathering import Gathering
-from onnxscope.trials.search import Found, OutOfTriesError, Search, is_worth_searching
+from onnxscope.runtime.backend import INT32, Backend
+from onnxscope.runtime.process import StoppedError
+from onnxscope.trace.outcome import Outcome
+from onnxscope.trials.budget import NODES_WALKED, Budget, Costs, OutOfTriesError
+from onnxscope.trials.change import Change, Look, Observation
+from onnxscope.trials.reruns import with_reruns
 
 _MOST_SESSIONS = 2  # each holds the model's weights
 
 
-class Runs:
-    """Use it with `with`. It is the search's `Runs` and the repairs' `Workshop`."""
+class Runner:
+    """It runs only inside `working`. Each run raises OutOfTriesError once the budget allows no more."""
 
-    def __init__(self, recorder: Recorder, report: Report, limits: Limits, halt: threading.Event) -> None:
-        self.report = report
-        self._recorder, self._trace = recorder, recorder.trace
-        self.budget = Budget(limits, halt, self._interrupt)
-        # The key holds the identities of some edits, and the value keeps those edits alive.
-        self._sessions: dict[object, tuple[Sequence[Edit], PlainSession]] = {}
-        self._stepping = self._searched = False
-        self._found: Found | None = None
-        self._exits = ExitStack()
+    def __init__(
+        self,
+        model: Model,
+        feeds: Feeds,
+        backend: Backend,
+        recorder: Recorder | None = None,  # without it, a change gets plain runs only
+        is_asked_for: bool = False,
+    ) -> None:
+        self.budget = Budget(backend.limits, is_asked_for)
+        self._model, self._feeds, self._backend, self._recorder = model, feeds, backend, recorder
+        self._costs = Costs(model, feeds.values, recorder.trace if recorder else None)
+        # The key holds the identities of a change's parts, and the value keeps those alive.
+        self._sessions: dict[object, tuple[Change, PlainSession]] = {}
+        self._is_stepping = False
 
-    def __enter__(self) -> Self:
-        self._exits.enter_context(pool.reusing())
-        self._exits.callback(self._close_sessions, 0)
-        self._exits.enter_context(self.budget)
-        return self
+    @staticmethod
+    def beside(recorder: Recorder, is_asked_for: bool = False) -> "Runner":
+        trace = recorder.trace
+        return Runner(trace.model, trace.feeds, trace.backend, recorder, is_asked_for)
 
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
+    @contextmanager
+    def working(self, halt: threading.Event | None = None, bounded: bool = True) -> Iterator[None]:
+        """Only the few runs that a verdict needs are not `bounded`."""
+        with pool.reusing():
+            try:
+                with self.budget.running(halt or threading.Event(), self._interrupt, bounded):
+                    yield
+            finally:
+                self._close_sessions(0)
 
-    def output_shapes(self, feeds: FeedValues) -> list[Shape] | None:
-        with self.budget.one_run():
-            failure, shapes = self._session().shapes(feeds)
-        return None if failure else shapes
+    def run(self, change: Change, look: Look = "outputs", tries: int = 1) -> Observation:
+        """With `tries=0` it is a part of the try before it, and only its work counts."""
+        feeds = self._feeds.given if change.feeds is None else change.feeds
+        work = self._costs.stepping(feeds) if look == "report" else self._costs.run(feeds)
+        self.budget.spend(work + (0 if _key(change) in self._sessions else self._costs.loading()), tries)
+        try:
+            seen = self._observed(change, feeds, look)
+        except StoppedError:
+            raise OutOfTriesError from None
+        self.budget.check()
+        return seen
 
-    def outputs(self, edits: Sequence[Edit], feeds: FeedValues, optimized: bool = True) -> list[Any] | None:
-        with self.budget.one_run():
-            return self._session(edits, "default" if optimized else "none").values(feeds)
+    def ask(self, reference: Reference, feeds: FeedValues) -> list[tuple[str, Array]] | None:
+        """What a reference gives on these feeds; None if it fails."""
+        self.budget.spend(2 * self._costs.run(feeds), 1)
+        try:
+            return reference.results(feeds)
+        except ReferenceFailedError:
+            return None
 
-    def examine(self, feeds: FeedValues) -> Report:
-        model = self._trace.model
-        recorder = self._recorder.fork(model, Feeds.of(feeds, model))
-        with self._stepping_run():
-            outcome = self._session().run(feeds)
+    def walked(self, nodes: int) -> None:
+        """Count the work of formulas, which run nothing."""
+        self.budget.spend(nodes / NODES_WALKED)
+
+    def _observed(self, change: Change, feeds: FeedValues, look: Look) -> Observation:
+        session = self._session(change)
+        if look == "report":
+            return self._stepped(change, session, feeds)
+        if look == "outcome":
+            return Observation(change, session.run(feeds))
+        failure, shapes, values = session.results(feeds, fetch=look == "outputs")
+        names = (declared.name for declared in session.model.graph.outputs)
+        return Observation(change, Outcome(failure), shapes, dict(zip(names, values, strict=False)))
+
+    def _stepped(self, change: Change, session: PlainSession, feeds: FeedValues) -> Observation:
+        assert self._recorder
+        recorder = self._recorder.fork(
+            session.model, Feeds.of(feeds, session.model, self._feeds.generated), change.text
+        )
+        self._is_stepping = True  # only now may that worker be interrupted, which the widget reads from too
+        try:
             recorder.advance(self.budget.stop)
-        return diagnose(Evidence(recorder.trace, outcome))
+        finally:
+            self._is_stepping = False
+        self.budget.check()
+        trace = recorder.trace
+        plain = (
+            None if trace.was_stopped or self._backend.runtime == INT32 else session.run(trace.feeds.given)
+        )
+        if plain and plain.is_inconclusive:  # it may have been killed from outside
+            plain = session.run(trace.feeds.given)
+        evidence = with_reruns(Evidence(trace, plain), lambda rerun: self.run(rerun, "outcome", 0).outcome)
+        report = diagnose(evidence)
+        return Observation(change, plain or Outcome(), stepped=(recorder, report))
 
-    def examined(self, edits: Sequence[Edit], feeds: FeedValues | None = None) -> Report:
-        model, given = self._edited(edits), self._trace.feeds
-        recorder = self._recorder.fork(model, Feeds.of(feeds or given.given, model, given.generated))
-        with self._stepping_run():
-            evidence = Gathering(recorder).gather(self.budget.stop)
-        if evidence is None or evidence.lost:
-            raise OutOfTriesError
-        return diagnose(evidence)
-
-    def working_inputs(self) -> FeedValues | None:
-        found = self.search()
-        return found.candidate.feeds if found else None
-
-    def search(self) -> Found | None:
-        """The search for feeds that work is made once."""
-        if not self._searched and is_worth_searching(self.report):
-            self._searched, self._found = True, Search(self.report, self).run()
-        return self._found
-
-    def checkpoint(self) -> None:
-        if self.budget.stop.is_set():
-            raise OutOfTriesError
-
-    def _edited(self, edits: Sequence[Edit]) -> Model:
-        return edited(self._trace.model, edits, self._trace.backend.limits) if edits else self._trace.model
-
-    def _session(self, edits: Sequence[Edit] = (), level: str = "default") -> PlainSession:
-        key = level, *map(id, edits)
+    def _session(self, change: Change) -> PlainSession:
+        key = _key(change)
         if key not in self._sessions:
             self._close_sessions(_MOST_SESSIONS - 1)
-            self._sessions[key] = edits, PlainSession(self._edited(edits), self._trace.backend, level)
+            model = change.model or self._model
+            model = edited(model, change.edits, self._backend.limits) if change.edits else model
+            self._sessions[key] = (
+                replace(change, feeds=None),
+                PlainSession(model, self._backend, change.level),
+            )
+        self._sessions[key] = self._sessions.pop(key)  # the one that was used longest ago is closed first
         return self._sessions[key][1]
 
     def _close_sessions(self, keep: int) -> None:
@@ -102,15 +134,9 @@ class Runs:
     def _interrupt(self) -> None:
         for _, session in list(self._sessions.values()):
             session.interrupt()
-        if self._stepping:
+        if self._recorder and self._is_stepping:
             self._recorder.interrupt()
 
-    @contextmanager
-    def _stepping_run(self) -> Iterator[None]:
-        """Only now may the recorder's worker be interrupted, which the widget reads values from too."""
-        with self.budget.one_run():
-            self._stepping = True
-            try:
-                yield
-            finally:
-                self._stepping = False
+
+def _key(change: Change) -> object:
+    return change.level, id(change.model), *map(id, change.edits)

@@ -4,43 +4,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
-from typing import Protocol
 
-from onnxscope.base.tensors import Shape
 from onnxscope.diagnosis.declared import fixed_sizes
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.trials import guesses
+from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.candidates import Candidate, turn
+from onnxscope.trials.change import Change, Observation
 from onnxscope.trials.fault import Fault
 from onnxscope.trials.knobs import Knob, SizeKnob
 from onnxscope.trials.remedies import evident
+from onnxscope.trials.runner import Runner
 
-_NEAR, _FAR = 8, 128  # every number is tried up to the first distance, and if nothing else helps the second
+_NEAR, _FAR = 8, 128  # every number is run up to the first distance, and if nothing else helps the second
 _LEAPS = [2**power for power in range(4, 17)]
 _STRIDES = (32, 16, 8, 4)
 _MOST_FAULTS = 4  # how many faults, one behind the other, are put right together
-_NEIGHBOURS = 3  # how many numbers beyond one that works are tried too
+_NEIGHBOURS = 3  # how many numbers beyond one that works are run too
 _OTHER_SIDE = 32  # how far to look for a number that works on the other side of the given one
 _ABOUT_SIZES = ("zero-dim", "zero-in-shape", "shape-mismatch", "index-out-of-range")
-
-
-class OutOfTriesError(Exception):
-    """No further run may be made."""
-
-
-class Runs(Protocol):
-    """How the search has feeds tried. Each method raises OutOfTriesError in the end."""
-
-    def output_shapes(self, feeds: FeedValues) -> list[Shape] | None:
-        """Make a plain run. None means that it fails."""
-
-    def examine(self, feeds: FeedValues) -> Report:
-        """Make a plain run, step through the model, and diagnose."""
-
-    def checkpoint(self) -> None:
-        """Run nothing, but end work that has run out of time."""
 
 
 @dataclass
@@ -48,6 +32,7 @@ class Found:
     """Feeds that a plain run finished, and what was seen of the numbers around them."""
 
     candidate: Candidate
+    observation: Observation
     seen: dict[int, bool] = field(default_factory=dict)  # for each number of its knob, whether it works
     by_luck: bool = False  # the data decides, so other feeds of these sizes may fail
 
@@ -81,8 +66,8 @@ def _is_nan_from_sizes(report: Report, fault: Finding) -> bool:
 
 
 class Search:
-    def __init__(self, report: Report, runs: Runs) -> None:
-        self._report, self._runs = report, runs
+    def __init__(self, report: Report, runner: Runner) -> None:
+        self._report, self._runner = report, runner
         self._plain_run_tells = report.verdict == "fails"  # of a silent fault only stepping does
         self._unrelated = {
             finding.rule
@@ -93,6 +78,7 @@ class Search:
         empty = sum(0 in output.shape for output in outputs)
         self._too_many_empty = empty or len(report.evidence.model.graph.outputs)
         self._seen: dict[Knob, dict[int, bool]] = {}
+        self._working: dict[tuple[Knob | None, int], Observation] = {}
         self._found: Found | None = None
 
     def run(self) -> Found | None:
@@ -119,7 +105,13 @@ class Search:
         self._first_of(_scan(fault, range(_NEAR + 1, _FAR + 1)), fault)
 
     def _likely(self, fault: Fault) -> Iterator[Candidate]:
-        return chain(evident(fault), guesses.calculated(fault, self._runs.checkpoint), guesses.guessed(fault))
+        return chain(evident(fault), guesses.calculated(fault, self._before_walk), guesses.guessed(fault))
+
+    def _before_walk(self) -> None:
+        self._runner.walked(len(self._report.evidence.model.nodes))
+
+    def _examine(self, feeds: FeedValues) -> Report:
+        return self._runner.run(Change(feeds=feeds), "report").report
 
     def _first_of(self, candidates: Iterable[Candidate], fault: Fault) -> bool:
         for candidate in candidates:
@@ -130,10 +122,12 @@ class Search:
         return False
 
     def _works(self, candidate: Candidate) -> bool:
-        shapes = self._runs.output_shapes(candidate.feeds)
-        works = shapes is not None and sum(0 in shape for shape in shapes) < self._too_many_empty
+        seen = self._runner.run(Change(feeds=candidate.feeds), "shapes")
+        works = seen.runs and sum(0 in shape for shape in seen.shapes) < self._too_many_empty
         if works and not self._plain_run_tells:
-            works = self._is_sound(self._runs.examine(candidate.feeds))
+            works = self._is_sound(self._examine(candidate.feeds))
+        if works:
+            self._working[candidate.knob, candidate.number] = seen
         if candidate.knob:
             self._seen.setdefault(candidate.knob, {})[candidate.number] = works
         return works
@@ -153,13 +147,15 @@ class Search:
         """Move a candidate that works as near to the given feeds as it goes, and confirm it by stepping."""
         knob, feeds = candidate.knob, fault.feeds
         by_luck = fault.depends_on_data and not candidate.mends_the_data
-        self._found = Found(candidate, by_luck=by_luck)  # in case the tries run out
+        self._found = Found(
+            candidate, self._working[knob, candidate.number], by_luck=by_luck
+        )  # in case the tries run out
         if knob:
             number = self._nearest(knob, feeds, candidate.number)
             number = self._roundest(knob, feeds, number) if fault.needs_one_size else number
             candidate = turn(knob, feeds, number) or candidate
-            self._found = Found(candidate, self._seen[knob], by_luck)
-        if self._plain_run_tells and not self._is_sound(self._runs.examine(candidate.feeds)):
+            self._found = Found(candidate, self._working[knob, candidate.number], self._seen[knob], by_luck)
+        if self._plain_run_tells and not self._is_sound(self._examine(candidate.feeds)):
             self._found = None
             if knob:  # that a plain run finishes is not enough here
                 self._plain_run_tells = False
@@ -204,7 +200,7 @@ class Search:
         changes: tuple[str, ...] = ()
         for _ in range(_MOST_FAULTS - 1):
             first = next(self._likely(fault), None)
-            report = self._runs.examine(first.feeds) if first else None
+            report = self._examine(first.feeds) if first else None
             if not (first and report and first_fault(report)):
                 return False
             changes, fault = (*changes, *first.changes), Fault(report, fault_to_avoid(report))

@@ -1,12 +1,12 @@
 """Work out which sizes a model accepts, and make the runs that confirm it."""
 
 import threading
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from onnxscope.base.limits import Limits
-from onnxscope.engine.plain_session import PlainSession
 from onnxscope.engine.record import Options, backend_for, feeds_for, load_for
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.inputs.generate import generate
@@ -16,8 +16,9 @@ from onnxscope.runtime.backend import INT32, Backend
 from onnxscope.sizing.analysis import Analysis, Run
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.sizes import Sizes
-from onnxscope.trials.budget import Budget
-from onnxscope.trials.search import OutOfTriesError
+from onnxscope.trials.budget import OutOfTriesError
+from onnxscope.trials.change import Change
+from onnxscope.trials.runner import Runner
 
 
 def sizes(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Sizes:
@@ -35,25 +36,30 @@ def sizes_of(
     model: Model, feeds: Feeds, backend: Backend | None, halt: threading.Event | None = None
 ) -> Sizes:
     """Without a backend, nothing is run."""
-    dimensions = Dimensions(model, _fitting(model, feeds, backend), feeds.generated)
     if backend is None or backend.runtime == INT32:
-        return Sizes(Analysis(dimensions, None), feeds)
-    session = PlainSession(model, backend)
-    budget = Budget(backend.limits, halt or threading.Event(), session.interrupt)
+        return Sizes(Analysis(_dimensions(model, feeds, backend), None), feeds)
+    runner = Runner(model, feeds, backend)
+    with runner.working(halt):
+        return confirmed_sizes(model, feeds, backend, runner)
 
-    def run(given: FeedValues) -> Run | None:
-        try:
-            with budget.one_run():
-                failure, shapes = session.shapes(given)
-        except OutOfTriesError:
-            return None
-        return None if failure and failure.is_inconclusive else Run(failure, shapes)
 
+def confirmed_sizes(model: Model, feeds: Feeds, backend: Backend, runner: Runner) -> Sizes:
+    analysis = Analysis(_dimensions(model, feeds, backend), partial(_run, runner))
+    if runner.budget.ended_by:
+        analysis.remarks.append(f"not all confirming runs were made: {runner.budget.why_ended}")
+    return Sizes(analysis, feeds)
+
+
+def _run(runner: Runner, feeds: FeedValues) -> Run | None:
     try:
-        with budget:
-            return Sizes(Analysis(dimensions, run), feeds)
-    finally:
-        session.close()
+        seen = runner.run(Change(feeds=feeds), "shapes")
+    except OutOfTriesError:
+        return None
+    return None if seen.outcome.is_inconclusive else Run(seen.outcome.failure, seen.shapes)
+
+
+def _dimensions(model: Model, feeds: Feeds, backend: Backend | None) -> Dimensions:
+    return Dimensions(model, _fitting(model, feeds, backend), feeds.generated)
 
 
 def _fitting(model: Model, feeds: Feeds, backend: Backend | None) -> FeedValues:

@@ -12,7 +12,6 @@ import onnxscope
 from tests.support.models import floats, model
 from tests.support.views import Headless
 
-PATIENT = onnxscope.Limits(try_seconds=120)
 NEGATE = model("g (float[n] x) => (float[n] y) { y = Neg(x) }")
 
 
@@ -65,24 +64,24 @@ def test_the_try_tab_sweeps_with_a_reference_that_takes_other_inputs(reference, 
 
 
 def test_a_callable_is_tried_at_the_size_of_the_good_inputs():
-    with onnxscope.debug(
-        NEGATE, floats(4), good=floats(3), reference=up_to_three, limits=PATIENT
-    ) as debugger:
+    with onnxscope.debug(NEGATE, floats(4), good=floats(3), reference=up_to_three) as debugger:
         assert debugger.report.findings[0].cause == (
             "the two agree when x.shape[0] is 3, as in the good inputs (tried)",
         )
 
 
 def test_good_inputs_that_agree_for_their_numbers_blame_no_size():
-    with onnxscope.debug(NEGATE, floats(4), good=-floats(3), reference=abs, limits=PATIENT) as debugger:
+    with onnxscope.debug(NEGATE, floats(4), good=-floats(3), reference=abs) as debugger:
         assert debugger.report.findings[0].cause == ("the two agree on the good inputs (tried)",)
 
 
-@pytest.mark.parametrize(("sign", "caveat"), [(-1, ""), (1, "its outputs then differ from the reference's")])
+@pytest.mark.parametrize(
+    ("sign", "caveat"), [(-1, ""), (1, "its outputs then differ: y is -2 at [1], where the reference has 2")]
+)
 def test_a_fix_is_held_against_the_reference(sign, caveat):
     graph = model("g (float[2] x) => (float[2] y) <int64[2] r> { r = Relu(x) y = Neg(r) }")
-    fix = onnxscope.check(graph, floats(2), reference=lambda x: sign * x, limits=PATIENT).findings[0].fix
-    assert (fix.outcome, fix.verified, fix.caveat) == ("cures", not caveat, caveat)
+    fix = onnxscope.check(graph, floats(2), reference=lambda x: sign * x).findings[0].fix
+    assert (fix.outcome, fix.verified, fix.caveat.partition(";")[0]) == ("cures", not caveat, caveat)
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +137,7 @@ def branching(x):
 
 
 def cause(graph, length, module, **options):
-    (finding,) = onnxscope.check(graph, frames(length), reference=module, limits=PATIENT, **options).findings
+    (finding,) = onnxscope.check(graph, frames(length), reference=module, **options).findings
     return finding, "\n".join(finding.cause)
 
 
@@ -205,7 +204,7 @@ def frozen_length(x):
 
 def test_a_repair_is_verified_by_the_module_and_examined_against_it_again(net, export):
     module = net(frozen_length)
-    with onnxscope.debug(export(module, 5), frames(7), reference=module, limits=PATIENT) as debugger:
+    with onnxscope.debug(export(module, 5), frames(7), reference=module) as debugger:
         fix = debugger.report.findings[0].fix
         assert (fix.outcome, fix.verified) == ("cures", True)
         trial = debugger.try_fix()
@@ -214,5 +213,5 @@ def test_a_repair_is_verified_by_the_module_and_examined_against_it_again(net, e
 
 def test_a_repair_that_contradicts_the_module_is_not_offered(net, export):
     module = net(lambda x: frozen_length(x) * int(x.shape[1]) ** 0.3)
-    finding = onnxscope.check(export(module, 5), frames(7), reference=module, limits=PATIENT).findings[0]
+    finding = onnxscope.check(export(module, 5), frames(7), reference=module).findings[0]
     assert finding.fix is None and "contradicts the expected values" in " ".join(finding.also)

@@ -8,13 +8,14 @@ import pytest
 import onnxscope
 from onnxscope.checking.examination import Examination
 from onnxscope.comparing.kinds import Function
+from onnxscope.comparing.measure import Tolerance
+from onnxscope.comparing.records import Agreement
 from onnxscope.engine.plain_session import PlainSession
 from onnxscope.engine.record import prepare
+from onnxscope.trials.case import References
 from onnxscope.trials.output_slips import output_slip
-from onnxscope.trials.workshop import References
 from tests.support.models import model
 
-PATIENT = onnxscope.Limits(try_seconds=120)
 RANDOM = np.random.default_rng(0)
 LOGITS = RANDOM.normal(size=(4, 4)).astype("f") * 3
 IMAGE = RANDOM.uniform(size=(1, 3, 4, 5)).astype("f")
@@ -34,8 +35,12 @@ def sigmoid(x):
     return 0.5 + np.tanh(x / 2) / 2
 
 
+def slip_of(ours, expected):
+    return output_slip(ours, Agreement("the reference", Tolerance("float32", 1), expected))
+
+
 def check(graph, feeds, reference, **options):
-    return onnxscope.check(graph, feeds, reference=reference, **{"limits": PATIENT} | options)
+    return onnxscope.check(graph, feeds, reference=reference, **options)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +64,7 @@ def check(graph, feeds, reference, **options):
     ],
 )
 def test_slips_at_an_output(ours, theirs, said):
-    slip = output_slip({"y": ours}, {"y": theirs}, 1e-4, "the reference")
+    slip = slip_of({"y": ours}, {"y": theirs})
     assert said in f"{slip.text} {slip.help}"
 
 
@@ -74,13 +79,13 @@ def test_slips_at_an_output(ours, theirs, said):
     ],
 )
 def test_near_misses_are_no_slips(ours, theirs):
-    assert output_slip({"y": ours}, {"y": theirs}, 1e-4, "the reference") is None
+    assert slip_of({"y": ours}, {"y": theirs}) is None
 
 
 def test_a_slip_must_account_for_every_output():
     ours = {"y": LOGITS, "z": IMAGE}
-    assert output_slip(ours, {"y": sigmoid(LOGITS), "z": IMAGE + 1}, 1e-4, "it") is None
-    assert "read z and y in place of y and z" in output_slip(ours, {"y": IMAGE, "z": LOGITS}, 1e-4, "it").help
+    assert slip_of(ours, {"y": sigmoid(LOGITS), "z": IMAGE + 1}) is None
+    assert "read z and y in place of y and z" in slip_of(ours, {"y": IMAGE, "z": LOGITS}).help
 
 
 @pytest.mark.parametrize(
@@ -143,8 +148,10 @@ def test_another_fault_is_no_slip():
 
 @pytest.fixture
 def runs(monkeypatch):
-    made, values = [], PlainSession.values
-    monkeypatch.setattr(PlainSession, "values", lambda self, feeds: made.append(1) or values(self, feeds))
+    made, values = [], PlainSession.results
+    monkeypatch.setattr(
+        PlainSession, "results", lambda *given, **more: made.append(1) or values(*given, **more)
+    )
     return made
 
 
@@ -156,17 +163,21 @@ def test_without_tries_only_the_outputs_are_looked_at(runs):
 
 
 def test_the_limit_on_tries_holds(runs):
-    report = check(NET, IMAGE, net(IMAGE) + 1, limits=onnxscope.Limits(tries=2, try_seconds=120))
-    assert len(runs) == 2 and "ended after 2 runs; raise it with limits=onnxscope.Limits(tries" in str(report)
+    report = check(NET, IMAGE, net(IMAGE) + 1, limits=onnxscope.Limits(tries=2))
+    assert len(
+        runs
+    ) == 2 and "limit of 2 runs was reached; raise it with limits=onnxscope.Limits(tries" in str(report)
 
 
 def test_the_search_can_be_halted_and_goes_on(monkeypatch):
-    halt, values = threading.Event(), PlainSession.values
-    recorder = prepare(NET, IMAGE, {"limits": PATIENT})
+    halt, values = threading.Event(), PlainSession.results
+    recorder = prepare(NET, IMAGE, {})
     with recorder.trace:
         reference = Function(lambda x: net(x * 255), recorder.trace.model)
         examination = Examination(recorder, True, References(reference=reference))
         with monkeypatch.context() as patch:
-            patch.setattr(PlainSession, "values", lambda self, feeds: halt.set() or values(self, feeds))
+            patch.setattr(
+                PlainSession, "results", lambda *given, **more: halt.set() or values(*given, **more)
+            )
             assert not examination.advance(halt) and examination.report is None
         assert examination.finished().findings[0].help == "feed the model image * 255 as image"

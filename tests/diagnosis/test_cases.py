@@ -37,7 +37,7 @@ def check_the_advice(name, report, wanted):
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
     wanted = json.loads((CASES[name] / "expected.json").read_text())
-    report = onnxscope.check(*case(name), limits=onnxscope.Limits(try_seconds=120))
+    report = onnxscope.check(*case(name))
     json.dumps(report.to_dict(), allow_nan=False)
     assert diagnose(report.evidence).to_dict() == diagnose(report.evidence).to_dict()
     kind, findings = wanted["kind"], report.findings

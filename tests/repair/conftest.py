@@ -14,9 +14,10 @@ from tests.support.models import session
 def fix(tmp_path, capsys):
     """Gives the exit status, the JSON, and a function that runs the written model, or None."""
 
-    def run(source, x, good=None, expected=None):
+    def run(source, x, good=None, expected=None, unverified=False):
         onnx.save(source, tmp_path / "model.onnx")
         arguments = ["fix", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "fixed.onnx"), "--json"]
+        arguments += ["--unverified"] * unverified
         for flag, name, array in (([], "x", x), (["--good"], "x", good), (["--expected"], "y", expected)):
             if array is not None:
                 np.savez(path := tmp_path / f"{len(arguments)}.npz", **{name: array})

@@ -9,7 +9,6 @@ import pytest
 import onnxscope
 from onnxscope import cli
 from onnxscope.inputs.expected import read_expected
-from onnxscope.trials.output_checks import difference
 from tests.support.fixing import repaired
 from tests.support.models import model
 
@@ -44,7 +43,7 @@ def test_a_fault_with_the_same_symptom_does_not_undo_a_cure():
     feeds = {"x": np.full(2, 300, np.float16), "z": np.zeros(2, np.float16)}
     with onnxscope.debug(source, feeds, tries=False) as debugger:
         first, second = debugger.try_fix(), debugger.try_fix()
-    assert (first.outcome, first.applied.caveat) == ("cures", "y has NaN")
+    assert (first.outcome, first.applied.caveat) == ("cures", "its numbers are unverified")
     assert second.report.verdict == "healthy"
 
 
@@ -78,12 +77,13 @@ def test_a_masked_row_of_a_log_softmax_has_no_probability(fix):
 @pytest.mark.parametrize(
     ("wanted", "said"),
     [
-        (np.array([np.nan]), "y has 1 in place of nan"),
-        (np.array(["n/a"], object), "y holds numbers, and not text"),
+        (np.float32([np.nan]), "y is 1, where the reference has nan"),
+        (np.array(["n/a"], object), "y is 1, where the reference has 'n/a'"),
     ],
 )
 def test_what_is_no_number_has_no_distance(wanted, said):
-    assert difference("y", np.ones(1), wanted) == said
+    source = model("g (float[1] x) => (float[1] y) { y = Relu(x) }")
+    assert onnxscope.fix(source, np.ones(1, np.float32), lambda x: wanted).contradiction == said
 
 
 def test_expected_values_in_a_list_may_hold_nan():
@@ -108,13 +108,13 @@ def test_a_fix_of_the_feeds_names_every_change_that_it_makes():
 
 @pytest.mark.parametrize(("good", "verified"), [(None, False), (np.ones((1, 5), np.float32), True)])
 def test_the_originals_runs_verify_nothing_about_an_axis_of_unknown_export_size(fix, good, verified):
-    """The 5 is a frozen length, so at any other length the original is wrong too."""
-    source = model("""g (float[batch,length] x) => (float[?,1] y)
-        <int64[1] axis = {1}, float count = {5}, int64[2] target = {1, 1}> {
-        sum = ReduceSum(x, axis) mean = Div(sum, count) y = Reshape(mean, target) }""")
+    """The 4 is the last place of a frozen length, so at any other length the original is wrong too."""
+    source = model("""g (float[batch,length] x) => (float[batch,1] y)
+        <int64 last = {4}, int64[2] target = {1, 1}> {
+        end = Gather<axis = 1>(x, last) y = Reshape(end, target) }""")
     _, said, _ = fix(source, np.ones((3, 5), np.float32), good=good)
-    assert said["saved"] and said["verified"] is verified
-    assert any("computed from length" in doubt for doubt in said["doubts"]) is not verified
+    assert bool(said["saved"]) is said["verified"] is verified
+    assert any("frozen in length too" in caveat for caveat in said["caveats"]) is not verified
 
 
 def test_outputs_that_contradict_the_expected_ones_are_not_called_healthy(tmp_path, capsys):

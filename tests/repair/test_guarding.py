@@ -75,7 +75,7 @@ def test_a_variance_that_cancels_below_zero_is_rounding(tmp_path):
 )  # fmt: skip
 def test_a_guard_that_would_hide_another_fault_is_declined(body, x, reason):
     graph = model(f"g (float[n] x) => (float[n] y) {{ {body} }}")
-    report = onnxscope.check(graph, {"x": np.array(x, np.float32)}, limits=onnxscope.Limits(try_seconds=120))
+    report = onnxscope.check(graph, {"x": np.array(x, np.float32)})
     finding = next(finding for finding in report.findings if finding.rule == "non-finite")
     assert finding.fix is None and reason in finding.also[-1]
 
@@ -102,6 +102,6 @@ def test_every_masked_softmax_gives_zeros_and_other_rows_keep_their_bits(tmp_pat
 
 def test_a_mask_that_hides_everything_is_not_guarded():
     feeds = {"x": np.ones((2, 2), np.float32), "mask": np.full((2, 2), -np.inf, np.float32)}
-    report = onnxscope.check(attention("float", 18), feeds, limits=onnxscope.Limits(try_seconds=120))
+    report = onnxscope.check(attention("float", 18), feeds)
     finding = report.findings[0]
     assert finding.fix is None and "every row is fully masked" in finding.also[-1]

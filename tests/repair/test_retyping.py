@@ -33,7 +33,7 @@ def test_many_conflicts_end_at_once_without_a_new_node(tmp_path, opset):
     feeds = {"x0": HALF, "m": np.array([1, 1, 0])}
     fix, fixed = repaired(with_weights(graph, k=np.ones(3, np.float16)), feeds, tmp_path)
     assert fix.description == "make the types agree in 12 places"
-    assert "rounded to float16" in fix.caveat and not fix.verified
+    assert "rounded to float16" in fix.caveat and fix.verified and "every node in float32" in fix.checks[-1]
     assert len(fixed.graph.node) == len(graph.graph.node)
     assert run(fixed, **feeds).tolist() == [7, 4, 1]
 

@@ -7,17 +7,16 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxscope
-from onnxscope.checking import tries
 from onnxscope.engine.plain_session import PlainSession
+from onnxscope.trials.runner import Runner
 from tests.support.models import case, floats, model, session
 from tests.support.random_graphs import random_graph
 
-PATIENT = onnxscope.Limits(try_seconds=120)
 FROZEN = model("g (float[n] x) => (float[2,3] y) <int64[2] t = {2, 3}> { y = Reshape(x, t) }")
 
 
 def check(graph, feeds, **options):
-    return onnxscope.check(graph, feeds, **{"limits": PATIENT} | options)
+    return onnxscope.check(graph, feeds, **options)
 
 
 def shapes(report):
@@ -150,12 +149,12 @@ def test_a_fix_that_fails_is_not_offered():
 def test_tries_can_be_turned_off_and_then_the_report_says_so():
     report = check(FROZEN, floats(5), tries=False)
     assert report.working_inputs is None and report.to_dict()["working_shapes"] is None
-    assert "tried" not in report.findings[0].help and "no other inputs were tried" in str(report)
+    assert "tried" not in report.findings[0].help and "other inputs were not tried" in str(report)
     assert check(FROZEN, floats(5)).to_dict()["working_shapes"] == {"x": [6]}
 
 
 def test_a_healthy_model_and_a_sweep_get_no_tries(monkeypatch):
-    monkeypatch.setattr(tries.Tries, "__init__", lambda *_: pytest.fail("something was tried"))
+    monkeypatch.setattr(Runner, "run", lambda *_: pytest.fail("something was tried"))
     assert check(FROZEN, floats(6)).verdict == "healthy"
     assert onnxscope.sweep(FROZEN, over={"n": [5, 6, 7]}).working == [6]
 
@@ -163,9 +162,9 @@ def test_a_healthy_model_and_a_sweep_get_no_tries(monkeypatch):
 def test_the_number_of_tries_is_bounded(monkeypatch):
     never = model("""g (float[n] x) => (float[?] y) <int64[1] one = {1}> {
         s = Shape(x) t = Add(s, one) y = Reshape(x, t) }""")
-    runs, run = [], PlainSession.shapes
-    monkeypatch.setattr(PlainSession, "shapes", lambda *given: runs.append(1) or run(*given))
-    report = check(never, floats(5), limits=onnxscope.Limits(tries=7, try_seconds=120))
+    runs, run = [], PlainSession.results
+    monkeypatch.setattr(PlainSession, "results", lambda *given, **more: runs.append(1) or run(*given, **more))
+    report = check(never, floats(5), limits=onnxscope.Limits(tries=7))
     assert len(runs) == 7 and "no inputs that work were found in 7 tries" in str(report)
 
 
@@ -175,13 +174,13 @@ def test_a_try_that_never_ends_is_stopped_at_the_time_limit():
         y = Loop("", go, r) <body = b (int64 i, bool still, float[2] a) => (bool on, float[2] b) {
             on = Identity(still) b = Neg(a) }> }""")
     report = check(graph, floats(3), limits=onnxscope.Limits(try_seconds=1))
-    assert report.working_inputs is None and "at the limit of 1 second" in str(report)
+    assert report.working_inputs is None and "the clock stopped them after 1 second" in str(report)
 
 
 def test_the_first_picture_does_not_wait_for_the_tries(monkeypatch):
-    gate, run = threading.Event(), PlainSession.shapes
-    monkeypatch.setattr(PlainSession, "shapes", lambda *given: gate.wait(60) and run(*given))
-    with onnxscope.debug(FROZEN, floats(5), limits=PATIENT) as debugger:
+    gate, run = threading.Event(), PlainSession.results
+    monkeypatch.setattr(PlainSession, "results", lambda *given, **more: gate.wait(60) and run(*given, **more))
+    with onnxscope.debug(FROZEN, floats(5)) as debugger:
         assert debugger.current.node == "Y"
         assert 'data-verdict="fails"' in debugger.widget.banner and "tried" not in debugger.widget.banner
         gate.set()
@@ -213,7 +212,7 @@ def test_on_random_graphs_what_is_offered_works():
     with onnxscope.runtime.pool.reusing():
         for seed in range(45):
             graph, feeds = with_injected_fault(seed)
-            with onnxscope.debug(graph, feeds, limits=PATIENT) as debugger:
+            with onnxscope.debug(graph, feeds) as debugger:
                 report = debugger.report
                 if report.working_inputs is not None:
                     session(graph).run(None, report.working_inputs)

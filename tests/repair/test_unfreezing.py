@@ -21,7 +21,7 @@ SCALED = model("""g (float[1,4] x) => (float[1] y)
 
 
 def test_a_length_that_equals_the_number_of_heads_is_told_from_it(fix):
-    status, said, run = fix(HEADS, numbers(2, 6, 8))
+    status, said, run = fix(HEADS, numbers(2, 6, 8), unverified=True)
     assert (status, said["verified"]) == (0, False)
     x = numbers(2, 3, 8)
     assert np.array_equal(run(x), x.reshape(2, 3, 4, 2).transpose(0, 2, 1, 3))
@@ -38,7 +38,7 @@ def test_a_batch_of_one_that_is_merged_with_the_heads_is_found(fix):
         h = Reshape(x, heads) s = Softmax(h) r = Reshape(s, rows) y = Reshape(r, back) }""")
     x = numbers(3, 5, 8)
     powers = np.exp(x.reshape(3, 10, 4))
-    _, _, run = fix(merged, x)
+    _, _, run = fix(merged, x, unverified=True)
     assert np.allclose(run(x), (powers / powers.sum(-1, keepdims=True)).reshape(x.shape))
 
 
@@ -68,8 +68,8 @@ def test_a_repair_that_gives_the_expected_values_is_verified(fix):
 )
 def test_a_constant_with_a_plain_pattern_grows(fix, constant, rebuilt):
     source = model(f"g (float[3,3] x) => (float[3,3] y) <float[3,3] c = {{{constant}}}> {{ y = Add(x, c) }}")
-    x = np.zeros((5, 5), np.float32)
-    assert np.array_equal(fix(source, x, expected=rebuilt.astype(np.float32))[2](x), rebuilt)
+    x = numbers(5, 5)
+    assert np.allclose(fix(source, x, expected=x + rebuilt)[2](x), x + rebuilt)
 
 
 def test_a_table_is_sliced_to_the_length_and_a_token_is_tiled_to_the_batch(fix):
@@ -78,7 +78,7 @@ def test_a_table_is_sliced_to_the_length_and_a_token_is_tiled_to_the_batch(fix):
          float[1,1] token = {7}, int64[2] times = {2, 1}> {
         p = Slice(table, from, to) a = Add(x, p) t = Tile(token, times) y = Concat<axis = 1>(t, a) }""")
     x = np.zeros((3, 5), np.float32)
-    assert fix(source, x)[2](x).tolist() == [[7, 3, 1, 4, 1, 5]] * 3
+    assert fix(source, x, unverified=True)[2](x).tolist() == [[7, 3, 1, 4, 1, 5]] * 3
 
 
 def test_a_learned_table_is_declined(fix):
@@ -113,7 +113,7 @@ def test_a_frozen_batch_that_is_declared_free_is_found_beside_a_fixed_length(fix
     source = model("""g (float[batch,4] x) => (float[batch,4,1] y) <int64[3] to = {2, 4, 1}> {
         y = Reshape(x, to) }""")
     x = numbers(5, 7)
-    assert np.array_equal(fix(source, numbers(3, 6))[2](x), x[..., None])
+    assert np.array_equal(fix(source, numbers(3, 6), unverified=True)[2](x), x[..., None])
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_a_frozen_resize_is_followed_through_a_convolution_that_keeps_its_size(f
         <int64[4] to = {1, 1, 4, 6}, float[1,1,3,3] k = {0, 0, 0, 0, 2, 0, 0, 0, 0}> {
         p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) r = Resize(p, , , to)
         c = Conv<pads = [1, 1, 1, 1]>(r, k) y = Add(x, c) }""")
-    _, _, run = fix(source, numbers(1, 1, 6, 10), good=numbers(1, 1, 4, 6))
+    _, _, run = fix(source, numbers(1, 1, 6, 10), good=numbers(1, 1, 4, 6), unverified=True)
     x = numbers(1, 1, 8, 2)
     pooled = x.reshape(4, 2, 1, 2).max((1, 3))
     assert np.allclose(run(x), x + 2 * np.kron(pooled, np.ones((2, 2))))
@@ -196,5 +196,5 @@ def test_a_mask_that_is_a_band_of_diagonals_grows(fix, low, high):
 
     source = model("g (float[1,n,n] x) => (float[1,n,n] y) { y = Add(x, mask) }")
     source.graph.initializer.append(onnx.numpy_helper.from_array(mask(6), "mask"))
-    _, _, run = fix(source, numbers(1, 9, 9), good=numbers(1, 6, 6))
+    _, _, run = fix(source, numbers(1, 9, 9), good=numbers(1, 6, 6), unverified=True)
     assert np.array_equal(run(numbers(1, 11, 11)), numbers(1, 11, 11) + mask(11))

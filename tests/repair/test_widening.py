@@ -256,7 +256,7 @@ def test_random_numbers_leave_the_repair_unverified():
     half = both("a = Mul(x, x) s = Sqrt(a) r = RandomNormalLike(s) y = Add(s, r)")[1]
     fix = onnxscope.check(half, {"x": ROWS * 400}).findings[0].fix
     assert (fix.outcome, fix.verified, fix.node_block_list) == ("cures", False, ("A", "S"))
-    assert fix.caveat.endswith("since RandomNormalLike R draws random numbers")
+    assert fix.caveat.endswith("since RandomNormalLike R draws random numbers in float32")
 
 
 def test_a_large_negative_weight_is_not_taken_for_a_mask(repair):
@@ -330,8 +330,7 @@ def test_fix_keeps_metadata_and_external_float16_weights_and_holds_to_expected(t
 
 def test_the_gallerys_overflow_is_offered_a_cure():
     pitfall = pitfalls.load("float16-overflow")
-    limits = onnxscope.Limits(try_seconds=120)
-    fix = onnxscope.check(pitfall.model, pitfall.inputs, limits=limits).findings[0].fix
+    fix = onnxscope.check(pitfall.model, pitfall.inputs).findings[0].fix
     assert (fix.outcome, fix.verified) == ("cures", True)
     assert pitfall.origin in fix.node_block_list
 

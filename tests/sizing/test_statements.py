@@ -13,7 +13,6 @@ from onnxscope import cli
 from onnxscope.sizing.patterns import patterns
 from tests.support.models import case, floats, model, python, session
 
-PATIENT = onnxscope.Limits(try_seconds=120)
 WHISPER = model("""g (float[1,1,frames] x) => (float[1,1,?] y)
     <float[1,1,3] w = {1, 1, 1}, int64[1] n = {150}, float start = {0}, float end = {150}, float one = {1}> {
     table = Range(start, end, one) c = Conv<strides = [2], pads = [1, 1]>(x, w) y = Add(c, table) }""")
@@ -22,7 +21,7 @@ CACHED = model("""g (float[1,past] cache, float[1,new] x, float[1,total] mask) =
 
 
 def told(*arguments, **options):
-    found = onnxscope.sizes(*arguments, limits=PATIENT, **options)
+    found = onnxscope.sizes(*arguments, **options)
     return [(c.text, c.node, c.effect, c.confirmed) for c in found.conditions]
 
 

@@ -7,7 +7,7 @@ import onnxscope
 
 def repaired(source, feeds, folder, **options):
     """The first finding's fix, which must make the model healthy at once, and the checked model."""
-    with onnxscope.debug(source, feeds, limits=onnxscope.Limits(try_seconds=120), **options) as debugger:
+    with onnxscope.debug(source, feeds, **options) as debugger:
         fix = debugger.report.findings[0].fix
         assert fix.outcome == "cures"
         assert debugger.try_fix().report.verdict == "healthy"

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing import outputs
+from onnxscope.comparing import measure, outputs
 from onnxscope.comparing.eager.arrays import as_array, tensors_in
 from onnxscope.comparing.eager.operations import Made, Operation
 from onnxscope.comparing.eager.replay import Kept
@@ -71,8 +71,10 @@ class Matching(Observer):
             if value.at >= after and value.step and value.step.op in ("ArgMax", "ArgMin", "TopK"):
                 others = self._matcher.read(value).reshape(indices.shape)
                 picks = [_picked(numbers, each, axis) for each in (others, indices)]
-                if picks[0] is not None and outputs.all_agree(
-                    {"": picks[0]}, {"": picks[1]}, self._matcher.tolerance
+                if (
+                    picks[0] is not None
+                    and picks[1] is not None
+                    and measure.error(picks[0], picks[1]) <= self._matcher.tolerance
                 ):
                     return Match(value, None, np.inf)
         return None

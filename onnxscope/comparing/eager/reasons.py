@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxscope.base import words
+from onnxscope.base.claims import observed
 from onnxscope.comparing import measure as closeness
 from onnxscope.comparing.eager import ways
 from onnxscope.comparing.eager.blame import Blame
@@ -200,23 +201,24 @@ def _setting(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
         return
     name = change.operation.name
     if change.manner:
-        yield Reason(f"the file's result is that of a {name} that {change.manner} (tried)")
+        yield Reason(observed(f"the file's result is that of a {name} that {change.manner}", change))
     elif type(change.old) in (int, float) and change.new is not None:
         yield _other_number(change, blame, tape)
     else:
         old, new = (
             f"{change.name}={item!r}" if change.name else repr(item) for item in (change.old, change.new)
         )
-        text = f"the file's result is what PyTorch's {name} gives with {new} in place of {old} (tried)"
-        yield Reason(text, _OPTION)
+        text = f"the file's result is what PyTorch's {name} gives with {new} in place of {old}"
+        yield Reason(observed(text, change), _OPTION)
 
 
 def _other_number(change: Change, blame: Blame, tape: Tape) -> Reason:
     old, new, operation = change.old, change.new, change.operation
     what = f"{change.name}=" if change.name and change.name != "other" else ""
-    text = (
+    text = observed(
         f"PyTorch's {operation.name} has {what}{words.number(old)} here, "
-        f"and gives the file's result with {words.number(new)} (tried)"
+        f"and gives the file's result with {words.number(new)}",
+        change,
     )
     is_half = any(value.type == "tensor(float16)" for value in blame.values)
     if is_half and any(abs(abs(new) / clamp - 1) < 0.25 for clamp in _CLAMPS):

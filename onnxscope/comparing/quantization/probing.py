@@ -90,7 +90,7 @@ class Disturbed:
 
     def noise(self, errors: dict[str, Any]) -> float:
         """What these errors make of the output; infinite if it changes its shape or the run fails."""
-        outputs = self._session.values(self._feeds | _as_feeds(errors))
+        *_, outputs = self._session.results(self._feeds | _as_feeds(errors))
         if outputs is None or self._output.step is None:
             return math.inf
         entry = measured(self._output.step, self._output.name, self._wanted, outputs[0])

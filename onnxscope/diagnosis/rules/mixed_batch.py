@@ -8,6 +8,7 @@ batch into parts of that size, and runs the model on each. The fault is reported
 from those of the whole batch, and if they agree once the frozen sizes have been repaired.
 """
 
+from onnxscope.base.claims import observed
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families import frozen
 from onnxscope.diagnosis.finding import Finding, Place
@@ -26,6 +27,6 @@ def word(self: Rule, evidence: Evidence, fix: Fix) -> Finding:
         "warning",
         origin=step and Place.at(step),
         symptom=step and Place.at(step),
-        cause=(*cause, fix.checks[0]),
+        cause=(*cause, observed(fix.seen[0], fix.judgement)),
         fix=fix,
     )

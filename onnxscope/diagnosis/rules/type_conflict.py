@@ -8,6 +8,8 @@ often leaves many such conflicts, and the suggested fix resolves them all at onc
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from onnxscope.base import tensors, words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
@@ -95,7 +97,10 @@ def _recast(way: list[Value], operands: list[Value], taken: list[str]) -> tuple[
     change = f"set the attribute “to” of {cast.node} to {tensors.type_label(wanted[0])} ({element})"
     if partners := _partners(way):
         return f"{change} and give {words.listing(partners)} that type too", None
-    return change, Fix(change, (SetAttribute(cast.spec.id, "to", element),), promise="types")
+    old, new = way[0].dtype, tensors.dtype_of(element)
+    keeps_numbers = old.kind == new.kind and (np.can_cast(old, new) or new == np.float32)
+    edit = SetAttribute(cast.spec.id, "to", element)
+    return change, Fix(change, (edit,), promise="form" if keeps_numbers else "numbers")
 
 
 def _needs_a_repair(evidence: Evidence, way: list[Value], operands: list[Value]) -> bool:

@@ -52,7 +52,7 @@ def _routes(agreement: Agreement, parting: Parting) -> tuple[tuple[Value, ...], 
 def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
     if (seen := agreement.slip or agreement.elsewhere) and not agreement.parting:
         advice = seen.help or "compare the run on these inputs with the run on those"
-        return reference.finding(self, agreement, cause=seen.text, help=advice)
+        return reference.finding(self, agreement, cause=seen.said, help=advice)
     if agreement.stepping_agrees:
         cause = f"node by node it agrees with {agreement.who}, so the runtime's optimizations change it"
         return reference.finding(self, agreement, cause=cause, help=_OPTIMIZER, lesson="")
@@ -75,7 +75,7 @@ def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
         self,
         agreement,
         origin=step and Place.at(step, value),
-        cause=(where, *(reason.text for reason in (*slips, *parting.reasons)), *_in_the_file(parting)),
+        cause=(where, *(reason.said for reason in (*slips, *parting.reasons)), *_in_the_file(parting)),
         help="; ".join(dict.fromkeys(reason.help for reason in slips or parting.reasons if reason.help)),
         also=parting.remarks,
         module=parting.module,

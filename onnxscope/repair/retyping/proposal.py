@@ -7,20 +7,21 @@ from onnx import TensorProto
 
 from onnxscope.base import words
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.fix import Fix
+from onnxscope.diagnosis.fix import Fix, Opinion
 from onnxscope.diagnosis.report import Report
-from onnxscope.model.edit import SortNodes
+from onnxscope.model.edit import Edit, SortNodes
 from onnxscope.repair.retyping.plan import Plan
 from onnxscope.repair.retyping.typed import FLOATS, label
 from onnxscope.repair.retyping.walk import Kernel, Walk
-from onnxscope.trials.output_checks import against_expected
-from onnxscope.trials.workshop import References, Workshop
+from onnxscope.repair.widening.pieces import Pieces
+from onnxscope.repair.widening.proposal import in_float32, run_in_float32
+from onnxscope.trials.case import Case
 
 
-def mend_types(workshop: Workshop, finding: Finding, references: References) -> Fix | None:
+def mend_types(case: Case, finding: Finding) -> Fix | None:
     """Only a run shows which kernels are missing, so the walk is repeated for each kind that one finds."""
-    trace = workshop.report.evidence.trace
-    missing = _missing_kernels(workshop.report)
+    trace = case.report.evidence.trace
+    missing = _missing_kernels(case.report)
     while True:
         walk = Walk(trace.model, missing)
         walk.run()
@@ -29,20 +30,29 @@ def mend_types(workshop: Workshop, finding: Finding, references: References) -> 
         edits = walk.plan.edits
         if any(node.graph.early_read for node in trace.model.nodes):  # converters append their Casts
             edits = (*edits, SortNodes())
-        outputs = workshop.outputs(edits, trace.feeds.values)
-        more = _missing_kernels(workshop.examined(edits)) - missing if outputs is None else set()
+        outputs = case.outputs(edits, trace.feeds.values)
+        more = _missing_kernels(case.examined(edits)) - missing if not outputs else set()
         if not more:
             break
         missing |= more
-    checks, verified = against_expected(trace.model, outputs, references.expected)
+    plan = walk.plan
+    loses_digits = bool(plan.at_risk or plan.narrowed.keys() - {TensorProto.FLOAT})
     return Fix(
         _description(walk, missing, finding),
         edits,
-        caveat=_caveat(walk.plan),
+        promise="numbers" if loses_digits else "form",
+        side_effect=_side_effect(plan),
         changes=_changes(walk),
-        checks=(*_finiteness(outputs), *checks),
-        verified=verified,
+        seen=tuple(_finiteness(outputs)),
+        opinions=_in_float32(case, edits, plan) if outputs and loses_digits else (),
     )
+
+
+def _in_float32(case: Case, edits: tuple[Edit, ...], plan: Plan) -> tuple[Opinion, ...]:
+    """The original does not load, so the repaired model's own weights must show what the rounding does."""
+    _, report = run_in_float32(case, Pieces(case.examined(edits).evidence.trace))
+    gap = "a constant was cut off" if plan.at_risk else ""
+    return in_float32(report.evidence.trace, gap)
 
 
 def _missing_kernels(report: Report) -> set[Kernel]:
@@ -68,7 +78,7 @@ def _changes(walk: Walk) -> tuple[str, ...]:
     return (*walk.plan.changes, *declared)
 
 
-def _caveat(plan: Plan) -> str:
+def _side_effect(plan: Plan) -> str:
     clauses = list(plan.new_outputs)
     for element, names in plan.narrowed.items():
         what = f"{len(names):,} values are" if len(names) > 1 else f"{min(names)} is"
@@ -81,9 +91,9 @@ def _caveat(plan: Plan) -> str:
     return ", and ".join(clauses)
 
 
-def _finiteness(outputs: list[Any] | None) -> list[str]:
+def _finiteness(outputs: dict[str, Any]) -> list[str]:
     arrays = [
-        output for output in outputs or () if isinstance(output, np.ndarray) and output.dtype.kind == "f"
+        output for output in outputs.values() if isinstance(output, np.ndarray) and output.dtype.kind == "f"
     ]
     if arrays and all(np.isfinite(array).all() for array in arrays):
         return ["a plain run gives finite outputs"]

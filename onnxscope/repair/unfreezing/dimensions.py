@@ -23,10 +23,11 @@ def at_declared_sizes(model: Model, feeds: FeedValues) -> FeedValues | None:
 
 
 def at_small_batches(model: Model, feeds: FeedValues) -> list[FeedValues]:
-    """The feeds with their free first axes at each of the sizes that exports are usually made with."""
+    """The feeds with their free first axes at the sizes that exports are usually made with, and doubled."""
     if not (batch := linked_batch(model, feeds)):
         return []
-    sizes = [size for size in _SMALL_BATCHES if size != size_of(feeds, batch[0])]
+    given = size_of(feeds, batch[0])
+    sizes = [size for size in dict.fromkeys((*_SMALL_BATCHES, 2 * given)) if size and size != given]
     return [found for size in sizes if (found := with_sizes(feeds, dict.fromkeys(batch, size)))]
 
 

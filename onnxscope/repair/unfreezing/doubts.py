@@ -1,19 +1,22 @@
 """What else an export may have frozen: a loop over an axis, and numbers that were computed from a size."""
 
+import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
-import numpy as np
-
-from onnxscope.base import words
+from onnxscope.base import tensors, words
+from onnxscope.base.tensors import Array
 from onnxscope.repair.unfreezing.factors import exported, moves, roots_of
 from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
 from onnxscope.repair.unfreezing.walk import main_steps
-from onnxscope.trace.steps import Step, Value
-from onnxscope.trace.trace import Trace
-from onnxscope.trials.workshop import DeclinedError
+from onnxscope.trace.steps import Step
+from onnxscope.trials.case import DeclinedError
 
 _COMPUTING = {"Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Pow", "Sub"}
+_CHOOSING = {"Clip", "Equal", "Max", "Min", "Where"}
+_GELU = {("Add", 1), ("Mul", 0.5), ("Div", 2), ("Div", 1.41), ("Mul", 0.71)}
+_GELU_REACH = 3  # nodes, from its Erf or Tanh
+_MOST_READ = 2**16  # numbers of a constant
 _INDEXING = {"Gather": (1,), "Slice": (1, 2)}
 
 
@@ -48,17 +51,36 @@ def _places(flow: Flow, step: Step) -> tuple[int, list[int]]:
     return 0, []
 
 
-def suspicious_nodes(
-    flow: Flow, sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]
-) -> list[str]:
-    """Lines on the nodes that work along these dimensions, and that the file leaves open to two readings."""
-    lines = []
+def doubts(flow: Flow, sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]) -> list[str]:
+    """Lines on what the file leaves open: nodes with two readings, and constants that may follow a size."""
+    lines: list[str] = []
     for step in main_steps(flow.trace):
         axes = flow.axes.get(step.spec.inputs[0], []) if step.spec.inputs else []
         moving = {at for at, size in enumerate(axes) if roots_of([size]) & sizes.keys()}
-        if moving and step.op in _READINGS and (doubt := _READINGS[step.op](step, moving, replaced)):
-            lines.append(f"{step.spec} {doubt}")
-    return lines
+        said = [_READINGS[step.op](step, moving, replaced)] if moving and step.op in _READINGS else []
+        said += _places_along(flow, step, moving, sizes, replaced) if step.op in _INDEXING else []
+        said += _numbers(flow, step, sizes) if step.op in _COMPUTING | _CHOOSING else []
+        lines += (f"{step.spec} {doubt}" for doubt in said if doubt)
+    return lines + _in_bodies(flow, sizes)
+
+
+def has_twin_axis(flow: Flow) -> bool:
+    """Whether an output has two axes of 1 side by side, and does not say which follows a size."""
+    for declared in flow.trace.model.graph.outputs:
+        axes, dims = flow.axes.get(declared.name, []), declared.dims or ()
+        is_told = any(isinstance(dim, str) and moves(size) for dim, size in zip(dims, axes, strict=False))
+        for one, other in itertools.pairwise(axes) if not is_told else ():
+            if exported(one) == exported(other) == 1 and moves(one) != moves(other):
+                return True
+    return False
+
+
+def _in_bodies(flow: Flow, sizes: Mapping[str, int]) -> list[str]:
+    owners = dict.fromkeys(node.graph.owner for node in flow.trace.model.nodes if node.graph.owner)
+    names = words.listing(list(sizes))
+    return [
+        f"{owner} has a body, which was not searched for constants that follow {names}" for owner in owners
+    ]
 
 
 def _adaptive_window(step: Step, moving: set[int], replaced: Collection[tuple[int, int]]) -> str:
@@ -91,48 +113,101 @@ def _fixed_places(step: Step, moving: set[int], replaced: Collection[tuple[int, 
 _READINGS = {"AveragePool": _adaptive_window, "Gather": _fixed_places, "Resize": _fixed_target}
 
 
-def suspicious_constants(
-    flow: Flow, sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]
-) -> list[str]:
-    """Lines on the single numbers that equal a plain function of an exported size."""
-    lines = []
-    for step in main_steps(flow.trace):
-        if step.op in _INDEXING and _is_a_shape(step.inputs[0]):
-            continue  # its index counts axes
-        for slot in (0, 1) if step.op in _COMPUTING else _INDEXING.get(step.op, ()):
-            value = step.operands[slot] if slot < len(step.operands) else None
-            if not value or value.name in flow.computed or (step.spec.id, slot) in replaced:
-                continue
-            if value.is_tensor and math.prod(value.shape) == 1 and value.dtype.kind in "iuf":
-                number = float(np.ravel(flow.trace.read(value))[0])
-                if text := _formula_for(number, sizes):
-                    lines.append(f"{step.spec} has the constant {number:.6g}, which may be {text}")
-    return lines
-
-
-def computes_with_a_number(trace: Trace) -> bool:
-    """Whether any arithmetic has a single constant float, which could have been computed from a size."""
-    operands = (value for step in main_steps(trace) if step.op in _COMPUTING for value in step.inputs)
-    return any(
-        value.is_literal and value.is_tensor and math.prod(value.shape) == 1 and value.dtype.kind == "f"
-        for value in operands
+def _constant(flow: Flow, step: Step, slot: int) -> Array | None:
+    value = step.operands[slot] if slot < len(step.operands) else None
+    if not (value and value.is_tensor) or value.name in flow.computed or value.is_empty:
+        return None
+    is_number = value.dtype.kind in "iu" or tensors.is_float(value.content.element)
+    return (
+        tensors.as_numbers(flow.trace.read(value))
+        if is_number and value.content.count <= _MOST_READ
+        else None
     )
 
 
-def _is_a_shape(value: Value) -> bool:
-    return bool(value.step and value.step.op == "Shape")
+def _places_along(
+    flow: Flow, step: Step, moving: set[int], sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]
+) -> Iterator[str]:
+    """Constant indices and bounds. With one row, its first, its last and all of them look alike."""
+    data = step.inputs[0]
+    if data.step and data.step.op == "Shape":
+        return  # they count axes
+    along = [step.spec.attribute("axis", 0)] if step.op == "Gather" else _constant(flow, step, 3)
+    for slot in _INDEXING[step.op]:
+        if (numbers := _constant(flow, step, slot)) is None or (step.op == "Gather" and numbers.size > 1):
+            continue
+        for at, number in enumerate(numbers.ravel().tolist()):
+            axis = int(at if along is None else along[at]) % len(data.shape)
+            is_single = axis in moving and data.shape[axis] == 1
+            if is_single and (step.op, slot, number) in (("Gather", 1, 0), ("Slice", 2, 1)):
+                yield "takes the only place of an axis, which may be the first, the last or all"
+            elif (step.spec.id, slot) not in replaced and number > (0 if axis in moving else 1):
+                text = _formula_for(number, sizes) if _is_a_size(sizes) or axis in moving else ""
+                yield text and f"has the constant {number}, which may be {text}"
 
 
-def _formula_for(number: float, sizes: Mapping[str, int]) -> str:
+def _is_a_size(sizes: Mapping[str, int]) -> bool:
+    """Any small index is some formula of a size of 1."""
+    return max(sizes.values()) > 1
+
+
+def _numbers(flow: Flow, step: Step, sizes: Mapping[str, int]) -> Iterator[str]:
+    """Constant operands that hold one number, where that is a plain function of an exported size."""
+    result = next(iter(step.outputs), None)
+    if result is None or (is_list_of_sizes(result) and not any(map(moves, flow.axes.get(result.name, [])))):
+        return  # a wrong size shows in the runs
+    for slot in range(len(step.operands)):
+        numbers = _constant(flow, step, slot)
+        if numbers is None or not (numbers == numbers.flat[0]).all():
+            continue
+        if numbers.size > 1 and numbers.ndim < len(result.shape):
+            continue  # a weight that was never trained
+        number = float(numbers.flat[0])
+        is_mere_bound = step.op in _CHOOSING and abs(number) <= 1
+        if not (is_mere_bound or _is_idiom(flow, step, slot, number)):
+            text = _formula_for(number, sizes, _multiples(flow, step))
+            yield text and f"has the constant {number:.6g}, which may be {text}"
+
+
+def _is_idiom(flow: Flow, step: Step, slot: int, number: float) -> bool:
+    """A number that its neighbours explain: a square or a cube, the parts of a GELU, and 1 - mask."""
+    if step.op == "Pow":
+        return slot == 1 and number in (0.5, -0.5, 2, 3)
+    if (step.op, slot, number) == ("Sub", 0, 1):
+        summary = flow.trace.summary(step.inputs[1])
+        return 0 <= (summary.low or 0) <= (summary.high or 0) <= 1
+    near = {step.spec}
+    for _ in range(_GELU_REACH if (step.op, round(number, 2)) in _GELU else 0):
+        graph, nodes = step.spec.graph, [node for node in near if not node.is_constant]
+        near |= {graph.producers[name] for node in nodes for name in node.inputs if name in graph.producers}
+        near |= {
+            reader for node in nodes for name in node.outputs for reader in graph.consumers.get(name, ())
+        }
+    return any(node.op in ("Erf", "Tanh") for node in near)
+
+
+def _multiples(flow: Flow, step: Step) -> set[int]:
+    """A count may span fixed axes too, of what is divided or multiplied, or of what that was made of."""
+    found = {1, 2}
+    for value in step.inputs if step.op in ("Div", "Mul") else ():
+        for source in (value, *(value.step.inputs[:1] if value.step else ())):
+            products = {1}
+            for length in (exported(size) for size in flow.axes.get(source.name, []) if not moves(size)):
+                products |= {product * length for product in products}
+            found |= products
+    return found
+
+
+def _formula_for(number: float, sizes: Mapping[str, int], multiples: Collection[int] = (2,)) -> str:
     for name, size in sizes.items():
-        formulas = {
-            name: size,
-            f"{name} - 1": size - 1,
-            f"1/{name}": 1 / size,
-            f"sqrt({name})": size**0.5,
-            f"1/sqrt({name})": size**-0.5,
+        whole = {name: size, f"{name} - 1": size - 1, f"{name} + 1": size + 1}
+        whole |= {f"{name} // 2": size // 2 or 1, f"{name}²": size**2}
+        whole |= {f"{times} × {name}": times * size for times in sorted(multiples) if times > 1}
+        formulas = whole | {f"sqrt({name})": size**0.5, f"log({name})": math.log(size)}
+        formulas |= {
+            f"1/({text})" if " " in text else f"1/{text}": 1 / made for text, made in formulas.items() if made
         }
         for text, result in formulas.items():
-            if result not in (0, 1) and math.isclose(abs(number), result, rel_tol=1e-3):
+            if math.isclose(abs(number), result, rel_tol=1e-3):
                 return text
     return ""

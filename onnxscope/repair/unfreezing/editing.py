@@ -14,7 +14,7 @@ from onnxscope.repair.unfreezing.flow import Flow
 from onnxscope.repair.unfreezing.growing import grown
 from onnxscope.repair.unfreezing.walk import main_steps
 from onnxscope.trace.steps import Step, Value
-from onnxscope.trials.workshop import DeclinedError
+from onnxscope.trials.case import DeclinedError
 
 
 @dataclass

@@ -1,145 +1,103 @@
 """Work out a repair of frozen sizes, and check it before it is offered."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.comparing.measure import Tolerance, is_float
 from onnxscope.diagnosis.finding import Finding
-from onnxscope.diagnosis.fix import Fix
-from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of, with_sizes
-from onnxscope.repair.unfreezing import dimensions
-from onnxscope.repair.unfreezing.doubts import (
-    computes_with_a_number,
-    refuse_unrolled_loop,
-    suspicious_constants,
-    suspicious_nodes,
-)
+from onnxscope.diagnosis.fix import Fix, Opinion
+from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of
+from onnxscope.model.edit import Edit
+from onnxscope.repair.unfreezing import dimensions, doubts, parts
 from onnxscope.repair.unfreezing.editing import Plan, Planner
 from onnxscope.repair.unfreezing.flow import Flow
 from onnxscope.repair.unfreezing.parts import Parts
 from onnxscope.repair.unfreezing.walk import walk
-from onnxscope.trace.trace import Trace
-from onnxscope.trials.output_checks import (
-    agrees_where_finite,
-    contradiction,
-    first_difference,
-    have_same_bits,
-)
-from onnxscope.trials.workshop import DeclinedError, References, Workshop
+from onnxscope.trials import judge
+from onnxscope.trials.case import Case, DeclinedError, same_bits
 
 _MOST_READINGS = 15
 _MOST_DOUBTS = 3  # in the reason for declining
 
 
-def unfreeze(workshop: Workshop, finding: Finding | None, references: References) -> Fix | None:
+def unfreeze(case: Case, finding: Finding | None) -> Fix | None:
     """None if no frozen size is seen to matter. Raises DeclinedError if one does, and cannot be freed."""
-    report = workshop.report
-    model, given = report.evidence.trace.model, report.evidence.trace.feeds.values
-    old = references.good or _at_export_size(workshop)
-    if old is None and report.verdict == "healthy":
-        return _for_guessed_batch(workshop, references)
-    freed = dimensions.differing(model, old, given) if old else {}
+    is_silent = case.report.verdict == "healthy"
+    known = case.good or _at_export_size(case)
+    old = known or (dimensions.at_frozen_batch(case.trace) if is_silent else None)
+    freed = dimensions.differing(case.trace.model, old, case.trace.feeds.values) if old else {}
     if not (old and freed):
         return None
-    unfreezing = Unfreezing(workshop, references, old, freed)
-    fix = unfreezing.for_silent_fault() if report.verdict == "healthy" else unfreezing.repair()
-    if fix and fix.verified and not (references.good or references.expected):
-        return _with_other_axes_in_doubt(fix, report.evidence.trace, unfreezing.trace_at_export_size, freed)
-    return fix
+    unfreezing = _Unfreezing(case, old, freed)
+    try:
+        return unfreezing.for_silent_fault() if is_silent else unfreezing.repair()
+    except DeclinedError:
+        if known:
+            raise
+    return None  # the size was guessed wrongly
 
 
-def _with_other_axes_in_doubt(fix: Fix, given: Trace, exported: Trace, freed: dict[Axis, str]) -> Fix:
-    """Runs of the original cannot show a number that it has frozen from an axis on which it still runs."""
-    model = given.model
-    others = [axis for axis in free_axes(model, given.feeds.values) if axis not in freed]
-    if not (others and computes_with_a_number(exported)):
-        return fix
-    names = dimensions.described({axis: dimensions.name_of(model, axis) for axis in others})
-    doubt = f"if the export has also frozen a number computed from {names}, the original shares that"
-    caveat = f"its numbers are unverified, since the export's size of {names} is not known"
-    return replace(fix, verified=False, caveat=caveat, doubts=(*fix.doubts, doubt))
-
-
-def _at_export_size(workshop: Workshop) -> FeedValues | None:
+def _at_export_size(case: Case) -> FeedValues | None:
     """An axis that is declared as free may be frozen too, so the declared sizes alone may not do."""
-    trace = workshop.report.evidence.trace
-    declared = dimensions.at_declared_sizes(trace.model, trace.feeds.values)
-    if declared is None:
-        return workshop.working_inputs()
-    others = dimensions.at_small_batches(trace.model, declared)
-    if not others or workshop.outputs((), declared) is not None:
-        return declared
-    working = (feeds for feeds in others if workshop.outputs((), feeds) is not None)
-    return next(working, None) or workshop.working_inputs() or declared
+    declared = dimensions.at_declared_sizes(case.trace.model, case.trace.feeds.values)
+    if declared:
+        others = dimensions.at_small_batches(case.trace.model, declared)
+        if not others:
+            return declared
+        if working := next((feeds for feeds in (declared, *others) if case.outputs((), feeds)), None):
+            return working
+    return case.working.candidate.feeds if case.working else declared
 
 
-def _for_guessed_batch(workshop: Workshop, references: References) -> Fix | None:
-    """Runs on parts of a guessed size can show that rows are mixed, and not what is right."""
-    trace = workshop.report.evidence.trace
-    old = dimensions.at_frozen_batch(trace)
-    freed = dimensions.differing(trace.model, old, trace.feeds.values) if old else {}
-    fix = None
-    if old and freed:
-        with suppress(DeclinedError):  # then the guess was wrong
-            fix = Unfreezing(workshop, references, old, freed).for_silent_fault()
-    if not (old and fix) or references.expected:
-        return fix
-    caveat = f"the export's batch size of {size_of(old, next(iter(freed)))} is a guess, so it is unverified"
-    return replace(fix, verified=False, caveat=caveat)
+class _Unfreezing:
+    """`old` are feeds of the export's size."""
 
-
-class Unfreezing:
-    def __init__(
-        self, workshop: Workshop, references: References, old: FeedValues, freed: dict[Axis, str]
-    ) -> None:
-        self._workshop, self._expected, self._old, self._freed = workshop, references.expected, old, freed
-        self._has_good = references.good is not None
-        trace = workshop.report.evidence.trace
-        self._model, self._given = trace.model, trace.feeds.values
+    def __init__(self, case: Case, old: FeedValues, freed: dict[Axis, str]) -> None:
+        self._case, self._old, self._freed = case, old, freed
+        self._model, self._given = case.trace.model, case.trace.feeds.values
         self._batch = dimensions.batch_axes(freed, old, self._given)
+        self._exported = size_of(old, self._batch[0]) if self._batch else 0
+        self._is_only_batch = len(self._batch) == len(freed)
 
     def for_silent_fault(self) -> Fix | None:
         """A model that runs is changed only if its numbers are seen to be wrong, and then right."""
-        refuse_unrolled_loop(self._likeliest)
-        before = self._workshop.outputs((), self._given)
-        wanted = self._expected or (before and self._is_only_batch and self._from_parts(before))
-        compare = contradiction if self._expected else first_difference
-        fault = before and wanted and compare(self._model, before, wanted)
-        repair = self.repair() if fault else None
-        if not (repair and repair.verified):
+        doubts.refuse_unrolled_loop(self._likeliest)
+        before = self._case.outputs((), self._given)
+        fault = self._against_expected((), before) or self._against_parts((), before, self._parts)
+        if not (fault and (repair := self.repair())):
             return None
-        against = "the expected values" if self._expected else "its own runs on the parts of the batch"
-        wrong = f"the original runs, and is wrong: against {against}, {fault}"
-        return replace(repair, checks=(wrong, *repair.checks))
+        return replace(repair, seen=(f"the original runs, and is wrong: {fault}", *repair.seen))
 
     def repair(self) -> Fix | None:
         """The likeliest reading of the model that passes every check."""
-        refusals = []
-        for flow in self._readings():
+        refusals, readings = [], self._readings()
+        for flow in readings:
             try:
-                refuse_unrolled_loop(flow)
-                plan = Planner(flow, self._freed).plan()
-                return self._checked(flow, plan) if plan.changes else None
+                plan = self._plan(flow)
+                return self._as_fix(flow, plan, self._passing(flow, plan), readings) if plan.changes else None
             except DeclinedError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
 
-    @property
-    def trace_at_export_size(self) -> Trace:
-        return self._likeliest.trace
+    def _plan(self, flow: Flow) -> Plan:
+        doubts.refuse_unrolled_loop(flow)
+        return Planner(flow, self._freed).plan()
 
     @cached_property
     def _likeliest(self) -> Flow:
-        exported = self._workshop.examine(self._old)
-        if exported.verdict == "fails" and self._has_good:
+        exported = self._case.examined((), self._old)
+        if exported.verdict == "fails" and self._case.good:
             raise DeclinedError("it fails on the good inputs too")
         if exported.verdict == "fails":
             raise DeclinedError("no size was found at which it works; give inputs that work with --good")
-        return walk(exported.evidence.trace, self._freed, {}, self._workshop.checkpoint)
+        return walk(exported.evidence.trace, self._freed, {}, self._case.runner.walked)
 
     def _readings(self) -> Iterator[Flow]:
         yield self._likeliest
@@ -147,93 +105,166 @@ class Unfreezing:
             {kind: pick} for kind, count in self._likeliest.choices.items() for pick in range(1, count)
         ]
         for picks in others[:_MOST_READINGS]:
-            yield walk(self._likeliest.trace, self._freed, picks, self._workshop.checkpoint)
+            yield walk(self._likeliest.trace, self._freed, picks, self._case.runner.walked)
 
-    def _checked(self, flow: Flow, plan: Plan) -> Fix:
+    # What a reading must pass
+
+    def _passing(self, flow: Flow, plan: Plan) -> dict[str, Any]:
+        """Its outputs on the given feeds. Raises DeclinedError if any run contradicts it."""
         outputs = self._outputs(plan)
-        if self._expected:
-            checks, verified = self._check_expected(flow, plan, outputs, self._expected)
-        else:
-            checks = self._check_parts(plan, outputs)
-            verified = bool(checks and self._is_only_batch)
-        if not have_same_bits(self._workshop.outputs(plan.edits, self._old, optimized=False), self._bits):
+        if fault := self._against_expected(plan.edits, outputs):
+            listed = "".join(f". {doubt}" for doubt in self._doubts(flow, plan, self._freed)[:_MOST_DOUBTS])
+            raise DeclinedError(f"the changed model contradicts the expected values: {fault}{listed}")
+        fault = self._against_parts(plan.edits, outputs, self._parts)
+        if not fault and self._varied:
+            if not (on_varied := self._case.outputs(plan.edits, self._varied.feeds)):
+                raise DeclinedError(
+                    f"the changed model fails on a batch of {size_of(self._varied.feeds, self._batch[0])}"
+                )
+            fault = self._against_parts(plan.edits, on_varied, self._varied)
+        if fault:
+            raise DeclinedError(
+                "the changed model contradicts the original's runs on the parts of the batch: "
+                f"{fault}. If the first axis is no batch, give the expected outputs"
+            )
+        if not same_bits(self._case.outputs(plan.edits, self._old, "none"), self._bits):
             raise DeclinedError(
                 "the changed model gives other numbers than the original at the export's size"
             )
-        unchecked = [axis for axis in self._freed if not (checks and axis in self._batch)]
-        checks.insert(0, "at the export's size, it gives the same bits as the original")
-        doubts = [] if verified else self._doubts(flow, plan, unchecked)
-        return Fix(
-            f"make the model follow {dimensions.described(self._freed)}",
-            tuple(plan.edits),
-            caveat="" if verified else "its numbers at this size are unverified",
-            changes=tuple(dict.fromkeys(plan.changes)),
-            checks=tuple(checks),
-            doubts=tuple(doubts),
-            verified=verified,
-        )
+        return outputs
 
-    def _doubts(self, flow: Flow, plan: Plan, axes: Iterable[Axis]) -> list[str]:
-        sizes = {self._freed[axis]: size_of(self._old, axis) for axis in axes}
-        return [
-            *suspicious_nodes(flow, sizes, plan.replaced),
-            *suspicious_constants(flow, sizes, plan.replaced),
-        ]
-
-    def _outputs(self, plan: Plan) -> list[Any]:
+    def _outputs(self, plan: Plan) -> dict[str, Any]:
         try:
-            outputs = self._workshop.outputs(plan.edits, self._given)
-            if outputs is not None:
+            if outputs := self._case.outputs(plan.edits, self._given):
                 return outputs
-            findings = self._workshop.examined(plan.edits).findings
+            findings = self._case.examined(plan.edits).findings
         except OnnxscopeError as error:
             raise DeclinedError(f"the changes make no valid model: {error}") from None
         why = f": {findings[0].message}" if findings else ""
         raise DeclinedError(f"the changed model still fails{why}")
 
-    def _check_expected(
-        self, flow: Flow, plan: Plan, outputs: list[Any], expected: Mapping[str, Any]
-    ) -> tuple[list[str], bool]:
-        """What agrees, and whether all does. NaN and Inf are left to another repair."""
-        fault = contradiction(self._model, outputs, expected)
-        agreeing = f"on these inputs, it gives the expected values of {words.listing(list(expected))}"
-        if not fault:
-            return [agreeing], True
-        if agrees_where_finite(self._model, outputs, expected):
-            return [f"{agreeing}, except for NaN or Inf"], False
-        doubts = "".join(f". {doubt}" for doubt in self._doubts(flow, plan, self._freed)[:_MOST_DOUBTS])
-        raise DeclinedError(f"the changed model contradicts the expected values: {fault}{doubts}")
+    def _against_expected(self, edits: Sequence[Edit], outputs: dict[str, Any]) -> str:
+        """NaN and Inf are left to another repair."""
+        expected, agreement = self._case.expected, self._case.report.evidence.agreement
+        if not (expected and agreement):
+            return ""
+        filled = {name: _filled(outputs.get(name), wanted) for name, wanted in expected.items()}
+        return self._difference(edits, self._given, filled, expected, agreement.who)
 
-    def _check_parts(self, plan: Plan, outputs: list[Any]) -> list[str]:
-        """What agrees. Raises DeclinedError for what does not."""
-        if self._parts and not self._is_only_batch:
-            outputs = self._workshop.outputs(plan.edits, self._parts.feeds) or []
-        if not (wanted := self._from_parts(outputs)):
-            return []
-        if fault := first_difference(self._model, outputs, wanted):
-            raise DeclinedError(
-                "the changed model contradicts the original's runs on the parts of the batch: "
-                f"{fault}. If the first axis is no batch, give the expected outputs"
-            )
-        where = "on these inputs" if self._is_only_batch else "with only the batch changed"
-        return [f"{where}, it gives what the original gives on the parts of the batch"]
+    def _against_parts(self, edits: Sequence[Edit], outputs: dict[str, Any], made: Parts | None) -> str:
+        wanted = (
+            {name: joined for name, joined in made.joined(outputs).items() if name in self._for_parts}
+            if made
+            else {}
+        )
+        return self._difference(edits, made.feeds, outputs, wanted, parts.WHO) if made else ""
 
-    def _from_parts(self, outputs: list[Any]) -> dict[str, Any]:
-        joined = self._parts.joined(outputs) if self._parts else None
-        return dict(zip((output.name for output in self._model.graph.outputs), joined or (), strict=False))
+    def _difference(
+        self,
+        edits: Sequence[Edit],
+        feeds: FeedValues,
+        outputs: dict[str, Any],
+        wanted: dict[str, Any],
+        who: str,
+    ) -> str:
+        """Only stepping shows how much rounding may explain, and most readings are settled without it."""
+        fault = judge.difference(outputs, wanted, self._tolerance, who)
+        if not fault or any(np.shape(outputs[name]) != np.shape(wanted[name]) for name in wanted):
+            return fault
+        trace = self._case.examined(edits, feeds).evidence.trace
+        return judge.difference(outputs, wanted, self._tolerance, who, trace)
 
-    @property
-    def _is_only_batch(self) -> bool:
-        return len(self._batch) == len(self._freed)
+    @cached_property
+    def _for_parts(self) -> list[str]:
+        """The rows of an output may be meant to affect each other, so its expected values count for more."""
+        settled = self._case.expected if self._rows_differ else {}
+        return [
+            output.name for output in self._model.graph.outputs if self._batch and output.name not in settled
+        ]
+
+    @cached_property
+    def _rows_differ(self) -> bool:
+        return not self._batch or parts.rows_differ(self._given, self._batch, self._exported)
 
     @cached_property
     def _parts(self) -> Parts | None:
-        others = {axis: size_of(self._old, axis) for axis in self._freed if axis not in self._batch}
-        feeds = with_sizes(self._given, others)
-        if not (self._batch and feeds and size_of(feeds, self._batch[0])):
-            return None
-        return Parts(self._workshop, feeds, self._batch, size_of(self._old, self._batch[0]))
+        is_needed = self._for_parts and self._is_only_batch
+        return Parts(self._case, self._given, self._batch, self._exported) if is_needed else None
 
     @cached_property
-    def _bits(self) -> list[Any] | None:
-        return self._workshop.outputs((), self._old, optimized=False)
+    def _varied(self) -> Parts | None:
+        return parts.of_varied_batch(self._case, self._old, self._batch) if self._for_parts else None
+
+    @cached_property
+    def _bits(self) -> dict[str, Any]:
+        return self._case.outputs((), self._old, "none")
+
+    @cached_property
+    def _tolerance(self) -> Tolerance:
+        agreement = self._case.report.evidence.agreement
+        return Tolerance.of(self._likeliest.trace, agreement.precision if agreement else "float32")
+
+    # What is left open
+
+    def _as_fix(self, flow: Flow, plan: Plan, outputs: dict[str, Any], others: Iterator[Flow]) -> Fix:
+        seen = ["at the export's size, it gives the same bits as the original"]
+        if self._varied and self._varied.joined(outputs if self._is_only_batch else self._on_varied(plan)):
+            seen.append("on a batch whose rows all differ, it gives what the original gives on the parts")
+        found, opinions = self._doubts(flow, plan, self._freed), []
+        if self._parts and (wanted := self._parts.joined(outputs)):
+            found += self._other_readings(flow, outputs, others)
+            opinions.append(Opinion(parts.WHO, wanted, self._gap_of_parts(found)))
+        is_blind = not (self._rows_differ or self._varied)
+        return Fix(
+            f"make the model follow {dimensions.described(self._freed)}",
+            tuple(plan.edits),
+            changes=tuple(dict.fromkeys(plan.changes)),
+            seen=tuple(seen),
+            doubts=tuple(found),
+            opinions=tuple(opinions),
+            gap="rows of these inputs are equal" if is_blind else "",
+        )
+
+    def _on_varied(self, plan: Plan) -> dict[str, Any]:
+        assert self._varied
+        return self._case.outputs(plan.edits, self._varied.feeds)
+
+    def _doubts(self, flow: Flow, plan: Plan, axes: Iterable[Axis]) -> list[str]:
+        sizes = {self._freed[axis]: size_of(self._old, axis) for axis in axes}
+        return doubts.doubts(flow, sizes, plan.replaced)
+
+    def _other_readings(self, flow: Flow, outputs: dict[str, Any], others: Iterator[Flow]) -> list[str]:
+        """A batch of 1 beside another axis of 1 may be either, and the parts agree with both readings."""
+        if flow.picks:
+            return ["the likeliest reading of the file was contradicted, and this is another"]
+        for other in others if doubts.has_twin_axis(flow) else ():
+            with suppress(DeclinedError):
+                for name, output in self._passing(other, self._plan(other)).items():
+                    if np.shape(output) != np.shape(outputs[name]):
+                        return [f"the file can also be read so that {name} is {words.brackets(output.shape)}"]
+        return []
+
+    def _gap_of_parts(self, found: list[str]) -> str:
+        """Runs of the original cannot show what is frozen in the original too."""
+        if found:
+            return "runs of the original cannot settle what is in doubt"
+        if self._case.good:
+            return ""
+        free = free_axes(self._model, self._given)
+        if others := {
+            axis: dimensions.name_of(self._model, axis) for axis in free if axis not in self._freed
+        }:
+            names = dimensions.described(others)
+            return f"the original may be frozen in {names} too, at a size that --good can give"
+        batches = dimensions.at_small_batches(self._model, self._old) if self._batch[0] in free else []
+        if any(self._case.outputs((), feeds) for feeds in batches):
+            return f"the export's batch size of {self._exported} is a guess, which --good can confirm"
+        return ""
+
+
+def _filled(output: Any, wanted: Any) -> Any:
+    """The output, with the wanted numbers in place of its NaN and Inf if it has any others."""
+    if not (isinstance(output, np.ndarray) and is_float(output) and output.shape == wanted.shape):
+        return output
+    finite = np.isfinite(output)
+    return np.where(finite, output, wanted) if finite.any() and is_float(wanted) else output

@@ -13,15 +13,15 @@ from onnxscope.trace.trace import Trace
 
 
 def walk(
-    trace: Trace, freed: Mapping[Axis, str], picks: Mapping[Hashable, int], checkpoint: Callable[[], None]
+    trace: Trace, freed: Mapping[Axis, str], picks: Mapping[Hashable, int], count: Callable[[int], None]
 ) -> Flow:
     """A constant that is tied to a size brings that size to other nodes, so passes go on until none is."""
     tied: dict[Spot, Size] = {}
     while True:
         flow, before = Flow(trace, picks, tied), len(tied)
         _start(flow, freed)
+        count(len(trace.steps))
         for step in main_steps(trace):
-            checkpoint()
             _follow(flow, step)
         if len(tied) == before:
             return flow

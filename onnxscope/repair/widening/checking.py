@@ -1,12 +1,11 @@
-"""Hold the run of a repaired model against that of the model with everything in float32."""
+"""What the runs of a widened model are checked for, and on which further feeds."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from onnxscope.base import words
-from onnxscope.comparing import measure
+from onnxscope.comparing.measure import MASKED
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import FLOAT16_MAX
 from onnxscope.diagnosis.report import Report
@@ -14,31 +13,13 @@ from onnxscope.inputs.resizing import FeedValues
 from onnxscope.repair.widening.editing import stored_tensor
 from onnxscope.repair.widening.pieces import Pieces
 from onnxscope.trace.trace import Trace
-from onnxscope.trials.output_checks import difference
 
 RULE = "float16-overflow"
 LARGER = 1.5
-HAS_NAN = "has NaN"
 
 
 def overflows(report: Report) -> list[Place]:
     return [finding.origin for finding in report.findings if finding.rule == RULE and finding.origin]
-
-
-def new_failure(before: Report, after: Report) -> str:
-    """What fails after an edit and did not before; empty if nothing does."""
-    failed = {step.spec.id for step in before.evidence.failures}
-    ran = {step.spec.id for step in before.evidence.trace.steps} - failed
-    for step in after.evidence.failures:
-        if step.spec.id in ran or step.spec.id not in before.evidence.model.by_id:
-            return f"{step.title} then fails: {step.error}"
-    if after.evidence.refusal and not before.evidence.refusal:
-        return f"a plain run then fails: {after.evidence.refusal}"
-    return ""
-
-
-def outputs_of(trace: Trace) -> dict[str, Any]:
-    return dict(zip((declared.name for declared in trace.model.graph.outputs), trace.outputs, strict=True))
 
 
 def why_incomparable(trace: Trace) -> str:
@@ -47,34 +28,6 @@ def why_incomparable(trace: Trace) -> str:
         return f"{trace.failures[0].title} fails"
     drawing = next((step for step in trace.steps if step.spec.is_random), None)
     return f"{drawing.title} draws random numbers" if drawing else ""
-
-
-def disagreement(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
-    """How outputs differ by more than the rounding of float16; empty if they do not."""
-    for name, ours, theirs in _pairs(got, wanted):
-        if isinstance(ours, np.ndarray) and ours.dtype.kind == "f" and np.isnan(ours).any():
-            return f"{name} {HAS_NAN}"
-        if found := difference(name, ours, theirs, half=True):
-            return found
-    return ""
-
-
-def decibels(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> float:
-    """The lowest signal-to-noise ratio among outputs that agree."""
-    floats = [(ours, theirs) for _, ours, theirs in _pairs(got, wanted) if theirs.dtype.kind == "f"]
-    return max(measure.decibels(max((measure.Gap.between(*pair).noise for pair in floats), default=0)), 0)
-
-
-def _pairs(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
-    """Sequences are compared item by item."""
-    pairs = []
-    for name, theirs in wanted.items():
-        ours = got[name]
-        if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-            pairs += [(name, *pair) for pair in zip(ours, theirs, strict=True)]
-        else:
-            pairs.append((name, ours, theirs))
-    return pairs
 
 
 def larger_feeds(feeds: FeedValues) -> FeedValues | None:
@@ -86,7 +39,7 @@ def larger_feeds(feeds: FeedValues) -> FeedValues | None:
 def _is_scalable(feed: Any) -> bool:
     if not (isinstance(feed, np.ndarray) and feed.dtype in (np.float16, np.float32) and feed.size):
         return False
-    is_mask = np.isin(feed, (0, 1)).all() or ((feed == 0) | (feed <= measure.MASKED)).all()
+    is_mask = np.isin(feed, (0, 1)).all() or ((feed == 0) | (feed <= MASKED)).all()
     return not is_mask and bool(np.isfinite(feed).all())
 
 

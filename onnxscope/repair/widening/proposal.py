@@ -1,13 +1,12 @@
 """Work out the repair of a model's overflows: measure in float32, choose a region, and step through it."""
 
-import math
 from dataclasses import dataclass
-from typing import Any
 
 from onnxscope.base import words
+from onnxscope.comparing.measure import Tolerance
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.finding import Finding, Place
-from onnxscope.diagnosis.fix import Fix
+from onnxscope.diagnosis.fix import Fix, Opinion
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.widening import Widen
 from onnxscope.repair.widening import checking, wording
@@ -15,7 +14,10 @@ from onnxscope.repair.widening.editing import widening
 from onnxscope.repair.widening.magnitudes import Magnitudes
 from onnxscope.repair.widening.pieces import Piece, Pieces
 from onnxscope.repair.widening.region import CAUTIONS, Caution, choose
-from onnxscope.trials.workshop import DeclinedError, References, Workshop
+from onnxscope.trace.trace import Trace
+from onnxscope.trials import judge
+from onnxscope.trials.case import Case, DeclinedError
+from onnxscope.trials.change import Change
 
 _MOST_ROUNDS = 8
 _IN_FLOAT32 = "the same weights with every node in float32"
@@ -30,29 +32,51 @@ class _Attempt:
     disagreement: str  # how its outputs differ from those in float32
 
 
-def widen(workshop: Workshop, finding: Finding, references: References) -> Fix:
+def widen(case: Case, finding: Finding) -> Fix:
     """One fix for all the model's overflows: in float32, none of them hides those that follow it."""
-    if not workshop.report.evidence.trace.complete:
+    if not case.report.evidence.trace.complete:
         raise DeclinedError("the recording was cut short, so not all values are known")
-    return _Proposal(workshop, finding, references).fix()
+    return _Proposal(case, finding).fix()
+
+
+def run_in_float32(case: Case, pieces: Pieces) -> tuple[Widen, Report]:
+    """A node that turns out to have no float32 kernel is left in float16."""
+    for _ in range(_MOST_ROUNDS):
+        whole = widening(pieces, set(pieces.all) - pieces.stuck)
+        report = case.runner.run(Change([whole], model=pieces.model), "report").report
+        failed = {step.spec.id for step in report.evidence.failures if step.stage != "run"}
+        stuck = {piece for piece in pieces.all if piece.node and piece.node.id in failed} - pieces.stuck
+        if not stuck:
+            break
+        pieces.stick(stuck)
+    if not report.evidence.trace.complete:
+        raise DeclinedError("in float32 the recording is cut short, so not all values are known")
+    return whole, report
+
+
+def in_float32(trace: Trace, gap: str = "") -> tuple[Opinion, ...]:
+    """A plain run on the CPU carries float32 between the nodes, so only stepping tells the two apart."""
+    if incomparable := checking.why_incomparable(trace):
+        return (Opinion(_IN_FLOAT32, {}, f"{incomparable} in float32"),)
+    return (Opinion(_IN_FLOAT32, judge.stepped_outputs(trace), gap, is_stepped=True),)
 
 
 class _Proposal:
-    def __init__(self, workshop: Workshop, finding: Finding, references: References) -> None:
-        self._workshop, self._before, self._expected = workshop, workshop.report, references.expected
+    def __init__(self, case: Case, finding: Finding) -> None:
+        self._case, self._before = case, case.report
         self._trace = self._before.evidence.trace
         self._pieces = Pieces(self._trace)
         self._births = self._pieces_at(checking.overflows(self._before))
         self._larger_feeds = checking.larger_feeds(self._trace.feeds.values)
         self._attempts: dict[frozenset[Piece], _Attempt] = {}
-        whole, reference = self._run_in_float32()
+        whole, reference = run_in_float32(case, self._pieces)
         traces = [reference.evidence.trace]
         self._refuse_float32_overflow(finding, reference)
-        self._incomparable = checking.why_incomparable(traces[0])
-        self._wanted = {} if self._incomparable else checking.outputs_of(traces[0])
+        self._exact, self._tolerance = traces[0], Tolerance.of(self._trace)
+        self._wanted = in_float32(self._exact)[0].outputs
         self._seen = self._at_most = Magnitudes(self._pieces.sites, traces)
         if self._larger_feeds:
-            traces.append(workshop.examined([whole], self._larger_feeds).evidence.trace)
+            traces.append(case.examined([whole], self._larger_feeds).evidence.trace)
             self._at_most = Magnitudes(self._pieces.sites, traces)
 
     def fix(self) -> Fix:
@@ -66,21 +90,6 @@ class _Proposal:
             best = min(working, key=lambda caution: _spoiled_outputs(attempts[caution].report))
             return self._as_fix(attempts[best], best)
         raise DeclinedError(attempts[CAUTIONS[0]].problem)
-
-    def _run_in_float32(self) -> tuple[Widen, Report]:
-        """A node that turns out to have no float32 kernel is left in float16."""
-        pieces = self._pieces
-        for _ in range(_MOST_ROUNDS):
-            whole = widening(pieces, set(pieces.all) - pieces.stuck)
-            report = self._workshop.examined([whole])
-            failed = {step.spec.id for step in report.evidence.failures if step.stage != "run"}
-            stuck = {piece for piece in pieces.all if piece.node and piece.node.id in failed} - pieces.stuck
-            if not stuck:
-                break
-            pieces.stick(stuck)
-        if not report.evidence.trace.complete:
-            raise DeclinedError("in float32 the recording is cut short, so not all values are known")
-        return whole, report
 
     def _refuse_float32_overflow(self, finding: Finding, reference: Report) -> None:
         trace, origin = reference.evidence.trace, finding.origin
@@ -104,9 +113,15 @@ class _Proposal:
     def _try(self, region: set[Piece]) -> _Attempt:
         if (key := frozenset(region)) not in self._attempts:
             edit = widening(self._pieces, region)
-            report = self._workshop.examined([edit])
-            problem = checking.new_failure(self._before, report) or self._overflow_left(report)
-            differs = checking.disagreement(checking.outputs_of(report.evidence.trace), self._wanted)
+            report = self._case.examined([edit])
+            problem = judge.own_fault(self._before, report) or self._overflow_left(report)
+            differs = judge.difference(
+                judge.stepped_outputs(report.evidence.trace),
+                self._wanted,
+                self._tolerance,
+                _IN_FLOAT32,
+                self._exact,
+            )
             self._attempts[key] = _Attempt(region, edit, report, problem, differs)
         return self._attempts[key]
 
@@ -128,53 +143,34 @@ class _Proposal:
     def _as_fix(self, attempt: _Attempt, caution: Caution) -> Fix:
         pieces, region = self._pieces, attempt.region
         doubts = checking.cut_off_constants(pieces, self._trace)
-        agreements, verified = self._numbers_checked(attempt, bool(doubts))
         nodes = wording.nodes_of(pieces, region)
         return Fix(
             f"keep {nodes[0] if len(nodes) == 1 else words.count(len(nodes), 'node')} in float32",
             (attempt.edit,),
-            caveat=", and ".join(self._caveats(attempt)),
+            side_effect=self._side_effect(attempt),
             changes=tuple(
                 wording.changes(pieces, region, attempt.edit, self._seen.sizes(caution.counts_masks))
             ),
-            checks=(self._range_checked(attempt), *agreements),
+            seen=(self._range_checked(attempt),),
             doubts=tuple(doubts),
-            verified=verified,
+            opinions=in_float32(
+                self._exact, "a run in float32 cannot settle what is in doubt" if doubts else ""
+            ),
             node_block_list=wording.node_block_list(pieces, region, attempt.edit),
         )
 
-    def _numbers_checked(self, attempt: _Attempt, has_doubts: bool) -> tuple[list[str], bool]:
-        """What the outputs agree with, and whether that verifies them. Expected ones have the last word."""
-        got, agreements = checking.outputs_of(attempt.report.evidence.trace), []
-        if not (self._incomparable or attempt.disagreement):
-            agreements.append(_agreement(got, self._wanted, _IN_FLOAT32))
-        if not self._expected:
-            return agreements, bool(agreements) and not has_doubts
-        if checking.disagreement(got, self._expected):
-            return agreements, False
-        return [*agreements, _agreement(got, self._expected, "the expected outputs")], True
-
-    def _caveats(self, attempt: _Attempt) -> list[str]:
-        caveats = []
-        if outputs := wording.widened_outputs(self._pieces, attempt.region):
-            subject = (
-                f"the outputs {words.listing(outputs)} are" if outputs[1:] else f"the output {outputs[0]} is"
-            )
-            caveats.append(f"{subject} now float32, because float16 cannot hold such values")
-        if attempt.disagreement.endswith(checking.HAS_NAN):  # which needs no comparison
-            caveats.append(attempt.disagreement)
-        elif attempt.disagreement:
-            caveats.append(f"{attempt.disagreement}, compared with {_IN_FLOAT32}")
-        if self._incomparable:
-            caveats.append(
-                f"its numbers cannot be compared with a run in float32, since {self._incomparable}"
-            )
-        return caveats
+    def _side_effect(self, attempt: _Attempt) -> str:
+        if not (outputs := wording.widened_outputs(self._pieces, attempt.region)):
+            return ""
+        subject = (
+            f"the outputs {words.listing(outputs)} are" if outputs[1:] else f"the output {outputs[0]} is"
+        )
+        return f"{subject} now float32, because float16 cannot hold such values"
 
     def _range_checked(self, attempt: _Attempt) -> str:
         said = "stepped on these inputs, nothing overflows"
         if self._larger_feeds:
-            report = self._workshop.examined([attempt.edit], self._larger_feeds)
+            report = self._case.examined([attempt.edit], self._larger_feeds)
             larger = f"with their floats {checking.LARGER} times as large"
             if places := checking.overflows(report):
                 said += f"; {larger}, {places[0].title} does"
@@ -184,12 +180,6 @@ class _Proposal:
         if unseen := sum(node.id not in ran for node in self._pieces.model.nodes):
             said += f"; {words.count(unseen, 'node')} did not run"
         return said
-
-
-def _agreement(got: dict[str, Any], wanted: dict[str, Any], reference: str) -> str:
-    ratio = checking.decibels(got, wanted)
-    closeness = f" ({ratio:.0f} dB)" if math.isfinite(ratio) else ""
-    return f"its stepped outputs agree with {reference}{closeness}"
 
 
 def _spoiled_outputs(report: Report) -> int:

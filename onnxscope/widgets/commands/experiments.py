@@ -26,7 +26,7 @@ from onnxscope.widgets.commands.inspector import value_named
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import ViewState
 
-_TONES = {"cures": "healthy", "hides": "suspect"}  # of a notice on a fix, by its outcome
+_TONES = {"cures": "suspect", "hides": "suspect", "fails": "fails"}  # of a fix that cannot be trusted
 
 
 def set_attribute(state: ViewState, node: int, name: str, text: str) -> Task:
@@ -50,7 +50,7 @@ def _edit(state: ViewState, change: str, fork: Callable[[Recorder], Recorder]) -
     def work() -> None:
         state.session.edit(fork)
         report = state.session.wait_for_diagnosis()
-        state.say(f"Changed {change}. The verdict is now: {report.verdict}.", report.verdict)
+        state.say(f"Changed {change}. The verdict is now: {report.verdict}.", report.tone)
 
     return Task(work, "Running again")
 
@@ -66,7 +66,7 @@ def fix(state: ViewState, at: int) -> Task:
         trial = state.session.try_fix(finding)
         if trial.applied.changes:
             _show_changes(state, shown.evidence.model)
-        state.say(trial.headline, _TONES.get(trial.outcome, "fails"))
+        state.say(trial.headline, "healthy" if trial.applied.is_trusted else _TONES[trial.outcome])
 
     return Task(work, "Trying the fix")
 

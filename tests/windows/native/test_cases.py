@@ -40,6 +40,6 @@ def test_case(name, tmp_path):
 
 def test_advice_is_tried_and_worded_as_on_linux():
     name = "crop-window-empty"
-    report = onnxscope.check(*case(name), limits=onnxscope.Limits(try_seconds=120))
+    report = onnxscope.check(*case(name))
     told = "\n\n".join(map(str, report.findings)) + "\n"
     assert told == (CASES[name] / "message.txt").read_text("utf-8")
