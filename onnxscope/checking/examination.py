@@ -58,11 +58,7 @@ class Examination:
         if self.report is None and (evidence := self._gather(halt)):
             report = diagnose(evidence)
             report = replace(report, remarks=[*self._remarks, *report.remarks], caution=self._caution)
-            is_final = not (
-                has_something_to_try(report, good)
-                if self._tries
-                else self._checks_batch and may_mix_its_batch(report, good)
-            )
+            is_final = not self._has_tries(report)
             self._publish(report if self._tries else turned_off(report), is_final)
         if self.report and not self.done:
             with self._runner.working(halt):
@@ -71,6 +67,11 @@ class Examination:
             if not halt.is_set():
                 self._publish(final, is_final=True)
         return self.done
+
+    def _has_tries(self, report: Report) -> bool:
+        if self._tries:
+            return has_something_to_try(report, self._references.good)
+        return self._checks_batch and may_mix_its_batch(report, self._references.good)
 
     def _gather(self, halt: threading.Event) -> Evidence | None:
         evidence, reference = self._gathering.gather(halt), self._references.reference

@@ -145,10 +145,9 @@ def _examine(
     cancelled: threading.Event | None,
 ) -> Run:
     stop = (cancelled or threading.Event()).is_set
+    references = References(reference=reference)
     tries: Any = options.get("tries", True) and "for the verdict"
-    examination = Examination(
-        prepare(model, inputs, options), tries, References(reference=reference), "module"
-    )
+    examination = Examination(prepare(model, inputs, options), tries, references, "module")
     background = Background(examination.advance, examination.interrupt, examination.status)
     with examination.trace:
         try:
