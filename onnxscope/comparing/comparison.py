@@ -135,9 +135,10 @@ def measured(
         return Difference(step, name, "same", "", shapes)
     gap = Gap.between(theirs, ours, masks=False)  # `precision.py` tells from the trace which ones are
     error, noise = float(gap.distances.max()), gap.noise
+    is_half = np.float16 in (ours.dtype, theirs.dtype)
     if odd := int(np.isinf(gap.distances).sum()):
         message = f"{name} is NaN or Inf in only one of them, in {words.count(odd, 'place')}"
-    elif far := int((allowance if is_float(ours) else EXACT).exceeded(gap, scale()).sum()):
+    elif far := int((allowance if is_float(ours) else EXACT).exceeded(gap, scale(), is_half).sum()):
         amount = f"by up to {error:.3g} ({decibels(noise):.0f} dB)"
         message = f"{name} differs in {far:,} of {ours.size:,} values, {amount}"
     else:

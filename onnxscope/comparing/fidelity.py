@@ -59,7 +59,7 @@ def _how(trace: Trace, value: Value, content: Content, scales: Scales) -> str:
     if (np.isfinite(ours) & ~np.isfinite(theirs)).any():
         return f"{value.name} has NaN or Inf where stepping gives numbers"
     gap = Gap.between(theirs, ours).finite
-    if gap.shares(scales.of(value)).overall <= FAR_APART:
+    if gap.overall(scales.of(value)) <= FAR_APART:
         return ""
     at = int(gap.distances.argmax())
     where = Ref("element", value, at).name

@@ -70,13 +70,16 @@ class Allowance(NamedTuple):
     rtol: float
     atol: float
 
-    def exceeded(self, gap: "Gap", scale: Scale) -> Array:
-        """The places that differ. The default `atol` shrinks with the scale, or it would excuse tiny ones."""
+    def exceeded(self, gap: "Gap", scale: Scale, is_half: bool) -> Array:
+        """The places that differ.
+
+        The default `atol` shrinks with the scale, or it would excuse tiny numbers. Float16 holds none.
+        """
         typical: Any = _root_mean_square(gap.sizes)
         atol: Any = self.atol
         if scale is not None:
             typical = np.minimum(typical, scale)
-            atol = np.minimum(atol, COMPARED.rtol * scale) if atol == COMPARED.atol else atol
+            atol = np.minimum(atol, COMPARED.rtol * scale) if atol == COMPARED.atol and not is_half else atol
         with np.errstate(over="ignore"):
             return np.asarray(gap.distances > atol + self.rtol * np.maximum(gap.sizes, typical))
 
@@ -117,17 +120,24 @@ class Gap(NamedTuple):
         return min(lost / signal, 1e3) ** 2 if signal else float(lost > 0)
 
     def shares(self, scale: Scale) -> "Gap":
-        """Both as shares of each place's scale."""
-        scale = _estimated_scale(self.sizes) if scale is None else scale
+        """Both as shares of each place's scale. One that was read for another shape says nothing here."""
+        if scale is None or np.shape(scale) not in ((), self.sizes.shape):
+            scale = _estimated_scale(self.sizes)
         with np.errstate(over="ignore", invalid="ignore"):
             units = np.maximum(np.maximum(self.sizes, scale), np.finfo(self.sizes.dtype).tiny)
             return Gap(self.distances / units, self.sizes / units)
 
-    @property
-    def overall(self) -> float:
-        """Of shares: the typical difference against the typical number, which one outlier does not hide."""
-        typical = _root_mean_square(self.sizes)
-        return _root_mean_square(self.distances) * (float(self.sizes.max()) / typical if typical else 1)
+    def overall(self, scale: Scale) -> float:
+        """The typical difference against the typical number, which one large number does not hide.
+
+        The places count by their own scales, and then all alike, as the large ones would be outweighed.
+        """
+        alike = float(self.sizes.max() if scale is None else np.max(scale))
+        errors = []
+        for distances, sizes in map(self.shares, [scale] if isinstance(scale, float) else [scale, alike]):
+            typical = _root_mean_square(sizes)
+            errors.append(_root_mean_square(distances) * (float(sizes.max()) / typical if typical else 1))
+        return max(errors)
 
 
 def _root_mean_square(array: Array) -> float:
@@ -191,15 +201,9 @@ def error(ours: Array, theirs: Array, scale: Scale = None) -> float:
         return 0.0
     if _must_be_equal(ours, theirs):
         return math.inf
-    shares = _shares(ours, theirs, scale)
-    largest = float(shares.distances.max())
-    return max(largest, shares.overall) if math.isfinite(largest) else math.inf
-
-
-def _shares(ours: Array, theirs: Array, scale: Scale) -> Gap:
-    """A scale that was read for another shape says nothing here."""
-    fits = np.ndim(scale) == 0 or np.shape(scale) == ours.shape  # type: ignore[arg-type]
-    return Gap.between(ours, theirs).shares(scale if fits else None)
+    gap = Gap.between(ours, theirs)
+    largest = float(gap.shares(scale).distances.max())
+    return max(largest, gap.overall(scale)) if math.isfinite(largest) else math.inf
 
 
 def decibels(noise: float) -> float:
@@ -211,7 +215,7 @@ def farthest(ours: Array, theirs: Array) -> int:
     """The flat position of the largest difference, in tensors of one shape that are not empty."""
     if _must_be_equal(ours, theirs):
         return int(np.argmax(ours != theirs))
-    return int(_shares(ours, theirs, None).distances.argmax())
+    return int(Gap.between(ours, theirs).shares(None).distances.argmax())
 
 
 def difference(ours: Any, theirs: Any, bound: float, who: str, scale: Scale = None) -> str:
@@ -233,9 +237,10 @@ def in_words(ours: Array, theirs: Array, bound: float, who: str, scale: Scale = 
     if _must_be_equal(ours, theirs):
         distances = differs = np.atleast_1d(ours != theirs)
     else:
-        shares = _shares(ours, theirs, scale).distances
+        gap = Gap.between(ours, theirs)
+        shares = gap.shares(scale).distances
         differs = shares > min(bound, shares.max() / 2)
-        distances = np.where(differs, Gap.between(ours, theirs).distances, 0)
+        distances = np.where(differs, gap.distances, 0)
     at = int(distances.argmax())
     place = f" at {words.brackets(np.unravel_index(at, ours.shape))}" if ours.size > 1 else ""
     worst = f"is {_shown(ours.item(at))}{place}, where {who} has {_shown(theirs.item(at))}"

@@ -167,6 +167,15 @@ def test_without_a_trace_a_small_slice_has_its_own_scale(axis):
     assert measure.error(theirs.astype(np.float16), theirs) < 0.0098 < measure.error(wrong, theirs)
 
 
+def test_small_channels_do_not_dilute_an_error_in_the_others():
+    theirs, scale = np.tile([1.0, 1e-6], (100, 1)), np.tile([50.0, 1e-6], (100, 1))
+    theirs[0, 0] = 50
+    ours = theirs + np.array([0.1, 0])
+    assert measure.error(ours, theirs, scale) == pytest.approx(
+        np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+    )
+
+
 def test_integers_texts_sequences_and_maps():
     def differs(ours, theirs):
         return bool(measure.difference(ours, theirs, 1e-4, "NumPy"))
@@ -176,6 +185,12 @@ def test_integers_texts_sequences_and_maps():
     assert differs([np.ones(2)], [np.ones(2)] * 2) and not differs([np.ones(2)], [np.ones(2) + 1e-6])
     assert not differs([{"a": 0.25, "b": 0.75}], [{"b": 0.7500001, "a": 0.25}])
     assert differs([{"a": 0.25, "b": 0.75}], [{"a": 0.75, "b": 0.25}]) and differs({1: 0.5}, {2: 0.5})
+
+
+def test_compare_does_not_blame_an_epsilon_that_float16_cannot_hold():
+    text = "g (float[1] x) => (float[1] y) {{ e = Cast<to = {}>(x)\n y = Sign(x) }}"
+    first, second = (onnxscope.record(model(text.format(to)), np.float32([1e-12])) for to in (1, 10))
+    assert onnxscope.compare(first, second).first is None
 
 
 def test_check_and_compare_see_tiny_outputs():
