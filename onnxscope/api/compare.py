@@ -7,7 +7,7 @@ from typing import Any
 from onnxscope.comparing import traces
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.comparing.measure import COMPARED, Allowance
-from onnxscope.render.ranked import ranked_output
+from onnxscope.render.static_pages import ranked_output
 from onnxscope.runtime.backend import PathLike
 
 

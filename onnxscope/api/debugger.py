@@ -26,11 +26,11 @@ from onnxscope.render import static_pages
 from onnxscope.render.annotated import with_formulas, with_shapes
 from onnxscope.render.picture import Picture
 from onnxscope.render.static_pages import Snapshot
-from onnxscope.repair.repairs import is_fixable
+from onnxscope.repair.offers import is_fixable
 from onnxscope.repro.reproducer import Reproducer, save_reproducer
 from onnxscope.runtime.backend import PathLike
-from onnxscope.session import breakpoints, editing
-from onnxscope.session.cursor import BEFORE_START, Breakpoint, Cursor, Predicate
+from onnxscope.session import editing
+from onnxscope.session.cursor import BEFORE_START, Breakpoint, Cursor, Predicate, breakpoint_on
 from onnxscope.session.session import DebugSession
 from onnxscope.sizing.sizes import Sizes
 from onnxscope.trace.steps import Iteration, Step, Value
@@ -212,7 +212,7 @@ class Debugger:
         `zero` is the birth of a zero axis, `nan` the birth of NaN or Inf, and `when` a function of the step.
         """
         return self._session.add_breakpoint(
-            breakpoints.on(lambda: self._session.trace, node, op, zero, nan, when, iteration)
+            breakpoint_on(lambda: self._session.trace, node, op, zero, nan, when, iteration)
         )
 
     @property

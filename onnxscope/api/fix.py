@@ -13,7 +13,7 @@ from onnxscope.checking.chain import Chain
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import Options, prepare
-from onnxscope.inputs.saving import as_npz, fits_npz
+from onnxscope.inputs.feeds import as_npz, fits_npz
 from onnxscope.model.save import save
 from onnxscope.runtime.backend import PathLike
 from onnxscope.trials.case import References

@@ -9,17 +9,17 @@ from onnxscope.checking.examination import Examination
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.record import Recorder
 from onnxscope.repair import offers
-from onnxscope.repair.repairs import UNFREEZING, repair_for
+from onnxscope.repair.offers import UNFREEZING, repair_for
 from onnxscope.repair.unfreezing.proposal import unfreeze
 from onnxscope.trials import judge
-from onnxscope.trials.advice import change_of
 from onnxscope.trials.agreeing import outputs_against
 from onnxscope.trials.case import Case, DeclinedError, References
 from onnxscope.trials.change import Change, Observation
 from onnxscope.trials.judge import Trial
 from onnxscope.trials.runner import Runner
+from onnxscope.trials.search import change_of
 
 _MOST_CURES = 100
 

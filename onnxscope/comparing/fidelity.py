@@ -8,8 +8,7 @@ from onnxscope.base import tensors, words
 from onnxscope.comparing.measure import FAR_APART, Gap
 from onnxscope.comparing.scales import Scales
 from onnxscope.operators.terms import Ref
-from onnxscope.trace.content import Content
-from onnxscope.trace.outcome import Outcome, Rerun
+from onnxscope.trace.content import Content, Outcome, Rerun
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 

@@ -18,7 +18,7 @@ from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.zeros import Zeros
 from onnxscope.runtime.failure import Failure
-from onnxscope.trace.outcome import Outcome, Rerun
+from onnxscope.trace.content import Outcome, Rerun
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 

@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Any, Literal
 
 from onnxscope.base import words
-from onnxscope.diagnosis.declared import with_declaration
+from onnxscope.diagnosis.additions import with_declaration, with_history
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.grouping import arranged
-from onnxscope.diagnosis.history import with_history
 from onnxscope.diagnosis.remarks import in_both_runs, remarks_on, what_was_checked
 from onnxscope.diagnosis.rule import Symptom
 from onnxscope.diagnosis.rules import RULES, classify

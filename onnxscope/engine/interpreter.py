@@ -5,10 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from onnxscope.engine import control
-from onnxscope.engine.lookahead import Lookahead
-from onnxscope.engine.programs import with_own_names
-from onnxscope.engine.stepper import Stepper, Typed
-from onnxscope.engine.walk import Scope, Walk, retry_after_interrupt
+from onnxscope.engine.lookahead import Lookahead, Scope, Walk, retry_after_interrupt
+from onnxscope.engine.stepper import Stepper, Typed, with_own_names
 from onnxscope.model.graph import Graph, Node
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import INT32

@@ -1,25 +1,58 @@
-"""Send the worker a run of nodes at once, because a round trip costs more than most nodes do.
+"""What a walk through the graph shares, and how it sends the worker many nodes at once.
 
 This only saves time. Whatever does not go smoothly is left for the interpreter to run by itself, so a failure
 or a crash is always pinned to one node.
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from onnx import TensorProto
 
 from onnxscope.engine.stepper import Stepper, Typed
-from onnxscope.engine.tasks import Earlier, Program, Task
-from onnxscope.engine.walk import loop_counters
+from onnxscope.engine.store import Earlier, Program, Store, Task
 from onnxscope.model.graph import Graph, Model, Node
 from onnxscope.model.weights import Extent, UnreadableError
 from onnxscope.runtime.failure import RefusedError
+from onnxscope.runtime.process import StoppedError
 from onnxscope.runtime.protocol import WHILE
 from onnxscope.trace.content import Content, type_of
-from onnxscope.trace.steps import Frame, Value
+from onnxscope.trace.steps import Frame, Step, Value
 
+T = TypeVar("T")
+Walk = Generator[None, None, T]  # work that can pause at each yield
+Scope = dict[str, Value]
+
+_TRUE = {shape: Content("tensor", TensorProto.BOOL, shape, b"\x01") for shape in ((), (1,))}
 _FEWEST, _MOST = 8, 256
 Operand = tuple[str, Content | Earlier]
+
+
+class Walker(Protocol):
+    """What an If, a Loop, a Scan or a call needs of the interpreter."""
+
+    store: Store
+    steps: list[Step]
+
+    def run_body(self, frame: Frame, given: list[Value], outer: Scope) -> Walk[list[Value | None]]:
+        """Record a run of a body, and return its outputs."""
+
+
+def retry_after_interrupt(work: Callable[[], T]) -> Walk[T]:
+    """Pause if an interrupt stops the worker, and do the work again when the recording goes on."""
+    while True:
+        try:
+            return work()
+        except StoppedError:
+            yield
+
+
+def loop_counters(body: Graph, iteration: int) -> tuple[Content, Content]:
+    """The first two inputs of a Loop's body: the iteration, and a condition that holds."""
+    count, going = ((1,) if len(declared.dims or ()) == 1 else () for declared in body.inputs[:2])
+    return Content("tensor", TensorProto.INT64, count, iteration.to_bytes(8, "little")), _TRUE[going]
 
 
 @dataclass

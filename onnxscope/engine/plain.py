@@ -1,12 +1,12 @@
-"""One plain run of the whole model, as the user's own program makes it, in a process of its own."""
+"""Plain runs of the whole model, as the user's own program makes them, in a process of their own."""
 
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.engine.store import Store
-from onnxscope.engine.tasks import Program
+from onnxscope.engine.store import Program, Store
 from onnxscope.inputs.convert import as_read
 from onnxscope.model.graph import Model
 from onnxscope.model.overrides import overrides
@@ -16,22 +16,75 @@ from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure, RefusedError
 from onnxscope.runtime.process import StoppedError
-from onnxscope.trace.content import Content, large_tensors
-from onnxscope.trace.outcome import Outcome
+from onnxscope.trace.content import Content, Outcome, large_tensors
 
+Fetch = Callable[[Store, Content], Any]
 _LARGEST_COMPARED = 64 * 2**20  # of a larger output only the shape and the summary come back
 
 
+class PlainSession:
+    """The model is loaded once. The process starts with the first run, and again after a run has killed it.
+
+    `level` lowers ONNX Runtime's optimizations to `none`, `basic` or `extended`.
+    """
+
+    def __init__(self, model: Model, backend: Backend, level: str = "default") -> None:
+        self.model, self._backend, self._level = model, backend, level
+        self.worker = Worker(backend, stepping=False)
+        self._programs: dict[object, Program] = {}
+        self._store = Store(self.worker, model.weights, budget=0)
+
+    def run(self, feeds: dict[str, Any]) -> Outcome:
+        """The outputs come with their summaries, and with their data unless that is very large."""
+        return self.results(feeds, _summarized)[0]
+
+    def results(self, feeds: dict[str, Any], fetch: Fetch | None = Store.read) -> tuple[Outcome, list[Any]]:
+        """Also what `fetch` makes of each output, which is by default its value, however large."""
+        store, worker = self._store, self.worker
+        store.budget = 2**62 if fetch else 0  # an output that was dropped would be computed again
+        try:
+            outputs, _ = store.run(
+                self._program(feeds), [Content.of(as_read(feed)) for feed in feeds.values()]
+            )
+            fetched = [fetch(store, output) for output in outputs] if fetch else []
+            return Outcome(None, outputs, worker.version, worker.providers), fetched
+        except RefusedError as refusal:
+            return Outcome(refusal.failure, [], worker.version, worker.providers), []
+        except UnreadableError as error:
+            return Outcome(Failure("compile", str(error))), []
+        finally:
+            store.budget = 0
+
+    def _program(self, feeds: dict[str, Any]) -> Program:
+        """A runtime that compiles needs a program for each set of shapes."""
+        shapes = [getattr(feed, "shape", None) for feed in feeds.values()] if self._backend.compiles else []
+        key = (*feeds, *shapes)
+        if key not in self._programs:
+            self._programs[key] = whole_program(self.model, feeds, self._level, self._backend)
+        return self._programs[key]
+
+    def close(self) -> None:
+        self.worker.stop()
+
+
+def _summarized(store: Store, output: Content) -> None:
+    """Fetch what is needed of a result before the worker ends."""
+    for content in large_tensors([output]):
+        content.data = store.data(content) if content.nbytes <= _LARGEST_COMPARED else None
+        content.source = None
+    store.summary(output)
+
+
 class PlainRun:
-    """Starts at once. `level` lowers ONNX Runtime's optimizations to `none`, `basic` or `extended`."""
+    """One run in the background, which starts at once."""
 
     def __init__(self, model: Model, feeds: dict[str, Any], backend: Backend, level: str = "default") -> None:
-        self._worker = Worker(backend, stepping=False)
-        self._worker.start()
+        self._session = PlainSession(model, backend, level)
+        self._session.worker.start()
         self._outcome: Outcome | None = None
         self._error: OnnxscopeError | None = None
         self._thread = threading.Thread(
-            target=self._run, args=(model, feeds, level), daemon=True, name="onnxscope-plain-run"
+            target=self._run, args=[feeds], daemon=True, name="onnxscope-plain-run"
         )
         self._thread.start()
 
@@ -49,20 +102,13 @@ class PlainRun:
 
     def cancel(self) -> None:
         while self._thread.is_alive():
-            self._worker.interrupt()
+            self._session.worker.interrupt()
             self._thread.join(0.02)
 
-    def _run(self, model: Model, feeds: dict[str, Any], level: str) -> None:
+    def _run(self, feeds: dict[str, Any]) -> None:
         """However this ends, it leaves an outcome or an error, unless it was cancelled."""
-        worker = self._worker
         try:
-            program = whole_program(model, feeds, level, worker.backend)
-            outputs = outputs_of(Store(worker, model.weights, 2**62), program, feeds)
-            self._outcome = Outcome(None, outputs, worker.version, worker.providers)
-        except RefusedError as refusal:
-            self._outcome = Outcome(refusal.failure, [], worker.version, worker.providers)
-        except UnreadableError as error:
-            self._outcome = Outcome(Failure("compile", str(error)))
+            self._outcome = self._session.run(feeds)
         except StoppedError:
             pass
         except OnnxscopeError as error:
@@ -71,7 +117,7 @@ class PlainRun:
             message = f"onnxscope itself failed with {type(error).__name__}: {error}".rstrip(": ")
             self._outcome = Outcome(Failure("crash", message, "lost"))
         finally:
-            worker.stop()
+            self._session.close()
 
 
 def whole_program(model: Model, feeds: dict[str, Any], level: str, backend: Backend) -> Program:
@@ -85,14 +131,3 @@ def whole_program(model: Model, feeds: dict[str, Any], level: str, backend: Back
         return Program(str(model.path), options=options)
     folder = model.weights.folder and str(model.weights.folder)
     return Program(in_pieces(model.proto, model.weights), options=options | {"folder": folder})
-
-
-def outputs_of(store: Store, program: Program, feeds: dict[str, Any]) -> list[Content]:
-    """Run the program, and fetch what is needed of its results before the worker ends."""
-    outputs, _ = store.run(program, [Content.of(as_read(feed)) for feed in feeds.values()])
-    for content in large_tensors(outputs):
-        content.data = store.data(content) if content.nbytes <= _LARGEST_COMPARED else None
-        content.source = None
-    for content in outputs:
-        store.summary(content)
-    return outputs

@@ -2,15 +2,15 @@
 
 from collections import OrderedDict
 from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxscope.base import tensors
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.summary import Summary, combined, summarize
 from onnxscope.base.walks import reached
-from onnxscope.engine.tasks import Action, Earlier, Program, Recipe, Task
 from onnxscope.model.weights import Extent, Piece, Weights
 from onnxscope.runtime import protocol
 from onnxscope.runtime.client import Worker
@@ -23,6 +23,37 @@ Computed = tuple[list[Content], float]  # the results, and the seconds that they
 _ROOM = 32 * 10**6  # how far one request may overshoot the budget
 _MOST_PROGRAMS = 1000
 _IN_NUMPY = 15  # element types above this code cannot be summarized in the worker
+
+
+@dataclass(eq=False, slots=True)
+class Program:
+    """A serialized model of one node; for a plain run, the whole model or its path."""
+
+    model: list[Piece] | str
+    random: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+    types: list[str] | None = None  # of its outputs, once a runtime has said
+
+
+class Earlier(NamedTuple):
+    """A result of another task of the same request."""
+
+    task: int
+    output: int
+
+
+Action = Program | Tagged  # or one of the protocol's actions that need no program
+Task = tuple[Action, list[Content | Earlier]]
+
+
+@dataclass(eq=False, slots=True)
+class Recipe:
+    """How to compute large tensors again after they were dropped."""
+
+    action: Action
+    operands: list[Content]
+    results: list[Content]
+    order: int  # rises with time, so operands' recipes have a lower one
 
 
 class Store:

@@ -1,14 +1,17 @@
-"""From what the user passes as inputs to named, validated feeds."""
+"""From what the user passes as inputs to named, validated feeds, and from those to an .npz archive."""
 
+import io
 import os
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
-from onnxscope.base import words
+from onnxscope.base import tensors, words
 from onnxscope.base.errors import InputsError
 from onnxscope.base.limits import Limits
 from onnxscope.inputs.convert import as_given
@@ -16,6 +19,8 @@ from onnxscope.inputs.files import Positional, files_at, read_file, starting_at
 from onnxscope.inputs.generate import generate, resize
 from onnxscope.inputs.validate import FeedFault, validate
 from onnxscope.model.graph import Declared, Model
+
+_SMALL = 2**22  # characters
 
 
 @dataclass(frozen=True)
@@ -147,3 +152,26 @@ def _is_one_value(items: list[Any] | tuple[Any, ...], wanted: Declared) -> bool:
     while isinstance(inner, list | tuple) and depth < 64:
         depth, inner = depth + 1, inner[0] if inner else None
     return len(items) != 1 or wanted.dims is None or depth != len(wanted.dims) + 1
+
+
+def as_npz(feeds: dict[str, Any]) -> bytes:
+    """As np.savez, which cannot take every name."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, array in feeds.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
+    return data.getvalue()
+
+
+def fits_npz(array: tensors.Array) -> bool:
+    """NumPy has none of the element types that ONNX numbers after complex128, such as bfloat16.
+
+    It also pads each string to the longest, which can take thousands of times their size.
+    """
+    if array.dtype == object:
+        if any(isinstance(text, bytes) or "\0" in str(text) for text in array.flat):
+            return False  # as an array of NumPy's strings, a runtime would read it in another way
+        lengths = [len(str(text)) for text in array.flat]
+        return max(lengths, default=0) * array.size <= 10 * sum(lengths) + _SMALL
+    return bool(tensors.element_for(array.dtype) <= TensorProto.COMPLEX128)

@@ -15,8 +15,7 @@ from onnxscope.base import tensors, words
 from onnxscope.base.errors import InputsError
 from onnxscope.base.limits import Limits, how_to_raise
 from onnxscope.base.tensors import Array
-from onnxscope.inputs.caches import head_sizes
-from onnxscope.inputs.decoder import Decoder, counting, decoder_of
+from onnxscope.inputs.decoder import Decoder, counting, decoder_of, head_sizes
 from onnxscope.model.graph import Declared, Model
 
 _FIRST_AXIS, _OTHER_AXES = 1, 64

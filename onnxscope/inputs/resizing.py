@@ -1,7 +1,8 @@
-"""Give feeds other sizes along their free axes, and say which of those change together."""
+"""Give feeds other sizes along their free axes or swap them, and say which belong together."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnxscope.model.graph import Model
 FeedValues = dict[str, Any]
 
 _MOST_GROWTH, _ALWAYS_AFFORDABLE = 16, 2**20  # a feed may grow by that factor, or to that many elements
+Takes = Callable[[str, Array], bool]  # whether the input of that name would take an array
 
 
 class Axis(NamedTuple):
@@ -79,3 +81,23 @@ def linked_batch(model: Model, feeds: FeedValues) -> list[Axis]:
     """The free first axes, if they all have one size."""
     firsts = [axis for axis in free_axes(model, feeds) if axis.at == 0]
     return firsts if len({size_of(feeds, axis) for axis in firsts}) == 1 else []
+
+
+def could_be_swapped(feeds: Mapping[str, Any], one: str, other: str, takes: Takes | None = None) -> bool:
+    """Whether they are two different arrays, each of which the other's input takes.
+
+    Unless `takes` says otherwise, an input takes every array of the dtype that it was fed.
+    """
+    first, second = feeds[one], feeds[other]
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return False
+    fit = takes(one, second) and takes(other, first) if takes else first.dtype == second.dtype
+    return fit and not (first.dtype == second.dtype and np.array_equal(first, second))
+
+
+def swappable(feeds: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    return (pair for pair in combinations(feeds, 2) if could_be_swapped(feeds, *pair))
+
+
+def swapped(feeds: Mapping[str, Any], one: str, other: str) -> dict[str, Any]:
+    return {**feeds, one: feeds[other], other: feeds[one]}

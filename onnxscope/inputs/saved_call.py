@@ -13,9 +13,8 @@ from onnx import numpy_helper
 from onnxscope.base.errors import InputsError, ModelError, OnnxscopeError
 from onnxscope.base.files import writing_together
 from onnxscope.base.limits import Limits
-from onnxscope.inputs.feeds import read_feeds
+from onnxscope.inputs.feeds import as_npz, fits_npz, read_feeds
 from onnxscope.inputs.files import read_file
-from onnxscope.inputs.saving import as_npz, fits_npz
 from onnxscope.model.graph import Model
 from onnxscope.model.weights import has_no_data_files
 from onnxscope.runtime.session import InSession, SessionSettings, settings_from_dict, settings_to_dict

@@ -10,7 +10,7 @@ import numpy as np
 from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array, Shape
 from onnxscope.inputs.convert import as_meant, as_read, misreading
-from onnxscope.inputs.swaps import could_be_swapped, swapped
+from onnxscope.inputs.resizing import could_be_swapped, swapped
 from onnxscope.model.graph import Declared, Model
 
 Problem = Literal["dtype", "rank", "layout", "shape", "missing", "extra", "dimension"]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
-from onnxscope.model.draft import Draft
+from onnxscope.model.edit import Draft
 from onnxscope.model.graph import Graph, Model
 
 Body = tuple[int, str] | None  # the id of a graph's owner, and its key there; None is the main graph

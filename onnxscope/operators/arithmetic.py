@@ -1,13 +1,14 @@
-"""Sums on single elements: how shapes, bounds and indices are computed inside a graph."""
+"""Sums on single elements, as a graph computes its shapes, and operators that fold axes away."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from onnxscope.base import tensors
-from onnxscope.operators.call import Call, element_at, element_of
-from onnxscope.operators.terms import Term, divided, greatest, least, total
+from onnxscope.operators.call import Call, Dims, element_at, element_of, shape_of
+from onnxscope.operators.terms import Term, divided, greatest, least, product, total
 
 _INFIX: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "Equal": ("==", operator.eq),
@@ -28,6 +29,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Sqrt": math.sqrt,
     "Xor": lambda a, b: bool(a) != bool(b),
 }
+REDUCTIONS = """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum ReduceSumSquare"""
 
 
 def _operands(call: Call, position: tuple[int, ...]) -> list[Term]:
@@ -158,3 +161,44 @@ def where(call: Call, position: tuple[int, ...], slot: int) -> Term:
     condition, yes, no = _operands(call, position)
     chosen = yes if call.branch("side", condition, "!=", 0) else no
     return chosen.but(also=tuple(condition.operands))
+
+
+def reduced_axes(call: Call) -> list[int]:
+    rank = len(call.shape(0))
+    if call.op.startswith("Arg"):
+        return [call.axis(call.attribute("axis", 0), rank)]
+    return call.axes(1, rank) or ([] if call.attribute("noop_with_empty_axes", 0) else list(range(rank)))
+
+
+@shape_of(REDUCTIONS)
+def reduction(call: Call) -> Dims:
+    axes, kept = reduced_axes(call), Term(1, note="the axis is reduced, and kept as 1")
+    dims = [kept if axis in axes else size for axis, size in enumerate(call.shape(0))]
+    return dims if call.attribute("keepdims", 1) else [size for size in dims if size is not kept]
+
+
+@element_of("ReduceProd ReduceSum ReduceMax ReduceMin")
+def reduced_element(call: Call, position: tuple[int, ...], slot: int) -> Term | None:
+    """Spelled out for a few numbers, such as the product of a shape."""
+    shape, axes = call.value(0).shape, reduced_axes(call)
+    if not 0 < call.array(0).size <= 8 or call.array(0).dtype == bool:
+        return None
+    for axis in axes:
+        call.pin(call.size(0, axis))
+    given = iter(
+        at for axis, at in enumerate(position) if not (call.attribute("keepdims", 1) and axis in axes)
+    )
+    ranges = [range(size) if axis in axes else [next(given)] for axis, size in enumerate(shape)]
+    terms = [element_at(call, 0, source) for source in itertools.product(*ranges)]
+    if len(terms) == 1:
+        return terms[0]
+    if call.op in ("ReduceProd", "ReduceSum"):
+        return product(terms) if call.op == "ReduceProd" else total(terms)
+    return largest(call, terms) if call.op == "ReduceMax" else smallest(call, terms)
+
+
+@shape_of("Det")
+def determinant(call: Call) -> Dims:
+    *batch, rows, columns = call.shape(0, min_rank=2)
+    call.agree(rows, columns, "needs a square matrix, and got {0} by {1}")
+    return batch

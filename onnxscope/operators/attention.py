@@ -1,16 +1,89 @@
-"""ONNX's own attention and its cache, and linear attention."""
+"""What attention operators share, ONNX's own attention and its cache, and rotary embeddings."""
 
-from onnxscope.operators.attention_parts import (
-    axes_of,
-    covers,
-    fits,
-    fits_or_stretches,
-    grouped,
-    head_count,
-    per_head,
-)
+from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, shape_of
-from onnxscope.operators.terms import Term, greatest
+from onnxscope.operators.terms import Term, exactly, greatest
+
+
+def axes_of(call: Call, slot: int, *ranks: int) -> Dims:
+    """An operand's axes. A rank that is not among those given is a conflict, and ends the rule."""
+    rank = len(call.value(slot).shape)
+    call.need_rank(slot, min(ranks, key=lambda allowed: abs(allowed - rank)))
+    return call.shape(slot)
+
+
+def fits(call: Call, slot: int, what: str, **wanted: Term | int | None) -> Dims:
+    """Require an operand to have these axes, in order. Each keyword says what its axis counts."""
+    dims = axes_of(call, slot, len(wanted))
+    for size, (meaning, other) in zip(dims, wanted.items(), strict=True):
+        if other is not None:
+            call.agree(size, other, f"got {{0}} as the {_spelled(meaning)} of its {what}, and needs {{1}}")
+    return dims
+
+
+def _spelled(meaning: str) -> str:
+    return {"batch": "batch size", "heads": "number of heads"}.get(meaning, meaning.replace("_", " "))
+
+
+def head_count(call: Call, attribute: str) -> Term:
+    heads = call.integer(attribute)
+    call.expect(heads > 0, "at least one head")
+    return Term(heads, how="constant", note=f"the attribute {attribute} is {heads}")
+
+
+def per_head(call: Call, width: Term, heads: Term, attribute: str = "num_heads") -> Term:
+    text = f"cannot share {{0}} features equally among {{1}} heads ({attribute})"
+    call.require(width, "multiple-of", heads, text)
+    return exactly(width, heads)
+
+
+def grouped(call: Call, heads: Term, shared: Term) -> None:
+    text = "has {0} query heads, which is no multiple of its {1} heads for keys and values"
+    call.require(heads, "multiple-of", shared, text)
+
+
+def fits_or_stretches(call: Call, size: Term, wanted: Term, meaning: str, what: str) -> None:
+    if not call.branch("one", size, "==", 1, binding=False):
+        call.agree(size, wanted, f"got {{0}} as the {meaning} of its {what}, and needs 1 or {{1}}")
+
+
+def covers(call: Call, columns: Term, keys: Term, what: str = "mask") -> None:
+    call.agree(columns, keys, f"got a {what} for {{0}} positions, and has {{1}} keys")
+
+
+def attention_bias(call: Call, slot: int, batch: Term, heads: Term, length: Term, keys: Term) -> None:
+    if call.has(slot):
+        dims = fits(call, slot, "attention bias", batch=None, heads=None, query_length=length, keys=None)
+        fits_or_stretches(call, dims[0], batch, "batch size", "attention bias")
+        fits_or_stretches(call, dims[1], heads, "number of heads", "attention bias")
+        covers(call, dims[3], keys, "bias")
+
+
+def one_number(call: Call, slot: int, what: str) -> Term:
+    for size in axes_of(call, slot, 0, 1):
+        call.agree(size, 1, f"got {{0}} numbers as its {what}, and needs one")
+    return call.number(slot)
+
+
+def table_holds(call: Call, slot: int, needed: Term) -> None:
+    """Require a table to have a row for each of so many positions."""
+    rows = call.size(slot, 0)
+    if call.violates(needed, "<=", rows):
+        text = f"needs {needed.number} positions, and its table {call.value(slot).name} has {rows.number}"
+        call.add_conflict("mismatch", text, needed, rows, lambda left, right: left <= right)
+
+
+def positions_inside(call: Call, slot: int, table: int) -> None:
+    """Require each position in an operand to be a row of a table. None counts from the end."""
+    if call.value(slot).is_empty:
+        return
+    rows, (low, high) = call.size(table, 0), call.named_extremes(slot)
+    too_low, too_high = call.violates(low, ">=", 0), call.violates(high, "<", rows)
+    if too_low or too_high:
+        array = call.array(slot)
+        worst = call.element(slot, int(array.argmax() if too_high else array.argmin()))
+        has = f"{call.value(table).name} has {words.count(rows.number, 'row')}"
+        call.add_conflict("index", f"got the position {worst.number}, and its table {has}", worst, rows)
 
 
 def _in_heads(call: Call, slot: int, attribute: str) -> Dims:
@@ -135,3 +208,67 @@ def linear_attention_gate(call: Call) -> Dims:
     fits(call, 1, "bias", heads=dims[-1])
     fits(call, 2, "scale", heads=dims[-1])
     return dims
+
+
+def _tokens(call: Call) -> tuple[Term, Term]:
+    """The batch size and the number of tokens."""
+    knows_heads = call.step.spec.domain or call.attribute("num_heads", 0)
+    dims = axes_of(call, 0, 3, 4) if knows_heads else axes_of(call, 0, 4)
+    return dims[0], dims[-2]
+
+
+def _rotated(call: Call, columns: Term) -> None:
+    """Require a column in the tables for each pair of features that is turned."""
+    dims, part = call.shape(0), call.attribute("rotary_embedding_dim", 0)
+    if len(dims) == 4:
+        head_size = dims[3]
+    elif call.attribute("num_heads", 0) and (part or call.step.spec.kind != "com.microsoft::RotaryEmbedding"):
+        head_size = per_head(call, dims[2], head_count(call, "num_heads"))
+    else:  # the tables decide the size of a head
+        call.require(
+            dims[2], "multiple-of", columns * 2, "got {0} features, and tables for heads of size {1}"
+        )
+        return
+    if part:
+        call.require(head_size, ">=", part, "has heads of size {0}, and a rotary_embedding_dim of {1}")
+    if part and call.step.spec.domain and call.branch("side", columns, "==", head_size // 2, binding=False):
+        return  # tables for the whole head will do
+    pairs = (Term(part) if part else head_size) // 2
+    call.agree(pairs, columns, "rotates {0} pairs of features, and its tables have {1} columns")
+
+
+def _tables(call: Call, slot: int) -> None:
+    rows, columns = axes_of(call, slot, 2)
+    fits(call, slot + 1, "table of sines", length=rows, width=columns)
+    _rotated(call, columns)
+
+
+@shape_of("RotaryEmbedding")
+def rotary_embedding(call: Call) -> Dims:
+    batch, length = _tokens(call)
+    if call.has(3):
+        _tables(call, 1)
+        fits(call, 3, "positions", batch=batch, length=length)
+        table_holds(call, 1, length)
+        positions_inside(call, 3, 1)
+    else:
+        columns = fits(call, 1, "table of cosines", batch=batch, length=length, width=None)[2]
+        fits(call, 2, "table of sines", batch=batch, length=length, width=columns)
+        _rotated(call, columns)
+    return call.shape(0)
+
+
+@shape_of("com.microsoft::RotaryEmbedding com.microsoft::MRotaryEmbedding")
+def contrib_rotary_embedding(call: Call) -> Dims:
+    batch, length = _tokens(call)
+    _tables(call, 2)
+    if call.op == "MRotaryEmbedding":
+        fits(call, 1, "positions", number_of_streams=3, batch=batch, length=length)
+    elif call.value(1).shape in ((), (1,)):  # the position of the first token
+        table_holds(call, 2, call.number(1) + length)
+    else:
+        fits(call, 1, "positions", batch=batch, length=length)
+    if not call.attribute("is_packed_batching", 0):
+        table_holds(call, 2, length)
+    positions_inside(call, 1, 2)
+    return call.shape(0)

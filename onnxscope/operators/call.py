@@ -11,26 +11,24 @@ import numpy as np
 from onnxscope.base import words
 from onnxscope.base.summary import Summary
 from onnxscope.base.tensors import Array
-from onnxscope.operators.requirements import (
+from onnxscope.operators.terms import (
     RELATIONS,
     Branch,
     BranchKind,
     Conflict,
     ConflictCode,
     ConflictKind,
-    Relation,
-    Requirement,
-    multiple,
-)
-from onnxscope.operators.terms import (
     DeclinedError,
     Number,
     Ref,
+    Relation,
+    Requirement,
     Term,
     among,
     empty_axes,
     exactly,
     greatest,
+    multiple,
     term,
 )
 from onnxscope.trace.steps import Step, Value

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from onnxscope.base import words
 from onnxscope.operators.call import Call
-from onnxscope.operators.requirements import RELATIONS, Conflict, Relation
-from onnxscope.operators.terms import DeclinedError, Number, Term, term
+from onnxscope.operators.terms import RELATIONS, Conflict, DeclinedError, Number, Relation, Term, term
 
 Shapes = Sequence[Sequence[Number]]
 

@@ -9,8 +9,7 @@ import numpy as np
 from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, dims_of, element_at, element_of, shape_of
 from onnxscope.operators.demands import need
-from onnxscope.operators.requirements import multiple
-from onnxscope.operators.terms import DeclinedError, Ref, Term, empty_axes, exactly, product, total
+from onnxscope.operators.terms import DeclinedError, Ref, Term, empty_axes, exactly, multiple, product, total
 
 
 def _cancel(sizes: Dims, targets: Dims) -> tuple[Dims, Dims]:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.operators.requirements import multiple
-from onnxscope.operators.terms import Effect, Term, divided, exactly, greatest, least, total
+from onnxscope.operators.terms import Effect, Term, divided, exactly, greatest, least, multiple, total
 
 _OPEN_END = 2**31 - 1  # exporters write "to the end" as a number at least this large
 

@@ -13,8 +13,7 @@ from onnxscope.base.walks import ways_back
 from onnxscope.operators import sequences
 from onnxscope.operators.call import ELEMENTS, SHAPES, Call, Dims, dims_of
 from onnxscope.operators.names import known_name
-from onnxscope.operators.requirements import Branch, Conflict, Requirement
-from onnxscope.operators.terms import Ref, Term, empty_axes
+from onnxscope.operators.terms import Branch, Conflict, Ref, Requirement, Term, empty_axes
 from onnxscope.provenance.running import RuleEnding, excuse, run_rule
 from onnxscope.trace.steps import Role, Step, Value
 from onnxscope.trace.trace import Trace

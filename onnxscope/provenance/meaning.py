@@ -7,8 +7,8 @@ import numpy as np
 
 from onnxscope.base import words
 from onnxscope.model import passing
+from onnxscope.operators.arithmetic import reduced_axes
 from onnxscope.operators.names import known_name
-from onnxscope.operators.reductions import reduced_axes
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value

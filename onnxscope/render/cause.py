@@ -7,7 +7,7 @@ from onnxscope.base import words
 from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.finding import Finding, route_of
 from onnxscope.provenance.links import Provenance
-from onnxscope.render.scene import Box, Edge, Scene
+from onnxscope.render.layout import Box, Edge, Scene
 from onnxscope.trace.steps import Step, Value
 
 _ROWS = 6  # as many as can be read without scrolling

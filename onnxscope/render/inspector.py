@@ -10,12 +10,12 @@ from onnxscope.diagnosis.numerics import oddities
 from onnxscope.model.graph import Graph, Node, text
 from onnxscope.model.source import source
 from onnxscope.provenance.story import Why
-from onnxscope.render import neighbours, operators
+from onnxscope.render import operators, search
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, button, join, tag
-from onnxscope.render.neighbours import Target
 from onnxscope.render.operators import attributes
 from onnxscope.render.pairs import Pairs
+from onnxscope.render.search import Target
 from onnxscope.trace.steps import Frame, Step, Value
 
 PAGE = 40
@@ -156,7 +156,7 @@ def _when(index: Index, step: Step | None, position: int, live: bool) -> Markup:
 
 def _operands(index: Index, node: Node, step: Step | None, position: int, live: bool) -> list[Markup]:
     recorded, roles = step.operands if step else (), operators.operand_roles(node)
-    sources = neighbours.sources(index, step or node, position) if live else []
+    sources = search.sources(index, step or node, position) if live else []
     rows = []
     for slot, name in list(enumerate(node.inputs))[:_MOST_PORTS]:
         if name:
@@ -169,7 +169,7 @@ def _operands(index: Index, node: Node, step: Step | None, position: int, live: 
 
 def _results(index: Index, node: Node, step: Step | None, position: int, live: bool) -> list[Markup]:
     recorded, roles = step.results if step else (), operators.result_roles(node)
-    readers = neighbours.readers(index, step or node, position) if live else []
+    readers = search.readers(index, step or node, position) if live else []
     rows = []
     for slot, name in list(enumerate(node.outputs))[:_MOST_PORTS]:
         if name:
@@ -207,7 +207,7 @@ def _readers(targets: list[Target], slot: int, is_output: bool) -> list[Any]:
 
 
 def _called(target: Target) -> str:
-    place = neighbours.place_of(target)
+    place = search.place_of(target)
     if isinstance(place, tuple):
         return f"the input {words.shorten(place[0], 28)}"
     return f"{place.op} {words.shorten(place.name, 22)}"
@@ -259,7 +259,7 @@ def why_panel(story: Why, live: bool = True) -> Markup:
 def input_panel(index: Index, name: str, graph: Graph, position: int, story: Why | None) -> Markup:
     value, owner = index.value(name, graph, position), graph.owner
     declared = None if owner else index.trace.model.feedable.get(name)
-    (readers,) = neighbours.readers(index, (name, graph), position)
+    (readers,) = search.readers(index, (name, graph), position)
     links = [owner and _source(owner, 0), *_readers(readers, 0, _is_output(index, name, graph))]
     return join(
         [

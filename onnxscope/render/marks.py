@@ -10,8 +10,8 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.model.graph import Node
 from onnxscope.operators.terms import Ref, empty_axes
 from onnxscope.render.index import Index, holds, is_loop, within
+from onnxscope.render.layout import CHARACTER, OVERHANG, Box
 from onnxscope.render.pairs import PairMark, Pairs, at_the_gap, pair_mark
-from onnxscope.render.scene import CHARACTER, OVERHANG, Box
 from onnxscope.sizing.naming import NAME, Naming
 from onnxscope.sizing.shapes import Formula
 from onnxscope.trace.steps import Step, Value

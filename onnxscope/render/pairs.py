@@ -10,8 +10,8 @@ from onnxscope.comparing.records import Agreement, Pair
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.graph import Node
 from onnxscope.render.index import Index, holds
+from onnxscope.render.layout import Box
 from onnxscope.render.markup import Markup, button, join, tag
-from onnxscope.render.scene import Box
 from onnxscope.trace.steps import Step, Value
 
 _MOST_LINES = 4  # for the results of one node

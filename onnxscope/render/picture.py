@@ -11,10 +11,9 @@ from onnxscope.render import svg
 from onnxscope.render.cause import cause_scene
 from onnxscope.render.folding import Folds, scene_of
 from onnxscope.render.index import Index, repeats
-from onnxscope.render.layout import lay_out
+from onnxscope.render.layout import Box, Scene, lay_out
 from onnxscope.render.marks import Marks
 from onnxscope.render.markup import Markup
-from onnxscope.render.scene import Box, Scene
 from onnxscope.sizing.naming import Naming
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace

@@ -6,13 +6,13 @@ from typing import Any
 from onnxscope.model.graph import Graph
 from onnxscope.render import svg
 from onnxscope.render.index import repeats
+from onnxscope.render.layout import Box
 from onnxscope.render.marks import Label, Piece
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.picture import Picture
-from onnxscope.render.scene import Box
-from onnxscope.sizing.checks import Check
 from onnxscope.sizing.condition import in_words
 from onnxscope.sizing.forecast import Forecast, Predicted
+from onnxscope.sizing.ledger import Check
 
 # For each kind of check: the name of its light, and its words.
 _LIGHTS = {

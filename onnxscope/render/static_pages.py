@@ -1,4 +1,4 @@
-"""Pictures that need no kernel: a snapshot for a saved notebook, and one HTML file for a bug report."""
+"""Pictures that need no kernel: a snapshot, one HTML file, and a quantized model's worst layers."""
 
 import base64
 import hashlib
@@ -6,6 +6,7 @@ import textwrap
 from dataclasses import dataclass
 
 from onnxscope.base import words
+from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.report import Report
 from onnxscope.render import banner, inspector, svg
 from onnxscope.render.assets import asset, styles
@@ -174,3 +175,23 @@ def html_page(picture: Picture, report: Report, edited: str = "") -> str:
         tag("script", script, type="module"),
     )
     return "<!doctype html>\n" + join([tag("html", tag("head", head), body, lang="en")])
+
+
+def ranked_output(comparison: Comparison) -> Markup | None:
+    """HTML that an untrusted notebook shows too. None if no layer was ranked."""
+    ranking = comparison.ranking
+    if ranking is None or not comparison.differences or not ranking.worst(1):
+        return None
+    picture = Picture(ranking.exact)
+    picture.position = len(ranking.exact.steps)
+    picture.refresh()
+    picture.marks.ranks = {entry.step.spec: at for at, entry in enumerate(comparison.worst(), 1)}
+    picture.folds.want(picture.marks.ranks)
+    head, *lines = comparison.lines()
+    text = tag(
+        "div",
+        tag("div", tag("b", head)),
+        [tag("div", line) for line in lines],
+        style="border-left: 4px solid #b35900; padding: 4px 12px; margin-bottom: 8px",
+    )
+    return tag("div", text, graph_image(picture, f"The worst layers of {ranking.exact.model.name}"))

@@ -7,10 +7,10 @@ import itertools
 
 from onnxscope.base import words
 from onnxscope.render.index import repeats
+from onnxscope.render.layout import BODY_MARGIN, BOX_HEIGHT, CHARACTER, OVERHANG, Box, Edge, Scene
 from onnxscope.render.marks import Label, Marks, Roles
 from onnxscope.render.markup import Markup, join, tag
 from onnxscope.render.pairs import PairMark
-from onnxscope.render.scene import BODY_MARGIN, BOX_HEIGHT, CHARACTER, OVERHANG, Box, Edge, Scene
 
 MARGIN = 16
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import permutations
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
@@ -16,12 +18,12 @@ from onnxscope.diagnosis.families.nan_and_inf import zero_from_sizes
 from onnxscope.model import passing
 from onnxscope.model.graph import Node
 from onnxscope.model.rewiring import Splice
-from onnxscope.repair import floats
 from onnxscope.repair.additions import Additions
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 from onnxscope.trials.case import DeclinedError
 
+_finfo: Callable[[Any], Any] = ml_dtypes.finfo
 # The first that lies below all positive operands is taken. The inverse of each fits its type.
 _EPSILONS, _FLOAT16_EPSILONS = (1e-12, 1e-20, 1e-30), (1e-4, 2e-5)
 _ROUNDING = 0.01  # the share of its terms by which rounding, also of the data, may put a sum off
@@ -29,6 +31,18 @@ _LARGE, _FLOAT16_LARGE = 1e9, 1e4  # a mask of this size leaves room for what is
 _ROLES = {"Div": "divisor", "Mul": "factor", "Pow": "base", "Reciprocal": "divisor"}
 _DEEPEST_SUM = 4
 _KEEP_SCALE = passing.REARRANGING - {"Flatten"} | {"Add", "Cast", "ReduceMean", "Sub"}
+
+
+def largest(element: int) -> float:
+    return float(_finfo(tensors.dtype_of(element)).max)
+
+
+def smallest_normal(element: int) -> float:
+    return float(_finfo(tensors.dtype_of(element)).smallest_normal)
+
+
+def just_below_one(element: int) -> float:
+    return 1 - float(_finfo(tensors.dtype_of(element)).epsneg)
 
 
 @dataclass(frozen=True)
@@ -159,7 +173,7 @@ def _for_angle(guard: Guard, numbers: Array, trace: Trace, step: Step) -> Guard 
 
 
 def _for_atanh(guard: Guard, numbers: Array, trace: Trace, step: Step) -> Guard | None:
-    below_one = floats.just_below_one(guard.element)
+    below_one = just_below_one(guard.element)
     return replace(guard, low=-below_one, high=below_one)
 
 

@@ -10,7 +10,7 @@ from onnxscope.base import tensors
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.walks import reached
 from onnxscope.engine.stepper import result_types
-from onnxscope.inputs.saving import fits_npz
+from onnxscope.inputs.feeds import fits_npz
 from onnxscope.model.graph import Declared
 from onnxscope.model.save import copy, referenced
 from onnxscope.model.weights import Extent, byte_length

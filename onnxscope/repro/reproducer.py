@@ -1,22 +1,192 @@
-"""Save a small model that shows a finding by itself, and say what its script was seen to do."""
+"""Save a small model that shows a finding by itself, and see whether its own script shows the fault."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from onnx import checker
+
 from onnxscope.base import words
+from onnxscope.base.claims import UNOBSERVED
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.files import check_writable
+from onnxscope.base.summary import Summary
+from onnxscope.checking.examination import Examination
+from onnxscope.comparing.measure import PRINTED, error
+from onnxscope.comparing.scales import Scales
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
+from onnxscope.diagnosis.rules import RULES
+from onnxscope.engine.record import Recorder
+from onnxscope.engine.stepper import Stepper
+from onnxscope.inputs.feeds import Feeds
+from onnxscope.model.graph import Model
+from onnxscope.model.load import load
 from onnxscope.model.overrides import overrides
-from onnxscope.model.save import Files, write_files
+from onnxscope.model.save import Files, copy, referenced, write_files
+from onnxscope.model.weights import EMBEDDED, set_location
 from onnxscope.repro import script
 from onnxscope.repro.cut import Cut, cut_out, showing_origin, uncut
-from onnxscope.repro.verifying import PRINTABLE, Candidate, Showing, judge
+from onnxscope.repro.script import Seen, run_script
+from onnxscope.runtime.backend import Backend
+from onnxscope.runtime.client import Worker
+from onnxscope.runtime.failure import Failure
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
+
+PRINTABLE = ("non-finite", "zero-dim")  # the kinds of fault that can be seen in a printed value
+_MEMORY = 2**28  # bytes of values to keep while a reproducer is examined
+
+
+@dataclass(frozen=True)
+class Showing:
+    shows_fault: bool
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A reproducer that is not saved yet."""
+
+    report: Report
+    finding: Finding
+    last: Step  # where the fault showed in the whole model
+    cut: Cut
+    folder: Path  # a temporary one, which holds its files
+
+    @property
+    def backend(self) -> Backend:
+        return self.report.evidence.trace.backend
+
+    @property
+    def kind(self) -> str:
+        """The rule's kind. A finding's own says `portability` if this CPU escapes the fault."""
+        return RULES[self.finding.rule].kind
+
+    @property
+    def summaries(self) -> list[Summary]:
+        """Of the results of `last`, as they were recorded."""
+        return [self.report.evidence.trace.summary(value) for value in self.last.outputs]
+
+    @property
+    def plain_failure(self) -> Failure | None:
+        """What ended the plain run of the whole model."""
+        outcome = self.report.evidence.outcome
+        return outcome.failure if outcome else None
+
+    @property
+    def should_fail(self) -> bool:
+        return bool(self.last.error or (self.finding.severity == "error" and self.plain_failure))
+
+
+def judge(candidate: Candidate) -> Showing:
+    failure = candidate.last.failure
+    if failure and (failure.stage == "limit" or failure.is_inconclusive):
+        return Showing(False, (f"run.py was {UNOBSERVED}, because it may take all the memory or never end.",))
+    seen = run_script(candidate.folder, candidate.backend)
+    if not candidate.backend.is_onnxruntime:
+        return _judge_for_another_runtime(candidate, seen)
+    if candidate.should_fail:
+        shows_fault = seen.failure is not None and _fails_alike(candidate, seen.failure)
+        return Showing(shows_fault, () if shows_fault else (f"{seen}.",))
+    return _judge_outputs(candidate, seen)
+
+
+def _fails_alike(candidate: Candidate, failure: Failure) -> bool:
+    originals = [each for each in (candidate.last.failure, candidate.plain_failure) if each]
+    if failure.stage == "limit" or failure.is_inconclusive:
+        return False
+    if failure.stage == "crash":
+        return any(original.stage == "crash" for original in originals)
+    if any(original.message == failure.message for original in originals):
+        return True
+    # Messages differ with the names in them and with the optimizer's work, so look at the node itself.
+    again = _examined(candidate)
+    outcome = again.evidence.outcome
+    is_that_run = bool(outcome and outcome.message == failure.message)
+    return is_that_run and _passes_checker(again.evidence.model) and _has_fault(candidate, again)
+
+
+def _judge_outputs(candidate: Candidate, seen: Seen) -> Showing:
+    """For a fault that raises nothing."""
+    if seen.failure:
+        return Showing(False, (f"{seen}, which is not this fault.",))
+    made_non_finite = any(not summary.finite for summary in candidate.summaries)
+    if not seen.is_finite and (candidate.kind == "non-finite" or made_non_finite):
+        return Showing(True)
+    if candidate.kind == "zero-dim" and any(0 in (output.shape or ()) for output in seen.outputs):
+        return Showing(True)
+    if not _has_fault(candidate, _examined(candidate)):
+        return Showing(False, (f"{seen}.",))
+    check = "`onnxscope check model.onnx inputs.npz` finds the fault"
+    if candidate.kind in PRINTABLE or not _prints_what_was_recorded(candidate, seen):
+        return Showing(False, (f"{seen}. Only {check}, by running each node alone.",))
+    silent = (
+        "It is a silent one: run.py prints an ordinary result, of the shape and range that your model had"
+    )
+    return Showing(True, (f"{silent} there, and {check}.",))
+
+
+def _prints_what_was_recorded(candidate: Candidate, seen: Seen) -> bool:
+    values, scales = candidate.last.outputs, Scales(candidate.report.evidence.trace)
+    for value, summary, printed in zip(values, candidate.summaries, seen.outputs, strict=False):
+        if printed.shape is None or tuple(printed.shape) != value.shape:
+            return False
+        ours, theirs = (np.array([each.low or 0, each.high or 0], float) for each in (printed, summary))
+        if error(ours, theirs, scales.whole(value)) > PRINTED:
+            return False
+    return bool(values)
+
+
+def _judge_for_another_runtime(candidate: Candidate, seen: Seen) -> Showing:
+    runtime = candidate.backend.runtime
+    if seen.failure and seen.failure.message == candidate.last.error:
+        return Showing(True, (f"run.py uses ONNX Runtime, on values recorded with --runtime {runtime}.",))
+    remarks = [f"The fault was seen with --runtime {runtime}. On ONNX Runtime, {seen}."]
+    if _has_fault(candidate, _examined(candidate)):
+        remarks.append(f"`onnxscope check model.onnx inputs.npz --runtime {runtime}` finds the fault.")
+    return Showing(False, tuple(remarks))
+
+
+def _passes_checker(model: Model) -> bool:
+    proto = copy(model.proto)
+    for tensor in referenced(proto):
+        set_location(tensor, EMBEDDED, 0)  # the checker looks for no file whose name begins with #
+    try:
+        checker.check_model(proto)
+    except (checker.ValidationError, ValueError):
+        return False
+    return True
+
+
+def _examined(candidate: Candidate) -> Report:
+    backend = candidate.backend
+    model = load(candidate.folder / "model.onnx", backend.limits)
+    feeds = Feeds.of(candidate.cut.feeds, model)
+    recorder = Recorder(model, feeds, Stepper(backend, Worker(backend), model, _MEMORY))
+    with recorder.trace:
+        return Examination(recorder).finished()
+
+
+def _has_fault(candidate: Candidate, again: Report) -> bool:
+    """Whether the report on the reproducer has what the whole model showed."""
+    if candidate.last.error:
+        failures = [_failure_key(step, candidate.backend) for step in again.evidence.failures]
+        return _failure_key(candidate.last, candidate.backend) in failures
+    rules = {other.rule for other in again.findings}
+    # What was empty before the cut comes into it as a feed.
+    return candidate.finding.rule in rules or "empty-feed" in rules
+
+
+def _failure_key(step: Step, backend: Backend) -> object:
+    """What must be equal for two steps to fail alike.
+
+    The message of a crash or of another runtime differs from model to model, so it is left out.
+    """
+    message = step.error if backend.is_onnxruntime and step.stage != "crash" else None
+    return step.op, step.stage, [value.label for value in step.inputs], message
 
 
 @dataclass(frozen=True, repr=False)

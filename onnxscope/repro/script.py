@@ -14,7 +14,7 @@ from string import Template
 
 from onnxscope.base import system, words
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.inputs.saving import as_npz
+from onnxscope.inputs.feeds import as_npz
 from onnxscope.model.save import Files, as_few_files, write
 from onnxscope.model.weights import Weights
 from onnxscope.repro.cut import Cut

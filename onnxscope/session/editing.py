@@ -8,7 +8,7 @@ from onnx import shape_inference
 
 from onnxscope.base.errors import OnnxscopeError, not_found
 from onnxscope.diagnosis.fix import Fix
-from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.record import Recorder
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.edit import Edit, SetAttribute, SetValue, edited

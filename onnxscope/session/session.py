@@ -13,15 +13,13 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
-from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.record import Recorder
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
 from onnxscope.repair import offers
-from onnxscope.session import comparisons, editing
+from onnxscope.session import editing
 from onnxscope.session.cursor import BEFORE_START, Breakpoint, Cursor
-from onnxscope.session.run import Run, resting_place
-from onnxscope.session.sizing import Sizing
-from onnxscope.session.watcher import Watcher
+from onnxscope.session.run import Run, Sizing, Watcher, compared, resting_place, with_good
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Key, Trace
 from onnxscope.trials.case import Case, References
@@ -275,14 +273,14 @@ class DebugSession:
         run = self._run
         if self._good is None or not run.recorder.trace.ended:
             return None
-        return comparisons.with_good(run, self._good, self.lock)
+        return with_good(run, self._good, self.lock)
 
     def compare_with_working(self) -> Comparison:
         """Against a run on the report's working inputs."""
         run, working = self._run, self.wait().working_inputs
         if working is None or run is not self._run:
             raise OnnxscopeError("The report has no working inputs.")
-        return comparisons.compared(run.recorder, Feeds.of(working, self.trace.model), "the working inputs")
+        return compared(run.recorder, Feeds.of(working, self.trace.model), "the working inputs")
 
     def close(self) -> None:
         run = self._run

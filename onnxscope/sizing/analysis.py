@@ -9,14 +9,13 @@ from onnxscope.base import words
 from onnxscope.base.tensors import Shape
 from onnxscope.inputs.resizing import FeedValues, with_sizes
 from onnxscope.runtime.failure import Failure
-from onnxscope.sizing.checks import Path
 from onnxscope.sizing.condition import Condition, conditions_from, in_words
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.evaluation import Point
 from onnxscope.sizing.knowledge import Knowledge
+from onnxscope.sizing.ledger import Path
 from onnxscope.sizing.linking import Links
-from onnxscope.sizing.nearest import FAULTS, nearest
-from onnxscope.sizing.space import Foreseen, Space, point_at
+from onnxscope.sizing.space import FAULTS, Foreseen, Space, nearest, point_at
 from onnxscope.sizing.statements import Statement, Survey
 
 _MOST_LESSONS = 48  # runs that are made only to see what kernels do with empty axes

@@ -10,13 +10,11 @@ from typing import Any, NoReturn
 from onnxscope import operators
 from onnxscope.base import tensors
 from onnxscope.operators.call import SHAPES, Call, Waiver
-from onnxscope.operators.requirements import BranchKind, Relation
-from onnxscope.operators.terms import DeclinedError, Number, Ref, Term
+from onnxscope.operators.terms import BranchKind, DeclinedError, Number, Ref, Relation, Term
 from onnxscope.provenance import running
 from onnxscope.sizing import expressions as ex
-from onnxscope.sizing.checks import Check, Kind
 from onnxscope.sizing.expressions import Size
-from onnxscope.sizing.ledger import DATA_DECIDES, CannotTellError, relate
+from onnxscope.sizing.ledger import DATA_DECIDES, CannotTellError, Check, Kind, relate
 from onnxscope.sizing.site import Site
 from onnxscope.sizing.symbolic import Dims, Symbolic
 from onnxscope.trace.content import Content

@@ -6,9 +6,9 @@ from typing import Any
 
 from onnxscope.base import words
 from onnxscope.base.claims import UNOBSERVED, Claim, observed
-from onnxscope.sizing.checks import Check
 from onnxscope.sizing.evaluation import Point
 from onnxscope.sizing.knowledge import Effect
+from onnxscope.sizing.ledger import Check
 from onnxscope.sizing.statements import Statement
 
 _SEEN = {"fails": "fails", "empty": "is empty", "silent": "runs"}

@@ -10,10 +10,10 @@ import numpy as np
 from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Graph, Node
 from onnxscope.sizing.analysis import Analysis
-from onnxscope.sizing.checks import Check
 from onnxscope.sizing.evaluation import Point, Values
 from onnxscope.sizing.expressions import is_known
 from onnxscope.sizing.knowledge import Knowledge
+from onnxscope.sizing.ledger import Check
 from onnxscope.sizing.space import Foreseen
 
 Prospect = Literal["works", "fails", "empty", "silent", "unknown"]

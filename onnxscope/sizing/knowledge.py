@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 from typing import Literal
 
-from onnxscope.sizing.checks import Check
 from onnxscope.sizing.expressions import parts_of
+from onnxscope.sizing.ledger import Check
 from onnxscope.sizing.rules.rewrites import is_rewrite, may_be_removed
 from onnxscope.sizing.site import SHAPES
 from onnxscope.sizing.space import Foreseen

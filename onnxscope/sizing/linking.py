@@ -7,9 +7,9 @@ import numpy as np
 
 from onnxscope.base.tensors import Array
 from onnxscope.sizing import expressions as ex
-from onnxscope.sizing.checks import Check, Path
 from onnxscope.sizing.evaluation import Arrays, Point, Points, Values
 from onnxscope.sizing.expressions import Expr, Size
+from onnxscope.sizing.ledger import Check, Path
 from onnxscope.sizing.space import count_of
 
 

@@ -11,9 +11,9 @@ from onnxscope.model.graph import Graph
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing import formulas
 from onnxscope.sizing.analysis import Analysis
-from onnxscope.sizing.checks import Path
 from onnxscope.sizing.evaluation import Arrays, Points
 from onnxscope.sizing.expressions import Expr, Size, is_known, parts_of
+from onnxscope.sizing.ledger import Path
 from onnxscope.sizing.rules.rewrites import is_rewrite
 from onnxscope.sizing.space import Foreseen, Scan, count_of, point_at
 from onnxscope.sizing.symbolic import Dims

@@ -9,10 +9,10 @@ import numpy as np
 
 from onnxscope.base.tensors import Array
 from onnxscope.sizing import formulas, patterns
-from onnxscope.sizing.checks import Check, Path
 from onnxscope.sizing.evaluation import Arrays, Points
 from onnxscope.sizing.expressions import Size
 from onnxscope.sizing.knowledge import Effect, Knowledge
+from onnxscope.sizing.ledger import Check, Path
 from onnxscope.sizing.linking import Links
 from onnxscope.sizing.patterns import Pattern
 from onnxscope.sizing.space import Scan, Space, count_of, point_at

@@ -14,10 +14,9 @@ from onnxscope.provenance import running
 from onnxscope.sizing import control, rules
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.bridge import shapes_by_provenance
-from onnxscope.sizing.checks import Check, Path
 from onnxscope.sizing.evaluation import Point
 from onnxscope.sizing.expressions import Expr, Size
-from onnxscope.sizing.ledger import CannotTellError, FailsHereError, Ledger
+from onnxscope.sizing.ledger import CannotTellError, Check, FailsHereError, Ledger, Path
 from onnxscope.sizing.site import BOUNDS, ITEMS, SHAPES, WHOLE, Site
 from onnxscope.sizing.symbolic import Literals, Symbolic, is_tracked
 

@@ -1,15 +1,21 @@
-"""What a value holds. Several values can share one content, as an If's output does with its branch's."""
+"""What a value holds, and the record of one plain run. Several values can share one content."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from onnxscope.base import tensors
 from onnxscope.base.summary import Summary, summarize_numbers
 from onnxscope.base.tensors import Data, Shape
+from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.protocol import is_small
+from onnxscope.runtime.providers import ProviderUse
+
+# How a further plain run differs from the first: not at all, by getting bytes for a path, by having no
+# dimension name that the feeds disagree on, by having no annotations, or by its level of optimization.
+Rerun = Literal["again", "from-memory", "renamed", "unannotated", "none", "basic", "extended"]
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -95,3 +101,31 @@ def type_of(content: Content, declared: str = "") -> str:
     else:
         return declared or "seq(tensor(float))"
     return f"optional({type_})" if declared.startswith("optional") else type_
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failure: Failure | None = None
+    outputs: list[Content] = field(default_factory=list)  # each with its summary
+    runtime: str = ""
+    providers: ProviderUse = field(default_factory=ProviderUse)
+
+    @property
+    def failed(self) -> bool:
+        return self.failure is not None
+
+    @property
+    def stage(self) -> str:
+        return self.failure.stage if self.failure else ""
+
+    @property
+    def message(self) -> str:
+        return self.failure.message if self.failure else ""
+
+    @property
+    def is_inconclusive(self) -> bool:
+        return bool(self.failure and self.failure.is_inconclusive)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(content.summary is None or content.summary.finite for content in self.outputs)

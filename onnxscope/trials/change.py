@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from onnxscope.base.tensors import Shape
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.record import Recorder
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.model.edit import Edit
 from onnxscope.model.graph import Model
-from onnxscope.trace.outcome import Outcome
+from onnxscope.trace.content import Outcome
 
 # How closely a run is looked at, from the cheapest on. The first three are plain runs, of which come back the
 # outputs' shapes, their summaries, or the outputs themselves. A report takes stepping and a diagnosis too.
@@ -34,13 +34,16 @@ class Observation:
 
     change: Change
     outcome: Outcome
-    shapes: list[Shape] = field(default_factory=list)
     outputs: dict[str, Any] = field(default_factory=dict)  # by name; empty if the run fails
     stepped: tuple[Recorder, Report] | None = None
 
     @property
     def runs(self) -> bool:
         return not self.outcome.failed
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [output.shape for output in self.outcome.outputs]
 
     @property
     def report(self) -> Report:

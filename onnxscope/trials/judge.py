@@ -9,8 +9,7 @@ import numpy as np
 from onnxscope.base import claims, tensors, words
 from onnxscope.comparing import measure
 from onnxscope.comparing.measure import Tolerance
-from onnxscope.comparing.outputs import pair
-from onnxscope.comparing.records import Agreement
+from onnxscope.comparing.records import Agreement, pair
 from onnxscope.comparing.scales import Scales
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place

@@ -1,4 +1,4 @@
-"""The numbers in the feeds that a search may turn: the sizes of axes, and small values."""
+"""The numbers in the feeds that a search may turn, and the candidates that turning them gives."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from onnxscope.base import words
+from onnxscope.inputs import resizing
 from onnxscope.inputs.decoder import decoder_of, with_lengths
 from onnxscope.inputs.resizing import (
     Axis,
@@ -141,3 +143,53 @@ class Knobs:
             yield ValueKnob(name, ref.at, int(number), ref.name)
         if array.size > 1 and (array.size <= _FEW_NUMBERS or array.dtype.kind != "f"):
             yield ValueKnob(name, None, int(number), name)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    feeds: FeedValues
+    changes: tuple[str, ...] = ()  # what was done to the values; a change of shape speaks for itself
+    knob: Knob | None = None  # the one that was turned, and to which number
+    number: int = 0
+    swaps: bool = False  # whether `changes` accounts for the new shapes too, as after a swap
+    mends_the_data: bool = False  # whether the very value at fault was changed, so that it is no chance
+    remark: str = ""  # on the new sizes
+
+
+def turn(knob: Knob, feeds: FeedValues, number: int) -> Candidate | None:
+    changed = None if number == knob.given else knob.turned(feeds, number)
+    if changed is None:
+        return None
+    if isinstance(knob, ValueKnob):
+        return Candidate(changed, (_value_change(knob, number),), knob, number)
+    return Candidate(
+        changed, renumbered(feeds, changed) if isinstance(knob, DecoderKnob) else (), knob, number
+    )
+
+
+def renumbered(given: FeedValues, changed: FeedValues) -> tuple[str, ...]:
+    """What was done to a decoder's positions, beyond cutting them."""
+    names = []
+    for name, feed in changed.items():
+        if feed is not given[name]:
+            common = tuple(slice(min(sizes)) for sizes in zip(feed.shape, given[name].shape, strict=True))
+            names += [] if np.array_equal(feed[common], given[name][common]) else [name]
+    return (f"make {words.listing(names)} go on from the cache",) if names else ()
+
+
+def _value_change(knob: ValueKnob, number: int) -> str:
+    if knob.position is not None:
+        return f"change {knob.name} from {knob.given} to {number}"
+    if number > knob.given:
+        return f"raise the values of {knob.name} to at least {number}"
+    return f"lower the values of {knob.name} to at most {number}"
+
+
+def sized(feeds: FeedValues, sizes: dict[Axis, int]) -> Iterator[Candidate]:
+    differs = any(size_of(feeds, axis) != size for axis, size in sizes.items())
+    if differs and (changed := with_sizes(feeds, sizes)):
+        yield Candidate(changed)
+
+
+def swapped(feeds: FeedValues, one: str, other: str) -> Candidate:
+    return Candidate(resizing.swapped(feeds, one, other), (f"swap {one} and {other}",), swaps=True)

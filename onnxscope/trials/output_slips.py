@@ -1,8 +1,8 @@
 """The usual slips at a model's outputs: their order, their axes, their scale, and a last activation."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from onnxscope.base.tensors import Array
 from onnxscope.comparing import measure
 from onnxscope.comparing.records import Agreement, Reason
 from onnxscope.trials import judge
-from onnxscope.trials.activations import Activation, activations_for
 
 _Slip = tuple[Claim, str]  # and what to do about it
 _HIGHEST_RANK = 5
@@ -21,6 +20,39 @@ _LAYOUTS: dict[tuple[int, ...], str] = {
     (0, 2, 3, 1): ", from NCHW to NHWC",
     (0, 3, 1, 2): ", from NHWC to NCHW",
 }
+
+
+@dataclass(frozen=True)
+class Activation:
+    label: str
+    apply: Callable[[Array], Array]
+    could_give: Callable[[Array], bool]  # whether numbers look like its result
+
+
+def activations_for(array: Array) -> Iterator[Activation]:
+    yield Activation("a sigmoid", lambda x: 1 / (1 + np.exp(-x)), _are_shares)
+    for axis in reversed(range(array.ndim)):
+        if array.shape[axis] > 1:
+            yield from _along(axis)
+
+
+def _along(axis: int) -> Iterator[Activation]:
+    def log_softmax(array: Array) -> Array:
+        shifted = array - array.max(axis, keepdims=True)
+        return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+
+    def adds_up(array: Array) -> bool:
+        return _are_shares(array) and np.allclose(array.sum(axis), 1, atol=0.02)
+
+    def exp_adds_up(array: Array) -> bool:
+        return bool(array.max() <= 0) and adds_up(np.exp(array))
+
+    yield Activation(f"a softmax over axis {axis}", lambda x: np.exp(log_softmax(x)), adds_up)
+    yield Activation(f"a log-softmax over axis {axis}", log_softmax, exp_adds_up)
+
+
+def _are_shares(array: Array) -> bool:
+    return bool(array.min() >= 0 and array.max() <= 1)
 
 
 def output_slip(ours: Mapping[str, Any], agreement: Agreement) -> Reason | None:

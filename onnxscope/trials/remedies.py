@@ -1,21 +1,124 @@
-"""Changes of the feeds that a fault spells out. The search tries them first."""
+"""What decides a fault, and the feeds that may avoid it: those that it spells out, and guesses."""
 
-from collections.abc import Iterator
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from onnxscope.base import words
 from onnxscope.diagnosis.families.failures import written
+from onnxscope.diagnosis.finding import Finding
+from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.rules.feed_swap import swapped_with
 from onnxscope.diagnosis.rules.index_out_of_range import padding_mask
 from onnxscope.inputs.decoder import mended, without_repeated_tokens
-from onnxscope.inputs.resizing import Axis, size_of
-from onnxscope.operators import categories
-from onnxscope.operators.terms import Ref, Term
+from onnxscope.inputs.resizing import Axis, FeedValues, size_of, swappable
+from onnxscope.operators import classical
+from onnxscope.operators.terms import Conflict, Ref, Term
+from onnxscope.sizing.dimensions import Dimensions
+from onnxscope.sizing.space import Space, nearest
 from onnxscope.trace.steps import Step
-from onnxscope.trials.candidates import Candidate, renumbered, sized, swapped, turn
-from onnxscope.trials.fault import Fault
-from onnxscope.trials.knobs import ValueKnob
+from onnxscope.trials.knobs import (
+    Candidate,
+    Knob,
+    Knobs,
+    ValueKnob,
+    decoder_knobs,
+    renumbered,
+    sized,
+    swapped,
+    turn,
+)
+
+_MOST_KNOBS = 8
+_MOST_PAIRS = 6
+_FACTORS = (2.0, 0.5, 4.0, 0.25, 16.0, -1.0)
+
+
+class Fault:
+    """A finding, and the numbers in the feeds that it depends on."""
+
+    def __init__(self, report: Report, finding: Finding) -> None:
+        self.evidence, self.finding = report.evidence, finding
+        self.provenance, self.trace = report.evidence.provenance, report.evidence.trace
+        self.step = finding.symptom.step if finding.symptom else None
+        self.feeds: FeedValues = self.trace.feeds.values
+        self.all_knobs = Knobs(self.trace.model, self.feeds, squares=finding.rule != "odd-size")
+        self.decoder_knobs = decoder_knobs(self.trace.model, self.feeds)
+
+    @cached_property
+    def conflict(self) -> Conflict | None:
+        return next(iter(self.evidence.conflicts(self.step)), None) if self.step else None
+
+    @cached_property
+    def deciding(self) -> list[Ref]:
+        """The axes, elements and data of the feeds that the fault depends on."""
+        step, refs = self.step, list(self.finding.roots)
+        has_sides = self.conflict is not None and self.conflict.kind != "rank"
+        if step and step.failure and (has_sides or not refs):
+            refs += self.evidence.involved(step)
+        return self.provenance.feeds_behind(refs)
+
+    @cached_property
+    def depends_on_data(self) -> bool:
+        """Whether the fault goes through the data, so that a size which works here may not always."""
+        return self._counted is None and any(self._is_data(ref) for ref in self.deciding)
+
+    @property
+    def needs_one_size(self) -> bool:
+        """Whether a size must equal a constant, and not only stay within a bound."""
+        conflict = self.conflict
+        if not (
+            conflict and conflict.right and conflict.holds is operator.eq and conflict.kind == "mismatch"
+        ):
+            return False
+        sides = [self.provenance.feeds_behind(side.sources) for side in (conflict.left, conflict.right)]
+        is_fixed = any(all(map(self.provenance.is_fixed, feeds)) for feeds in sides)
+        return is_fixed and self.finding.rule != "clamped-slice"
+
+    @cached_property
+    def _counted(self) -> Ref | None:
+        """The axis of a feed along which the indices count up, as positions do."""
+        conflict = self.conflict
+        if not (conflict and conflict.kind == "index" and conflict.left.ref):
+            return None
+        indices = conflict.left.ref.value
+        for at in reversed(range(len(indices.shape))):
+            length = self.provenance.root(Ref("axis", indices, at))
+            if length.value.role == "input" and length.kind == "axis" and indices.shape[at] > 2:
+                rows = np.moveaxis(self.provenance.read(indices), at, 0).reshape(indices.shape[at], -1)
+                if (np.diff(rows.max(axis=1)) == 1).all():
+                    return length
+        return None
+
+    def _is_data(self, ref: Ref) -> bool:
+        """A mask of 0 and 1 is not: what it says is a length."""
+        array = self.feeds.get(ref.value.name)
+        if ref.kind == "axis" or not isinstance(array, np.ndarray):
+            return False
+        if array.dtype.kind in "iub":
+            return ref.kind == "data" and not np.isin(array, (0, 1)).all()
+        return ref.kind == "data" or array.dtype.kind == "O"
+
+    def is_float(self, name: str) -> bool:
+        array = self.feeds.get(name)
+        return isinstance(array, np.ndarray) and array.dtype.kind == "f"
+
+    @cached_property
+    def knobs(self) -> list[Knob]:
+        """The likeliest first: each deciding number's simplest knob before any number's second."""
+        order = sorted(self.deciding, key=lambda ref: (ref.kind == "axis", ref.kind == "axis" and not ref.at))
+        order = [self._counted] if self._counted else order
+        choices = [knobs for ref in order[:64] if (knobs := self.all_knobs.turning(ref))]
+        if not choices:
+            names = {ref.value.name for ref in self.deciding} or set(self.finding.inputs)
+            axes = [axis for axis in reversed(self.all_knobs.free) if axis.feed in names]
+            choices = [list(self.all_knobs.sizing(axis)) for axis in axes]
+        ranked = [knob for rank in range(7) for knobs in choices for knob in knobs[rank : rank + 1]]
+        return [*self.decoder_knobs, *dict.fromkeys(ranked)][:_MOST_KNOBS]
 
 
 def evident(fault: Fault) -> Iterator[Candidate]:
@@ -59,8 +162,8 @@ def _known_category(fault: Fault) -> Iterator[Candidate]:
     stray, encoder = fault.finding.roots[0], fault.finding.origin
     name, array = stray.value.name, fault.feeds.get(stray.value.name)
     if encoder and stray.value.role == "input" and isinstance(array, np.ndarray):
-        given, known = array.item(stray.at), categories.known_for(encoder.spec, array)
-        for category in categories.nearest(given, known) or known[:1]:
+        given, known = array.item(stray.at), classical.known_for(encoder.spec, array)
+        for category in classical.nearest(given, known) or known[:1]:
             changed = array.copy()
             changed.flat[stray.at] = category
             change = f"change {stray.name} from {written(given)} to {written(category)}"
@@ -141,3 +244,67 @@ def _transposed(fault: Fault, have: Term, want: Term) -> Iterator[Candidate]:
     transposed = np.ascontiguousarray(fault.feeds[name].transpose(order))
     change = f"transpose {name} by {tuple(order)}, to {words.brackets(transposed.shape)}"
     yield Candidate(fault.feeds | {name: transposed}, (change,), swaps=True)
+
+
+def calculated(fault: Fault, checkpoint: Callable[[], None]) -> Iterator[Candidate]:
+    """The nearest sizes at which the formulas of the whole model see no fault."""
+    if any(isinstance(knob, ValueKnob) for knob in fault.knobs[:1]):
+        return  # a setting is easier to change than a size
+    dimensions = Dimensions(fault.trace.model, fault.feeds, generated=False)
+    point = nearest(Space(dimensions, checkpoint), dimensions.given) if dimensions.axes else None
+    sizes = dimensions.sizes_at(point) if point else {}
+    changed = {axis: size for axis, size in sizes.items() if size != size_of(fault.feeds, axis)}
+    lead = next(iter(changed), None)
+    for knob in fault.all_knobs.sizing(lead) if lead else ():  # with a knob, its neighbours are run too
+        if lead and {axis: changed[lead] + offset for axis, offset in knob.offsets} == changed:
+            yield from filter(None, [turn(knob, fault.feeds, changed[lead])])
+            return
+    yield from (
+        replace(candidate, remark=_common_factor(fault, changed)) for candidate in sized(fault.feeds, changed)
+    )
+
+
+def _common_factor(fault: Fault, sizes: dict[Axis, int]) -> str:
+    factor = math.gcd(*sizes.values())
+    stride = factor & -factor  # the largest power of 2 in it
+    return f"which are multiples of {stride}" if fault.finding.rule == "odd-size" and stride > 1 else ""
+
+
+def guessed(fault: Fault) -> Iterator[Candidate]:
+    """Where no formula holds: take the other side's number, its difference or its ratio."""
+    conflict = fault.conflict
+    if conflict and conflict.right and conflict.kind in ("mismatch", "index"):
+        sides = conflict.left.number, conflict.right.number
+        for knob in fault.knobs if all(isinstance(side, int) for side in sides) else ():
+            numbers = [number for pair in (sides, sides[::-1]) for number in _like(knob.given, *pair)]
+            numbers.sort(key=lambda number: abs(number - knob.given))
+            yield from filter(None, (turn(knob, fault.feeds, number) for number in dict.fromkeys(numbers)))
+    yield from _swaps(fault)
+
+
+def _swaps(fault: Fault) -> Iterator[Candidate]:
+    """Two feeds of one type and rank, which the declared shapes do not tell apart."""
+    arrays = dict([(name, a) for name, a in fault.feeds.items() if isinstance(a, np.ndarray)][:16])
+    pairs = [
+        (one, other)
+        for one, other in swappable(arrays)
+        if arrays[one].ndim == arrays[other].ndim and arrays[one].shape != arrays[other].shape
+        if {one, other} & set(fault.finding.inputs)
+    ]
+    yield from (swapped(fault.feeds, *pair) for pair in pairs[:_MOST_PAIRS])
+
+
+def scaled(fault: Fault) -> Iterator[Candidate]:
+    """Other data, so that something passes a threshold."""
+    names = dict.fromkeys(ref.value.name for ref in fault.deciding if ref.kind != "axis")
+    for factor in _FACTORS:
+        for name in filter(fault.is_float, names):
+            with np.errstate(over="ignore"):
+                scaled = np.asarray(fault.feeds[name] * factor, fault.feeds[name].dtype)
+            yield Candidate(fault.feeds | {name: scaled}, (f"multiply {name} by {factor:g}",))
+
+
+def _like(given: int, have: int, want: int) -> list[int]:
+    """What a number would have to be to turn `have` into `want`, if `have` follows it simply."""
+    by_ratio = [given * want // have] if have and given * want % have == 0 else []
+    return [want, given + want - have, *by_ratio]

@@ -1,5 +1,7 @@
 """Further plain runs, for when the plain run goes wrong and stepping does not say why.
 
+A value that is made an output stops fusions across it and leaves those before it alone. So a wrong fusion
+shows from its last node on, and halving the suspects finds that node in a few runs.
 Each differs from the first run in one thing, so that a difference in outcome can be put down to that thing.
 """
 
@@ -8,17 +10,48 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
+from onnxscope.base.walks import reached
 from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.model.edit import AddOutputs, ClearAnnotations, Edit
 from onnxscope.model.rewiring import SeparateDimensions
-from onnxscope.trace.outcome import Outcome, Rerun
-from onnxscope.trace.steps import Step
+from onnxscope.trace.content import Outcome, Rerun
+from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
-from onnxscope.trials.bisection import first_wrong
 from onnxscope.trials.change import Change
 
+_MOST_RUNS = 20
 _LEVELS: tuple[Rerun, ...] = ("none", "basic", "extended")
+
+
+def first_wrong(trace: Trace, output: Value, is_wrong: Callable[[Step], bool | None]) -> Step | None:
+    """`is_wrong` makes one run, and gives None if that settles nothing."""
+    made = {
+        value.name: step
+        for step in trace.steps
+        if step.frame.parent is None and not step.spec.is_constant
+        for value in step.outputs
+    }
+
+    def makers(step: Step) -> list[Step]:
+        return [made[name] for name in (*step.spec.inputs, *step.spec.captures) if name in made]
+
+    def before(last: Step) -> set[Step]:
+        return set(reached(makers(last), makers))
+
+    culprit = made.get(output.name)
+    suspects = before(culprit) if culprit else set()
+    for _ in range(_MOST_RUNS):
+        if not suspects:
+            break
+        middle = sorted(suspects, key=lambda step: step.index)[len(suspects) // 2]
+        if (wrong := is_wrong(middle)) is None:
+            break
+        if wrong:
+            culprit, suspects = middle, suspects & before(middle)
+        else:
+            suspects -= {middle, *before(middle)}
+    return None if suspects else culprit
 
 
 class _UnsettledError(Exception):

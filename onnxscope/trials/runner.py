@@ -9,8 +9,8 @@ from onnxscope.base.tensors import Array
 from onnxscope.comparing.kinds import Reference, ReferenceFailedError
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import diagnose
-from onnxscope.engine.plain_session import PlainSession
-from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.plain import PlainSession
+from onnxscope.engine.record import Recorder
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.model.edit import edited
@@ -18,7 +18,7 @@ from onnxscope.model.graph import Model
 from onnxscope.runtime import pool
 from onnxscope.runtime.backend import INT32, Backend
 from onnxscope.runtime.process import StoppedError
-from onnxscope.trace.outcome import Outcome
+from onnxscope.trace.content import Outcome
 from onnxscope.trials.budget import NODES_WALKED, Budget, Costs, OutOfTriesError
 from onnxscope.trials.change import Change, Look, Observation
 from onnxscope.trials.reruns import with_reruns
@@ -89,9 +89,9 @@ class Runner:
             return self._stepped(change, session, feeds)
         if look == "outcome":
             return Observation(change, session.run(feeds))
-        failure, shapes, values = session.results(feeds, fetch=look == "outputs")
+        outcome, values = session.results(feeds) if look == "outputs" else session.results(feeds, None)
         names = (declared.name for declared in session.model.graph.outputs)
-        return Observation(change, Outcome(failure), shapes, dict(zip(names, values, strict=False)))
+        return Observation(change, outcome, dict(zip(names, values, strict=False)))
 
     def _stepped(self, change: Change, session: PlainSession, feeds: FeedValues) -> Observation:
         assert self._recorder
@@ -133,7 +133,7 @@ class Runner:
 
     def _interrupt(self) -> None:
         for _, session in list(self._sessions.values()):
-            session.interrupt()
+            session.worker.interrupt()
         if self._recorder and self._is_stepping:
             self._recorder.interrupt()
 

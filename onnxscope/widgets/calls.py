@@ -10,13 +10,13 @@ import traitlets
 
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.render import call_figure, call_listing, call_panels, call_table
+from onnxscope.render import call_figure, call_listing, call_table
 from onnxscope.render.assets import styles
 from onnxscope.render.call_listing import PAGE, PortName, listing_of
 from onnxscope.watching.log import Log
 from onnxscope.watching.records import Note
 from onnxscope.watching.reopening import why_not
-from onnxscope.widgets.covered import CoveredOutputs
+from onnxscope.widgets.outputs import CoveredOutputs
 from onnxscope.widgets.view import Answering, es_module
 
 
@@ -26,7 +26,7 @@ class CallsPage(Answering):
     _esm = es_module("calls.js")
     _css = str(styles()) + files(__package__).joinpath("static", "calls.css").read_text("utf-8")
     key = traitlets.Unicode().tag(sync=True)
-    frame = traitlets.Unicode(call_panels.frame()).tag(sync=True)
+    frame = traitlets.Unicode(call_table.frame()).tag(sync=True)
     figure = traitlets.Unicode().tag(sync=True)
     banner = traitlets.Unicode().tag(sync=True)
     controls = traitlets.Unicode().tag(sync=True)
@@ -74,7 +74,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
     def _still(self) -> dict[str, str]:
         return {
             "text/plain": "\n".join(map(words.plain, call_listing.table(self._calls))),
-            "text/html": call_panels.saved_output(self._listing, self.model_id),
+            "text/html": call_table.saved_output(self._listing, self.model_id),
         }
 
     def _obey(self, message: dict[str, Any]) -> None:
@@ -112,10 +112,10 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
             if self._plotted != (subject := (listing, self._measure, self._port)):
                 self._plotted = subject
                 page.figure = call_figure.timeline(*subject).to_json() if listing.notes else ""
-                page.controls = call_panels.controls(*subject) if listing.notes else ""
-            page.banner = call_panels.banner(listing)
+                page.controls = call_table.controls(*subject) if listing.notes else ""
+            page.banner = call_table.banner(listing)
             page.table = call_table.table(listing, self._rows, self._chosen, self._unfolded)
-            page.pager = call_panels.pager(listing, self._rows)
+            page.pager = call_table.pager(listing, self._rows)
             page.status, page.chosen = self._status, self._chosen
 
     def _drop_references(self) -> None:
@@ -156,9 +156,9 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         if self._listing.position(index) not in self._rows:
             self._rows = self._listing.page_around(index)
         if reason := why_not(note):
-            self._status = call_panels.refused(reason)
+            self._status = call_table.refused(reason)
             return
-        self._status = call_panels.opening(note)
+        self._status = call_table.opening(note)
         self._repaint()
         self._status = self._show_debugger(note)
 
@@ -171,8 +171,8 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
             self._close_debugger()
             self._chosen = note.index
             reason = str(error) if isinstance(error, OnnxscopeError) else repr(error)
-            return call_panels.refused(f"Call {note.index} cannot be opened. {reason}")
-        return call_panels.opened(note, self._calls.get(note.good))
+            return call_table.refused(f"Call {note.index} cannot be opened. {reason}")
+        return call_table.opened(note, self._calls.get(note.good))
 
     def _close_debugger(self) -> None:
         shown, self.children = self.children[1:], [self.page]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from onnxscope.render import sizes_panel
-from onnxscope.session.sizing import Sizing
+from onnxscope.session.run import Sizing
 from onnxscope.sizing.forecast import Chart, Forecast, chart, forecast, most_telling, spans
 from onnxscope.sizing.sizes import Sizes
 

@@ -1,5 +1,6 @@
 """The debugger's outputs in a notebook, which are all that a saved notebook keeps of it.
 
+As with the debugger (see outputs.py), JupyterLab saves the note, and no reference to the widget.
 An output starts as a reference to the widget, with a still picture beside it. JupyterLab shows an error for
 such a reference once its kernel is gone. So when the page reports that it can place itself over the still
 picture (see static/places.js), the reference is taken out, and the picture follows each report and edit.
@@ -7,9 +8,11 @@ picture (see static/places.js), the reference is taken out, and the picture foll
 
 import contextvars
 import secrets
+import threading
+from collections.abc import Callable
 from typing import Any
 
-from IPython.display import DisplayHandle
+from IPython.display import DisplayHandle, display
 
 from onnxscope.base import words
 from onnxscope.diagnosis.report import Report
@@ -18,6 +21,28 @@ from onnxscope.render.picture import Picture
 from onnxscope.session.session import DebugSession
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+class CoveredOutputs:
+    def __init__(self, box: Any, note: Callable[[], dict[str, str]]) -> None:
+        self._box, self._note = box, note
+        self._referring: list[Any] = []  # the outputs that refer to the widget
+        self._page_places_itself = False
+        self._lock = threading.Lock()  # The page's messages may come while a cell runs.
+
+    def display(self, metadata: dict[str, Any] | None = None) -> None:
+        """Add an output to the running cell."""
+        with self._lock:
+            reference = {} if self._page_places_itself else self._box._repr_mimebundle_()
+            handle = display(reference | self._note(), raw=True, display_id=True, metadata=metadata)  # type: ignore[no-untyped-call]
+            if reference and handle:
+                self._referring.append(handle)
+
+    def drop_references(self) -> None:
+        with self._lock:
+            self._page_places_itself = True
+            while self._referring:
+                self._referring.pop().update(self._note(), raw=True)
 
 
 class Outputs:

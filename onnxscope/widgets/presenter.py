@@ -7,9 +7,8 @@ from typing import Any
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.diagnosis.report import Report
 from onnxscope.render import banner, notices, predicted, sizes_panel
-from onnxscope.render.crumbs import crumbs
-from onnxscope.render.marker import marker
-from onnxscope.render.scene import Box
+from onnxscope.render.crumbs import crumbs, marker
+from onnxscope.render.layout import Box
 from onnxscope.widgets import tabs
 from onnxscope.widgets.state import MOVING, ViewState
 

@@ -7,7 +7,7 @@ from onnxscope.model.graph import Graph, Node
 from onnxscope.operators.terms import Ref
 from onnxscope.render import notices
 from onnxscope.render.grid import Window
-from onnxscope.render.pair_table import opening_window
+from onnxscope.render.pair_figures import opening_window
 from onnxscope.render.picture import Picture
 from onnxscope.session.cursor import horizon_of
 from onnxscope.session.run import resting_place

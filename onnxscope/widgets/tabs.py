@@ -7,18 +7,7 @@ from typing import Any
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.operators.terms import Ref, empty_axes
 from onnxscope.provenance import story
-from onnxscope.render import (
-    banner,
-    figures,
-    grid,
-    inspector,
-    notices,
-    pair_figures,
-    pair_table,
-    sizes_panel,
-    trying,
-    value_panels,
-)
+from onnxscope.render import banner, figures, grid, inspector, notices, pair_figures, sizes_panel, trying
 from onnxscope.render.pair_figures import coverage, error_over_steps
 from onnxscope.widgets.state import ViewState
 
@@ -88,12 +77,12 @@ def _values(state: ViewState) -> Panel:
     if value is None:
         return Panel(notices.hint(_NO_VALUE))
     index, pairs, window = state.picture.index, state.picture.marks.pairs, state.shown_window()
-    remark, both = value_panels.remark(pairs, value, state.shows_both), state.shown_tensors()
+    remark, both = grid.remark(pairs, value, state.shows_both), state.shown_tensors()
     if pairs and both:
         heading = grid.heading(index, value, both[0], window, 0, remark)
-        table = pair_table.table(pairs.name, *both, window)
-        return Panel(value_panels.side_by_side(state.step, value, heading, table))
-    return Panel(value_panels.values(index, state.step, value, window, remark))
+        table = pair_figures.table(pairs.name, *both, window)
+        return Panel(grid.side_by_side(state.step, value, heading, table))
+    return Panel(grid.values(index, state.step, value, window, remark))
 
 
 def _plot(state: ViewState) -> Panel:
@@ -104,9 +93,9 @@ def _plot(state: ViewState) -> Panel:
     array = both[0] if both else grid.tensor_in(index, value, window)
     kinds = pair_figures.kinds(*both) if both else figures.kinds(array)
     kind = state.plot_kind if state.plot_kind in kinds else next(iter(kinds), "")
-    remark = value_panels.remark(pairs, value, state.shows_both)
+    remark = grid.remark(pairs, value, state.shows_both)
     heading = grid.heading(index, value, array, window, figures.axes_shown(array, kind), remark)
-    html = value_panels.plot(state.step, value, heading, kinds, kind)
+    html = grid.plot(state.step, value, heading, kinds, kind)
     if not kind:
         return Panel(html)
     if pairs and both:
@@ -128,9 +117,9 @@ def _timeline(state: ViewState, scene_key: Hashable) -> Panel:
     measure = state.timeline_measure if state.timeline_measure in measures else measures[0]
     if pairs and measure == "error":
         plot = Plot((scene_key, measure), lambda: error_over_steps(pairs, len(picture.trace.steps)))
-        return Panel(value_panels.timeline(measures, measure, coverage(pairs)), plot)
+        return Panel(grid.timeline(measures, measure, coverage(pairs)), plot)
     plot = Plot((scene_key, measure), lambda: figures.timeline(picture.trace, measure, picture.report))
-    return Panel(value_panels.timeline(measures, measure), plot)
+    return Panel(grid.timeline(measures, measure), plot)
 
 
 def _findings(state: ViewState) -> Panel:

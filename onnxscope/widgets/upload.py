@@ -19,10 +19,9 @@ from onnxscope.base.errors import OnnxscopeError
 from onnxscope.render import upload as markup
 from onnxscope.render.assets import styles
 from onnxscope.render.upload import Listed
-from onnxscope.widgets import receiving
-from onnxscope.widgets.covered import CoveredOutputs
-from onnxscope.widgets.receiving import Announced, Transfer
-from onnxscope.widgets.uploaded import Uploaded
+from onnxscope.widgets import uploaded
+from onnxscope.widgets.outputs import CoveredOutputs
+from onnxscope.widgets.uploaded import Announced, Transfer, Uploaded
 from onnxscope.widgets.view import es_module
 
 _STATIC = files(__package__).joinpath("static")
@@ -52,7 +51,7 @@ class UploadForm(ipywidgets.VBox):  # type: ignore[misc]
         self._transfer: Transfer | None = None
         self._transfer_id: object = None
         self._reports: list[tuple[Any, str]] = []  # each output of `show_report`, and what will replace it
-        self._zone = DropZone(frame=markup.frame(receiving.LIMIT))
+        self._zone = DropZone(frame=markup.frame(uploaded.LIMIT))
         self._zone.on_msg(self._receive)
         self._outputs = CoveredOutputs(self, self._note)
         super().__init__([self._zone])
@@ -120,7 +119,7 @@ class UploadForm(ipywidgets.VBox):  # type: ignore[misc]
         self._withdraw()
         self._end_transfer()
         self._uploaded.expect([file["name"] for file in announced])
-        coming = [Announced(receiving.file_name(file["name"]), file["size"]) for file in announced]
+        coming = [Announced(uploaded.file_name(file["name"]), file["size"]) for file in announced]
         self._transfer, self._transfer_id = Transfer(self._incoming, coming), transfer_id
         self._list()
 

@@ -10,7 +10,7 @@ from onnxscope.checking.examination import Examination
 from onnxscope.comparing.kinds import Function
 from onnxscope.comparing.measure import Tolerance
 from onnxscope.comparing.records import Agreement
-from onnxscope.engine.plain_session import PlainSession
+from onnxscope.engine.plain import PlainSession
 from onnxscope.engine.record import prepare
 from onnxscope.trials.case import References
 from onnxscope.trials.output_slips import output_slip

@@ -8,8 +8,7 @@ from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import diagnose
 from onnxscope.runtime.failure import Failure
-from onnxscope.trace.content import Content
-from onnxscope.trace.outcome import Outcome
+from onnxscope.trace.content import Content, Outcome
 from tests.support.models import floats, model
 
 STAGES = {

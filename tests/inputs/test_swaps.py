@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxscope.inputs.swaps import could_be_swapped, swappable, swapped
+from onnxscope.inputs.resizing import could_be_swapped, swappable, swapped
 
 FEEDS = {"a": np.int64([1]), "b": np.int64([1]), "c": np.int64([2, 3]), "x": np.float32([1]), "items": [1]}
 

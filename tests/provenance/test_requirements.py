@@ -8,8 +8,7 @@ import pytest
 
 import onnxscope
 from onnxscope.operators.call import ELEMENTS, SHAPES
-from onnxscope.operators.requirements import RELATIONS
-from onnxscope.operators.terms import Ref
+from onnxscope.operators.terms import RELATIONS, Ref
 from onnxscope.provenance import running
 from onnxscope.provenance.links import Provenance
 from tests.support.models import floats, model, session

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxscope
-from onnxscope.engine.plain_session import PlainSession
+from onnxscope.engine.plain import PlainSession
 from onnxscope.trials.runner import Runner
 from tests.support.models import case, floats, model, session
 from tests.support.random_graphs import random_graph

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxscope.repair.unfreezing.factors import Factor, Reading, fixed
-from onnxscope.repair.unfreezing.regrouping import Regrouping
+from onnxscope.repair.unfreezing.flow import Factor, Reading, fixed
+from onnxscope.repair.unfreezing.inference import Regrouping
 from tests.support.models import model
 
 

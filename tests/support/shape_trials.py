@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 import onnxscope
-from onnxscope.engine.plain_session import PlainSession
+from onnxscope.engine.plain import PlainSession
 from onnxscope.engine.record import load_for
 from onnxscope.inputs.resizing import with_sizes
 from onnxscope.runtime.backend import Backend

@@ -3,7 +3,7 @@
 import math
 import operator
 
-from onnxscope.operators.requirements import RELATIONS
+from onnxscope.operators.terms import RELATIONS
 
 _OPERATIONS = {
     "+": lambda *numbers: sum(numbers),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from onnxscope.render import value_panels
+from onnxscope.render import grid
 from onnxscope.render.pairs import Pairs
 from tests.support.models import floats, model
 from tests.support.views import HOSTILE, Headless, text_of
@@ -208,7 +208,7 @@ def test_an_output_that_differs_only_in_the_plain_run_says_so():
         model(NEGATION), {"x": floats(2, 3)}, reference={"y": floats(2, 3)}
     ).report.evidence.agreement
     pairs = Pairs(replace(agreement, stepping_agrees=True), None)
-    said = text_of(value_panels.remark(pairs, agreement.outputs[0].value, True))
+    said = text_of(grid.remark(pairs, agreement.outputs[0].value, True))
     assert "in a plain run" in said and "node by node, and those do agree" in said
 
 

@@ -8,7 +8,7 @@ import pytest
 import onnxscope
 from onnxscope.render import figures
 from onnxscope.render.grid import Window
-from onnxscope.widgets.commands.fields import any_value
+from onnxscope.widgets.commands.task import any_value
 from tests.support.models import case, floats, model
 from tests.support.views import Headless, text_of
 

@@ -13,9 +13,8 @@ from dataclasses import dataclass, field
 
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.eager import ways
-from onnxscope.comparing.eager.arrays import as_array
 from onnxscope.comparing.eager.observers import Matches
-from onnxscope.comparing.eager.operations import Made, Operation
+from onnxscope.comparing.eager.operations import Made, Operation, as_array
 from onnxscope.comparing.eager.replay import Kept
 from onnxscope.comparing.kinds import HaltedError
 from onnxscope.comparing.matching import Match, Matcher, is_uniform

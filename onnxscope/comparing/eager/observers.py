@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing import measure, outputs
-from onnxscope.comparing.eager.arrays import as_array, tensors_in
-from onnxscope.comparing.eager.operations import Made, Operation
+from onnxscope.comparing import measure, records
+from onnxscope.comparing.eager.operations import Made, Operation, as_array, tensors_in
 from onnxscope.comparing.eager.replay import Kept
 from onnxscope.comparing.eager.running import SeenEnoughError
 from onnxscope.comparing.eager.tape import Observer
@@ -152,7 +151,7 @@ class Watching(Observer):
         theirs = self._matcher.as_the_value(match, as_array(tensor))
         ours = self._matcher.read(match.value)
         scale = self._matcher.scales.of(match.value)
-        pair = outputs.pair(match.value, ours, theirs, made.operation.label, self._bound, "PyTorch", scale)
+        pair = records.pair(match.value, ours, theirs, made.operation.label, self._bound, "PyTorch", scale)
         self._room -= theirs.nbytes
         is_kept = self._room >= 0 or made.index in self._favoured
         self.pairs[made.index] = replace(pair, theirs=theirs.copy() if is_kept else None)

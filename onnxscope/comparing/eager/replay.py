@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing.eager.arrays import as_array, is_plain, like, tensors_in, with_tensors
-from onnxscope.comparing.eager.operations import Operation
+from onnxscope.comparing.eager.operations import Operation, as_array, is_plain, like, tensors_in, with_tensors
 
 Setting = int | str  # the position or the name of an argument
 

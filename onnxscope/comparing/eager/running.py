@@ -14,12 +14,10 @@ import numpy as np
 import torch
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing.calling import arguments_for, parameters_of
-from onnxscope.comparing.eager.arrays import as_array, as_tensor, is_plain, with_tensors
-from onnxscope.comparing.eager.operations import Made
+from onnxscope.comparing.eager.operations import Made, as_array, as_tensor, is_plain, with_tensors
 from onnxscope.comparing.eager.tape import Observer, Tape
-from onnxscope.comparing.kinds import RUNNING, ReferenceFailedError
-from onnxscope.comparing.outputs import leaves
+from onnxscope.comparing.kinds import RUNNING, ReferenceFailedError, arguments_for, parameters_of
+from onnxscope.comparing.records import leaves
 
 
 class SeenEnoughError(BaseException):

@@ -20,8 +20,16 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing.eager.arrays import is_plain, like, tensors_in, with_tensors
-from onnxscope.comparing.eager.operations import FROM_OUTSIDE, Call, Made, Operation
+from onnxscope.comparing.eager.operations import (
+    FROM_OUTSIDE,
+    Call,
+    Made,
+    Operation,
+    is_plain,
+    like,
+    tensors_in,
+    with_tensors,
+)
 from onnxscope.comparing.kinds import HaltedError
 
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]), threading.__file__)

@@ -10,8 +10,7 @@ import torch
 from onnxscope.base import tensors
 from onnxscope.base.tensors import Array
 from onnxscope.comparing import measure as closeness
-from onnxscope.comparing.eager.arrays import as_array
-from onnxscope.comparing.eager.operations import Operation
+from onnxscope.comparing.eager.operations import Operation, as_array
 from onnxscope.comparing.matching import Match, Matcher, is_uniform
 from onnxscope.trace.steps import Value
 

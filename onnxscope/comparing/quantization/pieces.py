@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from onnxscope.base import tensors
 from onnxscope.base.walks import reached
 from onnxscope.model import passing
-from onnxscope.model.draft import Draft
+from onnxscope.model.edit import Draft
 from onnxscope.model.graph import Graph, Model, Node, text
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace

@@ -15,7 +15,7 @@ from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
 from onnxscope.comparing.comparison import Difference, Gain, measured
 from onnxscope.comparing.measure import Allowance, decibels
-from onnxscope.comparing.quantization import splicing
+from onnxscope.comparing.quantization import probing
 from onnxscope.comparing.quantization.pieces import Piece, find_pieces, narrow_steps, with_float_values
 from onnxscope.comparing.quantization.probing import Disturbed, PieceRunner
 from onnxscope.engine.plain import PlainRun
@@ -147,7 +147,7 @@ class PieceRanking:
     def _try(self, chosen: tuple[Piece, ...]) -> Gain:
         model, limits = self._model, self._quantized.backend.limits
         before = self._snr_as_it_is
-        proto = splicing.hybrid(self.exact.model, model, self._pieces, chosen)
+        proto = probing.hybrid(self.exact.model, model, self._pieces, chosen)
         hybrid = build(proto, model.weights, model.name, None, limits)
         # ONNX Runtime may quantize a float layer again when it stands between two roundings.
         is_static = any(node.op == "QuantizeLinear" for piece in chosen for node in piece.nodes)

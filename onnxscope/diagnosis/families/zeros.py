@@ -12,7 +12,7 @@ from onnxscope.diagnosis.finding import Finding, Place, Severity, route_of
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.like_symptoms import follow_the_first
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom
-from onnxscope.inputs.caches import CACHE_SLOTS, GROUPED
+from onnxscope.inputs.decoder import CACHE_SLOTS, GROUPED
 from onnxscope.model.edit import SetAttribute
 from onnxscope.operators.call import Conflict
 from onnxscope.operators.terms import Ref, Term, empty_axes

@@ -10,7 +10,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.decoder import Fed, failures, feeds_behind
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
-from onnxscope.inputs.caches import GROUPED
+from onnxscope.inputs.decoder import GROUPED
 from onnxscope.trace.steps import Step
 
 

@@ -12,8 +12,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.decoder import Fed, failures, feeds_behind
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
-from onnxscope.operators.requirements import Conflict
-from onnxscope.operators.terms import Ref
+from onnxscope.operators.terms import Conflict, Ref
 from onnxscope.trace.steps import Step
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, first_of_many, rule
-from onnxscope.operators.reductions import REDUCTIONS
+from onnxscope.operators.arithmetic import REDUCTIONS
 from onnxscope.trace.steps import Step
 
 _DEFINED_ON_NOTHING = ("ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare")

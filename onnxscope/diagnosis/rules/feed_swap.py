@@ -12,7 +12,7 @@ import numpy as np
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
-from onnxscope.inputs.swaps import could_be_swapped
+from onnxscope.inputs.resizing import could_be_swapped
 from onnxscope.operators.terms import Ref
 from onnxscope.trace.steps import Value
 

@@ -11,7 +11,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.decoder import feeds_behind
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
-from onnxscope.operators.requirements import Conflict, multiple
+from onnxscope.operators.terms import Conflict, multiple
 from onnxscope.trace.steps import Step
 
 _ATTRIBUTES = ("num_heads", "q_num_heads", "kv_num_heads")

@@ -18,9 +18,8 @@ from onnxscope.diagnosis.families.decoder import (
 )
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
-from onnxscope.inputs.caches import GROUPED
-from onnxscope.operators.requirements import Conflict
-from onnxscope.operators.terms import Term
+from onnxscope.inputs.decoder import GROUPED
+from onnxscope.operators.terms import Conflict, Term
 from onnxscope.trace.steps import Step
 
 

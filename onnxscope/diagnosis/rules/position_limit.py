@@ -12,9 +12,8 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.decoder import Fed, as_fed, feeds_behind, tokens_in_words
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
-from onnxscope.inputs.caches import GROUPED
-from onnxscope.operators.requirements import Conflict
-from onnxscope.operators.terms import Ref
+from onnxscope.inputs.decoder import GROUPED
+from onnxscope.operators.terms import Conflict, Ref
 from onnxscope.provenance import story
 from onnxscope.trace.steps import Step, Value
 

@@ -14,7 +14,7 @@ from onnxscope.diagnosis.families import frozen, mismatches
 from onnxscope.diagnosis.families.mismatches import Mismatch, between_feeds
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
-from onnxscope.operators.requirements import multiple
+from onnxscope.operators.terms import multiple
 from onnxscope.provenance import story
 
 _RELATIONS = {

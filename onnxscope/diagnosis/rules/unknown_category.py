@@ -17,7 +17,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.failures import whence, written
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
-from onnxscope.operators import categories
+from onnxscope.operators import classical
 from onnxscope.operators.call import ELEMENTS
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
@@ -43,9 +43,9 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
             yield Symptom("unknown-category", stray, (step,))
     if evidence.failures:
         return
-    for step in evidence.steps_of(categories.ENCODERS):
+    for step in evidence.steps_of(classical.ENCODERS):
         # Converters also use an encoder with a single key, to ask whether a value is the missing one.
-        if len(categories.known(step.spec)) > 1 and (element := _first_unknown(provenance, step)):
+        if len(classical.known(step.spec)) > 1 and (element := _first_unknown(provenance, step)):
             way = _way_to(provenance, element)
             if way[0].value.role == "input":
                 yield Symptom("unknown-category", Stray(step, way, None))
@@ -70,14 +70,14 @@ def _behind_default(provenance: Provenance, made: Ref, failed: Step) -> Stray | 
     if not encoder or encoder.op not in ("LabelEncoder", "CategoryMapper"):
         return None
     given = encoder.inputs[0]
-    if not categories.unknown(encoder.spec, provenance.read(given)).flat[made.at]:
+    if not classical.unknown(encoder.spec, provenance.read(given)).flat[made.at]:
         return None
     return Stray(encoder, _way_to(provenance, Ref("element", given, made.at)), failed)
 
 
 def _first_unknown(provenance: Provenance, encoder: Step) -> Ref | None:
     given = encoder.inputs[0]
-    unknown = categories.unknown(encoder.spec, provenance.read(given))
+    unknown = classical.unknown(encoder.spec, provenance.read(given))
     return Ref("element", given, int(unknown.argmax())) if unknown.any() else None
 
 
@@ -146,12 +146,10 @@ def _advice(stray: Stray) -> str:
 def word(self: Rule, evidence: Evidence, stray: Stray) -> Finding:
     encoder, first, last = stray.encoder, stray.way[0], stray.way[-1]
     values = evidence.provenance.read(last.value)
-    given, known = values.item(last.at), categories.known_for(encoder.spec, values)
-    nearest = categories.nearest(given, known)
+    given, known = values.item(last.at), classical.known_for(encoder.spec, values)
+    nearest = classical.nearest(given, known)
     listed = f"it knows {words.listing([written(key) for key in known], _MOST_CATEGORIES) or 'no category'}"
-    strays = dict.fromkeys(
-        map(written, np.asarray(values[categories.unknown(encoder.spec, values)]).tolist())
-    )
+    strays = dict.fromkeys(map(written, np.asarray(values[classical.unknown(encoder.spec, values)]).tolist()))
     others = [each for each in strays if each != written(given)]
     return self.finding(
         _message(evidence, stray, given),

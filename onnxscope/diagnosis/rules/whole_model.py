@@ -16,7 +16,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.runtime.failure import Failure
-from onnxscope.trace.outcome import Outcome
+from onnxscope.trace.content import Outcome
 from onnxscope.trace.steps import Step
 
 _VERBS = {"compile": "does not load the model", "crash": "dies on the whole model"}

@@ -10,11 +10,17 @@ from onnxscope.base import tensors
 from onnxscope.model import passing
 from onnxscope.model.edit import Edit, SetAttribute
 from onnxscope.model.graph import Graph, Model, Node
-from onnxscope.model.retyping import DeclareTypes, Follow, ReplaceResult, RetypeInitializer, RetypeValue
-from onnxscope.model.rewiring import Splice
+from onnxscope.model.rewiring import (
+    DeclareTypes,
+    Follow,
+    ReplaceResult,
+    RetypeInitializer,
+    RetypeValue,
+    Splice,
+)
 from onnxscope.model.weights import EMBEDDED, is_external, location
 from onnxscope.repair.additions import Additions
-from onnxscope.repair.retyping.typed import FLOATS, Typed, label
+from onnxscope.repair.retyping.operands import FLOATS, Typed, label
 
 _ONLY_MOVE = passing.REARRANGING | {"Expand", "Slice"}
 _LARGEST_CONVERTED = 2**16  # elements. An edited model is copied often, with the tensors that it holds.

@@ -10,8 +10,8 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix, Opinion
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.edit import Edit, SortNodes
+from onnxscope.repair.retyping.operands import FLOATS, label
 from onnxscope.repair.retyping.plan import Plan
-from onnxscope.repair.retyping.typed import FLOATS, label
 from onnxscope.repair.retyping.walk import Kernel, Walk
 from onnxscope.repair.widening.pieces import Pieces
 from onnxscope.repair.widening.proposal import in_float32, run_in_float32

@@ -13,10 +13,18 @@ from onnx import TensorProto
 
 from onnxscope.base import tensors
 from onnxscope.model.graph import FUNCTION, Declared, Graph, Model, Node
-from onnxscope.repair.retyping import choice, signatures
+from onnxscope.repair.retyping import operands
+from onnxscope.repair.retyping.operands import (
+    FLOATS,
+    Operands,
+    Typed,
+    carried,
+    chosen,
+    groups,
+    label,
+    result_types,
+)
 from onnxscope.repair.retyping.plan import Plan, only_moves
-from onnxscope.repair.retyping.signatures import Operands
-from onnxscope.repair.retyping.typed import FLOATS, Typed, label
 
 Scope = ChainMap[str, Typed]
 Kernel = tuple[str, int]  # an operator and an element type
@@ -25,7 +33,7 @@ Kernel = tuple[str, int]  # an operator and an element type
 class Walk:
     def __init__(self, model: Model, missing: Collection[Kernel]) -> None:
         self._model, self._missing = model, missing
-        self._main = choice.main_type(model)
+        self._main = operands.main_type(model)
         self._outputs = {declared.name: declared.type for declared in model.graph.outputs}
         self.plan = Plan(model)
         self.misdeclared: dict[str, None] = {}  # the names whose declared type is corrected
@@ -86,16 +94,16 @@ class Walk:
         ]
 
     def _operator(self, node: Node, operands: Operands, scope: Scope) -> list[Typed]:
-        for group in signatures.groups(node, operands):
+        for group in groups(node, operands):
             allowed = [element for element in group.allowed if (node.kind, element) not in self._missing]
-            wanted = choice.chosen(node, list(group.members.values()), allowed or group.allowed, self._main)
+            wanted = chosen(node, list(group.members.values()), allowed or group.allowed, self._main)
             for slot, operand in group.members.items():
                 if operand.element != wanted:
                     operands[slot] = self.plan.convert_operand(node, slot, _way_back(operand, scope), wanted)
-        types = zip(node.outputs, signatures.result_types(node, operands), strict=True)
+        types = zip(node.outputs, result_types(node, operands), strict=True)
         results = [Typed(name, type_, node.graph, node) for name, type_ in types if name]
         for result in results:
-            result.inherit(choice.carried(node, operands))
+            result.inherit(carried(node, operands))
             if node.kind in ("Constant", "ConstantOfShape"):
                 self._spell_out(result, node)
             elif (only_moves(node) or node.kind == "Cast") and operands and operands[0]:
@@ -133,7 +141,7 @@ class Walk:
         joined: Operands = []
         for slot, (one, other) in enumerate(zip(*results, strict=False)):
             if one and other and one.is_float and other.is_float:
-                wanted = choice.chosen(node, [one, other], list(FLOATS), self._main)
+                wanted = chosen(node, [one, other], list(FLOATS), self._main)
                 for body, given in zip(bodies, results, strict=True):
                     self._give_result(body, given, slot, wanted)
                 either = Typed("", tensors.tensor_type(wanted), node.graph)

@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array
-from onnxscope.repair.unfreezing.factors import exported, moves, roots_of
-from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
-from onnxscope.repair.unfreezing.walk import main_steps
+from onnxscope.repair.unfreezing.flow import Flow, exported, is_list_of_sizes, moves, roots_of
+from onnxscope.repair.unfreezing.operators import main_steps
 from onnxscope.trace.steps import Step
 from onnxscope.trials.case import DeclinedError
 

@@ -1,17 +1,30 @@
-"""Rules for the operators that freeze a size, and for those that need two sizes equal.
+"""Find the frozen sizes: follow every axis through the run at the export's size, by a rule for each operator.
 
 A rule gives the axes of the first result, or None to leave all results to ONNX's inference.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
-from onnxscope.repair.unfreezing.factors import Size, Spot, exported, fixed, moves, roots_of, varies
-from onnxscope.repair.unfreezing.flow import Flow, is_list_of_sizes
-from onnxscope.repair.unfreezing.inference import inferred
-from onnxscope.repair.unfreezing.regrouping import Regrouping
+from onnxscope.inputs.resizing import Axis, free_axes
+from onnxscope.repair.unfreezing.flow import (
+    Factor,
+    Flow,
+    Reading,
+    Size,
+    Spot,
+    exported,
+    fixed,
+    follow_numbers,
+    is_list_of_sizes,
+    moves,
+    roots_of,
+    varies,
+)
+from onnxscope.repair.unfreezing.inference import Regrouping, inferred
 from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.trace import Trace
 
 Rule = Callable[[Flow, Step, Value], list[Size] | None]
 RULES: dict[str, Rule] = {}
@@ -260,3 +273,43 @@ def _gather_by_grid(flow: Flow, step: Step, result: Value) -> list[Size]:
     if is_grid and moves(axes[0]) and exported(axes[0]) == grid.shape[0] == 1:
         flow.tied.setdefault(Spot(step.spec.id, 1, "axis", 0), axes[0])
     return [*flow.axes_of(step, 1)[:-1], *axes[skipped + grid.shape[-1] :]]
+
+
+def walk(
+    trace: Trace, freed: Mapping[Axis, str], picks: Mapping[Hashable, int], count: Callable[[int], None]
+) -> Flow:
+    """A constant that is tied to a size brings that size to other nodes, so passes go on until none is."""
+    tied: dict[Spot, Size] = {}
+    while True:
+        flow, before = Flow(trace, picks, tied), len(tied)
+        _start(flow, freed)
+        count(len(trace.steps))
+        for step in main_steps(trace):
+            _follow(flow, step)
+        if len(tied) == before:
+            return flow
+
+
+def main_steps(trace: Trace) -> list[Step]:
+    return [step for step in trace.steps if step.frame is trace.root and not step.spec.is_constant]
+
+
+def _start(flow: Flow, freed: Mapping[Axis, str]) -> None:
+    feeds = flow.trace.feeds.values
+    free = free_axes(flow.trace.model, feeds)
+    for name, feed in feeds.items():
+        flow.computed[name], flow.axes[name] = frozenset(), []
+        for at, size in enumerate(getattr(feed, "shape", ())):
+            axis = Axis(name, at)
+            reading = Reading(name, "axis", at, frozenset([freed[axis]] if axis in freed else []))
+            flow.axes[name].append((Factor(size, reading),) if axis in freed or axis in free else fixed(size))
+
+
+def _follow(flow: Flow, step: Step) -> None:
+    first = next((result for result in step.results if result), None)
+    rule = RULES.get(step.spec.kind)
+    axes = rule(flow, step, first) if rule and first and first.is_tensor else None
+    for result, sizes in zip(step.results, inferred(flow, step) if axes is None else [axes], strict=True):
+        if result:
+            flow.axes[result.name] = sizes
+    follow_numbers(flow, step)

@@ -18,8 +18,8 @@ from onnxscope.model.edit import Edit
 from onnxscope.repair.unfreezing import dimensions, doubts, parts
 from onnxscope.repair.unfreezing.editing import Plan, Planner
 from onnxscope.repair.unfreezing.flow import Flow
+from onnxscope.repair.unfreezing.operators import walk
 from onnxscope.repair.unfreezing.parts import Parts
-from onnxscope.repair.unfreezing.walk import walk
 from onnxscope.trials import judge
 from onnxscope.trials.case import Case, DeclinedError, same_bits
 

@@ -1,26 +1,76 @@
 """Work out the repair of a model's overflows: measure in float32, choose a region, and step through it."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from onnxscope.base import words
-from onnxscope.comparing.measure import Tolerance
+from onnxscope.comparing.measure import MASKED, Tolerance
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.fix import Fix, Opinion
+from onnxscope.diagnosis.numerics import FLOAT16_MAX
 from onnxscope.diagnosis.report import Report
+from onnxscope.inputs.resizing import FeedValues
 from onnxscope.model.widening import Widen
-from onnxscope.repair.widening import checking, wording
-from onnxscope.repair.widening.editing import widening
-from onnxscope.repair.widening.magnitudes import Magnitudes
+from onnxscope.repair.widening import editing
+from onnxscope.repair.widening.editing import stored_tensor, widening
 from onnxscope.repair.widening.pieces import Piece, Pieces
-from onnxscope.repair.widening.region import CAUTIONS, Caution, choose
+from onnxscope.repair.widening.region import CAUTIONS, Caution, Magnitudes, choose
 from onnxscope.trace.trace import Trace
 from onnxscope.trials import judge
 from onnxscope.trials.case import Case, DeclinedError
 from onnxscope.trials.change import Change
 
+RULE = "float16-overflow"
+LARGER = 1.5
 _MOST_ROUNDS = 8
 _IN_FLOAT32 = "the same weights with every node in float32"
+
+
+def overflows(report: Report) -> list[Place]:
+    return [finding.origin for finding in report.findings if finding.rule == RULE and finding.origin]
+
+
+def why_incomparable(trace: Trace) -> str:
+    """Why a run's outputs are no reference for another run; empty if they are one."""
+    if trace.failures:
+        return f"{trace.failures[0].title} fails"
+    drawing = next((step for step in trace.steps if step.spec.is_random), None)
+    return f"{drawing.title} draws random numbers" if drawing else ""
+
+
+def larger_feeds(feeds: FeedValues) -> FeedValues | None:
+    """The same feeds with larger numbers. None if they have only ids, masks and the like."""
+    scaled = {name: _scaled(feed) for name, feed in feeds.items() if _is_scalable(feed)}
+    return {**feeds, **scaled} if scaled else None
+
+
+def _is_scalable(feed: Any) -> bool:
+    if not (isinstance(feed, np.ndarray) and feed.dtype in (np.float16, np.float32) and feed.size):
+        return False
+    is_mask = np.isin(feed, (0, 1)).all() or ((feed == 0) | (feed <= MASKED)).all()
+    return not is_mask and bool(np.isfinite(feed).all())
+
+
+def _scaled(feed: Any) -> Any:
+    most = float(np.finfo(feed.dtype).max)
+    return np.asarray(np.clip(feed.astype(np.float64) * LARGER, -most, most), feed.dtype)
+
+
+def cut_off_constants(pieces: Pieces, trace: Trace) -> list[str]:
+    """A converter writes 65504 for every larger number, and no run of this file can tell what that was."""
+    doubts = []
+    for value in (values[0] for values in trace.named.values() if values and values[0].is_literal):
+        site = pieces.sites.of(value)
+        readers = [piece.node for piece in pieces.readers.get(site, ()) if piece.node]
+        is_bound = all(node.op in ("Clip", "Min") for node in readers)
+        is_half = not is_bound and stored_tensor(pieces.model, site) is not None
+        if is_half and trace.summary(value).high == FLOAT16_MAX:
+            named = words.listing(list(map(str, readers)), 2)
+            doubts.append(f"{value.name}, read by {named}, holds {FLOAT16_MAX}: it may have been larger")
+    return doubts
 
 
 @dataclass(frozen=True)
@@ -56,7 +106,7 @@ def run_in_float32(case: Case, pieces: Pieces) -> tuple[Widen, Report]:
 
 def in_float32(trace: Trace, gap: str = "") -> tuple[Opinion, ...]:
     """A plain run on the CPU carries float32 between the nodes, so only stepping tells the two apart."""
-    if incomparable := checking.why_incomparable(trace):
+    if incomparable := why_incomparable(trace):
         return (Opinion(_IN_FLOAT32, {}, f"{incomparable} in float32"),)
     return (Opinion(_IN_FLOAT32, judge.stepped_outputs(trace), gap, is_stepped=True),)
 
@@ -66,8 +116,8 @@ class _Proposal:
         self._case, self._before = case, case.report
         self._trace = self._before.evidence.trace
         self._pieces = Pieces(self._trace)
-        self._births = self._pieces_at(checking.overflows(self._before))
-        self._larger_feeds = checking.larger_feeds(self._trace.feeds.values)
+        self._births = self._pieces_at(overflows(self._before))
+        self._larger_feeds = larger_feeds(self._trace.feeds.values)
         self._attempts: dict[frozenset[Piece], _Attempt] = {}
         whole, reference = run_in_float32(case, self._pieces)
         traces = [reference.evidence.trace]
@@ -104,7 +154,7 @@ class _Proposal:
         """A kernel can overflow inside, where no value shows it. Each one that does joins the region."""
         for _ in range(_MOST_ROUNDS):
             attempt = self._try(choose(self._pieces, self._seen, self._at_most, caution, self._births))
-            new = self._pieces_at(checking.overflows(attempt.report)) - attempt.region - self._births
+            new = self._pieces_at(overflows(attempt.report)) - attempt.region - self._births
             if not new:
                 break
             self._births |= new
@@ -127,7 +177,7 @@ class _Proposal:
 
     def _overflow_left(self, report: Report) -> str:
         """It is in a node that must stay float16, or in the Cast that feeds one."""
-        pieces, places = self._pieces, checking.overflows(report)[:1]
+        pieces, places = self._pieces, overflows(report)[:1]
         if not places:
             return ""
         read = [pieces.sites.named(places[0].spec.graph, name) for name in places[0].spec.inputs]
@@ -142,25 +192,25 @@ class _Proposal:
 
     def _as_fix(self, attempt: _Attempt, caution: Caution) -> Fix:
         pieces, region = self._pieces, attempt.region
-        doubts = checking.cut_off_constants(pieces, self._trace)
-        nodes = wording.nodes_of(pieces, region)
+        doubts = cut_off_constants(pieces, self._trace)
+        nodes = editing.nodes_of(pieces, region)
         return Fix(
             f"keep {nodes[0] if len(nodes) == 1 else words.count(len(nodes), 'node')} in float32",
             (attempt.edit,),
             side_effect=self._side_effect(attempt),
             changes=tuple(
-                wording.changes(pieces, region, attempt.edit, self._seen.sizes(caution.counts_masks))
+                editing.changes(pieces, region, attempt.edit, self._seen.sizes(caution.counts_masks))
             ),
             seen=(self._range_checked(attempt),),
             doubts=tuple(doubts),
             opinions=in_float32(
                 self._exact, "a run in float32 cannot settle what is in doubt" if doubts else ""
             ),
-            node_block_list=wording.node_block_list(pieces, region, attempt.edit),
+            node_block_list=editing.node_block_list(pieces, region, attempt.edit),
         )
 
     def _side_effect(self, attempt: _Attempt) -> str:
-        if not (outputs := wording.widened_outputs(self._pieces, attempt.region)):
+        if not (outputs := editing.widened_outputs(self._pieces, attempt.region)):
             return ""
         subject = (
             f"the outputs {words.listing(outputs)} are" if outputs[1:] else f"the output {outputs[0]} is"
@@ -171,8 +221,8 @@ class _Proposal:
         said = "stepped on these inputs, nothing overflows"
         if self._larger_feeds:
             report = self._case.examined([attempt.edit], self._larger_feeds)
-            larger = f"with their floats {checking.LARGER} times as large"
-            if places := checking.overflows(report):
+            larger = f"with their floats {LARGER} times as large"
+            if places := overflows(report):
                 said += f"; {larger}, {places[0].title} does"
             elif not report.evidence.failures:
                 said += f", nor {larger}"

@@ -6,8 +6,8 @@ Whether it does depends on what it can prove. So the walk goes on as if it had, 
 from weakref import WeakKeyDictionary
 
 from onnxscope.model.graph import Graph, Node
-from onnxscope.sizing.checks import Check
 from onnxscope.sizing.expressions import Size
+from onnxscope.sizing.ledger import Check
 from onnxscope.sizing.site import Site
 from onnxscope.sizing.symbolic import Symbolic
 

@@ -8,9 +8,8 @@ from onnxscope.operators.call import rule_in
 from onnxscope.operators.windows import weights_fit
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.bridge import require_by
-from onnxscope.sizing.checks import STRETCHES, Check, Kind
 from onnxscope.sizing.expressions import Size
-from onnxscope.sizing.ledger import DATA_DECIDES, CannotTellError, Ledger
+from onnxscope.sizing.ledger import DATA_DECIDES, STRETCHES, CannotTellError, Check, Kind, Ledger
 from onnxscope.sizing.rules import rewrites
 from onnxscope.sizing.site import SHAPES, Site
 from onnxscope.sizing.symbolic import Dims, Symbolic

@@ -4,8 +4,7 @@ from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.words import plain
 from onnxscope.model.graph import Node
 from onnxscope.render.index import within
-from onnxscope.session import breakpoints
-from onnxscope.session.cursor import Cursor
+from onnxscope.session.cursor import Cursor, breakpoint_on
 from onnxscope.trace.steps import Frame, Step
 from onnxscope.widgets.commands.task import Command, Task
 from onnxscope.widgets.state import MOVING, ViewState
@@ -106,7 +105,7 @@ def toggle_breakpoint(state: ViewState, box: str | None = None) -> None:
     elif existing := next((point for point in session.breakpoints if point.node == node.name), None):
         session.remove_breakpoint(existing)
     else:
-        session.add_breakpoint(breakpoints.on(lambda: session.trace, node.name))
+        session.add_breakpoint(breakpoint_on(lambda: session.trace, node.name))
 
 
 def remove_breakpoint(state: ViewState, description: str, at: int) -> None:

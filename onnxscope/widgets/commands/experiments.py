@@ -9,7 +9,7 @@ from onnxscope.base.errors import OnnxscopeError, not_found
 from onnxscope.base.files import writing
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.comparing.traces import compare
-from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.record import Recorder
 from onnxscope.model.graph import Model
 from onnxscope.model.save import save
 from onnxscope.render import static_pages
@@ -20,10 +20,9 @@ from onnxscope.session import editing
 from onnxscope.sweeps.result import Sweep
 from onnxscope.sweeps.sweep import sweep
 from onnxscope.trace.trace import Trace
-from onnxscope.widgets.commands.fields import any_value, whole_number
 from onnxscope.widgets.commands.graph import reveal
 from onnxscope.widgets.commands.inspector import value_named
-from onnxscope.widgets.commands.task import Command, Task
+from onnxscope.widgets.commands.task import Command, Task, any_value, whole_number
 from onnxscope.widgets.state import ViewState
 
 _TONES = {"cures": "suspect", "hides": "suspect", "fails": "fails"}  # of a fix that cannot be trusted

@@ -3,8 +3,7 @@
 from onnxscope.operators.terms import Ref
 from onnxscope.render.grid import Window
 from onnxscope.trace.steps import Value
-from onnxscope.widgets.commands.fields import whole_number
-from onnxscope.widgets.commands.task import Command
+from onnxscope.widgets.commands.task import Command, whole_number
 from onnxscope.widgets.state import ViewState
 
 

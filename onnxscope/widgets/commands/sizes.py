@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.engine.recorder import Recorder
+from onnxscope.engine.record import Recorder
 from onnxscope.session import editing
 from onnxscope.sizing.condition import in_words
-from onnxscope.widgets.commands.fields import whole_number
 from onnxscope.widgets.commands.graph import reveal
-from onnxscope.widgets.commands.task import Command, Task
+from onnxscope.widgets.commands.task import Command, Task, whole_number
 from onnxscope.widgets.live import Request, outlook_for
 from onnxscope.widgets.state import ViewState
 

@@ -1,7 +1,12 @@
-"""What a command is. It runs under the session's lock, so it returns whatever may wait as a task."""
+"""What a command is, and how it reads typed text. It returns whatever may wait, to run outside the lock."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
+
+from onnxscope.base.errors import OnnxscopeError
 
 
 @dataclass(frozen=True)
@@ -16,3 +21,19 @@ class Task:
 
 
 Command = Callable[..., Task | None]  # It takes the `ViewState`, and the message's other keys by name.
+
+
+def whole_number(text: str | int, what: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        typed = f"not “{text}”" if str(text).strip() else "and it is empty"
+        raise OnnxscopeError(f"{what} must be a whole number, {typed}.") from None
+
+
+def any_value(text: str) -> Any:
+    """As JSON or as a list without its brackets, or else as text."""
+    for attempt in (text, f"[{text.strip('() ')}]"):
+        with suppress(ValueError):
+            return json.loads(attempt)
+    return text

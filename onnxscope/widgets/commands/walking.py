@@ -4,8 +4,8 @@ The cursor stays where it is, unless a move leads into another iteration.
 """
 
 from onnxscope.model.graph import Node
-from onnxscope.render import neighbours
-from onnxscope.render.neighbours import Target, place_of
+from onnxscope.render import search
+from onnxscope.render.search import Target, place_of
 from onnxscope.trace.steps import Step
 from onnxscope.widgets.commands.graph import reveal, reveal_input
 from onnxscope.widgets.commands.task import Command
@@ -19,7 +19,7 @@ def producer(state: ViewState, slot: int | None = None) -> None:
     if slot is None:
         _walk(state, next(iter(_upwards(state, state.selected)), None))
     elif state.selected:
-        _walk(state, neighbours.sources(state.picture.index, state.selected, state.picture.position)[slot])
+        _walk(state, search.sources(state.picture.index, state.selected, state.picture.position)[slot])
 
 
 def consumer(state: ViewState, slot: int | None = None, at: int = 0) -> None:
@@ -27,9 +27,7 @@ def consumer(state: ViewState, slot: int | None = None, at: int = 0) -> None:
     if slot is None:
         _walk(state, next(iter(_downwards(state, state.selected)), None))
     elif state.selected:
-        _walk(
-            state, neighbours.readers(state.picture.index, state.selected, state.picture.position)[slot][at]
-        )
+        _walk(state, search.readers(state.picture.index, state.selected, state.picture.position)[slot][at])
 
 
 def sibling(state: ViewState) -> None:
@@ -56,7 +54,7 @@ def forward(state: ViewState) -> None:
 
 
 def _upwards(state: ViewState, target: Target | None) -> list[Target]:
-    found = neighbours.sources(state.picture.index, target, state.picture.position) if target else []
+    found = search.sources(state.picture.index, target, state.picture.position) if target else []
     return sorted(dict.fromkeys(filter(None, found)), key=_is_constant)
 
 
@@ -66,7 +64,7 @@ def _is_constant(target: Target) -> bool:
 
 
 def _downwards(state: ViewState, target: Target | None) -> list[Target]:
-    found = neighbours.readers(state.picture.index, target, state.picture.position) if target else []
+    found = search.readers(state.picture.index, target, state.picture.position) if target else []
     return list(dict.fromkeys(reader for readers in found for reader in readers))
 
 
