@@ -29,8 +29,8 @@ def fixed(case: Path) -> dict[str, Any]:
 
 
 def outcome(document: dict[str, Any]) -> str:
-    if document["saved"] and document["verdict"] == "healthy" and not document["input_changes"]:
-        return "healthy with a repaired model"
+    if document["changes"] and document["verdict"] == "healthy" and not document["input_changes"]:
+        return f"healthy with a repaired model, which {'is' if document['trusted'] else 'is not'} trusted"
     if document["saved_inputs"] and document["trials"][-1]["verdict"] == "healthy":
         return "healthy with changed inputs"
     return "not cured"

@@ -61,7 +61,7 @@ def check(
 ) -> int:
     """Say what is wrong, where it began, and what to do."""
     with importing():
-        from onnxscope.api.debugger import debug
+        from onnxscope import debug
         from onnxscope.base.files import check_writable
         from onnxscope.render import terminal
 
@@ -87,7 +87,7 @@ def check(
 def trace(model: str, inputs: Any, options: Any, as_json: bool) -> int:
     """List every step with its shapes."""
     with importing():
-        from onnxscope.engine.record import record
+        from onnxscope import record
         from onnxscope.render import terminal
 
     with record(model, inputs, **options) as recorded:
@@ -204,7 +204,7 @@ def _on_saving(result: "FixResult", output: Path | None, inputs_output: Path | N
 def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) -> int:
     """Cut out a small model that fails the same way, with a script that shows it."""
     with importing():
-        from onnxscope.api.debugger import debug
+        from onnxscope import debug
 
     with debug(model, inputs, **options) as debugger:
         made = debugger.save_repro(output, overwrite=overwrite)
@@ -262,12 +262,12 @@ def compare(
 def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str, ...], linked: bool) -> int:
     """Check a range of sizes or values; without --over, each of the INPUTS by itself."""
     with importing():
-        from onnxscope.sweeps import sweep as sweeping
+        from onnxscope import sweep as sweeping
 
     ranges = {
         name: read_values(text, "--over") for name, text in read_pairs(over, "--over", "width=8..64").items()
     }
-    swept = sweeping.sweep(model, inputs, ranges, linked=linked, **options)
+    swept = sweeping(model, inputs, ranges, linked=linked, **options)
     if as_json:
         print_json(swept.to_dict())
     else:
@@ -285,15 +285,15 @@ def sizes(
 ) -> int:
     """State which sizes a model accepts. With --require, exit with 1 unless it accepts all of those."""
     with importing():
+        from onnxscope import sizes as sizes_of
         from onnxscope.sizing import requirements
-        from onnxscope.trials import sizing
 
     ranges = [
         (name, read_values(text, "--require"))
         for pair in require
         for name, text in read_pairs([pair], "--require", "height=32..1024:32").items()
     ]
-    found = sizing.sizes(model, inputs, tries=not no_tries, **options)
+    found = sizes_of(model, inputs, tries=not no_tries, **options)
     required = requirements.require(found, ranges) if ranges else None
     if as_json:
         print_json(found.to_dict() | {"required": required and required.to_dict()})
