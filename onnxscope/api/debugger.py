@@ -186,9 +186,8 @@ class Debugger:
         model = self._session.trace.model
         if target in model.feedable and target not in model.by_name:
             return BEFORE_START
-        nodes = [
-            node for node in model.nodes if target in node.outputs and target not in model.by_name
-        ] or model.named(target)
+        makers = [node for node in model.nodes if target in node.outputs and target not in model.by_name]
+        nodes = makers or model.named(target)
         for step in cursor.ahead(0):
             if step.spec in nodes and step.frame.is_in(iteration):
                 return step.index
@@ -211,9 +210,8 @@ class Debugger:
 
         `zero` is the birth of a zero axis, `nan` the birth of NaN or Inf, and `when` a function of the step.
         """
-        return self._session.add_breakpoint(
-            breakpoint_on(lambda: self._session.trace, node, op, zero, nan, when, iteration)
-        )
+        point = breakpoint_on(lambda: self._session.trace, node, op, zero, nan, when, iteration)
+        return self._session.add_breakpoint(point)
 
     @property
     def breakpoints(self) -> list[Breakpoint]:
@@ -270,12 +268,9 @@ class Debugger:
         self, folder: PathLike, finding: Finding | int | None = None, *, overwrite: bool = False
     ) -> Reproducer:
         """Write the nodes from a finding's origin to its symptom, with their inputs and a script."""
-        chosen = self._finding(
-            finding, lambda found: found.severity != "note" and found.symptom, "shows at a node"
-        )
-        return save_reproducer(
-            self.report, chosen, Path(folder).expanduser(), overwrite, self._session.input_files
-        )
+        chosen = self._finding(finding, lambda f: f.severity != "note" and f.symptom, "shows at a node")
+        target = Path(folder).expanduser()
+        return save_reproducer(self.report, chosen, target, overwrite, self._session.input_files)
 
     def _finding(self, given: Finding | int | None, suits: Callable[[Finding], object], what: str) -> Finding:
         findings = self.report.findings
@@ -296,7 +291,7 @@ class Debugger:
     def snapshot(self, view: str | None = None) -> Snapshot:
         """A static picture of the `cause`, `modules` or `all` view, which a saved notebook keeps."""
         report = self.report
-        picture = self._picture(report)
+        picture = Picture.of(report, self.comparison, self._session.placed_cursor().horizon)
         picture.show(view or picture.view)
         return static_pages.snapshot(picture, report, self.current, self._edit_note())
 
@@ -307,19 +302,12 @@ class Debugger:
     def to_html(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the report and its graph as one offline page, without weights."""
         report = self.report
-        picture, target = self._picture(report), Path(path).expanduser()
-        picture.position = len(picture.trace.steps)
+        picture, target = Picture.of(report, self.comparison), Path(path).expanduser()
         page = static_pages.html_page(picture, report, self._edit_note())
         examined = [*picture.trace.model.weights.files, *self._session.input_files]
         with writing(target, overwrite, examined) as file:
             file.write(page.encode())
         return target
-
-    def _picture(self, report: Report) -> Picture:
-        picture = Picture(report.evidence.trace)
-        picture.comparison, picture.position = self.comparison, self._session.placed_cursor().horizon
-        picture.set_report(report)
-        return picture
 
     def netron(self) -> Any:
         """A widget with the installed Netron, showing this run's shapes on its edges."""
@@ -362,6 +350,5 @@ class Debugger:
         report = session.report
         state = report.verdict if report else f"{words.count(len(session.trace.steps), 'step')} recorded"
         step = session.cursor.current
-        return words.plain(
-            f"<Debugger on {session.trace.model.name}: {state}, at {step.title if step else 'the start'}>"
-        )
+        place = step.title if step else "the start"
+        return words.plain(f"<Debugger on {session.trace.model.name}: {state}, at {place}>")

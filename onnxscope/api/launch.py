@@ -18,9 +18,8 @@ TOUR = "00-tour.ipynb"
 def copy_course(folder: Path) -> list[Path]:
     """Copy the notebooks that are not there yet, and return those."""
     package = Path(__file__).resolve().parents[1]
-    source = next(
-        place for place in (package / "notebooks", package.parent / "notebooks") if (place / TOUR).is_file()
-    )
+    places = (package / "notebooks", package.parent / "notebooks")
+    source = next(place for place in places if (place / TOUR).is_file())
     copied = []
     for notebook in sorted(source.glob("*.ipynb")):
         if not os.path.lexists(target := folder / notebook.name):
@@ -46,31 +45,11 @@ def write_notebook(folder: Path, model: Path, arguments: Sequence[str]) -> Path:
     The arguments are Python source made with `repr`, so names stay text.
     """
     call = ",\n    ".join(arguments)
-    cells = [f"import onnxscope\n\ndbg = onnxscope.debug(\n    {call},\n)\ndbg", "print(dbg.report)"]
-    notebook = {
-        "cells": [
-            {
-                "cell_type": "markdown",
-                "id": "title",
-                "metadata": {},
-                "source": "# Debug a model\n\nRun the next cell with Shift+Enter.",
-            },
-            *(
-                {
-                    "cell_type": "code",
-                    "id": f"code-{at}",
-                    "metadata": {},
-                    "source": source,
-                    "outputs": [],
-                    "execution_count": None,
-                }
-                for at, source in enumerate(cells)
-            ),
-        ],
-        "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}},
-        "nbformat": 4,
-        "nbformat_minor": 5,
-    }
+    sources = [f"import onnxscope\n\ndbg = onnxscope.debug(\n    {call},\n)\ndbg", "print(dbg.report)"]
+    cells = [_cell("markdown", "title", "# Debug a model\n\nRun the next cell with Shift+Enter.")]
+    cells += [_cell("code", f"code-{at}", source) for at, source in enumerate(sources)]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    notebook = {"cells": cells, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5}
     data = json.dumps(notebook, indent=1).encode()
     stem = "debug-" + "".join(c if c.isalnum() else "-" for c in model.stem)[:60]
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
@@ -81,6 +60,11 @@ def write_notebook(folder: Path, model: Path, arguments: Sequence[str]) -> Path:
         if path.is_file() and path.read_bytes() == data:
             break
     return path
+
+
+def _cell(kind: str, name: str, source: str) -> dict[str, object]:
+    cell: dict[str, object] = {"cell_type": kind, "id": name, "metadata": {}, "source": source}
+    return cell | {"outputs": [], "execution_count": None} if kind == "code" else cell
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

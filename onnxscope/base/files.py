@@ -166,9 +166,7 @@ def _roll_back(staged: list[_Staged]) -> None:
                 _restore(staged)
                 return
         except OSError as error:
-            kept = ", ".join(
-                f"{file.target.name} as {file.backup}" for file in staged if file.backup.exists()
-            )
+            kept = ", ".join(f"{old.target.name} as {old.backup}" for old in staged if old.backup.exists())
             raise OnnxscopeError(
                 f"A save failed and could not be undone: {error.strerror}. Old files kept: {kept or 'none'}."
             ) from error

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 # The fraction done, and a few words on it. A second line says why the wait may never end.
@@ -15,15 +16,13 @@ _QUIET_IN_A_LOG = 2.0  # seconds after a bar would have appeared
 @contextmanager
 def progress(title: str, after: float = 1.0) -> Iterator[Update]:
     due = time.monotonic() + after
-    bars: list[Update] = []
+    bar = cache(lambda: _open(title, stack))  # opened when it is first needed
 
     def update(fraction: float, detail: str) -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + 0.1
-            if not bars:
-                bars.append(_open(title, stack))
-            bars[0](fraction, detail)
+            bar()(fraction, detail)
 
     with ExitStack() as stack:
         yield update

@@ -22,9 +22,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def number(value: float) -> str:
-    if isinstance(value, int):
-        return str(int(value))
-    if abs(value) < 1e9 and value == int(value):
+    if isinstance(value, int) or (abs(value) < 1e9 and value == int(value)):
         return str(int(value))
     short = f"{value:.6g}"
     return f"{value:.9g}" if abs(value) < 10 and short.lstrip("-").isdigit() else short  # 1.0000001 is not 1

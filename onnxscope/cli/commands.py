@@ -114,16 +114,8 @@ def explain(rule: str | None) -> None:
     else:
         found = RULES[rule]
         lesson = [f"lesson: {found.lesson}, in onnxscope demo"] if found.lesson else []
-        show(
-            [
-                Text(f"{rule} ({found.kind})", "bold"),
-                "",
-                found.explanation,
-                "",
-                f"help: {found.help}",
-                *lesson,
-            ]
-        )
+        heading = Text(f"{rule} ({found.kind})", "bold")
+        show([heading, "", found.explanation, "", f"help: {found.help}", *lesson])
 
 
 @cli.command()
@@ -264,9 +256,8 @@ def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str,
     with importing():
         from onnxscope import sweep as sweeping
 
-    ranges = {
-        name: read_values(text, "--over") for name, text in read_pairs(over, "--over", "width=8..64").items()
-    }
+    pairs = read_pairs(over, "--over", "width=8..64")
+    ranges = {name: read_values(text, "--over") for name, text in pairs.items()}
     swept = sweeping(model, inputs, ranges, linked=linked, **options)
     if as_json:
         print_json(swept.to_dict())
@@ -370,12 +361,7 @@ def demo(folder: Path, copy_only: bool, passed_on: tuple[str, ...]) -> None:
 
     copied = launch.copy_course(folder)
     launch.trust(copied)
-    show(
-        [
-            words.plain(
-                f"Copied {words.count(len(copied), 'notebook')} to {folder}; any that were there are kept."
-            )
-        ]
-    )
+    notebooks = words.count(len(copied), "notebook")
+    show([words.plain(f"Copied {notebooks} to {folder}; any that were there are kept.")])
     if not copy_only:
         launch.open_lab(folder / launch.TOUR, passed_on)

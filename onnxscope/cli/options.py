@@ -53,10 +53,8 @@ def examining(command: Command) -> Command:
         limits: dict[str, Any] = read_pairs(limit, "--limit", "steps=1000000")
         for name in limits.keys() - _LIMITS:
             raise not_found("limit", name, _LIMITS)
-        dims = {
-            name: int(size) if size.isdecimal() else size
-            for name, size in read_pairs(dim, "--dim", "batch=2").items()
-        }
+        sizes = read_pairs(dim, "--dim", "batch=2")
+        dims = {name: int(size) if size.isdecimal() else size for name, size in sizes.items()}
         options = {name: rest.pop(name) for name in ("seed", "runtime", "python", "custom_ops", "memory")}
         options |= {"dims": dims, "providers": provider, "limits": Limits(**limits) if limits else None}
         return command(inputs=list(inputs) or None, options={k: v for k, v in options.items() if v}, **rest)

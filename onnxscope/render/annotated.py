@@ -30,9 +30,8 @@ def with_shapes(trace: Trace) -> ModelProto:
     for values in list(trace.named.values()):  # the recording may still be adding to it
         for value in values:
             if value.is_tensor and value.role != "weight" and value.frame.graph in twins:
-                shapes = seen.setdefault(id(twins[value.frame.graph]), {}).setdefault(
-                    value.name, (value.type, set())
-                )[1]
+                own = seen.setdefault(id(twins[value.frame.graph]), {})
+                _, shapes = own.setdefault(value.name, (value.type, set()))
                 shapes.add(value.shape)
     for stored in {id(stored): stored for stored in twins.values()}.values():
         ports = () if isinstance(stored, FunctionProto) else (*stored.input, *stored.output)

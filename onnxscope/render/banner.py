@@ -7,6 +7,7 @@ from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.remarks import caveats
 from onnxscope.diagnosis.report import Report, in_one_line
 from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.render.notices import hint
 
 _SIGNS = {
     "healthy": "✔",
@@ -28,13 +29,8 @@ _VERDICTS = {
 
 
 def _frame(state: str, *content: Any) -> Markup:
-    return tag(
-        "div",
-        tag("span", _SIGNS.get(state, ""), cls="os-sign", aria_hidden="true"),
-        *content,
-        cls=f"os-verdict os-{state}",
-        data_verdict=state,
-    )
+    sign = tag("span", _SIGNS.get(state, ""), cls="os-sign", aria_hidden="true")
+    return tag("div", sign, content, cls=f"os-verdict os-{state}", data_verdict=state)
 
 
 def recording(name: str, fraction: float, detail: str, paused: bool) -> Markup:
@@ -55,14 +51,9 @@ def banner(report: Report, finding: Finding | None, live: bool = True, can_compa
     if fault is None:
         return _frame(report.tone, _without_a_fault(report))
     lead, rows = told(fault)
-    text = tag(
-        "div",
-        _model(report),
-        tag("b", lead),
-        tag("dl", [_row(label, line) for label, line in rows]),
-        [tag("p", remark, cls="os-dim") for remark in caveats(report.evidence)],
-        cls="os-words",
-    )
+    details = tag("dl", [_row(label, line) for label, line in rows])
+    remarks = [hint(remark) for remark in caveats(report.evidence)]
+    text = tag("div", _model(report), tag("b", lead), details, remarks, cls="os-words")
     at, more = report.findings.index(fault), len(faults) - 1
     actions = [
         fault.origin and button("Go to origin", "finding", at=at),
@@ -105,18 +96,14 @@ def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
     if fault.module is not None:  # Its first line is one sentence, whatever the module is called.
         lead, then, why = f"The fault begins in {why[0]}", [fault.message], why[1:_MOST_REASONS]
     elif fault.names_origin:
-        beginning, *reasons = _clauses(why.pop(0))
+        beginning, *reasons = why.pop(0).split("; ")
         lead, then, why = f"The fault begins at {beginning}", [fault.message], [*reasons, *why]
-    sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": _clauses(fault.help)[:_MOST_REASONS]}
+    sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": fault.help.split("; ")[:_MOST_REASONS]}
     if fault.written:  # The reason and the user's own line come before the output.
         sections = {"Why": sections["Why"], "Code": [fault.written]} | sections
     if fault.one_of_many:
         sections["Also"] = [fault.one_of_many]
     return f"{lead}.", words.labelled(sections)
-
-
-def _clauses(text: str) -> list[str]:
-    return text.split("; ")
 
 
 def findings(report: Report, chosen: Finding | None = None, live: bool = True) -> Markup:
@@ -126,8 +113,7 @@ def findings(report: Report, chosen: Finding | None = None, live: bool = True) -
         line = tag("summary", in_one_line(folded))
         inside = [_card(report, note, chosen, live) for note in folded]
         cards.append(tag("details", line, inside, cls="os-notes", open=chosen in folded))
-    remarks = [tag("p", remark, cls="os-dim") for remark in report.remarks]
-    return join([cards or tag("p", "No findings."), remarks])
+    return join(cards or tag("p", "No findings."), [hint(remark) for remark in report.remarks])
 
 
 def _card(report: Report, finding: Finding, chosen: Finding | None, live: bool) -> Markup:

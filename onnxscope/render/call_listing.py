@@ -20,9 +20,8 @@ SIDES: tuple[Side, ...] = ("inputs", "outputs")
 def headline(log: Log) -> str:
     calls = words.count(log.count, "call")
     if note := log.first_failure:
-        return (
-            f"{calls}, of which {log.failures:,} failed. The first is call {note.index}, of {note.model.name}"
-        )
+        first = f"call {note.index}, of {note.model.name}"
+        return f"{calls}, of which {log.failures:,} failed. The first is {first}"
     if note := log.first_oddity:
         return f"{calls}, and none failed. The first bad one is call {note.index}: {note.oddity}"
     if any(not port.dtype for note in log.notes() for port in note.outputs):
@@ -45,8 +44,8 @@ def table(log: Log) -> list[str]:
 
 
 def details(note: Note) -> list[str]:
-    what = f"loading {note.model.name}" if note.is_load else note.model.name
-    lines = [f"Call {note.index}: {what}, {time_of(note)}" + (f". {note.trouble}" if note.trouble else "")]
+    trouble = f". {note.trouble}" if note.trouble else ""
+    lines = [f"Call {note.index}: {model_of(note)}, {time_of(note)}{trouble}"]
     for label, ports in (("in", note.inputs), ("out", note.outputs)):
         lines += [f"  {label:<4}{port.name}: {label_of(port)} {range_of(port)}".rstrip() for port in ports]
     return lines
@@ -118,6 +117,16 @@ class Listing:
     def first_page(self) -> range:
         return self.page_around(self.first_bad.index if self.first_bad else 0)
 
+    def turned(self, page: range, to: str) -> range:
+        """The page that a button of the pager leads to."""
+        starts = {
+            "first": 0,
+            "earlier": page.start - PAGE,
+            "later": page.start + PAGE,
+            "last": len(self.notes),
+        }
+        return self.first_page if to == "bad" else self.page(starts[to])
+
     def dropped_before(self, row: int) -> range:
         return range(self.notes[row - 1].index + 1 if row else 0, self.notes[row].index)
 
@@ -141,12 +150,6 @@ def listing_of(log: Log) -> Listing:
     follows_oddity = first is failure and failure and oddity and oddity.index < failure.index
     label = "first failure" if follows_oddity else "first bad call"
     return Listing(title, count, notes, frozenset(running), first, label)
-
-
-def sign_of(note: Note) -> str:
-    if note.error:
-        return "✖"
-    return "▲" if note.oddity else ""
 
 
 def model_of(note: Note) -> str:

@@ -2,21 +2,12 @@
 
 from onnxscope.base import words
 from onnxscope.render.call_figure import MEASURES
-from onnxscope.render.call_listing import (
-    PAGE,
-    SIDES,
-    Listing,
-    PortName,
-    Side,
-    label_of,
-    model_of,
-    range_of,
-    sign_of,
-)
+from onnxscope.render.call_listing import PAGE, SIDES, Listing, PortName, Side, label_of, model_of, range_of
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.watching.records import Note, Port
 
 _HEADS = ("Call", "Model", "Inputs", "Outputs", "Time")
+_SIGNS = {"fails": "✖", "suspect": "▲", "plain": "", "note": "●", "healthy": "✔"}
 _PORTS_IN_A_ROW = 2
 _LONGEST_ERROR = 300
 _LEFT = "text-align: left; vertical-align: top"
@@ -41,9 +32,9 @@ def _call(listing: Listing, note: Note, is_chosen: bool, is_unfolded: bool) -> M
     number = button(str(note.index), "open", "os-link", f"Debug call {note.index}", index=note.index)
     name = model_of(note)
     cells = [
-        [tag("span", sign_of(note), cls="os-mark", aria_hidden="true"), number],
+        [tag("span", _SIGNS[tone_of(note)], cls="os-mark", aria_hidden="true"), number],
         [tag("div", name, cls="os-cut", title=name), _fold_button(note, is_unfolded)],
-        *(_short_ports(note, side) for side in SIDES),
+        *([_short_port(port) for port in _telling(note, side)] for side in SIDES),
         [listing.time_of(note), _lacks_feeds(note) and tag("div", "no feeds kept", cls="os-dim")],
     ]
     is_first = note is listing.first_bad
@@ -79,15 +70,8 @@ def _fold_button(note: Note, is_unfolded: bool) -> Markup | None:
     if not (note.inputs or note.outputs):
         return None
     counts = f"{len(note.inputs)} in" + (f", {len(note.outputs)} out" if note.outputs else "")
-    return tag(
-        "button",
-        f"{'▾' if is_unfolded else '▸'} {counts}",
-        type="button",
-        cls="os-link",
-        title="All inputs and outputs",
-        aria_expanded=str(is_unfolded).lower(),
-        data_do={"do": "unfold", "index": note.index},
-    )
+    text, state = f"{'▾' if is_unfolded else '▸'} {counts}", {"aria_expanded": str(is_unfolded).lower()}
+    return button(text, "unfold", "os-link", "All inputs and outputs", state, index=note.index)
 
 
 def _telling(note: Note, side: Side) -> list[Port]:
@@ -99,18 +83,9 @@ def _telling(note: Note, side: Side) -> list[Port]:
     return sorted(getattr(note, side), key=is_ordinary)[:_PORTS_IN_A_ROW]
 
 
-def _short_ports(note: Note, side: Side) -> list[Markup]:
-    return [
-        tag(
-            "div",
-            tag("code", port.name),
-            tag("code", _shape(port)),
-            _range(port, short=True),
-            cls="os-brief",
-            title=f"{port.name}: {label_of(port)} {range_of(port)}",
-        )
-        for port in _telling(note, side)
-    ]
+def _short_port(port: Port) -> Markup:
+    content = [tag("code", port.name), tag("code", _shape(port)), _range(port, short=True)]
+    return tag("div", content, cls="os-brief", title=f"{port.name}: {label_of(port)} {range_of(port)}")
 
 
 def _shape(port: Port) -> str:
@@ -138,9 +113,8 @@ def _rounded(port: Port) -> Port:
 
 
 def _all_ports(note: Note) -> Markup:
-    return tag(
-        "div", [_side(side, getattr(note, side)) for side in SIDES if getattr(note, side)], cls="os-sides"
-    )
+    sides = [_side(side, ports) for side in SIDES if (ports := getattr(note, side))]
+    return tag("div", sides, cls="os-sides")
 
 
 def _side(side: Side, ports: tuple[Port, ...]) -> Markup:
@@ -169,13 +143,13 @@ def still_table(listing: Listing, page: range) -> Markup:
 
 
 def _still_call(listing: Listing, note: Note) -> Markup:
-    number = tag("span", f"{sign_of(note)} {note.index}".strip(), style="white-space: nowrap")
+    number = tag("span", f"{_SIGNS[tone_of(note)]} {note.index}".strip(), style="white-space: nowrap")
     cells = [number, model_of(note), *(_still_ports(note, side) for side in SIDES)]
     row = tag("tr", [tag("td", cell, style=_LEFT) for cell in [*cells, listing.time_of(note)]])
     if not note.trouble:
         return row
     label = note is listing.first_bad and tag("b", f"{listing.first_label}: ")
-    return join([row, tag("tr", tag("td"), tag("td", label, trouble_of(note), colspan=4, style=_LEFT))])
+    return join(row, tag("tr", tag("td"), tag("td", label, trouble_of(note), colspan=4, style=_LEFT)))
 
 
 def _still_ports(note: Note, side: Side) -> list[Markup]:
@@ -194,32 +168,17 @@ def frame() -> Markup:
     def notice(name: str, text: str) -> Markup:
         return tag("div", text, cls=f"os-notice os-suspect os-{name}", hidden=True)
 
-    return join(
-        [
-            part("banner"),
-            notice("lost", "The kernel that watched these calls is gone. Run the cell again."),
-            part("controls"),
-            tag("div", cls="os-timeline"),
-            part("table"),
-            part("pager"),
-            tag(
-                "div",
-                notice("waiting", "Waiting for the kernel, which may be running a cell."),
-                part("status", role="status"),
-                cls="os-foot",
-            ),
-        ]
-    )
+    lost = notice("lost", "The kernel that watched these calls is gone. Run the cell again.")
+    waiting = notice("waiting", "Waiting for the kernel, which may be running a cell.")
+    timeline = tag("div", cls="os-timeline")
+    foot = tag("div", waiting, part("status", role="status"), cls="os-foot")
+    return join(part("banner"), lost, part("controls"), timeline, part("table"), part("pager"), foot)
 
 
 def banner(listing: Listing) -> Markup:
     first = listing.first_bad
-    if first:
-        tone, sign = tone_of(first), sign_of(first)
-    elif listing.running or not listing.notes:
-        tone, sign = "note", "●"
-    else:
-        tone, sign = "healthy", "✔"
+    without_a_bad_call = "note" if listing.running or not listing.notes else "healthy"
+    tone = tone_of(first) if first else without_a_bad_call
     remarks = [tag("p", remark, cls="os-dim") for remark in _remarks(listing)]
     error = first and first.error and tag("p", trouble_of(first))
     actions = [
@@ -228,7 +187,7 @@ def banner(listing: Listing) -> Markup:
     ]
     return tag(
         "div",
-        tag("span", sign, cls="os-sign", aria_hidden="true"),
+        tag("span", _SIGNS[tone], cls="os-sign", aria_hidden="true"),
         tag("div", tag("b", listing.headline), error or None, remarks, cls="os-words"),
         tag("div", actions, cls="os-actions"),
         cls=f"os-verdict os-{tone}",
@@ -250,62 +209,41 @@ def _remarks(listing: Listing) -> list[str]:
 
 
 def controls(listing: Listing, measure: str, port: PortName | None) -> Markup:
-    buttons = [
-        tag(
-            "button",
-            name.title(),
-            type="button",
-            disabled=name != "time" and not listing.ports,
-            aria_pressed=str(name == measure).lower(),
-            data_do={"do": "measure", "name": name},
-        )
-        for name in MEASURES
-    ]
-    return tag(
-        "div",
-        tag("div", buttons, cls="os-set"),
-        measure != "time" and tag("label", "of", _port_menu(listing, port)),
-        tag("span", "Click a point or a row to debug that call.", cls="os-dim os-end"),
-        cls="os-row",
-    )
+    buttons = []
+    for name in MEASURES:
+        state = {
+            "disabled": name != "time" and not listing.ports,
+            "aria_pressed": str(name == measure).lower(),
+        }
+        buttons.append(button(name.title(), "measure", attributes=state, name=name))
+    menu = measure != "time" and tag("label", "of", _port_menu(listing, port))
+    advice = tag("span", "Click a point or a row to debug that call.", cls="os-dim os-end")
+    return tag("div", tag("div", buttons, cls="os-set"), menu, advice, cls="os-row")
 
 
 def _port_menu(listing: Listing, chosen: PortName | None) -> Markup:
-    groups = [
-        tag(
-            "optgroup",
-            [
-                tag("option", words.shorten(port.name, 60), value=at, selected=port == chosen)
-                for at, port in enumerate(listing.ports)
-                if port.side == side
-            ],
-            label=side.title(),
+    options: dict[Side, list[Markup]] = {side: [] for side in SIDES}
+    for at, port in enumerate(listing.ports):
+        options[port.side].append(
+            tag("option", words.shorten(port.name, 60), value=at, selected=port == chosen)
         )
-        for side in SIDES
-    ]
+    groups = [tag("optgroup", options[side], label=side.title()) for side in SIDES]
     return tag("select", groups, aria_label="Input or output", data_do={"do": "port"})
 
 
 def pager(listing: Listing, page: range) -> Markup:
-    rows, first = len(listing.notes), listing.first_bad
-    if rows <= PAGE:
+    if len(listing.notes) <= PAGE:
         return Markup()
 
-    def turn(text: str, name: str, start: int) -> Markup:
-        is_there = listing.page(start) == page
-        return tag("button", text, type="button", disabled=is_there, data_do={"do": "turn", "to": name})
+    def turn(text: str, to: str) -> Markup:
+        return button(text, "turn", attributes={"disabled": listing.turned(page, to) == page}, to=to)
 
-    turns = [
-        turn("First", "first", 0),
-        turn("Earlier", "earlier", page.start - PAGE),
-        turn("Later", "later", page.start + PAGE),
-        turn("Last", "last", rows),
-    ]
+    turns = [turn(to.title(), to) for to in ("first", "earlier", "later", "last")]
     field = tag("input", type="number", min=0, max=listing.count - 1, data_do={"do": "find"})
     return tag(
         "div",
         tag("div", turns, cls="os-set"),
-        first and turn(listing.first_label.capitalize(), "bad", listing.first_page.start),
+        listing.first_bad and turn(listing.first_label.capitalize(), "bad"),
         tag("label", "Go to call", field),
         tag("span", _extent(listing, page), cls="os-dim os-end"),
         cls="os-row",

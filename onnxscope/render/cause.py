@@ -125,18 +125,9 @@ def _box(run: list[Stop], shown: dict[Stop, Value | None], weight: float) -> Box
         what = f"iteration of {last.frame.path[-1].node}" if last.role == "counter" else "input"
         return Box(f"i{list(shown).index(last)}", "input", last.name, what, last.frame.graph, value=last)
     steps = [stop for stop in run if isinstance(stop, Step)]
-    value = shown[last] or next(iter(last.outputs), None)
-    box = Box(
-        _id(run),
-        "node",
-        last.op,
-        last.node,
-        last.frame.graph,
-        [s.spec for s in steps],
-        steps=steps,
-        value=value,
-        weight=weight,
-    )
+    box = Box(_id(run), "node", last.op, last.node, last.frame.graph, steps=steps, weight=weight)
+    box.nodes = [step.spec for step in steps]
+    box.value = shown[last] or next(iter(last.outputs), None)
     if len(run) > 1:
         box.kind, box.subtitle = "group", words.count(len(run), "step")
         box.title = ", ".join(dict.fromkeys(step.op for step in steps))

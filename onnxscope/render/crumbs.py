@@ -35,7 +35,7 @@ def crumbs(
     if step is None:
         here = tag("span", "Looking for a fault…" if searching else "Before the first node", cls="os-dim")
     else:
-        here = join([[_frame(picture, frame) for frame in around], _step(picture, step)])
+        here = join([_frame(picture, frame) for frame in around], _step(picture, step))
     entered = {frame.graph for frame in around}
     others = [
         tag("span", _link(box.nodes[0]), picker)
@@ -43,7 +43,7 @@ def crumbs(
         if box.body and box.body not in entered and (picker := _picker(picture, box.nodes[0], box.body))
     ]
     line = tag("div", tag("span", here, cls="os-here"), others, cls="os-where", data_picks=picks)
-    return join([line, _chips(picture, breakpoints)])
+    return join(line, _chips(picture, breakpoints))
 
 
 def _link(node: Node) -> Markup:
@@ -55,9 +55,8 @@ def _frame(picture: Picture, frame: Frame) -> Markup:
     owner = frame.graph.owner
     assert owner
     branches = [f" {name}" for name, body in owner.bodies.items() if body is frame.graph]
-    return join(
-        [_link(owner), len(owner.bodies) > 1 and branches[:1], _picker(picture, owner, frame.graph), " › "]
-    )
+    picker = _picker(picture, owner, frame.graph)
+    return join(_link(owner), len(owner.bodies) > 1 and branches[:1], picker, " › ")
 
 
 def _picker(picture: Picture, loop: Node, body: Graph) -> Markup | None:
@@ -69,16 +68,10 @@ def _picker(picture: Picture, loop: Node, body: Graph) -> Markup | None:
         step = index.step(loop, position)
         return tag("span", " ran 0 times") if step and index.ran_zero_times(step) else None
     last = len(frames) - 1
-    field = tag(
-        "input",
-        type="number",
-        min=0,
-        max=last,
-        value=frame.iteration,
-        data_do={"do": "iteration", "node": loop.id},
-        aria_label="Iteration",
-    )
-    return join([" iteration ", field, f" of 0…{last}", _way_to_fault(picture, frame)])
+    numbers = {"min": 0, "max": last, "value": frame.iteration}
+    command = {"do": "iteration", "node": loop.id}
+    field = tag("input", type="number", **numbers, data_do=command, aria_label="Iteration")
+    return join(" iteration ", field, f" of 0…{last}", _way_to_fault(picture, frame))
 
 
 def _way_to_fault(picture: Picture, shown: Frame) -> Markup | None:
@@ -90,7 +83,7 @@ def _way_to_fault(picture: Picture, shown: Frame) -> Markup | None:
         for frame in place.step.frame.chain:
             if frame.graph is shown.graph and frame.parent is shown.parent:
                 link = button(f"{word} in {frame.iteration}", "goto", cls="os-link", step=place.step.index)
-                return join([" (", link, ")"])
+                return join(" (", link, ")")
     return None
 
 
@@ -106,7 +99,7 @@ def _step(picture: Picture, step: Step) -> Markup:
     elif picture.box_for(step.spec):
         where = "is drawn in another iteration or call"
     link = button("show it", "show_cursor", cls="os-link")
-    return join([here, tag("span", f" {where}: ", cls="os-dim"), link])
+    return join(here, tag("span", f" {where}: ", cls="os-dim"), link)
 
 
 def _chips(picture: Picture, breakpoints: Sequence[Breakpoint]) -> Markup | None:
@@ -114,15 +107,8 @@ def _chips(picture: Picture, breakpoints: Sequence[Breakpoint]) -> Markup | None
     for at, point in enumerate(breakpoints):
         nodes = picture.trace.model.by_name.get(point.node or "", ())
         description = words.plain(point.description)
-        remove = tag(
-            "button",
-            "×",
-            type="button",
-            cls="os-link",
-            aria_label=f"Remove the breakpoint on {description}",
-            title="Remove",
-            data_do={"do": "remove_breakpoint", "description": description, "at": at},
-        )
+        spoken = {"aria_label": f"Remove the breakpoint on {description}"}
+        remove = button("×", "remove_breakpoint", "os-link", "Remove", spoken, description=description, at=at)
         name = _link(nodes[0]) if nodes else tag("span", words.shorten(description, 60))
         chips.append(tag("span", name, remove, cls="os-chip"))
     return tag("div", tag("span", "Breakpoints", cls="os-dim"), chips, cls="os-chips") if chips else None

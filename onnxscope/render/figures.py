@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.base import tensors
+from onnxscope.base.summary import Summary
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
 from onnxscope.diagnosis.report import Report
@@ -40,10 +41,13 @@ def axes_shown(array: Any, kind: str) -> int:
     return {"line": 1, "heatmap": 2, "image": 3}.get(kind, getattr(array, "ndim", 0))
 
 
+def part_shown(array: Array, kind: str, window: Window) -> Array:
+    at = window.inside(array.shape)[: array.ndim - axes_shown(array, kind)]
+    return tensors.as_numbers(np.asarray(array[at]))
+
+
 def of_value(array: Array, kind: str, window: Window) -> Any:
-    part = tensors.as_numbers(
-        np.asarray(array[window.inside(array.shape)[: array.ndim - axes_shown(array, kind)]])
-    )
+    part = part_shown(array, kind, window)
     with np.errstate(all="ignore"):
         return {"histogram": _histogram, "line": _line, "heatmap": _heatmap, "image": _image}[kind](part)
 
@@ -60,12 +64,12 @@ def _histogram(numbers: Array) -> Any:
         "marker": {"color": NEUTRAL},
         "showlegend": False,
     }
-    odd = [(name, int(test(numbers).sum()), colour, symbol) for name, test, colour, symbol in _ODD]
-    marks = [
-        points(f"{n:,} {name}", colour, symbol, [(float(edges[-1]), n, f"{n:,} {name}")], 12)
-        for name, n, colour, symbol in odd
-        if n
-    ]
+    marks = []
+    for name, test, colour, symbol in _ODD:
+        if n := int(test(numbers).sum()):
+            marks.append(
+                points(f"{n:,} {name}", colour, symbol, [(float(edges[-1]), n, f"{n:,} {name}")], 12)
+            )
     return figure([bars, *marks], "value", "count", bargap=0.05, showlegend=bool(marks))
 
 
@@ -154,14 +158,8 @@ def _heatmap(plane: Array) -> Any:
     }
     marks = _odd_places(plane, steps)
     rows, columns = ({"dtick": 1} if size <= 8 else {} for size in plane.shape)  # no ticks between cells
-    return figure(
-        [cells, *marks],
-        f"last axis{_reduction(steps)}",
-        "",
-        xaxis=columns,
-        yaxis={"autorange": "reversed", **rows},
-        showlegend=bool(marks),
-    )
+    axes = {"xaxis": columns, "yaxis": {"autorange": "reversed", **rows}}
+    return figure([cells, *marks], f"last axis{_reduction(steps)}", "", **axes, showlegend=bool(marks))
 
 
 def _image(block: Array) -> Any:
@@ -181,8 +179,12 @@ def _measured(trace: Trace, step: Step, measure: str) -> float:
         return step.seconds * 1000
     if measure == "size":
         return max((math.prod(value.shape) for value in step.outputs), default=0)
-    summaries = [trace.summary(value) for value in step.outputs if tensors.is_float(value.content.element)]
-    return max((abs(end) for summary in summaries for end in summary[:2] if end is not None), default=0)
+    ends = [end for summary in _of_floats(trace, step) for end in summary[:2] if end is not None]
+    return max(map(abs, ends), default=0)
+
+
+def _of_floats(trace: Trace, step: Step) -> list[Summary]:
+    return [trace.summary(value) for value in step.outputs if tensors.is_float(value.content.element)]
 
 
 def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
@@ -193,22 +195,13 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
     peaks = [max(steps[at : at + stretch], key=heights.__getitem__) for at in range(0, len(steps), stretch)]
 
     def row(step: Step, height: float | str) -> tuple[int, float | str, str]:
-        return (
-            step.index + 1,  # as the counter and the Node tab count
-            height,
-            f"{label(step.title)}<br>{label(', '.join(value.label for value in step.outputs) or 'failed')}",
-        )
+        results = ", ".join(value.label for value in step.outputs) or "failed"
+        number = step.index + 1  # as the counter and the Node tab count
+        return number, height, f"{label(step.title)}<br>{label(results)}"
 
-    non_finite = [
-        s
-        for s in steps
-        if any(tensors.is_float(v.content.element) and not trace.summary(v).finite for v in s.outputs)
-    ]
-    origins = [
-        f.origin.step
-        for f in (report.findings if report else ())
-        if f.severity != "note" and f.origin and f.origin.step
-    ]
+    non_finite = [step for step in steps if not all(summary.finite for summary in _of_floats(trace, step))]
+    findings = report.findings if report else []
+    origins = [f.origin.step for f in findings if f.severity != "note" and f.origin and f.origin.step]
     events = [
         ("empty", DOUBTFUL, "triangle-down", [s for s in steps if any(v.is_empty for v in s.outputs)]),
         ("NaN or Inf", DOUBTFUL, "triangle-up", non_finite),

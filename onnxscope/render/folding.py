@@ -53,7 +53,7 @@ def tree(graph: Graph, shown: list[Node]) -> Module:
         options,
         key=lambda option: sum(option[1][a] != option[1][b] for a, b in itertools.pairwise(option[0])),
     )
-    return _Grouping(graph, order, scopes).module(order, 0, named_from=None)
+    return _Grouping(order, scopes).module(order, 0, named_from=None)
 
 
 def _inherited(order: list[Node], own: dict[Node, tuple[str, ...]]) -> dict[Node, tuple[str, ...]]:
@@ -86,17 +86,16 @@ def _coherent(graph: Graph, shown: set[Node]) -> list[Node]:
 
 
 class _Grouping:
-    def __init__(self, graph: Graph, order: list[Node], scopes: dict[Node, tuple[str, ...]]) -> None:
+    def __init__(self, order: list[Node], scopes: dict[Node, tuple[str, ...]]) -> None:
         self.scopes = scopes
         place = {node: at for at, node in enumerate(order)}
         changes = [0] * (len(order) + 1)
         for node, at in place.items():
-            readers = [place[r] for name in node.outputs for r in graph.consumers.get(name, ()) if r in place]
+            readers = [place[reader] for reader, _ in _uses(node) if reader in place]
             changes[at] += 1
             changes[max(readers, default=at)] -= 1
-        self.crossing = dict(
-            zip(order, itertools.accumulate(changes), strict=False)
-        )  # edges that pass each node
+        passing = itertools.accumulate(changes)  # edges that pass each node
+        self.crossing = dict(zip(order, passing, strict=False))
 
     def module(self, nodes: list[Node], depth: int, named_from: int | None) -> Module:
         levels = zip(*{self.scopes[node] for node in nodes}, strict=False)
@@ -132,14 +131,13 @@ class _Grouping:
         for part in range(1, parts):
             near = range(int((part - 0.35) * step), int((part + 0.35) * step))
             cuts.append(1 + min(near, key=lambda at: (self.crossing[members[at][-1]], abs(at - part * step))))
-        return [
-            Module(
-                _part_name(children[start:end], name, at + 1, parts),
-                _nodes(children[start:end]),
-                self._bundled(children[start:end], name),
-            )
-            for at, (start, end) in enumerate(itertools.pairwise([*cuts, len(children)]))
-        ]
+        modules: list[Module | Node] = []
+        for number, (start, end) in enumerate(itertools.pairwise([*cuts, len(children)]), 1):
+            inside = children[start:end]
+            # It is named by the modules in it, or else by its place in the module that was cut.
+            title = _span(inside) or (name and f"{name} part {number} of {parts}")
+            modules.append(Module(title, _nodes(inside), self._bundled(inside, name)))
+        return modules
 
 
 def _nodes(children: list[Module | Node]) -> list[Node]:
@@ -159,11 +157,6 @@ def _layers(children: list[Module | Node], name: str) -> list[tuple[str, list[Mo
     if not 1 < len(parts) <= _MOST_CHILDREN or min(map(len, parts.values())) < 2:
         return []
     return [(f"{name} layer {number}".strip(), part) for number, part in parts.items()]
-
-
-def _part_name(children: list[Module | Node], name: str, number: int, parts: int) -> str:
-    """By the modules in it, or else by its place in the module that was cut."""
-    return _span(children) or (name and f"{name} part {number} of {parts}")
 
 
 def _span(children: list[Module | Node]) -> str:
@@ -243,38 +236,29 @@ def scene_of(graph: Graph, folds: Folds, everything: bool) -> Scene:
     for node in auxiliary(graph) if everything else ():
         if node in box_of:
             box_of[node].weight = -0.01  # so that no way round through the shapes outweighs the data's own
-    prefix = f"{graph.owner.id}_" if graph.owner else ""
-    given = [d.name for d in graph.inputs if d.name not in graph.initializers] + list(graph.captures)
-    inputs = {
-        name: Box(
-            f"i{prefix}{at}",
-            "input",
-            name,
-            "from outside" if name in graph.captures else "input",
-            graph,
-            shows=[name],
-        )
-        for at, name in enumerate(given)
-        if not _is_literal(name, graph)
-    }
+    inputs = _input_boxes(graph)
     edges = _edges(graph, box_of, inputs)
     used = {edge.source for edge in edges}
     for box in boxes:
-        members = set(box.nodes)
-        leaving = [
-            name
-            for node in box.nodes[::-1]
-            for name in node.outputs
-            if name
-            and (
-                box.kind == "node"
-                or name in returned
-                or not members.issuperset(r for r in graph.consumers.get(name, ()) if r in box_of)
-            )
-        ]
+        members, leaving = set(box.nodes), []
+        for name in (name for node in box.nodes[::-1] for name in node.outputs if name):
+            readers = (reader for reader in graph.consumers.get(name, ()) if reader in box_of)
+            if box.kind == "node" or name in returned or not members.issuperset(readers):
+                leaving.append(name)
         box.shows = leaving or [name for name in box.nodes[-1].outputs if name]
     _host(graph, box_of, boxes)
     return Scene([*(box for box in inputs.values() if box in used or not graph.owner), *boxes], edges)
+
+
+def _input_boxes(graph: Graph) -> dict[str, Box]:
+    prefix = f"{graph.owner.id}_" if graph.owner else ""
+    given = [d.name for d in graph.inputs if d.name not in graph.initializers] + list(graph.captures)
+    boxes = {}
+    for at, name in enumerate(given):
+        if not _is_literal(name, graph):
+            subtitle = "from outside" if name in graph.captures else "input"
+            boxes[name] = Box(f"i{prefix}{at}", "input", name, subtitle, graph, shows=[name])
+    return boxes
 
 
 def _is_literal(name: str, graph: Graph) -> bool:
@@ -307,12 +291,10 @@ def _edges(graph: Graph, box_of: dict[Node, Box], inputs: dict[str, Box]) -> lis
                 if source is not box:
                     edges.setdefault((source, box), Edge(source, box, indirect)).indirect &= indirect
             leaving = [(box, False)]
+        elif is_measuring(node):
+            leaving = []
         else:
-            leaving = (
-                []
-                if is_measuring(node)
-                else list(dict.fromkeys((source, True) for source, _ in arriving))[:4]
-            )
+            leaving = list(dict.fromkeys((source, True) for source, _ in arriving))[:4]
         origins.update(dict.fromkeys(filter(None, node.outputs), leaving))
     return list(edges.values())
 
@@ -322,8 +304,7 @@ def _host(graph: Graph, box_of: dict[Node, Box], boxes: list[Box]) -> None:
     hosts = dict(box_of)
     for node in reversed(graph.nodes):
         if node not in hosts and boxes:
-            readers = (hosts[reader] for name in node.outputs for reader in graph.consumers.get(name, ()))
-            hosts[node] = next(readers, boxes[-1])
+            hosts[node] = next((hosts[reader] for reader, _ in _uses(node)), boxes[-1])
             hosts[node].hidden.append(node)
 
 
@@ -344,9 +325,7 @@ def auxiliary(graph: Graph, wanted: Set[Node] = frozenset()) -> set[Node]:
     for node in graph.nodes:
         if node not in found or is_measuring(node) or not varying.isdisjoint(node.inputs):
             varying.update(filter(None, node.outputs))
-            if any(
-                reader not in preparing and not _as_size(reader, name, found) for reader, name in _uses(node)
-            ):
+            if not all(reader in preparing or _as_size(reader, name, found) for reader, name in _uses(node)):
                 handing_over.add(node)
     return found - handing_over
 

@@ -53,31 +53,20 @@ def heading(
     """The value's name and statistics, and a picker for each axis but the last `paged`."""
     shape = array.shape if isinstance(array, np.ndarray) else ()
     axes = [(-1, "item", window.item, value.shape[0])] if value.content.kind == "sequence" else []
-    axes += [
-        (a, f"axis {a}", at, shape[a]) for a, at in enumerate(window.inside(shape)[: len(shape) - paged])
-    ]
-    pickers = [
-        tag(
-            "label",
-            word,
-            tag("input", type="number", min=0, max=size - 1, value=at, data_do={"do": "index", "axis": axis}),
+    if 0 not in shape:
+        picked = window.inside(shape)[: len(shape) - paged]
+        axes += [(axis, f"axis {axis}", at, shape[axis]) for axis, at in enumerate(picked)]
+    pickers = []
+    for axis, word, at, size in axes:
+        field = tag(
+            "input", type="number", min=0, max=size - 1, value=at, data_do={"do": "index", "axis": axis}
         )
-        for axis, word, at, size in axes
-        if size > 1 and (axis < 0 or 0 not in shape)
-    ]
-    return join(
-        [
-            tag("h3", tag("span", value.name, cls="os-node-name")),
-            tag(
-                "p",
-                inspector.shape(value),
-                " ",
-                tag("span", _statistics(array) or inspector.gist(index, value), cls="os-gist"),
-            ),
-            remark,
-            pickers and tag("div", pickers, cls="os-row"),
-        ]
-    )
+        if size > 1:
+            pickers.append(tag("label", word, field))
+    name = tag("h3", tag("span", value.name, cls="os-node-name"))
+    gist = tag("span", _statistics(array) or inspector.gist(index, value), cls="os-gist")
+    facts = tag("p", inspector.shape(value), " ", gist)
+    return join(name, facts, remark, pickers and tag("div", pickers, cls="os-row"))
 
 
 def neighbours(step: Step | None, chosen: Value) -> Markup | None:
@@ -106,39 +95,26 @@ def _statistics(array: Any) -> str:
     if not finite.size:
         return odd[2:]
     with np.errstate(all="ignore"):
-        return (
-            f"{finite.min():.4g} to {finite.max():.4g}, mean {finite.mean():.4g}, std {finite.std():.4g}{odd}"
-        )
+        spread = f"mean {finite.mean():.4g}, std {finite.std():.4g}"
+    return f"{finite.min():.4g} to {finite.max():.4g}, {spread}{odd}"
 
 
-def grid(index: Index, value: Value, window: Window, remark: Markup | None = None) -> Markup:
-    array = tensor_in(index, value, window)
-    head = heading(index, value, array, window, 0, remark)
+def grid(value: Value, array: Any, window: Window) -> Markup:
     if isinstance(array, dict):
-        return join(
-            [
-                head,
-                tag(
-                    "table",
-                    [tag("tr", tag("th", k), _cell(v)) for k, v in list(array.items())[:200]],
-                    cls="os-grid",
-                ),
-            ]
-        )
+        rows = [tag("tr", tag("th", key), cell(item)) for key, item in list(array.items())[:200]]
+        return tag("table", rows, cls="os-grid")
     if not isinstance(array, np.ndarray) or not array.size:
-        return join([head, tag("p", "It holds nothing. Click a 0 in its shape to see why.", cls="os-dim")])
-    return join([head, _page(array, window.inside(array.shape)), _editor(value, array)])
+        return notices.hint("It holds nothing. Click a 0 in its shape to see why.")
+    return join(_page(array, window.inside(array.shape)), _editor(value, array))
 
 
 def _page(array: Array, at: tuple[int, ...]) -> Markup:
     plane = array[at[:-2]] if array.ndim > 1 else array.reshape(-1, 1)
     top, left = at[-2:] if array.ndim > 1 else (*(at or (0,)), 0)
-    rows, columns = (
-        range(top, min(top + ROWS, plane.shape[0])),
-        range(left, min(left + COLUMNS, plane.shape[1])),
-    )
+    rows = range(top, min(top + ROWS, plane.shape[0]))
+    columns = range(left, min(left + COLUMNS, plane.shape[1]))
     header = array.ndim > 1 and tag("tr", tag("th"), [tag("th", column) for column in columns])
-    body = [tag("tr", tag("th", row), [_cell(plane.item(row, column)) for column in columns]) for row in rows]
+    body = [tag("tr", tag("th", row), [cell(plane.item(row, column)) for column in columns]) for row in rows]
     down = max(array.ndim - 2, 0)
     turns = [
         top > 0 and button("↑ Rows", "index", axis=down, text=max(0, top - ROWS)),
@@ -146,61 +122,39 @@ def _page(array: Array, at: tuple[int, ...]) -> Markup:
         left > 0 and button("← Columns", "index", axis=down + 1, text=max(0, left - COLUMNS)),
         columns.stop < plane.shape[1] and button("→ Columns", "index", axis=down + 1, text=columns.stop),
     ]
-    return join(
-        [
-            tag("div", tag("table", header, body, cls="os-grid"), cls="os-scroll"),
-            tag("div", turns, cls="os-row"),
-        ]
-    )
+    table = tag("table", header, body, cls="os-grid")
+    return join(tag("div", table, cls="os-scroll"), tag("div", turns, cls="os-row"))
 
 
-def _cell(item: Any) -> Markup:
+def cell(item: Any, digits: int = 4, letters: int = 40) -> Markup:
     if isinstance(item, float):
-        return tag("td", f"{item:.4g}", title=repr(item), cls=None if math.isfinite(item) else "os-nought")
-    return tag("td", words.shorten(str(item), 40))
+        odd = None if math.isfinite(item) else "os-nought"
+        return tag("td", f"{item:.{digits}g}", title=repr(item), cls=odd)
+    return tag("td", words.shorten(str(item), letters))
 
 
 def _editor(value: Value, array: Array) -> Markup | None:
-    if (
-        not value.is_tensor
-        or array.size > 16
-        or array.dtype.kind not in "iufb"
-        or value.role not in ("input", "weight", "result")
-    ):
+    is_few_numbers = value.is_tensor and array.size <= 16 and array.dtype.kind in "iufb"
+    if not is_few_numbers or value.role not in ("input", "weight", "result"):
         return None
     written = str(array.tolist()).replace("True", "true").replace("False", "false")
-    field = tag(
-        "input",
-        value=written,
-        data_do={"do": "set_value", "name": value.name},
-        title="Edit, and press Enter to run again",
-        cls="os-wide",
-    )
+    command = {"do": "set_value", "name": value.name}
+    field = tag("input", value=written, data_do=command, title=operators.HOW_TO_EDIT, cls="os-wide")
     return tag("div", tag("label", "Change to", field), cls="os-row")
 
 
-def values(index: Index, step: Step | None, value: Value, window: Window, remark: Markup | None) -> Markup:
-    return join([neighbours(step, value), grid(index, value, window, remark)])
+def panel(step: Step | None, value: Value, heading: Markup, content: Markup) -> Markup:
+    """The Values tab, or what stands above the plot of a value."""
+    return join(neighbours(step, value), heading, content)
 
 
-def side_by_side(step: Step | None, value: Value, heading: Markup, table: Markup) -> Markup:
-    return join([neighbours(step, value), heading, table])
-
-
-def plot(step: Step | None, value: Value, heading: Markup, kinds: list[str], kind: str) -> Markup:
-    """What stands above the plot of a value."""
-    return join(
-        [
-            neighbours(step, value),
-            heading,
-            _choices("plot", kinds, kind) if kinds else notices.hint("There is nothing to plot."),
-        ]
-    )
+def plot_kinds(kinds: list[str], kind: str) -> Markup:
+    return _choices("plot", kinds, kind) if kinds else notices.hint("There is nothing to plot.")
 
 
 def timeline(measures: list[str], measure: str, hint: str = "") -> Markup:
     hint = UNFUSED if measure == "time" else hint
-    return join([_choices("measure", measures, measure), bool(hint) and notices.hint(hint)])
+    return join(_choices("measure", measures, measure), bool(hint) and notices.hint(hint))
 
 
 def _choices(command: str, options: Iterable[str], chosen: str) -> Markup:
@@ -219,11 +173,10 @@ def remark(pairs: Pairs | None, value: Value, shows_both: bool) -> Markup | None
         return pairs.unpaired()
     if pair.theirs is None:
         advice = f"The tensor of {pairs.who} was not kept. Raise memory= to see it here."
-        return join([pairs.line(pair), notices.hint(advice)])
-    switch = button(
-        "Show the file's alone" if shows_both else "Show both", "both", cls="os-link", on=not shows_both
-    )
-    return join([pairs.line(pair, " ", switch), shows_both and _caveat(pairs, pair)])
+        return join(pairs.line(pair), notices.hint(advice))
+    text = "Show the file's alone" if shows_both else "Show both"
+    switch = button(text, "both", cls="os-link", on=not shows_both)
+    return join(pairs.line(pair, " ", switch), shows_both and _caveat(pairs, pair))
 
 
 def _caveat(pairs: Pairs, pair: Pair) -> Markup | None:

@@ -97,9 +97,8 @@ def holds(frame: Frame, step: Step) -> bool:
 def within(frame: Frame, steps: list[Step]) -> Iterator[Step]:
     """Those of some steps, which are in order, that a run holds."""
     first = bisect_left(steps, frame.start, key=lambda step: step.index)
-    return itertools.takewhile(
-        lambda step: holds(frame, step), (steps[at] for at in range(first, len(steps)))
-    )
+    following = (steps[at] for at in range(first, len(steps)))
+    return itertools.takewhile(lambda step: holds(frame, step), following)
 
 
 def repeats(graph: Graph) -> bool:

@@ -1,5 +1,6 @@
 """One node with its operands and results, and the list of variables, as HTML."""
 
+import itertools
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ from onnxscope.provenance.story import Why
 from onnxscope.render import operators, search
 from onnxscope.render.index import Index
 from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.render.notices import hint
 from onnxscope.render.operators import attributes
 from onnxscope.render.pairs import Pairs
 from onnxscope.render.search import Target
@@ -25,25 +27,17 @@ UNFUSED = "Each node is timed by itself. A whole run fuses nodes, and is usually
 
 def shape(value: Value, live: bool = True) -> Markup:
     """Type and shape. Each axis asks why it has its size."""
-    axes = [
-        button(
-            str(size),
-            "why",
-            cls="os-axis" + " os-nought" * (size == 0),
-            title=f"Why is axis {axis} {size}?",
-            value=value.name,
-            axis=axis,
-        )
-        if live
-        else tag("span", size, cls="os-nought" if size == 0 else None)
-        for axis, size in enumerate(value.shape)
-    ]
+    axes = [_axis(value, axis, size, live) for axis, size in enumerate(value.shape)]
     listed = [part for axis in axes for part in (",", axis)][1:]
-    return tag(
-        "code",
-        tensors.type_label(value.type),
-        value.content.kind in ("tensor", "sequence") and ["[", listed, "]"],
-    )
+    has_shape = value.content.kind in ("tensor", "sequence")
+    return tag("code", tensors.type_label(value.type), has_shape and ["[", listed, "]"])
+
+
+def _axis(value: Value, axis: int, size: int, live: bool) -> Markup:
+    if not live:
+        return tag("span", size, cls="os-nought" if size == 0 else None)
+    cls = "os-axis" + " os-nought" * (size == 0)
+    return button(str(size), "why", cls, f"Why is axis {axis} {size}?", value=value.name, axis=axis)
 
 
 def gist(index: Index, value: Value) -> str:
@@ -78,13 +72,10 @@ def value_row(
     if value is None:
         unmade = [tag("span", name, cls="os-dim"), " not made"]
         return tag("tr", head, tag("td", unmade, links and tag("div", links, cls="os-ways")))
-    title = (
-        button(
-            words.shorten(name, 34), "values", cls="os-link", title=f"Show the values of {name}", value=name
-        )
-        if live
-        else tag("span", name, cls="os-dim")
-    )
+    if live:
+        title = button(words.shorten(name, 34), "values", "os-link", f"Show the values of {name}", value=name)
+    else:
+        title = tag("span", name, cls="os-dim")
     numbers = gist(index, value) if live or _may_leave(value) else ""
     facts = tag("span", shape(value, live), " ", tag("span", numbers, cls="os-gist"))
     if links:
@@ -111,35 +102,27 @@ def node_panel(
     pairs: Pairs | None = None,
 ) -> Markup:
     written = source(node)
+    where = [tag("code", written.place), written.module and f" in {written.module}"]
+    code = written.code and tag("pre", written.code)
+    doc = "" if written.file else words.shorten(text(node.proto.doc_string), 400)
     return join(
-        [
-            tag("h3", node.op, " ", tag("span", node.name, cls="os-node-name")),
-            _when(index, step, position, live),
-            (written.file or written.module)
-            and tag(
-                "p",
-                tag("code", written.place),
-                written.module and f" in {written.module}",
-                written.code and tag("pre", written.code),
-                cls="os-source",
-            ),
-            step and step.error and tag("p", step.error, cls="os-error"),
-            pairs and pairs.on_results(step, live),
-            story and why_panel(story, live),
-            tag("table", _operands(index, node, step, position, live), cls="os-ports"),
-            tag("table", _results(index, node, step, position, live), cls="os-ports os-results"),
-            attributes(node, live),
-            operators.help_on(node),
-            node.proto.doc_string
-            and not written.file
-            and tag("p", words.shorten(text(node.proto.doc_string), 400), cls="os-dim"),
-        ]
+        tag("h3", node.op, " ", tag("span", node.name, cls="os-node-name")),
+        _when(index, step, position, live),
+        (written.file or written.module) and tag("p", where, code, cls="os-source"),
+        step and step.error and tag("p", step.error, cls="os-error"),
+        pairs and pairs.on_results(step, live),
+        story and why_panel(story, live),
+        tag("table", _operands(index, node, step, position, live), cls="os-ports"),
+        tag("table", _results(index, node, step, position, live), cls="os-ports os-results"),
+        attributes(node, live),
+        operators.help_on(node),
+        doc and hint(doc),
     )
 
 
 def _when(index: Index, step: Step | None, position: int, live: bool) -> Markup:
     if step is None:
-        return tag("p", "has not run", cls="os-dim")
+        return hint("has not run")
     has_run = step.index <= position
     time = tag("span", f" · {step.seconds * 1000:.2g} ms, unfused", title=UNFUSED)
     go = button("Go here", "goto", cls="os-link", step=step.index)
@@ -161,9 +144,8 @@ def _operands(index: Index, node: Node, step: Step | None, position: int, live: 
     for slot, name in list(enumerate(node.inputs))[:_MOST_PORTS]:
         if name:
             value = recorded[slot] if slot < len(recorded) else index.value(name, node.graph, position)
-            rows.append(
-                value_row(index, roles[slot], name, value, live, live and _source(sources[slot], slot))
-            )
+            link = live and _source(sources[slot], slot)
+            rows.append(value_row(index, roles[slot], name, value, live, link))
     return rows
 
 
@@ -186,24 +168,20 @@ def _is_output(index: Index, name: str, graph: Graph) -> bool:
 def _source(target: Target | None, slot: int) -> Markup:
     if target is None:
         return tag("span", "a weight", cls="os-dim")
-    return button(
-        f"↑ {_called(target)}", "producer", cls="os-link", title="Go to what made it (↑)", slot=slot
-    )
+    return button(f"↑ {_called(target)}", "producer", "os-link", "Go to what made it (↑)", slot=slot)
 
 
 def _readers(targets: list[Target], slot: int, is_output: bool) -> list[Any]:
     links = [
-        button(
-            f"↓ {_called(target)}", "consumer", cls="os-link", title="Go to this reader (↓)", slot=slot, at=at
-        )
+        button(f"↓ {_called(target)}", "consumer", "os-link", "Go to this reader (↓)", slot=slot, at=at)
         for at, target in enumerate(targets[:_MOST_READERS])
     ]
     unlisted = len(targets) - len(links)
     remarks = [f"and {unlisted:,} more: press ↓, then s"] if unlisted else []
     remarks += ["an output of the model"] if is_output else []
-    return [*links, *(tag("span", remark, cls="os-dim") for remark in remarks)] or [
-        tag("span", "nothing reads it", cls="os-dim")
-    ]
+    if not (links or remarks):
+        remarks = ["nothing reads it"]
+    return [*links, *(tag("span", remark, cls="os-dim") for remark in remarks)]
 
 
 def _called(target: Target) -> str:
@@ -222,18 +200,10 @@ def with_history(panel: Markup, can_go_back: bool, can_go_forward: bool) -> Mark
         ("›", "forward", "Forward again (])", can_go_forward),
     )
     buttons = [
-        tag(
-            "button",
-            sign,
-            type="button",
-            title=title,
-            aria_label=title,
-            data_do={"do": do},
-            disabled=not enabled,
-        )
+        button(sign, do, title=title, attributes={"aria_label": title, "disabled": not enabled})
         for sign, do, title, enabled in steps
     ]
-    return join([tag("span", buttons, cls="os-set os-history"), panel])
+    return join(tag("span", buttons, cls="os-set os-history"), panel)
 
 
 def _is_at(index: Index, step: Step, position: int) -> bool:
@@ -242,16 +212,12 @@ def _is_at(index: Index, step: Step, position: int) -> bool:
 
 
 def why_panel(story: Why, live: bool = True) -> Markup:
-    entries = [
-        tag(
-            "li",
-            button(entry.head, "reveal", cls="os-link", node=entry.step.spec.id, step=entry.step.index)
-            if live and entry.step
-            else entry.head,
-            [tag("div", detail) for detail in entry.details],
-        )
-        for entry in story.entries[:12]
-    ]
+    entries = []
+    for entry in story.entries[:12]:
+        head = entry.head
+        if live and entry.step:
+            head = button(head, "reveal", cls="os-link", node=entry.step.spec.id, step=entry.step.index)
+        entries.append(tag("li", head, [tag("div", detail) for detail in entry.details]))
     formula = bool(story.formula) and tag("li", story.formula)
     return tag("section", tag("h4", story.question), tag("ul", entries, formula), cls="os-why")
 
@@ -262,12 +228,10 @@ def input_panel(index: Index, name: str, graph: Graph, position: int, story: Why
     (readers,) = search.readers(index, (name, graph), position)
     links = [owner and _source(owner, 0), *_readers(readers, 0, _is_output(index, name, graph))]
     return join(
-        [
-            tag("h3", "Input ", tag("span", name, cls="os-node-name")),
-            declared and tag("p", f"The model takes {declared}", cls="os-dim"),
-            story and why_panel(story),
-            tag("table", value_row(index, "value", name, value, True, links), cls="os-ports"),
-        ]
+        tag("h3", "Input ", tag("span", name, cls="os-node-name")),
+        declared and hint(f"The model takes {declared}"),
+        story and why_panel(story),
+        tag("table", value_row(index, "value", name, value, True, links), cls="os-ports"),
     )
 
 
@@ -277,32 +241,16 @@ def variables(index: Index, frame: Frame, position: int, query: str, page: int) 
     steps = (step for at in range(position, -1, -1) if (step := index.trace.steps[at]).frame in frames)
     made = (value for step in steps if not step.spec.is_constant for value in step.outputs)
     given = (index.value(d.name, f.graph, position) for f in frames for d in f.graph.inputs)
-    rows: list[Value] = []
-    for values in (made, given):
-        for value in values:
-            if len(rows) > (page + 1) * PAGE:
-                break
-            if value and value.role != "weight" and query.lower() in f"{value.name} {value.label}".lower():
-                rows.append(value)
+    values = (value for value in itertools.chain(made, given) if value and value.role != "weight")
+    matching = (value for value in values if query.lower() in f"{value.name} {value.label}".lower())
+    rows = list(itertools.islice(matching, (page + 1) * PAGE + 1))
     shown = [
         value_row(index, value.step.op if value.step else "input", value.name, value, True)
         for value in rows[page * PAGE :][:PAGE]
     ]
-    return join(
-        [
-            tag(
-                "div",
-                tag(
-                    "input",
-                    value=query,
-                    placeholder="Filter, then Enter",
-                    aria_label="Filter",
-                    data_do={"do": "variables"},
-                ),
-                page > 0 and button("Later", "variables", text=query, page=page - 1),
-                len(rows) > (page + 1) * PAGE and button("Earlier", "variables", text=query, page=page + 1),
-                cls="os-row",
-            ),
-            tag("table", shown, cls="os-ports") if shown else tag("p", "No value matches."),
-        ]
-    )
+    command = {"do": "variables"}
+    field = tag("input", value=query, placeholder="Filter, then Enter", aria_label="Filter", data_do=command)
+    later = page > 0 and button("Later", "variables", text=query, page=page - 1)
+    earlier = len(rows) > (page + 1) * PAGE and button("Earlier", "variables", text=query, page=page + 1)
+    table = tag("table", shown, cls="os-ports") if shown else tag("p", "No value matches.")
+    return join(tag("div", field, later, earlier, cls="os-row"), table)

@@ -165,12 +165,12 @@ def _strands(
         while member:
             taken.add(member)
             strand.members.append(member)
-            source = member if isinstance(member, Box) else member.box
-            strand.halves += (
-                [source.width / 2 + _BESIDE]
-                if isinstance(member, Box)
-                else [_LANE] * (member.last - row[source])
-            )
+            if isinstance(member, Box):
+                source = member
+                strand.halves.append(source.width / 2 + _BESIDE)
+            else:
+                source = member.box
+                strand.halves += [_LANE] * (member.last - row[source])
             below = strand.top + len(strand.halves)
             readers = [b for b in after[source] if row[b] == below and (member is source or b not in chained)]
             options = [*sorted(readers, key=lambda reader: -reader.weight), lanes.get(source)]
@@ -222,10 +222,8 @@ def _route(edges: list[Edge], row: dict[Box, int], detours: dict[Edge, _Lane], t
         arriving.setdefault(target, []).append(edge)
     for target, incoming in arriving.items():
         for side in (1, -1):  # an edge from straight above keeps the middle; the others fan out beside it
-            fan = sorted(
-                (e for e in incoming if (e.points[-1][0] - target.x) * side > 0),
-                key=lambda e: e.points[-1][0] * side,
-            )
+            fan = [edge for edge in incoming if (edge.points[-1][0] - target.x) * side > 0]
+            fan.sort(key=lambda edge: edge.points[-1][0] * side)
             pitch = min(22, (target.width / 2 - 12) / max(len(fan), 1))
             ports = {edge: target.x + side * pitch * (at + 1) for at, edge in enumerate(fan)}
             for edge, x in ports.items():

@@ -65,13 +65,8 @@ class Marks:
         faults = [f for f in (report.findings if report else ()) if f.severity != "note" or f is finding]
         self.origins = _marked([place for f in faults for place in _origins(f)])
         self.births = _marked([place for f in faults if f.births for place in _origins(f)])
-        symptoms = [
-            place
-            for f in faults
-            if f.severity != "note"
-            for place in f.symptoms
-            if not place.step or place.step not in self.origins.get(place.spec, ())
-        ]
+        shown = [place for f in faults if f.severity != "note" for place in f.symptoms]
+        symptoms = [p for p in shown if not p.step or p.step not in self.origins.get(p.spec, ())]
         self.failures = _marked([*map(Place.at, index.trace.failures), *symptoms])
         # A plain run names the Loop around a failure without a step, and so without an iteration.
         self._around_failures = {frame for step in index.trace.failures for frame in step.frame.chain}
@@ -83,9 +78,8 @@ class Marks:
         self._guilty = dict.fromkeys(report.guilty if report else (), True)
         self.route = {value for route in (finding.routes if finding else ()) for value in route}
         route = [Place.at(value.step) for value in self.route if value.step]
-        self._route_steps = _marked(
-            route + ([finding.symptom] if finding and finding.symptom and self.route else [])
-        )
+        end = [finding.symptom] if finding and finding.symptom and self.route else []
+        self._route_steps = _marked(route + end)
         rest = finding and (finding.origin or finding.symptom)
         self.rest = rest.step.index if rest and rest.step else -1
         self.others = {(e.step, e.value): e for e in comparison.differences} if comparison else {}
@@ -109,9 +103,8 @@ class Marks:
             texts.append("◆ zero is born" if is_birth else at_the_gap(self.pairs, box, origins) or "◆ origin")
         if failures := self._steps_in(box, self.failures, position):
             names.append("failure")
-            texts.append(
-                "✖ fails" if any(not step or self._has_failed(step) for step in failures) else "✖ symptom"
-            )
+            fails = any(not step or self._has_failed(step) for step in failures)
+            texts.append("✖ fails" if fails else "✖ symptom")
         if len(names) > 1:  # There is no room for the longer words.
             texts[0] = "◆ gap" if at_the_gap(self.pairs, box, origins) else "◆ origin"
         changed = self.index.trace.model.changed
@@ -190,21 +183,16 @@ class Marks:
         return bool(box.steps or self._shown(box, box.nodes, self._route_steps, position))
 
     def label(self, box: Box, position: int) -> Label | None:
-        found = (
-            [box.value]
-            if box.value or box.steps
-            else [self.index.value(n, box.graph, position) for n in box.shows[:6]]
-        )
+        found = [box.value]
+        if not (box.value or box.steps):
+            found = [self.index.value(name, box.graph, position) for name in box.shows[:6]]
         values = [value for value in found if value]
         if not values:
             return None
         pieces = self._pieces(values[0])
         if len({value.shape for value in values}) > 1:
-            pieces += (
-                [(", ", ""), *self._pieces(values[1])]
-                if len(values) == 2
-                else [(f"  +{len(box.shows) - 1}", "quiet")]
-            )
+            more = [(f"  +{len(box.shows) - 1}", "quiet")]
+            pieces += [(", ", ""), *self._pieces(values[1])] if len(values) == 2 else more
         at = max(value.at for value in values)
         preview = self.rest if values[0] in self.route and at > self.rest else None
         if self.naming:
@@ -225,19 +213,15 @@ class Marks:
         theirs = other.shapes[1] if other and other.kind == "shape" else None
         if content.kind != "tensor":
             return [(f"sequence of {value.shape[0]}" if value.shape else tensors.type_label(value.type), "")]
-        if (
-            _is_few_numbers(value)
-            and not theirs
-            and not (self.finding and Ref("axis", value, 0) in self.finding.marked)
-        ):
+        marked = self.finding.marked if self.finding else frozenset()
+        if _is_few_numbers(value) and not theirs and Ref("axis", value, 0) not in marked:
             numbers = [words.number(number) for number in trace.read(value).reshape(-1).tolist()]
             return [("= " + (words.brackets(numbers) if value.shape else numbers[0]), "")]
         pieces: list[Piece] = []
         zero = "zero" if value.is_empty and self._is_loud(value) else "harmless"
         formulas = self.naming.of(value) if self.naming and value.role != "weight" else value.shape
         for axis, size in enumerate(value.shape):
-            odd = self.finding and Ref("axis", value, axis) in self.finding.marked
-            kind = "odd" if odd else ""
+            kind = "odd" if Ref("axis", value, axis) in marked else ""
             pieces += [("×", "quiet"), *_axis(size, formulas[axis], zero if size == 0 else kind)]
             if theirs and len(theirs) == len(value.shape) and theirs[axis] != size:
                 pieces.append((f"({theirs[axis]})", "other"))
@@ -270,10 +254,8 @@ def _inside(box: Box) -> list[Node]:
 
 
 def _with_bodies(nodes: list[Node]) -> list[Node]:
-    return [
-        *nodes,
-        *(inner for node in nodes for body in node.bodies.values() for inner in _with_bodies(body.nodes)),
-    ]
+    bodies = [body for node in nodes for body in node.bodies.values()]
+    return nodes + [inner for body in bodies for inner in _with_bodies(body.nodes)]
 
 
 def as_factor(formula: str) -> str:

@@ -2,7 +2,6 @@
 
 import html
 import json
-from collections.abc import Iterable
 from typing import Any
 
 from onnxscope.base.words import plain
@@ -14,17 +13,16 @@ class Markup(str):
     __slots__ = ()
 
 
-def join(children: Iterable[Any]) -> Markup:
+def join(*children: Any) -> Markup:
     """Nested lists are flattened; None and False are left out."""
-    return Markup(
-        "".join([_written(child) for child in children if child is not None and child is not False])
-    )
+    parts = [_written(child) for child in children if child is not None and child is not False]
+    return Markup("".join(parts))
 
 
 def _written(child: Any) -> str:
     if isinstance(child, Markup):
         return child
-    return join(child) if isinstance(child, list | tuple) else html.escape(plain(str(child)))
+    return join(*child) if isinstance(child, list | tuple) else html.escape(plain(str(child)))
 
 
 def tag(element: str, /, *children: Any, **attributes: Any) -> Markup:
@@ -36,7 +34,7 @@ def tag(element: str, /, *children: Any, **attributes: Any) -> Markup:
             written += f' {"class" if key == "cls" else key.replace("_", "-")}="{html.escape(text)}"'
     if element == "input":
         return Markup(f"<input{written}>")
-    return Markup(f"<{element}{written}>{join(children)}</{element}>")
+    return Markup(f"<{element}{written}>{join(*children)}</{element}>")
 
 
 def _attribute_text(value: Any) -> str:
@@ -45,6 +43,9 @@ def _attribute_text(value: Any) -> str:
     return "" if value is True else plain(str(value))
 
 
-def button(text: str, do: str, /, cls: str = "", title: str | None = None, **arguments: Any) -> Markup:
-    """A button that sends a command to the kernel."""
-    return tag("button", text, type="button", cls=cls or None, title=title, data_do={"do": do, **arguments})
+def button(
+    text: str, do: str, /, cls: str = "", title: str | None = None, attributes: Any = None, **arguments: Any
+) -> Markup:
+    """A button that sends a command to the kernel. `attributes` is a dict of further ones for `tag`."""
+    rest = {**(attributes or {}), "data_do": {"do": do, **arguments}}
+    return tag("button", text, type="button", cls=cls or None, title=title, **rest)

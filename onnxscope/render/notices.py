@@ -5,13 +5,8 @@ from onnxscope.render.markup import Markup, button, tag
 
 def notice(text: str, tone: str, can_undo: bool) -> Markup:
     """The outcome of a command, which the user can dismiss. `tone` is a verdict or `note`."""
-    return tag(
-        "div",
-        tag("span", text),
-        can_undo and button("Undo", "undo"),
-        button("×", "dismiss", title="Dismiss"),
-        cls=f"os-notice os-{tone}",
-    )
+    buttons = [can_undo and button("Undo", "undo"), button("×", "dismiss", title="Dismiss")]
+    return tag("div", tag("span", text), buttons, cls=f"os-notice os-{tone}")
 
 
 def paragraph(text: str) -> Markup:

@@ -15,13 +15,8 @@ from onnxscope.render.markup import Markup, tag
 _MARKDOWN = MarkdownIt()
 _ENOUGH = 90  # characters after which no further sentence is begun
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
-_EDITABLE = (
-    AttributeProto.INT,
-    AttributeProto.INTS,
-    AttributeProto.FLOAT,
-    AttributeProto.FLOATS,
-    AttributeProto.STRING,
-)
+_EDITABLE = ("INT", "INTS", "FLOAT", "FLOATS", "STRING")
+HOW_TO_EDIT = "Edit, and press Enter to run again"
 _MOST_EDITED, _MOST_LISTED = 16, 8
 # The attributes that hold the code of an element type, and the name of each code.
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision")
@@ -82,42 +77,31 @@ def attributes(node: Node, live: bool) -> Markup | None:
     schema = schema_of(node)
     known = schema.attributes if schema else {}
     given = {text(attribute.name): attribute for attribute in node.proto.attribute}
-    defaults = {
-        name: spec.default_value
-        for name, spec in known.items()
-        if spec.default_value.type and name not in given
-    }
-    rows = [
-        tag(
-            "tr",
-            tag("th", name, title=summary(known[name].description) if name in known else None),
-            tag("td", _cell(node, name, attribute, live)),
-            cls=None if name in given else "os-dim",
-        )
-        for name, attribute in (given | defaults).items()
-    ]
+    defaults = {name: spec.default_value for name, spec in known.items() if spec.default_value.type}
+    rows = []
+    for name in given | defaults:
+        head = tag("th", name, title=summary(known[name].description) if name in known else None)
+        cell = _cell(node, name, given[name] if name in given else defaults[name], live)
+        rows.append(tag("tr", head, tag("td", cell), cls=None if name in given else "os-dim"))
     return tag("table", rows, cls="os-attributes") if rows else None
 
 
 def _cell(node: Node, name: str, attribute: AttributeProto, live: bool) -> str:
     """A page that leaves the kernel gets no numbers that could be weights."""
-    may_be_weights = attribute.type == AttributeProto.FLOATS or node.is_constant
-    is_short = attribute.type in _EDITABLE and len(attribute.ints) + len(attribute.floats) <= _MOST_EDITED
+    kind: str = AttributeProto.AttributeType.Name(attribute.type)
+    may_be_weights = kind == "FLOATS" or node.is_constant
+    is_short = kind in _EDITABLE and len(attribute.ints) + len(attribute.floats) <= _MOST_EDITED
     if is_short and live:
+        command, written = {"do": "set_attribute", "node": node.id, "name": name}, _written(name, attribute)
         return tag(
-            "input",
-            value=_written(name, attribute),
-            data_do={"do": "set_attribute", "node": node.id, "name": name},
-            aria_label=name,
-            title="Edit, and press Enter to run again",
-            spellcheck="false",
+            "input", value=written, data_do=command, aria_label=name, title=HOW_TO_EDIT, spellcheck="false"
         )
     if is_short and not may_be_weights:
         return words.shorten(_written(name, attribute), 80)
     if live and (items := attribute.strings or attribute.ints or attribute.floats):
         first = [_item(item) for item in items[:_MOST_LISTED]]
         return ", ".join(first) + (f", … ({len(items):,} in all)" if len(items) > _MOST_LISTED else "")
-    return str(AttributeProto.AttributeType.Name(attribute.type)).lower()
+    return kind.lower()
 
 
 def _item(item: Any) -> str:

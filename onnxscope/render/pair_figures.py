@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from onnxscope.base import tensors, words
+from onnxscope.base import words
 from onnxscope.base.tensors import Array
 from onnxscope.comparing import measure as closeness
 from onnxscope.comparing.plots import BAD, DOUBTFUL, GOOD, NEUTRAL, figure, label, points
 from onnxscope.comparing.records import Pair
 from onnxscope.render import figures
-from onnxscope.render.grid import ROWS, Window
+from onnxscope.render.grid import ROWS, Window, cell
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.pairs import Pairs
 from onnxscope.trace.steps import Step
@@ -21,6 +22,7 @@ _GRID = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": 
 _AROUND_ZERO = [[0, NEUTRAL], [0.5, "rgba(128,128,128,0.12)"], [1, BAD]]
 _Layout = dict[str, Any]
 _POINTS = 600  # of each kind
+_cell = partial(cell, digits=6, letters=24)
 
 
 def kinds(ours: Array, theirs: Array) -> list[str]:
@@ -30,7 +32,7 @@ def kinds(ours: Array, theirs: Array) -> list[str]:
 
 def side_by_side(name: str, ours: Array, theirs: Array, kind: str, window: Window) -> Any:
     """Heatmaps stand in a row, and lines and histograms in a column. The two tensors share their scale."""
-    parts = {name: _part(theirs, kind, window), "file": _part(ours, kind, window)}
+    parts = {name: figures.part_shown(theirs, kind, window), "file": figures.part_shown(ours, kind, window)}
     if ours.shape == theirs.shape:
         parts["difference"] = _difference(parts["file"], parts[name])
     panels = [figures.of_value(part, kind, Window()) for part in parts.values()]
@@ -43,21 +45,13 @@ def side_by_side(name: str, ours: Array, theirs: Array, kind: str, window: Windo
     if kind == "heatmap":
         _share_colours([panel.data[0] for panel in panels])
     else:
+        colours = {"marker_color": DOUBTFUL} | ({"line_color": DOUBTFUL} if kind == "line" else {})
         for panel in panels[2:]:
-            panel.data[0].update(
-                marker_color=DOUBTFUL, **({"line_color": DOUBTFUL} if kind == "line" else {})
-            )
-    caption = " / ".join(
-        dict.fromkeys(panel.layout.xaxis.title.text.replace("<br>", " ") for panel in panels)
-    )
-    layout["annotations"].append(_caption(caption, 56 if kind == "heatmap" else 18))
+            panel.data[0].update(**colours)
+    titles = dict.fromkeys(panel.layout.xaxis.title.text.replace("<br>", " ") for panel in panels)
+    layout["annotations"].append(_caption(" / ".join(titles), 56 if kind == "heatmap" else 18))
     margin = {"l": 30, "r": 8, "t": 20, "b": 76 if kind == "heatmap" else 38}
     return figure(traces, "", "", margin=margin, legend={"x": 1, "xanchor": "right", "y": 1.06}, **layout)
-
-
-def _part(array: Array, kind: str, window: Window) -> Array:
-    at = window.inside(array.shape)[: array.ndim - figures.axes_shown(array, kind)]
-    return tensors.as_numbers(np.asarray(array[at]))
 
 
 def _difference(ours: Array, theirs: Array) -> Array:
@@ -256,19 +250,14 @@ def table(name: str, ours: Array, theirs: Array, window: Window) -> Markup:
         return tag("p", "Both hold nothing.", cls="os-dim")
     at = _position(window, ours.shape)
     head = tag("tr", [tag("th", title) for title in ("at", name, "file", "difference")])
-    rows = [
-        tag(
-            "tr",
-            _index(position, ours.shape),
-            _cell(theirs.item(position)),
-            _cell(ours.item(position)),
-            _cell(_difference_cell(ours.item(position), theirs.item(position)), digits=3),
-            cls="os-here" if position == at and ours.size > 1 else None,
-        )
-        for position in _page(at, ours.size)
-    ]
+    rows = []
+    for position in _page(at, ours.size):
+        our, their = ours.item(position), theirs.item(position)
+        cells = [_cell(their), _cell(our), _cell(_difference_cell(our, their), digits=3)]
+        is_here = position == at and ours.size > 1
+        rows.append(tag("tr", _index(position, ours.shape), cells, cls="os-here" if is_here else None))
     jump = ours.size > ROWS and button("Largest difference", "place", at=())
-    return join([tag("div", _table(head, rows), cls="os-scroll"), _turns(at, ours.shape, jump)])
+    return join(tag("div", _table(head, rows), cls="os-scroll"), _turns(at, ours.shape, jump))
 
 
 def _of_other_shapes(name: str, ours: Array, theirs: Array, window: Window) -> Markup:
@@ -279,7 +268,7 @@ def _of_other_shapes(name: str, ours: Array, theirs: Array, window: Window) -> M
         rows = [tag("tr", _index(at, array.shape), _cell(array.item(at))) for at in page]
         tables.append(_table(tag("tr", tag("th", f"{title} {words.brackets(array.shape)}", colspan=2)), rows))
     turns = _turns(_position(window, ours.shape), ours.shape)
-    return join([tag("div", tables, cls="os-scroll os-beside"), turns])
+    return join(tag("div", tables, cls="os-scroll os-beside"), turns)
 
 
 def _table(head: Markup, rows: list[Markup]) -> Markup:
@@ -294,13 +283,9 @@ def _page(at: int, size: int) -> range:
 def _turns(at: int, shape: tuple[int, ...], *more: object) -> Markup:
     size = math.prod(shape)
     page = _page(at, size)
-    return tag(
-        "div",
-        page.start > 0 and button("↑ Rows", "place", at=_place(max(0, page.start - ROWS), shape)),
-        page.stop < size and button("↓ Rows", "place", at=_place(page.stop, shape)),
-        more,
-        cls="os-row",
-    )
+    up = page.start > 0 and button("↑ Rows", "place", at=_place(max(0, page.start - ROWS), shape))
+    down = page.stop < size and button("↓ Rows", "place", at=_place(page.stop, shape))
+    return tag("div", up, down, more, cls="os-row")
 
 
 def _position(window: Window, shape: tuple[int, ...]) -> int:
@@ -321,10 +306,3 @@ def _difference_cell(ours: Any, theirs: Any) -> Any:
         return "same" if ours == theirs else "differs"
     both_nan = all(isinstance(item, float) and math.isnan(item) for item in (ours, theirs))
     return 0 if ours == theirs or both_nan else ours - theirs
-
-
-def _cell(item: Any, digits: int = 6) -> Markup:
-    if isinstance(item, float):
-        odd = None if math.isfinite(item) else "os-nought"
-        return tag("td", f"{item:.{digits}g}", title=repr(item), cls=odd)
-    return tag("td", words.shorten(str(item), 24))

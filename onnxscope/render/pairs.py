@@ -69,9 +69,8 @@ class Pairs:
         sign, state = ("=", "agrees") if pair.agrees else ("≠", "differs")
         if pair.value is self.gap:
             sign, state = "◆", "gap"
-        return tag(
-            "p", tag("b", sign), f" {self.sentence(pair)}.", more, cls="os-paired", data_agreement=state
-        )
+        sentence = f" {self.sentence(pair)}."
+        return tag("p", tag("b", sign), sentence, more, cls="os-paired", data_agreement=state)
 
     def unpaired(self) -> Markup:
         if self.agreement.pairs:
@@ -90,11 +89,8 @@ class Pairs:
 
     def _on_result(self, pair: Pair, is_one_of_several: bool, live: bool) -> Markup:
         name = pair.value.name
-        return self.line(
-            pair,
-            is_one_of_several and f" ({words.shorten(name, 34)})",
-            live and [" ", button("Show both", "show_both", cls="os-link", value=name)],
-        )
+        link = live and [" ", button("Show both", "show_both", cls="os-link", value=name)]
+        return self.line(pair, is_one_of_several and f" ({words.shorten(name, 34)})", link)
 
     def among(self, values: Iterable[Value]) -> list[Pair]:
         return [self.by_value[value] for value in values if value in self.by_value]
@@ -131,10 +127,8 @@ def _pairs_in(pairs: Pairs, index: Index, box: Box, nodes: list[Node], position:
 def _counted(found: list[Pair], who: str) -> PairMark:
     agreeing = sum(pair.agrees for pair in found)
     differing = len(found) - agreeing
-    tooltip = (
-        f"{words.count(len(found), 'value')} in here compared with {who}: "
-        f"{agreeing:,} in agreement, {differing:,} not"
-    )
+    compared = f"{words.count(len(found), 'value')} in here compared with {who}"
+    tooltip = f"{compared}: {agreeing:,} in agreement, {differing:,} not"
     if agreeing and differing:
         return PairMark("mixed", f"{agreeing:,} = · {differing:,} ≠", tooltip)
     if agreeing:

@@ -56,6 +56,15 @@ class Picture:
         self._repeating: list[Box] = []  # those whose label or badges depend on an iteration
         self.marks = Marks(self.index, None, None, None)
 
+    @staticmethod
+    def of(report: Report, comparison: Comparison | None = None, position: int | None = None) -> "Picture":
+        """A report's picture as it opens, by default without a cursor."""
+        picture = Picture(report.evidence.trace)
+        picture.comparison = comparison
+        picture.position = len(picture.trace.steps) if position is None else position
+        picture.set_report(report)
+        return picture
+
     def set_report(self, report: Report) -> None:
         self.report = report
         self.index.update()
@@ -156,11 +165,8 @@ class Picture:
 
     def is_drawn(self, target: Node | Step) -> bool:
         box = self.box_for(target)
-        return bool(
-            box
-            and box.kind == "node"
-            and box.nodes[0] is (target.spec if isinstance(target, Step) else target)
-        )
+        node = target.spec if isinstance(target, Step) else target
+        return bool(box and box.kind == "node" and box.nodes[0] is node)
 
     def toggle(self, box_id: str) -> None:
         self.folds.opened ^= {box_id}
@@ -199,13 +205,8 @@ class Picture:
             self.reveal(node)
 
     def svg(self, current: Step | None = None) -> Markup:
-        scene = self.scene
-        return svg.draw(
-            scene,
-            self.marks,
-            self.position,
-            self.box_for(current) if current and self.is_drawn(current) else None,
-        )
+        box = self.box_for(current) if current and self.is_drawn(current) else None
+        return svg.draw(self.scene, self.marks, self.position, box)
 
     def repeating_labels(self) -> dict[str, dict[str, str | bool]] | None:
         """What changes with the iteration, for each box of an open loop; None if it has not changed."""

@@ -36,7 +36,7 @@ def overlay(picture: Picture, forecast: Forecast) -> dict[str, Any]:
     for box in picture.boxes.values():
         markup = pill(*_label(box, forecast), box.width, box.height)
         if box in lit:
-            markup = join([svg.light(box, *_LIGHTS[lit[box].kind]), markup])
+            markup = join(svg.light(box, *_LIGHTS[lit[box].kind]), markup)
         boxes[box.id] = labels.setdefault(str(markup), len(labels))
     return {"labels": list(labels), "boxes": boxes, "lit": [box.id for box in lit], "bar": str(bar(forecast))}
 
@@ -79,11 +79,7 @@ def _pieces(shape: Predicted) -> list[Piece]:
 
 def bar(forecast: Forecast) -> Markup:
     return join(
-        [
-            tag(
-                "span", tag("b", "Predicted shapes"), f", not run: {in_words(forecast.point, forecast.point)}"
-            ),
-            button("Run this size", "run_size", title="Run the model at these sizes. Undo takes it back."),
-            button("×", "end_forecast", title="Show the recorded shapes again"),
-        ]
+        tag("span", tag("b", "Predicted shapes"), f", not run: {in_words(forecast.point, forecast.point)}"),
+        button("Run this size", "run_size", title="Run the model at these sizes. Undo takes it back."),
+        button("×", "end_forecast", title="Show the recorded shapes again"),
     )

@@ -109,7 +109,7 @@ def results(index: Index, query: str, position: int) -> Markup:
     more = "" if found else "No node, input or weight matches"
     if len(found) > _MOST:
         more = f"{len(found) - _MOST:,} more: add a word"
-    return join([rows, more and tag("p", more, cls="os-dim")])
+    return join(rows, more and tag("p", more, cls="os-dim"))
 
 
 def _command(match: Match) -> dict[str, object]:

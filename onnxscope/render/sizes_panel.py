@@ -44,24 +44,15 @@ WORDS: dict[Prospect, str] = {
 
 def sliders(spans: dict[str, range]) -> Markup:
     """Without their values and strips, so that a slider is not replaced while it is dragged."""
-    return join(
-        tag(
-            "div",
-            tag("span", name, title=name),
-            tag(
-                "div",
-                tag("div", cls="os-strip"),
-                tag("input", type="range", min=span[0], max=span[-1], aria_label=name),
-                tag("small", span[0]),
-                tag("small", span[-1]),
-                cls="os-line-of-sizes",
-            ),
-            tag("input", type="number", min=0, aria_label=f"{name}, as a number"),
-            cls="os-dimension",
-            data_dimension=name,
-        )
-        for name, span in spans.items()
-    )
+    rows = []
+    for name, span in spans.items():
+        slider = tag("input", type="range", min=span[0], max=span[-1], aria_label=name)
+        ends = [tag("small", span[0]), tag("small", span[-1])]
+        line = tag("div", tag("div", cls="os-strip"), slider, ends, cls="os-line-of-sizes")
+        field = tag("input", type="number", min=0, aria_label=f"{name}, as a number")
+        label = tag("span", name, title=name)
+        rows.append(tag("div", label, line, field, cls="os-dimension", data_dimension=name))
+    return join(rows)
 
 
 def panel(
@@ -77,38 +68,30 @@ def panel(
         for name, size in point.items()
         if name not in lines
     )
-    thinned = [
-        f"{name} in steps of {line.sizes[name].step}"
-        for name, line in lines.items()
-        if line.sizes[name].step > 1
-    ]
+    thinned = _in_steps({name: line.sizes[name] for name, line in lines.items()})
     return join(
-        [
-            bool(lines) and legend([*lines.values(), *([plane] if plane else [])]),
-            bool(thinned) and tag("p", f"The strips show {words.listing(thinned)}.", cls="os-dim"),
-            bool(following) and tag("p", f"Following the sliders: {following}", cls="os-dim"),
-            bool(lines) and _prediction(forecast),
-            conditions,
-            plane and _map(plane, point),
-        ]
+        bool(lines) and legend([*lines.values(), *([plane] if plane else [])]),
+        bool(thinned) and tag("p", f"The strips show {words.listing(thinned)}.", cls="os-dim"),
+        bool(following) and tag("p", f"Following the sliders: {following}", cls="os-dim"),
+        bool(lines) and _prediction(forecast),
+        conditions,
+        plane and _map(plane, point),
     )
+
+
+def _in_steps(spans: dict[str, range]) -> list[str]:
+    return [f"{name} in steps of {span.step}" for name, span in spans.items() if span.step > 1]
 
 
 def _prediction(forecast: Forecast | None) -> Markup:
     if forecast is None:
         return tag("p", "Move a slider to predict every shape, without running anything.", cls="os-forecast")
     lines = [tag("div", _what_happens(check, forecast)) for check in forecast.checks]
-    doubt = bool(forecast.doubt) and tag(
-        "div", f"Whether a run would finish is unknown: {forecast.doubt}.", cls="os-dim"
-    )
-    return tag(
-        "div",
-        tag("b", _HEADINGS[forecast.prospect]),
-        lines,
-        doubt,
-        cls=f"os-forecast os-would-{forecast.prospect}",
-        data_prospect=forecast.prospect,
-    )
+    if forecast.doubt:
+        lines.append(tag("div", f"Whether a run would finish is unknown: {forecast.doubt}.", cls="os-dim"))
+    prospect = forecast.prospect
+    heading = tag("b", _HEADINGS[prospect])
+    return tag("div", heading, lines, cls=f"os-forecast os-would-{prospect}", data_prospect=prospect)
 
 
 def _what_happens(check: Check, forecast: Forecast) -> Markup:
@@ -118,7 +101,7 @@ def _what_happens(check: Check, forecast: Forecast) -> Markup:
         text = f"its operands would not fit ({left} {_RELATIONS[check.relation]} {right})"
     elif check.kind == "silent":
         text = f"it {text}"
-    return join([check.node and [_link(check.node), ": "], text])
+    return join(check.node and [_link(check.node), ": "], text)
 
 
 def _link(node: Node) -> Markup:
@@ -143,13 +126,8 @@ def _condition(condition: Condition, model: Model) -> Markup:
     for node in model.by_name.get(condition.node or "", ())[:1]:
         before, found, after = condition.otherwise.partition(str(node))
         otherwise = [before, _link(node), after] if found else otherwise
-    return tag(
-        "div",
-        tag("b", condition.text),
-        tag("div", "else ", otherwise),
-        tag("div", condition.evidence, cls="os-dim"),
-        cls=f"os-condition os-would-{condition.effect}",
-    )
+    lines = [tag("div", "else ", otherwise), tag("div", condition.evidence, cls="os-dim")]
+    return tag("div", tag("b", condition.text), lines, cls=f"os-condition os-would-{condition.effect}")
 
 
 def cells(chart: Chart) -> Markup:
@@ -192,7 +170,7 @@ def _map(chart: Chart, point: Point) -> Markup:
     is_inside = 0 <= left <= 1 and 0 <= bottom <= 1
     ring = is_inside and tag("i", style=f"left:{left:.2%};bottom:{bottom:.2%}")
     axes = [[name, sizes.start, sizes.step, len(sizes)] for name, sizes in chart.sizes.items()]
-    notes = [f"{name} in steps of {sizes.step}" for name, sizes in chart.sizes.items() if sizes.step > 1]
+    notes = _in_steps(chart.sizes)
     notes += [in_words(chart.others, chart.others)] if chart.others else []
     return tag(
         "figure",

@@ -74,16 +74,13 @@ def _still_graph(
     """An SVG that brings its own styles. The graph begins at `top`, under the heading."""
     width, height = picture.scene.width + 2 * svg.MARGIN, picture.scene.height + 2 * svg.MARGIN
     scale = min(1, _WIDTH / width, max(0.6, _TALLEST / height))
+    transform = f"translate({(_WIDTH - width * scale) / 2:.0f} {top}) scale({scale:.3f})"
     return tag(
         "svg",
         tag("style", asset("graph.css")),
         tag("rect", cls="os-paper", width="100%", height="100%", rx=6),
         heading,
-        tag(
-            "g",
-            picture.svg(current),
-            transform=f"translate({(_WIDTH - width * scale) / 2:.0f} {top}) scale({scale:.3f})",
-        ),
+        tag("g", picture.svg(current), transform=transform),
         xmlns="http://www.w3.org/2000/svg",
         cls="os-root os-still",
         width=_WIDTH,
@@ -96,15 +93,16 @@ def _still_graph(
 def saved_output(picture: Picture, report: Report, edited: str, key: str) -> Markup:
     """The verdict and the graph, in HTML that Jupyter shows in an untrusted notebook too, unlike SVG."""
     head, rest = _verdict_lines(picture, report)
-    verdict = tag(
-        "div",
+    above = [
         tag("div", f"{picture.trace.model.name}: {report.verdict}"),
         edited and tag("div", tag("em", edited)),
-        tag("div", tag("b", head)),
-        [tag("div", line) for line in rest],
-        style=f"border-left: 4px solid {_TONES[report.tone]}; padding: 4px 12px; margin-bottom: 8px",
-    )
-    return _place(key, verdict, graph_image(picture, head))
+    ]
+    return _place(key, _striped(report.tone, head, rest, above), graph_image(picture, head))
+
+
+def _striped(tone: str, head: str, lines: list[str], above: object = None) -> Markup:
+    style = f"border-left: 4px solid {_TONES[tone]}; padding: 4px 12px; margin-bottom: 8px"
+    return tag("div", above, tag("div", tag("b", head)), [tag("div", line) for line in lines], style=style)
 
 
 def graph_image(picture: Picture, label: str) -> Markup:
@@ -126,7 +124,8 @@ def _place(key: str, *content: Markup) -> Markup:
 
 def html_page(picture: Picture, report: Report, edited: str = "") -> str:
     """One offline file. It holds names, shapes, ranges and small integers, and no weights."""
-    sections, pairs = [], picture.marks.pairs
+    index, position, pairs = picture.index, picture.position, picture.marks.pairs
+    sections = []
     legend = pairs and tag("div", pairs.legend, cls="os-legend")
     for view in ("cause", "modules") if picture.has_cause else ("modules",):
         picture.show(view)
@@ -136,23 +135,16 @@ def html_page(picture: Picture, report: Report, edited: str = "") -> str:
         drawn, panels = picture.svg(), []
         for box in picture.boxes.values():
             if box.kind == "node":
-                step = box.steps[0] if box.steps else picture.index.step(box.nodes[0], picture.position)
+                step = box.steps[0] if box.steps else index.step(box.nodes[0], position)
                 panel = inspector.node_panel(
-                    picture.index,
-                    box.nodes[0],
-                    step,
-                    picture.position,
-                    None,
-                    live=False,
-                    pairs=picture.marks.pairs,
+                    index, box.nodes[0], step, position, None, live=False, pairs=pairs
                 )
                 panels.append(tag("div", panel, data_panel=box.id, hidden=True))
         stage = tag("div", tag("div", drawn, cls="os-canvas"), legend, cls="os-stage")
         side = tag("div", tag("div", panels, cls="os-panel"), cls="os-side")
         sections += [tag("h2", view.title()), tag("div", stage, side, cls="os-main")]
-    script = Markup(
-        asset("viewport.js").replace("export class", "class") + asset("report.js").partition("\n")[2]
-    )
+    viewport = asset("viewport.js").replace("export class", "class")
+    script = Markup(viewport + asset("report.js").partition("\n")[2])
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     name = picture.trace.model.name
@@ -169,12 +161,9 @@ def html_page(picture: Picture, report: Report, edited: str = "") -> str:
         tag("h2", "Findings"),
         tag("div", banner.findings(report, live=False), cls="os-panel"),
     ]
-    body = tag(
-        "body",
-        tag("main", content, cls="os-root os-still os-app os-report"),
-        tag("script", script, type="module"),
-    )
-    return "<!doctype html>\n" + join([tag("html", tag("head", head), body, lang="en")])
+    main = tag("main", content, cls="os-root os-still os-app os-report")
+    body = tag("body", main, tag("script", script, type="module"))
+    return "<!doctype html>\n" + join(tag("html", tag("head", head), body, lang="en"))
 
 
 def ranked_output(comparison: Comparison) -> Markup | None:
@@ -188,10 +177,5 @@ def ranked_output(comparison: Comparison) -> Markup | None:
     picture.marks.ranks = {entry.step.spec: at for at, entry in enumerate(comparison.worst(), 1)}
     picture.folds.want(picture.marks.ranks)
     head, *lines = comparison.lines()
-    text = tag(
-        "div",
-        tag("div", tag("b", head)),
-        [tag("div", line) for line in lines],
-        style="border-left: 4px solid #b35900; padding: 4px 12px; margin-bottom: 8px",
-    )
+    text = _striped("suspect", head, lines)
     return tag("div", text, graph_image(picture, f"The worst layers of {ranking.exact.model.name}"))

@@ -17,14 +17,13 @@ MARGIN = 16
 
 def draw(scene: Scene, marks: Marks, position: int, current: Box | None = None) -> Markup:
     width, height = scene.width + 2 * MARGIN, scene.height + 2 * MARGIN
-    return tag(
-        "svg",
-        tag("g", _Drawing(marks, position, current).scene(scene), transform=f"translate({MARGIN} {MARGIN})"),
-        xmlns="http://www.w3.org/2000/svg",
-        cls="os-graph",
-        width=f"{width:g}",
-        height=f"{height:g}",
-    )
+    drawn = _Drawing(marks, position, current).scene(scene)
+    moved = tag("g", drawn, transform=f"translate({MARGIN} {MARGIN})")
+    return tag("svg", moved, xmlns="http://www.w3.org/2000/svg", cls="os-graph", **_size(width, height))
+
+
+def _size(width: float, height: float) -> dict[str, str]:
+    return {"width": f"{width:g}", "height": f"{height:g}"}
 
 
 def label(box: Box, marks: Marks, position: int, timeless: bool = False) -> Markup:
@@ -46,19 +45,13 @@ def pill(made: Label, box_width: float, box_height: float, state: str = "") -> M
     has_names = any(kind == "formula" for _, kind in made.pieces)
     room = box_width + 2 * OVERHANG if has_names else box_width - 8
     width = min(room, letters * CHARACTER + 10)
+    left = (box_width - width) / 2
     squeezed = {"textLength": f"{room - 8:g}", "lengthAdjust": "spacingAndGlyphs"} if width == room else {}
     spans = [tag("tspan", text, cls=f"os-{kind}") if kind else text for text, kind in made.pieces]
     return tag(
         "g",
         tag("title", made.tooltip),
-        tag(
-            "rect",
-            x=f"{(box_width - width) / 2:.1f}",
-            y=f"{box_height + 6:g}",
-            width=f"{width:.1f}",
-            height=16,
-            rx=8,
-        ),
+        tag("rect", x=f"{left:.1f}", y=f"{box_height + 6:g}", width=f"{width:.1f}", height=16, rx=8),
         tag("text", spans, x=f"{box_width / 2:g}", y=f"{box_height + 18:g}", **squeezed),
         cls="os-label" + (" os-empty" if any(kind == "zero" for _, kind in made.pieces) else "") + state,
         data_at=made.at,
@@ -86,7 +79,7 @@ def _pair_badge(mark: PairMark, right: float) -> Markup:
 
 def light(box: Box, name: str, text: str) -> Markup:
     """A frame with a badge, for the box in which something is predicted to go wrong."""
-    frame = tag("rect", width=f"{box.width:g}", height=f"{box.height:g}", rx=6)
+    frame = tag("rect", **_size(box.width, box.height), rx=6)
     return tag("g", frame, _badge(text, -10, "", None), cls="os-light", data_light=name)
 
 
@@ -97,13 +90,9 @@ def _badge_width(text: str) -> float:
 def _badge(text: str, left: float, cls: str, at: int | None) -> Markup:
     width = _badge_width(text)
     fitted = {"textLength": f"{width - 8:g}", "lengthAdjust": "spacingAndGlyphs"}
-    return tag(
-        "g",
-        tag("rect", x=f"{left:g}", y=-10, width=f"{width:g}", height=14, rx=3),
-        tag("text", text, x=f"{left + width / 2:g}", y=1, **fitted),
-        cls=f"os-tag {cls}",
-        data_at=at,
-    )
+    ground = tag("rect", x=f"{left:g}", y=-10, **_size(width, 14), rx=3)
+    written = tag("text", text, x=f"{left + width / 2:g}", y=1, **fitted)
+    return tag("g", ground, written, cls=f"os-tag {cls}", data_at=at)
 
 
 def marker(text: str, x: float, y: float, limit: float) -> Markup:
@@ -111,13 +100,11 @@ def marker(text: str, x: float, y: float, limit: float) -> Markup:
     width = _badge_width(text) + 14
     if x + width > limit:
         x, y = limit - width, y - 5  # Further left, it must clear the box's badge.
-    return tag(
-        "g",
-        tag("rect", width=f"{width:g}", height=16, rx=8),
-        tag("text", text, x=f"{width / 2:g}", y=12, textLength=width - 12, lengthAdjust="spacingAndGlyphs"),
-        cls="os-marker",
-        transform=f"translate({x:.0f} {y:.0f})",
+    ground = tag("rect", **_size(width, 16), rx=8)
+    written = tag(
+        "text", text, x=f"{width / 2:g}", y=12, textLength=width - 12, lengthAdjust="spacingAndGlyphs"
     )
+    return tag("g", ground, written, cls="os-marker", transform=f"translate({x:.0f} {y:.0f})")
 
 
 class _Drawing:
@@ -126,11 +113,9 @@ class _Drawing:
 
     def scene(self, scene: Scene) -> Markup:
         guilty = {box for box in scene.boxes if self.marks.on_path(box, self.position)}
-        edges = sorted(
-            ((e.source in guilty and e.target in guilty and self._carries(e), e) for e in scene.edges),
-            key=lambda e: e[0],
-        )
-        return join([[_edge(edge, loud) for loud, edge in edges], [self._box(box) for box in scene.boxes]])
+        loud = {e for e in scene.edges if e.source in guilty and e.target in guilty and self._carries(e)}
+        edges = sorted(scene.edges, key=lambda edge: edge in loud)
+        return join([_edge(edge, edge in loud) for edge in edges], [self._box(box) for box in scene.boxes])
 
     def _carries(self, edge: Edge) -> bool:
         source = edge.source
@@ -146,57 +131,23 @@ class _Drawing:
         node = box.nodes[0] if box.kind == "node" else None
         unfolds = box.kind == "group" or bool(node and node.bodies and not box.steps)
         letters = int((box.width - 16) / CHARACTER)
-        title = (
-            (_without_prefix if unfolds else words.shorten)(box.title, int(letters / 1.12) - 3 * unfolds)
-            if box.kind != "group" or ", " not in box.title
-            else _cut(box.title, int(letters / 1.12) - 3)
-        )
+        title = _title(box, unfolds, int(letters / 1.12) - 3 * unfolds)
         subtitle = words.shorten(box.subtitle, letters + 2) if node else _cut(box.subtitle, letters + 2)
         if box.kind == "input" and not box.graph.owner and box.title in self.marks.repaired:
             subtitle = "input, after repair"
+        dot = tag("title", "Set or clear a breakpoint" if node else "A breakpoint is inside")
+        sign = "−" if box.inner else "+"
         return tag(
             "g",
             tag("title", f"{box.title} {box.subtitle}"),
-            box.kind == "group"
-            and tag("rect", cls="os-stack", x=3, y=3, width=f"{box.width:g}", height=BOX_HEIGHT, rx=6),
-            tag(
-                "rect",
-                cls="os-shape",
-                width=f"{box.width:g}",
-                height=f"{box.height:g}",
-                rx=19 if box.kind == "input" else 6,
-            ),
-            ("origin" in roles.names or changes)
-            and tag(
-                "rect",
-                cls="os-ring",
-                x=3,
-                y=3,
-                width=f"{box.width - 6:g}",
-                height=f"{box.height - 6:g}",
-                rx=16 if box.kind == "input" else 4,
-            ),
+            _outline(box, has_ring="origin" in roles.names or changes),
             tag("text", title, cls="os-title", x=f"{box.width / 2 - 7 * unfolds:g}", y=17),
             tag("text", subtitle, cls="os-name", x=f"{box.width / 2:g}", y=30),
             node and tag("path", cls="os-pointer", d=f"M{box.width + 2:g} 19l10-7v14z"),
-            box.kind != "input"
-            and tag(
-                "circle",
-                tag("title", "Set or clear a breakpoint" if node else "A breakpoint is inside"),
-                cls="os-break",
-                cx=0,
-                cy=BOX_HEIGHT / 2,
-                r=5,
-            ),
-            unfolds
-            and tag("text", "−" if box.inner else "+", cls="os-toggle", x=f"{box.width - 12:g}", y=18),
+            box.kind != "input" and tag("circle", dot, cls="os-break", cx=0, cy=BOX_HEIGHT / 2, r=5),
+            unfolds and tag("text", sign, cls="os-toggle", x=f"{box.width - 12:g}", y=18),
             (bool(marked) or changes) and tag("g", marked, cls="os-badges"),
-            box.inner
-            and tag(
-                "g",
-                self.scene(box.inner),
-                transform=f"translate({(box.width - box.inner.width) / 2:g} {BOX_HEIGHT + BODY_MARGIN})",
-            ),
+            box.inner and self._body(box.inner, (box.width - box.inner.width) / 2),
             tag("g", label(box, self.marks, self.position), cls="os-slot"),
             cls=f"os-box os-{box.kind}" + (" os-open" if box.inner else ""),
             transform=f"translate({box.x - box.width / 2:g} {box.y:.0f})",
@@ -204,6 +155,24 @@ class _Drawing:
             data_node=node and node.name,
             data_role=" ".join([*roles.names, *["current"] * (box is self.current)]) or None,
         )
+
+    def _body(self, scene: Scene, left: float) -> Markup:
+        return tag("g", self.scene(scene), transform=f"translate({left:g} {BOX_HEIGHT + BODY_MARGIN})")
+
+
+def _outline(box: Box, has_ring: bool) -> Markup:
+    outer, inner = (19, 16) if box.kind == "input" else (6, 4)
+    return join(
+        box.kind == "group" and tag("rect", cls="os-stack", x=3, y=3, **_size(box.width, BOX_HEIGHT), rx=6),
+        tag("rect", cls="os-shape", **_size(box.width, box.height), rx=outer),
+        has_ring and tag("rect", cls="os-ring", x=3, y=3, **_size(box.width - 6, box.height - 6), rx=inner),
+    )
+
+
+def _title(box: Box, unfolds: bool, letters: int) -> str:
+    if box.kind == "group" and ", " in box.title:
+        return _cut(box.title, letters)
+    return _without_prefix(box.title, letters) if unfolds else words.shorten(box.title, letters)
 
 
 def _cut(text: str, letters: int) -> str:

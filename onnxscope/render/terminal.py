@@ -40,17 +40,13 @@ def trace_lines(trace: Trace) -> Iterator[Text]:
     width = len(str(len(trace.steps)))
     for step in trace.steps:
         iteration = "" if step.frame.iteration is None else f"#{step.frame.iteration} "
-        outcome = (
-            (f"failed: {step.error}", "bold red")
-            if step.error
-            else (_labels(step.outputs), "yellow" * any(v.is_empty for v in step.outputs))
-        )
+        outcome = (_labels(step.outputs), "yellow" * any(value.is_empty for value in step.outputs))
         yield _line(
             (f"{step.index:>{width}} {'│ ' * step.frame.depth}{iteration}", "dim"),
             (step.op, "bold"),
             (f" {step.node}  ", ""),
             (f"{_labels(step.inputs)} → ".lstrip(), "dim"),
-            outcome,
+            (f"failed: {step.error}", "bold red") if step.error else outcome,
         )
     ending = "" if trace.complete else ", cut short"
     yield _line((f"{words.count(len(trace.steps), 'step')}, {len(trace.failures)} failed{ending}", "bold"))

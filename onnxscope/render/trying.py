@@ -48,7 +48,7 @@ def panel(
         for heading, content in sections.items()
         if content
     ]
-    return join([shown[:1], list(map(_applied, applied)), shown[1:], experiment and _result(experiment)])
+    return join(shown[:1], list(map(_applied, applied)), shown[1:], experiment and _result(experiment))
 
 
 def _fixes(report: Report) -> list[Markup]:
@@ -62,12 +62,10 @@ def _fixes(report: Report) -> list[Markup]:
 
 
 def _outcome(fix: Fix, is_note: bool) -> str:
+    if fix.judgement is None and is_note:
+        return "Nothing fails here; this is for other tools."
     if fix.judgement is None:
-        return (
-            "Nothing fails here; this is for other tools."
-            if is_note
-            else f"{claims.UNOBSERVED.capitalize()}."
-        )
+        return f"{claims.UNOBSERVED.capitalize()}."
     shown = "and it cures the fault" if fix.outcome == "cures" else "and it only hides the fault"
     lacking = f" But {fix.judgement.lacking}." if fix.judgement.lacking else ""
     return f"{fix.claim(shown).mark.capitalize()}.{lacking}"
@@ -76,13 +74,8 @@ def _outcome(fix: Fix, is_note: bool) -> str:
 def _applied(fix: Fix) -> Markup:
     """What a fix has changed, and how its numbers were checked."""
     rows = [[tag("dt", label), tag("dd", line)] for label, line in fix.account(_MOST_CHANGES)]
-    return tag(
-        "section",
-        tag("h4", f"Applied: {fix.description}"),
-        fix.caveat and tag("p", f"But {fix.caveat}."),
-        rows and tag("dl", rows),
-        cls="os-finding os-applied",
-    )
+    heading, caveat = tag("h4", f"Applied: {fix.description}"), fix.caveat and tag("p", f"But {fix.caveat}.")
+    return tag("section", heading, caveat, rows and tag("dl", rows), cls="os-finding os-applied")
 
 
 def _blamed(report: Report) -> list[str]:
@@ -111,10 +104,8 @@ def _sweepable(report: Report) -> dict[str, int]:
             continue
         if feed.dtype.kind in "iu" and feed.ndim <= 1 and feed.size <= 4:
             offers |= _together(declared.name, feed, (report.working_inputs or {}).get(declared.name))
-            offers |= {
-                f"{declared.name}[{at}]" if feed.ndim else declared.name: int(n)
-                for at, n in enumerate(feed.flat)
-            }
+            for at, number in enumerate(feed.flat):
+                offers[f"{declared.name}[{at}]" if feed.ndim else declared.name] = int(number)
         sizes = enumerate(zip(declared.dims or (), feed.shape, strict=False))
         free = {
             dim or f"{declared.name}:{axis}": size for axis, (dim, size) in sizes if not isinstance(dim, int)
@@ -161,7 +152,6 @@ def _sweep_form(report: Report, form: Mapping[str, str]) -> Markup | None:
 def _result(experiment: Comparison | Sweep) -> Markup:
     head, *lines = experiment.lines()
     first = experiment.first if isinstance(experiment, Comparison) else None
-    link = first and button(
-        "Show the first difference", "reveal", node=first.step.spec.id, step=first.step.index
-    )
+    step = first.step if first else None
+    link = step and button("Show the first difference", "reveal", node=step.spec.id, step=step.index)
     return tag("section", tag("h4", head), [tag("p", line) for line in lines], link, cls="os-why")

@@ -29,10 +29,9 @@ def frame(limit: int) -> Markup:
         tag("input", type="file", multiple=True, hidden=True),
         cls="os-zone",
     )
-    progress = tag(
-        "div", tag("progress", aria_label="Upload"), tag("span", role="status"), cls="os-sending", hidden=True
-    )
-    return join([zone, progress, tag("div", cls="os-held")])
+    bar = tag("progress", aria_label="Upload")
+    progress = tag("div", bar, tag("span", role="status"), cls="os-sending", hidden=True)
+    return join(zone, progress, tag("div", cls="os-held"))
 
 
 def saved_output(key: str) -> Markup:
@@ -42,13 +41,8 @@ def saved_output(key: str) -> Markup:
 
 def held(files: Sequence[Listed], hint: str, error: str) -> Markup:
     """The files in use, and what the user should know about them."""
-    return join(
-        [
-            bool(files) and tag("ul", [_row(file) for file in files]),
-            bool(hint) and tag("p", hint),
-            bool(error) and tag("p", error, role="alert"),
-        ]
-    )
+    listed = bool(files) and tag("ul", [_row(file) for file in files])
+    return join(listed, hint and tag("p", hint), error and tag("p", error, role="alert"))
 
 
 def _row(file: Listed) -> Markup:

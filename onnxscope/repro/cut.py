@@ -214,9 +214,8 @@ class _Builder:
         for name in step.spec.captures:
             ours = self._operand(self.trace.find(name, step.index, step.frame))
             if ours != name:
-                self.graph.node.append(
-                    helper.make_node("Identity", [ours], [_unique(name, self.value_names)])
-                )
+                theirs = _unique(name, self.value_names)
+                self.graph.node.append(helper.make_node("Identity", [ours], [theirs]))
 
     def _operand(self, value: Value) -> str:
         """The name of a value in the new model."""
@@ -248,8 +247,7 @@ class _Builder:
             self.graph.initializer.append(numpy_helper.from_array(data, name))
         else:
             dims = data.shape if self.keep_annotations else [None] * data.ndim
-            self.graph.input.append(
-                helper.make_tensor_value_info(name, tensors.element_for(data.dtype), dims)
-            )
+            element = tensors.element_for(data.dtype)
+            self.graph.input.append(helper.make_tensor_value_info(name, element, dims))
             self.feeds[name] = data
         return name

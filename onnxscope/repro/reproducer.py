@@ -123,10 +123,8 @@ def _judge_outputs(candidate: Candidate, seen: Seen) -> Showing:
     check = "`onnxscope check model.onnx inputs.npz` finds the fault"
     if candidate.kind in PRINTABLE or not _prints_what_was_recorded(candidate, seen):
         return Showing(False, (f"{seen}. Only {check}, by running each node alone.",))
-    silent = (
-        "It is a silent one: run.py prints an ordinary result, of the shape and range that your model had"
-    )
-    return Showing(True, (f"{silent} there, and {check}.",))
+    ordinary = "run.py prints an ordinary result, of the shape and range that your model had there"
+    return Showing(True, (f"It is a silent one: {ordinary}, and {check}.",))
 
 
 def _prints_what_was_recorded(candidate: Candidate, seen: Seen) -> bool:
@@ -258,10 +256,8 @@ def _other_cuts(plain: Candidate, origin: Step) -> Iterator[tuple[Cut, str]]:
     """What else may show the fault, each with what the user must then be told."""
     if plain.should_fail:
         if whole := uncut(plain.report.evidence.trace):
-            yield (
-                whole,
-                "This is the whole model with all its weights, since a cut of it does not fail alike.",
-            )
+            why = "since a cut of it does not fail alike"
+            yield whole, f"This is the whole model with all its weights, {why}."
     elif plain.kind in PRINTABLE and (shown := showing_origin(plain.cut, origin)):
         what = "NaN or Inf" if plain.kind == "non-finite" else "an empty tensor"
         yield (

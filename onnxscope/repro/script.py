@@ -112,9 +112,8 @@ def _read(result: Path, status: int) -> Seen:
     if ending and ending.kind == "killed":
         return Seen(Failure("crash", "was killed from outside", "killed"))
     if not result.is_file():
-        return Seen(
-            Failure("crash", f"dies of {ending.cause}" if ending else f"dies with the status {status}")
-        )
+        how = f"dies of {ending.cause}" if ending else f"dies with the status {status}"
+        return Seen(Failure("crash", how))
     seen = json.loads(result.read_text())
     if "error" in seen:
         return Seen(of_onnxruntime(RuntimeError(seen["error"]), "run"))

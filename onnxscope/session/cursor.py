@@ -181,11 +181,8 @@ def breakpoint_on(
     if not chosen:
         raise OnnxscopeError("Say what to stop on: a node, op=, zero=True, nan=True, when= or iteration=.")
     only_node = node if len(chosen) == 1 and isinstance(node, str) else None
-    return Breakpoint(
-        ", ".join(words for words, _ in chosen),
-        lambda step: all(holds(step) for _, holds in chosen),
-        only_node,
-    )
+    description = ", ".join(words for words, _ in chosen)
+    return Breakpoint(description, lambda step: all(holds(step) for _, holds in chosen), only_node)
 
 
 def _makes_non_finite(trace: Trace, step: Step) -> bool:
@@ -196,11 +193,8 @@ def _makes_non_finite(trace: Trace, step: Step) -> bool:
     results = [value for value in step.outputs if value.role == "result" and not is_finite(trace, value)]
     if not results:
         return False
-    operands = [
-        value
-        for value in step.inputs
-        if not (value.is_literal or value.role == "input" or is_finite(trace, value))
-    ]
+    computed = [value for value in step.inputs if not value.is_literal and value.role != "input"]
+    operands = [value for value in computed if not is_finite(trace, value)]
     if not operands:
         return True
     gives_nan = any(trace.summary(value).nan for value in results)

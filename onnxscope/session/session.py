@@ -243,9 +243,8 @@ class DebugSession:
     def edit(self, fork: Callable[[Recorder], Recorder], fix: Fix | None = None) -> None:
         """Begin a new run on what `fork` makes of the current one. If it raises, nothing changes."""
         with self._recording_stopped():
-            run = self._new_run(
-                fork(self._run.recorder), True, fix, distrust([*self.fixes, fix] if fix else self.fixes)
-            )
+            caution = distrust([*self.fixes, fix] if fix else self.fixes)
+            run = self._new_run(fork(self._run.recorder), True, fix, caution)
             with self.lock:
                 self._history.append(self._run)
                 self._switch_to(run)
@@ -292,15 +291,12 @@ class DebugSession:
 
     def _new_run(self, recorder: Recorder, rest: bool, fix: Fix | None = None, caution: str = "") -> Run:
         examination = Examination(recorder, self._tries, self.references, "values", caution)
-        run = Run(
-            recorder,
-            examination,
-            Background(lambda halt: self._examine(run, halt), examination.interrupt, examination.status),
-            Cursor(recorder.trace.steps, lambda index: self._has_step(run, index), lambda: self._paused),
-            Sizing(recorder.trace, self._tries),
-            cursor_awaits_report=rest,
-            fix=fix,
+        background = Background(
+            lambda halt: self._examine(run, halt), examination.interrupt, examination.status
         )
+        cursor = Cursor(recorder.trace.steps, lambda index: self._has_step(run, index), lambda: self._paused)
+        sizing = Sizing(recorder.trace, self._tries)
+        run: Run = Run(recorder, examination, background, cursor, sizing, cursor_awaits_report=rest, fix=fix)
         examination.on_report = lambda: self._publish(run)
         return run
 

@@ -73,12 +73,11 @@ class Sweep:
             across, _, up = self.swept.partition("; ")
             rows = [(run.setting[0], run.verdict, run.setting[1], run.hover) for run in self.runs]
             return plots.outcomes(across, rows, up)
-        places = [
-            str(run.setting) if isinstance(run.setting, tuple) else self._name(run) for run in self.runs
+        places = [str(r.setting) if isinstance(r.setting, tuple) else self._name(r) for r in self.runs]
+        rows = [
+            (place, run.verdict, run.group, run.hover) for place, run in zip(places, self.runs, strict=True)
         ]
-        return plots.outcomes(
-            self.swept, [(x, r.verdict, r.group, r.hover) for x, r in zip(places, self.runs, strict=True)]
-        )
+        return plots.outcomes(self.swept, rows)
 
     def _name(self, run: Run) -> Any:
         return self.files[run.setting] if self.files else run.setting
@@ -90,10 +89,8 @@ class Sweep:
         lines += [f"works: {_ranges(working)}"] if working else []
         lines += [f"the rule: {words.listing(self.rules, len(self.rules))}"] if self.rules else []
         for group, runs in self.groups.items():
-            lines += [
-                f"{group}: {_ranges([self._name(run) for run in runs])}",
-                f"    at {self._name(runs[0])}: {runs[0].message}",
-            ]
+            names = [self._name(run) for run in runs]
+            lines += [f"{group}: {_ranges(names)}", f"    at {names[0]}: {runs[0].message}"]
         return lines
 
     def to_dict(self) -> dict[str, Any]:

@@ -70,10 +70,8 @@ def sweep(
         sizes = SweptSizes(loaded, feeds)
         swept, tasks = "; ".join(over), list(_variations(loaded, feeds, over, options))
         if linked:
-            tasks = [
-                (*task[:2], {**task[2], "dims": sizes.with_followers(task[2]["dims"] or {})})
-                for task in tasks
-            ]
+            for *_, chosen in tasks:  # Each task has options of its own.
+                chosen["dims"] = sizes.with_followers(chosen["dims"] or {})
     elif isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | np.ndarray):
         swept, tasks = "inputs", [(at, feeds, options) for at, feeds in enumerate(inputs)]
     else:
@@ -83,13 +81,8 @@ def sweep(
     runs = _run_all(loaded, backend, tasks, executor, reference)
     files = [os.fspath(feeds) for _, feeds, _ in tasks if isinstance(feeds, str | os.PathLike)]
     rules = sizes.rules([chosen.get("dims") or {} for *_, chosen in tasks], runs) if sizes else ()
-    return Sweep(
-        swept,
-        runs,
-        tuple(files) if len(files) == len(tasks) else (),
-        rules,
-        reference.who if reference else "",
-    )
+    names = tuple(files) if len(files) == len(tasks) else ()
+    return Sweep(swept, runs, names, rules, reference.who if reference else "")
 
 
 def _reference_for(given: Any, model: Model, backend: Backend) -> Reference | None:
@@ -194,11 +187,8 @@ def _variations(
                 else:
                     _set(feeds, name, value, model)
         generated = given.generated and all(name in free for names in groups for name in names)
-        yield (
-            values[0] if len(values) == 1 else values,
-            None if generated else feeds,
-            {**options, "dims": dims},
-        )
+        setting = values[0] if len(values) == 1 else values
+        yield setting, None if generated else feeds, {**options, "dims": dims}
 
 
 def _number(value: Any, is_size: bool) -> Any:
@@ -217,12 +207,10 @@ def _set(feeds: dict[str, Any], key: str, value: Any, model: Model) -> None:
         known = words.listing([*dimensions(model.required), *scalars, "one element, as in name[0]"], 12)
         raise InputsError(f"{key!r} is no free dimension and no scalar input. What can be swept: {known}.")
     feeds[name] = array = array.copy()
+    declared = Declared(name, model.feedable[name].type if name in model.feedable else "")
+    place = tuple(map(int, element[2].split(","))) if element else ...
     try:
-        place = tuple(map(int, element[2].split(","))) if element else ...
-        array[place] = convert(
-            value, Declared(name, model.feedable[name].type if name in model.feedable else "")
-        )
+        array[place] = convert(value, declared)
     except IndexError:
-        raise InputsError(
-            f"{name!r} has the shape {words.brackets(array.shape)}, so there is no {key}."
-        ) from None
+        shape = words.brackets(array.shape)
+        raise InputsError(f"{name!r} has the shape {shape}, so there is no {key}.") from None

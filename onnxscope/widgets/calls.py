@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from importlib.resources import files
 from typing import Any
 
 import ipywidgets
@@ -12,19 +11,19 @@ from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.render import call_figure, call_listing, call_table
 from onnxscope.render.assets import styles
-from onnxscope.render.call_listing import PAGE, PortName, listing_of
+from onnxscope.render.call_listing import PortName, listing_of
 from onnxscope.watching.log import Log
 from onnxscope.watching.records import Note
 from onnxscope.watching.reopening import why_not
 from onnxscope.widgets.outputs import CoveredOutputs
-from onnxscope.widgets.view import Answering, es_module
+from onnxscope.widgets.view import Answering, es_module, static
 
 
 class CallsPage(Answering):
     """The browser's side. It has one page of the table, and a figure that is cut down."""
 
     _esm = es_module("calls.js")
-    _css = str(styles()) + files(__package__).joinpath("static", "calls.css").read_text("utf-8")
+    _css = str(styles()) + static("calls.css")
     key = traitlets.Unicode().tag(sync=True)
     frame = traitlets.Unicode(call_table.frame()).tag(sync=True)
     figure = traitlets.Unicode().tag(sync=True)
@@ -130,15 +129,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         self._port = self._listing.ports[int(text)]
 
     def _turn(self, to: str) -> None:
-        listing, start = self._listing, self._rows.start
-        starts = {
-            "first": 0,
-            "earlier": start - PAGE,
-            "later": start + PAGE,
-            "last": len(listing.notes),
-            "bad": listing.first_page.start,
-        }
-        self._rows = listing.page(starts[to])
+        self._rows = self._listing.turned(self._rows, to)
 
     def _find(self, text: str) -> None:
         if text.isdecimal():

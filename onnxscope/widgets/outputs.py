@@ -117,9 +117,7 @@ class Outputs:
             why = f"stopped: {session.error}" if session.error else "had not ended when this was written."
             text = words.plain(f"No verdict on {name}: the recording {why} {edited}".strip())
             return {"text/plain": text, "text/html": static_pages.no_verdict(text, self.key)}
-        picture = Picture(report.evidence.trace)
-        picture.comparison, picture.position = shown.comparison, len(picture.trace.steps)
-        picture.set_report(report)
+        picture = Picture.of(report, shown.comparison)
         return {
             "text/plain": f"{words.plain(edited)}\n{report}".lstrip(),
             "image/svg+xml": static_pages.snapshot(picture, report, None, edited).svg,

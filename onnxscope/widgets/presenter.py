@@ -108,6 +108,7 @@ class Presenter:
 
     def _scene(self) -> dict[str, Any]:
         picture, focus = self._state.picture, self._focus()
+        boxes = [[box.id, round(x), round(y), box.width, box.height] for box, x, y in picture.scene.walk()]
         return {
             "svg": str(picture.svg()),
             "view": picture.view,
@@ -116,9 +117,7 @@ class Presenter:
             "anchor": self._state.anchor,
             "legend": picture.marks.legend,
             "focus": focus and focus.id,
-            "boxes": [
-                [box.id, round(x), round(y), box.width, box.height] for box, x, y in picture.scene.walk()
-            ],
+            "boxes": boxes,
         }
 
     def _focus(self) -> Box | None:

@@ -117,9 +117,8 @@ class ViewState:
         before, self.current = self.current, session.cursor.current
         # Until the cursor has its place, the graph fills in as far as the recording has come.
         steps = session.trace.steps
-        picture.position = (
-            len(steps) - 1 if session.cursor_awaits_report else horizon_of(steps, self.position)
-        )
+        is_unplaced = session.cursor_awaits_report
+        picture.position = len(steps) - 1 if is_unplaced else horizon_of(steps, self.position)
         picture.shows_names = self.shows_names
         picture.index.update()
         is_first = report is not None and picture.report is None

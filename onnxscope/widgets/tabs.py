@@ -11,8 +11,6 @@ from onnxscope.render import banner, figures, grid, inspector, notices, pair_fig
 from onnxscope.render.pair_figures import coverage, error_over_steps
 from onnxscope.widgets.state import ViewState
 
-_NO_VALUE = "Select a node that has run."
-
 
 @dataclass(frozen=True)
 class Plot:
@@ -28,6 +26,10 @@ class Panel:
     plot: Plot | None = None
 
 
+_NO_VALUE = Panel(notices.hint("Select a node that has run."))
+_RECORDING = Panel(notices.paragraph("Still recording."))
+
+
 def panel(state: ViewState, scene_key: Hashable) -> Panel:
     """The open tab. `scene_key` changes whenever the graph is drawn again, and the timeline follows it."""
     if state.tab == "timeline":
@@ -36,14 +38,11 @@ def panel(state: ViewState, scene_key: Hashable) -> Panel:
 
 
 def _node(state: ViewState) -> Panel:
-    index = state.picture.index
+    index, position, pairs = state.picture.index, state.picture.position, state.picture.marks.pairs
     axis = state.axis or _axis_in_question(state)
     why = _why(state, axis) if axis else None
-    position = state.picture.position
     if state.node:
-        html = inspector.node_panel(
-            index, state.node, state.step, position, why, pairs=state.picture.marks.pairs
-        )
+        html = inspector.node_panel(index, state.node, state.step, position, why, pairs=pairs)
     elif isinstance(state.selected, tuple):
         html = inspector.input_panel(index, *state.selected, position, why)
     else:
@@ -75,27 +74,28 @@ def _axis_in_question(state: ViewState) -> Ref | None:
 def _values(state: ViewState) -> Panel:
     value = state.shown_value()
     if value is None:
-        return Panel(notices.hint(_NO_VALUE))
+        return _NO_VALUE
     index, pairs, window = state.picture.index, state.picture.marks.pairs, state.shown_window()
     remark, both = grid.remark(pairs, value, state.shows_both), state.shown_tensors()
-    if pairs and both:
-        heading = grid.heading(index, value, both[0], window, 0, remark)
-        table = pair_figures.table(pairs.name, *both, window)
-        return Panel(grid.side_by_side(state.step, value, heading, table))
-    return Panel(grid.values(index, state.step, value, window, remark))
+    array = both[0] if both else grid.tensor_in(index, value, window)
+    heading = grid.heading(index, value, array, window, 0, remark)
+    table = (
+        pair_figures.table(pairs.name, *both, window) if pairs and both else grid.grid(value, array, window)
+    )
+    return Panel(grid.panel(state.step, value, heading, table))
 
 
 def _plot(state: ViewState) -> Panel:
     index, value, window = state.picture.index, state.shown_value(), state.shown_window()
     if value is None:
-        return Panel(notices.hint(_NO_VALUE))
+        return _NO_VALUE
     pairs, both = state.picture.marks.pairs, state.shown_tensors()
     array = both[0] if both else grid.tensor_in(index, value, window)
     kinds = pair_figures.kinds(*both) if both else figures.kinds(array)
     kind = state.plot_kind if state.plot_kind in kinds else next(iter(kinds), "")
     remark = grid.remark(pairs, value, state.shows_both)
     heading = grid.heading(index, value, array, window, figures.axes_shown(array, kind), remark)
-    html = grid.plot(state.step, value, heading, kinds, kind)
+    html = grid.panel(state.step, value, heading, grid.plot_kinds(kinds, kind))
     if not kind:
         return Panel(html)
     if pairs and both:
@@ -124,9 +124,7 @@ def _timeline(state: ViewState, scene_key: Hashable) -> Panel:
 
 def _findings(state: ViewState) -> Panel:
     report = state.picture.report
-    if report is None:
-        return Panel(notices.paragraph("Still recording."))
-    return Panel(banner.findings(report, state.picture.finding))
+    return Panel(banner.findings(report, state.picture.finding)) if report else _RECORDING
 
 
 def _sizes(state: ViewState) -> Panel:
@@ -134,7 +132,7 @@ def _sizes(state: ViewState) -> Panel:
     if live.trouble:
         return Panel(notices.error(f"The sizes could not be worked out. {live.trouble}"))
     if state.picture.report is None:
-        return Panel(notices.paragraph("Still recording."))
+        return _RECORDING
     if seen is None:
         return Panel(notices.hint("Working out which sizes the model accepts…"))
     given = seen.sizes.analysis.dimensions.given
@@ -144,7 +142,7 @@ def _sizes(state: ViewState) -> Panel:
 def _try(state: ViewState) -> Panel:
     session, report, experiment = state.session, state.picture.report, state.experiment
     if report is None:
-        return Panel(notices.paragraph("Still recording."))
+        return _RECORDING
     html = trying.panel(
         report, experiment, state.sweep_form, session.edits > 0, session.model_edited, session.fixes
     )

@@ -5,7 +5,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,8 @@ from onnxscope.render.upload import Listed
 from onnxscope.widgets import uploaded
 from onnxscope.widgets.outputs import CoveredOutputs
 from onnxscope.widgets.uploaded import Announced, Transfer, Uploaded
-from onnxscope.widgets.view import es_module
+from onnxscope.widgets.view import es_module, static
 
-_STATIC = files(__package__).joinpath("static")
 _OUTDATED = "The form's files have changed. Run this cell again for their report."
 
 
@@ -32,7 +30,7 @@ class DropZone(anywidget.AnyWidget):
     """The browser's side: it sends the files, and waits for the answer to each piece."""
 
     _esm = es_module("upload.js")
-    _css = str(styles()) + _STATIC.joinpath("upload.css").read_text("utf-8")
+    _css = str(styles()) + static("upload.css")
     key = traitlets.Unicode().tag(sync=True)
     frame = traitlets.Unicode().tag(sync=True)
     held = traitlets.Unicode().tag(sync=True)

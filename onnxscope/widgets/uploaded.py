@@ -134,12 +134,8 @@ class Uploaded:
     def inputs(self) -> list[str]:
         """As `debug` takes them. An array that is named after an input goes to that input."""
         paths = sorted((path for path in self._files if self.role(path) == "inputs"), key=_in_counting_order)
-        return [
-            f"{path.stem}={path}"
-            if path.suffix.lower() == ".npy" and path.stem in self._input_names
-            else str(path)
-            for path in paths
-        ]
+        named = [path for path in paths if path.suffix.lower() == ".npy" and path.stem in self._input_names]
+        return [f"{path.stem}={path}" if path in named else str(path) for path in paths]
 
     def _take_model(self, path: Path) -> None:
         if self.model:

@@ -24,14 +24,14 @@ from onnxscope.widgets.presenter import Presenter
 from onnxscope.widgets.state import ViewState
 
 
+def static(name: str) -> str:
+    return files(__package__).joinpath("static", name).read_text("utf-8")
+
+
 @cache
 def es_module(name: str) -> str:
     """An ES module with its imports inlined as data URLs, because anywidget serves only one file."""
-    source = (
-        asset(name.rpartition("/")[2])
-        if "/render/" in name
-        else files(__package__).joinpath("static", name).read_text("utf-8")
-    )
+    source = asset(name.rpartition("/")[2]) if "/render/" in name else static(name)
 
     def inline(found: re.Match[str]) -> str:
         return f'from "data:text/javascript;base64,{base64.b64encode(es_module(found[1]).encode()).decode()}"'

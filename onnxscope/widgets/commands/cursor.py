@@ -6,7 +6,7 @@ from onnxscope.model.graph import Node
 from onnxscope.render.index import within
 from onnxscope.session.cursor import Cursor, breakpoint_on
 from onnxscope.trace.steps import Frame, Step
-from onnxscope.widgets.commands.task import Command, Task
+from onnxscope.widgets.commands.task import Task, by_name
 from onnxscope.widgets.state import MOVING, ViewState
 
 _MOVES = {
@@ -43,7 +43,6 @@ def goto(state: ViewState, step: int) -> None:
 
 def iteration(state: ViewState, text: str, node: int | None = None, depth: int = 1) -> None:
     """Show another iteration of a loop, by default of the one around the cursor at that depth."""
-    state.catch_up()
     state.picks += 1
     picture, loop = state.picture, _loop(state, node, depth)
     body = picture.index.body(loop, picture.position) if loop else None
@@ -93,7 +92,6 @@ def _move_keeping_selection(state: ViewState, step: Step) -> None:
 
 def toggle_breakpoint(state: ViewState, box: str | None = None) -> None:
     """Set or remove the breakpoint on a box's node, by default on the selected one."""
-    state.catch_up()
     session, node = state.session, state.node
     if box:
         chosen = state.picture.box(box)
@@ -115,11 +113,4 @@ def remove_breakpoint(state: ViewState, description: str, at: int) -> None:
             state.session.remove_breakpoint(point)
 
 
-COMMANDS: dict[str, Command] = {
-    "move": move,
-    "pause": pause,
-    "goto": goto,
-    "iteration": iteration,
-    "break": toggle_breakpoint,
-    "remove_breakpoint": remove_breakpoint,
-}
+COMMANDS = by_name(move, pause, goto, iteration, remove_breakpoint) | {"break": toggle_breakpoint}

@@ -22,7 +22,7 @@ from onnxscope.sweeps.sweep import sweep
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets.commands.graph import reveal
 from onnxscope.widgets.commands.inspector import value_named
-from onnxscope.widgets.commands.task import Command, Task, any_value, whole_number
+from onnxscope.widgets.commands.task import Task, any_value, by_name, whole_number
 from onnxscope.widgets.state import ViewState
 
 _TONES = {"cures": "suspect", "hides": "suspect", "fails": "fails"}  # of a fix that cannot be trusted
@@ -101,11 +101,8 @@ def save_model(state: ViewState) -> Task:
 def save_html(state: ViewState) -> Task:
     def work() -> None:
         report, path = state.session.wait(), _unused_path("report", ".html")
-        picture = Picture(report.evidence.trace)
-        picture.position = len(picture.trace.steps)
-        picture.set_report(report)
         with writing(path, overwrite=False) as file:
-            file.write(static_pages.html_page(picture, report).encode())
+            file.write(static_pages.html_page(Picture.of(report), report).encode())
         state.say(f"Saved the report to {path}. It holds no weights.")
 
     return Task(work, "Saving")
@@ -122,7 +119,7 @@ def save_repro(state: ViewState) -> Task:
     return Task(work, "Cutting out the reproducer")
 
 
-def compare_with_good(state: ViewState) -> Task:
+def compare_good(state: ViewState) -> Task:
     """Mark the graph with the shapes that the good inputs give."""
     trace = state.session.trace
 
@@ -136,7 +133,7 @@ def compare_with_good(state: ViewState) -> Task:
     return Task(work)
 
 
-def compare_with_working(state: ViewState) -> Task:
+def compare_working(state: ViewState) -> Task:
     """Mark the graph with the shapes of the inputs that the search has found to work."""
     trace = state.session.trace
 
@@ -190,16 +187,5 @@ def _unused_path(stem: str, suffix: str) -> Path:
     return next(path for name in names if not (path := Path(name + suffix).absolute()).exists())
 
 
-COMMANDS: dict[str, Command] = {
-    "set_attribute": set_attribute,
-    "set_value": set_value,
-    "fix": fix,
-    "undo": undo,
-    "save_model": save_model,
-    "save_html": save_html,
-    "save_repro": save_repro,
-    "compare_good": compare_with_good,
-    "compare_working": compare_with_working,
-    "compare": compare_with_runtime,
-    "sweep": sweep_range,
-}
+COMMANDS = by_name(set_attribute, set_value, fix, undo, save_model, save_html, save_repro)
+COMMANDS |= by_name(compare_good, compare_working, compare=compare_with_runtime, sweep=sweep_range)

@@ -1,12 +1,11 @@
 """The commands that fold the graph, and select in it."""
 
 from onnxscope.model.graph import Graph
-from onnxscope.widgets.commands.task import Command
+from onnxscope.widgets.commands.task import by_name
 from onnxscope.widgets.state import ViewState
 
 
 def view(state: ViewState, name: str) -> None:
-    state.catch_up()
     state.picture.show(name)
     if state.node and (state.selected_by_user or state.picture.finding):
         state.picture.reveal(state.node)
@@ -14,7 +13,6 @@ def view(state: ViewState, name: str) -> None:
 
 def select(state: ViewState, box: str) -> None:
     """Show a box in the inspector. A folded module opens instead."""
-    state.catch_up()
     chosen = state.picture.box(box)
     if chosen is None:
         return
@@ -30,7 +28,6 @@ def select(state: ViewState, box: str) -> None:
 
 
 def toggle(state: ViewState, box: str) -> None:
-    state.catch_up()
     if state.picture.box(box):
         state.anchor = box
         state.picture.toggle(box)
@@ -38,7 +35,6 @@ def toggle(state: ViewState, box: str) -> None:
 
 def fold(state: ViewState) -> None:
     """Fold the module around the selected node; with none to fold, fold everything as it was at first."""
-    state.catch_up()
     picture, node = state.picture, state.node
     around = picture.folds.around(node) if node and picture.view == "modules" else []
     if opened := [module for module in around if module.id in picture.folds.opened]:
@@ -84,14 +80,12 @@ def reveal_input(state: ViewState, name: str, graph: Graph) -> None:
 
 
 def show_cursor(state: ViewState) -> None:
-    state.catch_up()
     if step := state.current:
         reveal(state, step.spec.id, step.index)
 
 
 def show_finding(state: ViewState, at: int | None = None) -> None:
     """Choose a finding, by default the chosen one again, and go to its origin."""
-    state.catch_up()
     picture = state.picture
     findings = picture.report.findings if picture.report else ()
     finding = findings[at] if at is not None and at < len(findings) else picture.finding
@@ -102,12 +96,4 @@ def show_finding(state: ViewState, at: int | None = None) -> None:
         reveal(state, place.spec.id, place.step and place.step.index)
 
 
-COMMANDS: dict[str, Command] = {
-    "view": view,
-    "select": select,
-    "toggle": toggle,
-    "fold": fold,
-    "reveal": reveal,
-    "show_cursor": show_cursor,
-    "finding": show_finding,
-}
+COMMANDS = by_name(view, select, toggle, fold, reveal, show_cursor, finding=show_finding)

@@ -3,7 +3,7 @@
 from onnxscope.operators.terms import Ref
 from onnxscope.render.grid import Window
 from onnxscope.trace.steps import Value
-from onnxscope.widgets.commands.task import Command, whole_number
+from onnxscope.widgets.commands.task import by_name, whole_number
 from onnxscope.widgets.state import ViewState
 
 
@@ -79,16 +79,4 @@ def value_named(state: ViewState, name: str) -> Value:
     return trace.find(name, None, frame)
 
 
-COMMANDS: dict[str, Command] = {
-    "tab": tab,
-    "plot": plot,
-    "measure": measure,
-    "variables": variables,
-    "index": index,
-    "place": place,
-    "both": both,
-    "show_both": show_both,
-    "values": values,
-    "why": why,
-    "dismiss": dismiss,
-}
+COMMANDS = by_name(tab, plot, measure, variables, index, place, both, show_both, values, why, dismiss)

@@ -3,7 +3,7 @@
 from onnxscope.model.graph import Graph
 from onnxscope.render import search
 from onnxscope.widgets.commands.graph import reveal
-from onnxscope.widgets.commands.task import Command
+from onnxscope.widgets.commands.task import by_name
 from onnxscope.widgets.state import ViewState
 
 
@@ -56,4 +56,4 @@ def _show_value(state: ViewState, name: str, graph: Graph) -> None:
         state.scroll_requests += 1
 
 
-COMMANDS: dict[str, Command] = {"search": find, "reveal_value": reveal_value}
+COMMANDS = by_name(reveal_value, search=find)

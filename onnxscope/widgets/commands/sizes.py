@@ -1,14 +1,16 @@
 """The commands that show shapes as names, predict them at other sizes, and run such a size."""
 
 from collections.abc import Callable
+from functools import partial
 
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.engine.record import Recorder
+from onnxscope.render.picture import Picture
 from onnxscope.session import editing
 from onnxscope.sizing.condition import in_words
 from onnxscope.widgets.commands.graph import reveal
-from onnxscope.widgets.commands.task import Command, Task, whole_number
-from onnxscope.widgets.live import Request, outlook_for
+from onnxscope.widgets.commands.task import Task, by_name, whole_number
+from onnxscope.widgets.live import Live, Request, outlook_for
 from onnxscope.widgets.state import ViewState
 
 _LARGEST = 2**31
@@ -58,10 +60,10 @@ def _next_job(state: ViewState) -> Callable[[], None] | None:
     if live.is_working or live.trouble or picture.report is None:
         return None
     if (state.shows_names or live.wants_formulas) and picture.naming is None:
-        return _naming_job(state)
+        return partial(_find_names, state, live, picture)
     is_wanted = state.tab == "sizes" or live.request.sizes is not None
     if is_wanted and (live.outlook is None or live.outlook.request != live.request):
-        return _outlook_job(state)
+        return partial(_look_ahead, state, live, picture, live.request)
     return None
 
 
@@ -84,31 +86,20 @@ def work_out(state: ViewState) -> Task | None:
     return Task(work)
 
 
-def _naming_job(state: ViewState) -> Callable[[], None]:
-    live, picture = state.live, state.picture
-
-    def job() -> None:
-        naming = live.sizing.naming()
-        with state.session.lock:
-            picture.naming = naming
-
-    return job
+def _find_names(state: ViewState, live: Live, picture: Picture) -> None:
+    naming = live.sizing.naming()
+    with state.session.lock:
+        picture.naming = naming
 
 
-def _outlook_job(state: ViewState) -> Callable[[], None]:
-    live, picture = state.live, state.picture
-    request, last = live.request, live.outlook
-
-    def job() -> None:
-        outlook = outlook_for(live.sizing, request, last)
-        with state.session.lock:
-            live.outlook = outlook
-            lit = [check.node for check in live.forecast.checks if check.node] if live.forecast else []
-            if lit:
-                picture.expose(lit[0])
-                live.lights += 1
-
-    return job
+def _look_ahead(state: ViewState, live: Live, picture: Picture, request: Request) -> None:
+    outlook = outlook_for(live.sizing, request, live.outlook)
+    with state.session.lock:
+        live.outlook = outlook
+        lit = [check.node for check in live.forecast.checks if check.node] if live.forecast else []
+        if lit:
+            picture.expose(lit[0])
+            live.lights += 1
 
 
 def run_size(state: ViewState) -> Task | None:
@@ -135,18 +126,10 @@ def run_size(state: ViewState) -> Task | None:
     def work() -> None:
         state.session.edit(fork)
         verdict = state.session.wait_for_diagnosis().verdict
-        state.say(
-            f"Ran it at {where}, with the inputs cut or repeated. The verdict is now: {verdict}.", verdict
-        )
+        done = f"Ran it at {where}, with the inputs cut or repeated."
+        state.say(f"{done} The verdict is now: {verdict}.", verdict)
 
     return Task(work, f"Running {where}")
 
 
-COMMANDS: dict[str, Command] = {
-    "names": names,
-    "slide": slide,
-    "end_forecast": end_forecast,
-    "show_node": show_node,
-    "work_out": work_out,
-    "run_size": run_size,
-}
+COMMANDS = by_name(names, slide, end_forecast, show_node, work_out, run_size)

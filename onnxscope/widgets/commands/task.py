@@ -23,6 +23,11 @@ class Task:
 Command = Callable[..., Task | None]  # It takes the `ViewState`, and the message's other keys by name.
 
 
+def by_name(*commands: Command, **renamed: Command) -> dict[str, Command]:
+    """The page calls a command by its function's name, unless it is given another."""
+    return {command.__name__: command for command in commands} | renamed
+
+
 def whole_number(text: str | int, what: str) -> int:
     try:
         return int(text)

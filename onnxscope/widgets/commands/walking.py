@@ -8,7 +8,7 @@ from onnxscope.render import search
 from onnxscope.render.search import Target, place_of
 from onnxscope.trace.steps import Step
 from onnxscope.widgets.commands.graph import reveal, reveal_input
-from onnxscope.widgets.commands.task import Command
+from onnxscope.widgets.commands.task import by_name
 from onnxscope.widgets.state import ViewState
 
 _MOST_REMEMBERED = 200
@@ -87,10 +87,4 @@ def _show(state: ViewState, target: Target) -> None:
     state.tab = tab
 
 
-COMMANDS: dict[str, Command] = {
-    "producer": producer,
-    "consumer": consumer,
-    "sibling": sibling,
-    "backward": backward,
-    "forward": forward,
-}
+COMMANDS = by_name(producer, consumer, sibling, backward, forward)
