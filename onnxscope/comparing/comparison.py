@@ -69,9 +69,9 @@ class Difference:
             "kind": self.kind,
             "message": self.message,
             "shapes": [None if shape is None else list(shape) for shape in self.shapes],
-            "error": _for_json(self.error),
-            "snr": _for_json(self.snr),
-            "output_snr": _for_json(self.output_snr),
+            "error": for_json(self.error),
+            "snr": for_json(self.snr),
+            "output_snr": for_json(self.output_snr),
         }
 
     def __repr__(self) -> str:
@@ -89,7 +89,7 @@ class Gain:
 
     def to_dict(self) -> dict[str, Any]:
         numbers = {"before": self.before, "after": self.after, "unoptimized": self.unoptimized}
-        return {"output": self.output, **{name: _for_json(number) for name, number in numbers.items()}}
+        return {"output": self.output, **{name: for_json(number) for name, number in numbers.items()}}
 
 
 class Ranking(Protocol):
@@ -108,7 +108,7 @@ class Ranking(Protocol):
     def remarks(self) -> list[str]: ...
 
 
-def _for_json(number: float | None) -> float | None:
+def for_json(number: float | None) -> float | None:
     return number if number is not None and math.isfinite(number) else None
 
 
@@ -212,9 +212,8 @@ class Comparison:
 
     def plot(self) -> Any:
         """A Plotly figure of signal to noise over the steps."""
-        return plots.signal_to_noise(
-            [(e.step.index, e.step.title, e.snr, e.error, e.kind) for e in self.values]
-        )
+        rows = [(e.step.index, e.step.title, e.snr, e.error, e.kind) for e in self.values]
+        return plots.signal_to_noise(rows)
 
     def lines(self) -> list[str]:
         differences, first = self.differences, self.first
@@ -222,22 +221,17 @@ class Comparison:
         if first is None:
             agree = f"all {len(self.values):,} values agree" if self.values[1:] else "nothing differs"
             return [head + agree, *self.remarks]
-        lines = [
-            f"{head}{len(differences):,} of {words.count(len(self.values), 'value')} differ",
-            f"first: {first}",
-        ]
+        count = words.count(len(self.values), "value")
+        lines = [f"{head}{len(differences):,} of {count} differ", f"first: {first}"]
         if first.kind == "value" and (ranking := self._ranked()):
             lines += [f"worst #{at}: {_loss_alone(entry)}" for at, entry in enumerate(self.worst(), 1)]
             lines += self._advice(ranking)
         elif first.kind == "value" and math.isfinite(first.error) and len(differences) > 1:
-            lines += [
-                f"{'then' if at else 'loses most'}: {_added_loss(entry)}"
-                for at, entry in enumerate(self.worst())
-            ]
+            for at, entry in enumerate(self.worst()):
+                lines.append(f"{'then' if at else 'loses most'}: {_added_loss(entry)}")
         else:
-            lines += [
-                f"then: {entry}" for entry in differences if entry.kind == "failure" and entry is not first
-            ][:3]
+            failures = [entry for entry in differences if entry.kind == "failure" and entry is not first]
+            lines += [f"then: {entry}" for entry in failures[:3]]
         return lines + self._all_remarks()
 
     def _all_remarks(self) -> list[str]:

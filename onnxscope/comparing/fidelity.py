@@ -33,21 +33,15 @@ def differences(
         return
     scales = Scales(trace)
     for value, content in zip(stepped, plain, strict=False):
-        if (
-            value
-            and value.is_tensor
-            and content.kind == "tensor"
-            and (how := _how(trace, value, content, scales))
-        ):
+        are_tensors = value and value.is_tensor and content.kind == "tensor"
+        if value and are_tensors and (how := _how(trace, value, content, scales)):
             yield value, how
 
 
 def _how(trace: Trace, value: Value, content: Content, scales: Scales) -> str:
     if value.shape != content.shape:
-        return (
-            f"{value.name} has the shape {words.brackets(content.shape)} instead of "
-            f"{words.brackets(value.shape)}"
-        )
+        got, wanted = words.brackets(content.shape), words.brackets(value.shape)
+        return f"{value.name} has the shape {got} instead of {wanted}"
     if content.data is None or value.dtype == object:
         return ""
     plain, stepped = tensors.decode(content.element, content.shape, content.data), trace.read(value)
@@ -67,11 +61,8 @@ def _how(trace: Trace, value: Value, content: Content, scales: Scales) -> str:
 
 def departs(trace: Trace, outcome: Outcome) -> bool:
     """Whether a plain run differs from the stepped one by more than rounding can explain."""
-    sensitive = any(
-        step.op in _AMPLIFYING
-        and any(v.content.large and tensors.is_float(v.content.element) for v in step.inputs)
-        for step in trace.steps
-    )
+    amplified = (value.content for step in trace.steps if step.op in _AMPLIFYING for value in step.inputs)
+    sensitive = any(content.large and tensors.is_float(content.element) for content in amplified)
     return not (sensitive and outcome.is_finite) and bool(difference(trace, outcome))
 
 

@@ -1,6 +1,7 @@
 """Plotly figures of comparisons and sweeps. Plotly is imported only when one is asked for."""
 
 import html
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,17 +37,9 @@ def points(
 ) -> dict[str, Any]:
     """Markers from rows of x, y and the text to show on hover."""
     x, y, text = zip(*rows, strict=True) if rows else ((), (), ())
+    style = {"type": "scatter", "mode": "markers", "hoverinfo": "text"}
     marker = {"color": colour, "symbol": symbol, "size": size}
-    return {
-        "type": "scatter",
-        "mode": "markers",
-        "name": name,
-        "x": x,
-        "y": y,
-        "text": text,
-        "hoverinfo": "text",
-        "marker": marker,
-    }
+    return {**style, "name": name, "x": x, "y": y, "text": text, "marker": marker}
 
 
 def signal_to_noise(rows: Sequence[tuple[int, str, float, float, str]]) -> Any:
@@ -59,11 +52,8 @@ def signal_to_noise(rows: Sequence[tuple[int, str, float, float, str]]) -> Any:
         (at + 1, snr, f"{label(title)}<br>{snr:.1f} dB, error up to {error:.3g}")
         for at, title, snr, error, _ in noisy
     ]
-    broken = [
-        (at + 1, 0, f"{label(title)}<br>{kind}")
-        for at, title, _, _, kind in rows
-        if kind in ("shape", "failure")
-    ]
+    failing = [row for row in rows if row[4] in ("shape", "failure")]
+    broken = [(at + 1, 0, f"{label(title)}<br>{kind}") for at, title, *_, kind in failing]
     traces = [
         points("differs in value", NEUTRAL, "circle", measured, 6),
         points("other shape, or fails", BAD, "x", broken[:_MOST_POINTS]),
@@ -80,22 +70,10 @@ def outcomes(swept: str, rows: Sequence[tuple[Any, str, Any, str]], second: str 
         "unknown": (NEUTRAL, "square"),
         "error": (BAD, "square"),
     }
-    traces = [
-        points(
-            verdict,
-            *style,
-            [
-                (
-                    label(x) if isinstance(x, str) else x,
-                    group if second else label(group, 40),
-                    f"{label(str(x))}: {label(message, 120)}",
-                )
-                for x, v, group, message in rows
-                if v == verdict
-            ],
-        )
-        for verdict, style in styles.items()
-    ]
-    return figure(
-        traces, label(swept), label(second), showlegend=True, yaxis={} if second else {"type": "category"}
-    )
+    marked: dict[str, list[tuple[Any, Any, str]]] = defaultdict(list)
+    for x, verdict, group, message in rows:
+        place = label(x) if isinstance(x, str) else x, group if second else label(group, 40)
+        marked[verdict].append((*place, f"{label(str(x))}: {label(message, 120)}"))
+    traces = [points(verdict, *style, marked[verdict]) for verdict, style in styles.items()]
+    yaxis = {} if second else {"type": "category"}
+    return figure(traces, label(swept), label(second), showlegend=True, yaxis=yaxis)

@@ -59,10 +59,7 @@ def _masks(trace: Trace, matches: Matches) -> set[Content]:
         for operand in step.inputs:
             if operand.content in carriers and not step.inner:
                 onward = [value.content for value in step.outputs if value.content in carriers]
-                ends_well = (
-                    not harmful.intersection(onward) if onward else _ends(trace, step, operand, matches)
-                )
-                if not ends_well:
+                if harmful.intersection(onward) or not (onward or _ends(trace, step, operand, matches)):
                     harmful.add(operand.content)
     return carriers - harmful
 

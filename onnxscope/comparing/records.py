@@ -1,6 +1,5 @@
 """What holding a run against its reference has shown, and which of its tensors stands for which output."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any
 from onnxscope.base.claims import Claim
 from onnxscope.base.tensors import Array
 from onnxscope.comparing import measure as closeness
+from onnxscope.comparing.comparison import for_json
 from onnxscope.comparing.measure import Scale, Tolerance
 from onnxscope.model.source import Source
 from onnxscope.trace.steps import Step, Value
@@ -101,11 +101,7 @@ class Agreement:
 
     def to_dict(self) -> dict[str, Any]:
         outputs = [
-            {
-                "name": pair.value.name,
-                "agrees": pair.agrees,
-                "error": pair.error if math.isfinite(pair.error) else None,
-            }
+            {"name": pair.value.name, "agrees": pair.agrees, "error": for_json(pair.error)}
             for pair in self.outputs
         ]
         return {

@@ -93,9 +93,8 @@ def _on_the_whole_model(trace: Trace, whole: Outcome, entries: list[Difference])
 def _again(
     trace: Trace, step: Step, stepper: Stepper, allowance: Allowance, scales: Scales
 ) -> list[Difference]:
-    operands = [
-        replace(value, content=Content.of(trace.read(value))) for value in (*step.inputs, *step.related)
-    ]
+    read = (*step.inputs, *step.related)
+    operands = [replace(value, content=Content.of(trace.read(value))) for value in read]
     name, worker = next(filter(None, step.spec.outputs), ""), stepper.store.worker
     try:
         results, _ = stepper.run(trace.model, step.spec, operands)
@@ -107,17 +106,11 @@ def _again(
     if step.error:
         message = f"{worker.version} runs it, where the trace fails: {step.error}"
         return [Difference(step, name, "failure", message)]
-    return [
-        measured(
-            step,
-            value.name,
-            trace.read(value),
-            stepper.store.read(content),
-            allowance,
-            partial(scales.of, value),
-        )
-        for value, (_, content) in zip(step.outputs, results, strict=False)
-    ]
+    entries = []
+    for value, (_, content) in zip(step.outputs, results, strict=False):
+        ours, theirs = trace.read(value), stepper.store.read(content)
+        entries.append(measured(step, value.name, ours, theirs, allowance, partial(scales.of, value)))
+    return entries
 
 
 def compare(

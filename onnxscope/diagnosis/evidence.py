@@ -13,8 +13,7 @@ from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import NonFinite
 from onnxscope.model.graph import Model, Node
-from onnxscope.operators.call import Conflict
-from onnxscope.operators.terms import Ref
+from onnxscope.operators.terms import Conflict, Ref
 from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.zeros import Zeros
 from onnxscope.runtime.failure import Failure

@@ -26,7 +26,7 @@ class Background:
         self._halt = threading.Event()
         self._idle = threading.Event()
         self._idle.set()
-        self._error: BaseException | None = None
+        self.error: BaseException | None = None
         self._lock = threading.RLock()
         self._waiters = 0
         self._process = os.getpid()
@@ -35,13 +35,9 @@ class Background:
     def running(self) -> bool:
         return not self._idle.is_set()
 
-    @property
-    def error(self) -> BaseException | None:
-        return self._error
-
     def start(self) -> None:
         with self._lock:
-            if self.done or self.running or self._error:
+            if self.done or self.running or self.error:
                 return
             self._halt.clear()
             self._idle.clear()
@@ -60,7 +56,7 @@ class Background:
         try:
             self.done = self._work(self._halt)
         except BaseException as error:  # it is raised again in whoever waits
-            self._error = error
+            self.error = error
         finally:
             self._idle.set()
 
@@ -97,5 +93,5 @@ class Background:
             raise
         finally:
             self._waiters -= 1
-        if self._error:
-            raise self._error
+        if self.error:
+            raise self.error

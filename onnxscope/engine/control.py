@@ -42,9 +42,8 @@ def can_be_proved_endless(body: Graph, trips: float) -> bool:
 
 
 def _is_a_function(node: Node) -> bool:
-    is_known = node.is_call or node.domain in _STATELESS_DOMAINS
-    inner = (inner for body in node.bodies.values() for inner in body.nodes)
-    return is_known and not node.is_random and all(map(_is_a_function, inner))
+    nodes = node.with_bodies()
+    return all((each.is_call or each.domain in _STATELESS_DOMAINS) and not each.is_random for each in nodes)
 
 
 class Repeats:
@@ -162,19 +161,18 @@ class _Bodies:
             self.step.related = (parts[0], odd)
             message = f"Inconsistent shape in the output {name}: first {parts[0].label}, then {odd.label}."
             raise RefusedError(Failure("run", message))
-        contents = [part.content for part in parts]
-        (content,), _ = yield from retry_after_interrupt(
-            lambda: self.store.run((protocol.STACK, axis), contents)
-        )
-        return Value(
-            name, type_of(content), content, "stack", self.step.frame, -1, self.step, slot, tuple(parts)
-        )
+        step = self.step
+        content = yield from self._computed((protocol.STACK, axis), parts)
+        return Value(name, type_of(content), content, "stack", step.frame, -1, step, slot, tuple(parts))
 
     def take(self, declared: Declared, whole: Value, axis: int, index: int, frame: Frame) -> Walk[Value]:
-        (content,), _ = yield from retry_after_interrupt(
-            lambda: self.store.run((protocol.TAKE, axis, index), [whole.content])
-        )
+        content = yield from self._computed((protocol.TAKE, axis, index), [whole])
         return Value(declared.name, whole.type, content, "slice", frame, frame.start, None, axis, (whole,))
+
+    def _computed(self, action: protocol.Tagged, operands: list[Value]) -> Walk[Content]:
+        contents = [operand.content for operand in operands]
+        (content,), _ = yield from retry_after_interrupt(partial(self.store.run, action, contents))
+        return content
 
 
 def _passed(declared: Sequence[Declared], values: Sequence[Value | None], frame: Frame) -> list[Value]:
@@ -219,13 +217,6 @@ def _collect(parts: list[list[Value]], results: Sequence[Value | None]) -> None:
         collected.append(part)
 
 
-def _watch_for_repeats(bodies: _Bodies, body: Graph, trips: float) -> Repeats | None:
-    has_all_it_reads = all(name in bodies.scope for name in body.captures)
-    if has_all_it_reads and can_be_proved_endless(body, trips):
-        return Repeats(bodies.store, bodies.walker.steps)
-    return None
-
-
 def _loop(bodies: _Bodies) -> Walk[bool]:
     body, outputs = bodies.node.bodies.get("body"), bodies.node.outputs
     if not body or len(body.inputs) != len(bodies.step.operands) or len(body.inputs) < 2:
@@ -238,7 +229,8 @@ def _loop(bodies: _Bodies) -> Walk[bool]:
     parts: list[list[Value]] = [[] for _ in outputs[len(carried) :]]
     if parts and not (going and trips > 0):
         return False
-    repeats = _watch_for_repeats(bodies, body, trips)
+    may_repeat = all(name in bodies.scope for name in body.captures) and can_be_proved_endless(body, trips)
+    repeats = Repeats(bodies.store, bodies.walker.steps) if may_repeat else None
     while going and len(bodies.frames) < trips:
         frame = bodies.open(body, len(bodies.frames))
         frame.trips = trips

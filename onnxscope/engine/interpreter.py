@@ -144,9 +144,7 @@ class Interpreter:
 
     def _compute(self, step: Step) -> None:
         if self.stepper.backend.runtime == INT32:
-            step.operands = tuple(
-                narrow(step.spec, list(step.operands), lambda v: self.store.read(v.content))
-            )
+            step.operands = tuple(narrow(step.spec, step.operands, self.trace.read))
         operands = [*filter(None, step.operands), *step.related]
         known = self._known.get(self._cache_key(step.spec, step.frame, operands)) if self._known else None
         if known is None:

@@ -149,9 +149,8 @@ class Lookahead:
         program = self._stepper.programs.for_types(self._model, node, [type_ for type_, _ in given])
         if program.types is None:
             self._stepper.store.compile(program)
-        for slot, (name, type_) in enumerate(
-            zip(filter(None, node.outputs), program.types or (), strict=False)
-        ):
+        outputs = zip(filter(None, node.outputs), program.types or (), strict=False)
+        for slot, (name, type_) in enumerate(outputs):
             plan.made[name] = type_, Earlier(len(plan.tasks), slot)
         plan.nodes.append(node)
         plan.tasks.append((program, [operand for _, operand in given]))

@@ -43,9 +43,8 @@ class PlainSession:
         store, worker = self._store, self.worker
         store.budget = 2**62 if fetch else 0  # an output that was dropped would be computed again
         try:
-            outputs, _ = store.run(
-                self._program(feeds), [Content.of(as_read(feed)) for feed in feeds.values()]
-            )
+            contents = [Content.of(as_read(feed)) for feed in feeds.values()]
+            outputs, _ = store.run(self._program(feeds), contents)
             fetched = [fetch(store, output) for output in outputs] if fetch else []
             return Outcome(None, outputs, worker.version, worker.providers), fetched
         except RefusedError as refusal:

@@ -117,13 +117,8 @@ def backend_for(model: Any, options: Options) -> Backend:
         raise OnnxscopeError("Give limits as onnxscope.Limits(...).")
     session = settings_of(saved_model(model))
     providers = options.get("providers") or (session.providers if session else None)
-    backend = Backend.choose(
-        options.get("runtime") or "onnxruntime",
-        options.get("python"),
-        providers,
-        options.get("custom_ops"),
-        limits,
-    )
+    runtime = options.get("runtime") or "onnxruntime"
+    backend = Backend.choose(runtime, options.get("python"), providers, options.get("custom_ops"), limits)
     return replace(backend, session=session)
 
 
@@ -173,13 +168,9 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
     A node that fails is a step like any other. An interrupt ends the recording and returns what there is.
     """
     recorder = prepare(model, inputs, options)
-    trace = recorder.trace
-    notices = [
-        f"{fault.message}; recording with that repaired" for fault in trace.feeds.faults if fault.repair
-    ]
-    notices += [
-        fault.message for fault in trace.feeds.faults if fault.problem == "missing" and not fault.repair
-    ]
+    trace, faults = recorder.trace, recorder.trace.feeds.faults
+    notices = [f"{fault.message}; recording with that repaired" for fault in faults if fault.repair]
+    notices += [fault.message for fault in faults if fault.problem == "missing" and not fault.repair]
     try:
         finish(recorder)
     except KeyboardInterrupt:
@@ -191,9 +182,8 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
         steps = words.count(len(trace.steps), "step")
         notices.append(f"The trace ends at the limit of {steps}; {how_to_raise('steps')}")
     if trace.repetition:
-        notices.append(
-            f"The trace ends in {trace.repetition.earlier.graph.owner}, which repeats itself for ever"
-        )
+        loop = trace.repetition.earlier.graph.owner
+        notices.append(f"The trace ends in {loop}, which repeats itself for ever")
     for notice in notices:
         warnings.warn(words.plain(notice), stacklevel=2)
     return trace

@@ -82,9 +82,8 @@ class Programs:
     def _make(self, key: object, model: Model, node: Node, proto: ModelProto) -> Program:
         holds_tensors = any(attribute.type in _HOLDS_TENSORS for attribute in node.proto.attribute)
         data: list[Piece] = in_pieces(proto, model.weights) if holds_tensors else [proto.SerializeToString()]
-        self._made[key] = Program(
-            data, _has_random(node), {"inputs": [given.name for given in proto.graph.input]}
-        )
+        is_random = any(inner.is_random for inner in node.with_bodies())
+        self._made[key] = Program(data, is_random, {"inputs": [given.name for given in proto.graph.input]})
         return self._made[key]
 
     def _wrap(
@@ -93,9 +92,8 @@ class Programs:
         proto = ModelProto(ir_version=_IR_VERSION)
         graph = proto.graph
         graph.name = "step"
-        lone = graph.node.add(
-            op_type=node.op, domain=node.domain, name="step", attribute=node.proto.attribute
-        )
+        lone = graph.node.add(op_type=node.op, domain=node.domain, name="step")
+        lone.attribute.extend(node.proto.attribute)
         lone.input.extend(name and f"step_in_{at}" for at, name in enumerate(node.inputs))
         lone.output.extend(name and f"step_out_{at}" for at, name in enumerate(node.outputs))
         if node.is_random and node.attribute("seed") is None:
@@ -104,16 +102,11 @@ class Programs:
         baked = self.baked(node, shaped)
         for at, name in enumerate(names):
             if shaped and baked[at]:
-                content = shaped[at].content
-                graph.initializer.append(
-                    TensorProto(
-                        name=name, data_type=content.element, dims=content.shape, raw_data=content.data
-                    )
-                )
+                held = shaped[at].content
+                graph.initializer.add(name=name, data_type=held.element, dims=held.shape, raw_data=held.data)
             else:
-                graph.input.add(
-                    name=name, type=tensors.type_proto(types[at], shaped[at].shape if shaped else None)
-                )
+                shape = shaped[at].shape if shaped else None
+                graph.input.add(name=name, type=tensors.type_proto(types[at], shape))
         for name in filter(None, lone.output):
             graph.output.add(name=name)
         opsets = self._opsets(model, node, oldest)
@@ -156,25 +149,15 @@ def _with_nested(node: Node) -> Iterator[Node]:
 
 def with_own_names(message: str, node: Node) -> str:
     """Put the node's names back into what a runtime says about its program."""
-    names = {
-        f"step_{side}_{at}": name
-        for side, ports in (("in", node.inputs), ("out", node.outputs))
-        for at, name in enumerate(ports)
-    }
-    return re.sub(
-        r"""step_(?:in|out)_\d+|(?<=["'(])step(?=["')])""",
-        lambda found: names.get(found[0], node.name),
-        message,
-    )
+    names = {f"step_in_{at}": name for at, name in enumerate(node.inputs)}
+    names |= {f"step_out_{at}": name for at, name in enumerate(node.outputs)}
+    placeholder = r"""step_(?:in|out)_\d+|(?<=["'(])step(?=["')])"""
+    return re.sub(placeholder, lambda found: names.get(found[0], node.name), message)
 
 
 def _place(node: Node) -> str:
     owner = node.graph.owner
     return f"{_place(owner)} {node.name}" if owner else node.name
-
-
-def _has_random(node: Node) -> bool:
-    return node.is_random or any(_has_random(inner) for body in node.bodies.values() for inner in body.nodes)
 
 
 def _seed(lone: NodeProto, node: Node) -> None:
@@ -223,10 +206,8 @@ class Stepper:
                 self.store.compile(self.programs.without_functions(model, call, operands))
                 self._known_operators[key] = True
             except RefusedError as refusal:
-                self._known_operators[key] = refusal.failure.reason not in (
-                    "unknown-operator",
-                    "opset-too-new",
-                )
+                is_unknown = refusal.failure.reason in ("unknown-operator", "opset-too-new")
+                self._known_operators[key] = not is_unknown
         return self._known_operators[key]
 
     def _run_program(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:

@@ -114,9 +114,8 @@ class Store:
             if isinstance(recipe.action, Program) and recipe.action.random:  # it cannot be computed again
                 content.data = self._data(content)
             if content.element > _IN_NUMPY:
-                content.summary = summarize(
-                    tensors.decode(content.element, content.shape, self._data(content))
-                )
+                array = tensors.decode(content.element, content.shape, self._data(content))
+                content.summary = summarize(array)
 
     def data(self, content: Content) -> Any:
         if content.data is not None:
@@ -197,18 +196,14 @@ class Store:
         return self.worker.call("get", self._handles[content])
 
     def _run(self, tasks: Sequence[Task], passing: Container[Content] = ()) -> list[tuple[float, list[Any]]]:
-        given = large_tensors(
-            [operand for _, operands in tasks for operand in operands if isinstance(operand, Content)]
-        )
-        needed = [content for content in given if content not in passing]
+        given = [operand for _, operands in tasks for operand in operands if isinstance(operand, Content)]
+        needed = [content for content in large_tensors(given) if content not in passing]
         for content in needed:
             self._hold(content)
         try:
             self._restore(needed)
             self._forget_programs()
-            requests = [
-                (self._compiled(action), [self._operand(o) for o in operands]) for action, operands in tasks
-            ]
+            requests = [(self._compiled(action), list(map(self._operand, each))) for action, each in tasks]
             replies = list(self.worker.call("run", requests, self._make_room(), min(_ROOM, self.budget // 4)))
             self.runs += len(replies)
             return replies
@@ -218,9 +213,7 @@ class Store:
 
     def _forget_programs(self) -> None:
         if len(self._programs) > _MOST_PROGRAMS:
-            self._stale += [
-                self._programs.pop(program) for program in list(self._programs) if not program.random
-            ]
+            self._stale += [self._programs.pop(each) for each in list(self._programs) if not each.random]
 
     def _compiled(self, action: Action) -> Tagged:
         if not isinstance(action, Program):

@@ -121,20 +121,13 @@ def _typed(value: Any, name: str) -> Array | None:
         if hasattr(value, "detach") and hasattr(value, "cpu"):  # a PyTorch tensor
             value = value.detach().cpu()
             if str(value.dtype) == "torch.bfloat16":
-                return np.asarray(value.float().numpy()).astype(
-                    tensors.dtype_of(tensors.element_of("tensor(bfloat16)"))
-                )
-        if (
-            hasattr(value, "has_value") and not value.has_value()
-        ):  # numpy() of this OrtValue kills the process
+                return np.asarray(value.float().numpy()).astype(tensors.dtype_of(TensorProto.BFLOAT16))
+        if hasattr(value, "has_value") and not value.has_value():  # its numpy() would kill the process
             raise ValueError("it is an OrtValue that holds nothing")
         if hasattr(value, "numpy"):
             return np.asarray(value.numpy())
-        return (
-            np.asarray(value)
-            if hasattr(value, "__array__") or hasattr(value, "__array_interface__")
-            else None
-        )
+        has_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+        return np.asarray(value) if has_array else None
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputsError(f"The value for {name!r} cannot be read as an array: {error}") from None
 
@@ -143,23 +136,20 @@ def _untyped(value: Any, name: str, element: int) -> Array:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError, RecursionError):
-        raise InputsError(
-            f"The value for {name!r} is not a regular array: its rows differ in length."
-        ) from None
+        message = f"The value for {name!r} is not a regular array: its rows differ in length."
+        raise InputsError(message) from None
     wanted = tensors.dtype_of(element) if element else array.dtype
     if array.dtype == object and element == TensorProto.STRING and array.ndim and _are_texts(array):
         return array
     if array.dtype == object:
         odd = next((item for item in array.flat if not isinstance(item, float | str)), None)
         odd = next((i for i in array.flat if not isinstance(i, int | float) or abs(i) >= 2**63), odd)
-        raise InputsError(
-            f"The value for {name!r} holds {words.shorten(repr(odd), 40)}, which no tensor can hold."
-        )
+        shown = words.shorten(repr(odd), 40)
+        raise InputsError(f"The value for {name!r} holds {shown}, which no tensor can hold.")
     if array.size and (array.dtype.kind in "US") != (wanted.kind in "OUS"):
         held = "text" if array.dtype.kind in "US" else "numbers"
-        first = next(
-            (i for i in np.asarray(value, dtype=object).flat if isinstance(i, str)), array.flat[0].item()
-        )
+        texts = (item for item in np.asarray(value, dtype=object).flat if isinstance(item, str))
+        first = next(texts, array.flat[0].item())
         raise InputsError(
             f"{name!r} is {tensors.type_label(tensors.tensor_type(element))}, "
             f"but was given {held}, such as {words.shorten(repr(first), 40)}."

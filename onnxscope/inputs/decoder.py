@@ -78,9 +78,8 @@ def _as_measured_cache(declared: Declared, readers: list[Node]) -> Cache | None:
 def _counts_its_past(node: Node) -> bool:
     """Whether an operand or the operator itself, and not the cache's length, says how much of it is used."""
     counted = node.op == "MultiHeadAttention" and any(node.inputs[8:9])
-    return bool(
-        counted or node.attribute("past_present_share_buffer") or node.attribute("sliding_window_cache")
-    )
+    shared = node.attribute("past_present_share_buffer") or node.attribute("sliding_window_cache")
+    return bool(counted or shared)
 
 
 def _uses(name: str, readers: dict[str, list[Node]]) -> Iterator[tuple[str, Node]]:

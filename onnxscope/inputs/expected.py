@@ -24,9 +24,8 @@ def read_expected(given: Any, model: Model, limits: Limits) -> dict[str, Array]:
     if isinstance(given, str | os.PathLike):
         given = _read(Path(given).expanduser(), outputs, limits)
     if not isinstance(given, Mapping):
-        is_several = isinstance(given, Positional | tuple) or (
-            isinstance(given, list) and not is_one_value(given, outputs)
-        )
+        is_list = isinstance(given, list) and not is_one_value(given, outputs)
+        is_several = is_list or isinstance(given, Positional | tuple)
         values = list(given) if is_several else [given]
         if len(values) > len(names):
             raise InputsError(

@@ -8,13 +8,13 @@ import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import safetensors
 from google.protobuf.message import DecodeError
+from numpy.lib import format as npy
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_helper
 
 from onnxscope.base import tensors, words
@@ -84,9 +84,8 @@ def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
                 return _npy(file, path, limits)
             return _other(file.read(), path, wanted, limits)
     except OSError as error:
-        raise InputsError(
-            f"Cannot read {words.shorten(str(path), 200)}: {error.strerror or error}."
-        ) from None
+        reason = error.strerror or error
+        raise InputsError(f"Cannot read {words.shorten(str(path), 200)}: {reason}.") from None
     except (*_DAMAGE, safetensors.SafetensorError) as error:
         detail = words.shorten(" ".join(str(error).split()), 120)
         raise InputsError(f"{path} is damaged or cut off ({detail}). Save the inputs again.") from None
@@ -119,15 +118,13 @@ def starting_at(wanted: list[Declared], position: int) -> list[Declared]:
 
 def _polygraphy_sets(folder: Path) -> list[Path]:
     """Given a folder, `polygraphy run --save-inputs` writes one numbered file for each set of inputs."""
-    return sorted(
-        file for file in folder.iterdir() if re.fullmatch(r"\d+\.json", file.name) and file.is_file()
-    )
+    numbered = (file for file in folder.iterdir() if re.fullmatch(r"\d+\.json", file.name))
+    return sorted(filter(Path.is_file, numbered))
 
 
 def _numbered_inputs(folder: Path) -> list[Path]:
-    return sorted(
-        (p for p in folder.iterdir() if re.fullmatch(r"input_\d+\.pb", p.name.lower())), key=_numbered
-    )
+    files = (file for file in folder.iterdir() if re.fullmatch(r"input_\d+\.pb", file.name.lower()))
+    return sorted(files, key=_numbered)
 
 
 def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:
@@ -150,10 +147,7 @@ def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:
 
 
 def _npy(file: IO[bytes], path: Path, limits: Limits) -> Array:
-    version = np.lib.format.read_magic(file)
-    read: Callable[..., Any] = (
-        np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    )
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read(file)
     if dtype.hasobject:
         raise InputsError(
@@ -162,7 +156,7 @@ def _npy(file: IO[bytes], path: Path, limits: Limits) -> Array:
         )
     _within(math.prod(shape) * dtype.itemsize, path, limits)
     file.seek(0)
-    return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+    return np.asarray(npy.read_array(file, allow_pickle=False))
 
 
 def _archive(file: IO[bytes], path: Path, limits: Limits) -> Any:
@@ -301,6 +295,5 @@ def described(path: Path, head: bytes) -> str | None:
     for signature, description in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return description
-    return (
-        _TABLE if path.suffix.lower() in (".csv", ".tsv") and not head.startswith((b"PK", b"\x93")) else None
-    )
+    is_table = path.suffix.lower() in (".csv", ".tsv") and not head.startswith((b"PK", b"\x93"))
+    return _TABLE if is_table else None

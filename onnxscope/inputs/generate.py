@@ -33,12 +33,8 @@ Settled = Callable[[Declared, int], int | None]  # the size of an axis, if the m
 
 def dimensions(wanted: list[Declared]) -> dict[str, None]:
     """The names under which a size can be given: a dimension's own, and `input:axis`."""
-    free = [
-        (d.name, axis, dim)
-        for d in wanted
-        for axis, dim in enumerate(d.dims or ())
-        if not isinstance(dim, int)
-    ]
+    axes = ((d.name, axis, dim) for d in wanted for axis, dim in enumerate(d.dims or ()))
+    free = [(name, axis, dim) for name, axis, dim in axes if not isinstance(dim, int)]
     named = [name for *_, dim in free if dim for name in (dim, *re.findall(r"[A-Za-z_]\w*", dim))]
     return dict.fromkeys([*named, *(f"{name}:{axis}" for name, axis, _ in free)])
 
@@ -113,9 +109,8 @@ def _generate(wanted: list[Declared], sizes: dict[str, int], seed: int, limits: 
             feeds[declared.name] = None
             continue
         if not declared.type.startswith("tensor") or declared.dims is None or len(declared.dims) > 32:
-            raise InputsError(
-                f"The input {declared.name!r} has no declared shape to generate from. Pass inputs."
-            )
+            message = f"The input {declared.name!r} has no declared shape to generate from. Pass inputs."
+            raise InputsError(message)
         shape = tuple(size(declared, axis, dim) for axis, dim in enumerate(declared.dims))
         element = tensors.element_of(declared.type)
         room = _take(room, shape, tensors.dtype_of(element).itemsize, declared.name, limits)
@@ -210,11 +205,8 @@ def numbers_for(decoder: Decoder, feeds: dict[str, Any]) -> dict[str, Any]:
         total = lengths.mask
     elif decoder.takes_buffer and isinstance((cache.input.dims or ())[cache.axis], int):
         total = lengths.new
-    made = {
-        name: np.full_like(feeds[name], total + more)
-        for name, more in decoder.totals.items()
-        if name in feeds
-    }
+    totals = decoder.totals.items()
+    made = {name: np.full_like(feeds[name], total + more) for name, more in totals if name in feeds}
     for declared in decoder.positions:
         given = feeds[declared.name]
         made[declared.name] = counting(max(total - lengths.new, 0), given.shape, given.dtype)

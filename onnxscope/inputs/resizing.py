@@ -40,10 +40,8 @@ def with_sizes(feeds: FeedValues, sizes: dict[Axis, int]) -> FeedValues | None:
     for name in dict.fromkeys(axis.feed for axis in sizes):
         array = feeds[name]
         shape = [sizes.get(Axis(name, at), size) for at, size in enumerate(array.shape)]
-        too_large = math.prod(max(size, 1) for size in shape) > max(
-            _MOST_GROWTH * array.size, _ALWAYS_AFFORDABLE
-        )
-        if min(shape) < 0 or too_large:
+        affordable = max(_MOST_GROWTH * array.size, _ALWAYS_AFFORDABLE)
+        if min(shape) < 0 or math.prod(max(size, 1) for size in shape) > affordable:
             return None
         for at in sorted(range(array.ndim), key=lambda at: shape[at] - array.shape[at]):  # cut first
             array = array if shape[at] == array.shape[at] else resized(array, at, shape[at])

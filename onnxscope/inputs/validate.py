@@ -32,23 +32,19 @@ class FeedFault:
 def validate(given: dict[str, Any], model: Model) -> tuple[dict[str, Any], list[FeedFault]]:
     """Return the feeds to step with, and what was wrong with those given."""
     declared = model.feedable
-    misread = [
-        fault for name, value in given.items() if name in declared and (fault := _misread(name, value))
-    ]
+    misread = filter(None, [_misread(name, value) for name, value in given.items() if name in declared])
     given = {name: as_meant(value) for name, value in given.items()}
     feeds = {name: value for name, value in given.items() if name in declared}
     faults = [*misread, *_names(given, feeds, model), *_swapped(feeds, model)]
     for name, value in list(feeds.items()):
         wanted = declared[name]
-        if not isinstance(value, np.ndarray):
-            if isinstance(value, list):
-                faults += _sequence(name, feeds, wanted)
+        if isinstance(value, list):
+            faults += _sequence(name, feeds, wanted)
+        elif not isinstance(value, np.ndarray):
+            continue
         elif wanted.type.startswith(("seq", "map", "optional(seq")):
-            faults.append(
-                FeedFault(
-                    "dtype", (name,), f"{name} is one array, and the model takes {wanted}", "feed that type"
-                )
-            )
+            message = f"{name} is one array, and the model takes {wanted}"
+            faults.append(FeedFault("dtype", (name,), message, "feed that type"))
             del feeds[name]
         else:
             for check in (_dtype, _shape):
@@ -61,9 +57,8 @@ def fits(shape: Shape, declared: Declared) -> bool:
     dims = declared.dims
     if dims is None:
         return True
-    return len(shape) == len(dims) and all(
-        d == s or not isinstance(d, int) for s, d in zip(shape, dims, strict=True)
-    )
+    pairs = zip(shape, dims, strict=True)
+    return len(shape) == len(dims) and all(dim == size or not isinstance(dim, int) for size, dim in pairs)
 
 
 def _misread(name: str, feed: Any) -> FeedFault | None:
@@ -77,10 +72,8 @@ def _misread(name: str, feed: Any) -> FeedFault | None:
             shown = [words.shorten(repr(side.item(at)), 40) for side in (meant, read)]
             message = f"{name} {why}, so ONNX Runtime reads its {shown[0]} as {shown[1]}"
             if meant.dtype == object:
-                advice, repair = (
-                    "give it Python strings, in an array of dtype object",
-                    f"make strings of {name}",
-                )
+                advice = "give it Python strings, in an array of dtype object"
+                repair = f"make strings of {name}"
             else:
                 cast = f"array.astype({meant.dtype.name!r})"
                 advice, repair = f"give it the native byte order: {cast}", f"swap the bytes of {name}"
@@ -102,9 +95,8 @@ def _names(given: dict[str, Any], feeds: dict[str, Any], model: Model) -> Iterat
             yield FeedFault("missing", (wanted.name, extra[0]), message, advice, advice)
             return
     for wanted in missing:
-        yield FeedFault(
-            "missing", (wanted.name,), f"{wanted.name} is not fed", f"feed {wanted.name!r} as {wanted}"
-        )
+        name = wanted.name
+        yield FeedFault("missing", (name,), f"{name} is not fed", f"feed {name!r} as {wanted}")
     takes = words.listing([d.name for d in model.required], 6) or "no inputs"
     for name in extra:
         message = f"{name} is not an input of the model, which takes {takes}"
@@ -121,11 +113,8 @@ def _swapped(feeds: dict[str, Any], model: Model) -> Iterator[FeedFault]:
     """Two feeds, each of which has the shape and the dtype that the other should have."""
     declared = model.feedable
     arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
-    odd = [
-        name
-        for name, value in arrays.items()
-        if declared[name].dims and not fits(value.shape, declared[name])
-    ]
+    shaped = [name for name in arrays if declared[name].dims]
+    odd = [name for name in shaped if not fits(arrays[name].shape, declared[name])]
 
     def takes(name: str, array: Array) -> bool:
         return fits(array.shape, declared[name]) and not _dtype(array, declared[name])[1]
@@ -181,17 +170,14 @@ def _shape(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
         if len(dims) == len(shape) + 1 and (order := _transposition((1, *shape), wanted)):
             advice = f"add a batch axis and transpose it: feeds[{name!r}][None].transpose{order}"
             repair = f"add a batch axis to {name} and transpose it by {order}"
-            return np.ascontiguousarray(array[None].transpose(order)), FeedFault(
-                "layout", (name,), message, advice, repair
-            )
-        return array, FeedFault(
-            "rank", (name,), message, f"feed {name!r} with {words.count(len(dims), 'axis', 'axes')}"
-        )
+            transposed = np.ascontiguousarray(array[None].transpose(order))
+            return transposed, FeedFault("layout", (name,), message, advice, repair)
+        advice = f"feed {name!r} with {words.count(len(dims), 'axis', 'axes')}"
+        return array, FeedFault("rank", (name,), message, advice)
     if order := _transposition(shape, wanted):
         advice, repair = f"transpose it: feeds[{name!r}].transpose{order}", f"transpose {name} by {order}"
-        return np.ascontiguousarray(array.transpose(order)), FeedFault(
-            "layout", (name,), message, advice, repair
-        )
+        transposed = np.ascontiguousarray(array.transpose(order))
+        return transposed, FeedFault("layout", (name,), message, advice, repair)
     for ours, theirs, order in ((-1, 1, (0, 3, 1, 2)), (1, -1, (0, 2, 3, 1))) if len(dims) == 4 else ():
         if shape[ours] == dims[theirs] != shape[theirs] and shape[ours] in (1, 3, 4):
             advice = (
@@ -214,11 +200,8 @@ def _with_rank(shape: Shape, wanted: Declared) -> Shape | None:
     if gap > 0:
         options = [(1,) * gap + shape, shape + (1,) * gap]
     else:
-        options = [
-            rest
-            for ones, rest in ((shape[:-gap], shape[-gap:]), (shape[gap:], shape[:gap]))
-            if set(ones) == {1}
-        ]
+        cuts = (shape[:-gap], shape[-gap:]), (shape[gap:], shape[:gap])
+        options = [rest for ones, rest in cuts if set(ones) == {1}]
     return next((option for option in options if len(option) <= 32 and fits(option, wanted)), None)
 
 

@@ -39,7 +39,7 @@ def _place(graph: Graph, stored: NodeProto) -> tuple[int | None, str, int]:
 
     The NodeProto object alone does not: every call of a function has a node for the same one.
     """
-    return graph.owner.id if graph.owner else None, graph.key, id(stored)
+    return *graph.address, id(stored)
 
 
 def _domain(name: str) -> str:
@@ -295,9 +295,8 @@ def _sorted(graph: Graph) -> list[Node]:
                 heapq.heappush(ready, position[follower])
     if len(order) < len(graph.nodes):
         cycle = words.listing([str(member) for member in _cycle(waiting, position)])
-        raise ModelError(
-            f"The graph has a cycle through {cycle}, so it cannot run. Repeat with a Loop instead."
-        )
+        message = f"The graph has a cycle through {cycle}, so it cannot run. Repeat with a Loop instead."
+        raise ModelError(message)
     return order
 
 

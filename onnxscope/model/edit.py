@@ -41,10 +41,9 @@ class Draft:
         """The node with that id. Only its `stored` is sure to show the edits so far."""
         return self._model.node(node_id)
 
-    @property
-    def main_graph(self) -> Graph:
+    def graph(self, owner: int | None, key: str) -> Graph:
         """Only its `stored` is sure to show the edits so far."""
-        return self._model.graph
+        return self._model.graph_at(owner, key)
 
     def connected(self) -> Model:
         """The model, with producers and running order as the edits so far have left them."""
@@ -111,7 +110,7 @@ class SetAttribute:
     def apply(self, draft: Draft) -> None:
         node = draft.node(self.node)
         made = [] if self.value is None else [_attribute(node, self.name, self.value)]
-        _remove(node.stored.attribute, lambda attribute: attribute.name == self.name)
+        remove(node.stored.attribute, lambda attribute: attribute.name == self.name)
         node.stored.attribute.extend(made)
         if self.name in node.bodies:
             draft.rebuilt()  # the nodes of the old body are gone
@@ -127,25 +126,21 @@ class SetValue:
     array: Array
 
     def apply(self, draft: Draft) -> None:
-        model = draft.connected()
-        graph = model.graph if self.owner is None else model.node(self.owner).bodies[self.body]
+        graph = draft.connected().graph_at(self.owner, self.body)
         producer = graph.producers.get(self.name)
         if producer is None:
             self._set_initializer(graph)
         elif len(list(filter(None, producer.outputs))) == 1:
             draft.replace(producer, _constant(self.name, self.array, producer.name))
         else:  # the node still makes its other outputs
-            producer.stored.output[producer.outputs.index(self.name)] = draft.new_name(
-                f"{self.name}_replaced"
-            )
-            draft.insert_before(
-                producer, _constant(self.name, self.array, draft.new_name(f"{self.name}_edit"))
-            )
+            unused, title = draft.new_name(f"{self.name}_replaced"), draft.new_name(f"{self.name}_edit")
+            producer.stored.output[producer.outputs.index(self.name)] = unused
+            draft.insert_before(producer, _constant(self.name, self.array, title))
         _forget_shapes(draft.proto)
 
     def _set_initializer(self, graph: Graph) -> None:
-        _remove(graph.stored.initializer, lambda tensor: tensor.name == self.name)
-        _remove(graph.stored.sparse_initializer, lambda sparse: sparse.values.name == self.name)
+        remove(graph.stored.initializer, lambda tensor: tensor.name == self.name)
+        remove(graph.stored.sparse_initializer, lambda sparse: sparse.values.name == self.name)
         graph.stored.initializer.append(numpy_helper.from_array(self.array, self.name))
 
 
@@ -275,7 +270,7 @@ def _sort(graph: Graph) -> None:
     graph.stored.node.sort(key=lambda stored: position[id(stored)])
 
 
-def _remove(field: Any, unwanted: Callable[[Any], bool]) -> None:
+def remove(field: Any, unwanted: Callable[[Any], bool]) -> None:
     """Delete items from a repeated field in place, so that the others stay the same objects."""
     for at in reversed(range(len(field))):
         if unwanted(field[at]):

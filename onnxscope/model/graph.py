@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,14 +27,8 @@ from onnxscope.model.weights import Weights
 
 Dim = int | str | None  # fixed, named, or unknown
 
-_RANDOM = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+_DISTRIBUTIONS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
+_RANDOM = {*_DISTRIBUTIONS, "RandomNormalLike", "RandomUniformLike"}
 
 
 def text(name: str | bytes) -> str:
@@ -90,9 +85,7 @@ class Node:
     bodies: dict[str, Graph]
     captures: tuple[str, ...] = ()  # values of enclosing graphs that its bodies read
     last_reads: tuple[str, ...] = ()  # values of its graph that no later node needs
-    imported: bool = (
-        True  # False if the model does not import its standard domain; `opset` is then the newest
-    )
+    imported: bool = True  # False for a standard domain that is not imported; `opset` is then the newest
 
     @property
     def kind(self) -> str:
@@ -130,6 +123,13 @@ class Node:
                 return text(value) if isinstance(value, bytes) else value
         return default
 
+    def with_bodies(self) -> Iterator[Node]:
+        """This node, and those in its bodies at any depth."""
+        yield self
+        for body in self.bodies.values():
+            for inner in body.nodes:
+                yield from inner.with_bodies()
+
     def __repr__(self) -> str:
         return f"{self.op} {self.name}"
 
@@ -163,13 +163,16 @@ class Graph:
 
     @cached_property
     def annotations(self) -> dict[str, Declared]:
-        return {
-            text(info.name): Declared.read(info) for info in (*self.stored.value_info, *self._typed_outputs)
-        }
+        typed_outputs = [output for output in self.stored.output if isinstance(output, ValueInfoProto)]
+        return {text(info.name): Declared.read(info) for info in (*self.stored.value_info, *typed_outputs)}
 
     @property
-    def _typed_outputs(self) -> list[ValueInfoProto]:
-        return [output for output in self.stored.output if isinstance(output, ValueInfoProto)]
+    def address(self) -> tuple[int | None, str]:
+        """What `Model.graph_at` finds it by, also after edits."""
+        return self.owner.id if self.owner else None, self.key
+
+    def defines(self, name: str) -> bool:
+        return name in self.producers or name in self.initializers or any(d.name == name for d in self.inputs)
 
 
 @dataclass(eq=False, repr=False)
@@ -194,6 +197,10 @@ class Model:
         if node_id not in self.by_id:
             raise NotFoundError("That node is not in the model. An edit may have removed it.")
         return self.by_id[node_id]
+
+    def graph_at(self, owner: int | None, key: str) -> Graph:
+        """A body of the node with that `id`, or without one the main graph."""
+        return self.graph if owner is None else self.node(owner).bodies[key]
 
     @cached_property
     def feedable(self) -> dict[str, Declared]:

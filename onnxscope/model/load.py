@@ -96,9 +96,8 @@ def model_file(source: str | os.PathLike[str]) -> Path:
         if not path.is_file():
             raise ModelError(f"There is no file {words.shorten(str(path), 200)}.")
     except (OSError, ValueError) as error:
-        raise ModelError(
-            f"Cannot open {words.shorten(str(path), 200)}: {getattr(error, 'strerror', error)}."
-        ) from None
+        reason = getattr(error, "strerror", error)
+        raise ModelError(f"Cannot open {words.shorten(str(path), 200)}: {reason}.") from None
     return path.parent.resolve() / path.name  # the file may be a link; its data lies beside the link
 
 
@@ -116,12 +115,8 @@ def _from_file(path: Path, limits: Limits) -> Model:
 def _from_ir(source: Any, limits: Limits) -> Model:
     import onnx_ir
 
-    external = [
-        value.const_value
-        for graph in source.graphs()
-        for value in graph.initializers.values()
-        if isinstance(value.const_value, onnx_ir.ExternalTensor)
-    ]
+    weights = (value.const_value for graph in source.graphs() for value in graph.initializers.values())
+    external = [weight for weight in weights if isinstance(weight, onnx_ir.ExternalTensor)]
     folder = Path(external[0].base_dir).resolve() if external else None
     return _parse(_serialized(onnx_ir.to_proto(source)), "model", None, limits, folder)
 

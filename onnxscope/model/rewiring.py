@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from onnx import NodeProto, TensorProto, TypeProto, numpy_helper
 
 from onnxscope.base import tensors
-from onnxscope.model.edit import Draft
-from onnxscope.model.graph import Graph, text
+from onnxscope.model.edit import Draft, remove
+from onnxscope.model.graph import text
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,8 @@ class DropUnused:
                 for operand in node.reads:
                     readers[operand].discard(node)
                 pending += node.reads
-        stored = graph.stored
-        for at in reversed([at for at, node in enumerate(stored.node) if id(node) in dead_nodes]):
-            del stored.node[at]
-        for at in reversed([at for at, tensor in enumerate(stored.initializer) if tensor.name in dead_names]):
-            del stored.initializer[at]
+        remove(graph.stored.node, lambda node: id(node) in dead_nodes)
+        remove(graph.stored.initializer, lambda tensor: tensor.name in dead_names)
         draft.rebuilt()
 
 
@@ -120,7 +117,7 @@ class ReplaceResult:
     new: NodeProto
 
     def apply(self, draft: Draft) -> None:
-        graph = _graph(draft, self.owner, self.body)
+        graph = draft.graph(self.owner, self.body)
         graph.stored.output[self.slot].name = self.new.output[0]
         draft.append(graph, self.new)
 
@@ -133,7 +130,7 @@ class RetypeInitializer:
     element: int
 
     def apply(self, draft: Draft) -> None:
-        for tensor in _graph(draft, self.owner, self.body).stored.initializer:
+        for tensor in draft.graph(self.owner, self.body).stored.initializer:
             if text(tensor.name) == self.name:
                 _convert(draft, tensor, self.element)
 
@@ -160,14 +157,10 @@ class DeclareTypes:
     elements: Mapping[str, int]
 
     def apply(self, draft: Draft) -> None:
-        stored = _graph(draft, self.owner, self.body).stored
+        stored = draft.graph(self.owner, self.body).stored
         for info in (*stored.input, *stored.output, *stored.value_info):
             if not isinstance(info, str) and text(info.name) in self.elements:  # a function's ports are names
                 _declare(info.type, self.elements[text(info.name)])
-
-
-def _graph(draft: Draft, owner: int | None, body: str) -> Graph:
-    return draft.main_graph if owner is None else draft.node(owner).bodies[body]
 
 
 def _convert(draft: Draft, tensor: TensorProto, element: int) -> None:

@@ -49,19 +49,15 @@ def scope(node: Node) -> tuple[str, ...]:
 
 def source(node: Node) -> Source:
     notes = _metadata(node, "pkg.torch.onnx.stack_trace") or text(node.proto.doc_string)[:20_000]
-    frames = [(file, line, code) for file, line, code in reversed(_PYTHON_FRAME.findall(notes))]
+    frames = _PYTHON_FRAME.findall(notes)[::-1]
     layers = re.findall(r"'torch\.nn\.modules\.(\w+)\.", _metadata(node, "pkg.torch.onnx.class_hierarchy"))
     frames = [frame for frame in frames if PureWindowsPath(frame[0]).stem not in layers]  # PyTorch's own
     frames = frames or [(file, line, "") for file, line in _SCRIPT_FRAME.findall(notes)]
     module = "/".join(scope(node))
     for file, line, code in frames:
         if not _LIBRARY.search(file):
-            return Source(
-                module,
-                PureWindowsPath(file).name,
-                int(line[:9]),
-                "" if "<--- HERE" in notes else code.strip(),
-            )
+            shown = "" if "<--- HERE" in notes else code.strip()
+            return Source(module, PureWindowsPath(file).name, int(line[:9]), shown)
     return Source(module)
 
 

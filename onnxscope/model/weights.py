@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, numpy_helper
+from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from onnxscope.base import tensors
 from onnxscope.base.errors import ModelError
@@ -113,7 +113,7 @@ class Weights:
         if offset < 0 or length != needed or tensor.data_type == TensorProto.STRING:
             raise UnreadableError(f"The data of {tensor.name!r} does not fit its type and shape.", file)
         held = self.in_memory(source)
-        available = self._size(source) if held is None and isinstance(source, Path) else len(held or b"")
+        available = self.verify(source) if held is None and isinstance(source, Path) else len(held or b"")
         if offset + length > available:
             message = f"{where} is cut off: it has {available:,} bytes, and {offset + length:,} are needed."
             raise UnreadableError(message, file)
@@ -169,9 +169,8 @@ class Weights:
             else:
                 array[tuple(indices.T)] = values
         except (ValueError, IndexError, TypeError) as error:
-            raise UnreadableError(
-                f"The sparse tensor {sparse.values.name!r} is not valid: {error}."
-            ) from error
+            message = f"The sparse tensor {sparse.values.name!r} is not valid: {error}."
+            raise UnreadableError(message) from error
         return numpy_helper.from_array(array)
 
     def embed(self, tensor: TensorProto) -> None:
@@ -191,20 +190,17 @@ class Weights:
         """If the path is the model's own file, take that into memory, so that a save can replace it."""
         own = self.embedded
         if isinstance(own, Path) and self._replaced_file is None and is_among(path, [own]):
-            self._replaced_file = self.read(Extent(own, 0, self._size(own)))
-
-    def verify(self, path: Path) -> None:
-        """Raise if the file has changed since it was first seen."""
-        self._size(path)
+            self._replaced_file = self.read(Extent(own, 0, self.verify(own)))
 
     def unchanged(self, path: Path) -> bool:
         try:
-            self._size(path)
+            self.verify(path)
         except ModelError:
             return False
         return True
 
-    def _size(self, path: Path) -> int:
+    def verify(self, path: Path) -> int:
+        """The file's size. Raises if it has changed since it was first seen."""
         try:
             status = path.stat()
             stamp = (status.st_size, status.st_mtime_ns)
@@ -226,9 +222,8 @@ class Weights:
 
     def _inside_folder(self, where: str) -> Path:
         if self.folder is None:
-            raise UnreadableError(
-                f"{where} cannot be found, because the model was not given as a path.", where
-            )
+            message = f"{where} cannot be found, because the model was not given as a path."
+            raise UnreadableError(message, where)
         outside = ModelError(f"The model asks for {where!r}, which is outside its folder. It was not read.")
         if "\0" in where or Path(where).is_absolute():
             raise outside
@@ -257,20 +252,17 @@ def _in_hub_cache(folder: Path, where: str, target: Path) -> bool:
 
 def graphs_in(proto: ModelProto) -> Iterator[Any]:
     """Every GraphProto and FunctionProto of a model."""
-    holders: list[Any] = [proto.graph, *proto.functions]
-    for holder in holders:
-        yield holder
-        for node in holder.node:
-            yield from _graphs_under(node)
+    for holder in (proto.graph, *proto.functions):
+        yield from _with_bodies(holder)
 
 
-def _graphs_under(node: NodeProto) -> Iterator[Any]:
-    for attribute in node.attribute:
-        if attribute.HasField("g") or attribute.graphs:
-            for graph in attribute.graphs or (attribute.g,):
-                yield graph
-                for inner in graph.node:
-                    yield from _graphs_under(inner)
+def _with_bodies(holder: Any) -> Iterator[Any]:
+    yield holder
+    for node in holder.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g") or attribute.graphs:
+                for graph in attribute.graphs or (attribute.g,):
+                    yield from _with_bodies(graph)
 
 
 def tensors_in(proto: ModelProto) -> Iterator[TensorProto]:

@@ -1,15 +1,15 @@
 """The edit that makes float16 values float32, and puts a Cast wherever a reader wants the other type."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from onnxscope.model.edit import Draft
-from onnxscope.model.graph import Graph, Model
+from onnxscope.model.graph import Graph
 
-Body = tuple[int, str] | None  # the id of a graph's owner, and its key there; None is the main graph
+Body = tuple[int | None, str]  # a graph's address
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
@@ -62,22 +62,18 @@ class Widen:
         draft.rebuilt()
 
 
-def graph_at(model: Model, body: Body) -> Graph:
-    return model.graph if body is None else model.node(body[0]).bodies[body[1]]
-
-
 class _Rewriter:
     def __init__(self, draft: Draft) -> None:
         self._draft, self._model = draft, draft.connected()
         self._casts: dict[Graph, list[tuple[str, NodeProto]]] = {}  # each with the value's first name
 
     def cross(self, crossing: Crossing) -> None:
-        graph, name = graph_at(self._model, crossing.site.body), crossing.site.name
+        graph, name = self._model.graph_at(*crossing.site.body), crossing.site.name
         wide = narrow = name
         if not crossing.is_made_wide:
             wide = self._draft.new_name(f"{name}_float32")
             self._add_cast(graph, name, narrow, wide, TensorProto.FLOAT)
-        elif any(slot.body is None and slot.node is None for slot in crossing.narrow_reads):
+        elif any(slot.body[0] is None and slot.node is None for slot in crossing.narrow_reads):
             wide = self._draft.new_name(f"{name}_float32")
         else:
             narrow = self._draft.new_name(f"{name}_float16")
@@ -102,7 +98,7 @@ class _Rewriter:
                 nodes.append(cast)
                 added.append(nodes[-1])  # an id holds only while its object lives
                 position[id(added[-1])] = min(readers, default=end) - 0.5
-            _sort(nodes, position)
+            nodes.sort(key=lambda stored: position[id(stored)])
 
     def _add_cast(self, graph: Graph, name: str, source: str, target: str, to: int) -> None:
         title = self._draft.new_name(f"{name}_to_float{32 if to == TensorProto.FLOAT else 16}")
@@ -134,13 +130,13 @@ class _Rewriter:
         """A body may repeat the type of a value that it reads from outside."""
         reads = (*crossing.wide_reads, *crossing.narrow_reads)
         for body in {crossing.site.body, *(slot.body for slot in reads)}:
-            graph = graph_at(self._model, body)
+            graph = self._model.graph_at(*body)
             for info in graph.stored.value_info if crossing.site.name in graph.annotations else ():
                 if info.name == crossing.site.name:
                     _widen_type(info.type)
 
     def _read(self, slot: Slot, name: str, is_wide: bool) -> None:
-        outputs = graph_at(self._model, slot.body).stored.output
+        outputs = self._model.graph_at(*slot.body).stored.output
         if slot.node is not None:
             self._model.node(slot.node).stored.input[slot.at] = name
         elif isinstance(outputs[slot.at], str):
@@ -149,10 +145,6 @@ class _Rewriter:
             outputs[slot.at].name = name
             if is_wide:
                 _widen_type(outputs[slot.at].type)
-
-
-def _sort(nodes: Any, position: dict[int, float]) -> None:
-    nodes.sort(key=lambda stored: position[id(stored)])
 
 
 def _widen_type(declared: TypeProto) -> None:

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from onnxscope.base import tensors
 from onnxscope.operators.call import Call, Dims, element_at, element_of, shape_of
@@ -41,21 +41,13 @@ def _is_float(call: Call) -> bool:
     return tensors.is_float(call.value(0).content.element)
 
 
-def smallest(call: Call, terms: list[Term]) -> Term:
-    """A minimum. Its formula holds whichever side wins, so its branches do not bind."""
-    winner = min(terms, key=lambda term: term.number)
+def _extreme(call: Call, relation: Literal["<=", ">="], terms: list[Term]) -> Term:
+    """A minimum or a maximum. Its formula holds whichever side wins, so its branches do not bind."""
+    winner = (min if relation == "<=" else max)(terms, key=lambda term: term.number)
     for other in terms:
         if other is not winner:
-            call.branch("side", winner, "<=", other, binding=False)
-    return least(*terms)
-
-
-def largest(call: Call, terms: list[Term]) -> Term:
-    winner = max(terms, key=lambda term: term.number)
-    for other in terms:
-        if other is not winner:
-            call.branch("side", winner, ">=", other, binding=False)
-    return greatest(*terms)
+            call.branch("side", winner, relation, other, binding=False)
+    return least(*terms) if relation == "<=" else greatest(*terms)
 
 
 @element_of("Add Sub Mul Sum Neg Reciprocal Min Max Relu")
@@ -68,9 +60,9 @@ def plain(call: Call, position: tuple[int, ...], slot: int) -> Term:
         "Sum": lambda: total([a, *rest]),
         "Neg": lambda: Term(-1) * a,
         "Reciprocal": lambda: Term(1) / a,
-        "Min": lambda: smallest(call, [a, *rest]),
-        "Max": lambda: largest(call, [a, *rest]),
-        "Relu": lambda: largest(call, [a, Term(0)]),
+        "Min": lambda: _extreme(call, "<=", [a, *rest]),
+        "Max": lambda: _extreme(call, ">=", [a, *rest]),
+        "Relu": lambda: _extreme(call, ">=", [a, Term(0)]),
     }
     made = rules[call.op]()
     capped = call.op == "Min" and any(size.number != made.number for size in (a, *rest))
@@ -132,9 +124,9 @@ def _limit(call: Call, slot: int, attribute: str) -> list[Term]:
 def clip(call: Call, position: tuple[int, ...], slot: int) -> Term:
     given = made = element_at(call, 0, position)
     for low in _limit(call, 1, "min"):
-        made = largest(call, [made, low])
+        made = _extreme(call, ">=", [made, low])
     for high in _limit(call, 2, "max"):
-        made = smallest(call, [made, high])
+        made = _extreme(call, "<=", [made, high])
     return made.but(effect="clamped") if made.number != given.number else made
 
 
@@ -185,16 +177,15 @@ def reduced_element(call: Call, position: tuple[int, ...], slot: int) -> Term | 
         return None
     for axis in axes:
         call.pin(call.size(0, axis))
-    given = iter(
-        at for axis, at in enumerate(position) if not (call.attribute("keepdims", 1) and axis in axes)
-    )
+    keeps = call.attribute("keepdims", 1)
+    given = (at for axis, at in enumerate(position) if not (keeps and axis in axes))
     ranges = [range(size) if axis in axes else [next(given)] for axis, size in enumerate(shape)]
     terms = [element_at(call, 0, source) for source in itertools.product(*ranges)]
     if len(terms) == 1:
         return terms[0]
     if call.op in ("ReduceProd", "ReduceSum"):
         return product(terms) if call.op == "ReduceProd" else total(terms)
-    return largest(call, terms) if call.op == "ReduceMax" else smallest(call, terms)
+    return _extreme(call, ">=", terms) if call.op == "ReduceMax" else _extreme(call, "<=", terms)
 
 
 @shape_of("Det")

@@ -172,11 +172,8 @@ def linear_attention(call: Call) -> tuple[Dims, ...]:
             for what, size, other in zip(("batch", "length"), dims[:outer], call.shape(0), strict=False):
                 call.agree(size, other, f"got an operand with a {what} of {{0}}, and queries with {{1}}")
     state = [shared, width, value_width]
-    return (
-        [batch, length, (shared if own_heads else heads) * value_width],
-        [batch, *state],
-        [batch, length, *state],
-    )
+    result = [batch, length, (shared if own_heads else heads) * value_width]
+    return result, [batch, *state], [batch, length, *state]
 
 
 @shape_of("com.microsoft::LinearAttention")
@@ -195,9 +192,8 @@ def contrib_linear_attention(call: Call) -> tuple[Dims, ...]:
         if call.has(slot):
             width = fits(call, slot, what, batch=batch, length=length, width=None)[2]
             if not call.branch("side", width, "==", other, binding=False):
-                call.agree(
-                    width, shared, f"got {{0}} as the width of its {what}, and needs {{1}} or {other.number}"
-                )
+                text = f"got {{0}} as the width of its {what}, and needs {{1}} or {other.number}"
+                call.agree(width, shared, text)
     state = [batch, shared, key_size, value_size]
     return [batch, length, greatest(heads, shared) * value_size], [Term(window), *state] if window else state
 
@@ -225,9 +221,8 @@ def _rotated(call: Call, columns: Term) -> None:
     elif call.attribute("num_heads", 0) and (part or call.step.spec.kind != "com.microsoft::RotaryEmbedding"):
         head_size = per_head(call, dims[2], head_count(call, "num_heads"))
     else:  # the tables decide the size of a head
-        call.require(
-            dims[2], "multiple-of", columns * 2, "got {0} features, and tables for heads of size {1}"
-        )
+        text = "got {0} features, and tables for heads of size {1}"
+        call.require(dims[2], "multiple-of", columns * 2, text)
         return
     if part:
         call.require(head_size, ">=", part, "has heads of size {0}, and a rotary_embedding_dim of {1}")

@@ -71,12 +71,12 @@ def attention(call: Call) -> tuple[Dims, ...]:
     per_head(call, value_width, heads)
     keys = present = length
     if call.has(cache):
-        dims = fits(
+        past = fits(
             call, cache, "cache", halves=2, batch=batch, heads=heads, length=None, head_size=head_size
-        )
-        keys = present = dims[3] + length
+        )[3]
+        keys = present = past + length
         if call.attribute("past_present_share_buffer", 0) and not quantized:
-            keys, present = one_number(call, 6, "past length") + length, dims[3]
+            keys, present = one_number(call, 6, "past length") + length, past
     _mask(call, mask, batch, length, keys)
     if not quantized:
         attention_bias(call, 5, batch, heads, length, keys)
@@ -116,9 +116,8 @@ def multi_head_attention(call: Call) -> tuple[Dims, ...]:
     head_size = per_head(call, width, heads)
     keys, value_size = _keys_and_values(call, batch, heads, head_size)
     if decodes or (call.has(cache) and not call.has(cache + 2)):
-        call.agree(
-            value_size, head_size, "got heads of size {0} for its values, and of size {1} for its keys"
-        )
+        text = "got heads of size {0} for its values, and of size {1} for its keys"
+        call.agree(value_size, head_size, text)
     if call.has(bias):
         fits(call, bias, "bias", length=width * 2 + heads * value_size)
     present = keys
@@ -271,9 +270,8 @@ def sparse_attention(call: Call) -> tuple[Dims, ...]:
     low, high = call.named_extremes(8)
     call.require(high, "<=", total, "got a sequence of {0} tokens, and a total length of {1}")
     is_prompt = call.branch("side", total, "==", query.length, binding=False)
-    call.require(
-        low, ">=", 1 if is_prompt else query.length, "got a sequence of {0} tokens, and needs {1} or more"
-    )
+    shortest = 1 if is_prompt else query.length
+    call.require(low, ">=", shortest, "got a sequence of {0} tokens, and needs {1} or more")
     if call.attribute("do_rotary", 0):
         _rotary_tables(call, 9, query.head_size, total)
     cache = [query.batch, query.shared, room, width]

@@ -28,24 +28,9 @@ from onnxscope.operators.terms import (
     empty_axes,
     exactly,
     greatest,
-    multiple,
     term,
 )
 from onnxscope.trace.steps import Step, Value
-
-__all__ = [
-    "ELEMENTS",
-    "SHAPES",
-    "Call",
-    "Conflict",
-    "Dims",
-    "dims_of",
-    "element_at",
-    "element_of",
-    "multiple",
-    "rule_in",
-    "shape_of",
-]
 
 Dims = list[Term]
 Waiver = tuple[Number, Number] | None  # two sizes: where they are equal, a requirement does not apply
@@ -360,8 +345,6 @@ def element_at(call: Call, slot: int, position: tuple[int, ...] | list[int]) -> 
     """An operand's element at a position of the result, under broadcasting."""
     shape = call.value(slot).shape
     call.expect(len(position) >= len(shape), "an operand that broadcasts to its result")
-    own = [
-        0 if size == 1 else index
-        for size, index in zip(shape, position[len(position) - len(shape) :], strict=True)
-    ]
+    trailing = position[len(position) - len(shape) :]
+    own = [0 if size == 1 else index for size, index in zip(shape, trailing, strict=True)]
     return call.element_in(call.value(slot), own)

@@ -80,6 +80,7 @@ def _need_features(call: Call, relation: Relation, fitted: int, why: str) -> Non
     need(call, given, relation, fitted, text, why, COLUMNS_ADVICE)
 
 
+@shape_of(_in_ml("FeatureVectorizer"))
 def _per_sample(call: Call) -> tuple[Dims, ...]:
     """One row for each sample. The attributes fix how many classes or targets a row has."""
     shapes = [call.recorded(slot) or () for slot in range(len(call.step.spec.outputs))]
@@ -146,11 +147,6 @@ def zip_map(call: Call) -> tuple[Dims, ...]:
     scores = call.size(0, -1)
     text = f"got {words.count(scores.number, 'score')} for each sample, and has {labels} class labels"
     need(call, scores, "==", labels, text, advice="give it one label for each class, or remove the ZipMap")
-    return _per_sample(call)
-
-
-@shape_of(_in_ml("FeatureVectorizer"))
-def vectorize(call: Call) -> tuple[Dims, ...]:
     return _per_sample(call)
 
 

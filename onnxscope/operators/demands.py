@@ -4,7 +4,16 @@ from collections.abc import Sequence
 
 from onnxscope.base import words
 from onnxscope.operators.call import Call
-from onnxscope.operators.terms import RELATIONS, Conflict, DeclinedError, Number, Relation, Term, term
+from onnxscope.operators.terms import (
+    RELATIONS,
+    Conflict,
+    DeclinedError,
+    Number,
+    Relation,
+    Term,
+    term,
+    written,
+)
 
 Shapes = Sequence[Sequence[Number]]
 
@@ -25,8 +34,8 @@ def need_shape(call: Call, slot: int, role: str, shapes: Shapes, why: str = "", 
     if not call.has(slot):
         return True
     value, dims = call.value(slot), call.shape(slot)
-    written = dict.fromkeys(_written(shape) for shape in shapes)
-    text = f"needs its {role} to be {' or '.join(written)}, and {value.name} is {value.label}"
+    choices = dict.fromkeys(written(shape) if shape else "a scalar" for shape in shapes)
+    text = f"needs its {role} to be {' or '.join(choices)}, and {value.name} is {value.label}"
     advice = advice or f"give {value.name} that shape, or export the model again"
     of_rank = [shape for shape in shapes if len(shape) == len(dims)]
     if not of_rank:
@@ -41,10 +50,6 @@ def _choose(call: Call, dims: list[Term], shapes: Shapes) -> Sequence[Number]:
         if all(call.branch("side", a, "==", b, binding=False) for a, b in zip(dims, shape, strict=True)):
             return shape
     return shapes[0]
-
-
-def _written(shape: Sequence[Number]) -> str:
-    return words.brackets(term(size).number for size in shape) if shape else "a scalar"
 
 
 def need_single(call: Call, **slots: int) -> None:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from onnxscope.base import tensors, words
+from onnxscope.base import tensors
 from onnxscope.operators.call import Call, Dims, shape_of
-from onnxscope.operators.terms import Term, among
+from onnxscope.operators.terms import Term, among, written
 
 
 @shape_of(
@@ -62,7 +62,7 @@ def _broadcast_axis(call: Call, shapes: list[Dims], back: int) -> Term:
         if call.violates(first, "==", other):
             clashing = [dims for dims in shapes if len(dims) >= back and dims[-back] in (first, other)]
             shown = shapes if len(shapes) <= 3 else clashing
-            both = " with ".join(words.brackets(size.number for size in dims) for dims in shown)
+            both = " with ".join(map(written, shown))
             axis = max(map(len, shapes)) - back
             text = f"cannot broadcast {both}: axis {axis} is {first.number} against {other.number}"
             call.add_conflict("mismatch", text, first, other)
@@ -125,8 +125,7 @@ def layer_norm(call: Call) -> tuple[Dims, ...]:
     axis = call.axis(call.attribute("axis", -1), len(data))
     for slot, role in ((1, "scale"), (2, "bias")):
         for size, given in zip(data[::-1], call.shape(slot)[::-1] if call.has(slot) else (), strict=False):
-            call.require(
-                size, "==", given, f"normalizes an axis of {{0}}, and its {role} has {{1}}", unless=(given, 1)
-            )
+            text = f"normalizes an axis of {{0}}, and its {role} has {{1}}"
+            call.require(size, "==", given, text, unless=(given, 1))
     statistics = data[:axis] + [Term(1)] * (len(data) - axis)
     return data, statistics, statistics

@@ -9,19 +9,17 @@ from onnxscope.base import tensors, words
 from onnxscope.operators.call import Call, Dims, element_at, element_of, shape_of
 from onnxscope.operators.demands import need, need_shape
 from onnxscope.operators.elementwise import broadcast
-from onnxscope.operators.terms import Term, divided, product
+from onnxscope.operators.terms import Term, divided, product, written
 
 
 def _sizes(call: Call, slot: int, smallest: int = 0) -> Dims:
     sizes = call.numbers(slot)
-    shown = words.brackets(size.number for size in sizes)
-    return [
-        call.at_least(size, smallest, f"entry {at} of the sizes {shown}") for at, size in enumerate(sizes)
-    ]
+    shown = written(sizes)
+    return [call.at_least(n, smallest, f"entry {at} of the sizes {shown}") for at, n in enumerate(sizes)]
 
 
-@shape_of("ConstantOfShape")
-def constant_of_shape(call: Call) -> Dims:
+@shape_of("ConstantOfShape BlackmanWindow HammingWindow HannWindow")
+def of_given_sizes(call: Call) -> Dims:
     return _sizes(call, 0)
 
 
@@ -30,14 +28,9 @@ def constant_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
     return Term(call.result().flat[0].item())
 
 
-@shape_of("RandomNormal RandomUniform")
+@shape_of("RandomNormal RandomUniform DequantizePacked")
 def random(call: Call) -> Dims:
     return [Term(size) for size in call.attribute("shape", [])]
-
-
-@shape_of("DequantizePacked")
-def dequantize_packed(call: Call) -> Dims:
-    return random(call)
 
 
 @shape_of("Pack Unpack")
@@ -86,9 +79,8 @@ def tile(call: Call) -> Dims:
 @element_of("Expand Tile")
 def repeated_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
     shape = call.value(0).shape
-    return element_at(
-        call, 0, [at % size for at, size in zip(position[len(position) - len(shape) :], shape, strict=True)]
-    )
+    trailing = position[len(position) - len(shape) :]
+    return element_at(call, 0, [at % size for at, size in zip(trailing, shape, strict=True)])
 
 
 @shape_of("Range com.microsoft::Range")
@@ -125,9 +117,8 @@ def _scaled(call: Call, size: Term, scale: Term, rounding: str = "floor") -> Ter
         call.add_conflict("size", f"got the scale {words.number(scale.number)}, which must be above 0", scale)
     if call.branch("one", scale, "==", 1, binding=scale.number == 1):
         return size
-    exact = (size * scale).but(
-        number=float(np.float32(size.number) * np.float32(scale.number))
-    )  # as runtimes do
+    in_float32 = float(np.float32(size.number) * np.float32(scale.number))  # as runtimes do
+    exact = (size * scale).but(number=in_float32)
     call.finite(exact)
     made = Term(math.floor(exact.number + (0.5 if rounding == "round" else 0)), rounding, (exact,))
     effect = "rounded" if exact.number % 1 else "strided"
@@ -196,16 +187,9 @@ def _resized(call: Call, axes: list[int]) -> Dims:
 @shape_of("OneHot")
 def one_hot(call: Call) -> Dims:
     dims, depth = call.shape(0), call.number(1)
-    dims.insert(
-        call.attribute("axis", -1) % (len(dims) + 1),
-        call.at_least(depth.but(number=int(depth.number)), 1, "its depth"),
-    )
+    axis = call.attribute("axis", -1) % (len(dims) + 1)
+    dims.insert(axis, call.at_least(depth.but(number=int(depth.number)), 1, "its depth"))
     return dims
-
-
-@shape_of("BlackmanWindow HammingWindow HannWindow")
-def window(call: Call) -> Dims:
-    return _sizes(call, 0)
 
 
 @shape_of("MelWeightMatrix")

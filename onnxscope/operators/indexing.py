@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, element_at, element_of, shape_of
-from onnxscope.operators.terms import Ref, Term, product
+from onnxscope.operators.terms import Ref, Term, product, written
 
 
 def in_range(
@@ -128,10 +128,8 @@ def gather_nd_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
 def _updates(call: Call, wanted: Dims) -> Dims:
     updates = call.value(2)
     if call.violates(len(updates.shape), "==", len(wanted)):
-        text = (
-            f"needs updates of the shape {words.brackets(size.number for size in wanted)} that its indices "
-            f"select, and {updates.name} is {updates.label}"
-        )
+        selected = f"the shape {written(wanted)} that its indices select"
+        text = f"needs updates of {selected}, and {updates.name} is {updates.label}"
         call.add_conflict("rank", text, Term(len(updates.shape), also=(Ref("data", updates),)), len(wanted))
         return call.shape(0)
     for axis, (given, size) in enumerate(zip(call.shape(2), wanted, strict=True)):

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, shape_of
 from onnxscope.operators.demands import need, need_attribute, need_shape
-from onnxscope.operators.terms import DeclinedError, Term, divided, product
+from onnxscope.operators.terms import DeclinedError, Term, divided, product, written
 
 _AGAIN = "quantize the model again"
 _INTEGERS = (TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
@@ -113,9 +112,8 @@ def gather_blocks(call: Call) -> Dims:
 def _check_table(call: Call, dims: Dims, axis: int, bits: int) -> None:
     scales = list(dims)
     scales[axis] = divided(dims[axis], _block_size(call, call.attribute("block_size", 128)), "ceil")
-    table = words.brackets(size.number for size in dims)
     why = (
-        f"the table holds {table} numbers, with a scale for each block along axis {axis}: "
+        f"the table holds {written(dims)} numbers, with a scale for each block along axis {axis}: "
         f"ceil(size / block_size) = {scales[axis].equation}"
     )
     need_shape(call, 2, "scales", [scales], why, _packing_advice(call, 2, 8, []))
@@ -161,9 +159,8 @@ def _layers(call: Call, second: int, width: Term, packed: int) -> list[_Layer]:
     _, hidden, columns = call.shape(second)
     fused = 2 if call.attribute("activation_type", "relu") == "swiglu" else 1
     first_columns = call.size(2, 2).number * packed
-    if call.size(2, 1).number == columns.number * packed == width.number != first_columns and (
-        first_columns == hidden.number * fused
-    ):
+    is_transposed = call.size(2, 1).number == columns.number * packed == width.number != first_columns
+    if is_transposed and first_columns == hidden.number * fused:
         return []
     call.agree(width, hidden, "got {0} features, and its experts give back {1}")
     inner = columns * packed

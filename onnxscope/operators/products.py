@@ -2,10 +2,9 @@
 
 import re
 
-from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, shape_of
 from onnxscope.operators.elementwise import broadcast
-from onnxscope.operators.terms import Term
+from onnxscope.operators.terms import Term, written
 
 
 def _inner(call: Call, second: int, columns: Term, rows: Term) -> None:
@@ -33,10 +32,8 @@ def stretches_to(call: Call, wanted: Dims, given: Dims) -> None:
     """Require an operand to broadcast to a shape that does not give way itself."""
     for back, (size, other) in enumerate(zip(wanted[::-1], given[::-1], strict=False), 1):
         if not call.branch("one", other, "==", 1, binding=False) and call.violates(size, "==", other):
-            both = " with ".join(words.brackets(each.number for each in dims) for dims in (wanted, given))
-            text = (
-                f"cannot broadcast {both}: axis {len(wanted) - back} is {size.number} against {other.number}"
-            )
+            both, axis = f"{written(wanted)} with {written(given)}", len(wanted) - back
+            text = f"cannot broadcast {both}: axis {axis} is {size.number} against {other.number}"
             call.add_conflict("mismatch", text, size, other)
 
 
@@ -81,9 +78,8 @@ def einsum(call: Call) -> Dims:
         for other in wide[1:]:
             call.agree(wide[0], other, f"got both {{0}} and {{1}} for the letter {letter}")
     if not arrow:
-        wanted = "".join(
-            sorted(letter for letter, places in uses.items() if letter == "." or len(places) == 1)
-        )
+        once = (letter for letter, places in uses.items() if letter == "." or len(places) == 1)
+        wanted = "".join(sorted(once))
     return [size for letter in wanted if letter in uses for size in broadcast(call, uses[letter], None)]
 
 

@@ -25,11 +25,8 @@ def recurrent(call: Call) -> tuple[Dims, ...]:
             call.agree(call.size(slot, 2), hidden, text)
             text = "got a first state for {0} directions, and runs in {1}"
             call.agree(call.size(slot, 1 if batch_first else 0), directions, text)
-            call.agree(
-                batch,
-                call.size(slot, 0 if batch_first else 1),
-                "got a batch of {0}, and a first state for {1}",
-            )
+            text = "got a batch of {0}, and a first state for {1}"
+            call.agree(batch, call.size(slot, 0 if batch_first else 1), text)
     if call.op in _GATES:
         _weights_fit(call)
         _lengths_fit(call, 4, batch, length)
@@ -80,15 +77,12 @@ def loop(call: Call) -> tuple[Dims, ...]:
     if call.step.error and len(call.step.related) == 2 and call.step.inner:
         first, odd = (dims_of(value) for value in call.step.related)
         for axis, sizes in enumerate(zip(first, odd, strict=False)):
-            call.agree(
-                *sizes,
-                f"cannot stack its iterations' results: axis {axis} is {{0}} in one and {{1}} in another",
-            )
+            text = f"cannot stack its iterations' results: axis {axis} is {{0}} in one and {{1}} in another"
+            call.agree(*sizes, text)
     carried = [call.shape(slot) for slot in range(2, len(call.step.operands))]
     if call.has(0) and call.branch("clamped", call.number(0), "<=", 0):
-        trips = call.not_negative(call.element(0)).but(
-            how="computed", named=(("trip count", call.element(0)),)
-        )
+        count = call.element(0)
+        trips = call.not_negative(count).but(how="computed", named=(("trip count", count),))
     else:
         trips = Term(0, how="data", also=(Ref("element", call.value(1)),))
     trips = trips.but(note="its body never ran")

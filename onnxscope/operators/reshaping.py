@@ -3,23 +3,32 @@
 import itertools
 import math
 import operator
+from typing import Final
 
 import numpy as np
 
-from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, dims_of, element_at, element_of, shape_of
 from onnxscope.operators.demands import need
-from onnxscope.operators.terms import DeclinedError, Ref, Term, empty_axes, exactly, multiple, product, total
+from onnxscope.operators.terms import (
+    DeclinedError,
+    Ref,
+    Term,
+    empty_axes,
+    exactly,
+    multiple,
+    product,
+    total,
+    written,
+)
 
 
 def _cancel(sizes: Dims, targets: Dims) -> tuple[Dims, Dims]:
     """Strike out leading runs of equal product from both lists: those axes were only regrouped."""
+    numbers = [size.number for size in sizes]
     taken = used = 0
     for upto in range(1, len(targets) + 1):
         wanted = math.prod(target.number for target in targets[:upto])
-        ends = [
-            end for end in range(taken, len(sizes) + 1) if math.prod(s.number for s in sizes[:end]) == wanted
-        ]
+        ends = [end for end in range(taken, len(sizes) + 1) if math.prod(numbers[:end]) == wanted]
         if ends and wanted:
             taken, used = ends[0], upto
     return sizes[taken:], targets[used:]
@@ -56,15 +65,10 @@ def _inferred(call: Call, dims: Dims, targets: Dims, at: int) -> Term:
     if len(rest) == 1 and not others:
         return rest[0]
     made = exactly(product(rest), product(others))
-    note = f"the -1 in the target {words.brackets(target.number for target in targets)} takes what is left"
-    named = tuple(
-        (f"target[{place}]", target)
-        for place, target in enumerate(targets)
-        if any(target is o for o in others)
-    )
-    return made.but(
-        how="computed", note=note, named=named, effect="swallowed" if others and len(rest) > 1 else "inferred"
-    )
+    note = f"the -1 in the target {written(targets)} takes what is left"
+    named = tuple((f"target[{place}]", target) for place, target in enumerate(targets) if target in others)
+    effect = "swallowed" if others and len(rest) > 1 else "inferred"
+    return made.but(how="computed", note=note, named=named, effect=effect)
 
 
 @shape_of("Reshape")
@@ -76,7 +80,7 @@ def reshape(call: Call) -> Dims:
             targets.append(_target(call, given, at))
             if call.branch("inferred", target, "==", -1):
                 free.append(at)
-    text = f"got the target {words.brackets(each.number for each in given)}, and only one entry may be -1"
+    text = f"got the target {written(given)}, and only one entry may be -1"
     why, advice = "a -1 stands for what the other entries leave", "spell out all sizes of the target but one"
     if len(free) > 1 and not need(call, given[free[1]], "!=", -1, text, why, advice):
         raise DeclinedError(text)
@@ -101,8 +105,7 @@ def _target(call: Call, given: Dims, at: int) -> Term:
     """What one entry of a Reshape's target asks for. A -1 stays as it is."""
     target, data = given[at], call.value(0)
     if call.violates(target, ">=", -1):
-        shown = words.brackets(each.number for each in given)
-        text = f"got {target.number} as entry {at} of its target {shown}, which must be -1 or more"
+        text = f"got {target.number} as entry {at} of its target {written(given)}, which must be -1 or more"
         call.add_conflict("size", text, target)
     copies = not call.attribute("allowzero", 0)
     if not call.branch("zero", target, "==", 0, binding=copies):
@@ -110,11 +113,8 @@ def _target(call: Call, given: Dims, at: int) -> Term:
     if not copies:
         return target.but(inherits=empty_axes(data))
     if call.violates(len(data.shape), ">", at):
-        shown = words.brackets(each.number for each in given)
-        text = (
-            f"got the target {shown}, whose 0 means “copy axis {at}”, "
-            f"and its input {data.label} has no such axis"
-        )
+        copying = f"got the target {written(given)}, whose 0 means “copy axis {at}”"
+        text = f"{copying}, and its input {data.label} has no such axis"
         call.add_conflict("target", text, target.but(inherits=empty_axes(data)))
         return target
     return call.size(0, at).but(also=tuple(target.operands), note="a 0 in the target copies the input's axis")
@@ -124,7 +124,7 @@ def _add_count_conflict(call: Call, given: Dims, targets: Dims, free: list[int])
     """Word that the elements do not fill the target, with only the axes that differ as its sides."""
     dims = call.shape(0)
     have, want = product(dims).number, math.prod(each.number for each in targets if each.number != -1)
-    text = f"cannot reshape {call.value(0).label} to {words.brackets(each.number for each in given)}"
+    text = f"cannot reshape {call.value(0).label} to {written(given)}"
     zeros = [at for at, target in enumerate(given) if target.number == 0]
     if zeros and have and not call.conflicts:
         call.add_conflict("copied", f"{text}: a size in the target is 0", given[zeros[0]])
@@ -138,9 +138,8 @@ def _add_count_conflict(call: Call, given: Dims, targets: Dims, free: list[int])
         why = f"its 0 means “copy axis {copied[0]}”, which is {targets[copied[0]].number}, and {why}"
     left, right = _differing(dims, targets, free)
     holds = multiple if free else operator.eq
-    call.add_conflict(
-        "mismatch", f"{text}: {why}", left, right, holds, "ambiguous-minus-one" if ambiguous else ""
-    )
+    code: Final = "ambiguous-minus-one" if ambiguous else ""
+    call.add_conflict("mismatch", f"{text}: {why}", left, right, holds, code)
 
 
 def _differing(dims: Dims, targets: Dims, free: list[int]) -> tuple[Term, Term]:
@@ -158,18 +157,15 @@ def _differing(dims: Dims, targets: Dims, free: list[int]) -> tuple[Term, Term]:
 def flatten(call: Call) -> Dims:
     dims, axis = call.shape(0), call.attribute("axis", 1)
     halves = [product(dims[:axis]), product(dims[axis:])]
-    return [
-        half.but(effect="inferred", note="it merges these axes into one") if half.args else half
-        for half in halves
-    ]
+    note = "it merges these axes into one"
+    return [half.but(effect="inferred", note=note) if half.args else half for half in halves]
 
 
 @shape_of("Squeeze")
 def squeeze(call: Call) -> Dims:
     dims = call.shape(0)
-    axes = call.axes(1, len(dims)) or [
-        axis for axis, size in enumerate(dims) if call.branch("one", size, "==", 1)
-    ]
+    ones = (axis for axis, size in enumerate(dims) if call.branch("one", size, "==", 1))
+    axes = call.axes(1, len(dims)) or list(ones)
     for axis in axes:
         call.agree(dims[axis], 1, f"cannot remove axis {axis}, which has {{0}}, not 1")
     return [size for axis, size in enumerate(dims) if axis not in axes]
@@ -210,21 +206,16 @@ def joined(call: Call, parts: list[Dims], axis: int, stacking: bool = False) -> 
     result = list(first)
     for dims in parts:
         if call.violates(len(dims), "==", len(first)):
-            shapes = " and ".join(words.brackets(size.number for size in each) for each in (first, dims))
-            also = tuple(
-                Ref("data", size.ref.value) for each in (first, dims) for size in each[:1] if size.ref
-            )
-            call.add_conflict(
-                "rank", f"cannot join {shapes}, which differ in rank", Term(len(first), also=also), len(dims)
-            )
+            also = tuple(Ref("data", size.ref.value) for size in (*first[:1], *dims[:1]) if size.ref)
+            text = f"cannot join {written(first)} and {written(dims)}, which differ in rank"
+            call.add_conflict("rank", text, Term(len(first), also=also), len(dims))
             continue
         for at, (ours, theirs) in enumerate(zip(first, dims, strict=True)):
             if (stacking or at != axis) and dims is not first and call.violates(ours, "==", theirs):
-                shapes = " and ".join(words.brackets(size.number for size in each) for each in (first, dims))
+                shapes = f"{written(first)} and {written(dims)}"
                 verb = f"cannot stack {shapes}" if stacking else f"cannot join {shapes} on axis {axis}"
-                call.add_conflict(
-                    "mismatch", f"{verb}: axis {at} is {ours.number} against {theirs.number}", ours, theirs
-                )
+                text = f"{verb}: axis {at} is {ours.number} against {theirs.number}"
+                call.add_conflict("mismatch", text, ours, theirs)
             elif theirs.number == 0 and theirs.ref and len(parts) < 100:
                 result[at] = result[at].but(inherits=(*result[at].inherits, theirs.ref))
     if not stacking and len(parts) > 1:
@@ -263,12 +254,8 @@ def _measured(call: Call) -> Dims:
 
 @shape_of("Shape")
 def shape(call: Call) -> Dims:
-    return [
-        Term(
-            len(_measured(call)),
-            note=f"it has one entry for each axis that it reads of {call.value(0).label}",
-        )
-    ]
+    note = f"it has one entry for each axis that it reads of {call.value(0).label}"
+    return [Term(len(_measured(call)), note=note)]
 
 
 @element_of("Shape")

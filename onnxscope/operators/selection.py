@@ -11,25 +11,15 @@ from onnxscope.operators.terms import Term, product
 from onnxscope.trace.steps import Value
 
 _PASSING = passing.REARRANGING | {"Cast", "Expand"}
-_TESTS = {
+TESTS = {
     "Greater": "above",
     "GreaterOrEqual": "at least",
     "Less": "below",
     "LessOrEqual": "at most",
     "Equal": "equal to",
 }
-_MIRRORED = {
-    "Greater": "Less",
-    "GreaterOrEqual": "LessOrEqual",
-    "Less": "Greater",
-    "LessOrEqual": "GreaterOrEqual",
-}
-_NEGATED = {
-    "Greater": "LessOrEqual",
-    "GreaterOrEqual": "Less",
-    "Less": "GreaterOrEqual",
-    "LessOrEqual": "Greater",
-}
+MIRRORED = {"above": "below", "below": "above", "at least": "at most", "at most": "at least"}
+_NEGATED = {"above": "at most", "at least": "below", "below": "at least", "at most": "above"}
 
 
 def _maker(value: Value) -> Value:
@@ -52,49 +42,44 @@ def _none_passes(call: Call, mask: Value, depth: int = 0) -> str:
             return _none_passes(call, never, depth + 1)
         return f"no element passes both tests of {step.title}"
     negated = False
-    if step and op == "Not" and (inner := _maker(step.inputs[0]).step) and inner.spec.kind in _TESTS:
+    if step and op == "Not" and (inner := _maker(step.inputs[0]).step) and inner.spec.kind in TESTS:
         step, op, negated = inner, inner.op, True
-    if not step or op not in _TESTS or any(value.dtype == object for value in step.inputs):
+    if not step or op not in TESTS or any(value.dtype == object for value in step.inputs):
         return f"every element of {mask.name} is {'false' if mask.dtype == bool else '0'}"
-    tested, bound = step.inputs
+    test, (tested, bound) = TESTS[op], step.inputs
     if call.read(tested).size == 1 and (call.read(bound).size > 1 or tested.is_literal):
-        tested, bound, op = bound, tested, _MIRRORED.get(op, op)
+        tested, bound, test = bound, tested, MIRRORED.get(test, test)
     numbers, limits = as_numbers(call.read(tested)), as_numbers(call.read(bound))
     limit = words.number(limits.item()) if limits.size == 1 else bound.name
     if negated and op == "Equal":
         return f"every element of {known_name(tested)} is {limit}"
-    op = _NEGATED[op] if negated else op
+    test = _NEGATED[test] if negated else test
     numbers = numbers[~np.isnan(numbers)]
     if not numbers.size:
         return f"every element of {known_name(tested)} is NaN"
     low, high = words.number(numbers.min().item()), words.number(numbers.max().item())
-    nearest = {
-        "G": f"the largest is {high}",
-        "L": f"the smallest is {low}",
-        "E": f"they run from {low} to {high}",
-    }
-    return f"no element of {known_name(tested)} is {_TESTS[op]} {limit}; {nearest[op[0]]}"
+    nearest = f"the largest is {high}" if test in ("above", "at least") else f"the smallest is {low}"
+    if op == "Equal":
+        nearest = f"they run from {low} to {high}"
+    return f"no element of {known_name(tested)} is {test} {limit}; {nearest}"
 
 
 def _selected(call: Call, slot: int, number: int) -> Term:
     mask = call.value(slot)
     if mask.is_empty:
-        return call.decided_by_data(number, "there is nothing to select from", slot)
-    note = (
-        f"it selects {number:,} of the {call.array(slot).size:,} elements"
-        if number
-        else _none_passes(call, mask)
-    )
+        note = "there is nothing to select from"
+    elif number:
+        note = f"it selects {number:,} of the {call.array(slot).size:,} elements"
+    else:
+        note = _none_passes(call, mask)
     return call.decided_by_data(number, note, slot)
 
 
 @shape_of("NonZero")
 def non_zero(call: Call) -> Dims:
     rank = (call.recorded() or [len(call.shape(0))])[0]  # for a scalar, runtimes differ
-    return [
-        Term(rank, note="it has one row for each axis"),
-        _selected(call, 0, int(np.count_nonzero(call.array(0)))),
-    ]
+    count = _selected(call, 0, int(np.count_nonzero(call.array(0))))
+    return [Term(rank, note="it has one row for each axis"), count]
 
 
 def _optional_axis(call: Call) -> int | None:
@@ -135,14 +120,12 @@ def non_max_suppression(call: Call) -> Dims:
 def unique(call: Call) -> tuple[Dims, ...]:
     dims, axis = call.shape(0), _optional_axis(call)
     data = call.array(0)
-    number = (
-        len(set(data.flat))
-        if axis is None
-        else len({tuple(part.flat) for part in np.moveaxis(data, axis, 0)[:, None]})
+    entries = (
+        data.flat if axis is None else (tuple(part.flat) for part in np.moveaxis(data, axis, 0)[:, None])
     )
-    distinct = call.decided_by_data(
-        number, f"its input has {words.count(number, 'distinct entry', 'distinct entries')}", 0
-    )
+    number = len(set(entries))
+    note = f"its input has {words.count(number, 'distinct entry', 'distinct entries')}"
+    distinct = call.decided_by_data(number, note, 0)
     if axis is None:
         return [distinct], [distinct], [product(dims)], [distinct]
     length, dims[axis] = dims[axis], distinct
@@ -154,7 +137,6 @@ def from_text(call: Call) -> tuple[Dims, ...]:
     """The leading axes are kept, and the content decides the rest."""
     dims, recorded = call.shape(0), call.recorded() or ()
     kept = {"StringSplit": dims, "Tokenizer": dims, "ImageDecoder": []}.get(call.op, dims[:-1])
-    rest = [
-        call.decided_by_data(size, "the content of its input decides", 0) for size in recorded[len(kept) :]
-    ]
+    note = "the content of its input decides"
+    rest = [call.decided_by_data(size, note, 0) for size in recorded[len(kept) :]]
     return kept + rest, dims

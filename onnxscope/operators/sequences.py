@@ -4,7 +4,8 @@ from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, dims_of, element_of, shape_of
 from onnxscope.operators.indexing import in_range
 from onnxscope.operators.reshaping import joined
-from onnxscope.operators.terms import Term, divided, total
+from onnxscope.operators.slicing import add_up
+from onnxscope.operators.terms import Term, divided
 from onnxscope.trace.steps import Value
 
 
@@ -85,10 +86,7 @@ def _chunks(call: Call) -> tuple[int, Term | None]:
 def split_to_sequence(call: Call) -> Dims:
     axis, chunk = _chunks(call)
     if chunk is None:
-        parts = total(call.at_least(size, 0, "the length of a part") for size in call.numbers(1))
-        call.agree(
-            call.size(0, axis), parts, f"splits axis {axis}, which has {{0}}, into parts that add up to {{1}}"
-        )
+        add_up(call, axis, call.numbers(1))
         return call.shape(1)
     return [divided(call.shape(0)[axis], call.at_least(chunk, 1, "the length of a chunk"), "ceil")]
 

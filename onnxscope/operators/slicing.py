@@ -114,23 +114,24 @@ def slice_element(call: Call, position: tuple[int, ...], slot: int) -> Term:
     return element_at(call, 0, source).but(also=tuple(also))
 
 
+def add_up(call: Call, axis: int, sizes: Dims) -> None:
+    """Require the lengths of the parts to make up the axis that is split."""
+    parts = total(call.at_least(size, 0, "the length of a part") for size in sizes)
+    text = f"splits axis {axis}, which has {{0}}, into parts that add up to {{1}}"
+    call.agree(call.size(0, axis), parts, text)
+
+
 def _split_sizes(call: Call) -> tuple[int, Dims]:
     dims = call.shape(0)
     axis = call.axis(call.attribute("axis", 0), len(dims))
     whole, parts = dims[axis], len(call.step.spec.outputs)
     if sizes := call.numbers(1, "split"):
-        for size in sizes:
-            call.at_least(size, 0, "the length of a part")
-        call.agree(
-            whole, total(sizes), f"splits axis {axis}, which has {{0}}, into parts that add up to {{1}}"
-        )
+        add_up(call, axis, sizes)
         inherits = tuple(whole.operands) if whole.number == 0 else ()
         lengths = [str(size.number) for size in sizes]
         note = f"the parts are given as {words.brackets(words.abridged(lengths, 8, by=lengths))}"
-        return axis, [
-            s.but(how="computed", note=note, named=(("length", s),), inherits=inherits, before=whole)
-            for s in sizes
-        ]
+        shared = {"how": "computed", "note": note, "inherits": inherits, "before": whole}
+        return axis, [size.but(named=(("length", size),), **shared) for size in sizes]
     return axis, _equal_parts(call, axis, whole, parts)
 
 
@@ -138,9 +139,8 @@ def _equal_parts(call: Call, axis: int, whole: Term, parts: int) -> Dims:
     """With `num_outputs`, the last part may be shorter. Without it, the parts must be equal."""
     note = f"{whole.number} does not split evenly in {parts}"
     each = divided(whole, parts, "ceil").but(effect="rounded", before=whole, note=note)
-    rest = (whole - each * (parts - 1)).but(
-        effect="rounded", before=whole, note=f"{note}; the last part gets the rest"
-    )
+    last_note = f"{note}; the last part gets the rest"
+    rest = (whole - each * (parts - 1)).but(effect="rounded", before=whole, note=last_note)
     if call.attribute("num_outputs") is None:
         refused = call.violates(whole, "multiple-of", parts)
     else:
@@ -172,9 +172,8 @@ def pad(call: Call) -> Dims:
     dims, pads = call.shape(0), call.numbers(1, "pads") or call.numbers(1, "paddings")
     axes = call.axes(3, len(dims)) or list(range(len(dims)))
     if call.has(1):
-        call.agree(
-            call.size(1, 0), 2 * len(axes), f"got {{0}} amounts of padding, and {len(axes)} axes need {{1}}"
-        )
+        text = f"got {{0}} amounts of padding, and {len(axes)} axes need {{1}}"
+        call.agree(call.size(1, 0), 2 * len(axes), text)
     call.expect(len(pads) == 2 * len(axes), "two amounts of padding for each axis")
     for axis, front, back in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         with call.for_axis(axis):
@@ -192,9 +191,8 @@ def _padded(call: Call, axis: int, size: Term, front: Term, back: Term) -> Term:
     if not named:
         return size
     note = "negative padding cuts the axis" if min(front.number, back.number) < 0 else ""
-    made = total([size, *(amount for _, amount in named)]).but(
-        effect="changed", before=size, note=note, named=named
-    )
+    amounts = [amount for _, amount in named]
+    made = total([size, *amounts]).but(effect="changed", before=size, note=note, named=named)
     call.at_least(made, 0, f"the new length of axis {axis}")
     mode = call.attribute("mode", "constant")
     if mode != "constant":
@@ -203,11 +201,8 @@ def _padded(call: Call, axis: int, size: Term, front: Term, back: Term) -> Term:
         narrowest = back if widest is front else front
         is_cut = call.branch("side", narrowest, "<", 0, binding=False)
         kept = size + narrowest if is_cut else size  # the kernel cuts before it mirrors
-        if (
-            mode == "reflect"
-            and call.branch("side", widest, ">", 0, binding=False)
-            and call.violates(kept, ">", widest)
-        ) or empty:
+        mirrors = mode == "reflect" and call.branch("side", widest, ">", 0, binding=False)
+        if (mirrors and call.violates(kept, ">", widest)) or empty:
             has = f"keeps {kept.number}" if is_cut else f"has {size.number}"
             text = f"cannot pad axis {axis}, which {has}, by {widest.number} in {mode} mode"
             call.add_conflict("mismatch", text, kept, widest, operator.gt)
@@ -231,8 +226,7 @@ def top_k(call: Call) -> Dims:
     k, axis = given[0], call.axis(call.attribute("axis", -1), len(dims))
     call.require(dims[axis], ">=", k, f"wants the best {{1}}, and axis {axis} has only {{0}}")
     inherits = tuple(dims[axis].operands) if dims[axis].number == 0 else ()
-    made = k.but(
-        how="computed", note=f"it keeps the best k, and k is {k.number}", named=(("k", k),), before=dims[axis]
-    )
-    dims[axis] = call.at_least(made.but(inherits=inherits), 0, "k")
+    note = f"it keeps the best k, and k is {k.number}"
+    made = k.but(how="computed", note=note, named=(("k", k),), before=dims[axis], inherits=inherits)
+    dims[axis] = call.at_least(made, 0, "k")
     return dims

@@ -5,7 +5,6 @@ A rule computes with terms instead of numbers, so the formula that is shown is t
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -129,9 +128,8 @@ class Term:
     def sources(self) -> list[Ref]:
         """Everything that decides it."""
         named = [ref for _, operand in self.named for ref in operand.operands]
-        return list(
-            dict.fromkeys([*self.operands, *named, *(ref for part in self.parts() for ref in part.also)])
-        )
+        also = [ref for part in self.parts() for ref in part.also]
+        return list(dict.fromkeys([*self.operands, *named, *also]))
 
     @property
     def kind(self) -> How:
@@ -173,13 +171,13 @@ def _write(part: Term, leaf: Callable[[Term], Term | str] | None) -> tuple[str, 
     if not part.args:
         other = leaf(part) if leaf and part.ref else words.number(part.number)
         return (other, _ATOM) if isinstance(other, str) else _write(other, leaf)
-    written = [_write(arg, leaf) for arg in part.args]
-    if len(written) > _MOST_WRITTEN:
-        written[3:-2] = [(f"… {len(written) - 5:,} more …", _ATOM)]
+    parts = [_write(arg, leaf) for arg in part.args]
+    if len(parts) > _MOST_WRITTEN:
+        parts[3:-2] = [(f"… {len(parts) - 5:,} more …", _ATOM)]
     if part.op not in _STRENGTH:
-        return f"{part.op}({', '.join(text for text, _ in written)})", _ATOM
+        return f"{part.op}({', '.join(text for text, _ in parts)})", _ATOM
     strength, texts = _STRENGTH[part.op], []
-    for at, (text, inner) in enumerate(written):
+    for at, (text, inner) in enumerate(parts):
         loose = inner < strength or (at and (text[0] == "-" or (inner == strength and part.op != "+")))
         texts.append(f"({text})" if loose else text)
     return f" {part.op} ".join(texts), strength
@@ -187,6 +185,11 @@ def _write(part: Term, leaf: Callable[[Term], Term | str] | None) -> tuple[str, 
 
 def term(number: Number) -> Term:
     return number if isinstance(number, Term) else Term(number)
+
+
+def written(sizes: Iterable[Number]) -> str:
+    """The numbers of a shape, such as `[1,3,224]`."""
+    return words.brackets(term(size).number for size in sizes)
 
 
 def among(value: Value, number: Number) -> Term:
@@ -219,10 +222,6 @@ def exactly(a: Term, b: Number) -> Term:
     if a.number % b.number:
         return a // b
     return Term(a.number // b.number, "/", (a, b))
-
-
-def floor(a: Term) -> Term:
-    return Term(math.floor(a.number), "floor", (a,))
 
 
 def least(*terms: Number) -> Term:

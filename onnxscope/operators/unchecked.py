@@ -16,15 +16,13 @@ def _ids_in_table(call: Call) -> None:
         return
     array = call.array(1)
     index = call.element(1, int(array.argmax() if high >= size.number else array.argmin()))
-    need(
-        call,
-        index,
-        "<" if index.number >= 0 else ">=",
-        size if index.number >= 0 else -size.number,
-        f"got the index {index.number}, and silently gave zeros for it",
-        f"its table {table.name} has {words.count(size.number, 'entry', 'entries')}",
-        "keep the indices inside the table; if they are token ids, use the tokenizer of this model",
-    )
+    text = f"got the index {index.number}, and silently gave zeros for it"
+    why = f"its table {table.name} has {words.count(size.number, 'entry', 'entries')}"
+    advice = "keep the indices inside the table; if they are token ids, use the tokenizer of this model"
+    if index.number >= 0:
+        need(call, index, "<", size, text, why, advice)
+    else:
+        need(call, index, ">=", -size.number, text, why, advice)
 
 
 def _all_features(call: Call) -> None:

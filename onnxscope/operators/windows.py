@@ -7,7 +7,7 @@ from onnxscope.base import words
 from onnxscope.operators.call import Call, Dims, shape_of
 from onnxscope.operators.demands import need, need_shape
 from onnxscope.operators.indexing import in_range
-from onnxscope.operators.terms import Effect, Term, divided, product
+from onnxscope.operators.terms import Effect, Term, divided, product, written
 
 _BIAS_SLOTS = {"Conv": 2, "ConvTranspose": 2, "FusedConv": 2, "DeformConv": 3, "QLinearConv": 8}
 
@@ -118,9 +118,8 @@ def weights_fit(call: Call, slot: int) -> None:
 
 def _window_as_declared(call: Call, slot: int) -> None:
     weights, declared = call.value(slot), call.attribute("kernel_shape", [])
-    text = (
-        f"has the kernel_shape {words.brackets(declared)}, and its weights {weights.name} are {weights.label}"
-    )
+    shown = words.brackets(declared)
+    text = f"has the kernel_shape {shown}, and its weights {weights.name} are {weights.label}"
     why, advice = "the weights' axes from 2 on are the window", "correct kernel_shape, or remove it"
     for size, width in zip(call.shape(slot)[2:], declared, strict=False):
         need(call, size, "==", width, text, why, advice)
@@ -176,9 +175,8 @@ def _spread(call: Call, space: Dims, kernel: list[int]) -> Dims:
         made = size * stride if is_padded_to_fit else (size - 1) * stride + reach + more - (front + back)
         note = f"it undoes a window of {reach} with stride {stride}"
         effect = "strided" if made.number == size.number * stride else "changed"
-        result.append(
-            call.at_least(made.but(note=note, effect=effect, before=size), 1, "the size of its result")
-        )
+        made = made.but(note=note, effect=effect, before=size)
+        result.append(call.at_least(made, 1, "the size of its result"))
     return result
 
 
@@ -229,7 +227,7 @@ def columns_to_image(call: Call) -> Dims:
     windows = list(_geometry(call, [call.pin(width) for width in block]))
     rooms = [size + (each.front + each.back) - each.reach for size, each in zip(image, windows, strict=True)]
     places = product(room // window.stride + 1 for room, window in zip(rooms, windows, strict=True))
-    block_text, image_text = (words.brackets(size.number for size in sizes) for sizes in (block, image))
+    block_text, image_text = written(block), written(image)
     text = f"got {{0}} blocks, and an image of {image_text} has {{1}} places for a block of {block_text}"
     call.agree(blocks, places, text)
     with call.leniently():
@@ -259,10 +257,7 @@ def grid_sample(call: Call) -> Dims:
 
 @shape_of("RoiAlign MaxRoiPool")
 def regions(call: Call) -> Dims:
-    sizes = call.attribute("pooled_shape") or [
-        call.attribute("output_height", 1),
-        call.attribute("output_width", 1),
-    ]
+    sizes = call.attribute("pooled_shape") or [call.attribute(f"output_{s}", 1) for s in ("height", "width")]
     if call.op == "RoiAlign":
         call.agree(call.size(1, 0), call.size(2, 0), "got {0} boxes and {1} batch indices")
     return [call.size(1, 0), call.size(0, 1), *map(Term, sizes)]
@@ -274,17 +269,14 @@ def short_time_fourier(call: Call) -> Dims:
     frame = call.number(3) if call.has(3) else call.size(2, 0)
     step = call.at_least(call.number(1), 1, "its step")
     call.at_least(frame, 1, "its frame length")
-    frames = ((length - frame) // step + 1).but(
-        note=f"frames of {frame.number}, every {step.number}", before=length
-    )
+    note = f"frames of {frame.number}, every {step.number}"
+    frames = ((length - frame) // step + 1).but(note=note, before=length)
     if call.violates(length, ">=", frame):
-        call.add_conflict(
-            "size", f"needs at least {frame.number} samples for one frame, and got {length.number}", frames
-        )
+        text = f"needs at least {frame.number} samples for one frame, and got {length.number}"
+        call.add_conflict("size", text, frames)
     if call.has(3):
-        need_shape(
-            call, 2, "window", [[frame]], f"it has a weight for each of a frame's {frame.number} samples"
-        )
+        why = f"it has a weight for each of a frame's {frame.number} samples"
+        need_shape(call, 2, "window", [[frame]], why)
     halved = call.attribute("onesided", 1)
     _real_or_complex(call, halved)
     return [batch, frames, frame // 2 + 1 if halved else frame, Term(2)]

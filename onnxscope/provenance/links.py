@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,7 +15,7 @@ from onnxscope.operators.call import ELEMENTS, SHAPES, Call, Dims, dims_of
 from onnxscope.operators.names import known_name
 from onnxscope.operators.terms import Branch, Conflict, Ref, Requirement, Term, empty_axes
 from onnxscope.provenance.running import RuleEnding, excuse, run_rule
-from onnxscope.trace.steps import Role, Step, Value
+from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 
@@ -86,9 +86,8 @@ class Provenance:
     def link(self, ref: Ref) -> Term:
         """One step back. Its number is always the recorded one."""
         if ref not in self._links:
-            self._links[ref] = {"axis": self._axis, "element": self._element, "data": self._data}[ref.kind](
-                ref
-            )
+            follow = {"axis": self._axis, "element": self._element, "data": self._data}[ref.kind]
+            self._links[ref] = follow(ref)
         return self._links[ref]
 
     def root(self, ref: Ref) -> Ref:
@@ -121,26 +120,15 @@ class Provenance:
 
     def item(self, sequence: Value, index: int) -> Value:
         """The value that stands at a place of a sequence: the tensor that was put there, if there is one."""
-        found = self._items.get((sequence, index)) or self._inserted(sequence).get(
-            id(sequence.content.data[index])
-        )
+        content = sequence.content.data[index]
+        found = self._items.get((sequence, index)) or self._inserted(sequence).get(id(content))
         if found is None:
-            content, maker = sequence.content.data[index], sequence
+            maker, type_ = sequence, tensors.tensor_type(content.element)
             while maker.role == "alias":
                 maker = maker.sources[0]
-            role: Role = "input" if maker.role == "input" else "item"
-            name = maker.name if role == "input" else f"{maker.name}[{index}]"
-            found = Value(
-                name,
-                tensors.tensor_type(content.element),
-                content,
-                role,
-                maker.frame,
-                maker.at,
-                maker.step,
-                index,
-                (maker,) if role == "input" else (),
-            )
+            found = replace(maker, type=type_, content=content, slot=index, sources=(maker,))
+            if maker.role != "input":
+                found = replace(found, name=f"{maker.name}[{index}]", role="item", sources=())
         self._items[sequence, index] = found
         return found
 
@@ -154,10 +142,9 @@ class Provenance:
             if start.role != "alias" and start.step:
                 edits.append(start.step)
             start = start.sources[0] if start.role == "alias" else edits[-1].inputs[0]
-        built = start.step and start.step.op == "SequenceConstruct"
-        items: list[Value | None] = (
-            list(start.step.inputs) if built and start.step else [None] * start.shape[0]
-        )
+        items: list[Value | None] = [None] * start.shape[0]
+        if start.step and start.step.op == "SequenceConstruct":
+            items = list(start.step.inputs)
         for step in reversed(edits):
             inserting = step.op == "SequenceInsert"
             given = step.inputs[2 if inserting else 1 :]
@@ -166,9 +153,8 @@ class Provenance:
                 items.insert(place, step.inputs[1])
             elif step.op == "SequenceErase":
                 del items[place]
-        return {
-            id(content): value for content, value in zip(sequence.content.items, items, strict=False) if value
-        }
+        pairs = zip(sequence.content.items, items, strict=False)
+        return {id(content): value for content, value in pairs if value}
 
     def _given(self, ref: Ref, number: object) -> Term | None:
         """A number that no computation made: from a feed, a constant, or the other side of a border."""
@@ -178,12 +164,8 @@ class Provenance:
         if value.is_literal:
             return Term(number)
         if value.role == "counter":
-            return Term(
-                number,
-                how="data",
-                note="the number of the iteration",
-                also=tuple(Ref("element", trips) for trips in value.sources),
-            )
+            also = tuple(Ref("element", trips) for trips in value.sources)
+            return Term(number, how="data", note="the number of the iteration", also=also)
         if value.role == "alias":
             return Term(number, ref=ref._replace(value=value.sources[0]), also=guards(value))
         return None
@@ -235,9 +217,8 @@ class Provenance:
         if step and value.role == "result" and (made := self._by_rule(step, ref, number)):
             return made
         data = self._data(ref)
-        inherits = (
-            tuple(axis for source in data.also for axis in empty_axes(source.value)) if number == 0 else ()
-        )
+        empty = (axis for source in data.also for axis in empty_axes(source.value))
+        inherits = tuple(empty) if number == 0 else ()
         return data.but(number=number, inherits=inherits, note=self._made_from(step) or data.note)
 
     def _by_rule(self, step: Step, ref: Ref, number: object) -> Term | None:
@@ -274,9 +255,8 @@ class Provenance:
         if value.role == "input" or value.is_literal:
             return Term(math.nan, how="input" if value.role == "input" else "constant")
         if step and step.spec.kind in ("Shape", "Size"):
-            return Term(
-                math.nan, how="data", also=tuple(size.ref for size in dims_of(step.inputs[0]) if size.ref)
-            )
+            axes = tuple(size.ref for size in dims_of(step.inputs[0]) if size.ref)
+            return Term(math.nan, how="data", also=axes)
         operands = value.sources or ((*step.inputs, *step.related) if step else ())
         also = (*(Ref("data", operand) for operand in operands), *guards(value))
         return Term(math.nan, how="data", note="it is computed from the data", also=also)
@@ -287,11 +267,8 @@ def guards(value: Value) -> tuple[Ref, ...]:
     step = value.step
     if not step or step.spec.kind not in ("If", "Loop"):
         return ()
-    return tuple(
-        Ref("element", guard)
-        for guard in (*step.operands[:2], *(step.related if step.inner else ()))
-        if guard
-    )
+    deciding = (*step.operands[:2], *(step.related if step.inner else ()))
+    return tuple(Ref("element", guard) for guard in deciding if guard)
 
 
 def _guess(step: Step, ref: Ref, reason: str) -> Term:
@@ -302,6 +279,5 @@ def _guess(step: Step, ref: Ref, reason: str) -> Term:
     if alike and alike[0].ref:
         return alike[0].but(how="guess", note=f"a guess: {reason}, and {alike[0].ref.name} has the same size")
     also = tuple(Ref("data", operand) for operand in step.inputs)
-    return Term(
-        size, how="guess", note=f"a guess: {reason}, and no operand has an axis of this size", also=also
-    )
+    note = f"a guess: {reason}, and no operand has an axis of this size"
+    return Term(size, how="guess", note=note, also=also)

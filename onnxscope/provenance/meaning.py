@@ -9,19 +9,12 @@ from onnxscope.base import words
 from onnxscope.model import passing
 from onnxscope.operators.arithmetic import reduced_axes
 from onnxscope.operators.names import known_name
+from onnxscope.operators.selection import MIRRORED, TESTS
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 
 _KEEPING_ORDER = passing.CASTING | {"Identity"}
-_RELATIONS = {
-    "Equal": "equal to",
-    "Greater": "above",
-    "GreaterOrEqual": "at least",
-    "Less": "below",
-    "LessOrEqual": "at most",
-}
-_MIRRORED = {"above": "below", "below": "above", "at least": "at most", "at most": "at least"}
 _SUMS = ("CumSum", "ReduceSum")
 _EXTREMES = {"ArgMax": "largest", "ArgMin": "smallest", "ReduceMax": "largest", "ReduceMin": "smallest"}
 
@@ -86,9 +79,8 @@ def _reduced(provenance: Provenance, step: Step, ref: Ref) -> Meaning | None:
         return None
     name = f"the sum of {subject}"
     if step.op in _EXTREMES:
-        name = (
-            "the position of " * step.op.startswith("Arg") + f"the {_EXTREMES[step.op]} element of {subject}"
-        )
+        extreme = f"the {_EXTREMES[step.op]} element of {subject}"
+        name = f"the position of {extreme}" if step.op.startswith("Arg") else extreme
     return Meaning(name, f"{name} is {words.number(number)}", is_about_test=False)
 
 
@@ -136,7 +128,7 @@ def _lines_up(source: Value, value: Value) -> bool:
     if value is source:
         return True
     step = value.step
-    if step is None or step.spec.kind not in (*_KEEPING_ORDER, *_RELATIONS, "Not"):
+    if step is None or step.spec.kind not in (*_KEEPING_ORDER, *TESTS, "Not"):
         return False
     return any(_lines_up(source, operand) for operand in step.inputs)
 
@@ -161,11 +153,11 @@ def _test_behind(provenance: Provenance, mask: Value) -> _Test | None:
             mask = mask.step.inputs[0]
         else:
             break
-    if mask.step is None or mask.step.spec.kind not in _RELATIONS:
+    if mask.step is None or mask.step.spec.kind not in TESTS:
         return None
-    relation, (tested, bound) = _RELATIONS[mask.step.op], mask.step.inputs
+    relation, (tested, bound) = TESTS[mask.step.op], mask.step.inputs
     if bound.content.count > 1 or tested.is_literal:
-        tested, bound, relation = bound, tested, _MIRRORED.get(relation, relation)
+        tested, bound, relation = bound, tested, MIRRORED.get(relation, relation)
     if bound.content.count != 1 or bound.dtype == object:
         return None
     limit = words.number(provenance.read(bound).item())

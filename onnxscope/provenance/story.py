@@ -97,30 +97,19 @@ def history(provenance: Provenance, refs: list[Ref], at_least: int = 1) -> list[
 
     Numbers with a history of fewer than `at_least` + 1 stages are left out.
     """
-    lines = []
+    lines, link = [], provenance.link
     for ref in list(dict.fromkeys(source(provenance, ref) for ref in refs))[:2]:
         chain = [ref]
-        while len(chain) < 1000 and (before := provenance.link(chain[0]).before) and before.ref:
+        while len(chain) < 1000 and (before := link(chain[0]).before) and before.ref:
             chain.insert(0, source(provenance, before.ref))
-        first = chain[0].value
+        first, is_alone = chain[0].value, len(chain) == 1 and at_least < 2
         if len(chain) > 1 and len(chain) > at_least:
-            stops = [
-                f"{provenance.link(r).number} ({r.value.step.node if r.value.step else r.name})"
-                for r in chain
-            ]
-            lines.append(
-                "before that, the size went "
-                + " → ".join([*stops[:2], "…", *stops[-2:]] if len(stops) > 5 else stops)
-            )
+            stops = [f"{link(r).number} ({r.value.step.node if r.value.step else r.name})" for r in chain]
+            shown = [*stops[:2], "…", *stops[-2:]] if len(stops) > 5 else stops
+            lines.append("before that, the size went " + " → ".join(shown))
         elif first.step and (meant := meaning.of(provenance, ref)):
             lines.append(f"{first.step.title} gives {meant.name}")
-        elif (
-            len(chain) == 1
-            and at_least < 2
-            and provenance.feeds_behind([ref])
-            and first.step
-            and not first.is_literal
-        ):
+        elif is_alone and first.step and not first.is_literal and provenance.feeds_behind([ref]):
             entry = _entry(provenance, ref)[0]
             lines.append("; ".join((entry.head, *entry.details[:2])))
     return lines
@@ -169,10 +158,8 @@ def explain(provenance: Provenance, link: Term, subject: str = "the size") -> tu
         elif alone:
             lines.append(f"{word} is {describe(provenance, leaves[0], 'which is')}")
         else:
-            known = where(provenance, new)
-            lines.append(
-                f"{word} = {text}{known}" if new else f"{word} = {text} = {words.number(operand.number)}"
-            )
+            known = where(provenance, new) or f" = {words.number(operand.number)}"
+            lines.append(f"{word} = {text}{known}")
         mentioned += new
     for trips in (t for leaf in mentioned if leaf.value.role == "counter" for t in leaf.value.sources):
         count = Term(provenance.read(trips).item(), ref=Ref("element", trips))
@@ -198,9 +185,8 @@ def describe(provenance: Provenance, leaf: Ref, verb: str = "is") -> str:
     if meant := meaning.of(provenance, leaf):
         return meant.fact
     kind = {"input": "the input ", "counter": "the "}.get(leaf.value.role, "")
-    return (
-        f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {words.number(provenance.link(leaf).number)}"
-    )
+    number = words.number(provenance.link(leaf).number)
+    return f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {number}"
 
 
 def spell(provenance: Provenance, term: Term, through_axes: bool = False) -> tuple[str, list[Ref]]:

@@ -77,13 +77,8 @@ class Zeros:
         return next(self.parents(ref), None) is None
 
     def births(self, step: Step) -> list[Ref]:
-        return [
-            ref
-            for value in step.outputs
-            if value.is_tensor
-            for ref in empty_axes(value)
-            if self.is_birth(ref)
-        ]
+        empty = (ref for value in step.outputs if value.is_tensor for ref in empty_axes(value))
+        return list(filter(self.is_birth, empty))
 
     def trail(self, starts: Iterable[Ref]) -> Trail | None:
         towards = ways_back(starts, self.carriers)
@@ -93,7 +88,6 @@ class Zeros:
             return None
         if len(ends) > 1:  # a placeholder that is always empty, such as an accumulator, explains nothing
             ends.sort(key=lambda ref: (self.is_static(ref), ref.value.at, ref.at))
-            births = [
-                ref for ref in ends if ref.kind == "axis" and self.is_static(ref) == self.is_static(ends[0])
-            ]
+            is_static = self.is_static(ends[0])
+            births = [ref for ref in ends if ref.kind == "axis" and self.is_static(ref) == is_static]
         return Trail(ends[0], way_from(ends[0], towards), births)

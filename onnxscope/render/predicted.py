@@ -10,7 +10,7 @@ from onnxscope.render.layout import Box
 from onnxscope.render.marks import Label, Piece
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.picture import Picture
-from onnxscope.sizing.condition import in_words
+from onnxscope.sizing.evaluation import in_words
 from onnxscope.sizing.forecast import Forecast, Predicted
 from onnxscope.sizing.ledger import Check
 

@@ -9,8 +9,8 @@ import numpy as np
 from onnxscope.base import words
 from onnxscope.model.graph import Model, Node
 from onnxscope.render.markup import Markup, button, join, tag
-from onnxscope.sizing.condition import Condition, in_words
-from onnxscope.sizing.evaluation import Point, Values
+from onnxscope.sizing.condition import Condition
+from onnxscope.sizing.evaluation import Point, Values, in_words
 from onnxscope.sizing.forecast import PROSPECTS, Chart, Forecast, Prospect
 from onnxscope.sizing.ledger import Check
 from onnxscope.sizing.sizes import Sizes

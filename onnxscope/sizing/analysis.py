@@ -9,9 +9,9 @@ from onnxscope.base import words
 from onnxscope.base.tensors import Shape
 from onnxscope.inputs.resizing import FeedValues, with_sizes
 from onnxscope.runtime.failure import Failure
-from onnxscope.sizing.condition import Condition, conditions_from, in_words
+from onnxscope.sizing.condition import Condition, conditions_from
 from onnxscope.sizing.dimensions import Dimensions
-from onnxscope.sizing.evaluation import Point
+from onnxscope.sizing.evaluation import Point, in_words
 from onnxscope.sizing.knowledge import Knowledge
 from onnxscope.sizing.ledger import Path
 from onnxscope.sizing.linking import Links
@@ -42,7 +42,7 @@ class Analysis:
         self._runs: dict[tuple[int, ...], Run | None] = {}
         base = self._find_base()
         self.has_base, self.base = base is not None, base or dimensions.given
-        self.links = Links(self.space.outcome(self.base).path, self.base)
+        self.links = Links(self.path, self.base)
         self.survey = Survey(self.space, self.links, self.knowledge)
         self._learn_about_empty_axes()
         self.conditions = self._conditions() if self.has_base and self.knowledge.loads else []
@@ -89,9 +89,8 @@ class Analysis:
         given = self.dimensions.given
         usual = {name: _USUAL if axes[0].at else 1 for name, axes in self.dimensions.axes.items()}
         searches = [(start, avoided) for avoided in (FAULTS, ("fails",)) for start in (given, usual)]
-        base = next(
-            (found for search in searches if (found := nearest(self.space, *search)) is not None), None
-        )
+        found = (nearest(self.space, *search) for search in searches)
+        base = next((point for point in found if point is not None), None)
         if base is None:
             self._run(given)
         elif (run := self._run(base)) and run.failure and self.space.outcome(base).first("zero"):

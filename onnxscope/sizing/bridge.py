@@ -30,7 +30,6 @@ _OPERATIONS: dict[str, Callable[..., Size]] = {
     "min": ex.least,
     "max": ex.greatest,
 }
-_DIVISIONS = {"floor": ex.floor_divide, "ceil": ex.ceil_divide, "trunc": ex.truncate_divide}
 
 
 class _Unseen(int):
@@ -75,14 +74,14 @@ class _SymbolicCall(Call):
 
     def _computed(self, term: Term) -> Size:
         inner = term.args[0]
-        if term.op in _DIVISIONS and inner.op == "/":
+        if term.op in ex.DIVISIONS and inner.op == "/":
             a, b = map(self.size_of, inner.args)
             if not (ex.is_float(a) or ex.is_float(b)):
-                return _DIVISIONS[term.op](a, b)
+                return ex.DIVISIONS[term.op](a, b)
         args = [self.size_of(arg) for arg in term.args]
         if term.op == "/":
             return ex.floor_divide(*args) if isinstance(term.number, int) else ex.divide(*args)
-        if term.op in _DIVISIONS:
+        if term.op in ex.DIVISIONS:
             return ex.rounded(term.op, args[0])
         made = _OPERATIONS[term.op](*args) if term.op in _OPERATIONS else ex.unknown()
         return ex.single(made) if ex.is_float(made) else made

@@ -1,12 +1,11 @@
 """A condition on the sizes, as the user gets it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from onnxscope.base import words
 from onnxscope.base.claims import UNOBSERVED, Claim, observed
-from onnxscope.sizing.evaluation import Point
+from onnxscope.sizing.evaluation import in_words
 from onnxscope.sizing.knowledge import Effect
 from onnxscope.sizing.ledger import Check
 from onnxscope.sizing.statements import Statement
@@ -59,19 +58,15 @@ def conditions_from(statements: list[Confirmed]) -> list[Condition]:
 def _condition(group: list[Confirmed]) -> Condition:
     first = group[0][0]
     names = tuple(dict.fromkeys(name for statement, _ in group for name in statement.names))
-    text = (
-        f"{words.listing(names, len(names))} {first.pattern.plural}"
-        if group[1:] and first.pattern
-        else first.text
-    )
+    text = first.text
+    if group[1:] and first.pattern:
+        text = f"{words.listing(names, len(names))} {first.pattern.plural}"
     claim = Claim(text)
     if all(runs for _, runs in group):
         claim = observed(text, *(run for _, runs in group for run in runs), shown=_shown(first))
-    node, otherwise = first.check.node, consequence(first.effect, first.check)
+    node, otherwise = first.check.node and first.check.node.name, consequence(first.effect, first.check)
     pins = bool(first.pattern and first.pattern.pins)
-    return Condition(
-        text, node and node.name, first.effect, names, otherwise, first.good, first.bad, claim, pins
-    )
+    return Condition(text, node, first.effect, names, otherwise, first.good, first.bad, claim, pins)
 
 
 def consequence(effect: Effect, check: Check) -> str:
@@ -91,7 +86,3 @@ def _shown(statement: Statement) -> str:
         return f"works at {good[statement.names[0]]}, {seen} at {bad[statement.names[0]]}"
     changed = [name for name in good if good[name] != bad[name]]
     return f"works at {in_words(good, statement.names)}; {seen} at {in_words(bad, changed)}"
-
-
-def in_words(point: Point, names: Iterable[str]) -> str:
-    return ", ".join(f"{name} = {point[name]}" for name in names)

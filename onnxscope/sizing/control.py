@@ -1,6 +1,7 @@
 """Walk through the bodies of If, Loop, Scan and functions."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
@@ -27,7 +28,7 @@ class Walker(Protocol):
 def through(walker: Walker, site: Site, scope: dict[str, Symbolic]) -> list[Symbolic]:
     bodies = _Bodies(walker, site, scope)
     if site.node.is_call:
-        return bodies.walk(FUNCTION, list(site.operands))
+        return bodies.walk(FUNCTION, site.operands)
     rule = {"If": _if, "Loop": _loop, "Scan": _scan}.get(site.node.kind)
     if rule is None:
         raise CannotTellError(f"onnxscope has no rule for {site.node.kind}")
@@ -38,7 +39,7 @@ class _Bodies:
     def __init__(self, walker: Walker, site: Site, scope: dict[str, Symbolic]) -> None:
         self._walker, self._node, self._scope = walker, site.node, scope
 
-    def walk(self, key: str, given: list[Symbolic | None]) -> list[Symbolic]:
+    def walk(self, key: str, given: Sequence[Symbolic | None]) -> list[Symbolic]:
         graph = self._node.bodies[key]
         scope = {name: self._scope[name] for name in graph.captures if name in self._scope}
         scope |= {declared.name: value for declared, value in zip(graph.inputs, given, strict=False) if value}
@@ -46,6 +47,9 @@ class _Bodies:
             return self._walker.walk_graph(graph, scope)
         finally:
             self._walker.ledger.node = self._node
+
+    def iterate(self, counter: Symbolic, carried: list[Symbolic]) -> list[Symbolic]:
+        return self.walk("body", [counter, Symbolic((), TensorProto.BOOL, as_items(1)), *carried])
 
 
 def _one_number(value: Symbolic) -> Size:
@@ -89,9 +93,7 @@ def _loop(bodies: _Bodies, site: Site) -> list[Symbolic]:
         if len(rounds) * (len(body.nodes) + 1) > _MOST_WALKED:
             raise CannotTellError("it has too many iterations to follow")
         counter = Symbolic((), TensorProto.INT64, as_items(len(rounds)))
-        condition, *results = bodies.walk(
-            "body", [counter, Symbolic((), TensorProto.BOOL, as_items(1)), *carried]
-        )
+        condition, *results = bodies.iterate(counter, carried)
         going, carried = _one_number(condition), results[: len(carried)]
         rounds.append(results[len(carried) :])
     trips = limit if rounds and going == 1 else len(rounds)
@@ -106,7 +108,7 @@ def _all_at_once(bodies: _Bodies, site: Site, trips: Size, carried: list[Symboli
     given = [Symbolic(value.dims, value.element) for value in carried]
     counter = Symbolic((), TensorProto.INT64, bounds=Bounds(0, ex.subtract(trips, 1), exact=False))
     checks, gaps = len(path.checks), len(path.gaps)
-    condition, *results = bodies.walk("body", [counter, Symbolic((), TensorProto.BOOL, as_items(1)), *given])
+    condition, *results = bodies.iterate(counter, given)
     shapes = [value.dims for value in results]
     is_steady = shapes[: len(given)] == [value.dims for value in given] and _one_number(condition) == 1
     is_known = all(dims is not None and all(map(ex.is_known, dims)) for dims in shapes)
@@ -134,9 +136,7 @@ def _scan(bodies: _Bodies, site: Site) -> list[Symbolic]:
     states = len(site.operands) - scanned
     if site.node.opset < 9:
         raise CannotTellError("onnxscope has no rule for the Scan of opset 8")
-    given: list[Symbolic | None] = [
-        Symbolic(site.dims(slot), site.operand(slot).element) for slot in range(states)
-    ]
+    given = [Symbolic(site.dims(slot), site.operand(slot).element) for slot in range(states)]
     lengths = []
     for slot, axis in enumerate(site.attribute("scan_input_axes") or [0] * scanned, states):
         dims = list(site.dims(slot))
@@ -144,9 +144,7 @@ def _scan(bodies: _Bodies, site: Site) -> list[Symbolic]:
         site.ledger.require(lengths[-1], "==", lengths[0])
         given.append(Symbolic(tuple(dims), site.operand(slot).element))
     results = bodies.walk("body", given)
-    if any(
-        before and before.dims != after.dims for before, after in zip(given[:states], results, strict=False)
-    ):
+    if any(before.dims != after.dims for before, after in zip(given[:states], results, strict=False)):
         raise CannotTellError("a state changes its shape")
     axes = site.attribute("scan_output_axes") or [0] * (len(results) - states)
     stacks = [_with_axis(part, axis, lengths[0]) for part, axis in zip(results[states:], axes, strict=True)]

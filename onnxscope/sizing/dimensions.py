@@ -91,15 +91,13 @@ class Dimensions:
             return Symbolic(None, parts=tuple(of_array(item, is_literal=False) for item in feed))
         if not isinstance(feed, np.ndarray):
             return Symbolic(None)
-        dims = tuple(
-            self.symbols[size] if isinstance(size, str) else size for size in self.written_shape(name)
-        )
+        written = self.written_shape(name)
+        dims = tuple(self.symbols[size] if isinstance(size, str) else size for size in written)
         if all(isinstance(size, int) for size in dims) and not self.generated:
             return of_array(feed, is_literal=False)
         element = tensors.element_for(feed.dtype)
-        return Symbolic(
-            dims, element, bounds=self._bounds(name, feed) if is_tracked(element, feed.size) else None
-        )
+        bounds = self._bounds(name, feed) if is_tracked(element, feed.size) else None
+        return Symbolic(dims, element, bounds=bounds)
 
     def _bounds(self, name: str, feed: Array) -> Bounds | None:
         """At another size a feed holds some of its numbers. Generated ones are only one choice of many."""

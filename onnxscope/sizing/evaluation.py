@@ -17,6 +17,14 @@ Points = Mapping[str, Array]  # as many sizes for each
 UNKNOWN_SIZE = 48  # stands in for what the data decides, where a rule needs some number to go on
 
 
+def in_words(point: Point, names: Iterable[str]) -> str:
+    return ", ".join(f"{name} = {point[name]}" for name in names)
+
+
+def count_of(points: Points) -> int:
+    return max(map(len, points.values()), default=1)
+
+
 def _rounding(how: Callable[[float], int]) -> Callable[[float], int]:
     return lambda number: how(number) if math.isfinite(number) else 0
 
@@ -81,26 +89,24 @@ class Values:
     def __call__(self, size: Size) -> Any:
         if not isinstance(size, Expr):
             return size
-        if size not in self._known:
-            self.work_out(parts_of([size], without=self._known))
-        return self._known[size]
-
-    def work_out(self, ordered: Iterable[Expr]) -> None:
         known = self._known
-        for expr in ordered:
-            if expr.args:
-                known[expr] = _ON_NUMBERS[expr.op](*[known[a] if type(a) is Expr else a for a in expr.args])
-            elif expr.name:
-                known[expr] = self.point[expr.name]
-            else:
-                known[expr] = int(max(expr.low, min(UNKNOWN_SIZE, expr.high)))
+        if size not in known:
+            for expr in parts_of([size], without=known):
+                if expr.args:
+                    args = [known[arg] if type(arg) is Expr else arg for arg in expr.args]
+                    known[expr] = _ON_NUMBERS[expr.op](*args)
+                elif expr.name:
+                    known[expr] = self.point[expr.name]
+                else:
+                    known[expr] = int(max(expr.low, min(UNKNOWN_SIZE, expr.high)))
+        return known[size]
 
 
 class Arrays:
     """The same at many points, for expressions that are known."""
 
-    def __init__(self, points: Points, count: int) -> None:
-        self._points, self._count = points, count
+    def __init__(self, points: Points) -> None:
+        self._points, self._count = points, count_of(points)
         self._known: dict[Expr, Array] = {}
 
     def __call__(self, size: Size) -> Array:

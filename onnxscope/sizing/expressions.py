@@ -8,6 +8,7 @@ import itertools
 import math
 import struct
 from collections.abc import Callable, Container, Iterable
+from typing import Any
 from weakref import WeakValueDictionary
 
 _serials = itertools.count()
@@ -225,6 +226,9 @@ def truncate_divide(a: Size, b: Size) -> Size:
     return floor_divide(a, b) if same_sign == 1 else choose(same_sign, floor_divide(a, b), ceil_divide(a, b))
 
 
+DIVISIONS = {"floor": floor_divide, "ceil": ceil_divide, "trunc": truncate_divide}
+
+
 def modulo(a: Size, b: Size) -> Size:
     """Of integers, with the sign of `b`. The remainder of a division by 0 is `a`."""
     if not isinstance(b, Expr) and (b == 0 or not isinstance(a, Expr)):
@@ -249,12 +253,7 @@ def single(size: Size) -> Size:
     return float(struct.unpack("f", struct.pack("f", size))[0]) if abs(size) < 3e38 else float(size)
 
 
-_ROUNDINGS: dict[str, Callable[[float], int]] = {
-    "floor": math.floor,
-    "ceil": math.ceil,
-    "trunc": math.trunc,
-    "round": round,
-}
+_ROUNDINGS: dict[str, Any] = {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "round": round}
 
 
 def rounded(how: str, size: Size) -> Size:

@@ -1,7 +1,6 @@
 """What the formulas predict at sizes that have not been run: at one size, and at many for a plot."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -113,16 +112,10 @@ def _after(node: Node | None) -> set[Node]:
     for holder in _holders(node):
         nodes, owner = holder.graph.nodes, holder.graph.owner
         repeats = owner and owner.op in ("Loop", "Scan") and not owner.is_call
-        later.update(_with_bodies(nodes if repeats else nodes[nodes.index(holder) + 1 :]))
+        following = nodes if repeats else nodes[nodes.index(holder) + 1 :]
+        later.update(inner for each in following for inner in each.with_bodies())
         later.update([owner] if owner else [])
     return later
-
-
-def _with_bodies(nodes: list[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        for body in node.bodies.values():
-            yield from _with_bodies(body.nodes)
 
 
 @dataclass(frozen=True, eq=False)

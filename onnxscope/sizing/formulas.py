@@ -7,7 +7,6 @@ import numpy as np
 from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.evaluation import Arrays, Points
 from onnxscope.sizing.expressions import Expr, Size
-from onnxscope.sizing.space import count_of
 
 _TELLING = 4  # with fewer different values than this, two expressions may agree by chance
 _SIGNS = {"==": "=", "<=": "≤", ">=": "≥", "!=": "≠", "multiple-of": "is a multiple of"}
@@ -21,7 +20,7 @@ class Simplifier:
     """
 
     def __init__(self, sample: Points, preferred: list[Size]) -> None:
-        self._arrays = Arrays(sample, count_of(sample))
+        self._arrays = Arrays(sample)
         self._simple: dict[Expr, Size] = {}
         self._by_values: dict[bytes, Size] = {}
         for size in preferred:
@@ -41,9 +40,8 @@ class Simplifier:
         args = [self._simple[arg] if isinstance(arg, Expr) else arg for arg in expr.args]
         key = self._key(expr)
         if expr.op in ("if", "min", "max"):
-            choices = (
-                args[:0:-1] if expr.op == "if" else sorted(args, key=lambda arg: not isinstance(arg, Expr))
-            )
+            numbers_last = sorted(args, key=lambda arg: not isinstance(arg, Expr))
+            choices = args[:0:-1] if expr.op == "if" else numbers_last
             if winners := [choice for choice in choices if self._key(choice) == key]:
                 return winners[0]
         made = ex.rebuilt(expr, args)
@@ -79,35 +77,31 @@ def _balanced(left: Size, sign: str, right: Size) -> tuple[Size, str, Size]:
     if sign in (">", ">="):
         left, sign, right = right, sign.replace(">", "<"), left
     gap = ex.subtract(_expanded(ex.subtract(right, left)), int(sign == "<"))
-    constant, terms = ex.linear(gap)
-    right = ex.add(
-        *(ex.multiply(factor, term) for term, factor in terms.items() if factor > 0), max(constant, 0)
-    )
+    right = _positive_part(gap)
     left, sign = ex.subtract(right, gap), "<=" if sign == "<" else sign
     return (left, sign, right) if isinstance(left, Expr) else (right, sign.replace("<", ">"), left)
 
 
+def _positive_part(size: Size) -> Size:
+    constant, terms = ex.linear(size)
+    positive = (ex.multiply(factor, term) for term, factor in terms.items() if factor > 0)
+    return ex.add(*positive, max(constant, 0))
+
+
 def _expanded(size: Size) -> Size:
     """With its brackets multiplied out, if that makes it shorter."""
-    if not any(
-        part.op == "product" and any(getattr(f, "op", "") == "sum" for f in part.args)
-        for part in ex.parts_of([size])
-    ):
+    factors = (factor for part in ex.parts_of([size]) if part.op == "product" for factor in part.args)
+    if not any(isinstance(factor, Expr) and factor.op == "sum" for factor in factors):
         return size
     import sympy
 
     symbols: dict[Any, Expr] = {}
     polynomial = sympy.Poly(_to_sympy(size, symbols), *symbols)
-    made = ex.add(
-        *(
-            ex.multiply(
-                int(factor),
-                *(atom for atom, power in zip(symbols.values(), powers, strict=True) for _ in range(power)),
-            )
-            for powers, factor in polynomial.terms()
-        )
-    )
-    return min(size, made, key=lambda form: len(ex.parts_of([form])))
+    terms = []
+    for powers, factor in polynomial.terms():
+        atoms = (atom for atom, power in zip(symbols.values(), powers, strict=True) for _ in range(power))
+        terms.append(ex.multiply(int(factor), *atoms))
+    return min(size, ex.add(*terms), key=lambda form: len(ex.parts_of([form])))
 
 
 # How tightly each kind of text binds.
@@ -143,14 +137,9 @@ def _inside(size: Size, least: int) -> str:
 
 def _comparison(truth: Expr) -> str:
     (gap,) = truth.args
-    left, right = gap, 0
-    if not ex.is_float(gap):
-        constant, terms = ex.linear(gap)
-        left = ex.add(
-            *(ex.multiply(factor, term) for term, factor in terms.items() if factor > 0), max(constant, 0)
-        )
-        return f"{_inside(left, _SUM)} {truth.op[:2]} {_inside(ex.subtract(left, gap), _SUM)}"
-    return f"{_inside(left, _SUM)} {truth.op[:2]} {right}"
+    left = gap if ex.is_float(gap) else _positive_part(gap)
+    right = 0 if ex.is_float(gap) else ex.subtract(left, gap)
+    return f"{_inside(left, _SUM)} {truth.op[:2]} {_inside(right, _SUM)}"
 
 
 def _polynomial(size: Expr) -> tuple[str, int]:
@@ -163,9 +152,8 @@ def _polynomial(size: Expr) -> tuple[str, int]:
     positive = [arg for arg in size.args if not _is_negative(arg)]
     negative = [ex.multiply(-1, arg) for arg in size.args if _is_negative(arg)]
     text = " + ".join(_inside(arg, _SUM) for arg in positive)
-    return (text + "".join(f" - {_inside(arg, _PRODUCT)}" for arg in negative)).strip().replace(
-        "- ", "-", not text
-    ), _SUM
+    text += "".join(f" - {_inside(arg, _PRODUCT)}" for arg in negative)
+    return text if positive else "-" + text.removeprefix(" - "), _SUM
 
 
 def _is_negative(size: Size) -> bool:

@@ -60,9 +60,7 @@ class Path:
     point: dict[str, int]
     checks: list[Check] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    values: dict[tuple[Graph, str], Symbolic] = field(
-        default_factory=dict
-    )  # in a loop, of its last iteration
+    values: dict[tuple[Graph, str], Symbolic] = field(default_factory=dict)  # in a loop, the last iteration's
     is_whole: bool = False
     nodes: int = 0  # how many were walked
     clock: int = 0  # at its end

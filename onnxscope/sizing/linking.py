@@ -7,10 +7,9 @@ import numpy as np
 
 from onnxscope.base.tensors import Array
 from onnxscope.sizing import expressions as ex
-from onnxscope.sizing.evaluation import Arrays, Point, Points, Values
+from onnxscope.sizing.evaluation import Arrays, Point, Points, Values, count_of
 from onnxscope.sizing.expressions import Expr, Size
 from onnxscope.sizing.ledger import Check, Path
-from onnxscope.sizing.space import count_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Links:
 
     def _is_implied(self, check: Check) -> bool:
         sizes = np.random.default_rng(0).integers(2, 500, (len(self.base), 16))
-        arrays = Arrays(self.completed(dict(zip(self.base, sizes, strict=True))), 16)
+        arrays = Arrays(self.completed(dict(zip(self.base, sizes, strict=True))))
         return bool((arrays(check.left) == arrays(check.right)).all())
 
     def _solve(self, check: Check) -> None:
@@ -66,12 +65,10 @@ class Links:
         """Other dimensions stay at the base, and linked ones follow. With `keep`, unless they are given."""
         count = count_of(given)
         points = {name: given.get(name, np.full(count, size)) for name, size in self.base.items()}
+        followers = {name: link.size for name, link in self.of.items() if not (keep and name in given)}
         for _ in self.of:  # one may follow another
-            arrays = Arrays(points, count)
-            followers = {name: link for name, link in self.of.items() if not (keep and name in given)}
-            points = points | {
-                name: arrays(link.size).clip(0).astype(int) for name, link in followers.items()
-            }
+            arrays = Arrays(points)
+            points = points | {name: arrays(size).clip(0).astype(int) for name, size in followers.items()}
         return points
 
     def point(self, given: Point) -> dict[str, int]:

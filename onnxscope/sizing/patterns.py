@@ -74,9 +74,8 @@ def _periodic(period: int, remainders: list[int]) -> tuple[str, str]:
 def _listed(accepted: Array, excluded: Array, is_bounded: bool) -> Pattern:
     if accepted.size == 1:
         text = f"must be {accepted[0]}, although"
-        return Pattern(
-            f"{text} it is declared free", f"{text} they are declared free", excluded, accepted, True
-        )
+        singular, plural = f"{text} it is declared free", f"{text} they are declared free"
+        return Pattern(singular, plural, excluded, accepted, pins=True)
     if not is_bounded and excluded.size <= _MOST_LISTED:
         shut_out = in_words(excluded.tolist())
         return Pattern(f"is not {shut_out}", f"are not {shut_out}", excluded, accepted)

@@ -9,10 +9,10 @@ import numpy as np
 
 from onnxscope.base import words
 from onnxscope.base.errors import InputsError, not_found
-from onnxscope.sizing.condition import consequence, in_words
-from onnxscope.sizing.evaluation import Points
+from onnxscope.sizing.condition import consequence
+from onnxscope.sizing.evaluation import Points, count_of, in_words
 from onnxscope.sizing.sizes import Sizes
-from onnxscope.sizing.space import Foreseen, count_of, point_at
+from onnxscope.sizing.space import Foreseen, point_at
 
 Ranges = Sequence[tuple[str, Sequence[int]]]  # a dimension may be named several times
 _MOST_POINTS = 2_000_000

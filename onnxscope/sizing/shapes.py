@@ -1,6 +1,5 @@
 """The shape of each value: as formulas for all accepted sizes, and as numbers at one size."""
 
-from collections.abc import Callable
 from fractions import Fraction
 from functools import cached_property
 
@@ -15,7 +14,7 @@ from onnxscope.sizing.evaluation import Arrays, Points
 from onnxscope.sizing.expressions import Expr, Size, is_known, parts_of
 from onnxscope.sizing.ledger import Path
 from onnxscope.sizing.rules.rewrites import is_rewrite
-from onnxscope.sizing.space import Foreseen, Scan, count_of, point_at
+from onnxscope.sizing.space import Foreseen, Scan, joined, point_at
 from onnxscope.sizing.symbolic import Dims
 
 Formula = int | str | None  # None for what the data, or an operator without a rule, decides
@@ -25,11 +24,6 @@ _FAR = np.array([2**power + odd for power in range(11, 21) for odd in (0, 1, 3 *
 Ratio = tuple[Size, Size]  # of integers
 
 _LARGEST_DENOMINATOR = 10_000
-_DIVISIONS: dict[str, Callable[[Size, Size], Size]] = {
-    "floor": ex.floor_divide,
-    "ceil": ex.ceil_divide,
-    "trunc": ex.truncate_divide,
-}
 
 
 class Shapes:
@@ -48,10 +42,7 @@ class Shapes:
                 chosen = accepted & scan.each(outcome.path is path for outcome in scan.outcomes)
                 if chosen.any():
                     found.setdefault(path, []).append({name: sizes[chosen] for name, sizes in points.items()})
-        return {
-            path: {name: np.concatenate([part[name] for part in parts]) for name in analysis.base}
-            for path, parts in found.items()
-        }
+        return {path: joined(parts, analysis.base) for path, parts in found.items()}
 
     def _beyond_the_survey(self, name: str) -> tuple[Points, Scan]:
         """An empty axis, the neighbours of the base, and far sizes, where a long window begins to clamp."""
@@ -84,20 +75,17 @@ class Shapes:
     @cached_property
     def _simplify(self) -> formulas.Simplifier:
         dimensions, links = self._analysis.dimensions, self._analysis.links
-        declared: list[Size] = [
-            dimensions.symbols[name] for name in dimensions.axes if name in dimensions.declared
-        ]
+        declared = [symbol for name, symbol in dimensions.symbols.items() if name in dimensions.declared]
         defined = [link.size for name, link in links.of.items() if name not in dimensions.declared]
         return formulas.Simplifier(self._sample, [*declared, *defined, *dimensions.symbols.values()])
 
     @cached_property
     def _sample(self) -> dict[str, Array]:
-        parts = self._accepted.values()
-        return {name: np.concatenate([part[name] for part in parts]) for name in self._analysis.base}
+        return joined(self._accepted.values(), self._analysis.base)
 
     @cached_property
     def _at_sample(self) -> Arrays:
-        return Arrays(self._sample, count_of(self._sample))
+        return Arrays(self._sample)
 
     def formulas(self, graph: Graph, name: str) -> tuple[Formula, ...] | None:
         """None if the rank is not known, or not the same at all sizes. In a Loop, of the last iteration."""
@@ -124,8 +112,7 @@ class Shapes:
 
     @cached_property
     def _at_usual(self) -> Arrays:
-        points = self._accepted[self._usual]
-        return Arrays(points, count_of(points))
+        return Arrays(self._accepted[self._usual])
 
     def _write(self, size: Size) -> Formula:
         if size not in self._written:
@@ -145,8 +132,7 @@ class Shapes:
 
     @cached_property
     def _elsewhere(self) -> list[tuple[Path, Arrays]]:
-        others = [(path, points) for path, points in self._accepted.items() if path is not self._usual]
-        return [(path, Arrays(points, count_of(points))) for path, points in others]
+        return [(path, Arrays(points)) for path, points in self._accepted.items() if path is not self._usual]
 
 
 def _agree(size: Size, other: Size, arrays: Arrays) -> bool:
@@ -176,8 +162,8 @@ def in_integers(size: Size) -> Size:
     for expr in ex.parts_of([size]):
         args = [made.get(arg, arg) for arg in expr.args]
         parts = [_ratio(arg, made, ratios) for arg in expr.args]
-        if expr.op in _DIVISIONS and parts[0]:
-            made[expr] = _DIVISIONS[expr.op](*parts[0])
+        if expr.op in ex.DIVISIONS and parts[0]:
+            made[expr] = ex.DIVISIONS[expr.op](*parts[0])
         else:
             made[expr] = ex.rebuilt(expr, args)
         if expr.is_float:
@@ -188,11 +174,9 @@ def in_integers(size: Size) -> Size:
 def _ratio(size: Size, made: dict[Size, Size], ratios: dict[Expr, Ratio | None]) -> Ratio | None:
     if isinstance(size, Expr):
         return ratios[size] if size.is_float else (made[size], 1)
-    return (
-        Fraction(size).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
-        if abs(size) < 1e18
-        else None
-    )
+    if abs(size) < 1e18:
+        return Fraction(size).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
+    return None
 
 
 def _combined(op: str, parts: list[Ratio]) -> Ratio | None:

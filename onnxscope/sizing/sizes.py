@@ -1,6 +1,7 @@
 """The sizes that a model accepts, as the user gets them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from numbers import Integral
@@ -14,8 +15,9 @@ from onnxscope.base.tensors import Shape
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.inputs.validate import fits
 from onnxscope.sizing.analysis import Analysis
-from onnxscope.sizing.condition import Condition, consequence, in_words
+from onnxscope.sizing.condition import Condition, consequence
 from onnxscope.sizing.dimensions import Dimensions
+from onnxscope.sizing.evaluation import in_words
 from onnxscope.sizing.shapes import Formula, Shapes
 from onnxscope.sizing.space import Foreseen, Space, point_at
 
@@ -47,16 +49,14 @@ class Sizes:
         failing = [c.bad for c in self.analysis.conditions if c.confirmed and c.effect == "fails"]
         point = next(iter(failing), self.analysis.breaking)
         feeds = None if point is None else self.analysis.feeds_at(point)
-        return feeds and {
-            name: feed.copy() if hasattr(feed, "copy") else feed for name, feed in feeds.items()
-        }
+        return feeds and {name: copy(feed) for name, feed in feeds.items()}
 
     def accepts(self, shapes: Mapping[str, Sequence[int]]) -> bool | None:
         """Whether a plain run would finish on these shapes; None for "cannot tell". It runs nothing."""
         whole, analysis = self._whole(shapes), self.analysis
-        if not all(
-            fits(shape, self._model.feedable[name]) for name, shape in whole.items() if self._has_shape(name)
-        ):
+        declared = self._model.feedable
+        # ONNX Runtime reads a declared scalar as a shape that was left out.
+        if not all(fits(shape, declared[name]) for name, shape in whole.items() if declared[name].dims):
             return False
         if any(len(shape) != analysis.dimensions.feeds[name].ndim for name, shape in whole.items()):
             return None
@@ -70,19 +70,12 @@ class Sizes:
         finishes = self.analysis.knowledge.finishes(outcome)
         return None if finishes and self._other_faults else finishes
 
-    def _has_shape(self, name: str) -> bool:
-        """ONNX Runtime reads a declared scalar as a shape that was left out."""
-        return bool(self._model.feedable[name].dims)
-
     def _whole(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
         if not isinstance(shapes, Mapping):
             raise InputsError("Give a shape for each input, as in {'image': (1, 3, 96, 104)}.")
         feeds = self.analysis.dimensions.feeds
-        whole = {
-            name: self._feeds.given.get(name, feed).shape
-            for name, feed in feeds.items()
-            if hasattr(feed, "shape")
-        }
+        given = self._feeds.given
+        whole = {name: given.get(name, feed).shape for name, feed in feeds.items() if hasattr(feed, "shape")}
         for name, shape in shapes.items():
             if name not in whole and self.analysis.dimensions.named(name):
                 raise InputsError(f"{name!r} is a dimension. Give the shapes of inputs, as in {whole}.")
@@ -111,11 +104,7 @@ class Sizes:
         """A value's axes: numbers, Python expressions in the dimensions' names, and None for the unknown."""
         model = self._model
         graphs = [model.graph, *dict.fromkeys(node.graph for node in model.nodes)]
-        owners = [
-            g
-            for g in graphs
-            if name in g.producers or name in g.initializers or name in [d.name for d in g.inputs]
-        ]
+        owners = [graph for graph in graphs if graph.defines(name)]
         if not owners and (outputs := [n.outputs[0] for n in model.by_name.get(name, ()) if n.outputs]):
             raise NotFoundError(f"{name!r} is a node. Its result is the value {outputs[0]!r}.")
         if not owners:
@@ -164,15 +153,14 @@ class Sizes:
 
     @property
     def remarks(self) -> list[str]:
-        remarks = list(self.analysis.remarks)
+        analysis, base = self.analysis, self.analysis.base
+        remarks = list(analysis.remarks)
         remarks += [f"your inputs have another fault: {fault.message}" for fault in self._other_faults[:1]]
-        outcome = self.analysis.space.outcome(self.analysis.base)
-        if not self.analysis.has_base and outcome.failure:
-            sizes = f"at {in_words(self.analysis.base, self.analysis.base)}, " if self.analysis.base else ""
-            remarks.append(
-                f"no sizes were found that it accepts; {sizes}{consequence('fails', outcome.failure)}"
-            )
-        if not self.analysis.base and not self.analysis.has_base and self.analysis.knowledge.loads:
+        failure = analysis.space.outcome(base).failure
+        if not analysis.has_base and failure:
+            sizes = f"at {in_words(base, base)}, " if base else ""
+            remarks.append(f"no sizes were found that it accepts; {sizes}{consequence('fails', failure)}")
+        if not base and not analysis.has_base and analysis.knowledge.loads:
             remarks.append(
                 "no size is free, so the inputs' values may be at fault; check looks for the cause"
             )

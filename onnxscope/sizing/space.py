@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.base.tensors import Array
 from onnxscope.sizing.dimensions import Dimensions
-from onnxscope.sizing.evaluation import Arrays, Point, Points, Values
+from onnxscope.sizing.evaluation import Arrays, Point, Points, Values, count_of
 from onnxscope.sizing.expressions import Size, dimensions_in
 from onnxscope.sizing.ledger import STRETCHES, Check, Gap, Kind, Path
 from onnxscope.sizing.symbolic import Literals
@@ -76,8 +76,13 @@ def point_at(points: Points, position: int) -> dict[str, int]:
     return {name: int(sizes[position]) for name, sizes in points.items()}
 
 
-def count_of(points: Points) -> int:
-    return max(map(len, points.values()), default=1)
+def joined(parts: Collection[Points], names: Iterable[str]) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+
+def sorted_by(points: Points, key: Array) -> dict[str, Array]:
+    order = np.argsort(key, kind="stable")
+    return {name: sizes[order] for name, sizes in points.items()}
 
 
 class Space:
@@ -111,13 +116,13 @@ class Space:
             return False
         names = list(self.dimensions.axes)
         sizes = np.random.default_rng(0).integers(1, 2 ** np.arange(2, 18), (len(names), 16))
-        arrays = Arrays(dict(zip(names, sizes, strict=True)), 16)
+        arrays = Arrays(dict(zip(names, sizes, strict=True)))
         return any((arrays(side) <= 1).all() for side in (check.left, check.right))
 
     def scan(self, points: Points, explore: bool = True, ignored: Container[Size] = ()) -> Scan:
         """With `explore`, new walks are made for the first points that need them, within a budget."""
         count = count_of(points)
-        arrays, outcomes, which = Arrays(points, count), list[Foreseen](), np.zeros(count, int)
+        arrays, outcomes, which = Arrays(points), list[Foreseen](), np.zeros(count, int)
         progress, covered = np.full(count, -1), np.zeros(count, bool)
         pending = list(self.paths) or [self._walk(point_at(points, 0))]
         while pending:
@@ -189,8 +194,7 @@ def _best_move(
     """With `explore`, it also looks on the other sides of branches."""
     moves = list(_moves(point, names))
     points = {name: np.concatenate([_sizes_in(move, name, point) for move in moves]) for name in point}
-    order = np.argsort(_distance(space.dimensions, point, points), kind="stable")
-    points = {name: sizes[order] for name, sizes in points.items()}
+    points = sorted_by(points, _distance(space.dimensions, point, points))
     scan = space.scan(points, explore)
     progress = scan.each(outcome.reached(obstacles) for outcome in scan.outcomes)
     if progress.max() <= reached:

@@ -9,13 +9,13 @@ import numpy as np
 
 from onnxscope.base.tensors import Array
 from onnxscope.sizing import formulas, patterns
-from onnxscope.sizing.evaluation import Arrays, Points
+from onnxscope.sizing.evaluation import Arrays, Points, count_of, in_words
 from onnxscope.sizing.expressions import Size
 from onnxscope.sizing.knowledge import Effect, Knowledge
 from onnxscope.sizing.ledger import Check, Path
 from onnxscope.sizing.linking import Links
 from onnxscope.sizing.patterns import Pattern
-from onnxscope.sizing.space import Scan, Space, count_of, point_at
+from onnxscope.sizing.space import Scan, Space, joined, point_at, sorted_by
 
 _SCANNED, _MOST_SCANNED, _FARTHEST = 2048, 2**16, 2**24
 _SAMPLED, _MOST_PATHS, _MOST_PAIRS, _GRID = 1000, 8, 6, 40
@@ -44,9 +44,11 @@ class Survey:
         self.lines = {name: links.completed({name: _line(base[name])}, keep=True) for name in base}
         small = _small_sample(list(base))
         samples = [_sample(base, links.free), {name: small[name] for name in links.free}]
-        self.sample = links.completed(_joined(samples, links.free) or _joined([small], list(base)))
+        self.sample = links.completed(joined(samples, links.free) or joined([small], list(base)))
         # The walks may run out, so each scan begins with the sizes nearest to the base.
-        nearest_first = [_sorted(line, np.abs(line[name] - base[name])) for name, line in self.lines.items()]
+        nearest_first = [
+            sorted_by(line, np.abs(line[name] - base[name])) for name, line in self.lines.items()
+        ]
         self.scans = [(points, space.scan(points)) for points in (*nearest_first, self.sample, small)]
 
     def statements(self) -> list[Statement]:
@@ -143,24 +145,17 @@ class Survey:
         after = np.searchsorted(included, pattern.excluded).clip(1, max(1, included.size - 1))
         neighbours = included[np.stack([after - 1, after.clip(max=included.size - 1)])]
         gaps = np.abs(neighbours - pattern.excluded)
-        order = (
-            np.abs(pattern.excluded - self._base[name]),
-            gaps.min(axis=0),
-            effects != "fails",
-            is_open,
-        )
-        best = int(np.lexsort(order)[0])
+        distance = np.abs(pattern.excluded - self._base[name])
+        best = int(np.lexsort((distance, gaps.min(axis=0), effects != "fails", is_open))[0])
         effect = self._knowledge.effect(scan.at(best))
         assert effect
-        good, bad = (
-            self._links.point({name: int(neighbours[gaps[:, best].argmin(), best])}),
-            point_at(points, best),
-        )
+        good = self._links.point({name: int(neighbours[gaps[:, best].argmin(), best])})
+        bad = point_at(points, best)
         if (self._knowledge.effect(self._space.outcome(bad)) or ("",))[0] != effect[0]:
             return None  # a condition on several dimensions comes first there
         good = self._base if self._knowledge.effect(self._space.outcome(good)) else good
         if self._exception(lambda sizes: np.isin(sizes[name], pattern.excluded)):
-            others = self._at_base([other for other in self._links.free if other != name])
+            others = in_words(self._base, [other for other in self._links.free if other != name])
             text = f"{pattern.text.partition(', although')[0]} when {others}"
             pattern = replace(pattern, text=text, plural=text, pins=False, is_relative=True)
         return Statement((name,), f"{name} {pattern.text}", *effect, good, bad, pattern)
@@ -174,11 +169,9 @@ class Survey:
             if found := self._nearest_wrong(line, self._space.scan(line, explore=False), None):
                 text = f"{name} = {formulas.written(self._simplified(path, link.check, link.size))}"
                 if exception := self._exception(partial(_differs, name, link.size)):
-                    sizes = ", ".join(f"{other} = {size}" for other, size in exception.items())
-                    text += f" (with exceptions, such as {sizes})"
-                yield Statement(
-                    (name, *self._links.free_in(link.size)), text, *found[0], self._base, found[1]
-                )
+                    text += f" (with exceptions, such as {in_words(exception, exception)})"
+                names = (name, *self._links.free_in(link.size))
+                yield Statement(names, text, *found[0], self._base, found[1])
 
     def _couples(self, path: Path, check: Check) -> bool:
         """Whether a check is seen to be more than one condition for each dimension."""
@@ -198,13 +191,10 @@ class Survey:
         lines = []
         for name in names:
             sizes = self.lines[name][name][:_SCANNED]
-            arrays = Arrays(self._links.completed({name: sizes}), len(sizes))
-            changes = (np.diff(arrays(check.left), prepend=-1) != 0) | (
-                np.diff(arrays(check.right), prepend=-1) != 0
-            )
-            lines.append(
-                np.union1d(sizes[changes][:_GRID], (_FACTORS * self._base[name]).astype(int).clip(1))
-            )
+            arrays = Arrays(self._links.completed({name: sizes}))
+            left, right = (np.diff(arrays(side), prepend=-1) != 0 for side in (check.left, check.right))
+            scaled = (_FACTORS * self._base[name]).astype(int).clip(1)
+            lines.append(np.union1d(sizes[left | right][:_GRID], scaled))
         grids = np.meshgrid(*lines)
         return self._links.completed({name: grid.ravel() for name, grid in zip(names, grids, strict=True)})
 
@@ -223,7 +213,7 @@ class Survey:
         if not checks:
             return
         parts = [self.sample, *(self.lines[name] for name in self._links.free)]
-        points = {name: np.concatenate([part[name] for part in parts]) for name in self._base}
+        points = joined(parts, self._base)
         allowed = np.ones(count_of(points), bool)
         for statement in single:
             allowed &= self._meets(statement, points[statement.names[0]])
@@ -243,8 +233,8 @@ class Survey:
         """A check that the base does not come to is no rule for all sizes."""
         if any(own.holds == check.holds for own in self._space.outcome(self._base).path.checks):
             return ""
-        changed = ", ".join(f"{name} = {size}" for name, size in bad.items() if size != self._base[name])
-        return f", on the branch that is taken at {changed}"
+        changed = [name for name, size in bad.items() if size != self._base[name]]
+        return f", on the branch that is taken at {in_words(bad, changed)}"
 
     def _meets(self, statement: Statement, sizes: Array) -> Array:
         assert statement.pattern
@@ -260,10 +250,7 @@ class Survey:
         is_stretch = sizes.size > 1 and sizes[-1] - sizes[0] == sizes.size - 1 and sizes[-1] < line[name][-1]
         if check.relation != "==" or not is_stretch:
             return ""
-        return f" (at {self._at_base(others)}, {name} is {patterns.in_words(sizes.tolist())})"
-
-    def _at_base(self, names: list[str]) -> str:
-        return ", ".join(f"{name} = {self._base[name]}" for name in names)
+        return f" (at {in_words(self._base, others)}, {name} is {patterns.in_words(sizes.tolist())})"
 
     def _nearest_wrong(
         self, points: Points, scan: Scan, check: Check | None
@@ -298,7 +285,7 @@ class Survey:
 
 
 def _differs(name: str, size: Size, points: Points) -> Array:
-    differs: Array = points[name] != Arrays(points, count_of(points))(size)
+    differs: Array = points[name] != Arrays(points)(size)
     return differs
 
 
@@ -308,7 +295,7 @@ def _is_about(blamed: Check, failure: Check | None, check: Check | None) -> bool
 
 def _truth(path: Path, check: Check, points: Points, ending: tuple[str, ...]) -> tuple[Array, Array]:
     """Where a run gets as far as a check, and where the check holds."""
-    arrays, reached = Arrays(points, count_of(points)), np.ones(count_of(points), bool)
+    arrays, reached = Arrays(points), np.ones(count_of(points), bool)
     for earlier in path.checks:
         if earlier.clock < check.clock and earlier.kind in ending:
             reached &= arrays(earlier.holds) != 0
@@ -322,18 +309,8 @@ def _line(size: int) -> Array:
 def _around(flags: Array, position: int) -> slice:
     """The stretch of true flags around a position."""
     breaks, position = np.flatnonzero(~flags), max(position, 0)
-    return slice(
-        max(breaks[breaks < position], default=-1) + 1, min(breaks[breaks > position], default=len(flags))
-    )
-
-
-def _sorted(points: Points, key: Array) -> dict[str, Array]:
-    order = np.argsort(key, kind="stable")
-    return {name: sizes[order] for name, sizes in points.items()}
-
-
-def _joined(parts: list[dict[str, Array]], names: list[str]) -> dict[str, Array]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in names}
+    start = max(breaks[breaks < position], default=-1) + 1
+    return slice(start, min(breaks[breaks > position], default=len(flags)))
 
 
 def _small_sample(names: list[str]) -> dict[str, Array]:

@@ -52,9 +52,8 @@ class Symbolic:
         """Its shape, if that is fixed and small enough for `items`."""
         shape = tuple(size for size in self.dims or () if isinstance(size, int))
         is_fixed = self.dims is not None and len(shape) == len(self.dims)
-        return (
-            shape if is_fixed and 0 <= math.prod(shape) <= MOST_ITEMS and min(shape, default=0) >= 0 else None
-        )
+        is_small = 0 <= math.prod(shape) <= MOST_ITEMS and min(shape, default=0) >= 0
+        return shape if is_fixed and is_small else None
 
     @property
     def is_float(self) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from onnx import TensorProto
 
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.model.graph import Graph, Model, Node
+from onnxscope.model.graph import Dim, Graph, Model, Node
 from onnxscope.operators.call import SHAPES as PROVENANCE
 from onnxscope.operators.elementwise import same
 from onnxscope.provenance import running
@@ -118,7 +118,7 @@ class _Walker:
                 self.ledger.enter(Check("zero", ex.negate(ex.equal(size, 0)), self.ledger.node, text, size))
         self.ledger.note("huge", ex.at_most(ex.product(value.dims), _MOST_ELEMENTS))
 
-    def _hold_to_annotation(self, declared: tuple[int | str | None, ...] | None, value: Symbolic) -> None:
+    def _hold_to_annotation(self, declared: tuple[Dim, ...] | None, value: Symbolic) -> None:
         """ONNX Runtime trusts what the file claims, so where a claim is false, anything may happen."""
         for claim, size in zip(declared or (), value.dims or (), strict=False):
             if isinstance(claim, int) and ex.is_known(size):
@@ -131,20 +131,13 @@ class _Walker:
             other = self.ledger.named.setdefault(name, size)
             self.ledger.note("claim", ex.equal(size, other), f"the name {name} stands for two sizes")
 
-    def _examine_output(
-        self, name: str, declared: tuple[int | str | None, ...] | None, value: Symbolic
-    ) -> None:
+    def _examine_output(self, name: str, declared: tuple[Dim, ...] | None, value: Symbolic) -> None:
         dims, ledger = value.dims or (), self.ledger
         for size in filter(lambda size: isinstance(size, Expr), dims):
             text = f"the output {name} is empty"
             ledger.enter(Check("empty", ex.negate(ex.equal(size, 0)), self.ledger.makers.get(size), text))
-        batches = {feed.dims[0] for feed in self.model.required if feed.dims}
-        if (
-            declared
-            and dims
-            and isinstance(declared[0], str)
-            and declared[0] in batches & self.ledger.named.keys()
-        ):
+        batches = {feed.dims[0] for feed in self.model.required if feed.dims} & ledger.named.keys()
+        if declared and dims and isinstance(declared[0], str) and declared[0] in batches:
             batch, maker = self.ledger.named[declared[0]], self.ledger.makers.get(dims[0], ledger.node)
             if (maker and maker.op in ("Reshape", "Flatten")) or not isinstance(dims[0], Expr):
                 text = f"gives the output {name} another {declared[0]} than the inputs have"
@@ -152,19 +145,17 @@ class _Walker:
 
 
 def _by_rules(site: Site) -> list[Symbolic]:
-    kind = site.node.kind
+    kind, count = site.node.kind, len(site.node.outputs)
     if kind in WHOLE:
         return [WHOLE[kind](site)]
     if PROVENANCE.get(kind) is same or kind == "ai.onnx.ml::ZipMap":
         if kind == "Identity":
             return [site.operand(0)]
-        shapes = [site.operand(0).dims if kind != "ai.onnx.ml::ZipMap" else None] * len(site.node.outputs)
+        shapes = [site.operand(0).dims if kind != "ai.onnx.ml::ZipMap" else None] * count
     else:
         made = SHAPES[kind](site) if kind in SHAPES else shapes_by_provenance(site)
-        shapes = list(made) if isinstance(made, list) else [made] * len(site.node.outputs)
-    results = [
-        Symbolic(dims, _element(site, slot)) for slot, dims in enumerate(shapes[: len(site.node.outputs)])
-    ]
+        shapes = list(made) if isinstance(made, list) else [made] * count
+    results = [Symbolic(dims, _element(site, slot)) for slot, dims in enumerate(shapes[:count])]
     if results and results[0].dims is not None:
         _add_numbers(site, results)
     return results

@@ -4,7 +4,7 @@ onnx-tensorflow adds the axis length to a negative Slice bound and caps a positi
 TensorFlow.js then keeps the low 32 bits of every value.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Value
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+Operands = Sequence[Value | None]
 # The converter folds these before it narrows, so a large number passes through them whole.
 _FOLDED = passing.RESHAPING - {"Flatten"} | {"Cast", "Concat", "Gather"}
 
@@ -31,7 +32,7 @@ def narrow_bound(bound: int, length: int) -> int:
     return wrap(bound + length) if bound < 0 else length
 
 
-def narrow(node: Node, operands: list[Value | None], read: Callable[[Value], Array]) -> list[Value | None]:
+def narrow(node: Node, operands: Operands, read: Callable[[Value], Array]) -> Operands:
     if node.op in _FOLDED:
         return operands
     narrowed = list(operands)
@@ -45,7 +46,6 @@ def narrow(node: Node, operands: list[Value | None], read: Callable[[Value], Arr
                 axes = read(given).flat if len(operands) > 3 and (given := operands[3]) else range(array.size)
                 for at, axis in zip(range(array.size), axes, strict=False):
                     made.flat[at] = narrow_bound(int(array.flat[at]), data.shape[int(axis) % len(data.shape)])
-            narrowed[slot] = replace(
-                value, content=Content.of(made), role="narrowed", step=None, sources=(value,)
-            )
+            content = Content.of(made)
+            narrowed[slot] = replace(value, content=content, role="narrowed", step=None, sources=(value,))
     return narrowed

@@ -55,7 +55,7 @@ def test_random_expressions_equal_plain_arithmetic(seed):
             ours, plain = OPERATIONS[random.integers(len(OPERATIONS))]
             (a, first), (b, second) = (made[at] for at in random.integers(len(made), size=2))
             size, wanted = ours(a, b), [_plainly(plain, *pair) for pair in zip(first, second, strict=True)]
-            for value, at_once, number in zip(values, Arrays(sizes, 12)(size), wanted, strict=True):
+            for value, at_once, number in zip(values, Arrays(sizes)(size), wanted, strict=True):
                 if number is not None:
                     assert value(size) == at_once == number, (size, value.point)
                     assert ex.low_of(size) <= number <= ex.high_of(size), (size, value.point)

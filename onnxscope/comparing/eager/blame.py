@@ -44,9 +44,8 @@ class Blaming:
             return self._without_cut()
         region = scene.region(cut.made)
         if earlier := scene.cut_at_an_operand(cut):
-            return self._added(
-                earlier, next(o for o in ways.operations_of(region) if earlier.made in o.operands)
-            )
+            reader = next(each for each in ways.operations_of(region) if earlier.made in each.operands)
+            return self._added(earlier, reader)
         if self._is_left_out(cut, region):
             return self._left_out(cut, ways.operations_of(region))
         if earlier := scene.cut_at_constants(cut):
@@ -114,9 +113,8 @@ class Blaming:
 
     def _left_out(self, cut: Cut, operations: list[Operation]) -> Blame:
         call = _decider_of_left_out(operations, self._tape, self._scene.matches, self._in_file())
-        decided = max(
-            (each.index for each in call.decisions if each.index < operations[-1].index), default=-1
-        )
+        last = operations[-1].index
+        decided = max((each.index for each in call.decisions if each.index < last), default=-1)
         operations = [operation for operation in operations if operation.index > decided]
         computing = [each for each in operations if not all(made.is_view for made in each.results)]
         return Blame(call, (computing or operations)[0], "left-out", cut, operations, [])

@@ -70,12 +70,8 @@ class Scene:
     def cut_at_constants(self, cut: Cut) -> Cut | None:
         """Tables that an export has folded, such as a rotary cosine and sine, may have to change together."""
         region = self.region(cut.made)
-        read = (
-            operand
-            for each in region
-            if each.from_feeds and each.operation
-            for operand in each.operation.operands
-        )
+        fed = ways.operations_of(each for each in region if each.from_feeds)
+        read = (operand for operation in fed for operand in operation.operands)
         tables = [made for made in dict.fromkeys(read) if made in region and not made.from_feeds]
         values = self.values_before(cut.match.value)
         choices = [[Cut(made, match) for match in self._layouts(made, values)[:_FEW]] for made in tables[:3]]

@@ -118,9 +118,9 @@ class Inquiry:
             steps = ways.steps_of([cut.match.value] if cut else blame.values)
             parting = Parting(call.path, _title(call, run), "", source_at(call.line), tuple(steps), None)
             return replace(self._agreement, parting=parting)
-        healed, matches, remark = (
-            self._past(cut, run, scene.matches) if cut else (run, scene.matches, _NO_CUT)
-        )
+        healed, matches, remark = run, scene.matches, _NO_CUT
+        if cut:
+            healed, matches, remark = self._past(cut, run, matches)
         pairs = self._watched(healed, matches, cut)
         parting = Parting(
             call.path,
@@ -156,10 +156,8 @@ class Inquiry:
     def _flip(self, run: Run, pairs: dict[int, Pair]) -> Flip | None:
         for index, pair in pairs.items():
             if (operation := run.tape.tensors[index].operation) and not pair.agrees:
-                call, name = operation.call, operation.name
-                return Flip(
-                    call.path, _title(call, run), name, source_at(operation.line), pair, name in _CHOOSING
-                )
+                call, name, source = operation.call, operation.name, source_at(operation.line)
+                return Flip(call.path, _title(call, run), name, source, pair, name in _CHOOSING)
         return None
 
 

@@ -54,9 +54,7 @@ class Matching(Observer):
 
     def _find(self, made: Made, array: Array) -> Match | None:
         operands = made.operation.operands if made.operation else []
-        matched = [
-            self.matches[operand.index].value.at for operand in operands if operand.index in self.matches
-        ]
+        matched = [self.matches[each.index].value.at for each in operands if each.index in self.matches]
         after = max(matched, default=-1)
         match = self._matcher.find(array, after)
         return self._tie(array, after) if match is None and array.dtype.kind == "i" else match
@@ -69,12 +67,9 @@ class Matching(Observer):
         for value in self._matcher.with_count(indices.size):
             if value.at >= after and value.step and value.step.op in ("ArgMax", "ArgMin", "TopK"):
                 others = self._matcher.read(value).reshape(indices.shape)
-                picks = [_picked(numbers, each, axis) for each in (others, indices)]
-                if (
-                    picks[0] is not None
-                    and picks[1] is not None
-                    and measure.error(picks[0], picks[1]) <= self._matcher.tolerance
-                ):
+                ours, theirs = _picked(numbers, others, axis), _picked(numbers, indices, axis)
+                are_valid = ours is not None and theirs is not None
+                if are_valid and measure.error(ours, theirs) <= self._matcher.tolerance:
                     return Match(value, None, np.inf)
         return None
 

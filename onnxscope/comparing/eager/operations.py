@@ -143,6 +143,10 @@ class Operation:
     def label(self) -> str:
         return f"{self.name} in {self.call.name}"
 
+    def by_index(self, arrays: list[Array]) -> dict[int, Array]:
+        """Other numbers for its results, by the indices of their records."""
+        return {made.index: array for made, array in zip(self.results, arrays, strict=False)}
+
 
 @dataclass(eq=False, repr=False)
 class Made:

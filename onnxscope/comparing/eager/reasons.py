@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from onnxscope.base import words
 from onnxscope.base.claims import observed
@@ -10,6 +11,7 @@ from onnxscope.comparing.eager import ways
 from onnxscope.comparing.eager.blame import Blame
 from onnxscope.comparing.eager.cut import Scene
 from onnxscope.comparing.eager.operations import FROM_OUTSIDE, Call, Operation, source_at
+from onnxscope.comparing.eager.replay import Setting
 from onnxscope.comparing.eager.settings import Change, change_that_agrees
 from onnxscope.comparing.eager.tape import Tape
 from onnxscope.comparing.eager.weights import Weight
@@ -42,32 +44,23 @@ _CLAMPS = (1e-7, 1e4, 65504, 2.0**-23, 2.0**-24)  # what converters leave of a n
 
 def reasons_for(blame: Blame, scene: Scene, tape: Tape) -> list[Reason]:
     """The first that applies."""
-    for finder in (
-        _training,
-        _random,
-        _quantized,
-        _state_in_a_buffer,
-        _weights,
-        _loop,
-        _setting,
-        _missing_or_extra,
-        _changed_in_place,
-        _from_outside,
-    ):
+    of_state = (_training, _random, _quantized, _state_in_a_buffer, _weights)
+    for finder in (*of_state, _loop, _setting, _missing_or_extra, _changed_in_place, _from_outside):
         if found := list(finder(blame, scene, tape)):
-            is_complete = finder in (_training, _random, _quantized, _state_in_a_buffer, _weights, _setting)
-            return [replace(reason, is_complete=is_complete) for reason in found]
+            return [replace(reason, is_complete=finder in (*of_state, _setting)) for reason in found]
     return []
 
 
 def _training(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
     for operation in blame.operations:
-        if not _depends_on_mode(operation, scene):
+        kept = scene.kept.get(operation.index)
+        settings = kept.settings if kept else {}
+        if not _depends_on_mode(operation, settings):
             continue
         if operation.call.is_training:
             yield Reason(f"{operation.call.name} is in training mode in PyTorch", _EVAL)
             return
-        if _drops(operation, scene):
+        if _drops(operation, settings):
             text = f"PyTorch's {operation.name} drops values"
             yield Reason(f"{text}, though {operation.call.name} is in evaluation mode", _NO_DROPOUT)
             return
@@ -78,33 +71,25 @@ def _training(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
             return
 
 
-def _depends_on_mode(operation: Operation, scene: Scene) -> bool:
-    kept = scene.kept.get(operation.index)
-    settings = kept.settings if kept else {}
+def _depends_on_mode(operation: Operation, settings: dict[Setting, Any]) -> bool:
     if operation.name == "batch_norm":
         return bool(settings.get("training") and any("running" in name for name in operation.weights))
     if "dropout" in operation.name or operation.name == "multi_head_attention_forward":
-        return bool(
-            settings.get("training", True) and settings.get("p", getattr(operation.call.module, "dropout", 0))
-        )
+        rate = settings.get("p", getattr(operation.call.module, "dropout", 0))
+        return bool(settings.get("training", True) and rate)
     return bool(settings.get("dropout_p"))
 
 
-def _drops(operation: Operation, scene: Scene) -> bool:
+def _drops(operation: Operation, settings: dict[Setting, Any]) -> bool:
     """Whether its arguments were seen to turn dropout on."""
-    kept = scene.kept.get(operation.index)
-    settings = kept.settings if kept else {}
     if operation.name == "scaled_dot_product_attention":
         return bool(settings.get("dropout_p"))
     return "dropout" in operation.name and bool(settings.get("training") and settings.get("p"))
 
 
 def _quantized(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
-    steps = [
-        s
-        for s in ways.steps_of(blame.values)
-        if "uantize" in s.op or s.op.startswith(("QLinear", "MatMulNBits"))
-    ]
+    steps = ways.steps_of(blame.values)
+    steps = [step for step in steps if "uantize" in step.op or step.op.startswith(("QLinear", "MatMulNBits"))]
     advice = "compare the float model with PyTorch, and the quantized one with that, by onnxscope.compare"
     if steps:
         yield Reason(f"the file is quantized here, by {steps[0].title}", advice)
@@ -132,10 +117,8 @@ def _weights(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
         assert weight.ours is not None
         how = closeness.in_words(weight.ours, weight.theirs, tolerance, "PyTorch")
         if limit := weight.clipped_at(tolerance):
-            yield Reason(
-                f"converting to float16 has clipped {weight.name} at {limit:g}: in the file it {how}",
-                _FLOAT32,
-            )
+            text = f"converting to float16 has clipped {weight.name} at {limit:g}: in the file it {how}"
+            yield Reason(text, _FLOAT32)
         else:
             yield Reason(f"the weights differ: the file's {weight.name} {how}", _SAME_WEIGHTS)
 
@@ -160,10 +143,7 @@ def _agrees_with(weights: list[Weight], blame: Blame, scene: Scene) -> bool:
     ours = {weight.name: weight.ours for weight in weights if weight.ours is not None}
     # An export drops a bias of zeros.
     ours |= {w.name: 0 * w.theirs for w in blame.weights if w.state == "absent" and w.theirs.ndim == 1}
-    results = scene.kept[operation.index].again({}, weights=ours)
-    return scene.gives(
-        blame.cut, {made.index: array for made, array in zip(operation.results, results, strict=False)}
-    )
+    return scene.gives(blame.cut, operation.by_index(scene.kept[operation.index].again({}, weights=ours)))
 
 
 def _random(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
@@ -205,9 +185,8 @@ def _setting(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
     elif type(change.old) in (int, float) and change.new is not None:
         yield _other_number(change, blame, tape)
     else:
-        old, new = (
-            f"{change.name}={item!r}" if change.name else repr(item) for item in (change.old, change.new)
-        )
+        keyword = f"{change.name}=" if change.name else ""
+        old, new = f"{keyword}{change.old!r}", f"{keyword}{change.new!r}"
         text = f"the file's result is what PyTorch's {name} gives with {new} in place of {old}"
         yield Reason(observed(text, change), _OPTION)
 
@@ -215,11 +194,8 @@ def _setting(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
 def _other_number(change: Change, blame: Blame, tape: Tape) -> Reason:
     old, new, operation = change.old, change.new, change.operation
     what = f"{change.name}=" if change.name and change.name != "other" else ""
-    text = observed(
-        f"PyTorch's {operation.name} has {what}{words.number(old)} here, "
-        f"and gives the file's result with {words.number(new)}",
-        change,
-    )
+    said = f"PyTorch's {operation.name} has {what}{words.number(old)} here"
+    text = observed(f"{said}, and gives the file's result with {words.number(new)}", change)
     is_half = any(value.type == "tensor(float16)" for value in blame.values)
     if is_half and any(abs(abs(new) / clamp - 1) < 0.25 for clamp in _CLAMPS):
         return Reason(f"{text}: converting to float16 has clipped it", _FLOAT32)
@@ -271,10 +247,8 @@ def _missing_or_extra(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason
     decision = _decision(blame.call, blame.operation)
     has_if = any(value.step and value.step.frame.depth for value in blame.values)
     if decision and decision.name in ("bool", "is_nonzero") and not has_if:
-        yield Reason(
-            f"{source_at(decision.line).place} branches on a tensor's value, and the file has no If here",
-            _BRANCH,
-        )
+        place = source_at(decision.line).place
+        yield Reason(f"{place} branches on a tensor's value, and the file has no If here", _BRANCH)
     elif decision:
         yield Reason(_took(decision), _TENSORS)
 
@@ -288,7 +262,5 @@ def _from_outside(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
 def _changed_in_place(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
     written = [each for each in blame.operations if each.is_opaque and each.name.endswith("on a view")]
     if written and blame.how == "left-out":
-        yield Reason(
-            f"PyTorch changes the tensor through {written[0].name}, and the file leaves it as it was",
-            _IN_PLACE,
-        )
+        text = f"PyTorch changes the tensor through {written[0].name}, and the file leaves it as it was"
+        yield Reason(text, _IN_PLACE)

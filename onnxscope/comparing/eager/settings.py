@@ -61,8 +61,7 @@ def change_that_agrees(
         kept = scene.kept.get(operation.index)
         for change, settings, function in _changes(kept, numbers) if kept else ():
             assert kept
-            results = kept.again({}, settings, function)
-            start = {made.index: array for made, array in zip(operation.results, results, strict=False)}
+            start = operation.by_index(kept.again({}, settings, function))
             if start and scene.gives(cut, start):
                 return change
     return None
@@ -95,9 +94,7 @@ def _alternatives(name: str, old: Any, numbers: list[float]) -> list[Any]:
     if isinstance(old, str):
         return [mode for mode in _MODES.get(name, ()) if mode != old]
     if isinstance(old, int | float):
-        same_type: list[Any] = [
-            int(number) if number % 1 == 0 and isinstance(old, int) else number for number in numbers
-        ]
+        same_type: list[Any] = [int(n) if n % 1 == 0 and isinstance(old, int) else n for n in numbers]
         return [None] * bool(name) + [number for number in same_type if number != old]
     return [True] if old is None and name in ("align_corners", "recompute_scale_factor") else []
 
@@ -127,9 +124,7 @@ def _numbers_in(scene: Scene, values: list[Value]) -> list[float]:
     for value in reversed(values):
         operands = [value, *(value.step.inputs if value.step else ())]
         singles = [v for v in operands if v.is_tensor and v.content.count == 1 and v.dtype.kind in "iuf"]
-        found += [
-            float(f"{scene.matcher.read(single).item():.7g}") for single in singles if single.is_literal
-        ]
+        found += [float(f"{scene.matcher.read(v).item():.7g}") for v in singles if v.is_literal]
         attributes = value.step.spec.proto.attribute if value.step else ()
         found += [float(f"{each.f:.7g}") for each in attributes if each.type == AttributeProto.FLOAT]
     found = [number for number in dict.fromkeys(found) if np.isfinite(number)][:_MOST_NUMBERS]

@@ -123,9 +123,7 @@ class Tape(TorchFunctionMode):
             operation.call.decisions.append(operation)
         self._observer.before(operation, func, arguments)
         result = func(*args, **arguments[1])
-        changed = [
-            tensor for tensor, version in zip(given, versions, strict=True) if _version(tensor) != version
-        ]
+        changed = [each for each, version in zip(given, versions, strict=True) if _version(each) != version]
         for tensor in changed[:1]:
             if id(tensor) not in self._weights:
                 self._writers[_memory(tensor)] = self._result(operation, tensor)
@@ -152,9 +150,8 @@ class Tape(TorchFunctionMode):
         """Note a tensor that the module holds already. A weight, or one from outside, is never written to."""
         made = self._note(tensor, operation)
         numbers = self._observer.made(made, tensor)
-        is_ours = (
-            operation.operands and _memory(tensor) not in self._weights_memory and 0 not in tensor.stride()
-        )
+        is_weight = _memory(tensor) in self._weights_memory
+        is_ours = operation.operands and not is_weight and 0 not in tensor.stride()
         if numbers is not None and numbers.shape == made.shape and is_ours:
             tensor.data.copy_(like(numbers, tensor))
         elif numbers is not None:
@@ -167,11 +164,10 @@ class Tape(TorchFunctionMode):
         return self._result(operation, tensor)
 
     def _operation(self, name: str, operands: list[Made]) -> Operation:
-        call = self._open[-1][0]
-        self.operations.append(
-            Operation(len(self.operations), name, call, _users_line(), operands, is_in_hook=call.is_in_hook)
-        )
-        return self.operations[-1]
+        call, index = self._open[-1][0], len(self.operations)
+        operation = Operation(index, name, call, _users_line(), operands, is_in_hook=call.is_in_hook)
+        self.operations.append(operation)
+        return operation
 
     def _note(self, tensor: torch.Tensor, operation: Operation | None, is_view: bool = False) -> Made:
         shape = (*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape)

@@ -47,9 +47,7 @@ class Constants:
 
     def weights_of(self, operations: Iterable[Operation]) -> list[Weight]:
         """A constant that holds one weight is not taken for another."""
-        read = [
-            (each, name, as_array(tensor)) for each in operations for name, tensor in each.weights.items()
-        ]
+        read = [(op, name, as_array(tensor)) for op in operations for name, tensor in op.weights.items()]
         holders = [self._holders(array) for *_, array in read]
         spare = [value for value in self._values if not any(value in found for found in holders)]
         weights = []
@@ -62,11 +60,8 @@ class Constants:
 
     def owners(self, module: torch.nn.Module) -> list[str]:
         """The paths of the modules whose weights these constants are."""
-        return [
-            path
-            for path, part in module.named_modules()
-            if any(self.hold(weight) for weight in part.parameters(recurse=False))
-        ]
+        parts = module.named_modules()
+        return [path for path, part in parts if any(map(self.hold, part.parameters(recurse=False)))]
 
     def hold(self, weight: torch.Tensor) -> bool:
         if not any(value.content.count == weight.numel() for value in self._values):
@@ -82,10 +77,8 @@ class Constants:
 
     def _has_range(self, value: Value, ends: Array) -> bool:
         summary = self._matcher.trace.summary(value)
-        return (
-            closeness.error(np.array([summary.low or 0.0, summary.high or 0.0]), ends)
-            <= self._matcher.tolerance
-        )
+        own = np.array([summary.low or 0.0, summary.high or 0.0])
+        return closeness.error(own, ends) <= self._matcher.tolerance
 
     def _has_numbers(self, value: Value, array: Array) -> bool:
         if self._layout(value, array).error <= self._matcher.tolerance:
@@ -101,11 +94,8 @@ class Constants:
             return weight
         match = min(layouts, key=lambda match: match.error)
         spare.remove(match.value)
-        if (
-            weight.operation.name == "linear"
-            and match.value in self._multiplied
-            and array.squeeze().ndim == 2
-        ):
+        is_matrix = weight.operation.name == "linear" and array.squeeze().ndim == 2
+        if is_matrix and match.value in self._multiplied:
             match = Match(match.value, (1, 0))
         ours = self._matcher.laid_out(match, array.shape)
         is_rescaled = _is_rescaled(ours, array, self._matcher.tolerance)
@@ -127,9 +117,8 @@ def _has_shape_of(value: Value, array: Array) -> bool:
 def _is_rescaled(ours: Array, theirs: Array, tolerance: float) -> bool:
     """Whether each output channel is only multiplied by a number. A ConvTranspose has them second."""
     for axis in (0, 1) if theirs.ndim > 1 else ():
-        rows, others = (
-            np.moveaxis(a, axis, 0).reshape(a.shape[axis], -1).astype(float) for a in (ours, theirs)
-        )
+        moved = (np.moveaxis(side, axis, 0) for side in (ours, theirs))
+        rows, others = (side.reshape(len(side), -1).astype(float) for side in moved)
         scales = (rows * others).sum(1, keepdims=True) / (others * others).sum(1, keepdims=True).clip(1e-30)
         if closeness.error(rows, others * scales) <= tolerance:
             return True

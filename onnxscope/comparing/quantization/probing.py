@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -96,9 +97,8 @@ def hybrid(exact: Model, quantized: Model, pieces: list[Piece], chosen: Collecti
     for piece in in_float:
         first, *others = (node for node in piece.nodes if piece.results.keys() & node.outputs)
         replaced |= {node: [] for node in others}
-        replaced[first] = [
-            _rewired(exact, node, piece, renamed) for node in piece.originals if node not in placed
-        ]
+        unplaced = (node for node in piece.originals if node not in placed)
+        replaced[first] = [_rewired(exact, node, piece, renamed) for node in unplaced]
         placed.update(piece.originals)
     proto = copy(quantized.proto)
     del proto.graph.node[:]
@@ -155,8 +155,7 @@ def _tied_weights(quantized: Model, weights: Collection[str], staying: list[Piec
 def _rewired(model: Model, node: Node, piece: Piece, renamed: dict[str, str]) -> NodeProto:
     """A float node that reads its operands where the quantized piece read them."""
     rounded = {rounding.before: rounding.after for rounding in piece.roundings}
-    made = NodeProto()
-    made.CopyFrom(node.proto)
+    made = deepcopy(node.proto)
     made.name = ""
     made.input[:] = [renamed.get(name) or rounded.get(name, name) for name in node.inputs]
     made.output[:] = [renamed.get(name, name) for name in node.outputs]
@@ -168,8 +167,7 @@ def _rewired(model: Model, node: Node, piece: Piece, renamed: dict[str, str]) ->
 
 def _embedded(model: Model, tensor: TensorProto) -> TensorProto:
     """A copy that holds its data, because it goes into a model with other files."""
-    made = TensorProto()
-    made.CopyFrom(tensor)
+    made = deepcopy(tensor)
     if is_external(made):
         model.weights.embed(made)
     made.name = _PREFIX + text(tensor.name)
@@ -244,7 +242,7 @@ class Disturbed:
     def noise(self, errors: dict[str, Any]) -> float:
         """What these errors make of the output; infinite if it changes its shape or the run fails."""
         *_, outputs = self._session.results(self._feeds | _as_feeds(errors))
-        if outputs is None or self._output.step is None:
+        if not outputs or self._output.step is None:
             return math.inf
         entry = measured(self._output.step, self._output.name, self._wanted, outputs[0])
         return math.inf if entry.kind == "shape" else entry.damage

@@ -9,8 +9,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.rule import Explained, Symptom
 from onnxscope.model.graph import text
-from onnxscope.operators.call import Conflict
-from onnxscope.operators.terms import Ref, Term
+from onnxscope.operators.terms import Conflict, Ref, Term
 from onnxscope.provenance import story
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value

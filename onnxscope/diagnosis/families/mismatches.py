@@ -10,8 +10,7 @@ from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom
-from onnxscope.operators.call import Conflict
-from onnxscope.operators.terms import Ref, Term
+from onnxscope.operators.terms import Conflict, Ref, Term
 from onnxscope.provenance import meaning, story
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value

@@ -14,8 +14,7 @@ from onnxscope.diagnosis.like_symptoms import follow_the_first
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom
 from onnxscope.inputs.decoder import CACHE_SLOTS, GROUPED
 from onnxscope.model.edit import SetAttribute
-from onnxscope.operators.call import Conflict
-from onnxscope.operators.terms import Ref, Term, empty_axes
+from onnxscope.operators.terms import Conflict, Ref, Term, empty_axes
 from onnxscope.provenance import story
 from onnxscope.provenance.zeros import Trail
 from onnxscope.runtime.backend import INT32

@@ -130,15 +130,12 @@ def _inferred(node: Node, operands: Operands) -> dict[str, str]:
     if node.op == "Cast":
         return {node.outputs[0]: tensors.tensor_type(node.attribute("to", 0))}
     if all(given.values()) and not node.bodies:
-        types = {name: tensors.type_proto(given[operand.name]) for name, operand in _named(node, operands)}
+        named = zip(node.inputs, operands, strict=True)
+        types = {name: tensors.type_proto(given[operand.name]) for name, operand in named if operand}
         with suppress(checker.ValidationError, shape_inference.InferenceError):
             results = shape_inference.infer_node_outputs(node.schema, node.proto, types)
             return {name: tensors.type_text(result) for name, result in results.items()}
     return {}
-
-
-def _named(node: Node, operands: Operands) -> list[tuple[str, Typed]]:
-    return [(name, operand) for name, operand in zip(node.inputs, operands, strict=True) if operand]
 
 
 def _guessed(node: Node, operands: Operands, slot: int) -> str:

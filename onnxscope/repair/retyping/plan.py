@@ -79,15 +79,14 @@ class Plan:
         self._note(value, element)
         name = self._cast(value.name, element)
         edit = ReplaceResult(body.owner.id, body.key, slot, self._additions.take()[0])
-        line = (
-            f"a Cast of {value.name} at the end of the {body.key} of {body.owner}: {_arrow(value, element)}"
-        )
+        place = f"at the end of the {body.key} of {body.owner}"
+        line = f"a Cast of {value.name} {place}: {_arrow(value, element)}"
         self._edits.setdefault(("result", id(body.stored), slot), (edit, line))
         return replace(value, name=name, type=tensors.tensor_type(element))
 
     def declare(self, graph: Graph, elements: dict[str, int]) -> None:
         if elements:
-            edit = DeclareTypes(*_address(graph), elements)
+            edit = DeclareTypes(*graph.address, elements)
             self._edits.setdefault(("declared", id(graph.stored)), (edit, ""))
 
     def _cast(self, name: str, element: int) -> str:
@@ -119,7 +118,7 @@ def _retyping(value: Typed, element: int) -> Edit | None:
     if node is None:
         is_default = any(declared.name == value.name for declared in graph.inputs)
         if _is_convertible(graph.initializers.get(value.name)) and not is_default:
-            return RetypeInitializer(*_address(graph), value.name, element)
+            return RetypeInitializer(*graph.address, value.name, element)
         return None
     if node.domain or any(attribute.ref_attr_name for attribute in node.stored.attribute):
         return None
@@ -148,10 +147,6 @@ def _is_private(way: list[Typed], reader: Node) -> bool:
             return False
         reader = value.producer or reader
     return True
-
-
-def _address(graph: Graph) -> tuple[int | None, str]:
-    return graph.owner.id if graph.owner else None, graph.key
 
 
 def _arrow(value: Typed, element: int) -> str:

@@ -84,17 +84,13 @@ def _side_effect(plan: Plan) -> str:
         what = f"{len(names):,} values are" if len(names) > 1 else f"{min(names)} is"
         clauses.append(f"{what} rounded to {label(element)}, which keeps fewer digits")
     if plan.at_risk:
-        names_at_risk = words.listing(list(dict.fromkeys(plan.at_risk)))
-        clauses.append(
-            f"{names_at_risk} may become Inf, since a constant there is too large for the new type"
-        )
+        risky = words.listing(list(dict.fromkeys(plan.at_risk)))
+        clauses.append(f"{risky} may become Inf, since a constant there is too large for the new type")
     return ", and ".join(clauses)
 
 
 def _finiteness(outputs: dict[str, Any]) -> list[str]:
-    arrays = [
-        output for output in outputs.values() if isinstance(output, np.ndarray) and output.dtype.kind == "f"
-    ]
+    arrays = [each for each in outputs.values() if isinstance(each, np.ndarray) and each.dtype.kind == "f"]
     if arrays and all(np.isfinite(array).all() for array in arrays):
         return ["a plain run gives finite outputs"]
     return []

@@ -44,21 +44,17 @@ class Walk:
         scope = self._through(graph, inputs, ChainMap())
         for value in _results(graph, scope):
             if value and _differs(self._outputs[value.name], value):
-                old = label(tensors.element_of(self._outputs[value.name]))
-                self.plan.new_outputs.append(
-                    f"the output {value.name} is now {label(value.element)}, not {old}"
-                )
+                old, new = label(tensors.element_of(self._outputs[value.name])), label(value.element)
+                self.plan.new_outputs.append(f"the output {value.name} is now {new}, not {old}")
         self._declare(graph, scope, _results(graph, scope))
 
     def _through(self, graph: Graph, inputs: Operands | list[Typed], outer: Scope) -> Scope:
         scope = outer.new_child()
         for name, tensor in graph.initializers.items():
             scope[name] = self._initializer(name, tensor, graph)
-        for declared, given in zip(graph.inputs, inputs, strict=False):
-            if given and declared.name not in graph.initializers:
-                scope[declared.name] = replace(
-                    given, name=declared.name, graph=graph, producer=None, number=None
-                )
+        for name, given in zip((declared.name for declared in graph.inputs), inputs, strict=False):
+            if given and name not in graph.initializers:
+                scope[name] = replace(given, name=name, graph=graph, producer=None, number=None)
         for node in graph.nodes:
             for value in self._step(node, scope):
                 scope[value.name] = value
@@ -112,10 +108,8 @@ class Walk:
 
     def _spell_out(self, value: Typed, node: Node) -> None:
         value.is_constant = value.is_scalar = True
-        tensor, numbers = (
-            node.attribute("value"),
-            node.attribute("value_float", node.attribute("value_floats")),
-        )
+        tensor = node.attribute("value")
+        numbers = node.attribute("value_float", node.attribute("value_floats"))
         if isinstance(tensor, TensorProto):
             value.type = tensors.tensor_type(tensor.data_type)
             self._measure(value, tensor)
@@ -159,9 +153,8 @@ class Walk:
         skipped = len(operands) - len(body.inputs)  # the first Scan takes lengths too
         inputs: Operands = [Typed(declared.name, declared.type, body) for declared in body.inputs]
         for at in range(2 if is_loop else 0, len(inputs) if skipped >= 0 else 0):
-            inputs[at] = self._entering(
-                node, at + skipped, operands[at + skipped], body.inputs[at].type, outer
-            )
+            slot = at + skipped
+            inputs[at] = self._entering(node, slot, operands[slot], body.inputs[at].type, outer)
         scope = self._through(body, inputs, outer)
         results = _results(body, scope)
         states = inputs[2:] if is_loop else inputs[: -node.attribute("num_scan_inputs", 1)]

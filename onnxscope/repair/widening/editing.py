@@ -9,7 +9,7 @@ from onnx import TensorProto
 from onnxscope.base import words
 from onnxscope.model import passing
 from onnxscope.model.graph import Model, Node
-from onnxscope.model.widening import Crossing, Site, Slot, Widen, graph_at
+from onnxscope.model.widening import Crossing, Site, Slot, Widen
 from onnxscope.repair.widening.pieces import HALF, SINGLE, Piece, Pieces
 
 _MOST_STORED = 256  # elements. A larger weight stays float16 in the file, and is cast
@@ -28,7 +28,7 @@ def widening(pieces: Pieces, region: set[Piece]) -> Widen:
 
 def stored_tensor(model: Model, site: Site) -> TensorProto | None:
     """The tensor of a weight or of a Constant."""
-    graph = graph_at(model, site.body)
+    graph = model.graph_at(*site.body)
     producer = graph.producers.get(site.name)
     if producer and producer.is_constant:
         return next((attribute.t for attribute in producer.stored.attribute if attribute.HasField("t")), None)
@@ -51,7 +51,7 @@ def _crossing(pieces: Pieces, region: set[Piece], site: Site) -> Crossing:
 
 def _is_small_constant(model: Model, site: Site) -> bool:
     tensor = stored_tensor(model, site)
-    can_be_fed = any(declared.name == site.name for declared in graph_at(model, site.body).inputs)
+    can_be_fed = any(declared.name == site.name for declared in model.graph_at(*site.body).inputs)
     return tensor is not None and not can_be_fed and math.prod(tensor.dims) <= _MOST_STORED
 
 

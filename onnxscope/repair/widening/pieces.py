@@ -30,18 +30,18 @@ class Sites:
     def __init__(self, model: Model) -> None:
         self.model = model
         first = {id(model.graph.stored): model.graph}
-        self._bodies: dict[Body, Body] = {None: None}
+        self._bodies = {model.graph.address: model.graph.address}
         for graph in (body for node in model.nodes for body in node.bodies.values()):
-            self._bodies[_own_body(graph)] = _own_body(first.setdefault(id(graph.stored), graph))
+            self._bodies[graph.address] = first.setdefault(id(graph.stored), graph).address
         self.graphs = list(first.values())
 
     def body(self, graph: Graph) -> Body:
         """The graph may also be that of an edited model."""
-        return self._bodies[_own_body(graph)]
+        return self._bodies[graph.address]
 
     def named(self, graph: Graph, name: str) -> Site:
         """The value that a name means in a graph."""
-        while graph.owner and not _defines(graph, name):
+        while graph.owner and not graph.defines(name):
             graph = graph.owner.graph
         return Site(self.body(graph), name)
 
@@ -73,15 +73,6 @@ class Sites:
             for name, tensor in graph.initializers.items():
                 if isinstance(tensor, TensorProto):
                     yield self.named(graph, name), tensors.tensor_type(tensor.data_type)
-
-
-def _own_body(graph: Graph) -> Body:
-    return (graph.owner.id, graph.key) if graph.owner else None
-
-
-def _defines(graph: Graph, name: str) -> bool:
-    is_input = any(declared.name == name for declared in graph.inputs)
-    return is_input or name in graph.producers or name in graph.initializers
 
 
 class Read(NamedTuple):

@@ -165,13 +165,8 @@ class _Proposal:
             edit = widening(self._pieces, region)
             report = self._case.examined([edit])
             problem = judge.own_fault(self._before, report) or self._overflow_left(report)
-            differs = judge.difference(
-                judge.stepped_outputs(report.evidence.trace),
-                self._wanted,
-                self._tolerance,
-                _IN_FLOAT32,
-                self._exact,
-            )
+            outputs = judge.stepped_outputs(report.evidence.trace)
+            differs = judge.difference(outputs, self._wanted, self._tolerance, _IN_FLOAT32, self._exact)
             self._attempts[key] = _Attempt(region, edit, report, problem, differs)
         return self._attempts[key]
 
@@ -193,28 +188,24 @@ class _Proposal:
     def _as_fix(self, attempt: _Attempt, caution: Caution) -> Fix:
         pieces, region = self._pieces, attempt.region
         doubts = cut_off_constants(pieces, self._trace)
-        nodes = editing.nodes_of(pieces, region)
+        nodes, sizes = editing.nodes_of(pieces, region), self._seen.sizes(caution.counts_masks)
+        gap = "a run in float32 cannot settle what is in doubt" if doubts else ""
         return Fix(
             f"keep {nodes[0] if len(nodes) == 1 else words.count(len(nodes), 'node')} in float32",
             (attempt.edit,),
             side_effect=self._side_effect(attempt),
-            changes=tuple(
-                editing.changes(pieces, region, attempt.edit, self._seen.sizes(caution.counts_masks))
-            ),
+            changes=tuple(editing.changes(pieces, region, attempt.edit, sizes)),
             seen=(self._range_checked(attempt),),
             doubts=tuple(doubts),
-            opinions=in_float32(
-                self._exact, "a run in float32 cannot settle what is in doubt" if doubts else ""
-            ),
+            opinions=in_float32(self._exact, gap),
             node_block_list=editing.node_block_list(pieces, region, attempt.edit),
         )
 
     def _side_effect(self, attempt: _Attempt) -> str:
         if not (outputs := editing.widened_outputs(self._pieces, attempt.region)):
             return ""
-        subject = (
-            f"the outputs {words.listing(outputs)} are" if outputs[1:] else f"the output {outputs[0]} is"
-        )
+        listed = words.listing(outputs)
+        subject = f"the outputs {listed} are" if outputs[1:] else f"the output {listed} is"
         return f"{subject} now float32, because float16 cannot hold such values"
 
     def _range_checked(self, attempt: _Attempt) -> str:

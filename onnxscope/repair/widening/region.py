@@ -8,7 +8,7 @@ from onnxscope.base.walks import reached
 from onnxscope.comparing.measure import MASKED
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.numerics import FLOAT16_MAX
-from onnxscope.model.widening import Site, graph_at
+from onnxscope.model.widening import Site
 from onnxscope.repair.widening.pieces import SINGLE, Piece, Pieces, Sites
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
@@ -211,12 +211,11 @@ class _Growth:
             return math.inf
         computed = [s for s in (*piece.operands, *self._half_source(piece)) if not self._is_constant(s)]
         makers = [self._pieces.makers.get(site) for site in computed]
-        behind = [
-            depths.get(maker, math.inf) if maker else math.inf for maker in makers if maker not in self.region
-        ]
+        outside = (maker for maker in makers if maker not in self.region)
+        behind = [depths.get(maker, math.inf) if maker else math.inf for maker in outside]
         return 1 + max(behind, default=0) if makers else math.inf
 
     def _is_constant(self, site: Site) -> bool:
-        graph = graph_at(self._pieces.model, site.body)
+        graph = self._pieces.model.graph_at(*site.body)
         producer = graph.producers.get(site.name)
         return site.name in graph.initializers or bool(producer and producer.is_constant)

@@ -14,13 +14,13 @@ _TRUTH = Bounds(0, 1, exact=False)
 
 def _ranges(site: Site) -> list[Bounds]:
     """Those of all operands, or none. Floats count only if they are all alike, as in a mask of ones."""
-    found = [operand.range() for operand in site.given]
-    usable = [
-        bounds
-        for bounds, operand in zip(found, site.given, strict=True)
-        if bounds and (bounds.is_uniform or not operand.is_float)
-    ]
-    return usable if len(usable) == len(found) else []
+    ranges = []
+    for operand in site.given:
+        bounds = operand.range()
+        if not bounds or (operand.is_float and not bounds.is_uniform):
+            return []
+        ranges.append(bounds)
+    return ranges
 
 
 def _meet_everywhere(site: Site, ranges: list[Bounds]) -> bool:
@@ -186,13 +186,8 @@ def where(site: Site, results: list[Symbolic]) -> None:
 
 @rule_in(BOUNDS, "CumSum")
 def running_sum(site: Site, results: list[Symbolic]) -> None:
-    bounds, dims = site.operand(0).range(), site.dims(0)
-    if (
-        bounds
-        and ex.low_of(bounds.low) >= 0
-        and not site.attribute("exclusive", 0)
-        and not results[0].is_float
-    ):
+    bounds, dims, is_exclusive = site.operand(0).range(), site.dims(0), site.attribute("exclusive", 0)
+    if bounds and ex.low_of(bounds.low) >= 0 and not is_exclusive and not results[0].is_float:
         length = dims[site.axis(site.integers(1)[0], len(dims))]
         results[0].bounds = Bounds(bounds.low, ex.multiply(bounds.high, length), bounds.is_uniform)
 

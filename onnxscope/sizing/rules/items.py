@@ -4,7 +4,6 @@ They are NumPy arrays of expressions, so NumPy does all the moving.
 """
 
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -98,9 +97,8 @@ def _all_items(site: Site) -> list[Array] | None:
 
 @rule_in(ITEMS, " ".join(_ON_FLOATS))
 def elementwise(site: Site, results: list[Symbolic]) -> None:
-    function = (_ON_FLOATS if site.given[-1 if site.node.op == "Where" else 0].is_float else ON_INTEGERS).get(
-        site.node.op
-    )
+    typed = site.given[-1 if site.node.op == "Where" else 0]
+    function = (_ON_FLOATS if typed.is_float else ON_INTEGERS).get(site.node.op)
     if function and (arrays := _all_items(site)):
         element = results[0].element
         results[0].items = _mapped(lambda *numbers: converted(function(*numbers), element), *arrays)
@@ -217,11 +215,8 @@ def pad(site: Site, results: list[Symbolic]) -> None:
     is_plain = site.attribute("mode", "constant") == "constant" and not site.has(3)
     if items is not None and is_plain and all(isinstance(amount, int) and amount >= 0 for amount in pads):
         made = np.full(results[0].fixed_shape or (), next(iter(site.numbers(2, "value")), 0), object)
-        made[
-            tuple(
-                slice(at, at + size) for at, size in zip(site.integers(1, "pads"), items.shape, strict=False)
-            )
-        ] = items
+        places = zip(site.integers(1, "pads"), items.shape, strict=False)
+        made[tuple(slice(at, at + size) for at, size in places)] = items
         results[0].items = made
 
 
@@ -235,7 +230,6 @@ def reduced_axes(site: Site) -> list[int]:
 def reduction(site: Site, results: list[Symbolic]) -> None:
     items, combine = site.operand(0).items, np.frompyfunc(_REDUCTIONS[site.node.op], 2, 1)
     if items is not None and items.size and not results[0].is_float:
-        made = reduce(
-            lambda array, axis: combine.reduce(array, axis, keepdims=True), reduced_axes(site), items
-        )
-        results[0].items = as_items(made).reshape(results[0].fixed_shape)
+        for axis in reduced_axes(site):
+            items = combine.reduce(items, axis, keepdims=True)
+        results[0].items = as_items(items).reshape(results[0].fixed_shape)

@@ -90,9 +90,8 @@ def joined(site: Site) -> Symbolic:
     shapes = [part.dims for part in parts if part.dims is not None]
     if not shapes or len(shapes) < len(parts):
         raise CannotTellError("the shape of an operand is not known")
-    return Symbolic(
-        join(site, shapes, site.attribute("axis"), site.attribute("new_axis", 0)), parts[0].element
-    )
+    dims = join(site, shapes, site.attribute("axis"), site.attribute("new_axis", 0))
+    return Symbolic(dims, parts[0].element)
 
 
 def join(site: Site, shapes: list[Dims], axis: int, stacking: bool) -> Dims:

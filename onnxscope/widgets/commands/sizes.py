@@ -7,7 +7,7 @@ from onnxscope.base.errors import OnnxscopeError
 from onnxscope.engine.record import Recorder
 from onnxscope.render.picture import Picture
 from onnxscope.session import editing
-from onnxscope.sizing.condition import in_words
+from onnxscope.sizing.evaluation import in_words
 from onnxscope.widgets.commands.graph import reveal
 from onnxscope.widgets.commands.task import Task, by_name, whole_number
 from onnxscope.widgets.live import Live, Request, outlook_for
