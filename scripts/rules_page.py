@@ -32,7 +32,8 @@ def page() -> str:
     sections = []
     for rule in rules:
         lesson = f" Lesson: [{rule.lesson}](../notebooks/{rule.lesson})." if rule.lesson else ""
-        sections.append(f"\n## {rule.name}\n\n{rule.explanation}\n\n**Help:** {rule.help}.{lesson}\n")
+        closing = ((f"**Help:** {rule.help}." if rule.help else "") + lesson).strip()
+        sections.append(f"\n## {rule.name}\n\n{rule.explanation}\n" + (f"\n{closing}\n" if closing else ""))
     return "".join([HEAD, *rows, *sections])
 
 

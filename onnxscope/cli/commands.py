@@ -115,7 +115,8 @@ def explain(rule: str | None) -> None:
         found = RULES[rule]
         lesson = [f"lesson: {found.lesson}, in onnxscope demo"] if found.lesson else []
         heading = Text(f"{rule} ({found.kind})", "bold")
-        show([heading, "", found.explanation, "", f"help: {found.help}", *lesson])
+        closing = [f"help: {found.help}"] * bool(found.help) + lesson
+        show([heading, "", found.explanation, *[""] * bool(closing), *closing])
 
 
 @cli.command()

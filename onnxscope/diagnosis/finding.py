@@ -171,7 +171,7 @@ class Finding:
             "path": [self._path()] if self._path() else [],
             "source": [self.written] if self.written else list(written),
             "also": self.also,
-            "help": [self.help],
+            "help": [self.help] if self.help else [],
             "fix": [self.fix.offer] if self.fix else [],
             "lesson": [f"{self.lesson}, in onnxscope demo"] if self.lesson else [],
         }

@@ -24,13 +24,17 @@ def _has_failed(place: Place | None) -> bool:
 
 
 def _order(finding: Finding, evidence: Evidence) -> tuple[int, bool, bool, int]:
-    """Bad feeds, faults of the file, failed steps, other symptoms, notes. What the runtime names leads."""
+    """A broken graph, bad feeds, other faults of the file, failed steps, other symptoms, notes.
+
+    Within each, what the runtime names leads.
+    """
     step, failed = finding.symptom and finding.symptom.step, _has_failed(finding.symptom)
-    stages = (finding.kind == "bad-feed", RULES[finding.rule].is_about_file, failed, True)
+    is_about_file = RULES[finding.rule].is_about_file
+    stages = (finding.rule == "broken-graph", finding.kind == "bad-feed", is_about_file, failed, True)
     stage = len(stages) if finding.severity == "note" else stages.index(True)
     blamed = bool(failed and evidence.blamed and evidence.blamed.step is step)
     first = (finding.origin and finding.origin.step) or step
-    return stage, not blamed, finding.severity != "error", first.index if first and stage else 0
+    return stage, not blamed, finding.severity != "error", first.index if first and stage > 1 else 0
 
 
 def _keys(finding: Finding) -> list[object]:
@@ -38,6 +42,8 @@ def _keys(finding: Finding) -> list[object]:
     origin, symptom = finding.origin, finding.symptom
     if finding.severity == "note":
         return [(finding.rule, "note")]
+    if finding.rule == "broken-graph":  # its finder has joined what belongs together
+        return [finding.message]
     keys: list[object] = [(finding.rule, origin.spec if origin else finding.inputs or finding.message)]
     if finding.inputs or finding.kind == "load-error":
         keys.append((finding.rule, origin and origin.op, symptom and symptom.op, finding.inputs))

@@ -19,7 +19,7 @@ Word = Callable[["Rule", Evidence, Any], Finding]  # the last is the facts of a 
 class Rule:
     name: str
     kind: Kind
-    help: str  # the general advice; a finding may have one with the real numbers
+    help: str  # the general advice, if any says something; a finding may have one with the real numbers
     lesson: str
     explanation: str
     word: Word
@@ -45,7 +45,9 @@ class Rule:
         return Finding(self.name, severity=severity, message=message, advice=advice, causes=causes, **fields)
 
 
-def rule(kind: Kind, help: str, lesson: str = "", module: str = "", **traits: Any) -> Callable[[Word], Rule]:
+def rule(
+    kind: Kind, help: str = "", lesson: str = "", module: str = "", **traits: Any
+) -> Callable[[Word], Rule]:
     """Make a rule of a function. Its name is that of the file, and its explanation the file's docstring.
 
     A rule that takes its family's words as they are names its own `module`.

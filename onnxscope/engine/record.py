@@ -175,7 +175,7 @@ def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
         finish(recorder)
     except KeyboardInterrupt:
         notices.append(f"Interrupted: the trace ends after {words.count(len(trace.steps), 'step')}")
-    notices += [str(error) for error in list(trace.unreadable.values())[:1]]
+    notices += map(str, [*trace.model.flaws[:1], *list(trace.unreadable.values())[:1]])
     backend = trace.backend
     notices += filter(None, [backend.installation_fault, backend.used.shortfall(backend.provider_names)])
     if trace.at_step_limit:

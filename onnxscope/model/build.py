@@ -1,4 +1,4 @@
-"""Turn a ModelProto into graphs of named, ordered nodes, or say why that cannot be done."""
+"""Turn a ModelProto into graphs of named, ordered nodes, and note where they form no graph."""
 
 import heapq
 from collections.abc import Iterator
@@ -8,16 +8,14 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs
 
-from onnxscope.base import words
 from onnxscope.base.errors import ModelError
 from onnxscope.base.limits import Limits, how_to_raise
-from onnxscope.model.graph import FUNCTION, Declared, Graph, Model, Node, text
+from onnxscope.model.graph import FUNCTION, Declared, Flaw, Graph, Model, Node, text
 from onnxscope.model.weights import Weights
 
 _DEEPEST = 200  # whatever the limit says: Python's own stack ends not far beyond
 # ONNX Runtime takes the newest version of a standard domain that a model does not import.
 _NEWEST = {"": defs.onnx_opset_version(), "ai.onnx.ml": defs.onnx_ml_opset_version()}
-_RENAME = "Rename one; models that are merged need a prefix each, as from onnx.compose.add_prefix."
 
 
 def build(proto: ModelProto, weights: Weights, name: str, path: Path | None, limits: Limits) -> Model:
@@ -72,7 +70,9 @@ class _Builder:
     def main_graph(self) -> Graph:
         self._refuse_too_many(self._count(self.proto.graph, {}, 0))
         graph = self._graph(self.proto.graph, None, "", _Scope(_opsets(self.proto)), 0)
-        refuse_captures(graph)
+        _close(graph)
+        if not graph.outputs:
+            graph.flaws.append(Flaw("no-outputs", graph))
         return graph
 
     def _count(self, holder: Any, known: dict[int, int], depth: int) -> int:
@@ -116,7 +116,7 @@ class _Builder:
             scope = replace(scope, absent=scope.absent - {declared.name for declared in graph.inputs})
         graph.nodes = [self._node(proto, graph, scope, depth) for proto in stored.node]
         _make_names_unique(graph.nodes, self.first_new_id)
-        connect(graph)
+        _connect(graph)
         return graph
 
     def _node(self, stored: NodeProto, graph: Graph, scope: _Scope, depth: int) -> Node:
@@ -150,7 +150,7 @@ class _Builder:
         passed = {name for name, given in zip(function.input, call.inputs, strict=False) if given}
         inner = _Scope(scope.opsets | _opsets(function), attributes, frozenset(function.input) - passed)
         call.bodies[FUNCTION] = self._graph(function, call, FUNCTION, inner, depth)
-        refuse_captures(call.bodies[FUNCTION])
+        _close(call.bodies[FUNCTION])
 
     def _add_bodies(self, node: Node, scope: _Scope, depth: int) -> None:
         for name, attribute in _attributes(node.stored, scope.attributes):
@@ -222,38 +222,52 @@ def _make_names_unique(nodes: list[Node], first_new_id: int) -> None:
             taken.add(node.name)
 
 
-def connect(graph: Graph) -> None:
+def _connect(graph: Graph) -> None:
     """Fill in producers, captures and last reads. The nodes come in the file's order, and are sorted."""
-    given = {declared.name for declared in graph.inputs} | graph.initializers.keys()
-    graph.producers = _producers(graph.nodes, given)
-    graph.captures = _captures(graph, given | graph.producers.keys())
+    graph.producers = _producers(graph)
+    graph.captures = _captures(graph, graph.given | graph.producers.keys())
     graph.early_read = _early_read(graph)
     if graph.early_read:
-        graph.nodes = _sorted(graph)
+        order = _sorted(graph)
+        graph.early_read = _early_read(graph)  # the read that closes a cycle is none
+        graph.nodes = order
     needed = {"", *graph.captures, *(declared.name for declared in graph.outputs)}
     for node in reversed(graph.nodes):
         node.last_reads = tuple({*node.inputs, *node.captures, *node.outputs} - needed)
         needed.update(node.last_reads)
 
 
-def refuse_captures(graph: Graph) -> None:
+def _close(graph: Graph) -> None:
     """The main graph and a function have no graph around them to read from."""
     for name in graph.captures:
-        reader = next((f"{node} reads" for node in graph.nodes if name in node.reads), "The graph returns")
-        raise ModelError(
-            f"{reader} the value {name!r}, which no node, input or initializer provides. "
-            "Restore what made it, or export the model again."
-        )
+        takers = list(_takers(graph, name))
+        readers = tuple(taker for taker in takers if isinstance(taker, Node))
+        where = readers[0].graph if readers else next(t for t in takers if isinstance(t, Graph))
+        graph.flaws.append(Flaw("missing", where, name, readers))
+    graph.captures = ()
 
 
-def _producers(nodes: list[Node], given: set[str]) -> dict[str, Node]:
+def _takers(graph: Graph, name: str) -> Iterator[Node | Graph]:
+    """The nodes that read a value and the graphs that return it, at any depth."""
+    for node in graph.consumers.get(name, ()):
+        if name in node.inputs:
+            yield node
+        for body in node.bodies.values():
+            yield from _takers(body, name) if name in body.captures else ()
+    if any(declared.name == name for declared in graph.outputs):
+        yield graph
+
+
+def _producers(graph: Graph) -> dict[str, Node]:
     producers: dict[str, Node] = {}
-    for node in nodes:
+    given = graph.given
+    for node in graph.nodes:
         for name in filter(None, node.outputs):
-            if name in producers or name in given:
-                first = f"by {producers[name]}" if name in producers else "as an input or initializer"
-                raise ModelError(f"The value {name!r} is defined twice: {first}, and by {node}. {_RENAME}")
-            producers[name] = node
+            if name in given or name in producers:
+                makers = (node,) if name in given else (producers[name], node)
+                graph.flaws.append(Flaw("twice", graph, name, makers))
+            else:
+                producers[name] = node
     return producers
 
 
@@ -286,25 +300,44 @@ def _sorted(graph: Graph) -> list[Node]:
             followers[producer].append(node)
     ready = [position[node] for node in graph.nodes if not waiting[node]]
     order: list[Node] = []
-    while ready:
-        node = graph.nodes[heapq.heappop(ready)]
-        order.append(node)
-        for follower in followers[node]:
-            waiting[follower].remove(node)
-            if not waiting[follower]:
-                heapq.heappush(ready, position[follower])
-    if len(order) < len(graph.nodes):
-        cycle = words.listing([str(member) for member in _cycle(waiting, position)])
-        message = f"The graph has a cycle through {cycle}, so it cannot run. Repeat with a Loop instead."
-        raise ModelError(message)
+    stuck = iter(graph.nodes)
+
+    def release(follower: Node, producer: Node) -> None:
+        waiting[follower].remove(producer)
+        if not waiting[follower]:
+            heapq.heappush(ready, position[follower])
+
+    start = next(stuck)
+    while len(order) < len(graph.nodes):
+        if ready:
+            order.append(node := graph.nodes[heapq.heappop(ready)])
+            for follower in followers[node]:
+                release(follower, node)
+        elif waiting[start]:
+            reader, maker = _cut(graph, _cycle(start, waiting, position))
+            followers[maker].remove(reader)
+            release(reader, maker)
+        else:
+            start = next(stuck)
     return order
 
 
-def _cycle(waiting: dict[Node, set[Node]], position: dict[Node, int]) -> list[Node]:
-    """Walk from a node that cannot run to what it waits for, until one comes up again."""
+def _cut(graph: Graph, cycle: list[Node]) -> tuple[Node, Node]:
+    """Note a cycle, and take from its first node's operand its producer, so that no walk goes round it."""
+    reader, maker = cycle[0], cycle[-1]
+    names = [name for name in reader.reads if name in maker.outputs]
+    graph.flaws.append(Flaw("cycle", graph, names[0], tuple(cycle)))
+    for name in names:
+        graph.producers.pop(name, None)
+    return reader, maker
+
+
+def _cycle(node: Node, waiting: dict[Node, set[Node]], position: dict[Node, int]) -> list[Node]:
+    """Walk to what a node waits for until one comes up again. The cycle begins with the file's first node."""
     walked: dict[Node, int] = {}
-    node = next(node for node, producers in waiting.items() if producers)
     while node not in walked:
         walked[node] = len(walked)
         node = min(waiting[node], key=position.__getitem__)
-    return list(walked)[walked[node] :]
+    cycle = list(walked)[walked[node] :][::-1]
+    first = cycle.index(min(cycle, key=position.__getitem__))
+    return cycle[first:] + cycle[:first]

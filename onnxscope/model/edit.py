@@ -226,6 +226,8 @@ def edited(model: Model, edits: Sequence[Edit], limits: Limits) -> Model:
     for edit in edits:
         edit.apply(draft)
     result = draft.rebuilt()
+    if len(result.flaws) > len(model.flaws):
+        raise OnnxscopeError(f"{result.flaws[-1]}.")
     result.changed = model.changed | {node.id for node in result.nodes if _is_changed(node, model)}
     return result
 

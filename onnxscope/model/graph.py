@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, final
+from typing import Any, Literal, final
 
 from onnx import (
     AttributeProto,
@@ -137,6 +137,31 @@ class Node:
 FUNCTION = ""  # the key of a called function in Node.bodies; no attribute has this name
 
 
+@dataclass(frozen=True)
+class Flaw:
+    """Why the nodes of a file do not form a graph. Stepping passes over the nodes that this keeps waiting."""
+
+    kind: Literal["missing", "twice", "cycle", "no-outputs"]
+    graph: Graph
+    value: str = ""
+    nodes: tuple[Node, ...] = ()  # those that read it, those that make it, or the cycle from its reader on
+
+    def __str__(self) -> str:
+        names = list(map(str, self.nodes))
+        if self.kind == "no-outputs":
+            return "The graph declares no outputs"
+        if self.kind == "cycle":
+            return f"The graph has a cycle through {words.listing(names)}"
+        if self.kind == "missing":
+            owner = self.graph.owner
+            graph = f"The {self.graph.key or 'function'} of {owner}" if owner else "The graph"
+            reader = f"{names[0]} reads" if names else f"{graph} returns"
+            return f"{reader} the value “{self.value}”, which no node, input or initializer provides"
+        given = "an initializer" if self.value in self.graph.initializers else "an input"
+        first = f"by {names[0]}" if names[1:] else f"as {given}"
+        return f"The value “{self.value}” is defined twice: {first}, and by {names[-1]}"
+
+
 @final
 @dataclass(eq=False, repr=False)
 class Graph:
@@ -152,6 +177,11 @@ class Graph:
     captures: tuple[str, ...] = ()
     early_read: tuple[Node, Node] | None = None  # a reader that the file lists before its producer
     stored: Any = None  # the GraphProto or FunctionProto
+    flaws: list[Flaw] = field(default_factory=list)
+
+    @property
+    def given(self) -> set[str]:
+        return {declared.name for declared in self.inputs} | self.initializers.keys()
 
     @cached_property
     def consumers(self) -> dict[str, list[Node]]:
@@ -187,6 +217,11 @@ class Model:
     path: Path | None  # the file that a runtime can load as it is; None once edited
     next_id: int  # above the id of every node that it has or had
     changed: frozenset[int] = frozenset()  # the ids of the nodes that edits have added or changed
+
+    @cached_property
+    def flaws(self) -> list[Flaw]:
+        bodies = (body for node in self.nodes for body in node.bodies.values())
+        return [flaw for graph in (self.graph, *bodies) for flaw in graph.flaws]
 
     @cached_property
     def by_id(self) -> dict[int, Node]:

@@ -161,8 +161,8 @@ def _from_binary(data: bytes | mmap.mmap, subject: str) -> ModelProto:
             raise ModelError(f"{subject} is not an ONNX model.") from None
         state = f"is cut off after {len(data):,} bytes" if isinstance(error, CutOffError) else "is damaged"
         raise ModelError(f"{subject} {state}. Export or download it again.") from None
-    if not proto.graph.output:
-        lacks = "its graph has no outputs" if proto.HasField("graph") else "it has no graph"
+    if not (proto.graph.output or proto.graph.node):
+        lacks = "its graph is empty" if proto.HasField("graph") else "it has no graph"
         raise ModelError(f"{subject} is not an ONNX model, or is cut off: {lacks}.")
     return proto
 

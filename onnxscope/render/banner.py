@@ -98,7 +98,8 @@ def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
     elif fault.names_origin:
         beginning, *reasons = why.pop(0).split("; ")
         lead, then, why = f"The fault begins at {beginning}", [fault.message], [*reasons, *why]
-    sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": fault.help.split("; ")[:_MOST_REASONS]}
+    advice = fault.help.split("; ") if fault.help else []
+    sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": advice[:_MOST_REASONS]}
     if fault.written:  # The reason and the user's own line come before the output.
         sections = {"Why": sections["Why"], "Code": [fault.written]} | sections
     if fault.one_of_many:

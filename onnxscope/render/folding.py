@@ -69,8 +69,10 @@ def _coherent(graph: Graph, shown: set[Node]) -> list[Node]:
     """Depth first from the results, the longest way first: a side branch comes right before its reader."""
     depth: dict[Node, int] = {}
     before: dict[Node, list[Node]] = {}
+    makers: dict[str, Node] = {}  # the latest so far, which matters in a broken graph
     for node in graph.nodes:
-        before[node] = [graph.producers[name] for name in node.reads if name in graph.producers]
+        before[node] = [makers[name] for name in node.reads if name in makers]
+        makers |= dict.fromkeys(node.outputs, node)
         depth[node] = 1 + max((depth[producer] for producer in before[node]), default=0)
     order: list[Node] = []
     seen: set[Node] = set()

@@ -19,6 +19,8 @@ Reason = Literal[
     "ir-too-new",
     "external-constant",  # a shape or an axis lies in external data
     "duplicate-node-name",
+    "duplicate-value-name",
+    "undeclared-rank",  # of an output of a Scan's body
     "missing-module",  # the runtime is not installed
     "no-memory",
     "size-overflow",

@@ -12,7 +12,7 @@ import pytest
 import onnxscope
 from onnxscope.diagnosis.report import diagnose
 from onnxscope.diagnosis.rules import RULES
-from tests.support.models import CASES, REFUSED, case, session
+from tests.support.models import CASES, case, session
 
 ABOUT_SIZES = ("zero-dim", "zero-in-shape", "shape-mismatch", "index-out-of-range")
 # The search changes sizes and single numbers. These need other data, so it finds no inputs that work.
@@ -71,15 +71,7 @@ def test_case(name):
     assert told == snapshot.read_text(encoding="utf-8")
 
 
-def test_a_file_that_is_no_graph_gets_an_error_with_the_same_facts():
-    wanted = json.loads((REFUSED / "expected.json").read_text())
-    with pytest.raises(onnxscope.OnnxscopeError) as refusal:
-        onnxscope.check(REFUSED / "model.onnx", REFUSED / "inputs.npz")
-    assert [fact for fact in wanted["says"] if not re.search(fact, str(refusal.value))] == []
-
-
-def test_every_rule_has_an_explanation_and_help():
+def test_every_rule_has_an_explanation():
     for rule in RULES.values():
         assert rule.summary.endswith(".")
         assert len(rule.explanation) > len(rule.summary) + 40
-        assert rule.help

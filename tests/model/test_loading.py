@@ -100,10 +100,6 @@ def zipped(name):
     return data.getvalue()
 
 
-def text(body):
-    return model("g (float[1] x) => (float[1] y) {" + body + "}").SerializeToString()
-
-
 NOT_MODELS = {
     "is empty": b"",
     "is cut off after 5,000 bytes": weighted().SerializeToString()[:5000],
@@ -115,10 +111,6 @@ NOT_MODELS = {
     "is a NumPy archive": zipped("x.npy"),
     "is text, but not an ONNX model": b'{"architectures": ["BertModel"]}',
     "is not an ONNX model": bytes(range(255, 0, -1)),
-    "has a cycle through Neg A and Add Y": text("a = Neg(y) y = Add(x, a)"),
-    "Add Y reads the value 'ghost', which no node": text("y = Add(x, ghost)"),
-    "The graph returns the value 'y'": text("z = Neg(x)"),
-    "'y' is defined twice": text("y = Neg(x) y = Abs(x)"),
 }
 
 

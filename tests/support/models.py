@@ -12,8 +12,6 @@ import onnx.parser
 import pytest
 
 CASES = {folder.name: folder for folder in sorted((Path(__file__).parents[1] / "cases").glob("*/*/"))}
-# This file is no graph, so it cannot be stepped. It gets an error in place of a report.
-REFUSED = CASES.pop("merged-graphs-share-a-name")
 
 
 def model(text, opset=18, domains=""):

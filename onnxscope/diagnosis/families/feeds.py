@@ -36,8 +36,11 @@ class BadFeeds:
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     if evidence.finishes("renamed"):  # then the file's names are at fault, and the feeds are sound
         return
+    # A feed for a value that the graph reads and does not declare is right, and the graph is wrong.
+    undeclared = {flaw.value for flaw in evidence.model.flaws if flaw.kind == "missing"}
+    own = [fault for fault in evidence.trace.feeds.faults if undeclared.isdisjoint(fault.names)]
     for rule, problems in _RULES.items():
-        faults = [fault for fault in evidence.trace.feeds.faults if fault.problem in problems]
+        faults = [fault for fault in own if fault.problem in problems]
         if not faults:
             continue
         failures = [

@@ -12,6 +12,7 @@ from onnxscope.diagnosis.like_symptoms import follow_the_first
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom
 from onnxscope.diagnosis.rules import (
     blank_mask,
+    broken_graph,
     cache_shape,
     call_raised,
     dropped_dimension,
@@ -40,6 +41,7 @@ from onnxscope.diagnosis.rules import (
     stretched_position,
     training_mode,
     unchecked_operand,
+    undeclared_rank,
     unknown_category,
     unrepeatable_failure,
     unsorted_nodes,
@@ -54,6 +56,7 @@ RULES = {rule.name: rule for rule in _FOUND}
 Finder = Callable[[Evidence, Explained], Iterable[Symptom]]
 # A step belongs to the first finder that accounts for it, so a cause stands before its consequences.
 PRIORITY: tuple[Finder, ...] = (
+    broken_graph.find,
     shared_dimension_name.find,
     feeds.find,
     feed_swap.find,
@@ -62,6 +65,7 @@ PRIORITY: tuple[Finder, ...] = (
     external_constant.find,
     unrepeatable_failure.find,
     unusable_path.find,
+    undeclared_rank.find,
     stale_annotation.find,
     failures.refused_nodes,
     wrong_opset.find,

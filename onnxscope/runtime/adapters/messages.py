@@ -46,6 +46,8 @@ _REASONS: list[tuple[Reason, str]] = [
     ("no-kernel", r"Could not find an implementation"),
     ("unknown-operator", r"is not a registered function/op|No Op registered for"),
     ("duplicate-node-name", r"two nodes with same node name"),
+    ("duplicate-value-name", r"single static assignment.*?however '(?P<subject>.+)' has been used"),
+    ("undeclared-rank", r"must have the shape set for all outputs but (?P<subject>.+) did not"),
     ("size-overflow", r"[Ii]nteger overflow|size overflow"),
     ("inference", r"ShapeInference|TypeInference"),
 ]
