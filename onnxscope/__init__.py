@@ -1,6 +1,7 @@
 """A debugger for ONNX models that lives in Jupyter. The names in `__all__` are its public interface.
 
 Each name is imported when it is first used, so that the command line starts without NumPy and onnx.
+PYTEST_DONT_REWRITE keeps pytest from warning about a package with a plugin that was imported before it.
 """
 
 import importlib.util
