@@ -1,9 +1,12 @@
 """Tell from what the user has passed which kind of reference it is."""
 
+import inspect
 import os
 import sys
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +32,10 @@ def reference_of(given: Any, model: Model, limits: Limits) -> Reference | None:
         raise OnnxscopeError(f"reference= got the class {given.__name__}. {_THE_INSTANCE}")
     if torch and isinstance(given, OrderedDict) and hasattr(given, "_metadata"):  # how PyTorch marks one
         raise OnnxscopeError(f"reference= got a state_dict, which holds only weights. {_THE_INSTANCE}")
+    if torch and callable(given) and (modules := _modules_in(given, torch.nn.Module)):
+        from onnxscope.comparing.eager.guard import left_as_it_was
+
+        return Function(given, model, partial(left_as_it_was, *modules))
     if callable(given):
         return Function(given, model)
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in (".onnx", ".ort"):
@@ -39,3 +46,18 @@ def reference_of(given: Any, model: Model, limits: Limits) -> Reference | None:
             f"and not this {type(given).__name__}. {_TWO_MODELS}"
         )
     return Expected(given, model, limits)
+
+
+def _modules_in(function: Any, kind: type) -> list[Any]:
+    """The PyTorch modules that a callable is bound to, holds, or names."""
+    if isinstance(function, partial):
+        given = [*function.args, *function.keywords.values()]
+        return [*(item for item in given if isinstance(item, kind)), *_modules_in(function.func, kind)]
+    owner = getattr(function, "__self__", function)
+    held = [owner, *getattr(owner, "__dict__", {}).values()]
+    with suppress(
+        TypeError, ValueError, AttributeError
+    ):  # it is not written in Python, or names what is not yet assigned
+        names = inspect.getclosurevars(inspect.unwrap(function))
+        held += [*names.nonlocals.values(), *names.globals.values(), *(function.__defaults__ or ())]
+    return [item for item in held if issubclass(type(item), kind)]

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -156,11 +157,19 @@ class Expected(Reference):
 
 
 class Function(Reference):
-    def __init__(self, function: Callable[..., Any], model: Model) -> None:
-        self._caller, self._outputs = Caller(function), model.graph.outputs
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        model: Model,
+        guarded: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self._caller, self._outputs, self._guarded = Caller(function), model.graph.outputs, guarded
 
     def results(self, feeds: Mapping[str, Any]) -> list[tuple[str, Array]]:
-        with RUNNING:  # until the results are copied, since the next call may write into them
+        with (
+            RUNNING,
+            self._guarded(),
+        ):  # until the results are copied, since the next call may write into them
             try:
                 found = list(leaves(self._with_arrays(self._caller.call(feeds))))
                 return [(key, np.array(convert(leaf, Declared(key or "result")))) for key, leaf in found]

@@ -1,7 +1,5 @@
 """Call a module on a model's feeds, and leave it as it was."""
 
-import copy
-import random
 import sys
 import threading
 import warnings
@@ -14,6 +12,7 @@ import numpy as np
 import torch
 
 from onnxscope.base.tensors import Array
+from onnxscope.comparing.eager.guard import left_as_it_was
 from onnxscope.comparing.eager.operations import Made, as_array, as_tensor, is_plain, with_tensors
 from onnxscope.comparing.eager.tape import Observer, Tape
 from onnxscope.comparing.kinds import RUNNING, ReferenceFailedError, arguments_for, parameters_of
@@ -55,7 +54,7 @@ class Stepper:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        with RUNNING, _left_as_it_was(self.module), torch.no_grad(), _uncompiled(self.module):
+        with RUNNING, left_as_it_was(self.module), torch.no_grad(), _uncompiled(self.module):
             yield
 
     def _call(self, feeds: Mapping[str, Any], recording: AbstractContextManager[None]) -> Any:
@@ -108,50 +107,3 @@ def _copied(leaf: Any) -> Array:
 
 def _is_followed(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) and is_plain(leaf)
-
-
-@contextmanager
-def _left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
-    """Put back attributes, the lists and dicts among them, and the numbers in all tensors but parameters."""
-    parts = list(module.modules())
-    attributes = [dict(vars(part)) for part in parts]
-    holders = [item for found in attributes for item in found.values() if isinstance(item, list | dict | set)]
-    contents = list(map(copy.copy, holders))
-    changeable = {id(tensor): tensor for part in parts for tensor in _changeable(part)}.values()
-    numbers = [tensor.detach().clone() for tensor in changeable]
-    states = random.getstate(), np.random.get_state()
-    devices = sorted({tensor.get_device() for tensor in module.parameters() if tensor.is_cuda})
-    try:
-        with torch.random.fork_rng(devices):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        for tensor, saved in zip(changeable, numbers, strict=True):
-            _restore(tensor, saved)
-        for holder, content in zip([*map(vars, parts), *holders], [*attributes, *contents], strict=True):
-            _refill(holder, content)
-
-
-def _changeable(part: torch.nn.Module) -> list[torch.Tensor]:
-    """An Embedding with `max_norm` rewrites its own weight."""
-    kept = [*part.buffers(recurse=False), *vars(part).values()]
-    kept += part.parameters(recurse=False) if getattr(part, "max_norm", None) else ()
-    return [item for item in kept if isinstance(item, torch.Tensor) and is_plain(item)]
-
-
-def _restore(tensor: torch.Tensor, saved: torch.Tensor) -> None:
-    if tensor.shape != saved.shape:
-        tensor.data = saved
-    elif not torch.equal(tensor, saved):
-        tensor.data.copy_(saved)
-
-
-def _refill(holder: Any, content: Any) -> None:
-    """What both have is never missing, since another thread may be reading it."""
-    if isinstance(holder, list):
-        holder[:] = content
-        return
-    for key in [key for key in holder if key not in content]:
-        holder.remove(key) if isinstance(holder, set) else holder.pop(key)
-    holder.update(content)
