@@ -3,13 +3,14 @@
 import functools
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import fields
 from typing import Any
 
 import click
 
+from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError, not_found
 from onnxscope.base.limits import Limits
 from onnxscope.runtime.backend import RUNTIMES
@@ -74,10 +75,18 @@ def with_head_start(command: Command) -> Command:
     return wrapped
 
 
-def read_values(text: str, flag: str) -> list[Any]:
-    if found := re.fullmatch(r"(-?\d+)\.\.(-?\d+)(?::([1-9]\d*))?", text):
-        return range(int(found[1]), int(found[2]) + 1, int(found[3] or 1))  # type: ignore[return-value]
+def read_values(text: str, flag: str) -> Sequence[Any]:
+    found = re.fullmatch(r"(-?\d+)\.\.(-?\d+)(?::([1-9]\d*))?", text)
     try:
-        return [float(item) if "." in item else int(item) for item in text.split(",")]
+        if found:
+            numbers: list[Any] = [int(number or 1) for number in found.groups()]
+        else:
+            numbers = [float(item) if "." in item else int(item) for item in text.split(",")]
     except ValueError:
-        raise OnnxscopeError(f"{flag} takes values as in 1..32, 8..64:8 or 1,2,4, not {text!r}.") from None
+        shown = words.shorten(text, 60)
+        raise OnnxscopeError(f"{flag} takes values as in 1..32, 8..64:8 or 1,2,4, not {shown!r}.") from None
+    if any(isinstance(number, int) and not -(2**63) <= number < 2**63 for number in numbers):
+        raise OnnxscopeError(
+            f"{flag} takes whole numbers that fit into 64 bits, not {words.shorten(text, 60)!r}."
+        )
+    return range(numbers[0], numbers[1] + 1, numbers[2]) if found else numbers

@@ -68,9 +68,12 @@ def _grid(sizes: Sizes, ranges: Ranges) -> Points:
             raise not_found("free dimension", name, dimensions.axes)
         if not values:
             raise InputsError(f"The range of {name!r} is empty. Write its smaller end first.")
-        if not all(isinstance(size, int) and size >= 0 for size in (values[-1], *values[:99])):
+        telling = (values[0], values[-1]) if isinstance(values, range) else values
+        if not all(isinstance(size, int) and size >= 0 for size in telling):
             raise InputsError(f"The sizes of {name!r} must be whole numbers of 0 or more.")
-        named.setdefault(own, []).append(values)
+        if max(telling) >= 2**63:
+            raise InputsError(f"The sizes of {name!r} must fit into 64 bits, as those of any tensor do.")
+        named.setdefault(own, []).append(values[: _MOST_POINTS + 1])  # len() fails on a vast range
     if math.prod(sum(map(len, parts)) for parts in named.values()) > _MOST_POINTS:
         raise InputsError(
             f"That is more than {_MOST_POINTS:,} sizes. Require fewer at a time, or in larger steps."

@@ -282,3 +282,10 @@ def test_an_output_that_takes_an_inputs_dimension_name_is_held_to_it():
     with pytest.raises(Exception, match="re-use buffer"):
         session(misnamed).run(None, short_mask)
     assert onnxscope.sizes(misnamed, decoder.good_inputs).accepts({"attention_mask": (1, 1)}) is not True
+
+
+@pytest.mark.parametrize(
+    "values", [f"1..{10**20}", f"0..{2**63 - 1}", f"1,{2**63}", "1.." + "9" * 5000], ids=range(4)
+)
+def test_an_absurd_range_is_an_error(values, capsys):
+    assert command(capsys, "unique-count-frozen", "--require", f"n={values}")[0] == 2
