@@ -1,7 +1,7 @@
 """A reduction, such as a maximum, runs over an empty axis.
 
 Current versions of ONNX Runtime give -inf for the maximum of no elements. PyTorch and older versions of
-ONNX Runtime, such as 1.15, raise an error instead. So the model may run here and fail elsewhere.
+ONNX Runtime, such as 1.20, raise an error instead. So the model may run here and fail elsewhere.
 """
 
 from collections.abc import Iterator

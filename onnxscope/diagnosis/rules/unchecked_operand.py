@@ -2,9 +2,14 @@
 
 For example, a quantized embedding returns zeros for a token id beyond its table, and a linear model accepts
 too few features. The run finishes, but its numbers are not those that the model was built to give.
+
+Older releases of ONNX Runtime check less. Release 1.20 runs a Pad that reflects more than its axis has, and
+a RotaryEmbedding at a position outside its table, and takes the numbers from whatever lies in memory.
 """
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from onnxscope.diagnosis.evidence import Evidence
@@ -14,6 +19,9 @@ from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.diagnosis.rules.dropped_dimension import dropped
 from onnxscope.operators.unchecked import UNCHECKED
 from onnxscope.provenance.running import run_rule
+from onnxscope.trace.steps import Step
+
+_DESCRIBED = (1, 32)  # the release whose refusals the operators' requirements describe
 
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
@@ -22,6 +30,21 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
         run_rule(step, partial(UNCHECKED[step.spec.kind], call))
         if call.conflicts and not step.error:
             yield Symptom("unchecked-operand", Broken(step, call.conflicts[0]), (step,))
+    for step in explained.others(_checked_only_later(evidence)):
+        for conflict in evidence.conflicts(step)[:1]:
+            text = f"ran only because {evidence.runtime} lacks a check: it {conflict.text}"
+            yield Symptom("unchecked-operand", Broken(step, replace(conflict, text=text)), (step,))
+
+
+def _checked_only_later(evidence: Evidence) -> list[Step]:
+    """The steps that ran on an older release, in kernels that have gained checks since."""
+    release = re.match(r"ONNX Runtime (\d+)\.(\d+)", evidence.runtime)
+    if not release or (int(release[1]), int(release[2])) >= _DESCRIBED:
+        return []
+    ran = (step for step in evidence.trace.steps if step.outputs and not step.error)
+    return [
+        step for step in ran if step.op in ("Pad", "RotaryEmbedding") or step.spec.domain == "com.microsoft"
+    ]
 
 
 @rule("other", "give the node the operand that the model was built for")

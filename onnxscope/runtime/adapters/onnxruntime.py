@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ _FOLDER = Path(next(iter(ort.__path__)))
 _CPU_ALONE = ["CPUExecutionProvider"]
 _ON_CUDA = {"CUDAExecutionProvider", "TensorrtExecutionProvider"}
 _NARROW = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+_BITS = {16: 16, 21: 4, 22: 4, 23: 4}  # bfloat16, uint4, int4 and float4, by their codes
 _OTHER_BUILD = "Other providers need another build of ONNX Runtime, such as onnxruntime-gpu for CUDA."
 _LEVELS = {"none": "ORT_DISABLE_ALL", "basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED"}
 
@@ -62,7 +64,7 @@ def _wrap(value: Any) -> Any:
         return ort.OrtValue.ortvalue_from_numpy(value)
     wrapped = ort.OrtValue.ortvalue_from_shape_and_type(list(value.shape), value.element)
     if value.data.size:
-        ctypes.memmove(wrapped.data_ptr(), value.data.ctypes.data, wrapped.tensor_size_in_bytes())
+        ctypes.memmove(wrapped.data_ptr(), value.data.ctypes.data, _length(wrapped))
     return wrapped
 
 
@@ -71,9 +73,16 @@ def _unwrap(value: Any) -> Any:
         return None
     if value.element_type() in DTYPES:
         return value.numpy()
-    length = value.tensor_size_in_bytes()
+    length = _length(value)
     data = ctypes.string_at(value.data_ptr(), length) if length else b""
     return Raw(value.element_type(), tuple(value.shape()), np.frombuffer(data, np.uint8))
+
+
+def _length(value: Any) -> int:
+    """In bytes. Older releases do not tell it, and know only the types in `_BITS` beside those of 8 bits."""
+    if hasattr(value, "tensor_size_in_bytes"):
+        return int(value.tensor_size_in_bytes())
+    return (math.prod(map(int, value.shape())) * _BITS.get(value.element_type(), 8) + 7) // 8
 
 
 def _stamp(path: str) -> tuple[str, int, int]:
