@@ -8,6 +8,7 @@ from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.runtime import pool, protocol
+from onnxscope.runtime.adapters.builds import not_installed
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import RefusedError
 from onnxscope.runtime.process import Process
@@ -140,6 +141,8 @@ class Worker:
             message = f"{backend.adapter} cannot start in {backend.python}: {failure.message}"
             if failure.reason == "missing-module" and backend.runtime in ("openvino", "tvm"):
                 message += f". Install onnxscope with its extra [{backend.runtime}]."
+            elif failure.message == "No module named 'onnxruntime'":
+                message = not_installed(backend.python)
             raise OnnxscopeError(message) from None
         self._greeted = True
 

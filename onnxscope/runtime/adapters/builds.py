@@ -1,4 +1,4 @@
-"""Notice that one build of ONNX Runtime has overwritten another. This imports no runtime.
+"""Tell that ONNX Runtime is missing, or that one build has overwritten another. This imports no runtime.
 
 onnxruntime, onnxruntime-gpu, onnxruntime-directml and others all install the package `onnxruntime`.
 Installers do not object, so the last one wins, and removing one takes the others' files with it.
@@ -39,6 +39,13 @@ def installation_fault(site: Path) -> str:
     if lost and not any(site.glob(f"{_EXTENSION_MODULE}*")):
         return f"files of {lost} are missing, as they are after another build is removed. {_remedy(lost)}"
     return ""
+
+
+def not_installed(python: str) -> str:
+    return (
+        f"{python} has no ONNX Runtime. Install the build that you deploy, such as onnxruntime for the CPU "
+        "or onnxruntime-gpu for CUDA: pip install onnxruntime"
+    )
 
 
 def _read(folder: Path) -> Build | None:
