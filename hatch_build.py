@@ -68,13 +68,14 @@ class Runtime(NamedTuple):
 
 def runtime_requirements(command: Command, source: Path) -> list[str]:
     """Where the environment cannot be seen, nothing is required: a missing runtime is the lesser harm."""
+    verb = next((word for word in command.words if word in ("install", "add", "run", "wheel", "build")), "")
     try:
-        if not command.installer or {"wheel", "build"} & set(command.words):
+        _keep_out_of_pips_cache(source)
+        if not command.installer or verb in ("wheel", "build"):
             return _for_a_wheel(_runtime_in(sys.executable, command))
         if _names_a_build(command):
             return []
         if command.installer == "pip":
-            _keep_out_of_pips_cache(source)
             return _for_an_environment(_runtime_beside_pip(command))
         return _for_uv(command, source) if command.installer == "uv" else []
     except (OSError, ValueError, subprocess.CalledProcessError):
@@ -119,8 +120,8 @@ def _for_uv(command: Command, source: Path) -> list[str]:
 def _keep_out_of_pips_cache(source: Path) -> None:
     """pip would install a commit's wheel into other environments too, unless a tag has that commit's name."""
     is_pips_clone = source.name.startswith("pip-req-build-") or source.parent.name.startswith("pip-install-")
-    head = source / ".git" / "HEAD"
-    if is_pips_clone and head.is_file() and (commit := head.read_text().strip()).isalnum():
+    if is_pips_clone and (source / ".git").is_dir():
+        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=source, text=True).strip()
         subprocess.run(["git", "update-ref", f"refs/tags/{commit}", "HEAD"], cwd=source, check=True)
 
 

@@ -49,7 +49,7 @@ def test_a_runtime_is_brought_where_there_are_only_leftovers_and_extensions(site
 @pytest.mark.parametrize("build", ["onnxruntime", "onnxruntime-gpu", "onnxruntime-directml"])
 def test_an_installed_build_is_required_only_by_a_wheel(site, build):
     put(site, build, "1.20.1")
-    assert required(site, "/bin/pip3.11 install --force-reinstall .") == []
+    assert required(site, "/bin/pip3.11 install --force-reinstall . wheel") == []
     assert required(site, "-m pip wheel .") == required(site, "-m build") == [build]
 
 
@@ -82,7 +82,7 @@ def test_pips_own_clone_gets_a_tag_that_keeps_it_out_of_the_cache_and_a_users_do
             return subprocess.check_output(["git", "-C", folder, *line.split()], text=True).split()
 
         folder.mkdir()
-        for line in ("init -q", "-c user.name=a -c user.email=a@b commit -qm a --allow-empty", "switch -qd"):
+        for line in ("init -q", "-c user.name=a -c user.email=a@b commit -qm a --allow-empty"):
             git(line)
         hatch_build._keep_out_of_pips_cache(folder)
         return git("tag"), git("rev-parse HEAD")

@@ -70,6 +70,7 @@ def test_a_requirement_that_the_kernel_does_not_check_is_a_warning(name, node, o
     (finding,) = [finding for finding in report.findings if finding.symptom and finding.symptom.node == node]
     if not report.evidence.failures:
         assert (finding.rule, finding.severity) == ("unchecked-operand", "warning")
+        assert "non-finite" not in [finding.rule for finding in report.findings]
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8e4m3fn"])

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from onnxscope.base.walks import reached
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.failures import Broken, about
 from onnxscope.diagnosis.finding import Finding
@@ -33,7 +34,19 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     for step in explained.others(_checked_only_later(evidence)):
         for conflict in evidence.conflicts(step)[:1]:
             text = f"ran only because {evidence.runtime} lacks a check: it {conflict.text}"
-            yield Symptom("unchecked-operand", Broken(step, replace(conflict, text=text)), (step,))
+            yield Symptom(
+                "unchecked-operand", Broken(step, replace(conflict, text=text)), _spoiled(evidence, step)
+            )
+
+
+def _spoiled(evidence: Evidence, step: Step) -> tuple[Step, ...]:
+    """The step, and those that make NaN or Inf of its arbitrary result."""
+
+    def makers(later: Step) -> Iterator[Step]:
+        return (value.step for value in later.inputs if value.step)
+
+    origins = (found.origin for found in evidence.non_finite if found.origin)
+    return step, *(origin for origin in origins if step in reached([origin], makers))
 
 
 def _checked_only_later(evidence: Evidence) -> list[Step]:
