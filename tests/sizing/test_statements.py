@@ -288,4 +288,5 @@ def test_an_output_that_takes_an_inputs_dimension_name_is_held_to_it():
     "values", [f"1..{10**20}", f"0..{2**63 - 1}", f"1,{2**63}", "1.." + "9" * 5000], ids=range(4)
 )
 def test_an_absurd_range_is_an_error(values, capsys):
-    assert command(capsys, "unique-count-frozen", "--require", f"n={values}")[0] == 2
+    with pytest.raises(onnxscope.OnnxscopeError, match=r"64 bits|more than 2,000,000|takes values as in"):
+        command(capsys, "unique-count-frozen", "--require", f"n={values}")
