@@ -1,12 +1,7 @@
-"""What `onnxscope run` does: run a program unchanged, and explain its first call that went wrong."""
+"""What `onnxscope run` says when the program has ended: its first call that went wrong, and why."""
 
-import os
-import signal
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,58 +11,34 @@ from onnxscope.checking.examination import check
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import backend_for, load_for
 from onnxscope.inputs.saved_call import save_call
+from onnxscope.watching.program import Ended
 from onnxscope.watching.records import Note
 from onnxscope.watching.reopening import reopened
 from onnxscope.watching.spool import Spooled, read_spool
 
-_CHILD = str(Path(__file__).parents[1] / "watching" / "child.py")
-# It leaves no name in __main__.
-_START = f"(lambda m: __import__('runpy').run_path({_CHILD!r})['main'](m))(set(__import__('sys').modules))"
+_MOST_UNFINISHED = 4  # calls of workers that are repeated, to see whether one of them crashes
 
 
-def run_program(kind: str, target: str, arguments: Sequence[str]) -> tuple[int, Spooled]:
-    """Its exit status as `subprocess` gives it, and its calls. `kind` is "script" or "module"."""
-    with tempfile.TemporaryDirectory(prefix="onnxscope-", ignore_cleanup_errors=True) as folder:
-        command = [sys.executable, "-P", "-c", _START, folder, kind, target, *arguments]
-        environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
-        with subprocess.Popen(command, env=environment, close_fds=False) as program, _signals_for(program):
-            status = program.wait()
-        return status, read_spool(Path(folder))
-
-
-@contextmanager
-def _signals_for(program: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """A terminal's Ctrl-C reaches the program by itself. Other signals are passed on."""
-
-    def pass_on(number: int, _: object) -> None:
-        if number != signal.SIGINT or not system.is_in_the_foreground():
-            program.send_signal(number)
-
-    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def end_like(status: int) -> int:
-    """Die as the program did, or give the status to exit with."""
-    return system.end_like(status)
-
-
-def explanation(status: int, calls: Spooled, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
+def explanation(ended: Ended, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
     """What to print after the program has ended. No error of ours may replace its exit status."""
     try:
-        yield from _explanation(status, calls, output, overwrite)
+        calls = read_spool(ended.files)
+        yield from on_the_calls(ended.status, calls, output, overwrite)
+        if unseen := _unseen(ended, calls):
+            yield f"onnxscope: not watched: {words.listing(unseen, 8)}."
     except Exception as error:
         yield f"onnxscope: explaining the calls raised {type(error).__name__}: {error}"
 
 
-def _explanation(status: int, calls: Spooled, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
+def _unseen(ended: Ended, calls: Spooled) -> list[str]:
+    later = words.count(len(ended.outliving), "process that still runs", "processes that still run")
+    return [*([f"the later calls of {later}"] if ended.outliving else []), *calls.unwatched]
+
+
+def on_the_calls(status: int, calls: Spooled, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
     for note in _suspects(status, calls):
         try:
-            report = check(*reopened(note, calls.get))
+            report = check(*reopened(note, calls.beside(note)))
         except OnnxscopeError as error:
             yield from (_heading(note, calls), str(error))
             if output:
@@ -97,19 +68,26 @@ def _title(note: Note) -> str:
     return f"loading {note.model.name}" if note.is_load else f"call {note.index}, of {note.model.name}"
 
 
-def _suspects(status: int, calls: Spooled) -> list[Note]:
+def _suspects(status: int, calls: Spooled) -> Iterator[Note]:
     """A crash ends the program, so it counts before an error that the program has survived."""
     ending, crashed = system.ending(status), []
     if ending and ending.kind == "crash":
-        crashed = [replace(note, error=f"the process died of {ending.cause}") for note in calls.running]
+        own = filter(calls.is_in_first, calls.running)
+        crashed = [replace(note, error=f"the process died of {ending.cause}") for note in own]
     if len(crashed) > 1:  # Only a check can tell which of the threads it was.
         crashed.sort(key=lambda note: not _fails(note, calls))
-    return [*crashed, *(note for note in calls.ended if note.error), *(n for n in calls.ended if n.oddity)]
+    yield from crashed
+    yield from (note for note in calls.ended if note.error)
+    # Only its parent knows how a worker has ended, and a pool also ends those that are healthy.
+    for note in [note for note in calls.running if not calls.is_in_first(note)][:_MOST_UNFINISHED]:
+        if _fails(note, calls):
+            yield replace(note, error="its process did not come back from it")
+    yield from (note for note in calls.ended if note.oddity)
 
 
 def _fails(note: Note, calls: Spooled) -> bool:
     with suppress(OnnxscopeError):
-        return check(*reopened(replace(note, error=None), calls.get), tries=False).verdict == "fails"
+        return check(*reopened(replace(note, error=None), calls.beside(note)), tries=False).verdict == "fails"
     return False
 
 
@@ -126,25 +104,28 @@ def _oddity(note: Note) -> str:
 
 
 def _nothing_failed(status: int, calls: Spooled) -> str:
-    if calls.unwatched:
-        return f"onnxscope: the program could not be watched. Importing onnxscope raised {calls.unwatched}."
     if calls.failures:
         return f"onnxscope: {words.count(calls.failures, 'call')} failed, and could not be written down."
-    if calls.running and (status or not calls.count):
+    own = list(filter(calls.is_in_first, calls.running))
+    if own and (status or not calls.count):
         ending = system.ending(status)
         end = f"died of {ending.cause}" if ending else "ended"
-        return f"onnxscope: the program {end} during {_title(calls.running[0])}. No call had failed."
+        return f"onnxscope: the program {end} during {_title(own[0])}. No call had failed."
+    if calls.running:
+        unfinished = words.count(len(calls.running), "call")
+        return f"onnxscope: no call raised, but {unfinished} did not end, such as {_title(calls.running[0])}."
     if not calls.count:
-        return "onnxscope: the program made no call of an InferenceSession in its own process."
+        return "onnxscope: no call of an InferenceSession was seen."
     return f"onnxscope: {words.count(calls.count, 'call')}, and none failed."
 
 
 def _saved(note: Note, calls: Spooled, folder: Path, overwrite: bool) -> str:
     try:
-        in_session, feeds = reopened(note, calls.get)
+        in_session, feeds = reopened(note, calls.beside(note))
         model = load_for(in_session, backend_for(in_session, {}))
         is_whole = save_call(folder, note.index, model, in_session.settings, feeds, overwrite)
     except OnnxscopeError as error:
         return f"The call was not saved. {error}"
-    apart = "" if is_whole else f" It refers to {model.path}: on another machine, copy the model into it."
+    files = words.listing(list(map(str, model.weights.files)))
+    apart = "" if is_whole else f" It refers to {files}: on another machine, copy that into it."
     return f"Saved the call to {folder}. Give that folder to onnxscope check or onnxscope lab.{apart}"

@@ -15,6 +15,8 @@ from typing import BinaryIO
 from onnxscope.base import system, words
 from onnxscope.base.errors import OnnxscopeError
 
+SAVED_CALL = ("call.json", "model.onnx", "inputs.npz")  # the files of one
+
 
 def real_path(path: Path) -> Path:
     """The absolute path with every link followed. Unlike `Path.resolve`, it never raises on a loop."""

@@ -307,22 +307,25 @@ def run(
 
     The program's output and exit status are its own. The diagnosis goes to standard error.
     """
-    with importing():
-        from onnxscope.api import run as running
-        from onnxscope.base.files import check_writable
-        from onnxscope.inputs import saved_call
-        from onnxscope.render import terminal
+    from onnxscope.base import system
+    from onnxscope.base.files import SAVED_CALL, check_writable
+    from onnxscope.watching.program import run_program
 
     if not (is_module or Path(program).exists()):
         raise OnnxscopeError(f"There is no file {program}.")
-    for name in saved_call.FILES if output else ():
+    for name in SAVED_CALL if output else ():
         assert output
         check_writable(output / name, overwrite)
-    status, calls = running.run_program("module" if is_module else "script", program, arguments)
-    with suppress(KeyboardInterrupt):
-        for part in running.explanation(status, calls, output, overwrite):
+    # NumPy comes later: it starts threads, and those would take the signals that are meant for the program.
+    ended = run_program([*(["-m"] if is_module else ["--"] * program.startswith("-")), program, *arguments])
+    with suppress(KeyboardInterrupt, OSError):  # such as a terminal that has hung up
+        with importing():
+            from onnxscope.api.run import explanation
+            from onnxscope.render import terminal
+
+        for part in explanation(ended, output, overwrite):
             show([words.plain(part)] if isinstance(part, str) else terminal.report_lines(part), stderr=True)
-    return running.end_like(status)
+    return system.end_like(ended.status)
 
 
 @cli.command(context_settings=_PASSING_ON)

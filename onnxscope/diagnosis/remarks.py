@@ -47,6 +47,11 @@ def _on_the_session(trace: Trace) -> list[str]:
     if options := [f"{name}={value}" for name, value in (session.fields | session.entries).items()]:
         used = "apply to the plain run" if trace.backend.is_onnxruntime else "are dropped on this runtime"
         remarks.append(f"the session's options {used}: {words.listing(options, 8)}")
+    if session.plugins:
+        remarks.append(
+            f"the session ran on the plugin {words.listing(session.plugins)}, which onnxscope cannot load: "
+            f"this ran on {words.listing(trace.backend.provider_names)}, and says nothing of the plugin"
+        )
     if session.dropped:
         remarks.append(f"these options of its providers are dropped: {words.listing(session.dropped, 8)}")
     return remarks

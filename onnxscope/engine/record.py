@@ -125,7 +125,8 @@ def backend_for(model: Any, options: Options) -> Backend:
 def load_for(model: Any, backend: Backend) -> Model:
     """Load a model, with the sizes that its session has fixed if it came from one."""
     model = saved_model(model)
-    loaded = load(model.model if isinstance(model, InSession) else model, backend.limits)
+    folder = backend.session.folder if backend.session else None
+    loaded = load(model.model if isinstance(model, InSession) else model, backend.limits, folder)
     return with_overrides(loaded, backend.session.shapes) if backend.session else loaded
 
 

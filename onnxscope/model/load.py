@@ -55,17 +55,18 @@ _SIGNATURES = {
 }
 
 
-def load(source: Any, limits: Limits) -> Model:
+def load(source: Any, limits: Limits, folder: Path | None = None) -> Model:
+    """`folder` has the external data of a model that is given as bytes."""
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
         return _from_file(model_file(source), limits)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(bytes(source), "model", None, limits)
+        return _parse(bytes(source), "model", None, limits, folder)
     if isinstance(source, ModelProto):
-        return _parse(_serialized(source), "model", None, limits)
+        return _parse(_serialized(source), "model", None, limits, folder)
     if hasattr(source, "_model_path") and hasattr(source, "_model_bytes"):  # an InferenceSession
-        return load(source._model_path or source._model_bytes, limits)
+        return load(source._model_path or source._model_bytes, limits, folder)
     package = type(source).__module__.partition(".")[0]
     if package == "torch" and hasattr(source, "model_proto"):  # an ONNXProgram
         return load(source.model_proto, limits)

@@ -4,12 +4,18 @@ The session's own objects are read. No runtime is imported.
 """
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.interruptions import keeping_back
+from onnxscope.runtime.providers import CPU
+
+if TYPE_CHECKING:  # it imports NumPy
+    from onnxscope.base.summary import Summary
 
 Provider = str | tuple[str, dict[str, str]]
 
@@ -42,6 +48,7 @@ _ENTRIES = (
     "session.strict_shape_type_inference",
     "session.x64quantprecision",
 )
+_FOLDER = "session.model_external_initializers_file_folder_path"
 # Provider options that hold an address in the user's process, need an IOBinding, or write files.
 _STAYS_BEHIND = re.compile(r"user_compute_stream|gpu_external_|(cuda|hip)_graph|cache|dump|ep_context")
 
@@ -52,6 +59,14 @@ class Earlier(NamedTuple):
     feed: str
     about: str  # "source", "grows", "stays" or "non-finite"; or else "outputs", "feeds" or "binding"
     text: str
+
+
+class Seen(NamedTuple):
+    """A tensor that went into a watched call, or came out of it."""
+
+    name: str
+    shape: tuple[int, ...]
+    summary: "Summary"
 
 
 @dataclass(frozen=True)
@@ -66,9 +81,13 @@ class SessionSettings:
     loaded: bool = True  # False if the session could not be made
     raised: str = ""  # the error of the call that is being debugged, if there was one
     history: tuple[Earlier, ...] = ()
+    fed: tuple[Seen, ...] = ()  # to that call, if it ran to the end
+    gave: tuple[Seen, ...] = ()
+    plugins: tuple[str, ...] = ()  # providers that the program has loaded from a library of its own
+    folder: Path | None = None  # of the external data of a model that was given as bytes
 
     def for_other_calls(self) -> "SessionSettings":
-        return replace(self, raised="", history=())
+        return replace(self, raised="", history=(), fed=(), gave=())
 
 
 @dataclass(frozen=True)
@@ -88,7 +107,19 @@ def settings_of(model: Any) -> SessionSettings | None:
     options = model.get_provider_options()
     providers = [(name, options.get(name, {})) for name in model.get_providers()]
     shapes = {given.name: list(given.shape or ()) for given in model.get_inputs()}
-    return read_settings(model.get_session_options(), providers, shapes)
+    return without_plugins(read_settings(model.get_session_options(), providers, shapes))
+
+
+def without_plugins(settings: SessionSettings) -> SessionSettings:
+    """The nodes of a plugin go to the providers after it, as they do when it declines them."""
+    runtime = sys.modules.get("onnxruntime")
+    if runtime is None or all(provider_name(given) == CPU for given in settings.providers):
+        return settings
+    devices: list[Any] = getattr(runtime, "get_ep_devices", list)()
+    plugins = {device.ep_name for device in devices if "library_path" in device.ep_metadata}
+    kept = tuple(given for given in settings.providers if provider_name(given) not in plugins)
+    names = tuple(name for name in map(provider_name, settings.providers) if name in plugins)
+    return replace(settings, providers=kept, plugins=names)
 
 
 def read_settings(options: Any, providers: Iterable[Any], shapes: dict[str, list[Any]]) -> SessionSettings:
@@ -100,11 +131,20 @@ def read_settings(options: Any, providers: Iterable[Any], shapes: dict[str, list
         portable = {key: value for key, value in given.items() if value and not _STAYS_BEHIND.search(key)}
         kept.append((name, portable) if portable else name)
         dropped += [key for key in given if key not in portable and given[key] not in ("", "0", "False")]
-    return SessionSettings(tuple(kept), _changed_fields(options), _entries(options), tuple(dropped), shapes)
+    entries = _entries(options)
+    folder = Path(named).resolve() if (named := entries.pop(_FOLDER, "")) else None
+    return SessionSettings(
+        tuple(kept), _changed_fields(options), entries, tuple(dropped), shapes, folder=folder
+    )
 
 
 def settings_to_dict(settings: SessionSettings) -> dict[str, Any]:
-    return asdict(settings) | {"history": [line._asdict() for line in settings.history]}
+    """Without the folder, since a file from anybody must not choose what is read."""
+    stored: dict[str, Any] = asdict(settings) | {"history": [line._asdict() for line in settings.history]}
+    for key in ("fed", "gave"):
+        stored[key] = [{"name": name, "shape": shape, **rest._asdict()} for name, shape, rest in stored[key]]
+    del stored["folder"]
+    return stored
 
 
 def settings_from_dict(stored: Mapping[str, Any]) -> SessionSettings:
@@ -113,15 +153,32 @@ def settings_from_dict(stored: Mapping[str, Any]) -> SessionSettings:
     if wrong := [name for name, value in fields.items() if type(value) is not type(_FIELDS[name])]:
         raise ValueError(f"{wrong[0]} has the wrong type")
     return SessionSettings(
-        read_settings(None, stored["providers"], {}).providers,
+        read_settings(None, _listed(stored["providers"], str | list), {}).providers,
         fields,
         {key: str(value) for key, value in stored["entries"].items() if key in _ENTRIES},
-        tuple(map(str, stored["dropped"])),
-        {name: list(shape) for name, shape in stored["shapes"].items()},
+        tuple(_listed(stored["dropped"], str)),
+        {name: _listed(shape, int | str | None) for name, shape in stored["shapes"].items()},
         bool(stored["loaded"]),
         str(stored["raised"]),
         tuple(Earlier(*(str(line[key]) for key in Earlier._fields)) for line in stored["history"]),
+        tuple(map(_seen, stored.get("fed", ()))),
+        tuple(map(_seen, stored.get("gave", ()))),
+        tuple(_listed(stored.get("plugins", []), str)),
     )
+
+
+def _seen(stored: Mapping[str, Any]) -> Seen:
+    from onnxscope.base.summary import Summary
+
+    ends = _listed([stored["low"], stored["high"]], int | float | None)
+    counts = _listed([stored["nan"], stored["posinf"], stored["neginf"]], int)
+    return Seen(str(stored["name"]), tuple(_listed(stored["shape"], int)), Summary(*ends, *counts))
+
+
+def _listed(stored: Any, kind: Any) -> list[Any]:
+    if not (isinstance(stored, list) and all(isinstance(item, kind) for item in stored)):
+        raise ValueError(f"{stored!r:.60} has the wrong type")
+    return stored
 
 
 def _changed_fields(options: Any) -> dict[str, object]:
@@ -132,8 +189,8 @@ def _changed_fields(options: Any) -> dict[str, object]:
 
 def _entries(options: Any) -> dict[str, str]:
     entries = {}
-    for key in _ENTRIES:
-        with suppress(RuntimeError, AttributeError):  # the entry is not set, or there are no options
+    for key in (*_ENTRIES, _FOLDER):
+        with keeping_back(RuntimeError, AttributeError):  # the entry is not set, or there are no options
             entries[key] = options.get_session_config_entry(key)
     return entries
 

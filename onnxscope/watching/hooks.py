@@ -6,29 +6,31 @@ A hook passes each call on as it is. Whatever goes wrong in noting it is kept fr
 import functools
 import inspect
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any
 
-from onnxscope.watching import remarks, values
-from onnxscope.watching.bindings import Bindings
+from onnxscope.base.interruptions import is_the_programs, keeping_back
+from onnxscope.watching import sessions, values, ways
 from onnxscope.watching.log import Log, Taken
-from onnxscope.watching.on_import import WhenImported
 from onnxscope.watching.records import Note
 from onnxscope.watching.sessions import Load
+from onnxscope.watching.startup.sitecustomize import RUNTIME, WhenImported, without_frames_of
+from onnxscope.watching.ways import Bindings, Request
 
-_MODULE = "onnxruntime.capi.onnxruntime_inference_collection"
 Method = Callable[..., Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 
 class Hooks:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._logs: tuple[Log, ...] = ()
-        self._patched: list[tuple[type, str, Method, Method]] = []
+        self._patched: dict[Method, tuple[type, str, Method]] = {}  # by hook
         self._bindings = Bindings()
         self._waiting: WhenImported | None = None
 
@@ -36,8 +38,7 @@ class Hooks:
         with self._lock:
             self._logs = (*self._logs, log)
             if len(self._logs) == 1:
-                self._bindings = Bindings()
-                self._waiting = WhenImported(_MODULE, self._patch)
+                self._waiting = WhenImported(RUNTIME, self._patch)
 
     def remove(self, log: Log) -> None:
         with self._lock:
@@ -45,8 +46,9 @@ class Hooks:
             if self._logs or self._waiting is None:
                 return
             self._waiting.cancel()
+            self._bindings = Bindings()
             while self._patched:
-                owner, name, original, hook = self._patched.pop()
+                hook, (owner, name, original) = self._patched.popitem()
                 if vars(owner).get(name) is hook:  # or the program has put its own hook around ours
                     setattr(owner, name, original)
 
@@ -61,125 +63,152 @@ class Hooks:
             if not self._logs:
                 return
             self._replace(module.InferenceSession, "__init__", self._load)
-            self._replace(module.Session, "run", self._run)
-            self._replace(module.Session, "run_with_ort_values", self._run)
-            self._replace(module.Session, "run_with_iobinding", self._run_bound)
+            for name in ways.PARAMETERS:
+                self._replace(module.Session, name, self._run)
+                self._replace(module.C.InferenceSession, name, self._run_inside)
             for name in Bindings.METHODS:
                 self._replace(module.IOBinding, name, self._bind)
+            for name in sessions.ADDING:
+                self._replace(module.C.SessionOptions, name, _add)
 
     def _replace(self, owner: type, name: str, around: Method) -> None:
+        if name not in vars(owner):  # an older runtime
+            return
         original = vars(owner)[name]
 
         @functools.wraps(original)
         def hook(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             try:
-                if not (self._logs and any(entry[3] is hook for entry in self._patched)):
+                if not (self._logs and hook in self._patched):
                     return original(*args, **kwargs)
-                return around(original, args, kwargs)
+                return around(name, original, args, kwargs)
             except BaseException as error:
-                error.__traceback__ = _without_hooks(error.__traceback__)
+                error.__traceback__ = without_frames_of(globals(), error.__traceback__)
                 raise  # a bare raise does not add this frame again
 
-        self._patched.append((owner, name, original, hook))
+        self._patched[hook] = owner, name, original
         setattr(owner, name, hook)
 
-    def _bind(self, original: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _bind(self, name: str, original: Method, args: Arguments, kwargs: Keywords) -> Any:
         result = original(*args, **kwargs)
-        with suppress(Exception):
-            getattr(self._bindings, original.__name__)(*args, **kwargs)
+        with keeping_back():
+            getattr(self._bindings, name)(*args, **kwargs)
         return result
 
-    def _load(self, original: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        logs, load = self._logs, None
-        with suppress(Exception):
-            load = Load(inspect.signature(original).bind(*args, **kwargs).arguments)
-            for log in logs:
-                log.begin_load(load)
-        error = None
+    def _load(self, _: str, original: Method, args: Arguments, kwargs: Keywords) -> Any:
+        logs, load, error = self._logs, None, None
         try:
+            with keeping_back():
+                load = Load(inspect.signature(original).bind(*args, **kwargs).arguments)
+                for log in logs:
+                    log.begin_load(load)
             return original(*args, **kwargs)
         except Exception as raised:
-            error = raised
+            error = None if is_the_programs(raised) else raised
             raise
         finally:
-            with suppress(Exception):
-                for log in logs if load else ():
-                    assert load
-                    log.end_load(load, args[0], error)
+            with keeping_back():
+                if load:
+                    load.end(args[0])
+                    for log in logs:
+                        log.end_load(load, error)
+            del error  # its traceback holds this frame
 
-    def _run(self, original: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        def feeds() -> Any:
-            named = (kwargs.get(name) for name in ("input_feed", "input_dict_ort_values") if name in kwargs)
-            return args[2] if len(args) > 2 else next(named)
+    def _run(self, name: str, original: Method, args: Arguments, kwargs: Keywords) -> Any:
+        if not args:
+            return original(*args, **kwargs)
+        named = dict(zip(ways.PARAMETERS[name], args[1:], strict=False)) | kwargs
+        return self._noted(Request(args[0], named, self._bindings), original, args, kwargs)
 
-        asked = args[1] if len(args) > 1 else kwargs.get("output_names")
+    def _run_inside(self, name: str, original: Method, args: Arguments, kwargs: Keywords) -> Any:
+        """The compiled session is reached past our hook by `run = session.run`, and by `session._sess`."""
+        method = None
+        caller = sys._getframe(1).f_back  # none if a thread begins with the call
+        while caller and caller.f_globals.get("__name__") == RUNTIME:
+            method, caller = caller, caller.f_back
+        if not args or (method and caller and caller.f_globals is globals()):
+            return original(*args, **kwargs)
+        if method and "self" in method.f_locals:
+            session, named = method.f_locals["self"], dict(method.f_locals)
+        else:
+            session = args[0]
+            with keeping_back():
+                session = sessions.around(session)
+            named = dict(zip(ways.COMPILED_PARAMETERS[name], args[1:], strict=False))
+        return self._noted(Request(session, named, self._bindings), original, args, kwargs)
 
-        def outputs(result: Any) -> dict[str, Any]:
-            return dict(zip(asked or [one.name for one in args[0].get_outputs()], result, strict=True))
-
-        run = functools.partial(original, *args, **kwargs)
-        return self._noted(run, args[0], feeds, outputs, lambda: remarks.on_run(args[0], asked, feeds()))
-
-    def _run_bound(self, original: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        binding = args[1] if len(args) > 1 else kwargs.get("iobinding")
-        return self._noted(
-            functools.partial(original, *args, **kwargs),
-            args[0],
-            lambda: self._bindings.feeds(binding, args[0]),
-            lambda _: self._bindings.outputs(binding),
-            lambda: remarks.BOUND,
-        )
-
-    def _noted(self, run: Method, session: Any, feeds: Method, outputs: Method, remark: Method) -> Any:
-        """`remark` tells what a failed call has asked for that a plain run does not."""
-        notes: list[tuple[Log, Note]] = []
-        with suppress(Exception):
-            taken = _taken(feeds)
-            notes += [(log, log.begin(session, taken)) for log in self._logs]
-        start = time.perf_counter()
+    def _noted(self, request: Request, original: Method, args: Arguments, kwargs: Keywords) -> Any:
+        noting = _Noting(request)
         try:
-            result = run()
+            noting.begin(self._logs)
+            if callable(callback := request.named.get("callback")):
+                ending = noting.before(callback)
+                args = tuple(ending if at == 3 else given for at, given in enumerate(args))
+                return original(*args, **(kwargs | {"callback": ending} if "callback" in kwargs else kwargs))
+            result = original(*args, **kwargs)
         except BaseException as error:
-            seconds = time.perf_counter() - start
-            with suppress(Exception):
-                for _, note in notes:
-                    note.remark = remark()
-            _end(notes, seconds, dict, error)
+            noting.end(None, error)
             raise
-        _end(notes, time.perf_counter() - start, lambda: outputs(result), None)
+        noting.end(result, None)
         return result
 
 
-def _without_hooks(frames: TracebackType | None) -> TracebackType | None:
-    while frames and frames.tb_frame.f_globals is globals():
-        frames = frames.tb_next
-    return frames
+class _Noting:
+    """One call, in each block that watches."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._start = request, 0.0
+        self._notes: list[tuple[Log, Note]] = []
+
+    def begin(self, logs: tuple[Log, ...]) -> None:
+        with keeping_back():
+            taken = _taken(self._request)
+            for log in logs:
+                self._notes.append((log, log.begin(self._request.session, taken)))
+        self._start = time.perf_counter()
+
+    def end(self, result: Any, error: BaseException | None) -> None:
+        """The notes end even if the program is interrupted meanwhile."""
+        seconds, taken = time.perf_counter() - self._start, Taken({})
+        try:
+            with keeping_back():
+                if error is None:
+                    taken = Taken.of(self._request.outputs(result))
+                else:
+                    for _, note in self._notes:
+                        note.remark = self._request.remark()
+        finally:
+            with keeping_back():
+                for log, note in self._notes:
+                    log.end(note, seconds, taken, error)
+
+    def before(self, callback: Method) -> Method:
+        """For `run_async`, which gives its error as a text."""
+
+        def ending(result: Any, data: Any, error: str) -> Any:
+            self.end(result, RuntimeError(error) if error else None)
+            return callback(result, data, error)
+
+        return ending
 
 
-def _taken(feeds: Callable[[], Any]) -> Taken:
-    try:
-        given = feeds()
+def _add(name: str, original: Method, args: Arguments, kwargs: Keywords) -> Any:
+    result = original(*args, **kwargs)
+    with keeping_back():
+        sessions.note_added(name, *args)
+    return result
+
+
+def _taken(request: Request) -> Taken:
+    with keeping_back() as kept:
+        given = request.feeds()
         if not hasattr(given, "items"):
             return Taken(None, f"the call gave a {type(given).__name__}, and no dict")
         return Taken.of({name: values.copied(values.plain(value)) for name, value in given.items()})
-    except values.UnreadableError as error:
-        return Taken(None, str(error))
-    except Exception as error:
-        return Taken(None, f"copying them raised {type(error).__name__}: {error}")
-
-
-def _end(notes: list[tuple[Log, Note]], seconds: float, outputs: Method, error: BaseException | None) -> None:
-    found: dict[str, Any] = {}
-    with suppress(Exception):
-        for name, value in outputs().items():
-            found[name] = None
-            with suppress(values.UnreadableError):
-                found[name] = values.plain(value)
-    with suppress(Exception):
-        taken = Taken.of(found)
-        for log, note in notes:
-            log.end(note, seconds, taken, error)
+    if isinstance(kept.error, values.UnreadableError):
+        return Taken(None, str(kept.error))
+    return Taken(None, f"copying them raised {type(kept.error).__name__}: {kept.error}")
 
 
 HOOKS = Hooks()

@@ -1,18 +1,19 @@
 """The calls of one block. Any thread may add to it."""
 
+import itertools
 import threading
 import time
-import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from onnxscope.model.remembered import RememberedFile, note_sessions
+from onnxscope.base.interruptions import is_the_programs
+from onnxscope.model.remembered import RememberedFile, WhileAlive
 from onnxscope.runtime.adapters.messages import of_onnxruntime
 from onnxscope.watching import sessions, values
 from onnxscope.watching.lineage import MOST_OUTPUTS, OUTPUT_SIZE, Trails
 from onnxscope.watching.records import Note, Port, WatchedModel
-from onnxscope.watching.retention import Shelf
+from onnxscope.watching.retention import Retired, Shelf
 from onnxscope.watching.sessions import Load
 
 
@@ -42,7 +43,8 @@ class Log:
         self._shelf.reserved = outputs * OUTPUT_SIZE
         self._lock = threading.RLock()
         self._running: dict[int, Note] = {}
-        self._models: weakref.WeakKeyDictionary[Any, tuple[int, WatchedModel]] = weakref.WeakKeyDictionary()
+        self._models: WhileAlive[WatchedModel] = WhileAlive()  # by compiled session
+        self._retired = Retired(memory // 4, most)
         self._names: dict[str, object] = {}  # what each name stands for
         self._firsts: set[str] = set()
 
@@ -67,7 +69,7 @@ class Log:
 
     def end(self, note: Note, seconds: float, outputs: Taken, error: BaseException | None) -> None:
         with self._lock:
-            if isinstance(error, Exception):
+            if isinstance(error, Exception) and not is_the_programs(error):
                 note.error = of_onnxruntime(error, "run").message or type(error).__name__
             note.seconds = seconds if error is None or note.error else None
             note.outputs = outputs.ports
@@ -79,12 +81,12 @@ class Log:
     def begin_load(self, load: Load) -> None:
         """A load is no call unless it fails."""
 
-    def end_load(self, load: Load, session: Any, error: Exception | None) -> None:
+    def end_load(self, load: Load, error: Exception | None) -> None:
         if error is None:
-            note_sessions([session])
             return
         with self._lock:
-            note = self._new_note(load.model, Taken(None, load.unreadable))
+            self._retire([load.model])
+            note = self._new_note(load.model, Taken(None))
             note.is_load = True
             self.end(note, time.perf_counter() - load.started, Taken(None), error)
 
@@ -102,6 +104,7 @@ class Log:
             for index in (note.index, note.good, note.index - 1):
                 self._shelf.pin(index)
             self._remember_file(note.model)
+            note.model.has_trouble = True
         if note.error:
             self.failures += 1
             self.first_failure = self.first_failure or note
@@ -119,22 +122,27 @@ class Log:
 
     def _model_of(self, session: Any) -> WatchedModel:
         """A change of providers gives a session a new inside."""
-        inside, model = self._models.get(session, (0, None))
-        if model is None or inside != id(session._sess):
+        inside = getattr(session, "_sess", session)
+        if (model := self._models.get(inside)) is None:
             model = sessions.of_session(session)
             model.name = self._own_name(model)
-            self._models[session] = id(session._sess), model
+            self._retire(self._models.sweep())
+            self._models[inside] = model
         return model
+
+    def _retire(self, gone: list[WatchedModel]) -> None:
+        for model in gone:
+            self._retired.add(model, [note.model for note in (self.first_failure, self.first_oddity) if note])
 
     def _own_name(self, model: WatchedModel) -> str:
         """Many models are called model.onnx."""
         source = model.source
         if isinstance(source, RememberedFile):
             identity: object = source.path
-            names = [model.name, f"{source.path.parent.name}/{model.name}", str(source.path)]
+            names: Iterable[str] = [model.name, f"{source.path.parent.name}/{model.name}", str(source.path)]
         else:
-            identity = len(source), hash(source)
-            names = [model.name, *(f"{model.name} ({number})" for number in range(2, len(self._names) + 2))]
+            identity = hash(source)
+            names = itertools.chain([model.name], (f"{model.name} ({n})" for n in itertools.count(2)))
         return next(name for name in names if self._names.setdefault(name, identity) == identity)
 
 

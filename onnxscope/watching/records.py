@@ -1,5 +1,6 @@
 """What is noted of a call, and of the model that it was made on."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ from onnxscope.base.summary import Summary
 from onnxscope.base.tensors import Shape
 from onnxscope.model.remembered import RememberedFile
 from onnxscope.runtime.session import Earlier, SessionSettings
+
+UNNAMED = "output #"
 
 
 class Port(NamedTuple):
@@ -40,13 +43,25 @@ class Trail(NamedTuple):
     source: Output | None
 
 
+@dataclass(frozen=True)
+class Added:
+    """The weights that a session's options hold, in place of those of the model."""
+
+    tensors: dict[str, Any] = field(default_factory=dict)  # OrtValues or arrays, by name
+    files: dict[str, Any] = field(default_factory=dict)  # buffers, by external location
+
+
 @dataclass(eq=False)
 class WatchedModel:
     """A session, without keeping it alive."""
 
     name: str
-    source: RememberedFile | bytes
+    source: RememberedFile | bytes | None  # None if it could not be had, or was dropped
     settings: SessionSettings
+    added: Added = field(default_factory=Added)
+    seen: int = field(default_factory=time.time_ns)
+    lost: str = ""  # why there is no source
+    has_trouble: bool = False
     trails: dict[str, Trail] = field(default_factory=dict)  # of its latest call
     latest: int = 0
     last_good: int | None = None
@@ -68,6 +83,7 @@ class Note:
     error: str | None = None
     is_load: bool = False
     remark: Earlier | None = None  # of a failed call: what it asked for that a plain run does not
+    process: tuple[str, ...] = ()  # under `run`: those that its process was forked from, and then that one
 
     @property
     def oddity(self) -> str:

@@ -1,11 +1,13 @@
-"""Keep the notes of a block within a number of calls and a number of bytes."""
+"""Keep the notes and the models of a block within a number of calls and a number of bytes."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
+from collections.abc import Hashable
 
-from onnxscope.watching.records import Note
+from onnxscope.watching.records import Added, Note, WatchedModel
 from onnxscope.watching.values import size_of
 
 _NOTE, _PORT, _TRAIL = 600, 420, 520  # bytes, measured with room to spare
+_DROPPED = "The model of that call was dropped. To keep more, watch again with a larger memory=."
 
 
 class Shelf:
@@ -68,6 +70,36 @@ class Shelf:
     def _drop_feeds(self, note: Note, size: int) -> None:
         note.feeds, note.trails = None, ()
         self._feeds_size -= size
+
+
+class Retired:
+    """The bytes and the added weights of sessions that are gone. Equal ones are kept once."""
+
+    def __init__(self, memory: int, most: int) -> None:
+        self._memory, self._most, self._size = memory, most, 0
+        self._groups: dict[Hashable, tuple[int, deque[WatchedModel]]] = {}  # the oldest first
+
+    def add(self, model: WatchedModel, needed: list[WatchedModel]) -> None:
+        """Older models make room, those without a bad call first, and never the `needed` ones."""
+        content = model.source if isinstance(model.source, bytes) else b""
+        added = [*model.added.tensors.values(), *model.added.files.values()]
+        if not (content or added):
+            return
+        key = content, *map(id, added)
+        if group := self._groups.pop(key, None):
+            model.source = group[1][0].source if content else model.source
+        else:
+            group = size_of([content, *added]), deque(maxlen=self._most)
+            self._size += group[0]
+        group[1].append(model)
+        for with_trouble in (False, True):
+            for other, (size, models) in list(self._groups.items()) if self._size > self._memory else ():
+                is_spared = any(m in needed or (m.has_trouble and not with_trouble) for m in models)
+                if self._size > self._memory and not is_spared:
+                    self._size -= size
+                    for dropped in self._groups.pop(other)[1]:
+                        dropped.source, dropped.added, dropped.lost = None, Added(), _DROPPED
+        self._groups[key] = group
 
 
 def _size(note: Note) -> int:

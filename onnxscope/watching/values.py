@@ -70,6 +70,10 @@ def size_of(value: Any) -> int:
         return 64 + sum(map(size_of, value.values() if isinstance(value, dict) else value))
     if getattr(value, "dtype", None) == np.dtype(object):
         return sum(64 + len(str(item)) for item in value.flat)
+    if isinstance(value, bytes | bytearray):
+        return len(value)
+    if hasattr(value, "is_tensor"):  # an OrtValue
+        return math.prod(value.shape()) * tensors.bits_of(value.element_type()) // 8
     return 128 + int(getattr(value, "nbytes", 0))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import onnxscope
@@ -16,8 +17,9 @@ from onnxscope.api import run as running
 from onnxscope.engine.record import prepare
 from onnxscope.inputs import saved_call
 from onnxscope.runtime.session import SessionSettings
+from onnxscope.watching.hooks import HOOKS
 from onnxscope.watching.records import Note, WatchedModel
-from onnxscope.watching.spool import Spooled
+from onnxscope.watching.spool import Spooled, SpoolingLog
 from tests.support.models import case, floats, model
 from tests.watching.programs import LIMITED, SCALE
 
@@ -151,7 +153,7 @@ def test_a_call_with_a_feed_of_the_programs_own_class_still_counts(run):
 def test_a_crash_is_not_blamed_on_a_call_that_was_only_running():
     watched = WatchedModel("scale", SCALE.SerializeToString(), SessionSettings())
     calls = Spooled(running=[Note(0, watched, (), {"x": floats(2)})])
-    (said,) = running.explanation(-signal.SIGSEGV, calls, None, False)
+    (said,) = running.on_the_calls(-signal.SIGSEGV, calls, None, False)
     assert "died of SIGSEGV during call 0" in said and "may lie elsewhere" in said
 
 
@@ -199,3 +201,43 @@ def test_a_folder_of_version_1_opens_whole():
     report = onnxscope.check(Path(__file__).parent / "stored" / "version-1")
     assert report.findings[0].rule == "index-out-of-range" and "since call 0" in str(report)
     assert report.evidence.trace.feeds.given["past"].tolist() == [0.5, 1.5, 2.5, 3.5, 4.5, 5.5]
+
+
+def test_the_pythons_that_a_program_starts_are_watched_and_the_rest_is_named(run):
+    source = """
+        import multiprocessing, os, subprocess
+        if __name__ == "__main__":
+            for method in {"spawn", "forkserver"} & set(multiprocessing.get_all_start_methods()):
+                worker = multiprocessing.get_context(method).Process(target=decode, args=(1,))
+                worker.start()
+                worker.join()
+            subprocess.run([sys.executable, "-c", "import app; app.decode(4)"], env=dict(os.environ))
+            subprocess.run([sys.executable, "-I", "-c", ""])
+        """
+    count = 5 if sys.platform == "win32" else 6
+    said, unseen = run(source, "app.py").stderr.splitlines()
+    assert said == f"onnxscope: {count} calls, and none failed."
+    assert unseen == "onnxscope: not watched: a Python that ignores our PYTHONPATH."
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot fork")
+def test_a_crash_of_a_worker_is_explained(run):
+    path, feeds = map(str, case("crash-gru-empty-sequence"))
+    source = f"""
+        import os
+        if not os.fork():
+            onnxruntime.InferenceSession({path!r}).run(None, dict(np.load({feeds!r})))
+        os.wait()
+        """
+    done = run(source, "app.py")
+    assert done.returncode == 0 and "did not come back" in done.stderr and "error[empty-slice]" in done.stderr
+
+
+def test_the_models_of_sessions_that_are_gone_leave_the_folder(tmp_path):
+    HOOKS.add(log := SpoolingLog(tmp_path))
+    try:
+        for _ in range(10):
+            onnxruntime.InferenceSession(SCALE.SerializeToString()).run(None, {"x": floats(2)})
+    finally:
+        HOOKS.remove(log)
+    assert log.count == 10 and 1 <= len(list(tmp_path.glob("model-*"))) <= 3

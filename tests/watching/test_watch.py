@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import signal
+import sys
 import threading
 import tracemalloc
 import weakref
@@ -292,3 +294,104 @@ def test_a_feed_that_is_no_array_is_named():
     with onnxscope.watch() as calls, pytest.raises(RuntimeError):
         negate.run(None, {"x": 1.5})
     assert calls[0].check().findings[0].message == "Your call gives x as float, and not as a NumPy array"
+
+
+class Compared(onnxruntime.InferenceSession):
+    __hash__ = None
+
+
+def through_a_vector(scale, x):
+    from onnxruntime.capi._pybind_state import OrtValueVector
+
+    feeds, cpu = OrtValueVector(), onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()
+    feeds.push_back(onnxruntime.OrtValue.ortvalue_from_numpy(x)._ortvalue)
+    scale.run_with_ortvaluevector(onnxruntime.RunOptions(), ["x"], feeds, ["y"], OrtValueVector(), [cpu])
+
+
+def asynchronously(scale, x):
+    done = threading.Event()
+    scale.run_async(None, {"x": x}, lambda _, event, __: event.set(), done)
+    done.wait()
+
+
+@pytest.mark.parametrize("way", ["vector", "async", "bound early", "compiled"])
+def test_every_way_of_running_is_seen_once(way):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2
+    scale, x = Compared(SCALE.SerializeToString(), options), floats(2)
+    early = scale.run
+    with onnxscope.watch() as calls:
+        {
+            "vector": lambda: through_a_vector(scale, x),
+            "async": lambda: asynchronously(scale, x),
+            "bound early": lambda: early(None, {"x": x}),
+            "compiled": lambda: scale._sess.run(["y"], {"x": x}, None),
+        }[way]()
+    (call,) = calls
+    assert (call.model, call.feeds["x"].tolist()) == ("a model from bytes", [1, 2])
+    assert (call.outputs[0].name, call.outputs[0].summary[:2]) == ("y", (1.5, 3))
+
+
+def test_a_strided_array_is_read_when_it_is_bound():
+    scale, x = session(SCALE), floats(4)[::2]
+    with onnxscope.watch() as calls:
+        binding = scale.io_binding()
+        binding.bind_cpu_input("x", x)
+        binding.bind_output("y")
+        x[:] = 0
+        scale.run_with_iobinding(binding)
+    assert calls[0].feeds["x"].tolist() == [1, 3] and calls[0].outputs[0].summary.high == 4.5
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, ValueError])
+def test_an_error_of_a_signal_handler_comes_out_of_any_line(tmp_path, kind):
+    """A trace function raises the signal at the nth line, since a timer would choose by chance."""
+    onnx.save(SCALE, path := tmp_path / "scale.onnx")
+
+    def handler(*_):
+        signal.signal(signal.SIGINT, before)
+        raise kind("out of time")
+
+    def trace(frame, event, _):
+        if not frame.f_globals["__name__"].startswith("onnxscope."):
+            return None
+        if event == "line" and (frame.f_code, frame.f_lineno) not in passed:
+            passed.add((frame.f_code, frame.f_lineno))
+            raised.append(frame.f_lineno)
+            signal.raise_signal(signal.SIGINT)
+        return trace
+
+    passed, before, tracer = set(), signal.getsignal(signal.SIGINT), sys.gettrace()
+    while True:
+        raised, caught = [], []
+        with onnxscope.watch() as calls:
+            signal.signal(signal.SIGINT, handler)
+            sys.settrace(trace)
+            try:
+                onnxruntime.InferenceSession(path).run(None, {"x": floats(2)})
+            except kind as error:
+                caught.append(error)
+            finally:
+                sys.settrace(tracer)
+                signal.signal(signal.SIGINT, before)
+        assert len(caught) == len(raised) and calls.first_bad is None
+        if not raised:
+            break
+    assert len(passed) > 150
+
+
+def test_models_from_bytes_keep_to_the_memory():
+    def weighted(number):
+        source = model("g (int64[1] i) => (float[1] y) { y = Gather(w, i) }")
+        source.graph.initializer.append(onnx.numpy_helper.from_array(np.full(25_000, number, "f"), "w"))
+        return session(source)
+
+    with onnxscope.watch(memory="1MB") as calls:
+        for number in [*range(10), *[10] * 10]:
+            with contextlib.suppress(Exception):
+                weighted(number).run(None, {"i": np.array([10**6 * (number == 1)])})
+    kept = [call._note.model.source for call in calls]
+    assert [at for at, source in enumerate(kept) if source] == [1, *range(10, 20)]
+    assert len(set(map(id, kept[10:]))) <= 2
+    with pytest.raises(onnxscope.OnnxscopeError, match="larger memory="):
+        calls[0].check()

@@ -29,7 +29,8 @@ life_of = _this.life_of
 # For the command line
 become = _this.become
 end_like = _this.end_like
-is_in_the_foreground = _this.is_in_the_foreground
+stand_in_for = _this.stand_in_for
+is_running = _this.is_running
 is_closed_pipe = _this.is_closed_pipe
 
 # About the machine and its files

@@ -7,11 +7,13 @@ import os
 import resource
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from onnxscope.base.interruptions import keeping_back
 from onnxscope.base.system.endings import Ending
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ T = TypeVar("T")
 APART: dict[str, Any] = {"start_new_session": True}  # for Popen: Ctrl-C does not reach the process
 
 _CRASHES = ("SIGABRT", "SIGSEGV", "SIGFPE", "SIGILL", "SIGBUS", "SIGTRAP", "SIGSYS")
+_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
 def widen(pipe: IO[bytes]) -> None:
@@ -78,12 +82,18 @@ def life_of(ancestor: int) -> Callable[[], bool]:
     return lambda: _exists(ancestor)  # a wrapper script stands between
 
 
+def is_running(process: int) -> bool:
+    """One that has ended still exists until it is waited for, which in a container may be never."""
+    with keeping_back(OSError):
+        return Path(f"/proc/{process}/stat").read_bytes().rpartition(b") ")[2][:1] not in (b"Z", b"X")
+    return _exists(process)
+
+
 def _exists(process: int) -> bool:
-    try:
+    with keeping_back(OSError):
         os.kill(process, 0)
-    except OSError:
-        return False
-    return True
+        return True
+    return False
 
 
 def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
@@ -97,16 +107,112 @@ def end_like(status: int) -> int:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the program's core dump
         with suppress(OSError):  # SIGKILL has no handler
             signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         sys.stderr.flush()
         os.kill(os.getpid(), -status)
     return status
 
 
-def is_in_the_foreground() -> bool:
-    """Whether a terminal's Ctrl-C reaches this process's children by itself."""
-    with suppress(OSError), Path("/dev/tty").open() as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+def stand_in_for(command: Sequence[str], environment: Mapping[str, str], told: Callable[[int], None]) -> int:
+    """Run a program, which gets each signal once, whether it is sent to this process or to the group.
+
+    `told` gets the program's id. This process must have no other thread, for that would take signals.
+    """
+    import subprocess
+
+    on_child = signal.signal(signal.SIGCHLD, lambda *_: None)  # an ignored one would lose the status
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _CATCHABLE)
+
+    def as_before() -> None:
+        signal.signal(signal.SIGCHLD, on_child)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    try:
+        program = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=as_before)
+        told(program.pid)
+        _let_go_of_streams()
+        with closing(_Witness()) as witness:
+            program.returncode = _relay(program.pid, witness)
+        return program.returncode
+    finally:
+        for number in signal.sigpending():  # they were meant for the program
+            signal.sigwait([number])
+        as_before()
+
+
+def _let_go_of_streams() -> None:
+    """Whoever is at the other end of a pipe must notice when the program closes it."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in map(int, os.listdir("/dev/fd") if Path("/dev/fd").is_dir() else "01"):  # noqa: PTH208
+        with suppress(OSError):
+            if descriptor != 2 and os.get_inheritable(
+                descriptor
+            ):  # those that this process has opened are not
+                os.dup2(nothing, descriptor)
+
+
+def _relay(program: int, witness: _Witness) -> int:
+    is_stopping = False
+    while True:
+        number = signal.sigwait(_CATCHABLE)
+        if number != signal.SIGCHLD:
+            is_stopping = number in _STOPS
+            with suppress(ProcessLookupError, PermissionError):
+                if not witness.has_had(number) or os.getpgid(program) != os.getpgrp():
+                    os.kill(program, number)
+            continue
+        has_changed, status = os.waitpid(program, os.WNOHANG | os.WUNTRACED)
+        if has_changed and not os.WIFSTOPPED(status):
+            return os.waitstatus_to_exitcode(status)
+        if has_changed and (is_stopping or os.WSTOPSIG(status) in _STOPS):  # a shell waits for us to stop
+            os.kill(os.getpid(), os.WSTOPSIG(status))
+            signal.pthread_sigmask(signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS))
+
+
+class _Witness:
+    """An idle process in our group. A signal does not say whom it was for, but only the group's get here."""
+
+    def __init__(self) -> None:
+        import socket
+
+        self._line, theirs = socket.socketpair()
+        self._id = os.fork()
+        if not self._id:
+            try:
+                self._line.close()
+                while asked := theirs.recv(1):
+                    if asked[0] not in signal.sigpending():
+                        time.sleep(0.01)  # a service manager signals the processes one after another
+                    theirs.send(bytes([_take(asked[0])]))
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def has_had(self, number: int) -> bool:
+        had = self._ask(number)
+        while had and _take(number):  # two of the group's may have merged there, and not here
+            self._ask(number)
+        return had
+
+    def _ask(self, number: int) -> bool:
+        with suppress(OSError):
+            if os.waitpid(self._id, os.WNOHANG | os.WUNTRACED)[0]:  # the group was stopped, and only we go on
+                os.kill(self._id, signal.SIGCONT)
+                self._ask(signal.SIGCONT)
+                return False
+            self._line.send(bytes([number]))
+            return self._line.recv(1) == b"\1"
+        return False
+
+    def close(self) -> None:
+        self._line.close()
+        with suppress(OSError):
+            os.waitpid(self._id, 0)
+
+
+def _take(number: int) -> bool:
+    """Whether a blocked signal was waiting."""
+    return number in signal.sigpending() and bool(signal.sigwait([number]))
 
 
 def is_closed_pipe(error: OSError) -> bool:

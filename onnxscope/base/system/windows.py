@@ -123,6 +123,10 @@ def life_of(ancestor: int) -> Callable[[], bool]:
     return lambda: not kernel32.has_ended(handle)
 
 
+def is_running(process: int) -> bool:
+    return life_of(process)()
+
+
 def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     """`os.execve` would give the prompt back at once, and split a path at its spaces."""
     signal.signal(signal.SIGINT, lambda *_: None)  # the console tells the other program too
@@ -134,8 +138,16 @@ def end_like(status: int) -> int:
     return ctypes.c_int32(status).value
 
 
-def is_in_the_foreground() -> bool:
-    return True
+def stand_in_for(command: Sequence[str], environment: Mapping[str, str], told: Callable[[int], None]) -> int:
+    """The console gives Ctrl-C and Ctrl-Break to the program too."""
+    before = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGINT, signal.SIGBREAK)}
+    try:
+        with subprocess.Popen(command, env=environment, close_fds=False) as program:
+            told(program.pid)
+            return program.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def is_closed_pipe(error: OSError) -> bool:
