@@ -146,7 +146,7 @@ def post_mortem(line: str = "") -> Debugger:
     if model is None:
         raise OnnxscopeError(f"Cannot open {failure.place}. {failure.call.refusal}")
     if file:
-        model = replace(model, model=file.as_it_was())
+        model = replace(model, model=file.as_it_was(model.settings.folder))
     doubts = list(_doubts(failure, is_latest))
     lines = [f"Opening {failure.place}: {file.path.name if file else 'a model from bytes'}.", *doubts]
     print("\n".join(map(words.plain, lines)), file=sys.stderr if doubts else sys.stdout)

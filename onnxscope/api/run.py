@@ -31,6 +31,8 @@ def explanation(ended: Ended, output: Path | None, overwrite: bool) -> Iterator[
 
 
 def _unseen(ended: Ended, calls: Spooled) -> list[str]:
+    if not calls.first:
+        return ["the program, whose Python ended at once or ignores PYTHONPATH"]
     later = words.count(len(ended.outliving), "process that still runs", "processes that still run")
     return [*([f"the later calls of {later}"] if ended.outliving else []), *calls.unwatched]
 

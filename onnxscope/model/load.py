@@ -17,7 +17,7 @@ from onnxscope.base.errors import ModelError
 from onnxscope.base.limits import Limits
 from onnxscope.model.build import build
 from onnxscope.model.graph import Model
-from onnxscope.model.weights import Weights
+from onnxscope.model.weights import Weights, has_no_data_files
 from onnxscope.model.wire import CutOffError, without_weights
 
 # A small file is read whole, so that exporting over it does not disturb an open debugger.
@@ -56,11 +56,15 @@ _SIGNATURES = {
 
 
 def load(source: Any, limits: Limits, folder: Path | None = None) -> Model:
-    """`folder` has the external data of a model that is given as bytes."""
+    """`folder` has the external data, if that is not beside the model."""
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
-        return _from_file(model_file(source), limits)
+        model = _from_file(model_file(source), limits)
+        if folder in (None, model.weights.folder) or has_no_data_files(model.proto):
+            return model
+        assert model.weights.model_file
+        return _parse(model.weights.model_file.read_bytes(), model.name, None, limits, folder)
     if isinstance(source, bytes | bytearray | memoryview):
         return _parse(bytes(source), "model", None, limits, folder)
     if isinstance(source, ModelProto):

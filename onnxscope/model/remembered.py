@@ -63,10 +63,10 @@ class RememberedFile:
                 return replace(self, content=self.path.read_bytes())
         return self
 
-    def as_it_was(self) -> Path | Model:
+    def as_it_was(self, folder: Path | None = None) -> Path | Model:
         if not self.has_changed:
             with keeping_back(ModelError) as kept:  # whoever loads it next says what is wrong with it
-                model = load(self.path, Limits())
+                model = load(self.path, Limits(), folder)
             if not kept.error:
                 refuse_newer(model.weights.data_files, self.seen)
             return self.path

@@ -84,7 +84,7 @@ class SessionSettings:
     fed: tuple[Seen, ...] = ()  # to that call, if it ran to the end
     gave: tuple[Seen, ...] = ()
     plugins: tuple[str, ...] = ()  # providers that the program has loaded from a library of its own
-    folder: Path | None = None  # of the external data of a model that was given as bytes
+    folder: Path | None = None  # of the model's external data, if an entry names one
 
     def for_other_calls(self) -> "SessionSettings":
         return replace(self, raised="", history=(), fed=(), gave=())
@@ -158,9 +158,9 @@ def settings_from_dict(stored: Mapping[str, Any]) -> SessionSettings:
         {key: str(value) for key, value in stored["entries"].items() if key in _ENTRIES},
         tuple(_listed(stored["dropped"], str)),
         {name: _listed(shape, int | str | None) for name, shape in stored["shapes"].items()},
-        bool(stored["loaded"]),
-        str(stored["raised"]),
-        tuple(Earlier(*(str(line[key]) for key in Earlier._fields)) for line in stored["history"]),
+        _listed([stored["loaded"]], bool)[0],
+        _listed([stored["raised"]], str)[0],
+        tuple(Earlier(*_listed([line[key] for key in Earlier._fields], str)) for line in stored["history"]),
         tuple(map(_seen, stored.get("fed", ()))),
         tuple(map(_seen, stored.get("gave", ()))),
         tuple(_listed(stored.get("plugins", []), str)),

@@ -106,7 +106,8 @@ def as_it_ran(model: WatchedModel) -> Path | bytes | Model:
     """With the weights that its session had. Raises if they are gone."""
     source = model.source
     assert source is not None
-    given, folder = source if isinstance(source, bytes) else source.as_it_was(), model.settings.folder
+    folder = model.settings.folder
+    given = source if isinstance(source, bytes) else source.as_it_was(folder)
     if isinstance(given, bytes) and folder and model.settings.loaded:
         refuse_newer(load(given, Limits(), folder).weights.data_files, model.seen)
     if not (model.added.tensors or model.added.files):

@@ -86,13 +86,13 @@ def test_external_weights_that_were_written_since_are_refused(tmp_path):
     assert calls[0].check().findings[0].rule == "call-differs"
 
 
-@pytest.mark.parametrize("way", ["folder", "initializer", "external", "in memory"])
+@pytest.mark.parametrize("way", ["folder", "folder and path", "initializer", "external", "in memory"])
 def test_weights_from_a_sessions_options_are_followed_and_saved(tmp_path, way):
-    path, weights = with_weights(tmp_path / "m.onnx", -5 if way == "folder" else 5), np.full(300, -5, "f")
+    path, weights = with_weights(tmp_path / "m.onnx", -5 if "folder" in way else 5), np.full(300, -5, "f")
     value = onnxruntime.OrtValue.ortvalue_from_numpy(weights)
     with onnxscope.watch() as calls:
         options = onnxruntime.SessionOptions()
-        if way == "folder":
+        if "folder" in way:
             options.add_session_config_entry(FOLDER, str(tmp_path))
         elif way == "initializer":
             options.add_initializer("w", value)
@@ -103,7 +103,12 @@ def test_weights_from_a_sessions_options_are_followed_and_saved(tmp_path, way):
         else:
             pytest.skip("this runtime has no such method")
         given = path if way == "initializer" else path.read_bytes()
-        assert np.isnan(onnxruntime.InferenceSession(given, options).run(None, ONES)).all()
+        if way == "folder and path":
+            (tmp_path / "apart").mkdir()
+            given = with_weights(tmp_path / "apart" / "m.onnx", 5)
+        if np.isfinite(onnxruntime.InferenceSession(given, options).run(None, ONES)).all():
+            assert way == "folder and path"
+            pytest.skip("this runtime takes the entry only for bytes")
     folder = saved(calls, tmp_path / "bug")
     (tmp_path / "w.bin").unlink()
     assert [finding.origin.op for finding in onnxscope.check(folder).findings] == ["Log"]
