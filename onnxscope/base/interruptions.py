@@ -37,7 +37,7 @@ def is_the_programs(error: BaseException) -> bool:
         given = [item for v in frame.f_locals.values() for item in (v if type(v) is tuple else (v,))]
         if frame.f_code in handlers or (frame.f_back and any(item is frame.f_back for item in given)):
             return True
-    known = {*sys.stdlib_module_names, *_LIBRARIES}
+    known = {*getattr(sys, "stdlib_module_names", ["builtins"]), *_LIBRARIES}  # a worker's Python may be old
     is_foreign = type(error) is TimeoutError or type(error).__module__.partition(".")[0] not in known
     return not isinstance(error, Exception) or (is_foreign and module.partition(".")[0] in known)
 

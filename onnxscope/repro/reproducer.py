@@ -161,6 +161,8 @@ def _passes_checker(model: Model) -> bool:
 
 def _examined(candidate: Candidate) -> Report:
     backend = candidate.backend
+    if backend.session:  # a part of the model does not give what a watched call gave
+        backend = replace(backend, session=replace(backend.session, fed=(), gave=()))
     model = load(candidate.folder / "model.onnx", backend.limits)
     feeds = Feeds.of(candidate.cut.feeds, model)
     recorder = Recorder(model, feeds, Stepper(backend, Worker(backend), model, _MEMORY))

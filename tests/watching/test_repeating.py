@@ -61,6 +61,14 @@ def test_a_file_that_was_replaced_before_the_block_is_not_taken_for_the_model(tm
     assert finding.rule == "call-differs" and said in finding.message
 
 
+def test_a_reproducer_is_not_held_against_the_whole_call(tmp_path):
+    source = model("g (float[n] x) => (float[n] y, float[n] z) { y = Log(x) z = Neg(x) }")
+    with onnxscope.watch() as calls:
+        onnxruntime.InferenceSession(source.SerializeToString()).run(None, {"x": -floats(1)})
+    with calls[0].debug() as debugger:
+        assert "it shows the same fault" in str(debugger.save_repro(tmp_path / "small"))
+
+
 def test_random_numbers_are_no_difference():
     noise = model("g (float[1] x) => (float[1] y) { y = RandomNormalLike(x) }")
     with onnxscope.watch() as calls:
