@@ -37,6 +37,7 @@ class Analysis:
     def __init__(self, dimensions: Dimensions, stepper: Stepper | None) -> None:
         self.dimensions, self.space, self.knowledge = dimensions, Space(dimensions), Knowledge()
         self.remarks: list[str] = []
+        self.refuted: list[Statement] = []  # by a run, as on a release whose kernel checks less
         self.breaking: dict[str, int] | None = None  # sizes at which a run was seen to fail
         self._stepper = stepper
         self._runs: dict[tuple[int, ...], Run | None] = {}
@@ -117,9 +118,7 @@ class Analysis:
 
     def _conditions(self) -> list[Condition]:
         stated = [(statement, self._confirming(statement)) for statement in self.survey.statements()]
-        for statement, runs in stated:
-            if runs is None:
-                self.remarks.append(f"the formulas say that {statement.text}, and a real run does not agree")
+        self.refuted = [statement for statement, runs in stated if runs is None]
         return conditions_from([(statement, runs) for statement, runs in stated if runs is not None])
 
     def _confirming(self, statement: Statement) -> tuple[Run, ...] | None:

@@ -137,6 +137,11 @@ class Sizes:
                 f"what happens where {name} is outside {low} to {high}: "
                 "the path through the graph changes with the size, and only those sizes were followed"
             )
+        for statement in self.analysis.refuted:
+            lines.append(
+                f"what happens unless {statement.text}: the formulas require that, and a real run at "
+                f"{in_words(statement.bad, statement.names)} does not agree"
+            )
         return lines + list(islice(self._doubts(), 1))
 
     def _doubts(self) -> Iterator[str]:

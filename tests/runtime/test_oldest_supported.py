@@ -82,3 +82,10 @@ def test_a_type_that_numpy_lacks_is_stepped(name, oldest):
     with onnxscope.record(casts, floats(3), python=oldest) as trace:
         assert trace["n"].dtype == helper.tensor_dtype_to_np_dtype(code)
         assert trace["n"].astype(np.float32).tolist() == trace["y"].tolist() == [1, 2, 3]
+
+
+def test_a_condition_that_one_run_refutes_leaves_the_other_sizes_unknown(oldest):
+    """This release pads at height 13, where newer ones refuse. It fails at 12, where nothing is left."""
+    found = onnxscope.sizes(*case("function-second-call-crops-all", "good.npz"), python=oldest)
+    assert "at every size" not in str(found)
+    assert found.unknown[0].startswith("what happens unless height ≥ 14")

@@ -23,6 +23,7 @@ from onnxscope.provenance.running import run_rule
 from onnxscope.trace.steps import Step
 
 _DESCRIBED = (1, 32)  # the release whose refusals the operators' requirements describe
+_ONCE_UNCHECKED = ("AffineGrid", "Col2Im", "Pad", "RotaryEmbedding")
 
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
@@ -55,9 +56,7 @@ def _checked_only_later(evidence: Evidence) -> list[Step]:
     if not release or (int(release[1]), int(release[2])) >= _DESCRIBED:
         return []
     ran = (step for step in evidence.trace.steps if step.outputs and not step.error)
-    return [
-        step for step in ran if step.op in ("Pad", "RotaryEmbedding") or step.spec.domain == "com.microsoft"
-    ]
+    return [step for step in ran if step.op in _ONCE_UNCHECKED or step.spec.domain == "com.microsoft"]
 
 
 @rule("other", "give the node the operand that the model was built for")
