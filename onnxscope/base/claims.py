@@ -17,7 +17,6 @@ class Claim:
     observations: tuple[object, ...] = field(default=(), compare=False, repr=False)
     shown: str = ""  # what the observations show beyond the text, such as "0 to 3 work, and -1 does not"
     then: str = ""  # the rest of the sentence, with the sign that begins it
-    unless_cured: bool = False  # it says that the file cannot be repaired, so a cure refutes it
 
     def __post_init__(self) -> None:
         if bool(self.observations) != (self.ground == "observed"):
@@ -43,8 +42,8 @@ def observed(text: str, *observations: object, shown: str = "", then: str = "") 
     return Claim(text, "observed", observations, shown, then)
 
 
-def possible(text: str, *, unless_cured: bool = False) -> Claim:
-    return Claim(text, "possible", unless_cured=unless_cured)
+def possible(text: str) -> Claim:
+    return Claim(text, "possible")
 
 
 def as_claims(given: str | Claim | Iterable[str | Claim], ground: Ground) -> tuple[Claim, ...]:

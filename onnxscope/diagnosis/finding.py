@@ -104,7 +104,6 @@ class Finding:
     also: tuple[str, ...] = ()
     one_of_many: str = ""  # the line of `also` that counts the like findings for which it stands
     fix: Fix | None = None
-    general_help: str = ""  # the rule's, which stands in if all the advice has been refuted
     lesson: str = ""
     module: str | None = None  # of a difference from PyTorch: a path from named_modules()
     written: str = ""  # where that module's operation stands in its source
@@ -122,7 +121,7 @@ class Finding:
 
     @property
     def help(self) -> str:
-        return "; ".join(map(str, self.advice)) or self.general_help
+        return "; ".join(map(str, self.advice))
 
     @property
     def symptoms(self) -> tuple[Place, ...]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families.frozen import free_dimensions
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rules import RULES
 from onnxscope.model.graph import Node
@@ -15,7 +16,7 @@ _MOST_ALIKE = 4  # so many like findings are each told in full
 
 def arranged(findings: list[Finding], evidence: Evidence) -> list[Finding]:
     ordered = sorted(findings, key=lambda finding: _order(finding, evidence))
-    merged = [_merged(group) for group in _groups(ordered)]
+    merged = [_merged(group) for group in _groups(ordered, evidence)]
     return [_with_enclosing(finding) for finding in _one_for_many(_one_for_each_cause(merged, evidence))]
 
 
@@ -37,7 +38,7 @@ def _order(finding: Finding, evidence: Evidence) -> tuple[int, bool, bool, int]:
     return stage, not blamed, finding.severity != "error", first.index if first and stage > 1 else 0
 
 
-def _keys(finding: Finding) -> list[object]:
+def _keys(finding: Finding, evidence: Evidence) -> list[object]:
     """Findings of one rule belong together if they have one origin, or like origins and the same inputs."""
     origin, symptom = finding.origin, finding.symptom
     if finding.severity == "note":
@@ -45,16 +46,18 @@ def _keys(finding: Finding) -> list[object]:
     if finding.rule == "broken-graph":  # its finder has joined what belongs together
         return [finding.message]
     keys: list[object] = [(finding.rule, origin.spec if origin else finding.inputs or finding.message)]
+    if finding.rule == "frozen-size":  # one dimension is one fault, however many constants stand for it
+        return keys + [(finding.rule, name) for name in free_dimensions(evidence, list(finding.marked))]
     if finding.inputs or finding.kind == "load-error":
         keys.append((finding.rule, origin and origin.op, symptom and symptom.op, finding.inputs))
     return keys
 
 
-def _groups(findings: list[Finding]) -> list[list[Finding]]:
+def _groups(findings: list[Finding], evidence: Evidence) -> list[list[Finding]]:
     groups: list[list[Finding]] = []
     known: dict[object, list[Finding]] = {}
     for finding in findings:
-        keys = _keys(finding)
+        keys = _keys(finding, evidence)
         group = next((known[key] for key in keys if key in known), None)
         if group is None:
             groups.append(group := [])
@@ -184,7 +187,9 @@ def _other_failures(first: Finding, symptoms: tuple[Place, ...]) -> list[str]:
     failing = [place.node for place in symptoms if _has_failed(place)]
     if first.kind != "bad-feed":
         verb = "fails" if len(failing) == 1 else "fail"
-        return [f"{words.listing(failing)} {verb} the same way"] if failing else []
+        origins = [place.node for place in first.other_origins if place.node not in failing]
+        begins = f", because of {words.listing(origins)}" if origins else ""
+        return [f"{words.listing(failing)} {verb} the same way{begins}"] if failing else []
     if not (first.symptom and _has_failed(first.symptom)):
         return []
     if first.symptom.title not in first.message:  # a message about the feeds names no node

@@ -92,6 +92,11 @@ def births(trace: Trace, output: Value) -> list[Value]:
     return _births(trace, output)[0]
 
 
+def ways_from_births(trace: Trace, output: Value) -> list[list[Value]]:
+    starts, towards = _births(trace, output)
+    return [way_from(start, towards) for start in starts]
+
+
 def _births(trace: Trace, output: Value) -> tuple[list[Value], dict[Value, Value | None]]:
     """Where a value's NaN or Inf begin, and for each value on their way, the next one."""
     sources = cache(partial(_sources, trace))

@@ -29,6 +29,9 @@ class Report:
     # Feeds near the given ones that a plain run was seen to finish.
     working_inputs: dict[str, Any] | None = field(default=None, compare=False)
     folds_notes: bool = field(default=True, compare=False)
+    on_request: tuple[Finding, ...] = field(
+        default=(), compare=False
+    )  # notes on a runtime that is not in use
     caution: str = ""  # why the repair that has led to this model cannot be trusted
 
     @property
@@ -45,7 +48,7 @@ class Report:
 
     def with_notes(self) -> "Report":
         """The same report, which prints every note in full."""
-        return replace(self, folds_notes=False)
+        return replace(self, findings=[*self.findings, *self.on_request], on_request=(), folds_notes=False)
 
     @property
     def providers(self) -> list[str]:
@@ -96,7 +99,7 @@ class Report:
         return {
             "schema": SCHEMA,
             "verdict": self.verdict,
-            "findings": [finding.to_dict() for finding in self.findings],
+            "findings": [finding.to_dict() for finding in (*self.findings, *self.on_request)],
             "remarks": list(self.remarks),
             "runtime": evidence.runtime,
             "providers": self.providers,
@@ -123,10 +126,12 @@ def diagnose(evidence: Evidence) -> Report:
     """Classify the symptoms, have a rule word each, and put the findings in order."""
     findings = arranged([_worded(symptom, evidence) for symptom in classify(evidence)], evidence)
     findings = [with_history(evidence, with_declaration(evidence, finding)) for finding in findings]
+    on_request = [f for f in findings if RULES[f.rule].only_for not in ("", evidence.trace.backend.runtime)]
+    findings = [finding for finding in findings if finding not in on_request]
     verdict, remarks = _verdict(evidence, findings), remarks_on(evidence, findings)
     if verdict == "healthy":
         remarks += what_was_checked(evidence)
-    return Report(verdict, findings, remarks, evidence)
+    return Report(verdict, findings, remarks, evidence, on_request=tuple(on_request))
 
 
 def _worded(symptom: Symptom, evidence: Evidence) -> Finding:
@@ -153,6 +158,7 @@ def _folded(findings: list[Finding]) -> list[Finding]:
     """
     faults = [finding for finding in findings if finding.severity != "note"]
     notes = [f for f in findings if f.severity == "note" and f.kind == "portability" and f.symptom]
+    notes = [note for note in notes if not RULES[note.rule].only_for]
     return [note for note in notes if not any(_concerns(note, fault) for fault in faults)]
 
 

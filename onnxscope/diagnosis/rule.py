@@ -25,6 +25,7 @@ class Rule:
     word: Word
     # Of a length in the feeds. Failures with one complaint about the very same numbers are one fault.
     complaint: Literal["too long", "too short", ""] = ""
+    only_for: str = ""  # the runtime that a note concerns; on any other, it is told only on request
     is_about_file: bool = False  # as a whole, so it is told before the failures of steps
 
     @property
@@ -40,8 +41,8 @@ class Rule:
         if "place" in fields:
             fields["symptom"] = fields["origin"] = fields.pop("place")
         causes = as_claims(fields.pop("cause", ()), "read")
-        advice = as_claims(fields.pop("help", "") or self.help, "possible")
-        fields = {"kind": self.kind, "lesson": self.lesson, "general_help": self.help} | fields
+        advice = as_claims(fields.pop("help", ""), "possible") or as_claims(self.help, "possible")
+        fields = {"kind": self.kind, "lesson": self.lesson} | fields
         return Finding(self.name, severity=severity, message=message, advice=advice, causes=causes, **fields)
 
 

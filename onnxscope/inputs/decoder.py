@@ -88,8 +88,13 @@ def _uses(name: str, readers: dict[str, list[Node]]) -> Iterator[tuple[str, Node
     for _ in range(_LONGEST_WAY):
         uses = [(name, node) for name in names for node in readers.get(name, ())]
         yield from uses
-        unpacking = [node for name, node in uses if node.op in _UNPACKING and node.inputs[0] == name]
+        unpacking = [node for name, node in uses if _unpacks(node) and node.inputs[0] == name]
         names = list(dict.fromkeys(output for node in unpacking for output in node.outputs if output))
+
+
+def _unpacks(node: Node) -> bool:
+    """A cache that begins as an empty list is exported with a Concat of one operand."""
+    return node.op in _UNPACKING or (node.op == "Concat" and len(node.inputs) == 1)
 
 
 def _joined_axis(declared: Declared, concat: Node, is_direct: bool) -> int | None:

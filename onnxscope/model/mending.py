@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from onnx import ValueInfoProto
 
 from onnxscope.base import tensors
-from onnxscope.model.edit import Draft
+from onnxscope.model.edit import Draft, SetAttribute, SetOperand
 from onnxscope.model.graph import Declared
 
 
@@ -30,6 +31,22 @@ class DeclareBodyOutput:
     def apply(self, draft: Draft) -> None:
         output = draft.node(self.owner).bodies["body"].stored.output[self.slot]
         output.type.CopyFrom(tensors.type_proto(self.type, [None] * self.rank))
+
+
+@dataclass(frozen=True)
+class SetAxes:
+    """Tell a Squeeze without axes which to remove. They have been an operand since opset 13."""
+
+    node: int
+    axes: tuple[int, ...]
+
+    def apply(self, draft: Draft) -> None:
+        node = draft.node(self.node)
+        if node.opset < 13:
+            SetAttribute(self.node, "axes", list(self.axes)).apply(draft)
+        else:
+            node.stored.input[1:] = [""]
+            SetOperand(self.node, 1, np.array(self.axes, np.int64)).apply(draft)
 
 
 @dataclass(frozen=True)

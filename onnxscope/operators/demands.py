@@ -36,7 +36,6 @@ def need_shape(call: Call, slot: int, role: str, shapes: Shapes, why: str = "", 
     value, dims = call.value(slot), call.shape(slot)
     choices = dict.fromkeys(written(shape) if shape else "a scalar" for shape in shapes)
     text = f"needs its {role} to be {' or '.join(choices)}, and {value.name} is {value.label}"
-    advice = advice or f"give {value.name} that shape, or export the model again"
     of_rank = [shape for shape in shapes if len(shape) == len(dims)]
     if not of_rank:
         return need(call, len(dims), "==", len(shapes[0]), text, why, advice)

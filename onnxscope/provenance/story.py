@@ -1,5 +1,6 @@
 """Tell, in words and real numbers, why an axis has its size."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from numbers import Integral
@@ -7,12 +8,14 @@ from typing import Literal
 
 from onnxscope.base import words
 from onnxscope.base.errors import NotFoundError
+from onnxscope.model.source import scope
 from onnxscope.operators.terms import Ref, Term
 from onnxscope.provenance import meaning
 from onnxscope.provenance.links import Provenance
 from onnxscope.trace.steps import Step, Value
 
-_MOST_EXPANDED = 12  # operations in one formula; beyond that, a value is named instead
+_EXPANDED = (32, 12, 6, 3, 1)  # operations in one formula; beyond that, a value is named instead
+_LONGEST_FORMULA = 90
 _MOST_ENTRIES = 40
 
 
@@ -172,7 +175,16 @@ def explain(provenance: Provenance, link: Term, subject: str = "the size") -> tu
 
 
 def where(provenance: Provenance, leaves: list[Ref]) -> str:
-    return f", where {words.listing([describe(provenance, leaf) for leaf in leaves])}" if leaves else ""
+    told = [describe(provenance, leaf) for leaf in leaves]
+    if len(told) > 2:
+        told = [each.removeprefix("the input ") for each in told]
+    return f", where {words.listing(told)}" if told else ""
+
+
+def in_module(value: Value) -> str:
+    """For a generated name that does not say in which module its node was written."""
+    module = "/".join(scope(value.step.spec)) if value.step else ""
+    return f" (in module {module})" if module and value.step and module not in value.step.node else ""
 
 
 def _name(provenance: Provenance, leaf: Ref) -> str:
@@ -185,14 +197,24 @@ def describe(provenance: Provenance, leaf: Ref, verb: str = "is") -> str:
     if meant := meaning.of(provenance, leaf):
         return meant.fact
     kind = {"input": "the input ", "counter": "the "}.get(leaf.value.role, "")
-    number = words.number(provenance.link(leaf).number)
-    return f"{kind}{leaf.name}{', ' if verb != 'is' else ' '}{verb} {number}"
+    name, number = kind + leaf.name + in_module(leaf.value), words.number(provenance.link(leaf).number)
+    return f"{name}{', ' if verb != 'is' else ' '}{verb} {number}"
 
 
 def spell(provenance: Provenance, term: Term, through_axes: bool = False) -> tuple[str, list[Ref]]:
-    """A formula with the graph's arithmetic written out, such as `4 × pos[0]`, and the names in it."""
+    """A formula with the graph's arithmetic written out, such as `4 × pos[0]`, and the names in it.
+
+    It goes as far back towards the inputs as fits on a line.
+    """
+    formulas = (_spelled(provenance, term, through_axes, budget) for budget in _EXPANDED)
+    furthest = next(formulas)
+    return next(
+        (each for each in itertools.chain([furthest], formulas) if len(each[0]) <= _LONGEST_FORMULA), furthest
+    )
+
+
+def _spelled(provenance: Provenance, term: Term, through_axes: bool, budget: int) -> tuple[str, list[Ref]]:
     leaves: dict[Ref, None] = {}
-    budget = _MOST_EXPANDED
 
     def expand(part: Term) -> Term:
         nonlocal budget
@@ -208,7 +230,8 @@ def spell(provenance: Provenance, term: Term, through_axes: bool = False) -> tup
             budget -= 1
             part = link
         args = [expand(arg) for arg in part.args]
-        if not any(arg.operands for arg in args):
+        vanishes = part.op == "×" and any(arg.number == 0 and not arg.operands for arg in args)
+        if vanishes or not any(arg.operands for arg in args):
             return Term(part.number)
         neutral = {"+": 0, "×": 1}.get(part.op)
         args = [arg for arg in args if arg.operands or arg.number != neutral]

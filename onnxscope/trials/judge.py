@@ -164,13 +164,7 @@ def judged(fix: Fix, finding: Finding | None, before: Report, seen: Observation)
 
 
 def offered(finding: Finding, fix: Fix) -> Finding:
-    """The finding with a judged fix, and without the claims that a cure refutes."""
-    if fix.outcome == "cures" and fix.edits:
-        kept = [
-            tuple(claim for claim in own if not claim.unless_cured)
-            for own in (finding.causes, finding.advice)
-        ]
-        finding = replace(finding, causes=kept[0], advice=kept[1])
+    """The finding with a judged fix, unless that was seen to fail."""
     return replace(finding, fix=None if fix.outcome == "fails" else fix)
 
 

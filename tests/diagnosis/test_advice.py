@@ -76,12 +76,3 @@ def test_a_recording_that_is_cut_short_does_not_vouch_for_the_nodes():
     report = onnxscope.check(*case("crop-window-empty"), limits=onnxscope.Limits(steps=3))
     assert "record to the end" in str(report)
     assert not re.search("works by itself|Loop", str(report))
-
-
-@pytest.mark.parametrize(("name", "is_sure"), [("positions", True), ("unsqueeze_1", False)])
-def test_a_constant_that_dynamo_may_have_folded_is_not_called_a_weight(name, is_sure):
-    source = model(f"g (float[n] x) => (float[n] y) <float[3] {name} = {{1, 2, 3}}> {{ y = Add(x, {name}) }}")
-    source.producer_name = "pytorch"
-    source.graph.node[0].metadata_props.add(key="pkg.torch.onnx.fx_node", value="add")
-    report = onnxscope.check(source, {"x": np.ones(4, np.float32)}, tries=False)
-    assert ("belongs to the weight" in str(report)) is is_sure

@@ -35,14 +35,6 @@ def test_only_a_traced_pytorch_graph_is_told_of_int_and_len(producer, said):
     assert ("len()" in finding.help) == ("dynamo=True" in finding.help) == bool(finding.lesson) == said
 
 
-def test_a_learned_table_is_not_told_of_int_and_len():
-    graph = model("g (float[n] x) => (float[3] y) <float[3] positions = {1, 2, 3}> { y = Add(x, positions) }")
-    graph.producer_name = "pytorch"
-    finding = first(graph, floats(5))
-    assert finding.help == "the size belongs to the weight positions, so other sizes need other weights"
-    assert finding.lesson == ""
-
-
 def test_an_inequality_is_not_told_as_an_equality():
     graph = model("""g (float[n] x, int64[1] k) => (float[?] y) { y, i = TopK(x, k) }""")
     assert "equal" not in first(graph, [floats(3), np.int64([4])]).help

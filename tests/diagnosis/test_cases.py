@@ -40,7 +40,7 @@ def test_case(name):
     report = onnxscope.check(*case(name))
     json.dumps(report.to_dict(), allow_nan=False)
     assert diagnose(report.evidence).to_dict() == diagnose(report.evidence).to_dict()
-    kind, findings = wanted["kind"], report.findings
+    kind, findings = wanted["kind"], report.with_notes().findings
     origins = {wanted["origin_node"], *wanted["also_acceptable_origins"]}
 
     if wanted["runtime"] != "ok":

@@ -1,11 +1,9 @@
 """Each cause and each piece of advice has the ground that it really has."""
 
-from dataclasses import replace
-
 import numpy as np
 
 import onnxscope
-from tests.support.models import case, floats, model
+from tests.support.models import case, model
 
 
 def test_what_further_runs_showed_is_observed_and_the_rest_is_a_guess():
@@ -32,11 +30,3 @@ def test_a_swap_of_ids_is_only_possible():
         p = Gather(few, a) q = Gather(many, b) y = Add(p, q) }""")
     (finding,) = onnxscope.check(graph, {"a": np.int64([[4, 5]]), "b": np.int64([[0, 1]])}).findings
     assert [claim.ground for claim in finding.causes if "swapped" in claim.text] == ["possible"]
-
-
-def test_help_remains_when_a_cure_refutes_the_need_for_other_weights():
-    graph = model("g (float[1,?] x) => (float[1,1] y) <float[2,1] w = {1, 2}> { y = MatMul(x, w) }")
-    (finding,) = onnxscope.check(graph, floats(1, 3)).findings
-    assert finding.advice[-1].unless_cured
-    assert finding.advice[-1].text.endswith("other sizes need other weights")
-    assert replace(finding, advice=()).help.startswith("feed the size that the model was exported with")

@@ -32,7 +32,7 @@ EXPECTED = {
 @pytest.mark.parametrize("name", pitfalls.names())
 def test_the_diagnosis_names_the_origin_and_no_other(name):
     pitfall = pitfalls.load(name)
-    report = onnxscope.check(pitfall.model, pitfall.inputs)
+    report = onnxscope.check(pitfall.model, pitfall.inputs).with_notes()
     assert (report.verdict, report.findings[0].rule if report.findings else None) == EXPECTED[name]
     origins = [found.origin.node for found in report.findings if found.origin and found.severity != "note"]
     assert origins == ([pitfall.origin] if pitfall.origin else [])

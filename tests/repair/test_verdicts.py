@@ -147,13 +147,6 @@ def test_good_inputs_let_check_see_a_mixed_batch():
     assert onnxscope.check(source, numbers(4, 4), good=numbers(2, 4)).findings[0].rule == "mixed-batch"
 
 
-def test_a_cure_refutes_the_advice_that_the_file_cannot_be_repaired():
-    source = model("""g (float[b,n,n] x) => (float[b,n,n] y) <float[3,3] causal_mask =
-        {0, -9, -9, 0, 0, -9, 0, 0, 0}> { y = Add(x, causal_mask) }""")
-    assert "other weights" in str(onnxscope.check(source, numbers(1, 5, 5), tries=False))
-    assert "other weights" not in str(onnxscope.check(source, numbers(1, 5, 5)))
-
-
 def test_the_widget_never_shows_an_unverified_repair_in_green():
     with onnxscope.debug(MEAN, numbers(1, 8, 2)) as debugger:
         debugger.try_fix()

@@ -8,6 +8,7 @@ from typing import Any
 from onnxscope.base import words
 from onnxscope.base.walks import way_from
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import frozen
 from onnxscope.diagnosis.finding import Finding, Place, route_of
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom
 from onnxscope.operators.terms import Conflict, Ref, Term
@@ -46,6 +47,11 @@ class Mismatch:
     origin: Ref | None  # None where no node before the failing one changed anything
     effect: str
 
+    @property
+    def fixed(self) -> Term:
+        """The side that is a constant, if only one is."""
+        return (self.other if self.side.varies else self.side).term
+
 
 @dataclass(frozen=True)
 class _Suspect:
@@ -66,7 +72,7 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
             continue
         conflict = next((c for c in evidence.conflicts(step) if c.kind == "mismatch"), None)
         if conflict and conflict.right:
-            mismatch = _examine(evidence.provenance, step, conflict, conflict.right)
+            mismatch = _examine(evidence, step, conflict)
             yield Symptom(_RULES.get(mismatch.effect, "size-mismatch"), mismatch, (step,))
 
 
@@ -99,12 +105,19 @@ def _suspects(provenance: Provenance, side: Side, other: Side, related: bool) ->
             yield _Suspect(ref, effect, side, other)
 
 
-def _examine(provenance: Provenance, step: Step, conflict: Conflict, wanted: Term) -> Mismatch:
-    left, right = _side(provenance, conflict.left), _side(provenance, wanted)
+def _examine(evidence: Evidence, step: Step, conflict: Conflict) -> Mismatch:
+    provenance = evidence.provenance
+    narrowed = frozen.lined_up(evidence, step, conflict) if step.op == "Reshape" else None
+    conflict = narrowed or conflict
+    assert conflict.right
+    left, right = _side(provenance, conflict.left), _side(provenance, conflict.right)
+    is_misfit = step.op == "Reshape" and not (narrowed or right.varies)  # no free axis explains the target
+    is_frozen = left.varies != right.varies and not is_misfit and frozen.is_frozen(evidence, step, conflict)
     common = [ref for ref in left.ways if ref in right.ways and not ref.value.is_literal]
     parting = max(common, key=lambda ref: (ref.kind == "axis", ref.value.at), default=None)
     related = parting is not None
     suspects = [*_suspects(provenance, left, right, related), *_suspects(provenance, right, left, related)]
+    suspects = [suspect for suspect in suspects if not _is_cleared(evidence, step, suspect, is_frozen)]
     best = max(suspects, key=lambda suspect: suspect.rank, default=None)
     # A Reshape to a constant target is itself the frozen node, unless something odder came before it.
     # So is a node that only needs more, such as a TopK.
@@ -113,8 +126,24 @@ def _examine(provenance: Provenance, step: Step, conflict: Conflict, wanted: Ter
         effect = provenance.link(best.ref).effect if best.effect == "accounts" else best.effect
         return Mismatch(step, conflict, best.side, best.other, parting, best.ref, effect)
     side, other = sorted((left, right), key=lambda side: not side.varies)
-    frozen = side.varies and not other.varies and conflict.holds is operator.eq
-    return Mismatch(step, conflict, side, other, parting, None, "frozen" if frozen else "")
+    effect = "frozen" if is_frozen and conflict.holds is operator.eq else ""
+    return Mismatch(step, conflict, side, other, parting, None, effect)
+
+
+def _is_cleared(evidence: Evidence, step: Step, suspect: _Suspect, is_frozen: bool) -> bool:
+    """A Reshape that sets or infers a size is not blamed for that alone."""
+    side, other = suspect.side, suspect.other
+    if suspect.effect == "frozen":
+        return not (is_frozen or frozen.fixes_the_batch(evidence, suspect.ref, other.term))
+    if suspect.effect != "inferred" or step.op == "Reshape":
+        return False
+    held = None if other.varies else frozen.holder(evidence, step, other.term)
+    return bool((held and held.kind != "weights") or misplaced_axis(side, other))
+
+
+def misplaced_axis(one: Side, other: Side) -> Ref | None:
+    """An axis beside either of the two that has the size of the other."""
+    return frozen.other_axis(one.term, other.term) or frozen.other_axis(other.term, one.term)
 
 
 def _effect(provenance: Provenance, ref: Ref, side: Side, other: Side, related: bool) -> str:
@@ -161,16 +190,18 @@ def finding(rule: Rule, evidence: Evidence, mismatch: Mismatch, **fields: Any) -
     step, ref, provenance = mismatch.step, mismatch.origin, evidence.provenance
     origin = _origin(provenance, mismatch)
     before = provenance.link(ref).before if ref else None
+    involved = [*mismatch.side.term.sources, *mismatch.other.term.sources]
+    involved = involved if provenance.feeds_behind(involved) else evidence.involved(step)
     return rule.finding(
         f"{step.title} {mismatch.conflict.text}",
         kind=rule.kind if origin else "bad-feed",
         symptom=Place.at(step),
         origin=origin,
-        inputs=evidence.inputs([*evidence.involved(step), *(before.operands if before else ())]),
+        inputs=evidence.inputs([*involved, *(before.operands if before else ())]),
         cause=_cause(provenance, mismatch),
         routes=_routes(mismatch),
         marked=frozenset(r for r in (*mismatch.side.ways, *mismatch.other.ways) if r.kind == "axis"),
-        roots=tuple([ref] if ref else evidence.involved(step)),
+        roots=tuple([ref] if ref else involved),
         **fields,
     )
 
@@ -269,4 +300,5 @@ def _whence(provenance: Provenance, term: Term) -> str:
         return f"the {number} is {axis}the constant {value.name}" + (f" {value.label}" if axis else "")
     if root.kind == "element" and (meant := meaning.of(provenance, root)):
         return f"the {number} is {meant.name}"
-    return f"the {number} comes from {value.step.title}" + (f": {link.equation}" if link.args else "")
+    maker = value.step.title + story.in_module(value)
+    return f"the {number} comes from {maker}" + (f": {link.equation}" if link.args else "")

@@ -41,7 +41,8 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     for found in evidence.non_finite:
         steps, alike = (found.output.step,), Place.of_outputs(found.unfollowed)
         from_empty = found.origin and any(value.is_empty for value in found.origin.inputs)
-        if found.origin in explained.steps:
+        is_from_constant = found.route[0].is_literal and found.output.step in explained.steps
+        if found.origin in explained.steps or is_from_constant:
             continue  # a step that already has a finding, such as one that returns unwritten memory
         if numerics.is_masked_softmax(trace, found):
             yield Symptom("masked-softmax", found, steps, unfollowed=alike)
@@ -65,9 +66,8 @@ def cause_and_advice(evidence: Evidence, found: numerics.NonFinite) -> tuple[tup
         advice = f"find what puts them into {birth.name}, or replace them with np.nan_to_num"
         return (f"the input {birth.name} already has {held}",), advice
     if birth.is_literal or not step:
-        return (
-            f"the constant {birth.name} has {held}",
-        ), "check the weights that the model was exported with"
+        advice = f"unless {birth.name} is meant as a marker or a mask, give it finite numbers"
+        return (f"the constant {birth.name} has {held}",), advice
     why, advice = _KNOWN.get(step.op, ("", ""))
     if any(not numerics.is_finite(trace, value) for value in step.inputs):
         why = "0 × Inf and Inf - Inf are NaN"

@@ -20,7 +20,7 @@ def _kind(evidence: Evidence, broken: Broken) -> Kind:
     return "shape-mismatch" if ref and ref.kind == "axis" else "other"
 
 
-@rule("other", "correct the operand or the attribute, or export the model again")
+@rule("other")
 def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     step, text = broken.step, broken.conflict.text
     others = dict.fromkeys(other.text for other in evidence.conflicts(step) if other.text != text)

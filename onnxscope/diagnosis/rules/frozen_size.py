@@ -1,9 +1,12 @@
-"""A size that is a constant in the model meets a size that follows the input.
+"""A constant of the model stands where a size that follows the input arrives.
 
 An exporter that traces the model stores every Python int as a constant. That happens with
 `int(x.shape[0])`, with `len(x)`, and with a mask that is built in NumPy. The model then works only on
-inputs of the example's size, even if its axes are declared as dynamic. The shape of a weight fixes a size
-in the same way.
+inputs of the example's size, even if its axes are declared as dynamic.
+
+This is reported only if the other axes fit in their order, and the constant is a number in a shape or a
+tensor of regular numbers, such as a mask or a grid. The size of a weight, or of a table that may be learned,
+gives a `size-mismatch`.
 """
 
 from onnxscope.diagnosis.evidence import Evidence
@@ -12,30 +15,34 @@ from onnxscope.diagnosis.families.mismatches import Mismatch
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.source import exporter_of
-from onnxscope.operators.terms import Ref
 
-_SQUEEZE = "a Squeeze takes only an axis of 1: for other sizes, the model must pool that axis, or keep it"
 _SPLIT = (
-    "tracing fixes the number of parts, as in a Python loop over the axis: for other sizes, work on the "
-    "whole tensor and export again"
+    "the parts are constants, as after a Python loop over the axis: for other sizes, work on the whole "
+    "tensor and export again"
 )
+_BY_EXPORTER = {
+    "torchscript": "take it from x.shape without int() or len() and export again, or export with dynamo=True "
+    "if a layer of torch.nn froze it",
+    "dynamo": "free the axis in dynamic_shapes and use no int() or len() on it, or export with dynamo=False "
+    "if a layer of torch.nn froze it",
+    "": "the model must compute it from the input's shape, in place of the constant",
+}
+_FROM_ONE = "export again from an example in which it is 2 or more, since torch.export fixes a size of 1"
 
 
-def _fixed(evidence: Evidence, mismatch: Mismatch) -> Ref | None:
-    """The constant that holds the size, where it is taken as it is."""
-    side = mismatch.other if mismatch.side.varies else mismatch.side
-    return side.term.ref and evidence.provenance.root(side.term.ref)
+def _advice(evidence: Evidence, mismatch: Mismatch) -> str:
+    step, exporter, fixed = mismatch.step, exporter_of(evidence.model), mismatch.fixed
+    if step.op == "Split" and exporter:
+        return _SPLIT
+    if held := frozen.holder(evidence, step, fixed):
+        name = held.axis.value.name
+        return f"for other sizes, the model must build the constant {name} from the input's shape"
+    if exporter == "dynamo" and fixed.number == 1:
+        return f"for other sizes, free the axis in dynamic_shapes and {_FROM_ONE}"
+    return f"for other sizes, {_BY_EXPORTER[exporter]}"
 
 
-@rule(
-    "shape-mismatch", "feed the size that the model was exported with, or free it in the model", frozen.LESSON
-)
+@rule("shape-mismatch", "compute the size from the input's shape, in place of the constant", frozen.LESSON)
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
-    if mismatch.step.op == "Squeeze":
-        return mismatches.finding(self, evidence, mismatch, help=_SQUEEZE, lesson="")
-    step, fixed, exporter = mismatch.step, _fixed(evidence, mismatch), exporter_of(evidence.model)
-    advice = _SPLIT if step.op == "Split" and exporter else frozen.advice(evidence, fixed, step)
-    lesson = frozen.lesson(evidence, fixed, step)
-    if lesson and exporter == "dynamo":  # the lesson on tracing is about the other exporter
-        lesson = frozen.REPAIR_LESSON
-    return mismatches.finding(self, evidence, mismatch, help=advice, lesson=lesson)
+    advice = _advice(evidence, mismatch)
+    return mismatches.finding(self, evidence, mismatch, help=advice, lesson=frozen.lesson(evidence))

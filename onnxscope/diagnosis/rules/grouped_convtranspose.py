@@ -3,6 +3,8 @@
 The model is valid. The weights of this operator have the shape [channels, outputs / group, ...]. TVM's old
 Relay importer took axis 1 to be the whole number of outputs. For a depthwise layer with 256 groups, it
 therefore computed 1 // 256 = 0 channels.
+
+Unless TVM is the runtime, you get this note only from `--notes`, from `report.with_notes()` and in JSON.
 """
 
 from collections.abc import Iterator
@@ -25,6 +27,7 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     "nothing, unless an importer reports 0 channels here: then use a newer one, or replace the layer "
     "by Resize and Conv",
     "08-other-runtimes.ipynb",
+    only_for="tvm",
 )
 def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
     groups, weights = step.spec.attribute("group"), step.inputs[1].shape

@@ -60,7 +60,7 @@ def _advice(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
     if index.number < 0:
         return _advice_on_negative(evidence, index, size)
     if root.value.role == "input":
-        return _advice_on_feed(step, root.value)
+        return _advice_on_feed(step, root.value, size)
     table = size.ref and provenance.root(size.ref)
     if table and table.value.role == "input" and not provenance.is_fixed(table):
         if late:
@@ -71,7 +71,11 @@ def _advice(evidence: Evidence, step: Step, index: Term, size: Term) -> str:
             f"the data decides how many entries {counter.title} finds, and the table has room for "
             f"{size.number}: in the model, take its size from that count"
         )
-    return late and f"{late}: stop it sooner, or enlarge the table before export"
+    if late:
+        return f"{late}: stop it sooner, or enlarge the table before export"
+    if table and table.value.is_literal:
+        return f"{table.value.name} has room for {size.number}: to go beyond that, export with a longer table"
+    return ""
 
 
 def _advice_on_negative(evidence: Evidence, index: Term, size: Term) -> str:
@@ -90,13 +94,13 @@ def _advice_on_negative(evidence: Evidence, index: Term, size: Term) -> str:
     if not provenance.feeds_behind([index.ref]) and (feeds := evidence.inputs(size.sources)):
         least = words.count(-index.number, "entry", "entries")
         return f"the index counts from the end, so {words.listing(feeds)} must give {least} or more"
-    return f"the index is negative: correct how {source.name} is computed, or clamp it at 0"
+    return f"if no negative index is meant, clamp {source.name} at 0"
 
 
-def _advice_on_feed(step: Step, feed: Value) -> str:
+def _advice_on_feed(step: Step, feed: Value, size: Term) -> str:
     if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2 and len(feed.shape) == 2:
         return "if these are token ids, use the tokenizer that belongs to this model"
-    return f"check where {feed.name} comes from"
+    return f"every index in {feed.name} must be below {size.number}"
 
 
 def _swap(evidence: Evidence, feed: Value, size: Term) -> Iterator[Claim]:
@@ -129,8 +133,7 @@ def _cast_from_nan(self: Rule, evidence: Evidence, broken: Broken, cast: NonFini
 
 @rule(
     "index-out-of-range",
-    "keep the indices inside the table, or enlarge it in the model",
-    "06-tables-and-loops.ipynb",
+    lesson="06-tables-and-loops.ipynb",
     complaint="too long",
 )
 def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:

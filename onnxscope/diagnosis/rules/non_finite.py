@@ -18,7 +18,7 @@ from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.operators.terms import Ref
 
 
-@rule("non-finite", "keep this node's operands in the range where it is defined", "07-nan-and-inf.ipynb")
+@rule("non-finite", lesson="07-nan-and-inf.ipynb")
 def word(self: Rule, evidence: Evidence, found: NonFinite) -> Finding:
     output, step = found.output, found.origin
     cause, advice = cause_and_advice(evidence, found)

@@ -21,5 +21,5 @@ _LEADING = "the other entries of the target suit one input size only: compute th
 )
 def word(self: Rule, evidence: Evidence, mismatch: Mismatch) -> Finding:
     advice = _LEADING if mismatch.origin and mismatch.origin.at == 0 else ""
-    lesson = frozen.lesson(evidence, None, mismatch.step)
+    lesson = frozen.LESSON if frozen.lesson(evidence) else ""
     return mismatches.finding(self, evidence, mismatch, help=advice, lesson=lesson)

@@ -59,7 +59,7 @@ def _checked_only_later(evidence: Evidence) -> list[Step]:
     return [step for step in ran if step.op in _ONCE_UNCHECKED or step.spec.domain == "com.microsoft"]
 
 
-@rule("other", "give the node the operand that the model was built for")
+@rule("other")
 def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     return self.finding(
         f"{broken.step.title} {broken.conflict.text}",

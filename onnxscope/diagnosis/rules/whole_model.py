@@ -73,7 +73,7 @@ def _likely_cause(plain: Outcome) -> str:
     return f"to see whether a node differs on {words.listing(providers)}, use compare with providers="
 
 
-@rule("load-error", "correct what the message names; onnx.checker.check_model may say more")
+@rule("load-error")
 def word(self: Rule, evidence: Evidence, plain: Outcome) -> Finding:
     if plain.failure:
         return _fails(self, evidence, plain.failure)

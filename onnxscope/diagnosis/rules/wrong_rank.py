@@ -12,8 +12,11 @@ from onnxscope.base import words
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.failures import Broken
 from onnxscope.diagnosis.finding import Finding, Place
+from onnxscope.diagnosis.fix import Fix
+from onnxscope.diagnosis.like_symptoms import MOST_FOLLOWED
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.graph import Graph
+from onnxscope.model.mending import SetAxes
 from onnxscope.operators.terms import Ref
 from onnxscope.provenance import story
 from onnxscope.trace.steps import Step, Value
@@ -124,12 +127,35 @@ def _condition(evidence: Evidence, step: Step) -> tuple[list[str], list[Ref]]:
 def _advice(history: RankHistory, origin: Step) -> str:
     if history.why == "squeezed" and not origin.frame.depth:
         return _NAME_THE_AXIS
-    if history.why == "fed":
-        return f"check the number of axes of {history.way[0].name}, and of what is made from it"
-    return _ONLY_IF_ONE if history.why else ""
+    return _ONLY_IF_ONE if history.why in ("squeezed", "skipped") else ""
 
 
-@rule("shape-mismatch", "give the tensor the axes that the node needs")
+def _lasting_axes(evidence: Evidence, squeeze: Step) -> list[int]:
+    """The axes of 1 that are 1 for every input, if the Squeeze also took one that is 1 by chance."""
+    provenance, operand = evidence.provenance, squeeze.inputs[0]
+    ones = [at for at, size in enumerate(operand.shape) if size == 1]
+    lasting = [
+        at
+        for at in ones
+        if all(map(provenance.is_fixed, provenance.feeds_behind([Ref("axis", operand, at)])))
+    ]
+    return lasting if lasting != ones else []
+
+
+def _naming_the_axes(evidence: Evidence, origin: Step) -> Fix | None:
+    """For this Squeeze, and for every other that makes a node fail."""
+    conflicts = ((step, c) for step in evidence.failures[:MOST_FOLLOWED] for c in evidence.conflicts(step))
+    histories = (_history(Broken(step, conflict)) for step, conflict in conflicts if conflict.kind == "rank")
+    squeezes = [origin, *(h.way[0].step for h in histories if h and h.why == "squeezed")]
+    axes = {step: _lasting_axes(evidence, step) for step in squeezes if step and not step.frame.depth}
+    if not axes.get(origin):
+        return None
+    told = [f"{step.node} the axes {words.brackets(own)}" for step, own in axes.items() if own]
+    edits = tuple(SetAxes(step.spec.id, tuple(own)) for step, own in axes.items() if own)
+    return Fix(f"give {words.listing(told)}", edits)
+
+
+@rule("shape-mismatch")
 def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     step, history = broken.step, _history(broken)
     message, here = f"{step.title} {broken.conflict.text}", Place.at(step)
@@ -140,6 +166,7 @@ def word(self: Rule, evidence: Evidence, broken: Broken) -> Finding:
     return self.finding(
         message,
         help=_advice(history, origin),
+        fix=_naming_the_axes(evidence, origin) if history.why == "squeezed" else None,
         symptom=here,
         origin=Place.at(origin),
         inputs=evidence.inputs(deciding) or evidence.inputs([Ref("data", history.way[0])]),
