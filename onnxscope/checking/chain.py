@@ -18,8 +18,8 @@ from onnxscope.trials.agreeing import outputs_against
 from onnxscope.trials.case import Case, DeclinedError, References
 from onnxscope.trials.change import Change, Observation
 from onnxscope.trials.judge import Trial
+from onnxscope.trials.knobs import instruction
 from onnxscope.trials.runner import Runner
-from onnxscope.trials.search import change_of
 
 _MOST_CURES = 100
 
@@ -137,7 +137,7 @@ class Chain:
         found = case.working
         if found is None or found.by_luck:
             return
-        change = change_of(case.trace.feeds.values, replace(found, seen={}))  # without others that work
+        change = instruction(case.trace.feeds.values, found.candidate)
         fix = Fix(change or "change the inputs", repair_feeds=True)
         try:
             with offers.declining(fix.description, case):

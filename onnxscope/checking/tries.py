@@ -9,9 +9,10 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues, free_axes
 from onnxscope.repair.offers import has_repairs_to_try, with_repairs
 from onnxscope.trials import judge
+from onnxscope.trials.advising import advised
 from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.case import Case
-from onnxscope.trials.search import advised, fault_to_avoid, is_worth_searching
+from onnxscope.trials.search import fault_to_avoid, is_worth_searching
 from onnxscope.trials.sizing import confirmed_sizes, sizes_of
 
 

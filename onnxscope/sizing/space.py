@@ -94,6 +94,13 @@ class Space:
         self.paths: list[Path] = []  # the whole ones first
         self._inputs, self._literals = dimensions.inputs(), Literals(dimensions.model)
         self._walks = self._nodes = 0
+        self._accepted: set[object] = set()
+
+    def accept(self, checks: Iterable[Check]) -> None:
+        """From now on, these need not hold."""
+        self._accepted |= {check.identity for check in checks}
+        for path in self.paths:
+            path.checks = [check for check in path.checks if check.identity not in self._accepted]
 
     def outcome(self, point: Point) -> Foreseen:
         values = Values(point)
@@ -105,7 +112,9 @@ class Space:
     def _walk(self, point: Point) -> Path:
         self._before_walk()
         path = walk(self.dimensions.model, self._inputs, self._literals, point)
-        path.checks = [check for check in path.checks if not self._is_meant(check)]
+        path.checks = [
+            check for check in path.checks if not (check.identity in self._accepted or self._is_meant(check))
+        ]
         self.paths = sorted([*self.paths[:_MOST_KEPT], path], key=lambda path: not path.is_whole)
         self._walks, self._nodes = self._walks + 1, self._nodes + path.nodes + _WALK_COST
         return path

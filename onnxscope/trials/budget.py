@@ -49,6 +49,10 @@ class Budget:
         return int(self._spent["tries"])
 
     @property
+    def is_half_spent(self) -> bool:
+        return any(2 * self._spent[limit] > self._limits[limit] for limit in ("tries", "work"))
+
+    @property
     def is_stopped_by_clock(self) -> bool:
         return self.ended_by == self._clock
 

@@ -75,9 +75,13 @@ class Case:
         return agreement.expected if agreement else {}
 
     @cached_property
+    def search(self) -> Search:
+        return Search(self.report, self.runner)
+
+    @cached_property
     def working(self) -> Found | None:
         """Feeds near the given ones that work. The search is made once."""
-        return Search(self.report, self.runner).run() if is_worth_searching(self.report) else None
+        return self.search.run() if is_worth_searching(self.report) else None
 
     def outputs(self, edits: Sequence[Edit], feeds: FeedValues, level: str = "default") -> dict[str, Any]:
         """Those of a plain run; none if it fails."""

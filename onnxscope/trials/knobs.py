@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from onnxscope.base import words
+from onnxscope.diagnosis.families.failures import written
 from onnxscope.inputs import resizing
 from onnxscope.inputs.decoder import decoder_of, with_lengths
 from onnxscope.inputs.resizing import (
@@ -23,7 +24,8 @@ from onnxscope.model.graph import Model
 from onnxscope.operators.terms import Ref
 
 _MOST_PARTNERS = 3
-_FEW_NUMBERS = 16  # a feed of at most this many numbers holds settings, such as a position, and not data
+_MOST_NAMED = 2  # of the elements that change in one feed
+FEW_NUMBERS = 16  # a feed of at most this many numbers holds settings, such as a position, and not data
 
 
 @dataclass(frozen=True)
@@ -139,9 +141,9 @@ class Knobs:
         number = array.item(ref.at)
         if not math.isfinite(number) or number != int(number):
             return
-        if array.size <= _FEW_NUMBERS:
+        if array.size <= FEW_NUMBERS:
             yield ValueKnob(name, ref.at, int(number), ref.name)
-        if array.size > 1 and (array.size <= _FEW_NUMBERS or array.dtype.kind != "f"):
+        if array.size > 1 and (array.size <= FEW_NUMBERS or array.dtype.kind != "f"):
             yield ValueKnob(name, None, int(number), name)
 
 
@@ -153,6 +155,7 @@ class Candidate:
     number: int = 0
     swaps: bool = False  # whether `changes` accounts for the new shapes too, as after a swap
     mends_the_data: bool = False  # whether the very value at fault was changed, so that it is no chance
+    is_indivisible: bool = False  # whether a part of it may run and be wrong, as a mask without its tokens
     remark: str = ""  # on the new sizes
 
 
@@ -162,8 +165,61 @@ def turn(knob: Knob, feeds: FeedValues, number: int) -> Candidate | None:
         return None
     if isinstance(knob, ValueKnob):
         return Candidate(changed, (_value_change(knob, number),), knob, number)
+    if isinstance(knob, DecoderKnob):
+        return Candidate(changed, renumbered(feeds, changed), knob, number, is_indivisible=True)
+    return Candidate(changed, (), knob, number)
+
+
+def resized_axes(given: FeedValues, changed: FeedValues) -> list[Axis]:
+    every = [Axis(name, at) for name, feed in given.items() for at in range(getattr(feed, "ndim", 0))]
+    return [axis for axis in every if size_of(given, axis) != size_of(changed, axis)]
+
+
+def instruction(given: FeedValues, candidate: Candidate, choices: str = "") -> str:
+    """How its feeds differ from the given ones. `choices` stands for the new size, if there is just one."""
+    if candidate.swaps:
+        return words.listing(candidate.changes)
+    moves: dict[tuple[int, int], list[str]] = {}
+    lead = candidate.knob.axes if isinstance(candidate.knob, SizeKnob | DecoderKnob) else []
+    for axis in dict.fromkeys([*lead, *resized_axes(given, candidate.feeds)]):
+        if (old := size_of(given, axis)) != (new := size_of(candidate.feeds, axis)):
+            moves.setdefault((old, new), []).append(axis.name)
+    sizes = [
+        f"{words.listing(names, 3)} from {old} to {choices if choices and len(moves) == 1 else new}"
+        for (old, new), names in moves.items()
+    ]
+    resizing = ", ".join(filter(None, [f"change {', and '.join(sizes)}", candidate.remark]))
+    return ", and ".join([resizing, *candidate.changes] if sizes else candidate.changes)
+
+
+def element_changes(given: FeedValues, changed: FeedValues) -> tuple[str, ...]:
+    """An instruction for each feed that has its shape still, and other elements."""
+    changes = []
+    for name, new in changed.items():
+        old = given[name]
+        positions = [] if new is old else np.flatnonzero((old != new) & (new == new)).tolist()
+        each = [
+            f"{name}{words.brackets(np.unravel_index(at, old.shape)) if old.ndim else ''} "
+            f"from {written(old.item(at))} to {written(new.item(at))}"
+            for at in positions[:_MOST_NAMED]
+        ]
+        if len(positions) > _MOST_NAMED:
+            changes.append(f"change {len(positions):,} elements of {name}, such as {each[0]}")
+        elif each:
+            changes.append(f"change {words.listing(each)}")
+    return tuple(changes)
+
+
+def in_a_row(given: FeedValues, first: Candidate, second: Candidate) -> Candidate:
+    """One change after the other, as one."""
+    swaps = first.swaps or second.swaps
+    told = (instruction(given, first), instruction(first.feeds, second))
     return Candidate(
-        changed, renumbered(feeds, changed) if isinstance(knob, DecoderKnob) else (), knob, number
+        second.feeds,
+        tuple(filter(None, told)) if swaps else (*first.changes, *second.changes),
+        swaps=swaps,
+        mends_the_data=first.mends_the_data or second.mends_the_data,
+        is_indivisible=first.is_indivisible or second.is_indivisible,
     )
 
 

@@ -9,16 +9,15 @@ from functools import cached_property
 import numpy as np
 
 from onnxscope.base import words
-from onnxscope.diagnosis.families.failures import written
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.rules.feed_swap import swapped_with
 from onnxscope.diagnosis.rules.index_out_of_range import padding_mask
 from onnxscope.inputs.decoder import mended, without_repeated_tokens
 from onnxscope.inputs.resizing import Axis, FeedValues, size_of, swappable
-from onnxscope.operators import classical
 from onnxscope.operators.terms import Conflict, Ref, Term
 from onnxscope.sizing.dimensions import Dimensions
+from onnxscope.sizing.ledger import STRETCHES
 from onnxscope.sizing.space import Space, nearest
 from onnxscope.trace.steps import Step
 from onnxscope.trials.knobs import (
@@ -28,10 +27,12 @@ from onnxscope.trials.knobs import (
     ValueKnob,
     decoder_knobs,
     renumbered,
+    resized_axes,
     sized,
     swapped,
     turn,
 )
+from onnxscope.trials.offenders import mended_elements
 
 _MOST_KNOBS = 8
 _MOST_PAIRS = 6
@@ -41,8 +42,11 @@ _FACTORS = (2.0, 0.5, 4.0, 0.25, 16.0, -1.0)
 class Fault:
     """A finding, and the numbers in the feeds that it depends on."""
 
-    def __init__(self, report: Report, finding: Finding) -> None:
-        self.evidence, self.finding = report.evidence, finding
+    def __init__(
+        self, report: Report, finding: Finding, before_walk: Callable[[], None] = lambda: None
+    ) -> None:
+        self.report, self.evidence, self.finding = report, report.evidence, finding
+        self._before_walk = before_walk
         self.provenance, self.trace = report.evidence.provenance, report.evidence.trace
         self.step = finding.symptom.step if finding.symptom else None
         self.feeds: FeedValues = self.trace.feeds.values
@@ -66,6 +70,35 @@ class Fault:
     def depends_on_data(self) -> bool:
         """Whether the fault goes through the data, so that a size which works here may not always."""
         return self._counted is None and any(self._is_data(ref) for ref in self.deciding)
+
+    def is_cut_away(self, feeds: FeedValues) -> bool:
+        """Whether these feeds are too short to hold an element that the fault depends on."""
+        places = [
+            (np.unravel_index(ref.at, ref.value.shape), getattr(feeds.get(ref.value.name), "shape", ()))
+            for ref in self.deciding
+            if ref.kind == "element" and ref.value.shape
+        ]
+        return any(at >= size for place, shape in places for at, size in zip(place, shape, strict=False))
+
+    @cached_property
+    def space(self) -> Space:
+        """An axis of 1 that the given feeds stretch, with no finding there, is meant to be stretched."""
+        space = Space(Dimensions(self.trace.model, self.feeds, generated=False), self._before_walk)
+        if space.dimensions.axes:
+            blamed = {place.spec for finding in self.report.findings for place in finding.symptoms}
+            broken = space.outcome(space.dimensions.given).broken
+            space.accept(check for check in broken if check.text == STRETCHES and check.node not in blamed)
+        return space
+
+    def as_turn(self, candidate: Candidate) -> Candidate:
+        """The same feeds as the turn of a knob, if they are one, so that their neighbours are run too."""
+        axes = [] if candidate.changes else resized_axes(self.feeds, candidate.feeds)
+        sizes = {axis: size_of(candidate.feeds, axis) for axis in axes}
+        for lead in [axis for axis in axes if axis in self.all_knobs.free][:1]:
+            for knob in self.all_knobs.sizing(lead):
+                if {axis: sizes[lead] + offset for axis, offset in knob.offsets} == sizes:
+                    return replace(candidate, knob=knob, number=sizes[lead], remark="")
+        return candidate
 
     @property
     def needs_one_size(self) -> bool:
@@ -124,8 +157,6 @@ class Fault:
 def evident(fault: Fault) -> Iterator[Candidate]:
     """Changes that the fault spells out."""
     yield from _for_a_decoder(fault)
-    if fault.finding.rule == "unknown-category":
-        yield from _known_category(fault)
     if fault.finding.rule == "feed-swap":
         yield swapped(fault.feeds, *fault.finding.inputs)
     if fault.step and fault.step.failure and fault.step.op == "Reshape":
@@ -135,8 +166,10 @@ def evident(fault: Fault) -> Iterator[Candidate]:
         yield from _agreeing(fault)
     conflict = fault.conflict
     if conflict and conflict.kind == "index" and conflict.left.ref and conflict.right:
-        yield from _in_range(fault, conflict.left.ref, conflict.right.number)
+        yield from _swapped_indices(fault, conflict.left.ref, conflict.right.number)
         yield from _padded_on_the_right(fault, conflict.left.ref)
+    if fault.finding.rule == "unknown-category" or (conflict and conflict.kind in ("index", "division")):
+        yield from mended_elements(fault.report)
     if conflict and conflict.kind in ("mismatch", "operand") and conflict.right:
         yield from _transposed(fault, conflict.left, conflict.right)
         yield from _transposed(fault, conflict.right, conflict.left)
@@ -150,24 +183,12 @@ def _for_a_decoder(fault: Fault) -> Iterator[Candidate]:
     if feeds := without_repeated_tokens(model, fault.feeds):
         yield Candidate(feeds, ("feed only the tokens that are not in the cache",), swaps=True)
     for feeds in mended(model, fault.feeds):
-        yield Candidate(feeds, renumbered(fault.feeds, feeds))
+        yield Candidate(feeds, renumbered(fault.feeds, feeds), is_indivisible=True)
     conflict = fault.conflict
     if conflict and conflict.right and conflict.kind in ("mismatch", "index"):
         surplus = abs(conflict.left.number - conflict.right.number) + (conflict.kind == "index")
         turned = (turn(knob, fault.feeds, knob.given - surplus) for knob in fault.decoder_knobs)
         yield from filter(None, turned)
-
-
-def _known_category(fault: Fault) -> Iterator[Candidate]:
-    stray, encoder = fault.finding.roots[0], fault.finding.origin
-    name, array = stray.value.name, fault.feeds.get(stray.value.name)
-    if encoder and stray.value.role == "input" and isinstance(array, np.ndarray):
-        given, known = array.item(stray.at), classical.known_for(encoder.spec, array)
-        for category in classical.nearest(given, known) or known[:1]:
-            changed = array.copy()
-            changed.flat[stray.at] = category
-            change = f"change {stray.name} from {written(given)} to {written(category)}"
-            yield Candidate(fault.feeds | {name: changed}, (change,), mends_the_data=True)
 
 
 def _declared_sizes(fault: Fault) -> dict[Axis, int]:
@@ -203,16 +224,11 @@ def _agreeing(fault: Fault) -> Iterator[Candidate]:
             yield from sized(fault.feeds, dict.fromkeys(axes, size))
 
 
-def _in_range(fault: Fault, index: Ref, rows: int) -> Iterator[Candidate]:
-    root = fault.provenance.root(index)
-    name, array = root.value.name, fault.feeds.get(root.value.name)
-    if root.value.role != "input" or not isinstance(array, np.ndarray) or rows < 1:
-        return
-    if other := swapped_with(fault.evidence, root.value, rows):
-        yield swapped(fault.feeds, name, other)
-    if array.size > 1:
-        clipped = np.asarray(array.clip(0, rows - 1))
-        yield Candidate(fault.feeds | {name: clipped}, (f"keep {name} between 0 and {rows - 1}",))
+def _swapped_indices(fault: Fault, index: Ref, rows: int) -> Iterator[Candidate]:
+    fed = fault.provenance.root(index).value
+    is_array = fed.role == "input" and isinstance(fault.feeds.get(fed.name), np.ndarray)
+    if is_array and rows > 0 and (other := swapped_with(fault.evidence, fed, rows)):
+        yield swapped(fault.feeds, fed.name, other)
 
 
 def _padded_on_the_right(fault: Fault, index: Ref) -> Iterator[Candidate]:
@@ -227,7 +243,7 @@ def _padded_on_the_right(fault: Fault, index: Ref) -> Iterator[Candidate]:
         if getattr(feed, "shape", None) == order.shape
     }
     change = f"pad {words.listing(list(moved))} on the right"
-    yield Candidate(fault.feeds | moved, (change,), mends_the_data=True)
+    yield Candidate(fault.feeds | moved, (change,), mends_the_data=True, is_indivisible=True)
 
 
 def _transposed(fault: Fault, have: Term, want: Term) -> Iterator[Candidate]:
@@ -246,22 +262,16 @@ def _transposed(fault: Fault, have: Term, want: Term) -> Iterator[Candidate]:
     yield Candidate(fault.feeds | {name: transposed}, (change,), swaps=True)
 
 
-def calculated(fault: Fault, checkpoint: Callable[[], None]) -> Iterator[Candidate]:
+def calculated(fault: Fault) -> Iterator[Candidate]:
     """The nearest sizes at which the formulas of the whole model see no fault."""
     if any(isinstance(knob, ValueKnob) for knob in fault.knobs[:1]):
         return  # a setting is easier to change than a size
-    dimensions = Dimensions(fault.trace.model, fault.feeds, generated=False)
-    point = nearest(Space(dimensions, checkpoint), dimensions.given) if dimensions.axes else None
+    dimensions = fault.space.dimensions
+    point = nearest(fault.space, dimensions.given) if dimensions.axes else None
     sizes = dimensions.sizes_at(point) if point else {}
     changed = {axis: size for axis, size in sizes.items() if size != size_of(fault.feeds, axis)}
-    lead = next(iter(changed), None)
-    for knob in fault.all_knobs.sizing(lead) if lead else ():  # with a knob, its neighbours are run too
-        if lead and {axis: changed[lead] + offset for axis, offset in knob.offsets} == changed:
-            yield from filter(None, [turn(knob, fault.feeds, changed[lead])])
-            return
-    yield from (
-        replace(candidate, remark=_common_factor(fault, changed)) for candidate in sized(fault.feeds, changed)
-    )
+    for candidate in sized(fault.feeds, changed):
+        yield fault.as_turn(replace(candidate, remark=_common_factor(fault, changed)))
 
 
 def _common_factor(fault: Fault, sizes: dict[Axis, int]) -> str:

@@ -1,20 +1,21 @@
-"""Search for feeds near the given ones on which the model works, and put what was seen into words."""
+"""Search for feeds on which the model works, and that differ from the given ones as little as can be."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from itertools import chain, islice, takewhile
 
-from onnxscope.base import words
-from onnxscope.base.claims import observed
 from onnxscope.diagnosis.additions import fixed_sizes
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.inputs.resizing import Axis, FeedValues
+from onnxscope.inputs.resizing import FeedValues
+from onnxscope.runtime.failure import Failure
 from onnxscope.trials import remedies
+from onnxscope.trials.bounds import Need, need_of
 from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.change import Change, Observation
-from onnxscope.trials.knobs import Candidate, DecoderKnob, Knob, SizeKnob, turn
+from onnxscope.trials.knobs import Candidate, Knob, SizeKnob, in_a_row, turn
+from onnxscope.trials.least import Part, Parts, ever_fewer
 from onnxscope.trials.remedies import Fault, evident
 from onnxscope.trials.runner import Runner
 
@@ -24,8 +25,8 @@ _STRIDES = (32, 16, 8, 4)
 _MOST_FAULTS = 4  # how many faults, one behind the other, are put right together
 _NEIGHBOURS = 3  # how many numbers beyond one that works are run too
 _OTHER_SIDE = 32  # how far to look for a number that works on the other side of the given one
+_NOT_THE_FEEDS = ("over-limit", "optimizer-fault")
 _ABOUT_SIZES = ("zero-dim", "zero-in-shape", "shape-mismatch", "index-out-of-range")
-_WORKS = "and it works"
 
 
 @dataclass
@@ -36,6 +37,14 @@ class Found:
     observation: Observation
     seen: dict[int, bool] = field(default_factory=dict)  # for each number of its knob, whether it works
     by_luck: bool = False  # the data decides, so other feeds of these sizes may fail
+    condition: Need | None = None  # on its knob's number: read in the formulas, and run at its bounds
+
+    @property
+    def is_one_of_many(self) -> bool:
+        """Whether a row or a series of numbers works, and not just a single one."""
+        if need := self.condition:
+            return not need.most or need.most - (need.least or 1) >= _NEIGHBOURS - 1
+        return sum(self.seen.values()) >= _NEIGHBOURS
 
 
 def first_fault(report: Report) -> Finding | None:
@@ -49,9 +58,9 @@ def fault_to_avoid(report: Report) -> Finding:
 
 
 def is_worth_searching(report: Report) -> bool:
-    """Other feeds cannot help a model that does not load, and smaller ones are no answer to a limit."""
+    """Other feeds cannot help a model that does not load, and are no answer to a limit or an optimizer."""
     fault, plain = first_fault(report), report.evidence.plain
-    if not (fault and plain and report.evidence.trace.complete) or fault.rule == "over-limit":
+    if not (fault and plain and report.evidence.trace.complete) or fault.rule in _NOT_THE_FEEDS:
         return False
     if fixed_sizes(report.evidence, fault):
         return False
@@ -74,45 +83,45 @@ class Search:
             finding.rule
             for finding in report.findings[1:]
             if finding.severity == "warning" and finding.kind not in _ABOUT_SIZES
-        } - {report.findings[0].rule}
+        } - {finding.rule for finding in report.findings[:1]}
         outputs = report.evidence.plain.outputs if report.evidence.plain else []
         empty = sum(0 in output.shape for output in outputs)
         self._too_many_empty = empty or len(report.evidence.model.graph.outputs)
         self._seen: dict[Knob, dict[int, bool]] = {}
-        self._working: dict[tuple[Knob | None, int], Observation] = {}
+        self._runs: dict[object, Observation] = {}  # by `_key`
+        self._latest_failure: Failure | None = None
         self._found: Found | None = None
+        self.halfway: list[Candidate] = []  # they do not work, but may get past the first fault
 
     def run(self) -> Found | None:
         with suppress(OutOfTriesError):
-            self._search()
+            self._search(self._fault(self._report))
         return self._found
 
-    def _search(self) -> None:
-        fault = Fault(self._report, fault_to_avoid(self._report))
+    def _fault(self, report: Report) -> Fault:
+        nodes = len(report.evidence.model.nodes)
+        return Fault(report, fault_to_avoid(report), lambda: self._runner.walked(nodes))
+
+    def _search(self, fault: Fault) -> None:
         if fault.depends_on_data and not self._plain_run_tells:
             # It runs, and other sizes are no answer.
             self._first_of(remedies.scaled(fault), fault)
             return
         is_repaired = any(feed.repair for feed in self._report.evidence.trace.feeds.faults)
-        repaired = [Candidate(fault.feeds)] if is_repaired else []
-        if self._first_of(chain(repaired, self._likely(fault)), fault):
+        if is_repaired and self._first_of([Candidate(fault.feeds)], fault):
             return
-        if self._first_of(_scan(fault, range(1, _NEAR + 1)), fault):
+        # Before an axis is cut, the element at fault is put right, with whatever faults it has hidden.
+        mending = next(evident(fault), None)
+        mends = bool(mending and mending.mends_the_data)
+        if self._first_of(evident(fault), fault) or (mends and self._past_several_faults(fault)):
             return
-        if self._first_of(_leaps(fault), fault):
+        near = chain(remedies.calculated(fault), remedies.guessed(fault), _scan(fault, range(1, _NEAR + 1)))
+        if self._first_of(chain(near, _leaps(fault)), fault):
             return
-        if self._past_several_faults(fault) or self._first_of(remedies.scaled(fault), fault):
+        if (not mends and self._past_several_faults(fault)) or self._first_of(remedies.scaled(fault), fault):
             return
-        self._first_of(_scan(fault, range(_NEAR + 1, _FAR + 1)), fault)
-
-    def _likely(self, fault: Fault) -> Iterator[Candidate]:
-        return chain(evident(fault), remedies.calculated(fault, self._before_walk), remedies.guessed(fault))
-
-    def _before_walk(self) -> None:
-        self._runner.walked(len(self._report.evidence.model.nodes))
-
-    def _examine(self, feeds: FeedValues) -> Report:
-        return self._runner.run(Change(feeds=feeds), "report").report
+        far, budget = _scan(fault, range(_NEAR + 1, _FAR + 1)), self._runner.budget
+        self._first_of(takewhile(lambda _: not (self.halfway and budget.is_half_spent), far), fault)
 
     def _first_of(self, candidates: Iterable[Candidate], fault: Fault) -> bool:
         for candidate in candidates:
@@ -123,14 +132,13 @@ class Search:
         return False
 
     def _works(self, candidate: Candidate) -> bool:
-        seen = self._runner.run(Change(feeds=candidate.feeds), "shapes")
+        seen = self._runs[_key(candidate)] = self._runner.run(Change(feeds=candidate.feeds), "shapes")
         works = seen.runs and sum(0 in shape for shape in seen.shapes) < self._too_many_empty
-        if works and not self._plain_run_tells:
-            works = self._is_sound(self._examine(candidate.feeds))
-        if works:
-            self._working[candidate.knob, candidate.number] = seen
+        works = works and (self._plain_run_tells or self._is_sound(candidate))
         if candidate.knob:
             self._seen.setdefault(candidate.knob, {})[candidate.number] = works
+        if not works:  # it may hold large feeds
+            self._latest_failure = self._runs.pop(_key(candidate)).outcome.failure
         return works
 
     def _works_at(self, knob: Knob, feeds: FeedValues, number: int) -> bool:
@@ -139,32 +147,72 @@ class Search:
         candidate = turn(knob, feeds, number)
         return bool(candidate and self._works(candidate))
 
-    def _is_sound(self, report: Report) -> bool:
+    def _is_sound(self, candidate: Candidate) -> bool:
         """A run may finish and be wrong: with an empty output, or a size of 1 that was broadcast."""
+        report = self._runner.run(Change(feeds=candidate.feeds), "report").report
         faults = [f for f in report.findings if f.severity != "note" and f.rule not in self._unrelated]
         return report.verdict in ("healthy", "suspect") and not faults
 
     def _keep(self, candidate: Candidate, fault: Fault) -> bool:
         """Move a candidate that works as near to the given feeds as it goes, and confirm it by stepping."""
-        knob, feeds = candidate.knob, fault.feeds
-        by_luck = fault.depends_on_data and not candidate.mends_the_data
-        self._found = Found(
-            candidate, self._working[knob, candidate.number], by_luck=by_luck
-        )  # in case the tries run out
-        if knob:
-            number = self._nearest(knob, feeds, candidate.number)
-            number = self._roundest(knob, feeds, number) if fault.needs_one_size else number
-            candidate = turn(knob, feeds, number) or candidate
-            self._found = Found(candidate, self._working[knob, candidate.number], self._seen[knob], by_luck)
-        if self._plain_run_tells and not self._is_sound(self._examine(candidate.feeds)):
+        found = self._moved_near(candidate, fault)
+        if self._plain_run_tells and not self._is_sound(found.candidate):
             self._found = None
-            if knob:  # that a plain run finishes is not enough here
+            if candidate.knob:  # that a plain run finishes is not enough here
                 self._plain_run_tells = False
                 self._seen = {knob: _failing(seen) for knob, seen in self._seen.items()}
             return False
-        if knob and not by_luck:
-            self._look_around(knob, feeds, candidate.number)
+        while not found.by_luck and (less := self._least(found.candidate, fault)):
+            found = self._moved_near(less, fault, must_be_sound=True)
+        if (knob := found.candidate.knob) and not found.by_luck:
+            found.condition = self._condition(knob, fault, found.candidate.number)
+            if not found.condition or found.condition.factor > 1:
+                self._look_around(knob, fault.feeds, found.candidate.number)
+            if found.condition and not found.condition.fits(found.seen):
+                found.condition = None
         return True
+
+    def _note(self, candidate: Candidate, fault: Fault) -> Found:
+        """The best so far, in case the tries run out."""
+        by_luck = fault.depends_on_data or fault.is_cut_away(candidate.feeds)
+        by_luck = by_luck and not (candidate.mends_the_data or candidate.swaps or candidate.is_indivisible)
+        seen = self._seen[candidate.knob] if candidate.knob else {}
+        self._found = Found(candidate, self._runs[_key(candidate)], seen, by_luck)
+        return self._found
+
+    def _moved_near(self, candidate: Candidate, fault: Fault, must_be_sound: bool = False) -> Found:
+        knob, found = candidate.knob, self._note(candidate, fault)
+        if knob is None:
+            return found
+        number = self._nearest(knob, fault.feeds, candidate.number)
+        number = self._roundest(knob, fault.feeds, number) if fault.needs_one_size else number
+        nearer = turn(knob, fault.feeds, number) if number != candidate.number else None
+        if nearer and (not must_be_sound or self._is_sound(nearer)):
+            return self._note(nearer, fault)
+        return found
+
+    def _least(self, candidate: Candidate, fault: Fault) -> Candidate | None:
+        """The change without those of its parts that are not needed; None if all of them are."""
+        parts, least = Parts(fault.trace.model, fault.feeds, candidate), None
+        first_failure, self.halfway = fault.evidence.plain_failure, []
+
+        def suffice(kept: list[Part]) -> bool:
+            nonlocal least
+            if (less := parts.only(kept)) is None:
+                return False
+            if not self._works(less := fault.as_turn(less)):
+                failure = self._latest_failure
+                if not (failure and first_failure and failure.nodes == first_failure.nodes):
+                    self.halfway.append(less)
+                return False
+            if self._plain_run_tells and not self._is_sound(less):
+                return False
+            least = self._note(less, fault).candidate
+            return True
+
+        for _ in ever_fewer(parts.all, suffice):
+            pass
+        return least
 
     def _nearest(self, knob: Knob, feeds: FeedValues, good: int) -> int:
         """A number that works next to one that does not, between this one and the given one."""
@@ -184,6 +232,13 @@ class Search:
             row.append(row[-1] + direction)
         return next((size for stride in _STRIDES for size in row if size % stride == 0), number)
 
+    def _condition(self, knob: Knob, fault: Fault, number: int) -> Need | None:
+        need = need_of(fault.space, knob, number) if isinstance(knob, SizeKnob) else None
+        for size in need.probes(number) if need else ():
+            if not _would_broadcast(knob, fault.feeds, size):
+                self._works_at(knob, fault.feeds, size)
+        return need if need and need.fits(self._seen[knob]) else None
+
     def _look_around(self, knob: Knob, feeds: FeedValues, number: int) -> None:
         """Find out whether it is the end of a range, the only one, or one of a series."""
         direction = 1 if number > knob.given else -1
@@ -196,20 +251,28 @@ class Search:
         if other is not None:
             self._works_at(knob, feeds, max(number, other) + abs(number - other))
 
-    def _past_several_faults(self, fault: Fault) -> bool:
+    def _past_several_faults(self, first: Fault) -> bool:
         """Get past the first fault, diagnose again, and go on from there."""
-        changes: tuple[str, ...] = ()
+        fault, so_far = first, Candidate(first.feeds)
         for _ in range(_MOST_FAULTS - 1):
-            first = next(self._likely(fault), None)
-            report = self._examine(first.feeds) if first else None
-            if not (first and report and first_fault(report)):
+            step = next(_likely(fault), None)
+            report = self._runner.run(Change(feeds=step.feeds), "report").report if step else None
+            if not (step and report and first_fault(report)):
                 return False
-            changes, fault = (*changes, *first.changes), Fault(report, fault_to_avoid(report))
-            for candidate in islice(self._likely(fault), 2 * _NEAR):
-                combined = replace(candidate, changes=(*changes, *candidate.changes), knob=None)
-                if self._first_of([combined], fault):
-                    return True
+            self.halfway = self.halfway or [step]
+            so_far, fault = in_a_row(first.feeds, so_far, step), self._fault(report)
+            further = islice(_likely(fault), 2 * _NEAR)
+            if self._first_of((in_a_row(first.feeds, so_far, each) for each in further), first):
+                return True
         return False
+
+
+def _key(candidate: Candidate) -> object:
+    return (candidate.knob, candidate.number) if candidate.knob else id(candidate.feeds)
+
+
+def _likely(fault: Fault) -> Iterator[Candidate]:
+    return chain(evident(fault), remedies.calculated(fault), remedies.guessed(fault))
 
 
 def _failing(seen: dict[int, bool]) -> dict[int, bool]:
@@ -242,89 +305,3 @@ def _leaps(fault: Fault) -> Iterator[Candidate]:
         for knob in fault.knobs:
             numbers = (knob.given + distance, knob.given >> halvings)
             yield from _turns(knob, fault.feeds, numbers)
-
-
-def advised(finding: Finding, given: FeedValues, found: Found) -> Finding:
-    """The finding, with what was seen to work before its general help."""
-    change = change_of(given, found)
-    if not change or (finding.fix and finding.fix.outcome == "cures"):
-        return finding
-    if found.by_luck and finding.rule == "unknown-category":  # rows were dropped, which is no help
-        return finding
-    if found.by_luck:
-        then = ", but the data plays a part, so that may be chance"
-        luck = observed(f"it runs if you {change}", found.observation, then=then)
-        return replace(finding, also=(*finding.also, str(luck)))
-    if finding.rule == "feed-shape":  # its help has the declared sizes
-        return finding
-    claim = observed(change, found.observation, shown=_what_was_seen(found))
-    return replace(finding, advice=(claim, *finding.advice))
-
-
-def change_of(given: FeedValues, found: Found) -> str:
-    """How the feeds that were found differ from the given ones, as an instruction."""
-    candidate = found.candidate
-    if candidate.swaps:
-        return words.listing(candidate.changes)
-    moves: dict[tuple[int, int], list[str]] = {}
-    lead = candidate.knob.axes if isinstance(candidate.knob, SizeKnob | DecoderKnob) else []
-    every = [Axis(name, at) for name, feed in given.items() for at in range(getattr(feed, "ndim", 0))]
-    for axis in dict.fromkeys([*lead, *every]):
-        old, new = (feeds[axis.feed].shape[axis.at] for feeds in (given, candidate.feeds))
-        if old != new:
-            moves.setdefault((old, new), []).append(axis.name)
-    sizes = [
-        f"{words.listing(names, 3)} from {old} to {_choices(found) if lead and len(moves) == 1 else new}"
-        for (old, new), names in moves.items()
-    ]
-    resizing = ", ".join(filter(None, [f"change {', and '.join(sizes)}", candidate.remark]))
-    return ", and ".join([resizing, *candidate.changes] if sizes else candidate.changes)
-
-
-def _working(found: Found) -> list[int]:
-    """The numbers that were seen to work, in one row with the one that was found."""
-    low = high = found.candidate.number
-    while found.seen.get(low - 1):
-        low -= 1
-    while found.seen.get(high + 1):
-        high += 1
-    return list(range(low, high + 1))
-
-
-def _series(found: Found) -> list[int]:
-    """The nearest that work on both sides of the given number, and the next at that distance if it works."""
-    assert found.candidate.knob
-    given, working = found.candidate.knob.given, [number for number, works in found.seen.items() if works]
-    below = max((number for number in working if number < given), default=None)
-    above = min((number for number in working if number > given), default=None)
-    if below is None or above is None:
-        return []
-    further = 2 * above - below
-    return [below, above, further] if further in working else [below, above]
-
-
-def _choices(found: Found) -> str:
-    series, row = _series(found), _working(found)
-    if series:
-        below, above = series[:2]
-        is_multiple = len(series) == 3 and len(row) == 1 and below % (above - below) == 0
-        return f"a multiple of {above - below}, such as " * is_multiple + f"{below} or {above}"
-    is_pair = len(row) == 2 and found.seen.get(row[0] - 1) is found.seen.get(row[1] + 1) is False
-    return f"{row[0]} or {row[1]}" if is_pair else str(found.candidate.number)
-
-
-def _what_was_seen(found: Found) -> str:
-    knob, row = found.candidate.knob, _working(found)
-    if knob is None:
-        return _WORKS
-    if series := _series(found):
-        return f"{words.listing([str(number) for number in series])} work"
-    failing = [str(number) for number in (row[0] - 1, row[-1] + 1) if found.seen.get(number) is False]
-    if len(row) == 1 and not failing:
-        return _WORKS
-    span = (
-        f"{row[0]} works" if len(row) == 1 else f"{row[0]} {'and' if len(row) == 2 else 'to'} {row[-1]} work"
-    )
-    if not failing:
-        return f"{span}"
-    return f"{span}, and {words.listing(failing)} {'does' if len(failing) == 1 else 'do'} not"
