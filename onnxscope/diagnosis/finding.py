@@ -107,6 +107,7 @@ class Finding:
     lesson: str = ""
     module: str | None = None  # of a difference from PyTorch: a path from named_modules()
     written: str = ""  # where that module's operation stands in its source
+    disabled_optimizers: tuple[str, ...] = ()  # passes without which the run was seen to be right
     reason: Reason = ""  # why the runtime refuses the whole model, where the rule does not say
     # From the origin to the symptom; along the other side of a mismatch; and a way to the origin.
     # Any further ones are drawn as they are.
@@ -126,6 +127,10 @@ class Finding:
     @property
     def symptoms(self) -> tuple[Place, ...]:
         return ((self.symptom,) if self.symptom else ()) + self.other_symptoms
+
+    @property
+    def can_be_cut_out(self) -> bool:
+        return self.severity != "note" and bool(self.symptom or self.rule == "optimizer-fault")
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
@@ -25,11 +25,12 @@ _LARGEST_COMPARED = 64 * 2**20  # of a larger output only the shape and the summ
 class PlainSession:
     """The model is loaded once. The process starts with the first run, and again after a run has killed it.
 
-    `level` lowers ONNX Runtime's optimizations to `none`, `basic` or `extended`.
+    `level` lowers ONNX Runtime's optimizations to `none`, `basic` or `extended`, and `disabled` names
+    passes to leave out.
     """
 
-    def __init__(self, model: Model, backend: Backend, level: str = "default") -> None:
-        self.model, self._backend, self._level = model, backend, level
+    def __init__(self, model: Model, backend: Backend, level: str = "default", disabled: Sequence[str] = ()) -> None:
+        self.model, self._backend, self._level, self._disabled = model, backend, level, disabled
         self.worker = Worker(backend, stepping=False)
         self._programs: dict[object, Program] = {}
         self._store = Store(self.worker, model.weights, budget=0)
@@ -60,7 +61,17 @@ class PlainSession:
         key = (*feeds, *shapes)
         if key not in self._programs:
             self._programs[key] = whole_program(self.model, feeds, self._level, self._backend)
+            self._programs[key].options["disabled"] = list(self._disabled)
         return self._programs[key]
+
+    def optimizer_passes(self) -> list[str]:
+        """Their names; none if the runtime does not tell."""
+        with self.worker:
+            self.worker.start()
+            try:
+                return list(self.worker.call("optimizer_passes"))
+            except RefusedError:
+                return []
 
     def close(self) -> None:
         self.worker.stop()

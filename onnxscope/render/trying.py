@@ -32,7 +32,7 @@ def panel(
 ) -> Markup:
     """The buttons that suit a report, and the result of the last experiment."""
     installed = [name for name in _RUNTIMES if name in ("int32", "reference") or find_spec(name)]
-    shows = any(finding.severity != "note" and finding.symptom for finding in report.findings)
+    shows = any(finding.can_be_cut_out for finding in report.findings)
     sections = {
         "Apply a fix": [*_fixes(report), *([button("Undo the last edit", "undo")] if can_undo else [])],
         "Compare each node with": [button(_RUNTIMES[name], "compare", runtime=name) for name in installed],

@@ -46,6 +46,20 @@ def cut_out(trace: Trace, provenance: Provenance, origin: Step, symptom: Step, k
     return Cut(steps, builder.proto, builder.feeds, len(steps), builder.name_of)
 
 
+def cut_of(trace: Trace, steps: list[Step], fixes_sizes: bool) -> Cut:
+    """Any steps of the main graph. The results that none of them reads are its outputs, as are the model's."""
+    builder = _Builder(trace, fixes_sizes)
+    for step in steps:
+        builder.add_step(step)
+    graph, results = builder.graph, set(trace.results)
+    read = {name for node in graph.node for name in node.input}
+    for value in (value for step in steps for value in step.outputs):
+        if (name := builder.name_of[value]) not in read or value in results:
+            graph.output.add(name=name, type=tensors.type_proto(value.type, (None,) * len(value.shape)))
+    builder.add_imports(steps)
+    return Cut(steps, builder.proto, builder.feeds, len(steps), builder.name_of)
+
+
 def showing_origin(cut: Cut, origin: Step) -> Cut | None:
     """The cut with the origin's results as further outputs; None if that adds none.
 

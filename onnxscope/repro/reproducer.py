@@ -30,11 +30,13 @@ from onnxscope.model.weights import EMBEDDED, set_location
 from onnxscope.repro import script
 from onnxscope.repro.cut import Cut, cut_out, showing_origin, uncut
 from onnxscope.repro.script import Seen, run_script
+from onnxscope.repro.shrinking import shrunk
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
+from onnxscope.trials.change import Change
 
 PRINTABLE = ("non-finite", "zero-dim")  # the kinds of fault that can be seen in a printed value
 _MEMORY = 2**28  # bytes of values to keep while a reproducer is examined
@@ -213,16 +215,19 @@ def save_reproducer(
     """Write all the files or none, and never over the model, its data or the `input_files`."""
     trace = report.evidence.trace
     symptom = finding.symptom and finding.symptom.step
-    if symptom is None:
+    if not (symptom or finding.rule == "optimizer-fault"):
         raise OnnxscopeError(
             f"This finding shows at no node, so there is nothing to cut out: {finding.message}."
         )
     examined = [*trace.model.weights.files, *input_files]
     for name in script.FILE_NAMES:
         check_writable(folder / name, overwrite, examined)
-    contents = partial(script.contents, trace=trace, folder=folder, examined=examined)
+    contents = partial(script.contents, trace=trace, finding=finding, folder=folder, examined=examined)
     try:
-        cut, content, judgement = _best(report, finding, symptom, contents)
+        if symptom and finding.rule != "optimizer-fault":
+            cut, content, judgement = _best(report, finding, symptom, contents)
+        else:
+            cut, content, judgement = _for_the_optimizer(report, finding, contents)
     except MemoryError:
         raise OnnxscopeError(
             "The reproducer needs more memory than there is, for the inputs that it holds."
@@ -252,6 +257,27 @@ def _best(
             if second.shows_fault:
                 return other, other_content, Showing(True, (remark, *second.remarks))
     return cut, content, judgement
+
+
+def _for_the_optimizer(
+    report: Report, finding: Finding, contents: Callable[[Cut], Files]
+) -> tuple[Cut, Files, Showing]:
+    """Its script makes the right run and then the wrong one."""
+    trace, plain, disabled = report.evidence.trace, report.evidence.plain, finding.disabled_optimizers
+    small = shrunk(report.evidence, Change(disabled=disabled) if disabled else Change(level="none"))
+    if (cut := small or uncut(trace)) is None:
+        raise OnnxscopeError("No cut of the model shows this fault, and a reproducer cannot hold all of it.")
+    content = contents(cut)
+    with script.on_trial(content, trace.model.weights) as folder:
+        seen = run_script(folder, trace.backend)
+    _, has_begun, optimized = seen.printed.partition("\nOptimized as usual:")
+    fails = bool(seen.failure and seen.failure.stage != "limit" and not seen.failure.is_inconclusive)
+    shows_fault = bool(has_begun) and (fails if plain and plain.failed else "\nDiffers: " in optimized)
+    without = words.listing(disabled) or "optimizations"
+    remarks = [f"run.py runs it without {without}, and then as usual." if shows_fault else f"{seen}."]
+    if not small:
+        remarks.append("This is the whole model with all its weights, since no cut of it shows the fault.")
+    return cut, content, Showing(shows_fault, tuple(remarks))
 
 
 def _other_cuts(plain: Candidate, origin: Step) -> Iterator[tuple[Cut, str]]:

@@ -7,13 +7,14 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
 from onnxscope.base import system, words
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.diagnosis.finding import Finding
 from onnxscope.inputs.feeds import as_npz
 from onnxscope.model.save import Files, as_few_files, write
 from onnxscope.model.weights import Weights
@@ -44,6 +45,7 @@ class Seen:
 
     failure: Failure | None = None
     outputs: tuple[Printed, ...] = ()
+    printed: str = ""
 
     def __str__(self) -> str:
         if self.failure is None:
@@ -58,11 +60,11 @@ class Seen:
         return all(output.finite for output in self.outputs)
 
 
-def contents(cut: Cut, trace: Trace, folder: Path, examined: Collection[Path]) -> Files:
+def contents(cut: Cut, trace: Trace, finding: Finding, folder: Path, examined: Collection[Path]) -> Files:
     """The files of a reproducer. Past 2 GB, the weights get one of their own."""
     model, inputs, script = (folder / name for name in FILE_NAMES)
     model_files = as_few_files(cut.proto, trace.model.weights, model, examined)
-    return {**model_files, inputs: [as_npz(cut.feeds)], script: [_script(trace.backend)]}
+    return {**model_files, inputs: [as_npz(cut.feeds)], script: [_script(trace.backend, finding)]}
 
 
 @contextmanager
@@ -81,12 +83,18 @@ def on_trial(content: Files, weights: Weights) -> Iterator[Path]:
         yield folder
 
 
-def _script(backend: Backend) -> bytes:
+def _script(backend: Backend, finding: Finding) -> bytes:
     """The settings are built-in types, so their `ascii` is source in which text stays text."""
     session = backend.session or SessionSettings()
     settings = {"providers": list(backend.providers), "fields": session.fields, "entries": session.entries}
-    template = Template(files(__package__).joinpath("run.py.txt").read_text("utf-8"))
-    return template.substitute({name: ascii(value) for name, value in settings.items()}).encode()
+    runs = "session, outputs = run()\n"
+    if finding.rule == "optimizer-fault":
+        runs = "\n" + _filled("both.py.txt", disabled=ascii(list(finding.disabled_optimizers)))
+    return _filled("run.py.txt", runs=runs, **{name: ascii(value) for name, value in settings.items()}).encode()
+
+
+def _filled(template: str, **sources: str) -> str:
+    return Template(files(__package__).joinpath(template).read_text("utf-8")).substitute(sources)
 
 
 def run_script(folder: Path, backend: Backend) -> Seen:
@@ -104,7 +112,7 @@ def run_script(folder: Path, backend: Backend) -> Seen:
         )
     except subprocess.TimeoutExpired:
         return Seen(Failure("limit", f"was stopped after {seconds} s", "seconds"))
-    return _read(folder / "seen.json", done.returncode)
+    return replace(_read(folder / "seen.json", done.returncode), printed=done.stdout.decode(errors="replace"))
 
 
 def _read(result: Path, status: int) -> Seen:

@@ -58,6 +58,9 @@ class Server:
         """The fields of a program's ProviderUse, where the runtime has execution providers."""
         return tuple(getattr(self.programs[key], "providers", ()))
 
+    def optimizer_passes(self) -> list[str]:
+        return list(getattr(self.adapter, "optimizer_passes", list)())
+
     def installation_fault(self) -> str:
         return str(getattr(self.adapter, "installation_fault", ""))
 

@@ -17,7 +17,7 @@ from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.model.edit import Edit
 from onnxscope.trace.trace import Trace
-from onnxscope.trials.change import Change
+from onnxscope.trials.change import Change, Observation
 from onnxscope.trials.runner import Runner
 from onnxscope.trials.search import Found, Search, is_worth_searching
 
@@ -82,6 +82,10 @@ class Case:
     def working(self) -> Found | None:
         """Feeds near the given ones that work. The search is made once."""
         return self.search.run() if is_worth_searching(self.report) else None
+
+    def going_on(self, seen: Observation) -> "Case":
+        """The case that a change has led to, within the same budget."""
+        return Case(seen.report, self.runner.going_on(seen), self.good)
 
     def outputs(self, edits: Sequence[Edit], feeds: FeedValues, level: str = "default") -> dict[str, Any]:
         """Those of a plain run; none if it fails."""

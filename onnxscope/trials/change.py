@@ -26,6 +26,7 @@ class Change:
     level: str = "default"  # of the runtime's optimizations
     model: Model | None = None  # what the edits apply to, if not the examined model
     text: str = ""  # as an instruction
+    disabled: tuple[str, ...] = ()  # passes of the runtime's optimizer
 
 
 @dataclass(frozen=True, eq=False)

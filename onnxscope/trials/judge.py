@@ -325,11 +325,13 @@ def _what_is_cured(fix: Fix, left: list[Finding], before: Report, after: Report)
         return "cures", f"That cures it: the model is healthy{on}."
     if not left or after.verdict == "unknown":
         return "fails", "The changed model could not be checked to the end, so no cure was seen."
-    was_known = any(
-        _is_same_fault(left[0], other, before) or _covers(other, left[0]) for other in before.findings
-    )
-    again = "remains" if was_known else "shows now"
+    again = "remains" if is_known(left[0], before) else "shows now"
     return "cures", f"That cures this finding, but another {again}: {left[0].message}."
+
+
+def is_known(finding: Finding, report: Report) -> bool:
+    """Whether the report on another run has this fault too."""
+    return any(_is_same_fault(finding, other, report) or _covers(other, finding) for other in report.findings)
 
 
 def _is_same_fault(one: Finding, other: Finding, before: Report) -> bool:

@@ -13,6 +13,7 @@ from onnx import TensorProto
 from onnxscope.base.walks import reached
 from onnxscope.comparing import fidelity
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.rules.stale_annotation import stale_values
 from onnxscope.model.edit import AddOutputs, ClearAnnotations, Edit
 from onnxscope.model.rewiring import SeparateDimensions
 from onnxscope.trace.content import Outcome, Rerun
@@ -65,7 +66,7 @@ def with_reruns(evidence: Evidence, run: Callable[[Change], Outcome]) -> Evidenc
     assert evidence.outcome
     reruns, first_changed = _Reruns(evidence.trace, run), None
     try:
-        if not (evidence.outcome.failed and reruns.failure_goes_away()):
+        if not (reruns.failure_goes_away() if evidence.outcome.failed else reruns.is_right_unannotated()):
             first_changed = reruns.lower_the_level(evidence.outcome)
     except _UnsettledError:
         reruns.outcomes = {name: made for name, made in reruns.outcomes.items() if name == "again"}
@@ -115,6 +116,13 @@ class _Reruns:
         if disputed and self._finishes("renamed", replace(same, edits=renaming)):
             return True
         return self._finishes("unannotated", replace(same, edits=[ClearAnnotations()]))
+
+    def is_right_unannotated(self) -> bool:
+        """An optimizer that trusts a false annotation is not to blame."""
+        trace, cleared = self._trace, replace(self._same, edits=[ClearAnnotations()])
+        if not (any(stale_values(trace)) and self._finishes("unannotated", cleared)):
+            return False
+        return not fidelity.is_wrong(trace, self.outcomes["unannotated"])
 
     def lower_the_level(self, plain: Outcome) -> Step | None:
         """Gives the first step whose result the optimizations change, if they change one."""

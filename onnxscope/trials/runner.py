@@ -1,5 +1,6 @@
 """Run changes of one model or its feeds. The runner owns the sessions, and the budget of one report."""
 
+import copy
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,12 +43,20 @@ class Runner:
         self._costs = Costs(model, feeds.values, recorder.trace if recorder else None)
         # The key holds the identities of a change's parts, and the value keeps those alive.
         self._sessions: dict[object, tuple[Change, PlainSession]] = {}
-        self._is_stepping = False
+        self._stepping = threading.Event()
 
     @staticmethod
     def beside(recorder: Recorder, is_asked_for: bool = False) -> "Runner":
         trace = recorder.trace
         return Runner(trace.model, trace.feeds, trace.backend, recorder, is_asked_for)
+
+    def going_on(self, seen: Observation) -> "Runner":
+        """For changes on top of one that was stepped through. It shares this one's budget and sessions."""
+        assert seen.stepped
+        runner, recorder = copy.copy(self), seen.stepped[0]
+        runner._model, runner._feeds, runner._recorder = recorder.trace.model, recorder.trace.feeds, recorder
+        runner._costs = Costs(runner._model, runner._feeds.values, recorder.trace)
+        return runner
 
     @contextmanager
     def working(self, halt: threading.Event | None = None, bounded: bool = True) -> Iterator[None]:
@@ -61,6 +70,7 @@ class Runner:
 
     def run(self, change: Change, look: Look = "outputs", tries: int = 1) -> Observation:
         """With `tries=0` it is a part of the try before it, and only its work counts."""
+        change = replace(change, model=change.model or self._model)
         feeds = self._feeds.given if change.feeds is None else change.feeds
         work = self._costs.stepping(feeds) if look == "report" else self._costs.run(feeds)
         self.budget.spend(work + (0 if _key(change) in self._sessions else self._costs.loading()), tries)
@@ -78,6 +88,14 @@ class Runner:
             return reference.results(feeds)
         except ReferenceFailedError:
             return None
+
+    def optimizer_passes(self) -> list[str]:
+        """Those that the runtime names, as the user's session is set up."""
+        self.budget.check()
+        try:
+            return self._session(Change(model=self._model)).optimizer_passes()
+        except StoppedError:
+            raise OutOfTriesError from None
 
     def walked(self, nodes: int) -> None:
         """Count the work of formulas, which run nothing."""
@@ -98,11 +116,11 @@ class Runner:
         recorder = self._recorder.fork(
             session.model, Feeds.of(feeds, session.model, self._feeds.generated), change.text
         )
-        self._is_stepping = True  # only now may that worker be interrupted, which the widget reads from too
+        self._stepping.set()  # only now may that worker be interrupted, which the widget reads from too
         try:
             recorder.advance(self.budget.stop)
         finally:
-            self._is_stepping = False
+            self._stepping.clear()
         self.budget.check()
         trace = recorder.trace
         plain = (
@@ -122,7 +140,7 @@ class Runner:
             model = edited(model, change.edits, self._backend.limits) if change.edits else model
             self._sessions[key] = (
                 replace(change, feeds=None),
-                PlainSession(model, self._backend, change.level),
+                PlainSession(model, self._backend, change.level, change.disabled),
             )
         self._sessions[key] = self._sessions.pop(key)  # the one that was used longest ago is closed first
         return self._sessions[key][1]
@@ -134,9 +152,9 @@ class Runner:
     def _interrupt(self) -> None:
         for _, session in list(self._sessions.values()):
             session.worker.interrupt()
-        if self._recorder and self._is_stepping:
+        if self._recorder and self._stepping.is_set():
             self._recorder.interrupt()
 
 
 def _key(change: Change) -> object:
-    return change.level, id(change.model), *map(id, change.edits)
+    return change.level, change.disabled, id(change.model), *map(id, change.edits)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import re
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
 import onnxruntime as ort
 
 _FOLDER = Path(next(iter(ort.__path__)))
+_EXAMPLE = _FOLDER / "datasets" / "sigmoid.onnx"  # every wheel has it
 _CPU_ALONE = ["CPUExecutionProvider"]
 _ON_CUDA = {"CUDAExecutionProvider", "TensorrtExecutionProvider"}
 _NARROW = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
@@ -115,7 +118,9 @@ class Runtime:
         ahead, self._ahead = self._ahead, None
         if not ahead or model != ahead[0][0] or options.get("level") != "default":
             return None
-        if options.get("overrides") or any(self.settings[key] for key in ("custom_ops", "fields", "entries")):
+        if options.get("overrides") or options.get("disabled"):
+            return None
+        if any(self.settings[key] for key in ("custom_ops", "fields", "entries")):
             return None
         return ahead[1] if self.settings["providers"] == _CPU_ALONE and _stamp(model) == ahead[0] else None
 
@@ -135,9 +140,22 @@ class Runtime:
                 raise ValueError(f"{lacking}. {self.installation_fault or _OTHER_BUILD}")
         if _ON_CUDA.intersection(providers) and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()  # finds the CUDA that pip installed, as a program's `import torch` does
-        example = _FOLDER / "datasets" / "sigmoid.onnx"
-        if example.is_file():  # every wheel has it
-            self.compile(str(example), {"whole": not self.settings["stepping"]})
+        if _EXAMPLE.is_file():
+            self.compile(str(_EXAMPLE), {"whole": not self.settings["stepping"]})
+
+    def optimizer_passes(self) -> list[str]:
+        """The runtime has no list of them, but it logs each one that it applies, to any model."""
+        errors = os.dup(2)
+        with tempfile.TemporaryFile() as log:
+            os.dup2(log.fileno(), 2)
+            try:
+                self.compile(str(_EXAMPLE), {"whole": True, "logs": True})
+            finally:
+                os.dup2(errors, 2)
+                os.close(errors)
+            log.seek(0)
+            text = log.read().replace(b"\0", b"").decode(errors="replace")  # Windows writes UTF-16
+        return list(dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", text)))
 
     def _options(self) -> Any:
         options = ort.SessionOptions()
@@ -150,6 +168,8 @@ class Runtime:
         if loaded := self._take_ahead(model, options):
             return Session(loaded, options.get("inputs"))
         chosen = self._options()
+        if options.get("logs"):
+            chosen.log_severity_level = 1
         if self.settings["providers"] != _CPU_ALONE:
             chosen.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if options.get("whole"):
@@ -163,7 +183,13 @@ class Runtime:
             )
         if not options.get("whole"):
             self._share(chosen)
-        session = ort.InferenceSession(model, chosen, providers=self.settings["providers"], enable_fallback=0)
+        session = ort.InferenceSession(
+            model,
+            chosen,
+            providers=self.settings["providers"],
+            enable_fallback=0,
+            disabled_optimizers=options.get("disabled"),
+        )
         return Session(session, options.get("inputs"))
 
     def _imitate_session(self, options: Any, overrides: list[tuple[str, str, int]]) -> None:
