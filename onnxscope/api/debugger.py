@@ -268,7 +268,7 @@ class Debugger:
         self, folder: PathLike, finding: Finding | int | None = None, *, overwrite: bool = False
     ) -> Reproducer:
         """Write the nodes from a finding's origin to its symptom, with their inputs and a script."""
-        chosen = self._finding(finding, lambda f: f.severity != "note" and f.symptom, "shows at a node")
+        chosen = self._finding(finding, lambda f: f.can_be_cut_out, "shows at a node")
         target = Path(folder).expanduser()
         return save_reproducer(self.report, chosen, target, overwrite, self._session.input_files)
 

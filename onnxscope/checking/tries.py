@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from onnxscope.base import claims, words
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.checking.following import followed
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues, free_axes
@@ -12,12 +13,14 @@ from onnxscope.trials import judge
 from onnxscope.trials.advising import advised
 from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.case import Case
+from onnxscope.trials.passes import has_a_pass_to_find, with_passes_named
 from onnxscope.trials.search import fault_to_avoid, is_worth_searching
 from onnxscope.trials.sizing import confirmed_sizes, sizes_of
 
 
 def has_something_to_try(report: Report, good: FeedValues | None) -> bool:
     has_fixes = any(map(_has_fix_to_try, report.findings)) or has_repairs_to_try(report, good)
+    has_fixes = has_fixes or has_a_pass_to_find(report)
     return is_worth_searching(report) or has_fixes or _may_hide_fixed_sizes(report)
 
 
@@ -45,10 +48,7 @@ def turned_off(report: Report) -> Report:
 
 def final_report(case: Case) -> Report:
     """The report with the outcomes of its tries, as far as the budget allows."""
-    report = replace(case.report, findings=[_with_judged_fix(case, found) for found in case.report.findings])
-    if is_worth_searching(report):
-        report = _with_search(case, report)
-    report = with_repairs(case, report)
+    report = followed(case, _advised(case), _advised)
     if _may_hide_fixed_sizes(report):
         report = _remarked(report, *_on_fixed_sizes(case))
     budget = case.runner.budget
@@ -57,6 +57,14 @@ def final_report(case: Case) -> Report:
             report, f"the tries ended after {words.count(budget.made, 'run')}: {budget.why_ended}"
         )
     return report
+
+
+def _advised(case: Case) -> Report:
+    report = replace(case.report, findings=[_with_judged_fix(case, found) for found in case.report.findings])
+    if is_worth_searching(report):
+        report = _with_search(case, report)
+    report = with_repairs(case, report)
+    return with_passes_named(report, case.runner)
 
 
 def _on_fixed_sizes(case: Case) -> list[str]:

@@ -29,7 +29,9 @@ class PlainSession:
     passes to leave out.
     """
 
-    def __init__(self, model: Model, backend: Backend, level: str = "default", disabled: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: Model, backend: Backend, level: str = "default", disabled: Sequence[str] = ()
+    ) -> None:
         self.model, self._backend, self._level, self._disabled = model, backend, level, disabled
         self.worker = Worker(backend, stepping=False)
         self._programs: dict[object, Program] = {}

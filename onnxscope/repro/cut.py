@@ -47,7 +47,7 @@ def cut_out(trace: Trace, provenance: Provenance, origin: Step, symptom: Step, k
 
 
 def cut_of(trace: Trace, steps: list[Step], fixes_sizes: bool) -> Cut:
-    """Any steps of the main graph. The results that none of them reads are its outputs, as are the model's."""
+    """Any steps of the main graph. Its outputs are the model's, and the results that none of them reads."""
     builder = _Builder(trace, fixes_sizes)
     for step in steps:
         builder.add_step(step)

@@ -90,7 +90,9 @@ def _script(backend: Backend, finding: Finding) -> bytes:
     runs = "session, outputs = run()\n"
     if finding.rule == "optimizer-fault":
         runs = "\n" + _filled("both.py.txt", disabled=ascii(list(finding.disabled_optimizers)))
-    return _filled("run.py.txt", runs=runs, **{name: ascii(value) for name, value in settings.items()}).encode()
+    return _filled(
+        "run.py.txt", runs=runs, **{name: ascii(value) for name, value in settings.items()}
+    ).encode()
 
 
 def _filled(template: str, **sources: str) -> str:

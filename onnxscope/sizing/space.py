@@ -90,17 +90,11 @@ class Space:
 
     def __init__(self, dimensions: Dimensions, before_walk: Callable[[], None] = lambda: None) -> None:
         self._before_walk = before_walk
+        self.may_stretch: Callable[[Check], bool] = lambda _: False  # further axes of 1 that are meant
         self.dimensions = dimensions
         self.paths: list[Path] = []  # the whole ones first
         self._inputs, self._literals = dimensions.inputs(), Literals(dimensions.model)
         self._walks = self._nodes = 0
-        self._accepted: set[object] = set()
-
-    def accept(self, checks: Iterable[Check]) -> None:
-        """From now on, these need not hold."""
-        self._accepted |= {check.identity for check in checks}
-        for path in self.paths:
-            path.checks = [check for check in path.checks if check.identity not in self._accepted]
 
     def outcome(self, point: Point) -> Foreseen:
         values = Values(point)
@@ -112,9 +106,7 @@ class Space:
     def _walk(self, point: Point) -> Path:
         self._before_walk()
         path = walk(self.dimensions.model, self._inputs, self._literals, point)
-        path.checks = [
-            check for check in path.checks if not (check.identity in self._accepted or self._is_meant(check))
-        ]
+        path.checks = [check for check in path.checks if not self._is_meant(check)]
         self.paths = sorted([*self.paths[:_MOST_KEPT], path], key=lambda path: not path.is_whole)
         self._walks, self._nodes = self._walks + 1, self._nodes + path.nodes + _WALK_COST
         return path
@@ -123,6 +115,8 @@ class Space:
         """An axis that is 1 at every size, as after x[:1], is there to be broadcast."""
         if check.kind != "silent" or check.text != STRETCHES:
             return False
+        if self.may_stretch(check):
+            return True
         names = list(self.dimensions.axes)
         sizes = np.random.default_rng(0).integers(1, 2 ** np.arange(2, 18), (len(names), 16))
         arrays = Arrays(dict(zip(names, sizes, strict=True)))

@@ -36,7 +36,7 @@ def _mended(given: FeedValues, mends: Iterable[Mend]) -> FeedValues:
     for name, positions, values in mends:
         if feeds[name] is given[name]:
             feeds[name] = given[name].copy()
-        feeds[name].flat[positions] = np.atleast_1d(values).astype(given[name].dtype)
+        feeds[name].flat[np.atleast_1d(positions)] = np.atleast_1d(values).astype(given[name].dtype)
     return feeds
 
 

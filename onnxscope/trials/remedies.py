@@ -17,7 +17,7 @@ from onnxscope.inputs.decoder import mended, without_repeated_tokens
 from onnxscope.inputs.resizing import Axis, FeedValues, size_of, swappable
 from onnxscope.operators.terms import Conflict, Ref, Term
 from onnxscope.sizing.dimensions import Dimensions
-from onnxscope.sizing.ledger import STRETCHES
+from onnxscope.sizing.expressions import dimensions_in
 from onnxscope.sizing.space import Space, nearest
 from onnxscope.trace.steps import Step
 from onnxscope.trials.knobs import (
@@ -82,13 +82,20 @@ class Fault:
 
     @cached_property
     def space(self) -> Space:
-        """An axis of 1 that the given feeds stretch, with no finding there, is meant to be stretched."""
+        """A size that is fed as 1 is meant to be broadcast, unless a finding is about that."""
         space = Space(Dimensions(self.trace.model, self.feeds, generated=False), self._before_walk)
-        if space.dimensions.axes:
-            blamed = {place.spec for finding in self.report.findings for place in finding.symptoms}
-            broken = space.outcome(space.dimensions.given).broken
-            space.accept(check for check in broken if check.text == STRETCHES and check.node not in blamed)
+        ones = {name for name, size in space.dimensions.given.items() if size == 1}
+        blamed = {place.spec for finding in self.report.findings for place in finding.symptoms}
+        space.may_stretch = lambda check: (
+            check.node not in blamed
+            and any(set() < set(dimensions_in(side)) <= ones for side in (check.left, check.right))
+        )
         return space
+
+    @cached_property
+    def mended(self) -> list[Candidate]:
+        """The feeds without the elements that any node refuses."""
+        return list(mended_elements(self.report))
 
     def as_turn(self, candidate: Candidate) -> Candidate:
         """The same feeds as the turn of a knob, if they are one, so that their neighbours are run too."""
@@ -169,7 +176,7 @@ def evident(fault: Fault) -> Iterator[Candidate]:
         yield from _swapped_indices(fault, conflict.left.ref, conflict.right.number)
         yield from _padded_on_the_right(fault, conflict.left.ref)
     if fault.finding.rule == "unknown-category" or (conflict and conflict.kind in ("index", "division")):
-        yield from mended_elements(fault.report)
+        yield from fault.mended
     if conflict and conflict.kind in ("mismatch", "operand") and conflict.right:
         yield from _transposed(fault, conflict.left, conflict.right)
         yield from _transposed(fault, conflict.right, conflict.left)

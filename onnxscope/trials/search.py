@@ -110,15 +110,15 @@ class Search:
         is_repaired = any(feed.repair for feed in self._report.evidence.trace.feeds.faults)
         if is_repaired and self._first_of([Candidate(fault.feeds)], fault):
             return
-        # Before an axis is cut, the element at fault is put right, with whatever faults it has hidden.
-        mending = next(evident(fault), None)
-        mends = bool(mending and mending.mends_the_data)
-        if self._first_of(evident(fault), fault) or (mends and self._past_several_faults(fault)):
+        if self._first_of(evident(fault), fault):
+            return
+        # Before an axis is cut, the elements that are refused are put right, and then whatever is left.
+        if fault.mended and self._past_several_faults(fault, fault.mended[0]):
             return
         near = chain(remedies.calculated(fault), remedies.guessed(fault), _scan(fault, range(1, _NEAR + 1)))
         if self._first_of(chain(near, _leaps(fault)), fault):
             return
-        if (not mends and self._past_several_faults(fault)) or self._first_of(remedies.scaled(fault), fault):
+        if self._past_several_faults(fault) or self._first_of(remedies.scaled(fault), fault):
             return
         far, budget = _scan(fault, range(_NEAR + 1, _FAR + 1)), self._runner.budget
         self._first_of(takewhile(lambda _: not (self.halfway and budget.is_half_spent), far), fault)
@@ -251,11 +251,11 @@ class Search:
         if other is not None:
             self._works_at(knob, feeds, max(number, other) + abs(number - other))
 
-    def _past_several_faults(self, first: Fault) -> bool:
+    def _past_several_faults(self, first: Fault, start: Candidate | None = None) -> bool:
         """Get past the first fault, diagnose again, and go on from there."""
         fault, so_far = first, Candidate(first.feeds)
         for _ in range(_MOST_FAULTS - 1):
-            step = next(_likely(fault), None)
+            step, start = start or next(_likely(fault), None), None
             report = self._runner.run(Change(feeds=step.feeds), "report").report if step else None
             if not (step and report and first_fault(report)):
                 return False

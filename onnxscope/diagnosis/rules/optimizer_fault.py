@@ -1,10 +1,10 @@
 """The model goes wrong only when ONNX Runtime optimizes it.
 
 ONNX Runtime rewrites a graph when it loads it, for example by fusing nodes. Here every node works by
-itself, and so does the whole model without those optimizations. Further runs find the pass that is to blame, and the
-finding gives the `disabled_optimizers` with which the run was right. If they find none, it gives the highest
-optimization level that works. If the numbers are wrong and there is no error, it also names the first node
-whose result changes. `onnxscope repro` cuts out a few nodes that show the fault, for a bug report.
+itself, and so does the whole model without those optimizations. Further runs find the pass that is to blame,
+and the finding gives the `disabled_optimizers` with which the run was right. If they find none, it gives the
+highest optimization level that works. If the numbers are wrong and there is no error, it also names the first
+node whose result changes. `onnxscope repro` cuts out a few nodes that show the fault, for a bug report.
 """
 
 from collections.abc import Iterator, Sequence
