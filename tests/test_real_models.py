@@ -57,7 +57,10 @@ def test_600_tokens_are_traced_to_the_slice_of_512_positions():
         "/embeddings/Slice",
         (1, 512),
     )
-    assert "from 600 to 512 (tried: 509 to 512 work, and 513 does not)" in finding.help
+    assert (
+        "from 600 to 512 (tried: 512 works, and 513 does not), since the model needs at most 512"
+        in finding.help
+    )
 
 
 def test_quantizing_loses_most_in_the_layers_that_were_quantized():

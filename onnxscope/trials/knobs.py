@@ -156,6 +156,7 @@ class Candidate:
     swaps: bool = False  # whether `changes` accounts for the new shapes too, as after a swap
     mends_the_data: bool = False  # whether the very value at fault was changed, so that it is no chance
     is_indivisible: bool = False  # whether a part of it may run and be wrong, as a mask without its tokens
+    is_foreseen: bool = False  # whether the formulas see no fault in it
     remark: str = ""  # on the new sizes
 
 

@@ -87,4 +87,4 @@ class Parts:
             return None
         keeps_its_words = elements and len(elements) == len(self._elements)
         changes = whole.changes if keeps_its_words else element_changes(self._given, mended)
-        return replace(whole, feeds=feeds, changes=changes, knob=None, number=0, remark="")
+        return replace(whole, feeds=feeds, changes=changes, knob=None, number=0, is_foreseen=False, remark="")

@@ -278,7 +278,7 @@ def calculated(fault: Fault) -> Iterator[Candidate]:
     sizes = dimensions.sizes_at(point) if point else {}
     changed = {axis: size for axis, size in sizes.items() if size != size_of(fault.feeds, axis)}
     for candidate in sized(fault.feeds, changed):
-        yield fault.as_turn(replace(candidate, remark=_common_factor(fault, changed)))
+        yield fault.as_turn(replace(candidate, remark=_common_factor(fault, changed), is_foreseen=True))
 
 
 def _common_factor(fault: Fault, sizes: dict[Axis, int]) -> str:

@@ -88,7 +88,7 @@ class Search:
         empty = sum(0 in output.shape for output in outputs)
         self._too_many_empty = empty or len(report.evidence.model.graph.outputs)
         self._seen: dict[Knob, dict[int, bool]] = {}
-        self._runs: dict[object, Observation] = {}  # by `_key`
+        self._runs: dict[object, Observation] = {}  # those that have finished, by `_key`
         self._latest_failure: Failure | None = None
         self._found: Found | None = None
         self.halfway: list[Candidate] = []  # they do not work, but may get past the first fault
@@ -132,13 +132,17 @@ class Search:
         return False
 
     def _works(self, candidate: Candidate) -> bool:
-        seen = self._runs[_key(candidate)] = self._runner.run(Change(feeds=candidate.feeds), "shapes")
+        """One that should work is stepped through at once, which saves it a plain run."""
+        seen = self._runner.run(
+            Change(feeds=candidate.feeds), "report" if candidate.is_foreseen else "shapes"
+        )
         works = seen.runs and sum(0 in shape for shape in seen.shapes) < self._too_many_empty
+        if works:
+            self._runs[_key(candidate)] = seen
         works = works and (self._plain_run_tells or self._is_sound(candidate))
         if candidate.knob:
             self._seen.setdefault(candidate.knob, {})[candidate.number] = works
-        if not works:  # it may hold large feeds
-            self._latest_failure = self._runs.pop(_key(candidate)).outcome.failure
+        self._latest_failure = seen.outcome.failure
         return works
 
     def _works_at(self, knob: Knob, feeds: FeedValues, number: int) -> bool:
@@ -149,7 +153,8 @@ class Search:
 
     def _is_sound(self, candidate: Candidate) -> bool:
         """A run may finish and be wrong: with an empty output, or a size of 1 that was broadcast."""
-        report = self._runner.run(Change(feeds=candidate.feeds), "report").report
+        seen = self._runs[_key(candidate)]
+        report = (seen if seen.stepped else self._runner.run(Change(feeds=candidate.feeds), "report")).report
         faults = [f for f in report.findings if f.severity != "note" and f.rule not in self._unrelated]
         return report.verdict in ("healthy", "suspect") and not faults
 

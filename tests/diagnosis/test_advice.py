@@ -16,7 +16,7 @@ from tests.support.models import case, floats, model
         (
             "g (float[?,4] x) => (float[?,?] y) <int64[2] t = {-1, 3}> { y = Reshape(x, t) }",
             floats(4, 4),
-            "change x.shape[0] from 4 to a multiple of 3, such as 3 or 6 (tried: 3, 6 and 9 work)",
+            "from 4 to 3 or 6 (tried: 3, 6 and 9 work), since the model needs a multiple of 3",
         ),
         (
             "g (float[4] x, int32[1] t) => (float[?] y) { y = Reshape(x, t) }",

@@ -36,7 +36,9 @@ def test_a_slice_must_leave_enough_for_the_window_after_it():
     graph = model("""g (float[1,1,?] x) => (float[1,1,?] y)
         <int64[1] a = {4}, int64[1] b = {-4}, int64[1] axis = {2}, float[1,1,3] w = {1, 1, 1}> {
         cut = Slice(x, a, b, axis) y = Conv(cut, w) }""")
-    said = "change x.shape[2] from 8 to 11 (tried: 11 to 14 work, and 10 does not)"
+    said = (
+        "change x.shape[2] from 8 to 11 (tried: 11 works, and 10 does not), since the model needs at least 11"
+    )
     assert said in check(graph, floats(1, 1, 8)).findings[0].help
 
 

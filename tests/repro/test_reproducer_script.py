@@ -69,7 +69,8 @@ def test_the_options_of_a_session_reach_the_script_or_are_named(tmp_path):
     made, printed = saved(tmp_path, InSession(graph, settings), [floats(3)])
     assert made.verified and "cannot be reshaped" in printed
     assert "user_compute_stream" in str(made) and "n=3" in str(made)
-    script = (tmp_path / "run.py").read_text().partition("outputs = ")[0]
+    script = (tmp_path / "run.py").read_text().partition("session, outputs = ")[0]
+    script += "session = onnxruntime.InferenceSession(str(here / 'model.onnx'), options)\n"
     script += "print(session.get_session_options().graph_optimization_level.name)\n"
     script += "print(options.intra_op_num_threads, options.get_session_config_entry('note'))"
     (tmp_path / "run.py").write_text(script)
