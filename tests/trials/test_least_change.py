@@ -83,7 +83,7 @@ HALVED = "p = MaxPool<kernel_shape = [4], strides = [4]>(x) y = Add(p, w)"
 @pytest.mark.parametrize(
     ("nodes", "size", "said"),
     [
-        ("s = Slice(x, cut, end, axis) y = Conv(s, w)", 36, "36 does not), since the model needs at least 37"),
+        ("s = Slice(x, cut, end, axis) y = Conv(s, w)", 36, "does not), since the model needs at least 37"),
         ("n = Shape<start = 2>(x) s = Slice(w, zero, n, axis) y = Concat<axis = 1>(s, x)", 9, "at most 3"),
         ("y = Reshape(x, rows)", 13, "8, 16 and 24 work), since the model needs a multiple of 8"),
         (HALVED, 30, "(tried: 12 to 15 work, and 11 and 16 do not), since the model takes only 12 to 15"),
