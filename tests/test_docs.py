@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = [
     *("Debugger", "Finding", "Limits", "OnnxscopeError", "Report", "Step", "Trace"),
-    *("check", "compare", "debug", "pitfalls", "record", "sizes", "sweep", "upload", "watch"),
+    *("check", "compare", "debug", "fix", "pitfalls", "record", "sizes", "sweep", "upload", "watch"),
 ]
 
 

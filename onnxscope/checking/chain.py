@@ -11,6 +11,7 @@ from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import Recorder
 from onnxscope.repair import offers
+from onnxscope.repair.local.proposal import LocalEdit
 from onnxscope.repair.offers import UNFREEZING, repair_for
 from onnxscope.repair.unfreezing.proposal import unfreeze
 from onnxscope.trials import judge
@@ -20,6 +21,7 @@ from onnxscope.trials.change import Change, Observation
 from onnxscope.trials.judge import Trial
 from onnxscope.trials.knobs import instruction
 from onnxscope.trials.runner import Runner
+from onnxscope.trials.search import first_fault
 
 _MOST_CURES = 100
 
@@ -119,7 +121,17 @@ class Chain:
                 repairs.add(repair)
                 if self._cures(case, replace(finding, fix=None)):
                     return True
-        return False
+        return self._mend_a_slip(case)
+
+    def _mend_a_slip(self, case: Case) -> bool:
+        fault = first_fault(self.report)
+        try:
+            with offers.declining("mend it with one small edit", case):
+                mended = fault and LocalEdit(case, fault).mended()
+        except DeclinedError as refusal:
+            self.refusals.append(str(refusal))
+            return False
+        return bool(mended and mended.fix and self._adopt(mended.fix))
 
     def _matters(self, finding: Finding) -> bool:
         """A note is no reason to change a model whose fault stays."""

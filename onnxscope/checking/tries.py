@@ -5,9 +5,11 @@ from dataclasses import replace
 from onnxscope.base import claims, words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.checking.following import followed
+from onnxscope.checking.blame import with_blame
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues, free_axes
+from onnxscope.repair.local.proposal import LocalEdit, may_have_a_slip
 from onnxscope.repair.offers import has_repairs_to_try, with_repairs
 from onnxscope.trials import judge
 from onnxscope.trials.advising import advised
@@ -15,12 +17,13 @@ from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.case import Case
 from onnxscope.trials.passes import has_a_pass_to_find, with_passes_named
 from onnxscope.trials.search import fault_to_avoid, is_worth_searching
+from onnxscope.trials.search import first_fault
 from onnxscope.trials.sizing import confirmed_sizes, sizes_of
 
 
 def has_something_to_try(report: Report, good: FeedValues | None) -> bool:
     has_fixes = any(map(_has_fix_to_try, report.findings)) or has_repairs_to_try(report, good)
-    has_fixes = has_fixes or has_a_pass_to_find(report)
+    has_fixes = has_fixes or has_a_pass_to_find(report) or may_have_a_slip(report)
     return is_worth_searching(report) or has_fixes or _may_hide_fixed_sizes(report)
 
 
@@ -61,10 +64,44 @@ def final_report(case: Case) -> Report:
 
 def _advised(case: Case) -> Report:
     report = replace(case.report, findings=[_with_judged_fix(case, found) for found in case.report.findings])
-    if is_worth_searching(report):
-        report = _with_search(case, report)
-    report = with_repairs(case, report)
-    return with_passes_named(report, case.runner)
+    edit = _local_edit(case, report)
+    # A broken file gets no advice on inputs. A frozen size has a better repair than one edit.
+    mended = _with_local_edit(report, edit) if edit and not edit.is_about_a_size else None
+    if mended is None:
+        report = with_repairs(case, _with_search(case, report) if is_worth_searching(report) else report)
+        mended = _with_local_edit(report, edit) if edit and edit.is_about_a_size else None
+    return _with_blame(case, with_passes_named(mended or report, case.runner))
+
+
+def _uncured_fault(report: Report) -> Finding | None:
+    fault = first_fault(report)
+    return None if fault and fault.fix and fault.fix.outcome == "cures" else fault
+
+
+def _local_edit(case: Case, report: Report) -> LocalEdit | None:
+    try:
+        return LocalEdit(case, fault) if (fault := _uncured_fault(report)) else None
+    except OutOfTriesError:
+        return None
+
+
+def _with_local_edit(report: Report, edit: LocalEdit) -> Report | None:
+    """The failures that one edit ends become one finding."""
+    try:
+        if not (_uncured_fault(report) and (mended := edit.mended())):
+            return None
+    except OutOfTriesError:
+        return None
+    failures = report.evidence.failures
+    ended = [found for found in report.findings if found.symptom and found.symptom.step in failures]
+    symptoms = dict.fromkeys(place for found in ended for place in found.symptoms if place != mended.symptom)
+    kept = [found for found in report.findings if found not in ended]
+    return replace(report, findings=[replace(mended, other_symptoms=tuple(symptoms)), *kept])
+
+
+def _with_blame(case: Case, report: Report) -> Report:
+    found = case.working if report.working_inputs is not None else None
+    return replace(report, findings=[with_blame(finding, report, found) for finding in report.findings])
 
 
 def _on_fixed_sizes(case: Case) -> list[str]:

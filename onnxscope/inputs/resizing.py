@@ -75,6 +75,16 @@ def axes_of_size(feeds: FeedValues, axes: Iterable[Axis], size: int) -> tuple[Ax
     return tuple(axis for axis in axes if size_of(feeds, axis) == size)
 
 
+def differing_axes(given: FeedValues, other: FeedValues) -> list[Axis]:
+    shapes = {name: [getattr(feeds.get(name), "shape", ()) for feeds in (given, other)] for name in given}
+    return [
+        Axis(name, at)
+        for name, (old, new) in shapes.items()
+        for at in range(len(old) * (len(old) == len(new)))
+        if old[at] != new[at]
+    ]
+
+
 def linked_batch(model: Model, feeds: FeedValues) -> list[Axis]:
     """The free first axes, if they all have one size."""
     firsts = [axis for axis in free_axes(model, feeds) if axis.at == 0]

@@ -237,7 +237,7 @@ def input_panel(index: Index, name: str, graph: Graph, position: int, story: Why
 
 def variables(index: Index, frame: Frame, position: int, query: str, page: int) -> Markup:
     """The values that exist at the cursor, the latest first."""
-    frames = {index.trace.root, *frame.chain}
+    frames = [index.trace.root, *frame.chain]
     steps = (step for at in range(position, -1, -1) if (step := index.trace.steps[at]).frame in frames)
     made = (value for step in steps if not step.spec.is_constant for value in step.outputs)
     given = (index.value(d.name, f.graph, position) for f in frames for d in f.graph.inputs)

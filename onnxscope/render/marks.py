@@ -250,12 +250,9 @@ def _is_few_numbers(value: Value) -> bool:
 
 def _inside(box: Box) -> list[Node]:
     """The nodes whose roles a box shows. An open body shows its own."""
-    return box.nodes if box.inner or box.steps else _with_bodies(box.nodes)
-
-
-def _with_bodies(nodes: list[Node]) -> list[Node]:
-    bodies = [body for node in nodes for body in node.bodies.values()]
-    return nodes + [inner for body in bodies for inner in _with_bodies(body.nodes)]
+    return (
+        box.nodes if box.inner or box.steps else [inner for node in box.nodes for inner in node.with_bodies()]
+    )
 
 
 def as_factor(formula: str) -> str:

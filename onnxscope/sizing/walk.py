@@ -78,7 +78,7 @@ class _Walker:
             self.ledger.node = node
             self.ledger.clock += 1
             self.ledger.path.nodes += 1
-            for name, value in zip(node.outputs, self._results(node, scope), strict=False):
+            for name, value in zip(node.outputs, self.results(node, scope), strict=False):
                 scope[name] = values[graph, name] = value
                 if name and not node.is_constant:
                     self._examine(name, value)
@@ -86,7 +86,7 @@ class _Walker:
                         self._hold_to_annotation(graph.annotations[name].dims, value)
         return [scope.get(declared.name, Symbolic(None)) for declared in graph.outputs]
 
-    def _results(self, node: Node, scope: Scope) -> list[Symbolic]:
+    def results(self, node: Node, scope: Scope) -> list[Symbolic]:
         if node.is_constant:
             return [self.literals.of_constant(node)]
         operands = [scope.get(name, Symbolic(None)) if name else None for name in node.inputs]
@@ -190,3 +190,8 @@ def _add_numbers(site: Site, results: list[Symbolic]) -> None:
 
 def _may_be_sizes(result: Symbolic) -> bool:
     return is_tracked(result.element, math.prod(result.fixed_shape or ()))
+
+
+def results_of(model: Model, literals: Literals, node: Node, scope: Scope) -> list[Symbolic]:
+    """One node alone, on operands whose sizes are plain numbers. Raises FailsHereError."""
+    return _Walker(model, literals, Ledger({})).results(node, scope)

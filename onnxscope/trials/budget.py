@@ -85,6 +85,17 @@ class Budget:
             if halt.is_set() or not bounded:
                 self._spent, self.ended_by = before
 
+    @contextmanager
+    def at_most(self, tries: int) -> Iterator[None]:
+        """Let a block have only some of the runs. That they run out there does not end the others."""
+        whole = self._limits["tries"]
+        self._limits["tries"] = min(whole, self.made + tries)
+        try:
+            yield
+        finally:
+            self._limits["tries"] = whole
+            self.ended_by = "" if self.ended_by == "tries" and self.made < whole else self.ended_by
+
     def spend(self, work: float, tries: int = 0) -> None:
         """Raises OutOfTriesError, and spends nothing, if that is more than is left."""
         self.check()

@@ -87,6 +87,16 @@ class Case:
         """The case that a change has led to, within the same budget."""
         return Case(seen.report, self.runner.going_on(seen), self.good)
 
+    def working_soon(self, tries: int) -> Found | None:
+        """The same within a few runs. If those suffice, the whole search is not made again."""
+        if "working" in vars(self):
+            return self.working
+        with self.runner.budget.at_most(tries):
+            found = self.working
+            if self.runner.budget.ended_by:
+                del self.working
+        return found
+
     def outputs(self, edits: Sequence[Edit], feeds: FeedValues, level: str = "default") -> dict[str, Any]:
         """Those of a plain run; none if it fails."""
         return self.runner.run(Change(edits, feeds, level)).outputs

@@ -126,6 +126,12 @@ def contradiction(agreement: Agreement | None) -> str:
     return f"{differing[0].value.name} {differing[0].text}" if differing else ""
 
 
+def gives_expected(before: Report, seen: Observation) -> bool:
+    """Whether a plain run on the report's feeds agrees with its reference, if it has one."""
+    agreement = before.evidence.agreement
+    return bool(agreement and agree(seen.outputs, agreement.expected, agreement.tolerance))
+
+
 def is_settled(evidence: Evidence, fixes: Sequence[Fix]) -> bool:
     """Whether the reference verifies every output of the model that these fixes have made."""
     pairs = evidence.agreement.outputs if evidence.agreement else ()

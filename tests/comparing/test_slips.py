@@ -10,10 +10,10 @@ from onnxscope.checking.examination import Examination
 from onnxscope.comparing.kinds import Function
 from onnxscope.comparing.measure import Tolerance
 from onnxscope.comparing.records import Agreement
-from onnxscope.engine.plain import PlainSession
 from onnxscope.engine.record import prepare
 from onnxscope.trials.case import References
 from onnxscope.trials.output_slips import output_slip
+from onnxscope.trials.runner import Runner
 from tests.support.models import model
 
 RANDOM = np.random.default_rng(0)
@@ -148,10 +148,8 @@ def test_another_fault_is_no_slip():
 
 @pytest.fixture
 def runs(monkeypatch):
-    made, values = [], PlainSession.results
-    monkeypatch.setattr(
-        PlainSession, "results", lambda *given, **more: made.append(1) or values(*given, **more)
-    )
+    made, values = [], Runner._observed
+    monkeypatch.setattr(Runner, "_observed", lambda *given, **more: made.append(1) or values(*given, **more))
     return made
 
 
@@ -170,14 +168,12 @@ def test_the_limit_on_tries_holds(runs):
 
 
 def test_the_search_can_be_halted_and_goes_on(monkeypatch):
-    halt, values = threading.Event(), PlainSession.results
+    halt, values = threading.Event(), Runner._observed
     recorder = prepare(NET, IMAGE, {})
     with recorder.trace:
         reference = Function(lambda x: net(x * 255), recorder.trace.model)
         examination = Examination(recorder, True, References(reference=reference))
         with monkeypatch.context() as patch:
-            patch.setattr(
-                PlainSession, "results", lambda *given, **more: halt.set() or values(*given, **more)
-            )
+            patch.setattr(Runner, "_observed", lambda *given, **more: halt.set() or values(*given, **more))
             assert not examination.advance(halt) and examination.report is None
         assert examination.finished().findings[0].help == "feed the model image * 255 as image"

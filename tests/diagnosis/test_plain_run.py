@@ -67,7 +67,7 @@ def lost_thread(monkeypatch):
     def die(*_):
         raise MemoryError
 
-    monkeypatch.setattr(plain, "_summarized", die)
+    monkeypatch.setattr(plain.PlainSession, "run", die)
 
 
 def test_without_a_plain_run_the_steps_are_still_explained(lost_thread):

@@ -7,7 +7,6 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxscope
-from onnxscope.engine.plain import PlainSession
 from onnxscope.trials.runner import Runner
 from tests.support.models import case, floats, model, session
 from tests.support.random_graphs import random_graph
@@ -164,8 +163,8 @@ def test_a_healthy_model_and_a_sweep_get_no_tries(monkeypatch):
 def test_the_number_of_tries_is_bounded(monkeypatch):
     never = model("""g (float[n] x) => (float[?] y) <int64[1] one = {1}> {
         s = Shape(x) t = Add(s, one) y = Reshape(x, t) }""")
-    runs, run = [], PlainSession.results
-    monkeypatch.setattr(PlainSession, "results", lambda *given, **more: runs.append(1) or run(*given, **more))
+    runs, run = [], Runner._observed
+    monkeypatch.setattr(Runner, "_observed", lambda *given, **more: runs.append(1) or run(*given, **more))
     report = check(never, floats(5), limits=onnxscope.Limits(tries=7))
     assert len(runs) == 7 and "no inputs that work were found in 7 tries" in str(report)
 
@@ -180,8 +179,8 @@ def test_a_try_that_never_ends_is_stopped_at_the_time_limit():
 
 
 def test_the_first_picture_does_not_wait_for_the_tries(monkeypatch):
-    gate, run = threading.Event(), PlainSession.results
-    monkeypatch.setattr(PlainSession, "results", lambda *given, **more: gate.wait(60) and run(*given, **more))
+    gate, run = threading.Event(), Runner._observed
+    monkeypatch.setattr(Runner, "_observed", lambda *given, **more: gate.wait(60) and run(*given, **more))
     with onnxscope.debug(FROZEN, floats(5)) as debugger:
         assert debugger.current.node == "Y"
         assert 'data-verdict="fails"' in debugger.widget.banner and "tried" not in debugger.widget.banner

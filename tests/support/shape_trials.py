@@ -82,10 +82,11 @@ def trial(found, count=100, inner=10, most=math.inf, **keywords):
 
 def _run(runs, feeds):
     """Some kernels never return from an empty operand."""
-    timer = threading.Timer(PATIENCE, runs.interrupt)
+    timer = threading.Timer(PATIENCE, runs.worker.interrupt)
     timer.start()
     try:
-        return runs.shapes(feeds)
+        outcome, _ = runs.results(feeds, None)
+        return outcome.failure, [output.shape for output in outcome.outputs]
     except StoppedError:
         return Failure("run", "it does not finish"), []
     finally:
