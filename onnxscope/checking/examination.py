@@ -94,7 +94,7 @@ class Examination:
     """It has no thread of its own, and can pause and go on.
 
     The first report comes with the diagnosis. If there is advice to try, a final one replaces it, with the
-    same findings in the same order. Only a mixed-up batch is first found by the tries.
+    same findings in the same order. Only a mixed-up batch, and a slip in one node, are first found by them.
     """
 
     def __init__(

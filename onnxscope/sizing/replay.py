@@ -37,6 +37,7 @@ class Replay:
         self._recorded: dict[str, Symbolic] = {}
         self._alike: dict[object, Symbolic] = {}
         self._results: dict[object, list[Symbolic] | None] = {}
+        self.changed: dict[str, Symbolic] = {}  # the values that differ from the run's, in the latest replay
         self.worked_out = 0  # how many times a rule was applied
 
     @property
@@ -45,7 +46,7 @@ class Replay:
 
     def reach(self, altered: Mapping[Node, Altered]) -> int:
         """The place of the first node that fails, or `end` if none does and the outputs are as declared."""
-        changed: dict[str, Symbolic] = {}
+        changed = self.changed = {}
         first = min(self.places[node] for node in self.nodes if node in altered or node not in self._ran)
         for at, node in enumerate(self.nodes[first:], first):
             if node in self._ran and node not in altered and changed.keys().isdisjoint(node.reads):

@@ -46,11 +46,6 @@ class Found:
             return not need.most or need.most - (need.least or 1) >= _NEIGHBOURS - 1
         return sum(self.seen.values()) >= _NEIGHBOURS
 
-    @property
-    def is_one_of_many(self) -> bool:
-        """Whether a row or a series of numbers was seen to work, and not just a single one."""
-        return sum(self.seen.values()) >= _NEIGHBOURS
-
 
 def first_fault(report: Report) -> Finding | None:
     return next((finding for finding in report.findings if finding.severity != "note"), None)

@@ -1,5 +1,6 @@
 """Pick, by the shape formulas alone, the slips whose undoing lets a failing model get to its end."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -101,6 +102,7 @@ class Screening:
         node, doubt = step.spec, slip.size
         held = [slip.held_by(twin, self.replay) for twin in self._twins(node) if twin not in twins]
         doubt += (slip.old in held) - (slip.new in held)
+        doubt += 1.5 * self._blows_up()
         if slip.name == "perm" and slip.old:
             doubt += 0.25 * (_is_usual(slip.old) - _is_usual(slip.new))
         annotated = node.graph.annotations.get(node.outputs[0])
@@ -109,6 +111,13 @@ class Screening:
             is_belied = any(isinstance(dim, int) and dim != size for dim, size in pairs)
             doubt -= is_belied and not self._is_belied_before(step)
         return doubt
+
+    def _blows_up(self) -> bool:
+        """Whether the failing node, just replayed, outgrows its operands. A broadcast fits any sizes so."""
+        replay, node = self.replay, self._symptom.spec
+        values = [replay.changed.get(name) or replay.recorded(name) for name in (node.outputs[0], *node.reads)]
+        made, *given = (math.prod(size for size in value.dims or () if isinstance(size, int)) for value in values)
+        return made > max(given)
 
     def _is_belied_before(self, step: Step) -> bool:
         """Whether an operand already has another shape than the file says."""
