@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from onnxscope.base import claims, words
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.checking.following import followed
 from onnxscope.checking.blame import with_blame
+from onnxscope.checking.following import followed
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues, free_axes
@@ -16,8 +16,7 @@ from onnxscope.trials.advising import advised
 from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.case import Case
 from onnxscope.trials.passes import has_a_pass_to_find, with_passes_named
-from onnxscope.trials.search import fault_to_avoid, is_worth_searching
-from onnxscope.trials.search import first_fault
+from onnxscope.trials.search import fault_to_avoid, first_fault, is_worth_searching
 from onnxscope.trials.sizing import confirmed_sizes, sizes_of
 
 

@@ -95,6 +95,7 @@ class Case:
             found = self.working
             if self.runner.budget.ended_by:
                 del self.working
+                vars(self).pop("search", None)
         return found
 
     def outputs(self, edits: Sequence[Edit], feeds: FeedValues, level: str = "default") -> dict[str, Any]:

@@ -115,8 +115,12 @@ class Screening:
     def _blows_up(self) -> bool:
         """Whether the failing node, just replayed, outgrows its operands. A broadcast fits any sizes so."""
         replay, node = self.replay, self._symptom.spec
-        values = [replay.changed.get(name) or replay.recorded(name) for name in (node.outputs[0], *node.reads)]
-        made, *given = (math.prod(size for size in value.dims or () if isinstance(size, int)) for value in values)
+        values = [
+            replay.changed.get(name) or replay.recorded(name) for name in (node.outputs[0], *node.reads)
+        ]
+        made, *given = (
+            math.prod(size for size in value.dims or () if isinstance(size, int)) for value in values
+        )
         return made > max(given)
 
     def _is_belied_before(self, step: Step) -> bool:
