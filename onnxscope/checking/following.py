@@ -91,10 +91,10 @@ class _Following:
 
     def _past_by_inputs(self, case: Case, report: Report, finding: Finding) -> tuple[str, Observation] | None:
         """The search has met these changes on its way. One counts if it ends the fault and makes none."""
-        if not case.search.halfway or finding is not fault_to_avoid(report):
+        if finding is not fault_to_avoid(report):
             return None
         is_part = report.working_inputs is not None
-        for candidate in case.search.halfway[:_MOST_HALFWAY]:
+        for candidate in case.search.halfway()[:_MOST_HALFWAY]:
             change = instruction(case.trace.feeds.values, candidate)
             seen = case.runner.run(Change(feeds=candidate.feeds, text=change), "report")
             hidden = self._hidden(seen.report)

@@ -72,11 +72,11 @@ class Fault:
         return self._counted is None and any(self._is_data(ref) for ref in self.deciding)
 
     def is_cut_away(self, feeds: FeedValues) -> bool:
-        """Whether these feeds are too short to hold an element that the fault depends on."""
+        """Whether these feeds are too short to hold an element that the fault depends on, other than a mask's."""
         places = [
             (np.unravel_index(ref.at, ref.value.shape), getattr(feeds.get(ref.value.name), "shape", ()))
             for ref in self.deciding
-            if ref.kind == "element" and ref.value.shape
+            if ref.kind == "element" and self._counted is None and self._is_data(ref._replace(kind="data"))
         ]
         return any(at >= size for place, shape in places for at, size in zip(place, shape, strict=False))
 

@@ -91,12 +91,23 @@ class Search:
         self._runs: dict[object, Observation] = {}  # those that have finished, by `_key`
         self._latest_failure: Failure | None = None
         self._found: Found | None = None
-        self.halfway: list[Candidate] = []  # they do not work, but may get past the first fault
+        self._halfway: list[Candidate] = []
 
     def run(self) -> Found | None:
         with suppress(OutOfTriesError):
             self._search(self._fault(self._report))
         return self._found
+
+    def halfway(self) -> list[Candidate]:
+        """Changes that do not work, but may get past the first fault.
+
+        A model that does not load gets no search, although its nodes can be stepped through on other feeds.
+        """
+        evidence = self._report.evidence
+        if not (evidence.plain and evidence.plain.stage == "compile" and evidence.trace.complete):
+            return self._halfway
+        fault = self._fault(self._report)
+        return list(islice(_likely(fault), 1)) if fault.conflict and fault.knobs else []
 
     def _fault(self, report: Report) -> Fault:
         nodes = len(report.evidence.model.nodes)
@@ -121,7 +132,7 @@ class Search:
         if self._past_several_faults(fault) or self._first_of(remedies.scaled(fault), fault):
             return
         far, budget = _scan(fault, range(_NEAR + 1, _FAR + 1)), self._runner.budget
-        self._first_of(takewhile(lambda _: not (self.halfway and budget.is_half_spent), far), fault)
+        self._first_of(takewhile(lambda _: not (self._halfway and budget.is_half_spent), far), fault)
 
     def _first_of(self, candidates: Iterable[Candidate], fault: Fault) -> bool:
         for candidate in candidates:
@@ -199,7 +210,7 @@ class Search:
     def _least(self, candidate: Candidate, fault: Fault) -> Candidate | None:
         """The change without those of its parts that are not needed; None if all of them are."""
         parts, least = Parts(fault.trace.model, fault.feeds, candidate), None
-        first_failure, self.halfway = fault.evidence.plain_failure, []
+        first_failure, self._halfway = fault.evidence.plain_failure, []
 
         def suffice(kept: list[Part]) -> bool:
             nonlocal least
@@ -208,7 +219,7 @@ class Search:
             if not self._works(less := fault.as_turn(less)):
                 failure = self._latest_failure
                 if not (failure and first_failure and failure.nodes == first_failure.nodes):
-                    self.halfway.append(less)
+                    self._halfway.append(less)
                 return False
             if self._plain_run_tells and not self._is_sound(less):
                 return False
@@ -264,7 +275,7 @@ class Search:
             report = self._runner.run(Change(feeds=step.feeds), "report").report if step else None
             if not (step and report and first_fault(report)):
                 return False
-            self.halfway = self.halfway or [step]
+            self._halfway = self._halfway or [step]
             so_far, fault = in_a_row(first.feeds, so_far, step), self._fault(report)
             further = islice(_likely(fault), 2 * _NEAR)
             if self._first_of((in_a_row(first.feeds, so_far, each) for each in further), first):

@@ -85,3 +85,10 @@ def test_a_fault_that_the_change_of_size_brings_along_is_not_named():
     text = """g (float[n] x) => (float[?] y) <int64[1] six = {6}, int64[1] five = {5}> {
         r = Reshape(x, six) y = Reshape(x, five) }"""
     assert not any("after you" in line for line in further(text, floats(5)))
+
+
+def test_the_fault_that_keeps_a_model_from_loading_is_named_behind_a_wrong_width():
+    text = """g (float[b,c] x) => (float[?,?] y) <float[2,2] w = {1, 2, 3, 4}, float[3,1] v = {1, 2, 3}> {
+        a = MatMul(x, w) y = MatMul(a, v) }"""
+    said = "after you change x.shape[1] from 3 to 2, another fault shows (tried): MatMul Y cannot multiply"
+    assert further(text, floats(2, 3))[0].startswith(said)
