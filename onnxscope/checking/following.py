@@ -11,12 +11,12 @@ from onnxscope.base import words
 from onnxscope.base.claims import Claim, observed
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
-from onnxscope.inputs.resizing import Axis
+from onnxscope.inputs.resizing import Axis, differing_axes
 from onnxscope.trials import judge
 from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.case import Case
 from onnxscope.trials.change import Change, Observation
-from onnxscope.trials.knobs import Candidate, instruction, resized_axes
+from onnxscope.trials.knobs import Candidate, instruction
 from onnxscope.trials.remedies import Fault
 from onnxscope.trials.search import fault_to_avoid, first_fault
 
@@ -122,8 +122,8 @@ def _follows_from(case: Case, candidate: Candidate, fault: Fault) -> bool:
     given = case.trace.feeds.values
     changed = {name for name, feed in candidate.feeds.items() if feed is not given.get(name)}
     if candidate.swaps:
-        return False
-    resized = resized_axes(given, candidate.feeds)
+        return any(ref.value.name in changed for ref in fault.deciding)
+    resized = differing_axes(given, candidate.feeds)
     return any(
         Axis(ref.value.name, ref.at) in resized
         if ref.kind == "axis"

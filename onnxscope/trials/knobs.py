@@ -15,6 +15,7 @@ from onnxscope.inputs.resizing import (
     Axis,
     FeedValues,
     axes_of_size,
+    differing_axes,
     free_axes,
     linked_axes,
     size_of,
@@ -171,18 +172,13 @@ def turn(knob: Knob, feeds: FeedValues, number: int) -> Candidate | None:
     return Candidate(changed, (), knob, number)
 
 
-def resized_axes(given: FeedValues, changed: FeedValues) -> list[Axis]:
-    every = [Axis(name, at) for name, feed in given.items() for at in range(getattr(feed, "ndim", 0))]
-    return [axis for axis in every if size_of(given, axis) != size_of(changed, axis)]
-
-
 def instruction(given: FeedValues, candidate: Candidate, choices: str = "") -> str:
     """How its feeds differ from the given ones. `choices` stands for the new size, if there is just one."""
     if candidate.swaps:
         return words.listing(candidate.changes)
     moves: dict[tuple[int, int], list[str]] = {}
     lead = candidate.knob.axes if isinstance(candidate.knob, SizeKnob | DecoderKnob) else []
-    for axis in dict.fromkeys([*lead, *resized_axes(given, candidate.feeds)]):
+    for axis in dict.fromkeys([*lead, *differing_axes(given, candidate.feeds)]):
         if (old := size_of(given, axis)) != (new := size_of(candidate.feeds, axis)):
             moves.setdefault((old, new), []).append(axis.name)
     sizes = [

@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from onnxscope.base.tensors import Array
-from onnxscope.inputs.resizing import Axis, FeedValues, linked_axes, size_of, with_sizes
+from onnxscope.inputs.resizing import Axis, FeedValues, differing_axes, linked_axes, size_of, with_sizes
 from onnxscope.model.graph import Model
-from onnxscope.trials.knobs import Candidate, element_changes, resized_axes
+from onnxscope.trials.knobs import Candidate, element_changes
 
 _Item = TypeVar("_Item")
 _MOST_ELEMENTS = 16  # of one feed, that are put back one by one
@@ -54,7 +54,7 @@ class Parts:
         self.all: list[Part] = []
         self._elements: list[Elements] = []
         if not (candidate.swaps or candidate.is_indivisible):
-            linked, moved = linked_axes(model, given), resized_axes(given, candidate.feeds)
+            linked, moved = linked_axes(model, given), differing_axes(given, candidate.feeds)
             groups = [tuple(each for each in linked.get(axis, [axis]) if each in moved) for axis in moved]
             self._elements = [part for name in given for part in self._changed_elements(name)]
             self.all = [*dict.fromkeys(groups), *self._elements]

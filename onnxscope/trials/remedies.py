@@ -14,7 +14,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.rules.feed_swap import swapped_with
 from onnxscope.diagnosis.rules.index_out_of_range import padding_mask
 from onnxscope.inputs.decoder import mended, without_repeated_tokens
-from onnxscope.inputs.resizing import Axis, FeedValues, size_of, swappable
+from onnxscope.inputs.resizing import Axis, FeedValues, differing_axes, size_of, swappable
 from onnxscope.operators.terms import Conflict, Ref, Term
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.expressions import dimensions_in
@@ -27,7 +27,6 @@ from onnxscope.trials.knobs import (
     ValueKnob,
     decoder_knobs,
     renumbered,
-    resized_axes,
     sized,
     swapped,
     turn,
@@ -72,7 +71,7 @@ class Fault:
         return self._counted is None and any(self._is_data(ref) for ref in self.deciding)
 
     def is_cut_away(self, feeds: FeedValues) -> bool:
-        """Whether these feeds are too short to hold an element that the fault depends on, other than a mask's."""
+        """Whether these feeds are too short for an element that the fault depends on, unless a mask's."""
         places = [
             (np.unravel_index(ref.at, ref.value.shape), getattr(feeds.get(ref.value.name), "shape", ()))
             for ref in self.deciding
@@ -99,7 +98,7 @@ class Fault:
 
     def as_turn(self, candidate: Candidate) -> Candidate:
         """The same feeds as the turn of a knob, if they are one, so that their neighbours are run too."""
-        axes = [] if candidate.changes else resized_axes(self.feeds, candidate.feeds)
+        axes = [] if candidate.changes else differing_axes(self.feeds, candidate.feeds)
         sizes = {axis: size_of(candidate.feeds, axis) for axis in axes}
         for lead in [axis for axis in axes if axis in self.all_knobs.free][:1]:
             for knob in self.all_knobs.sizing(lead):

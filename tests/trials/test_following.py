@@ -91,4 +91,4 @@ def test_the_fault_that_keeps_a_model_from_loading_is_named_behind_a_wrong_width
     text = """g (float[b,c] x) => (float[?,?] y) <float[2,2] w = {1, 2, 3, 4}, float[3,1] v = {1, 2, 3}> {
         a = MatMul(x, w) y = MatMul(a, v) }"""
     said = "after you change x.shape[1] from 3 to 2, another fault shows (tried): MatMul Y cannot multiply"
-    assert further(text, floats(2, 3))[0].startswith(said)
+    assert further(text, floats(4, 3))[0].startswith(said)
