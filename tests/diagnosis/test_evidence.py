@@ -31,7 +31,7 @@ def test_a_layers_weight_is_no_frozen_size_however_regular():
     text = "g (float[1,n] x) => (float[1,4] y) { t = Transpose(w) y = MatMul(x, t) }"
     (finding,) = findings(text, floats(1, 6), w=np.ones((4, 4), "f"))
     assert finding.rule == "size-mismatch"
-    assert finding.help == "this node needs x.shape[1] to equal 4; the weight w is made for 4"
+    assert finding.help == "this node needs x.shape[1] to equal 4, since the weight w is made for 4"
 
 
 def test_a_wrong_transpose_in_an_attention_freezes_no_head_size():

@@ -38,7 +38,8 @@ def test_try_fix_frees_a_size_and_undo_takes_it_back(tries, tmp_path):
 
 
 def test_a_repair_that_the_file_cannot_give_is_refused_with_its_reason():
-    with onnxscope.debug(TABLE, {"x": floats(6)}) as debugger:
+    steps = model("g (float[n] x) => (float[n] y) <float[4] table = {3, -1, 7, 2}> { y = Add(x, table) }")
+    with onnxscope.debug(steps, {"x": floats(6)}) as debugger:
         finding = debugger.report.findings[0]
         assert finding.fix is None and "cannot free the frozen sizes" in finding.also[-1]
         with pytest.raises(onnxscope.OnnxscopeError, match=r"Cannot free the frozen sizes: .*table"):

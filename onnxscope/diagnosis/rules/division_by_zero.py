@@ -7,4 +7,5 @@ that computed the divisor. That is typically `count - 1` for a count of 1, or th
 from onnxscope.diagnosis.families import zeros
 from onnxscope.diagnosis.rule import rule
 
-word = rule("other", "keep the divisor above 0, or clamp it in the model", module=__name__)(zeros.finding)
+_HELP = "to accept such inputs, divide by Max(divisor, 1) in the model, and set the result for 0 with Where"
+word = rule("other", _HELP, module=__name__)(zeros.finding)

@@ -15,7 +15,7 @@ from onnxscope.diagnosis.rule import Rule, rule
 def _advice(fault: ZeroFault) -> str:
     ref = fault.trail and fault.trail.origin
     if ref and ref.kind == "element":
-        return f"do not call the model with this value of {ref.name}, or clamp it in the model"
+        return f"if {ref.name} can really have this value, handle that case before you call the model"
     return f"do not call the model when axis {ref.at} of {ref.value.name} is empty" if ref else ""
 
 

@@ -22,7 +22,7 @@ _ALWAYS_EMPTY = "it is empty for every input: correct its bounds, which a conver
 def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     provenance, bounds, size = evidence.provenance, dict(fault.link.named), fault.link.before
     if not size or fault.op != "Slice":
-        return "make the axis long enough for every part, or compute the parts from its length"
+        return "to accept such inputs, the model must compute the parts from the length of the axis"
     if not provenance.feeds_behind([ref for bound in (size, *bounds.values()) for ref in bound.operands]):
         return _ALWAYS_EMPTY
     if (end := bounds.get("end")) and end.number == 0 and (advice := _for_an_end_of_0(evidence, end)):
@@ -31,9 +31,7 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     if any(leaf.value.role == "counter" for leaf in leaves):
         when = story.late_iteration(fault.origin) or "it is empty from the start"
         return f"{when}: correct the trip count, or skip an empty part"
-    if provenance.feeds_behind([ref for ref in leaves if ref.kind == "element"]):
-        return ""
-    return "keep the axis long enough for the slice, or make the model handle such a size"
+    return ""
 
 
 def _for_an_end_of_0(evidence: Evidence, end: Term) -> str:

@@ -74,22 +74,22 @@ def _order_of_axes(mismatch: Mismatch) -> str:
     return f"{where}, so its axes may be in the wrong order: check {words.listing(perms)}" if perms else ""
 
 
-def _on_the_constant(evidence: Evidence, mismatch: Mismatch) -> list[str]:
+def _on_the_constant(evidence: Evidence, mismatch: Mismatch, condition: str) -> list[str]:
     """The file does not say whether a table was learned, or computed while the model was traced."""
     if mismatch.side.varies == mismatch.other.varies or mismatch.step.op == "Reshape":
-        return []
+        return [condition]
     held = frozen.holder(evidence, mismatch.step, mismatch.fixed)
     if held is None or held.kind == "built":
-        return []
+        return [condition]
     name, size = held.axis.value.name, held.axis.value.shape[held.axis.at]
     if held.kind == "weights":
-        return [f"the weight {name} is made for {size}"]
+        return [", since ".join(filter(None, [condition, f"the weight {name} is made for {size}"]))]
     advice = [
         f"if {name} is a table of {size} positions, the model must slice or interpolate it for other sizes"
     ]
     if exporter_of(evidence.model):
         advice.append("if its code does that only at some sizes, export from an example of such a size")
-    return advice
+    return [condition, *advice]
 
 
 def _advice(evidence: Evidence, mismatch: Mismatch) -> list[str]:
@@ -103,7 +103,7 @@ def _advice(evidence: Evidence, mismatch: Mismatch) -> list[str]:
         return [_SQUEEZE]
     if order := _order_of_axes(mismatch):
         return [order]
-    return [_condition(evidence, mismatch), *_on_the_constant(evidence, mismatch)]
+    return _on_the_constant(evidence, mismatch, _condition(evidence, mismatch))
 
 
 @rule("shape-mismatch", lesson="05-sizes-that-do-not-fit.ipynb")

@@ -50,13 +50,15 @@ def _nearest_fitting(node: Node) -> int | None:
     return min(fitting, key=lambda opset: abs(opset - node.opset), default=None)
 
 
-@rule("load-error", "export again, or put back the original opset and convert with onnx.version_converter")
+@rule("load-error")
 def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
     node, nearest = step.spec, _nearest_fitting(step.spec)
     assert nearest
     span = f"{nearest} or {'older' if nearest < node.opset else 'newer'}"
     return self.finding(
         f"{step.title} is written for opset {span}, and the model declares opset {node.opset}",
+        help=f"if the file's opset was edited, set it back to {span}; to reach opset {node.opset}, "
+        "export for it or use onnx.version_converter",
         place=Place.at(step),
         cause=f"in opset {node.opset}, {node.op} {_misfit(node, node.opset)}",
     )

@@ -29,8 +29,6 @@ def _advice(evidence: Evidence, fault: ZeroFault) -> str:
     return "to accept such inputs, make the model round the size up"
 
 
-@rule(
-    "zero-dim", "keep the size above 0, or clamp it in the model", zeros.RESHAPE_LESSON, complaint="too short"
-)
+@rule("zero-dim", lesson=zeros.RESHAPE_LESSON, complaint="too short")
 def word(self: Rule, evidence: Evidence, fault: ZeroFault) -> Finding:
     return zeros.finding(self, evidence, fault, _advice(evidence, fault))
