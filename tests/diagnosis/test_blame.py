@@ -91,7 +91,7 @@ def test_a_mask_that_holds_ids_is_a_swap():
     ids, mask = [[7, 3, 8, 0]], [[1, 1, 1, 0]]
     assert onnxscope.check(MASKED, [ids, mask]).verdict == "healthy"
     (finding,) = onnxscope.check(MASKED, [mask, ids]).findings
-    assert finding.help.startswith("swap attention_mask and input_ids (tried")
+    assert finding.help.startswith("the inputs are at fault: swap attention_mask and input_ids (tried")
 
 
 def test_a_mask_of_one_entry_for_a_whole_text_is_a_warning():

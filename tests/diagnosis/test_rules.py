@@ -375,7 +375,12 @@ def test_a_long_chain_does_not_overflow_the_stack():
     ],
 )
 def test_the_help_gives_sizes_that_work(text, feeds, advice):
-    assert onnxscope.check(model(text), feeds).findings[0].help.startswith(advice)
+    assert (
+        onnxscope.check(model(text), feeds)
+        .findings[0]
+        .help.removeprefix("the inputs are at fault: ")
+        .startswith(advice)
+    )
 
 
 def test_a_fused_attention_is_followed_to_the_slice_of_its_mask():
