@@ -1,5 +1,6 @@
 """The verdict and the findings, as HTML."""
 
+import re
 from typing import Any
 
 from onnxscope.base import words
@@ -19,6 +20,7 @@ _SIGNS = {
     "unknown": "?",
 }
 _WORKING = "Put the shapes that report.working_inputs gives beside these"
+_CLAUSE_END = re.compile(r"; (?![^(]*\))")  # outside brackets
 _MOST_REASONS = 3  # lines under one label; Findings has them all
 _VERDICTS = {
     "fails": "fails",
@@ -98,7 +100,7 @@ def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:
     elif fault.names_origin:
         beginning, *reasons = why.pop(0).split("; ")
         lead, then, why = f"The fault begins at {beginning}", [fault.message], [*reasons, *why]
-    advice = fault.help.split("; ") if fault.help else []
+    advice = _CLAUSE_END.split(fault.help) if fault.help else []
     sections = {"Then": then, "Why": why[:_MOST_REASONS], "Help": advice[:_MOST_REASONS]}
     if fault.written:  # The reason and the user's own line come before the output.
         sections = {"Why": sections["Why"], "Code": [fault.written]} | sections

@@ -100,7 +100,7 @@ def _advice_on_negative(evidence: Evidence, index: Term, size: Term) -> str:
 def _advice_on_feed(step: Step, feed: Value, size: Term) -> str:
     if step.inputs[0].is_literal and len(step.inputs[0].shape) == 2 and len(feed.shape) == 2:
         return "if these are token ids, use the tokenizer that belongs to this model"
-    return f"every index in {feed.name} must be below {size.number}"
+    return f"the indices that {step.node} gets from {feed.name} must be below {size.number}"
 
 
 def _swap(evidence: Evidence, feed: Value, size: Term) -> Iterator[Claim]:
