@@ -39,7 +39,8 @@ def _shown_by_fix(finding: Finding, report: Report) -> str:
     if finding.fix.repair_feeds:
         return "the inputs are at fault"
     is_open = finding.fix.promise == "guard" or finding.rule in _OF_THE_RUNTIME_TOO
-    is_about_feeds = finding.kind == "bad-feed" or report.evidence.trace.feeds.faults
+    has_bad_feeds = finding.kind != "load-error" and report.evidence.trace.feeds.faults
+    is_about_feeds = finding.kind == "bad-feed" or has_bad_feeds
     return "" if is_open or is_about_feeds else "the file is at fault"
 
 

@@ -152,9 +152,9 @@ def judged(fix: Fix, finding: Finding | None, before: Report, seen: Observation)
     after = seen.report
     outcome, message = _outcome(fix, finding, before, after)
     numbers = _Numbers(fix, before.evidence, after.evidence)
-    if numbers.contradiction and outcome == "cures" and after.verdict == "healthy":
-        message = "That ends the fault."
     lacking = numbers.lacking() if outcome == "cures" else ""
+    if lacking and finding and after.verdict == "healthy":  # which would promise too much
+        message = "That ends the fault."
     judgement = Judgement(
         outcome,
         message,
