@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from onnxscope.api.debugger import Debugger, debug
     from onnxscope.api.fix import fix
     from onnxscope.api.magic import load_ipython_extension as load_ipython_extension
+    from onnxscope.api.record import record
     from onnxscope.api.watch import watch
     from onnxscope.base.errors import OnnxscopeError
     from onnxscope.base.limits import Limits
     from onnxscope.checking.examination import check
     from onnxscope.diagnosis.finding import Finding
     from onnxscope.diagnosis.report import Report
-    from onnxscope.engine.record import record
     from onnxscope.sweeps.sweep import sweep
     from onnxscope.trace.steps import Step
     from onnxscope.trace.trace import Trace
@@ -59,7 +59,7 @@ _HOMES = {
     "debug": "onnxscope.api.debugger",
     "fix": "onnxscope.api.fix",
     "load_ipython_extension": "onnxscope.api.magic",
-    "record": "onnxscope.engine.record",
+    "record": "onnxscope.api.record",
     "sizes": "onnxscope.trials.sizing",
     "sweep": "onnxscope.sweeps.sweep",
     "watch": "onnxscope.api.watch",

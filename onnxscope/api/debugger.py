@@ -18,7 +18,7 @@ from onnxscope.base.files import writing
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.record import Options, prepare
+from onnxscope.engine.record import Options
 from onnxscope.model.save import save
 from onnxscope.provenance import story
 from onnxscope.provenance.links import Provenance
@@ -36,6 +36,7 @@ from onnxscope.sizing.sizes import Sizes
 from onnxscope.trace.steps import Iteration, Step, Value
 from onnxscope.trace.trace import Key, Trace, consumers, producer
 from onnxscope.trials.judge import Trial
+from onnxscope.trials.starting import start
 
 if TYPE_CHECKING:
     from onnxscope.widgets.view import DebuggerView
@@ -57,7 +58,7 @@ def debug(
     With `run=False` it rests before the first node. `good` gives inputs that work, to compare with.
     `reference` is a PyTorch module, a callable or expected outputs, to hold the numbers against.
     """
-    session = DebugSession(prepare(model, inputs, options), good, run, options.get("tries", True), reference)
+    session = DebugSession(start(model, inputs, options), good, run, options.get("tries", True), reference)
     try:
         session.wait_for_reference()
     except BaseException:

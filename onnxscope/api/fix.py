@@ -12,12 +12,13 @@ from onnxscope.base.files import writing
 from onnxscope.checking.chain import Chain
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
-from onnxscope.engine.record import Options, prepare
+from onnxscope.engine.record import Options
 from onnxscope.inputs.feeds import as_npz, fits_npz
 from onnxscope.model.save import save
 from onnxscope.runtime.backend import PathLike
 from onnxscope.trials.case import References
 from onnxscope.trials.judge import Trial
+from onnxscope.trials.starting import start
 
 _TO_VERIFY = (
     "To verify it, give the original code's outputs on inputs whose rows differ, as --expected or reference=."
@@ -38,7 +39,7 @@ def fix(
     `reference` is a PyTorch module, a callable or expected outputs, which verify the numbers. `good` gives
     inputs of the export's size. With `change_inputs`, it looks for inputs that work if no repair helps.
     """
-    recorder = prepare(model, inputs, options)
+    recorder = start(model, inputs, options)
     with recorder.trace:
         chain = Chain(recorder, References.of(recorder.trace, reference, good))
         chain.run(change_inputs)

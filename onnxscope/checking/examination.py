@@ -17,7 +17,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.background import Background
 from onnxscope.engine.plain import PlainRun
-from onnxscope.engine.record import Options, Recorder, prepare
+from onnxscope.engine.record import Options, Recorder
 from onnxscope.model.graph import Model
 from onnxscope.model.weights import byte_length, is_external
 from onnxscope.repair.offers import may_mix_its_batch, with_mixed_batch
@@ -29,6 +29,7 @@ from onnxscope.trials.case import NO_REFERENCES, Case, References
 from onnxscope.trials.reruns import needs_reruns, with_reruns
 from onnxscope.trials.runner import Runner
 from onnxscope.trials.slips import Sides
+from onnxscope.trials.starting import start
 
 _HEAVY = 1 / 12  # the share of a worker's memory from which weights are too heavy for two runs at once
 _GRACE = 2.0  # seconds that a plain run may outlast a recording that was cut short
@@ -40,7 +41,7 @@ class Gathering:
 
     def __init__(self, recorder: Recorder, runner: Runner) -> None:
         self.recorder, self.trace, self._runner = recorder, recorder.trace, runner
-        self._plain: Outcome | None = None
+        self._plain = recorder.plain
 
     def so_far(self) -> Evidence:
         return Evidence(self.trace, self._plain)
@@ -205,7 +206,7 @@ def check(
     A fault of the model is a finding in the report, never an exception. `reference` is a PyTorch module,
     a callable or expected outputs, to hold the numbers against. `good` gives inputs that work.
     """
-    recorder = prepare(model, inputs, options)
+    recorder = start(model, inputs, options)
     with recorder.trace:
         references = References.of(recorder.trace, reference, good)
         return Examination(recorder, options.get("tries", True), references).finished()

@@ -19,15 +19,17 @@ from onnxscope.trials.passes import has_a_pass_to_find, with_passes_named
 from onnxscope.trials.search import fault_to_avoid, first_fault, is_worth_searching
 from onnxscope.trials.sizing import confirmed_sizes, sizes_of
 
+_MOST_LIMITS = 4
+
 
 def has_something_to_try(report: Report, good: FeedValues | None) -> bool:
     has_fixes = any(map(_has_fix_to_try, report.findings)) or has_repairs_to_try(report, good)
     has_fixes = has_fixes or has_a_pass_to_find(report) or may_have_a_slip(report)
-    return is_worth_searching(report) or has_fixes or _may_hide_fixed_sizes(report)
+    return is_worth_searching(report) or has_fixes or _may_hide_limits(report)
 
 
-def _may_hide_fixed_sizes(report: Report) -> bool:
-    """Generated inputs have one size of many, so a dimension that is free in name only goes unnoticed."""
+def _may_hide_limits(report: Report) -> bool:
+    """Generated inputs have one size of many, and were chosen to meet the model's conditions."""
     trace, plain = report.evidence.trace, report.evidence.plain
     loads = plain is not None and plain.stage != "compile"
     return (
@@ -51,8 +53,8 @@ def turned_off(report: Report) -> Report:
 def final_report(case: Case) -> Report:
     """The report with the outcomes of its tries, as far as the budget allows."""
     report = followed(case, _advised(case), _advised)
-    if _may_hide_fixed_sizes(report):
-        report = _remarked(report, *_on_fixed_sizes(case))
+    if _may_hide_limits(report):
+        report = _remarked(report, *_on_the_limits(case, report))
     budget = case.runner.budget
     if budget.ended_by and not any(budget.why_ended in remark for remark in report.remarks):
         report = _remarked(
@@ -103,13 +105,18 @@ def _with_blame(case: Case, report: Report) -> Report:
     return replace(report, findings=[with_blame(finding, report, found) for finding in report.findings])
 
 
-def _on_fixed_sizes(case: Case) -> list[str]:
-    """The formulas come first, so that a sound model costs no run."""
+def _on_the_limits(case: Case, report: Report) -> list[str]:
+    """The formulas come first. Only a dimension that is free in name alone is worth confirming runs."""
     trace = case.trace
-    if not any(condition.pins for condition in sizes_of(trace.model, trace.feeds, None).conditions):
-        return []
-    conditions = confirmed_sizes(trace.model, trace.feeds, trace.backend, case.runner).conditions
-    return [f"{condition}; see onnxscope.sizes" for condition in conditions if condition.pins]
+    conditions = sizes_of(trace.model, trace.feeds, None).conditions
+    if any(condition.pins for condition in conditions):
+        conditions = confirmed_sizes(trace.model, trace.feeds, trace.backend, case.runner).conditions
+    others = [condition.text for condition in conditions if not condition.pins]
+    remarks = [f"{condition}; see onnxscope.sizes" for condition in conditions if condition.pins]
+    if others and report.verdict == "healthy":
+        limits = "; ".join(others[:_MOST_LIMITS]) + "; …" * (len(others) > _MOST_LIMITS)
+        remarks.append(f"by its formulas, the model needs: {limits}; see onnxscope.sizes")
+    return remarks
 
 
 def _with_judged_fix(case: Case, finding: Finding) -> Finding:

@@ -2,16 +2,15 @@
 
 import os
 import threading
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict
 
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.base.limits import Limits, how_to_raise, parse_size
+from onnxscope.base.limits import Limits, parse_size
 from onnxscope.engine.background import Background
 from onnxscope.engine.control import EndlessLoopError, why_it_goes_on
 from onnxscope.engine.interpreter import Interpreter, StepLimitError
@@ -25,7 +24,7 @@ from onnxscope.model.overrides import with_overrides
 from onnxscope.runtime.backend import Backend, PathLike
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.session import InSession, settings_of
-from onnxscope.trace.content import Content
+from onnxscope.trace.content import Content, Outcome
 from onnxscope.trace.trace import Trace
 
 DEFAULT_MEMORY = 256 * 10**6
@@ -36,6 +35,7 @@ class Recorder:
         self, model: Model, feeds: Feeds, stepper: Stepper, earlier: "Recorder | None" = None
     ) -> None:
         self.stepper = stepper
+        self.plain: Outcome | None = None  # of a run that was made to choose the feeds
         self.trace = Trace(model, feeds, stepper.backend, stepper.store)
         self._fed: dict[str, Content] = {
             name: earlier._content_of(name, value) if earlier else Content.of(value)
@@ -141,8 +141,11 @@ def feeds_for(source: Any, model: Model, inputs: Any, options: Options, backend:
     return read_feeds(inputs, model, options.get("dims") or {}, options.get("seed", 0), backend.limits)
 
 
-def prepare(model: Any, inputs: Any, options: Options) -> Recorder:
-    """A recorder with nothing recorded yet."""
+Suit = Callable[[Model, Feeds, Options, Backend], tuple[Feeds, Outcome | None]]
+
+
+def prepare(model: Any, inputs: Any, options: Options, suit: Suit | None = None) -> Recorder:
+    """A recorder with nothing recorded yet. `suit` may put better feeds in the place of generated ones."""
     backend = backend_for(model, options)
     memory = options.get("memory")
     budget = DEFAULT_MEMORY if memory is None else parse_size(memory, "memory")
@@ -151,7 +154,10 @@ def prepare(model: Any, inputs: Any, options: Options) -> Recorder:
     try:
         loaded = load_for(model, backend)
         feeds = feeds_for(model, loaded, inputs, options, backend)
-        return Recorder(loaded, feeds, Stepper(backend, worker, loaded, budget))
+        feeds, plain = suit(loaded, feeds, options, backend) if suit else (feeds, None)
+        recorder = Recorder(loaded, feeds, Stepper(backend, worker, loaded, budget))
+        recorder.plain = plain
+        return recorder
     except BaseException:
         worker.stop()
         raise
@@ -161,30 +167,3 @@ def finish(recorder: Recorder) -> Trace:
     """Record to the end. An interrupt stops the worker and is raised."""
     Background(recorder.advance, recorder.interrupt, lambda: recorder.progress).finish()
     return recorder.trace
-
-
-def record(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Trace:
-    """Run a model node by node, and return the trace of every step.
-
-    A node that fails is a step like any other. An interrupt ends the recording and returns what there is.
-    """
-    recorder = prepare(model, inputs, options)
-    trace, faults = recorder.trace, recorder.trace.feeds.faults
-    notices = [f"{fault.message}; recording with that repaired" for fault in faults if fault.repair]
-    notices += [fault.message for fault in faults if fault.problem == "missing" and not fault.repair]
-    try:
-        finish(recorder)
-    except KeyboardInterrupt:
-        notices.append(f"Interrupted: the trace ends after {words.count(len(trace.steps), 'step')}")
-    notices += map(str, [*trace.model.flaws[:1], *list(trace.unreadable.values())[:1]])
-    backend = trace.backend
-    notices += filter(None, [backend.installation_fault, backend.used.shortfall(backend.provider_names)])
-    if trace.at_step_limit:
-        steps = words.count(len(trace.steps), "step")
-        notices.append(f"The trace ends at the limit of {steps}; {how_to_raise('steps')}")
-    if trace.repetition:
-        loop = trace.repetition.earlier.graph.owner
-        notices.append(f"The trace ends in {loop}, which repeats itself for ever")
-    for notice in notices:
-        warnings.warn(words.plain(notice), stacklevel=2)
-    return trace

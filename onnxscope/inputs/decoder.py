@@ -28,9 +28,9 @@ _CACHE = re.compile(r"past|cache|kv", re.IGNORECASE)
 OF_ENCODER = re.compile(r"encoder|cross|memory|src|image|pixel|audio", re.IGNORECASE)
 _UNPACKING = passing.PICKING | {"Cast", "Identity", "Squeeze"}
 _LONGEST_WAY = 6  # how many nodes may stand between an input and the node that it is meant for
-_TOKENS = re.compile(r"input_ids|^ids$|token(?!_type)|embeds", re.IGNORECASE)
+TOKENS = re.compile(r"input_ids|^ids$|token(?!_type)|embeds", re.IGNORECASE)
 _MASK = re.compile(r"mask", re.IGNORECASE)
-_POSITIONS = re.compile(r"position|^pos(_ids)?$", re.IGNORECASE)
+POSITIONS = re.compile(r"position|^pos(_ids)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -207,9 +207,9 @@ def decoder_of(model: Model) -> Decoder | None:
     grouped = next((cache.reader for cache in caches if cache.reader.kind == GROUPED), None)
     last, total = (*grouped.inputs[5:7], "", "")[:2] if grouped else ("", "")
     mask = _mask(model, others, input_behind(model, last))
-    positions = tuple(d for d in others if _POSITIONS.search(d.name) and "int" in d.type and d.dims)
+    positions = tuple(d for d in others if POSITIONS.search(d.name) and "int" in d.type and d.dims)
     rest = [d for d in others if d is not mask and d not in positions and len(d.dims or ()) in (2, 3)]
-    tokens = next((d for d in rest if _TOKENS.search(d.name)), rest[0] if rest else None)
+    tokens = next((d for d in rest if TOKENS.search(d.name)), rest[0] if rest else None)
     if tokens is None or not (grouped or mask or positions or "int" in tokens.type):
         return None  # such as a streaming model of audio, whose caches hold no tokens
     totals = {name: more for name, more in ((last, -1), (total, 0)) if name in model.feedable}

@@ -51,7 +51,7 @@ def read_feeds(inputs: Any, model: Model, dims: Mapping[str, int], seed: int, li
             value = _one(path, wanted, limits)
             files += files_at(path)
         given[name] = as_given(value, wanted)
-    feeds = Feeds.of(resize(given, model.required, dims, limits) if dims else given, model)
+    feeds = Feeds.of(resize(given, model, dims, limits) if dims else given, model)
     return replace(feeds, files=tuple(files))
 
 

@@ -16,6 +16,8 @@ from onnxscope.base.errors import InputsError
 from onnxscope.base.limits import Limits, how_to_raise
 from onnxscope.base.tensors import Array
 from onnxscope.inputs.decoder import Decoder, counting, decoder_of, head_sizes
+from onnxscope.inputs.resizing import size_of
+from onnxscope.inputs.roles import counted_on, ids_for, is_named_as_positions, measured_axis, positions_in
 from onnxscope.model.graph import Declared, Model
 
 _FIRST_AXIS, _OTHER_AXES = 1, 64
@@ -88,12 +90,12 @@ def _with_decoder_sizes(model: Model, decoder: Decoder, given: dict[str, int]) -
 def generate(model: Model, dims: Mapping[str, int], seed: int, limits: Limits) -> dict[str, Any]:
     sizes, decoder = _checked(dims, model.required), decoder_of(model)
     if decoder is None:
-        return _generate(model.required, sizes, seed, limits)
-    feeds = _generate(model.required, _with_decoder_sizes(model, decoder, sizes), seed, limits)
+        return _generate(model, sizes, seed, limits)
+    feeds = _generate(model, _with_decoder_sizes(model, decoder, sizes), seed, limits)
     return feeds | numbers_for(decoder, feeds)
 
 
-def _generate(wanted: list[Declared], sizes: dict[str, int], seed: int, limits: Limits) -> dict[str, Any]:
+def _generate(model: Model, sizes: dict[str, int], seed: int, limits: Limits) -> dict[str, Any]:
     random = np.random.default_rng(seed)
 
     def size(declared: Declared, axis: int, dim: int | str | None) -> int:
@@ -104,7 +106,7 @@ def _generate(wanted: list[Declared], sizes: dict[str, int], seed: int, limits: 
 
     feeds: dict[str, Any] = {}
     room = limits.inputs_file
-    for declared in wanted:
+    for declared in model.required:
         if declared.type.startswith("optional"):
             feeds[declared.name] = None
             continue
@@ -114,8 +116,18 @@ def _generate(wanted: list[Declared], sizes: dict[str, int], seed: int, limits: 
         shape = tuple(size(declared, axis, dim) for axis, dim in enumerate(declared.dims))
         element = tensors.element_of(declared.type)
         room = _take(room, shape, tensors.dtype_of(element).itemsize, declared.name, limits)
-        feeds[declared.name] = _values(element, shape, random)
-    return feeds
+        feeds[declared.name] = _values(model, declared, shape, random)
+    return with_full_lengths(model, feeds)
+
+
+def with_full_lengths(model: Model, feeds: dict[str, Any]) -> dict[str, Any]:
+    """An input of lengths says that no row is padded."""
+    measured = {d.name: axis for d in model.required if (axis := measured_axis(model, d))}
+    return feeds | {
+        name: np.full_like(feeds[name], size_of(feeds, axis))
+        for name, axis in measured.items()
+        if feeds[name] is not None and feeds[axis.feed] is not None
+    }
 
 
 def _take(room: int, shape: tuple[int, ...], itemsize: int, name: str, limits: Limits) -> int:
@@ -128,21 +140,31 @@ def _take(room: int, shape: tuple[int, ...], itemsize: int, name: str, limits: L
     return room - needed
 
 
-def _values(element: int, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+def _values(model: Model, declared: Declared, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    element = tensors.element_of(declared.type)
     dtype = tensors.dtype_of(element)
-    if tensors.is_float(element):
+    if tensors.is_float(element) and not (len(shape) == 2 and "mask" in declared.name.lower()):
         return np.asarray(0.1 + 0.9 * random.random(shape, np.float32)).astype(dtype)
-    # Integers are ids, masks, lengths and divisors, and 1 is the one number that suits them all.
+    if dtype.kind in "iu" and is_named_as_positions(declared) and _is_a_sequence(model, declared):
+        return counting(0, shape, dtype)
+    if dtype.kind in "iu" and (ids := ids_for(model, declared)) is not None:
+        return np.resize(random.permutation(ids).astype(dtype), shape)
+    # Other integers are masks, counts and divisors, and 1 is the one number that suits them all.
     return np.full(shape, "a" if dtype.kind == "O" else 1, dtype)
 
 
-def resize(
-    feeds: dict[str, Any], wanted: list[Declared], dims: Mapping[str, int], limits: Limits
-) -> dict[str, Any]:
-    """Cut or repeat the user's own feeds along the given dimensions."""
-    sizes = _checked(dims, wanted)
+def _is_a_sequence(model: Model, declared: Declared) -> bool:
+    """Whether its last axis is a length, and does not hold the coordinates of one position."""
+    last = (declared.dims or ())[-1]
+    others = (other.dims or () for other in model.required if other is not declared)
+    return not isinstance(last, int) or any(last in dims[1:2] for dims in others)
+
+
+def resize(feeds: dict[str, Any], model: Model, dims: Mapping[str, int], limits: Limits) -> dict[str, Any]:
+    """Cut or repeat the user's own feeds along the given dimensions. Positions count on."""
+    sizes = _checked(dims, model.required)
     resized = dict(feeds)
-    for declared in wanted:
+    for declared in model.required:
         array = feeds.get(declared.name)
         if not isinstance(array, np.ndarray) or array.ndim != len(declared.dims or ()):
             continue
@@ -156,7 +178,7 @@ def resize(
             _take(limits.inputs_file, shape, array.itemsize, declared.name, limits)
             array = array.take(np.arange(size), axis, mode="wrap")
         resized[declared.name] = array
-    return resized
+    return counted_on(positions_in(model, feeds), resized)
 
 
 def _lengths(decoder: Decoder, settled: Settled) -> tuple[int, int, int]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxscope.base import words
 from onnxscope.base.tensors import Shape
-from onnxscope.inputs.resizing import FeedValues, with_sizes
+from onnxscope.inputs.resizing import FeedValues
 from onnxscope.runtime.failure import Failure
 from onnxscope.sizing.condition import Condition, conditions_from
 from onnxscope.sizing.dimensions import Dimensions
@@ -15,7 +15,7 @@ from onnxscope.sizing.evaluation import Point, in_words
 from onnxscope.sizing.knowledge import Knowledge
 from onnxscope.sizing.ledger import Path
 from onnxscope.sizing.linking import Links
-from onnxscope.sizing.space import FAULTS, Foreseen, Space, nearest, point_at
+from onnxscope.sizing.space import FAILURES, FAULTS, Foreseen, Space, nearest, point_at
 from onnxscope.sizing.statements import Statement, Survey
 
 _MOST_LESSONS = 48  # runs that are made only to see what kernels do with empty axes
@@ -55,11 +55,10 @@ class Analysis:
 
     def links_led_by(self, names: Container[str]) -> Links:
         """Links in which other dimensions follow these, as a cache can follow its mask."""
-        return Links(self.path, self.base, names)
+        return Links(self.path, self.base, names, self.dimensions.customs())
 
     def feeds_at(self, point: Point) -> FeedValues | None:
-        """The feeds, cut or repeated; None if they would be far larger than the given ones."""
-        return with_sizes(self.dimensions.feeds, self.dimensions.sizes_at(point))
+        return self.dimensions.feeds_at(point)
 
     def _run(self, point: Point) -> Run | None:
         key = tuple(point[name] for name in self.dimensions.axes)
@@ -89,7 +88,7 @@ class Analysis:
     def _find_base(self) -> dict[str, int] | None:
         given = self.dimensions.given
         usual = {name: _USUAL if axes[0].at else 1 for name, axes in self.dimensions.axes.items()}
-        searches = [(start, avoided) for avoided in (FAULTS, ("fails",)) for start in (given, usual)]
+        searches = [(start, avoided) for avoided in (FAULTS, FAILURES) for start in (given, usual)]
         found = (nearest(self.space, *search) for search in searches)
         base = next((point for point in found if point is not None), None)
         if base is None:

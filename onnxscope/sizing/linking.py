@@ -1,6 +1,6 @@
 """Dimensions that follow from others, as a mask's length does from the cache and the new tokens."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,13 +19,19 @@ class Link:
 
 
 class Links:
-    """Those that hold at `base`. The `leading` dimensions never follow."""
+    """Those that hold at `base`. The `leading` dimensions never follow.
 
-    def __init__(self, path: Path, base: Point, leading: Container[str] = ()) -> None:
+    `customs` are further sizes to keep equal, which no node requires.
+    """
+
+    def __init__(
+        self, path: Path, base: Point, leading: Container[str] = (), customs: Iterable[tuple[Size, Size]] = ()
+    ) -> None:
         self.base, self._leading = base, leading
         self.of: dict[str, Link] = {}
         at_base = Values(base)
-        for check in path.checks:
+        kept = [Check("silent", ex.equal(a, b), None, "", a, "==", b) for a, b in customs]
+        for check in (*kept, *path.checks):
             is_equation = check.relation == "==" and check.kind in ("fails", "silent")
             if is_equation and at_base(check.left) == at_base(check.right) and not self._is_implied(check):
                 self._solve(check)

@@ -27,10 +27,9 @@ class Required:
     accepted: bool | None
     counterexample: dict[str, int] | None = None
     reason: str = ""
-    warning: str = ""  # on sizes that run, and give an empty output or a silently wrong one
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return dict(vars(self)) | {"warning": ""}  # schema 1 has this key
 
     def lines(self) -> list[str]:
         if self.counterexample is None:
@@ -38,7 +37,7 @@ class Required:
         else:
             verdict = "not accepted" if self.accepted is False else "cannot tell"
             told = f"{verdict}: at {in_words(self.counterexample, self.counterexample)}, {self.reason}"
-        return [told, *([f"  but {self.warning}"] if self.warning else [])]
+        return [told]
 
 
 def require(sizes: Sizes, ranges: Ranges) -> Required:
@@ -47,15 +46,19 @@ def require(sizes: Sizes, ranges: Ranges) -> Required:
     grid = _grid(sizes, ranges)
     points = analysis.links_led_by(grid).completed(grid)
     firsts = _representatives(sizes, points)
-    answers = [(point, sizes.answer(outcome), outcome) for point, outcome in firsts]
+    answers = [(point, _is_accepted(sizes, outcome), outcome) for point, outcome in firsts]
     count = count_of(grid)
     for wanted in (False, None):
         for point, answer, outcome in answers:
             if answer is wanted:
                 return Required(count, answer, point, _reason(sizes, outcome, answer))
-    odd = ((point, effect) for point, _, outcome in answers if (effect := analysis.knowledge.effect(outcome)))
-    warnings = (f"at {in_words(point, point)}, {consequence(*effect)}" for point, effect in odd)
-    return Required(count, True, warning=next(warnings, ""))
+    return Required(count, True)
+
+
+def _is_accepted(sizes: Sizes, outcome: Foreseen) -> bool | None:
+    """A run that gives an empty output or a silently wrong one is of no more use than one that fails."""
+    effect = sizes.analysis.knowledge.effect(outcome)
+    return False if effect and effect[0] != "fails" else sizes.answer(outcome)
 
 
 def _grid(sizes: Sizes, ranges: Ranges) -> Points:
@@ -91,7 +94,7 @@ def _representatives(sizes: Sizes, points: Points) -> list[tuple[dict[str, int],
     found = {at: scan.at(at) for at in firsts[is_covered[firsts]]}
     for number, at in enumerate(np.flatnonzero(~is_covered)[: _MOST_WALKS + 1]):
         found[at] = space.outcome(point_at(points, at)) if number < _MOST_WALKS else scan.at(at)
-        if sizes.answer(found[at]) is not True:
+        if _is_accepted(sizes, found[at]) is not True:
             break
     return [(point_at(points, at), found[at]) for at in sorted(found)]
 

@@ -19,6 +19,7 @@ _WALK_COST = 200  # in nodes: what it takes to begin a walk, and to scan one mor
 _FREE_WALKS, _MOST_KEPT = 3, 400
 _ENDING: tuple[Kind, ...] = ("fails", "branch")
 FAULTS: tuple[Kind, ...] = ("fails", "empty", "silent")
+FAILURES: tuple[Kind, ...] = ("fails",)
 _MOST_MOVES, _MOST_PAIRED = 60, 4
 _DENSE, _NEAR = 4096, 24
 
@@ -168,18 +169,23 @@ def _scan(path: Path, arrays: Arrays, count: int, ignored: Container[Size]) -> S
     return Scan([Foreseen(path, broken[group]) for group in used], which)
 
 
-def nearest(space: Space, start: Point, obstacles: Collection[Kind] = FAULTS) -> dict[str, int] | None:
+def nearest(
+    space: Space, start: Point, obstacles: Collection[Kind] = FAULTS, fixed: Container[str] = ()
+) -> dict[str, int] | None:
     """Each move gets the run further, by changing a dimension that the first obstacle depends on."""
-    point = dict(start)
+    point, movable = dict(start), [name for name in start if name not in fixed]
     for _ in range(_MOST_MOVES):
         outcome = space.outcome(point)
         obstacle = outcome.first(*obstacles)
         if obstacle is None:
             return point
-        names = [name for name in point if name in dimensions_in(obstacle.holds)]
-        moved = _best_move(space, point, names, obstacles, outcome.reached(obstacles)) if names else None
-        if moved is None and any(check.kind == "branch" for check in outcome.path.checks):
-            moved = _best_move(space, point, list(point), obstacles, outcome.reached(obstacles), explore=True)
+        deciding, reached = dimensions_in(obstacle.holds), outcome.reached(obstacles)
+        names = [name for name in movable if name in deciding]
+        moved = _best_move(space, point, _moves(point, names, movable), obstacles, reached) if names else None
+        if moved is None and movable and any(check.kind == "branch" for check in outcome.path.checks):
+            moved = _best_move(
+                space, point, _moves(point, movable, movable), obstacles, reached, explore=True
+            )
         if moved is None:
             return None
         point = moved
@@ -189,13 +195,13 @@ def nearest(space: Space, start: Point, obstacles: Collection[Kind] = FAULTS) ->
 def _best_move(
     space: Space,
     point: Point,
-    names: list[str],
+    ways: Iterable[Points],
     obstacles: Collection[Kind],
     reached: int,
     explore: bool = False,
 ) -> dict[str, int] | None:
     """With `explore`, it also looks on the other sides of branches."""
-    moves = list(_moves(point, names))
+    moves = list(ways)
     points = {name: np.concatenate([_sizes_in(move, name, point) for move in moves]) for name in point}
     points = sorted_by(points, _distance(space.dimensions, point, points))
     scan = space.scan(points, explore)
@@ -228,14 +234,14 @@ def _line(given: int) -> Array:
     return np.unique([*range(1, _DENSE), *range(max(1, given - _DENSE), given + _DENSE), *far, *(far + 1)])
 
 
-def _companions(point: Point, name: str) -> list[list[str]]:
+def _companions(point: Point, name: str, movable: list[str]) -> list[list[str]]:
     """Dimensions that an earlier check may tie to this one: each other one, and all of its size."""
-    others = [other for other in point if other != name and point[other] > 1]
+    others = [other for other in movable if other != name and point[other] > 1]
     alike = [other for other in others if point[other] == point[name]]
     return [[other] for other in others[:_MOST_PAIRED]] + [alike] * (len(alike) > 1)
 
 
-def _moves(point: Point, names: list[str]) -> Iterator[Points]:
+def _moves(point: Point, names: list[str], movable: list[str]) -> Iterator[Points]:
     """One dimension alone, all but the batch as one, some in step, and two at a time near their sizes."""
     for name in names:
         yield {name: _line(point[name])}
@@ -243,7 +249,7 @@ def _moves(point: Point, names: list[str]) -> Iterator[Points]:
     if len(together) > 1:
         yield dict.fromkeys(together, _line(point[together[0]]))
     for name in names[:_MOST_PAIRED]:
-        for others in _companions(point, name):
+        for others in _companions(point, name, movable):
             line = _line(point[name])
             line = line[line - point[name] + min(point[other] for other in others) > 0]
             yield {name: line} | {other: line - point[name] + point[other] for other in others}

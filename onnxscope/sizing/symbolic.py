@@ -46,6 +46,7 @@ class Symbolic:
     columns: tuple[Bounds | None, ...] = ()  # the bounds of each entry of the last axis, for index tuples
     parts: "tuple[Symbolic, ...] | None" = None  # of a sequence
     is_literal: bool = False
+    members: Array | None = None  # of a feed of integers: the only numbers that it may hold
 
     @property
     def fixed_shape(self) -> tuple[int, ...] | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from onnxscope.inputs.feeds import Feeds
+from onnxscope.inputs.resizing import differing_axes, size_of
 from onnxscope.model.graph import Model
 from onnxscope.sizing.analysis import Analysis
 from onnxscope.sweeps.result import Run
@@ -29,8 +30,19 @@ class SweptSizes:
         dimensions, chosen = self._analysis.dimensions, self._chosen(dims)
         links = self._analysis.links_led_by(chosen)
         point = links.point({name: dimensions.given[name] for name in links.free} | chosen)
-        axes = ((axis, name) for name in links.of if name not in chosen for axis in dimensions.axes[name])
+        following = [name for name in links.of if chosen.keys() & links.free_in(links.of[name].size)]
+        axes = ((axis, name) for name in following for axis in dimensions.axes[name])
         return {f"{axis.feed}:{axis.at}": point[name] for axis, name in axes} | dict(dims)
+
+    def with_moved(self, guess: Feeds, dims: Mapping[str, int]) -> dict[str, int]:
+        """These sizes, and the others in which the feeds that suit the model differ from the first guess."""
+        feeds = self._feeds.values
+        moved = {f"{a.feed}:{a.at}": size_of(feeds, a) for a in differing_axes(guess.values, feeds)}
+        if not moved:
+            return dict(dims)
+        dimensions = self._analysis.dimensions
+        chosen = dimensions.set_by(dims)
+        return {key: size for key, size in moved.items() if dimensions.named(key) not in chosen} | dict(dims)
 
     def rules(self, settings: Sequence[Mapping[str, int]], runs: Sequence[Run]) -> tuple[str, ...]:
         """The conditions on the dimensions that were varied, if they account for every failure."""

@@ -31,6 +31,7 @@ from onnxscope.runtime.session import InSession
 from onnxscope.sweeps.conditions import SweptSizes
 from onnxscope.sweeps.result import Run, Sweep
 from onnxscope.trials.case import References
+from onnxscope.trials.starting import suited
 
 Task = tuple[Any, Any, Options]  # a setting, its inputs and its options
 
@@ -45,15 +46,16 @@ def sweep(
     over: Mapping[str, Iterable[Any]] | None = None,
     *,
     executor: Executor | None = None,
-    linked: bool = False,
+    linked: bool = True,
     reference: Any = None,
     **options: Unpack[Options],
 ) -> Sweep:
     """Check a model on a list of feeds, or on one set of feeds while `over` varies parts of it.
 
     A key of `over` is a dimension (`"width"`, `"image:3"`), a scalar input, or one element (`"pos[0]"`).
-    Those in one key, such as `"height,width"`, get the same value. With `linked`, a dimension that the
-    model ties to the swept ones follows them, as a mask does its cache. With a PyTorch module or a
+    Those in one key, such as `"height,width"`, get the same value. A dimension that the model ties to
+    the swept ones follows them, as a mask does its cache, unless `linked` is false.
+    With a PyTorch module or a
     callable as `reference`, the numbers are compared in each run.
     """
     backend = backend_for(model, options)
@@ -66,12 +68,14 @@ def sweep(
     reference = _reference_for(reference, loaded, backend)
     sizes = None
     if over:
-        feeds = read_feeds(inputs, loaded, options.get("dims") or {}, options.get("seed", 0), limits)
+        guess = read_feeds(inputs, loaded, options.get("dims") or {}, options.get("seed", 0), limits)
+        feeds = suited(loaded, guess, options, backend)[0]
         sizes = SweptSizes(loaded, feeds)
         swept, tasks = "; ".join(over), list(_variations(loaded, feeds, over, options))
-        if linked:
-            for *_, chosen in tasks:  # Each task has options of its own.
-                chosen["dims"] = sizes.with_followers(chosen["dims"] or {})
+        for _, own_feeds, chosen in tasks:  # Each task has options of its own.
+            dims = chosen["dims"] or {}
+            dims = sizes.with_followers(dims) if linked and dims else dims
+            chosen["dims"] = sizes.with_moved(guess, dims) if own_feeds is None else dims
     elif isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | np.ndarray):
         swept, tasks = "inputs", [(at, feeds, options) for at, feeds in enumerate(inputs)]
     else:

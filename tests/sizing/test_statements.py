@@ -167,11 +167,11 @@ def test_a_sweep_states_the_rule():
     assert swept.working == [16] and "the rule: s53 and s0 are multiples of 8" in str(swept)
 
 
-def test_a_sweep_can_let_the_mask_follow_the_cache():
+def test_a_sweep_lets_the_mask_follow_the_cache():
     feeds = [floats(1, 5), floats(1, 2), floats(1, 7)]
-    alone = onnxscope.sweep(CACHED, feeds, {"past": [4, 5, 6]})
+    alone = onnxscope.sweep(CACHED, feeds, {"past": [4, 5, 6]}, linked=False)
     assert alone.working == [5] and alone.to_dict()["rules"] == ["total = past + new"]
-    assert onnxscope.sweep(CACHED, feeds, {"past": [4, 5, 6]}, linked=True).working == [4, 5, 6]
+    assert onnxscope.sweep(CACHED, feeds, {"past": [4, 5, 6]}).working == [4, 5, 6]
 
 
 def command(capsys, name, *flags):

@@ -12,7 +12,6 @@ import onnx
 import onnxscope
 from onnxscope.engine.plain import PlainSession
 from onnxscope.engine.record import load_for
-from onnxscope.inputs.resizing import with_sizes
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.process import StoppedError
@@ -61,7 +60,7 @@ def trial(found, count=100, inner=10, most=math.inf, **keywords):
         for point in points_around(found, count, **keywords):
             if tally.total() >= count:
                 break
-            feeds = with_sizes(dimensions.feeds, dimensions.sizes_at(point))
+            feeds = dimensions.feeds_at(point)
             if feeds is None or math.prod(point.values()) > most:
                 continue
             answer = found.accepts({name: f.shape for name, f in feeds.items() if hasattr(f, "shape")})
@@ -122,7 +121,7 @@ def _wrong_inner_formulas(found, points, backend):
     names = [name for node in dimensions.model.graph.nodes for name in node.outputs if name]
     with closing(PlainSession(showing(dimensions.model, names, backend), backend)) as runs:
         for point in points:
-            failure, shapes = _run(runs, with_sizes(dimensions.feeds, dimensions.sizes_at(point)))
+            failure, shapes = _run(runs, dimensions.feeds_at(point))
             if not failure and (fault := _wrong_formula(found, point, zip(names, shapes, strict=True))):
                 yield point, None, fault
 

@@ -4,8 +4,8 @@ A BatchNormalization then ignores the mean and the variance that it learned, and
 batch. So the result for one sample depends on the other samples. A Dropout sets elements to zero at random,
 unless the runtime's optimizer removes it.
 
-Three cases are assumed to be intended, and are not reported: the mode comes from an input, the dropout
-ratio is 0, or the layer keeps no running statistics.
+Four cases are assumed to be intended, and are not reported: the mode comes from an input, the dropout
+ratio is 0, the layer keeps no running statistics, or it normalizes weights and no input.
 """
 
 from collections.abc import Iterator
@@ -44,12 +44,12 @@ def _ignores_statistics(evidence: Evidence, step: Step) -> bool:
     """Before opset 14, further outputs ask for training.
 
     A layer that keeps no running statistics is exported in training mode too, and rightly. Its mean is
-    computed from the data.
+    computed from the data. So is one that standardizes weights, which no sample has a part in.
     """
     if step.op != "BatchNormalization":
         return False
     trains = step.spec.attribute("training_mode", 0) or len(step.outputs) > 1
-    return bool(trains) and not _is_fed(evidence, step.inputs[3])
+    return bool(trains) and _is_fed(evidence, step.inputs[0]) and not _is_fed(evidence, step.inputs[3])
 
 
 def _is_fed(evidence: Evidence, value: Value) -> bool:

@@ -32,7 +32,7 @@ def _meet_everywhere(site: Site, ranges: list[Bounds]) -> bool:
 
 @rule_in(BOUNDS, "Expand Flatten Identity Reshape Squeeze Tile Transpose Unsqueeze")
 def all_of_them(site: Site, results: list[Symbolic]) -> None:
-    results[0].bounds = site.operand(0).range()
+    results[0].bounds, results[0].members = site.operand(0).range(), site.operand(0).members
 
 
 @rule_in(BOUNDS, "Compress Gather GatherElements GatherND ReverseSequence Slice Split")
@@ -51,6 +51,7 @@ def cast(site: Site, results: list[Symbolic]) -> None:
         result.bounds = _TRUTH
     elif bounds and result.element in (TensorProto.INT64, TensorProto.INT32):
         result.bounds, result.columns = _typed(bounds[:2], bounds.exact, result), site.operand(0).columns
+        result.members = site.operand(0).members
 
 
 @rule_in(BOUNDS, "ConstantOfShape")
@@ -142,6 +143,10 @@ def equal(site: Site, results: list[Symbolic]) -> None:
         a, b = ranges
         overlap = ex.both(ex.at_most(a.low, b.high), ex.at_most(b.low, a.high))
         results[0].bounds = uniform(overlap) if a.is_uniform and b.is_uniform else Bounds(0, overlap, False)
+        for operand, other in zip(site.given, (b, a), strict=True):  # as token ids without padding
+            is_number = other.is_uniform and isinstance(other.low, int)
+            if is_number and operand.members is not None and other.low not in operand.members:
+                results[0].bounds = uniform(0)
 
 
 @rule_in(BOUNDS, "Mul")

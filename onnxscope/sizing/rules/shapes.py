@@ -10,7 +10,7 @@ from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.bridge import require_by
 from onnxscope.sizing.expressions import Size
 from onnxscope.sizing.ledger import DATA_DECIDES, STRETCHES, CannotTellError, Check, Kind, Ledger
-from onnxscope.sizing.rules import rewrites
+from onnxscope.sizing.rules import curves, rewrites
 from onnxscope.sizing.site import SHAPES, Site
 from onnxscope.sizing.symbolic import Dims, Symbolic
 
@@ -253,6 +253,10 @@ def _slid(site: Site, space: Dims, kernel: Sequence[int], is_pooling: bool) -> D
             if is_pooling:  # some kernels refuse the negative padding that a long stride leads to
                 covered = ex.add(ex.multiply(ex.subtract(made, 1), strides[at]), kernel[at])
                 site.ledger.note("doubt", ex.at_most(size, covered) if kernel[at] < strides[at] else 1)
+                if unpadded := (dilations[at] - 1) * (kernel[at] - 1):  # the runtime pads as for no dilation
+                    padding = ex.add(ex.subtract(covered, size), int(auto_pad == "SAME_LOWER"))
+                    room = ex.subtract(covered, kernel[at] + unpadded)
+                    made = _pooled(site, ex.add(size, ex.truncate_divide(padding, 2)), room, strides[at])
         elif is_pooling:
             made = _pooled(site, ex.add(size, pads[at]), room, strides[at])
         else:
@@ -295,7 +299,12 @@ def gather(site: Site) -> Dims:
     counting = rewrites.counted_indices(site)
     if counting and all(map(ex.is_known, (*counting, dims[axis]))):
         return (*dims[:axis], _as_a_slice(site, dims[axis], *counting), *dims[axis + 1 :])
-    _within(site, indices, ex.multiply(-1, dims[axis]), dims[axis])
+    rows = dims[axis]
+    fit = curves.stay_within(site, rows) if isinstance(rows, int) and not indices.range() else None
+    if fit is None:
+        _within(site, indices, ex.multiply(-1, rows), rows)
+    else:
+        site.ledger.note("doubt", fit, "an index may be out of range")
     return (*dims[:axis], *site.dims(1), *dims[axis + 1 :])
 
 
