@@ -46,6 +46,9 @@ def _shown_by_fix(finding: Finding, report: Report) -> str:
 
 def _breaks_the_files_terms(finding: Finding, report: Report, found: Found) -> bool:
     given, working = report.evidence.trace.feeds.values, found.candidate.feeds
+    if finding.kind == "bad-feed" and finding.rule == "size-mismatch":
+        # One feed must yield to another. A sound model hardly ties a feed's own axes to each other.
+        return bool(set(finding.inputs) - {axis.feed for axis in differing_axes(given, working)})
     if finding.kind == "bad-feed":
         return finding.rule != "feed-shape"  # which may be a static export
     if not differing_axes(given, working):

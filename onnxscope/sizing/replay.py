@@ -6,10 +6,11 @@ of alterations cost about as much as one walk.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
-from onnxscope.model.graph import Declared, Node
+from onnxscope.model.graph import Declared, Graph, Node
 from onnxscope.sizing.ledger import FailsHereError
-from onnxscope.sizing.symbolic import Literals, Symbolic, is_tracked, of_array
+from onnxscope.sizing.symbolic import Dims, Literals, Symbolic, is_tracked, of_array
 from onnxscope.sizing.walk import results_of
 from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
@@ -58,7 +59,7 @@ class Replay:
                 if name and not (node in self._ran and result is self.recorded(name)):
                     changed[name] = result
         fit = (
-            self._fits(output, changed[output.name])
+            is_as_declared(output, changed[output.name].dims, self._graph, self._trace.feeds.values)
             for output in self._graph.outputs
             if output.name in changed
         )
@@ -111,13 +112,15 @@ class Replay:
         key = value.dims, value.element, items, value.bounds, value.columns, value.parts, value.is_literal
         return self._alike.setdefault(key, value)
 
-    def _fits(self, declared: Declared, value: Symbolic) -> bool:
-        if declared.dims is None or value.dims is None:
-            return True
-        feeds, sizes = self._trace.feeds.values, dict[object, object]()
-        for feed in self._graph.inputs:
-            sizes |= zip(feed.dims or (), getattr(feeds.get(feed.name), "shape", ()), strict=False)
-        wanted = [dim if isinstance(dim, int) else dim and sizes.get(dim) for dim in declared.dims]
-        pairs = zip(wanted, value.dims, strict=False)
-        agree = all(one == other for one, other in pairs if isinstance(one, int) and isinstance(other, int))
-        return agree and len(wanted) == len(value.dims)
+
+def is_as_declared(output: Declared, dims: Dims | None, graph: Graph, feeds: Mapping[str, Any]) -> bool:
+    """A dimension that has the name of a feed's must have its size."""
+    if output.dims is None or dims is None:
+        return True
+    sizes = dict[object, object]()
+    for feed in graph.inputs:
+        sizes |= zip(feed.dims or (), getattr(feeds.get(feed.name), "shape", ()), strict=False)
+    wanted = [dim if isinstance(dim, int) else dim and sizes.get(dim) for dim in output.dims]
+    pairs = zip(wanted, dims, strict=False)
+    agree = all(one == other for one, other in pairs if isinstance(one, int) and isinstance(other, int))
+    return agree and len(wanted) == len(dims)

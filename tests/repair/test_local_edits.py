@@ -138,3 +138,77 @@ def test_help_begins_with_whose_fault_it_is_only_where_that_was_shown(text, feed
     help_ = onnxscope.check(model(f"g {text}"), feeds).findings[0].help
     assert help_.startswith(f"{whose} {'are' if whose == 'the inputs' else 'is'} at fault") == bool(whose)
     assert ("at fault" in help_) == bool(whose)
+
+
+def first_finding(text, feeds, w=None):
+    source = model(f"g {text}")
+    return onnxscope.check(source if w is None else with_weights(source, w), feeds).findings[0]
+
+
+@pytest.mark.parametrize("target", ["b, four, n, two", "b, n, two, four"])
+def test_exchanged_sizes_of_a_computed_target_are_not_blamed_on_the_next_transpose(target):
+    text = f"""(float[b,n,8] x) => (float[b,4,n,n] y) <int64[1] two = {{2}}, int64[1] four = {{4}}> {{
+        b = Shape<end = 1>(x) n = Shape<start = 1, end = 2>(x)
+        wrong = Concat<axis = 0>({target}) right = Concat<axis = 0>(b, n, four, two)
+        [Heads] h = Reshape(x, wrong) q = Transpose<perm = [0, 2, 1, 3]>(h)
+        g = Reshape(x, right) k = Transpose<perm = [0, 2, 3, 1]>(g) y = MatMul(q, k) }}"""
+    finding = first_finding(text, numbers(3, 5, 8))
+    assert finding.origin.node == "Heads" and "with the sizes in the order [3,5,4,2] it runs" in finding.help
+
+
+def test_exchanged_operands_are_no_frozen_size():
+    text = "(float[b,n,3] x) => (float[b,n,2] y) { r = Relu(x) [Head] y = MatMul(w, r) }"
+    finding = first_finding(text, numbers(4, 5, 3), numbers(3, 2))
+    assert (finding.rule, finding.origin.node) == ("wrong-axes", "Head")
+    assert "with w and r exchanged it runs" in finding.help
+
+
+SKIP = """(float[b,1,n] x) => (float[b,1,n] y) {{ [Down] d = Conv<strides = [{}], pads = [{}]>(x, w)
+    u = Concat<axis = 2>(d, d) y = Add(u, x) }}"""
+
+
+@pytest.mark.parametrize(("stride", "pads", "cure"), [(1, "1, 1", "strides [2]"), (2, "0, 0", "pads [1,1]")])
+def test_a_wrong_window_on_one_of_two_branches_is_found(stride, pads, cure):
+    finding = first_finding(SKIP.format(stride, pads), numbers(2, 1, 12), numbers(1, 1, 3))
+    assert finding.origin.node == "Down" and finding.help.startswith(f"the file is at fault: with {cure}")
+
+
+def test_a_sound_window_is_not_blamed_for_an_odd_size():
+    finding = first_finding(SKIP.format(2, "1, 1"), numbers(2, 1, 13), numbers(1, 1, 3))
+    assert finding.rule == "odd-size" and "the file is at fault" not in finding.help
+
+
+GATE = """(float[b,3,h,w] x) => (float[b,3,h,w] y) <int64[2] axes = {{2, 3}}> {{
+    g = ReduceMean<keepdims = 0>(x, axes) s = MatMul(g, w) {} }}"""
+
+
+def test_an_operand_that_lacks_two_axes_is_found():
+    text = GATE.format("[Gate] y = Mul(x, s)")
+    finding = first_finding(text, numbers(2, 3, 5, 7), numbers(3, 3))
+    assert finding.origin.node == "Gate" and "with s as [2,3,1,1] it runs" in finding.help
+
+
+def test_inputs_are_not_blamed_where_the_model_ties_the_axes_of_one_feed():
+    text = '(float[a,b] x) => (float[a,b] y) { t = Einsum<equation = "ab->ba">(x) y = Add(x, t) }'
+    report = onnxscope.check(model(f"g {text}"), numbers(3, 5))
+    assert "the inputs are at fault" not in str(report)
+
+
+def test_an_edit_is_found_where_the_optimizer_fuses_the_failing_node_away():
+    text = """(float[b,n,8] x) => (float[b,n,8] y)
+        <float two = {2}, float tiny = {1e-6}, int64[1] last = {-1}> {
+        p = Pow(x, two) [Mean] m = ReduceMean<keepdims = 0>(p, last) a = Add(m, tiny) r = Sqrt(a)
+        d = Div(x, r) y = Mul(d, w) }"""
+    report = onnxscope.check(with_weights(model(f"g {text}"), numbers(8)), numbers(3, 5, 8))
+    assert report.verdict == "suspect" and report.findings[0].origin.node == "Mean"
+    assert "with keepdims 1 it runs" in report.findings[0].help
+
+
+def test_a_missing_transpose_is_not_made_up_for_by_a_reshape_that_scrambles():
+    text = """(float[b,n,8] x) => (float[b,4,n,2] y) {
+        b = Shape<end = 1>(x) n = Shape<start = 1, end = 2>(x) four = Constant<value_ints = [4]>()
+        two = Constant<value_ints = [2]>() split = Concat<axis = 0>(b, n, four, two)
+        h = Reshape(x, split) [Act] r = Relu(h)
+        wanted = Concat<axis = 0>(b, four, n, two) z = ConstantOfShape(wanted) y = Add(r, z) }"""
+    finding = first_finding(text, numbers(3, 5, 8))
+    assert "transposed to [3,4,5,2] it runs" in finding.help

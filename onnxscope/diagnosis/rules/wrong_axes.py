@@ -1,4 +1,4 @@
-"""One node has the wrong permutation or axis, or gets an operand with its axes in the wrong places.
+"""One node has the wrong permutation or axis, or gets its operands or their axes in the wrong places.
 
 Such a slip of an exporter, a converter or an edit by hand often shows only at a later node. onnxscope tries
 small edits on the paths that lead there. The origin is the node whose edit was seen to mend the model: it

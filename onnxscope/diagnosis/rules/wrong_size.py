@@ -1,4 +1,4 @@
-"""One constant in a shape is wrong, such as the number of heads in a Reshape's target.
+"""One size in a node is wrong, such as the number of heads in a Reshape's target, or a stride.
 
 It is found in the same way as `wrong-axes`: the origin is the node whose one small edit was seen to mend
 the model.

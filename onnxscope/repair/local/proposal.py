@@ -24,6 +24,7 @@ from onnxscope.inputs.resizing import (
 from onnxscope.model.edit import ClearAnnotations, Edit
 from onnxscope.repair.additions import Additions
 from onnxscope.repair.local.suspects import Screening, Suspect
+from onnxscope.sizing.replay import is_as_declared
 from onnxscope.trace.steps import Step
 from onnxscope.trials import judge
 from onnxscope.trials.case import Case
@@ -53,6 +54,9 @@ class LocalEdit:
         self._screening = symptom and Screening(case.report.evidence, symptom, case.runner)
         suspects = self._screening.suspects() if self._screening else []
         self._suspects = suspects[:_MOST_RUN]
+        # An optimizer may fuse the failing node away, and then its runs say nothing about an edit.
+        plain = case.report.evidence.plain
+        self._level = "none" if plain and not plain.failed else "default"
 
     @property
     def is_about_a_size(self) -> bool:
@@ -98,7 +102,8 @@ class LocalEdit:
         )
 
     def _runs(self, edits: tuple[Edit, ...], feeds: FeedValues | None = None) -> Observation | None:
-        seen = self._case.runner.run(Change(edits, feeds), "outputs" if self._case.expected else "shapes")
+        change = Change(edits, feeds, self._level)
+        seen = self._case.runner.run(change, "outputs" if self._case.expected else "shapes")
         return seen if seen.runs and not any(0 in shape for shape in seen.shapes) else None
 
     def _confirmed(self) -> Iterator[_Confirmed]:
@@ -124,14 +129,20 @@ class LocalEdit:
         axes = list(linked_axes(self._case.trace.model, self._given))
         if working := self._working:
             again = self._runs(edits, working.candidate.feeds)
-            # The original may have run there only because an axis of 1 was stretched.
-            if not (again and (again.shapes == working.observation.shapes or suspect.is_corroborated)):
+            # The original may have run there by chance, as when an axis of 1 was stretched.
+            is_chance = suspect.is_corroborated or self._belies_the_file(working)
+            if not (again and (again.shapes == working.observation.shapes or is_chance)):
                 return None
             axes = differing_axes(self._given, working.candidate.feeds)
         others = _other_sizes(self._case, axes)
         gained = (feeds for feeds in others if self._runs(edits, feeds) and not self._runs((), feeds))
         count = len(list(islice(gained, _OTHER_SIZES)))
         return _Confirmed(suspect, seen, count) if count == _OTHER_SIZES or not axes else None
+
+    def _belies_the_file(self, found: Found) -> bool:
+        graph = self._case.trace.model.graph
+        pairs = zip(graph.outputs, found.observation.shapes, strict=False)
+        return not all(is_as_declared(output, shape, graph, found.candidate.feeds) for output, shape in pairs)
 
     def _may_only_compensate(self, confirmed: _Confirmed) -> bool:
         """At one size, another constant can make up for almost anything that a node was seen to do."""

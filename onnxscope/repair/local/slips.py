@@ -21,6 +21,10 @@ from onnxscope.trace.steps import Step, Value
 
 _ALL_ORDERS_UP_TO = 4  # axes. Beyond that, only two are exchanged or one is moved
 _LONGEST_LIST = 8
+_MOST_NEW_AXES = 3  # that one missing Unsqueeze or Squeeze stands for
+_MISSING = 3  # the size of a slip that leaves out a node
+_PRODUCTS = ("MatMul", "Gemm")
+_WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 _FLAGS = ("keepdims", "transA", "transB", "new_axis")
 # The operands that list axes, and those that list sizes.
 _AXES = {"Slice": 3, "Squeeze": 1, "Unsqueeze": 1, "Pad": 3}
@@ -84,8 +88,10 @@ class Slip:
             return dims
         if self.name == "Transpose":
             return tuple(dims[axis] for axis in self.new)
-        (axis,) = self.new
-        return (*dims[:axis], 1, *dims[axis:]) if self.name == "Unsqueeze" else dims[:axis] + dims[axis + 1 :]
+        if self.name == "Squeeze":
+            return tuple(size for axis, size in enumerate(dims) if axis not in self.new)
+        sizes = iter(dims)
+        return tuple(1 if axis in self.new else next(sizes) for axis in range(len(dims) + len(self.new)))
 
     def as_it_is(self, node: Node) -> str:
         if self.kind == "operand" and self.slot is not None:
@@ -97,6 +103,45 @@ class Slip:
             done = "transposed to" if self.name == "Transpose" else "as"
             return f"{node.inputs[self.slot]} {done} {words.brackets(self._turned(self.old))}"
         return f"{self.name} {_written(self.new)}"
+
+
+@dataclass(frozen=True)
+class Exchange(Slip):
+    """Two operands in each other's place. `old` and `new` list the slots in their order."""
+
+    def held_by(self, node: Node, replay: Replay) -> Any:
+        return list(range(len(node.inputs)))
+
+    def altered(self, node: Node) -> Altered:
+        return Altered(replace(node, inputs=tuple(node.inputs[slot] for slot in self.new)))
+
+    def edit(self, node: Node, replay: Replay, additions: Additions) -> Edit:
+        return Splice(node.id, (), tuple(enumerate(node.inputs[slot] for slot in self.new)))
+
+    def as_it_is(self, node: Node) -> str:
+        return "{} comes before {}".format(*self._exchanged(node))
+
+    def as_it_would_be(self, node: Node) -> str:
+        return "{} and {} exchanged".format(*self._exchanged(node))
+
+    def _exchanged(self, node: Node) -> list[str]:
+        return [node.inputs[slot] for slot in self.old if self.new[slot] != slot]
+
+
+@dataclass(frozen=True)
+class ExchangedSizes(Exchange):
+    """The same in a list of sizes. It is told by the numbers of this run, which say more than the names."""
+
+    parts: tuple[tuple[int, ...], ...] = ()
+
+    def as_it_is(self, node: Node) -> str:
+        return f"the sizes are listed as {self._listed(self.old)}"
+
+    def as_it_would_be(self, node: Node) -> str:
+        return f"the sizes in the order {self._listed(self.new)}"
+
+    def _listed(self, slots: list[int]) -> str:
+        return words.brackets([size for slot in slots for size in self.parts[slot]])
 
 
 def _written(value: Any) -> str:
@@ -130,8 +175,46 @@ def slips_of(step: Step, replay: Replay, sizes: Sequence[int], is_symptom: bool)
             name = "the target" if step.op in _SIZES else f"the constant {step.spec.inputs[slot]}"
             others = _other_sizes(step, listed, sizes)
             yield from (Slip("size", name, listed, other, slot, size) for other, size in others)
-    for slot, operand in enumerate(step.operands) if is_symptom else ():
-        yield from _of_operand(operand, slot) if operand and operand.is_tensor else ()
+    yield from _exchanges(step, replay)
+    highest = max(len(value.shape) for value in step.inputs)
+    for slot, operand in enumerate(step.operands):
+        if not (operand and operand.is_tensor):
+            continue
+        if is_symptom:
+            yield from _of_operand(operand, slot, highest)
+        elif operand.step and operand.step.op == "Reshape" and step.op not in ("Shape", "Transpose"):
+            # The Transpose that follows a split into heads may be missing, and show only later.
+            yield from (slip for slip in _transpositions(operand.shape, slot) if slip.size == _MISSING)
+
+
+def window_slips(step: Step) -> Iterator[Slip]:
+    """Another stride, no padding, or the padding that keeps the size."""
+    node = step.spec
+    if node.kind not in _WINDOWS:
+        return
+    kernel = node.attribute("kernel_shape") or step.inputs[:2][-1].shape[2:]
+    ones, none = [1] * len(kernel), [0] * 2 * len(kernel)
+    spans = [(k - 1) * gap for k, gap in zip(kernel, node.attribute("dilations") or ones, strict=False)]
+    others = [
+        ("strides", ones, list(each)) for each in dict.fromkeys([(*ones,), (2,) * len(ones), (*kernel,)])
+    ]
+    if node.attribute("auto_pad", "NOTSET") == "NOTSET":
+        same = [span // 2 for span in spans] + [span - span // 2 for span in spans]
+        others += [("pads", none, pads) for pads in ([none, same] if any(spans) else [none])]
+    for name, default, new in others:
+        if new != ((old := node.attribute(name)) or default):
+            yield Slip("size", name, old, new, size=1.25)
+
+
+def _exchanges(step: Step, replay: Replay) -> Iterator[Slip]:
+    slots = list(range(len(step.operands)))
+    if step.op in _PRODUCTS and step.inputs[0].shape != step.inputs[1].shape:
+        yield Exchange("axes", "operands", slots, [1, 0, *slots[2:]], size=1.5)
+    if step.op == "Concat" and all(map(_lists_sizes, step.inputs)) and len(slots) <= _LONGEST_LIST:
+        parts = tuple(tuple(replay.recorded(name).numbers() or ()) for name in step.spec.inputs)
+        for order, size in _other_orders(slots):
+            if size == 1 and tuple(parts[slot] for slot in order) != parts:
+                yield ExchangedSizes("axes", "operands", slots, order, parts=parts)  # type: ignore[arg-type]
 
 
 def _constant_at(step: Step, slot: int | None, replay: Replay) -> list[int] | None:
@@ -221,16 +304,26 @@ def _plus(amount: int) -> Callable[[int], float]:
     return lambda size: size + amount
 
 
-def _of_operand(operand: Value, slot: int) -> Iterator[Slip]:
-    """A missing node is less likely than a wrong one. How a feed is laid out is the user's affair."""
+def _of_operand(operand: Value, slot: int, highest: int) -> Iterator[Slip]:
+    """A missing node is less likely than a wrong one. How a feed is laid out is the user's affair.
+
+    `highest` is the highest rank among the node's operands.
+    """
     shape, rank = operand.shape, len(operand.shape)
     if operand.role == "input" or _lists_sizes(operand):
         return
-    for axis in range(rank + 1):
-        yield Slip("operand", "Unsqueeze", shape, [axis], slot, 3)
-    yield from (
-        Slip("operand", "Squeeze", shape, [axis], slot, 3) for axis in range(rank) if shape[axis] == 1
-    )
-    for order, size in _other_orders(list(range(rank))):
+    ones = [axis for axis in range(rank) if shape[axis] == 1]
+    for count in range(1, _MOST_NEW_AXES + 1):
+        size = _MISSING + (count - 1) / 4
+        if count == 1 or rank + count <= highest:
+            for axes in itertools.combinations(range(rank + count), count):
+                yield Slip("operand", "Unsqueeze", shape, list(axes), slot, size)
+        for axes in itertools.combinations(ones, count):
+            yield Slip("operand", "Squeeze", shape, list(axes), slot, size)
+    yield from _transpositions(shape, slot)
+
+
+def _transpositions(shape: tuple[int, ...], slot: int) -> Iterator[Slip]:
+    for order, size in _other_orders(list(range(len(shape)))):
         if tuple(shape[axis] for axis in order) != shape:
-            yield Slip("operand", "Transpose", shape, order, slot, 2 + size)
+            yield Slip("operand", "Transpose", shape, order, slot, _MISSING + size - 1)

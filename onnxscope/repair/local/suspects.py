@@ -1,21 +1,24 @@
 """Pick, by the shape formulas alone, the slips whose undoing lets a failing model get to its end."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from operator import itemgetter
+from functools import cached_property
+from itertools import accumulate, islice
+from operator import itemgetter, mul
+from typing import Any
 
 from onnxscope.base.walks import reached
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.model.graph import Node
-from onnxscope.repair.local.slips import Slip, slips_of
+from onnxscope.repair.local.slips import Exchange, Slip, slips_of, window_slips
 from onnxscope.sizing.replay import Replay
 from onnxscope.trace.steps import Step
 from onnxscope.trials.runner import Runner
 
 _FARTHEST = 400  # steps before the symptom
 _MOST_RULES = 6000  # that are applied, beyond those of one walk
+_SCRAMBLING = 2.75  # of doubt: a Reshape that is made to move axes stands in for a missing Transpose
 _NEAREST = 4  # like nodes before a later failure, which may have the same slip
 
 
@@ -67,8 +70,12 @@ class Screening:
             side for c in self._evidence.conflicts(self._symptom)[:1] for side in (c.left, c.right) if side
         ]
         sizes = [side.number for side in sides if isinstance(side.number, int)]
+        # Against a fixed size, another stride or padding would only make up for an input of the wrong size.
+        behind = self._evidence.provenance.feeds_behind
+        both_vary = len(sides) == 2 and all(behind(side.sources) for side in sides)
         for distance, step in enumerate(islice(reached([self._symptom], makers), _FARTHEST)):
-            for slip in slips_of(step, self.replay, sizes, step is self._symptom):
+            windows = window_slips(step) if both_vary else ()
+            for slip in (*slips_of(step, self.replay, sizes, step is self._symptom), *windows):
                 yield distance, step, slip
 
     def _is_about_data(self) -> bool:
@@ -79,7 +86,8 @@ class Screening:
 
     def _twins_needed(self, node: Node, slip: Slip, failing: int) -> tuple[Node, ...] | None:
         """None if it does not mend the model. A converter makes the same slip in every layer."""
-        replay, altered = self.replay, {node: slip.altered(node)}
+        measuring = () if node is self._symptom.spec else _measuring(node, slip)
+        replay, altered = self.replay, {each: slip.altered(each) for each in (node, *measuring)}
         reach = replay.reach(altered)
         while failing < reach < replay.end:  # each twin must get it further, since one may be right as it is
             failing = reach
@@ -88,6 +96,8 @@ class Screening:
             reach, altered = max(
                 ((replay.reach(each), each) for each in variants), key=itemgetter(0), default=(0, {})
             )
+        if reach == replay.end and altered.keys() - {node}:
+            replay.reach(altered)  # the doubt is read off the latest replay
         return tuple(altered)[1:] if reach == replay.end else None
 
     def _alike_before(self, node: Node, slip: Slip, place: int) -> Iterator[Node]:
@@ -101,16 +111,45 @@ class Screening:
         """A slip is likelier if it is small, and if the rest of the file looks as this node then would."""
         node, doubt = step.spec, slip.size
         held = [slip.held_by(twin, self.replay) for twin in self._twins(node) if twin not in twins]
-        doubt += (slip.old in held) - (slip.new in held)
-        doubt += 1.5 * self._blows_up()
-        if slip.name == "perm" and slip.old:
-            doubt += 0.25 * (_is_usual(slip.old) - _is_usual(slip.new))
+        if not isinstance(slip, Exchange):  # every node has its operands in its own order
+            doubt += (slip.old in held) - (slip.new in held)
+        doubt += 1.5 * self._blows_up() + 0.25 * bool(twins) + 0.5 * self._loses_the_batch()
+        doubt += self._doubt_of_reshapes(step) if slip.name != "perm" else _doubt_of_perm(slip)
         annotated = node.graph.annotations.get(node.outputs[0])
         if annotated and annotated.dims and step.outputs:
             pairs = zip(annotated.dims, step.outputs[0].shape, strict=False)
             is_belied = any(isinstance(dim, int) and dim != size for dim, size in pairs)
             doubt -= is_belied and not self._is_belied_before(step)
         return doubt
+
+    def _loses_the_batch(self) -> bool:
+        """Whether no output, just replayed, begins with the size that a feed begins with."""
+        trace, changed = self._evidence.trace, self.replay.changed
+        firsts = {size for feed in trace.feeds.values.values() for size in getattr(feed, "shape", ())[:1]}
+        made = [changed[each.name].dims for each in trace.model.graph.outputs if each.name in changed]
+        return bool(made) and not any(dims and dims[0] in firsts for dims in made)
+
+    def _doubt_of_reshapes(self, edited: Step) -> float:
+        """A sound Reshape only joins and splits axes, and mostly does what others do to the same shape."""
+        given = (
+            step
+            for step in self._reshapes
+            if step is edited or edited.spec.outputs[0] in step.spec.inputs[1:]
+        )
+        step = next(given, None)
+        result = step and self.replay.changed.get(step.spec.outputs[0])
+        if not (step and result and result.dims and all(isinstance(size, int) for size in result.dims)):
+            return 0
+        source, old, new = step.inputs[0].shape, step.outputs[0].shape, result.dims
+        others = [o.outputs[0].shape for o in self._reshapes if o is not step and o.inputs[0].shape == source]
+        doubt = 0.5 * ((old in others) - (new in others))
+        kept, keeps = _keeps_axes(source, old), _keeps_axes(source, new)
+        return doubt + _SCRAMBLING * (kept and not keeps) - 0.5 * (keeps and not kept)
+
+    @cached_property
+    def _reshapes(self) -> list[Step]:
+        steps = self._evidence.trace.steps
+        return [s for s in steps if s.op == "Reshape" and s.outputs and s.frame is self._symptom.frame]
 
     def _blows_up(self) -> bool:
         """Whether the failing node, just replayed, outgrows its operands. A broadcast fits any sizes so."""
@@ -143,6 +182,13 @@ class Screening:
         return self._contexts[node]
 
 
+def _measuring(node: Node, slip: Slip) -> list[Node]:
+    """The Shape nodes that read the operand too, and so would read the result of the missing node."""
+    if slip.kind != "operand" or slip.slot != 0 or slip.name != "Transpose":
+        return []
+    return [reader for reader in node.graph.consumers.get(node.inputs[0], ()) if reader.op == "Shape"]
+
+
 def _maker(node: Node) -> str:
     maker = node.graph.producers.get(node.inputs[0]) if node.inputs else None
     return maker.op if maker else ""
@@ -159,6 +205,16 @@ def _after(node: Node, depth: int) -> tuple[object, ...]:
     )
 
 
-def _is_usual(perm: list[int]) -> bool:
-    """Source code mostly exchanges two axes."""
-    return sum(axis != at for at, axis in enumerate(perm)) == 2
+def _keeps_axes(source: Sequence[Any], result: Sequence[Any]) -> bool:
+    """Whether a Reshape only joins axes or only splits them."""
+    before, after = (set(accumulate(shape, mul, initial=1)) for shape in (source, result))
+    return before <= after or after <= before
+
+
+def _doubt_of_perm(slip: Slip) -> float:
+    """Source code mostly exchanges two axes, and hardly has a Transpose that moves none."""
+
+    def oddness(perm: list[int]) -> float:
+        return {0: 0.5, 2: 0}.get(sum(axis != at for at, axis in enumerate(perm)), 0.25)
+
+    return oddness(slip.new) - oddness(slip.old) if slip.old else 0
