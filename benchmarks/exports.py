@@ -1,4 +1,4 @@
-"""Small real architectures with random weights, exported by both of PyTorch's exporters and kept in a folder."""
+"""Small real architectures with random weights, exported by both exporters and kept in a folder."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -103,7 +103,9 @@ def _conformer(_: str) -> Any:
             x = self.subsample(x).transpose(1, 2)
             x = x - x.mean(-1, keepdim=True)
             batch, length, _ = x.shape
-            q, k, v = (part.reshape(batch, length, 4, 6).transpose(1, 2) for part in self.qkv(x).split(24, -1))
+            q, k, v = (
+                part.reshape(batch, length, 4, 6).transpose(1, 2) for part in self.qkv(x).split(24, -1)
+            )
             heard = (q @ k.transpose(2, 3)).softmax(-1) @ v
             x = x + self.out(heard.transpose(1, 2).reshape(batch, length, 24))
             x = x + self.depthwise(nn.functional.glu(self.widen(x.transpose(1, 2)), 1)).transpose(1, 2)
@@ -133,7 +135,11 @@ def _export(name: str, exporter: str, path: Path) -> None:
 
     torch.manual_seed(0)
     (build, axes), feeds = _MODULES[name], FEEDS[name][0]
-    options: dict[str, Any] = {"dynamo": False, "dynamic_axes": dict.fromkeys(feeds, axes), "opset_version": 17}
+    options: dict[str, Any] = {
+        "dynamo": False,
+        "dynamic_axes": dict.fromkeys(feeds, axes),
+        "opset_version": 17,
+    }
     if exporter == "dynamo":
         options = {"dynamo": True, "dynamic_shapes": [axes] * len(feeds), "external_data": False}
     example = tuple(map(torch.from_numpy, feeds.values()))

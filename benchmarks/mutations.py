@@ -1,6 +1,6 @@
 """Spoil one node of a real export, and see whether `onnxscope.check` names it.
 
-usage: python -m benchmarks.mutations [--seed 0] [--each 6] [--exports FOLDER] [--misses] [KIND ... | controls]
+usage: python -m benchmarks.mutations [--seed 0] [--each 6] [--exports DIR] [--misses] [KIND ... | controls]
 
 It needs torch, onnxscript and transformers until the exports are in the folder.
 """
@@ -23,7 +23,10 @@ from benchmarks.exports import EXPORTERS, FEEDS, POSITIONS, Feeds, exported, noi
 from benchmarks.spoiling import KINDS, DoesNotApply, Site
 
 WRONG_INPUTS = [
-    *((name, "a mask of another length", text(3, 7) | {"mask": text(3, 5)["mask"]}) for name in ("bert", "llama")),
+    *(
+        (name, "a mask of another length", text(3, 7) | {"mask": text(3, 5)["mask"]})
+        for name in ("bert", "llama")
+    ),
     ("bert", "too long", text(2, POSITIONS + 8)),
     ("unet", "too small", noise(2, 3, 1, 1)),
     ("unet", "an odd height", noise(2, 3, 21, 28)),
@@ -154,7 +157,9 @@ def controls(exports: list[Export], show: bool) -> str:
 
 
 def row(title: str, counts: Counter[str]) -> str:
-    return f"| {title} | " + " | ".join(str(counts[mark]) for mark in ("all", "right", "named", "false")) + " |"
+    return (
+        f"| {title} | " + " | ".join(str(counts[mark]) for mark in ("all", "right", "named", "false")) + " |"
+    )
 
 
 def main() -> None:
