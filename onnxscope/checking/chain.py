@@ -41,7 +41,7 @@ class Chain:
         for _ in range(_MOST_CURES):
             self.refusals.clear()
             runner = Runner.beside(self._recorder, is_asked_for=True)
-            case = Case(self.report, runner, self.references.good)
+            case = Case(self.report, runner, self.references.good, self.references.reference)
             with runner.working():
                 if self._free_sizes(case) or self._cure_a_finding(case):
                     continue

@@ -182,6 +182,11 @@ def _are_masks(ours: Array, theirs: Array) -> Array:
     return found
 
 
+def epsilon(dtype: np.dtype[Any]) -> float:
+    """The rounding of a number that was computed in float32 and is stored in this type."""
+    return 0.0 if dtype.kind in "biu" else _EPSILONS.get(dtype.name, _EPSILONS["float32"])
+
+
 def is_float(array: Array) -> bool:
     return array.dtype.kind in "fc" or tensors.is_float(tensors.element_for(array.dtype))
 

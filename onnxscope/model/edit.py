@@ -57,16 +57,24 @@ class Draft:
     def insert_before(self, node: Node, new: NodeProto) -> None:
         nodes = node.graph.stored.node
         nodes.insert(next(at for at, stored in enumerate(nodes) if stored is node.stored), new)
-        self._rewired = True
+        self._added(node.graph)
 
     def insert_after(self, node: Node, new: NodeProto) -> None:
         nodes = node.graph.stored.node
         nodes.insert(next(at for at, stored in enumerate(nodes) if stored is node.stored) + 1, new)
-        self._rewired = True
+        self._added(node.graph)
 
     def append(self, graph: Graph, new: NodeProto) -> None:
         graph.stored.node.append(new)
+        self._added(graph)
+
+    def _added(self, graph: Graph) -> None:
+        """A function that calls only other domains may not import ONNX's own operators yet."""
         self._rewired = True
+        while graph.owner and not isinstance(graph.stored, FunctionProto):
+            graph = graph.owner.graph
+        if graph.owner and not any(entry.domain in ("", "ai.onnx") for entry in graph.stored.opset_import):
+            graph.stored.opset_import.append(helper.make_opsetid("", self._model.standard_opset))
 
     def set_input(self, node: Node, slot: int, name: str) -> None:
         node.stored.input[slot] = name

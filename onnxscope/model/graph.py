@@ -223,6 +223,14 @@ class Model:
         bodies = (body for node in self.nodes for body in node.bodies.values())
         return [flaw for graph in (self.graph, *bodies) for flaw in graph.flaws]
 
+    @property
+    def standard_opset(self) -> int:
+        """That of ONNX's own operators; the newest if none is imported, in the model or in a function."""
+        inner = (entry for function in self.proto.functions for entry in function.opset_import)
+        imports = (*self.proto.opset_import, *inner)
+        versions = (entry.version for entry in imports if entry.domain in ("", "ai.onnx"))
+        return int(max(0, min(next(versions, 2**30), defs.onnx_opset_version())))
+
     @cached_property
     def by_id(self) -> dict[int, Node]:
         return {node.id: node for node in self.nodes}

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, defs, helper, numpy_helper
 
 from onnxscope.base import tensors
 from onnxscope.model.graph import Model
+from onnxscope.trials.case import DeclinedError
+
+_ANY_CONSTANT = 9  # the first opset whose Constant holds more than floats
 
 
 class Additions:
@@ -15,10 +18,14 @@ class Additions:
     def __init__(self, model: Model, scope: str = "added") -> None:
         self._nodes: list[NodeProto] = []
         self._scope = scope  # of the nodes that are given no name
+        self._opset = model.standard_opset
         self._shared: dict[bytes, str] = {}
         self._taken = {name for node in model.nodes for name in (node.name, *node.inputs, *node.outputs)}
         for graph in {model.graph, *(node.graph for node in model.nodes)}:
             self._taken.update(graph.initializers, (declared.name for declared in graph.inputs))
+
+    def has(self, op: str) -> bool:
+        return bool(defs.has(op, self._opset))
 
     def name(self, wanted: str) -> str:
         while wanted in self._taken:
@@ -31,6 +38,8 @@ class Additions:
 
         A node without a name is written once, and used again whenever the same is asked for.
         """
+        if not self.has(op):
+            raise DeclinedError(f"opset {self._opset} has no {op}; convert the model to a later opset")
         node = helper.make_node(op, operands, [], **attributes)
         if name:
             node.name = self.name(name)
@@ -43,6 +52,8 @@ class Additions:
         return result or node.name
 
     def constant(self, numbers: Any, element: int = TensorProto.INT64, name: str = "") -> str:
+        if self._opset < _ANY_CONSTANT and not tensors.is_float(element):
+            return self.node("Cast", [self.constant(numbers, TensorProto.DOUBLE)], name, to=element)
         value = numpy_helper.from_array(np.array(numbers, tensors.dtype_of(element)))
         return self.node("Constant", [], name, value=value)
 

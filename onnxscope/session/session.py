@@ -263,7 +263,8 @@ class DebugSession:
         before = self.wait()
         runner = Runner.beside(self.recorder, is_asked_for=True)
         with runner.working():
-            fix = offers.asked_for(Case(before, runner, self.references.good), finding)
+            case = Case(before, runner, self.references.good, self.references.reference)
+            fix = offers.asked_for(case, finding)
         self.edit(lambda recorder: editing.with_fix(recorder, fix), fix)
         return Trial(fix, self.wait())
 

@@ -63,6 +63,7 @@ class Case:
     report: Report
     runner: Runner
     good: FeedValues | None = None
+    reference: Reference | None = None  # for a repair to ask about other feeds
 
     @property
     def trace(self) -> Trace:
@@ -85,7 +86,7 @@ class Case:
 
     def going_on(self, seen: Observation) -> "Case":
         """The case that a change has led to, within the same budget."""
-        return Case(seen.report, self.runner.going_on(seen), self.good)
+        return Case(seen.report, self.runner.going_on(seen), self.good, self.reference)
 
     def working_soon(self, tries: int) -> Found | None:
         """The same within a few runs. If those suffice, the whole search is not made again."""

@@ -44,12 +44,12 @@ def test_a_batch_of_one_that_is_merged_with_the_heads_is_found(fix):
 
 def test_an_unverified_repair_lists_the_constant_that_may_be_a_size(fix):
     _, said, _ = fix(SCALED, numbers(1, 6))
-    assert not said["verified"] and "0.25, which may be 1/x_1" in said["doubts"][0]
+    assert not said["verified"] and "0.25, which may be 1/length" in said["doubts"][0]
 
 
 def test_a_repair_that_contradicts_the_expected_values_is_not_written(fix):
     x = numbers(1, 6)
-    status, said, run = fix(SCALED, x, expected=x.mean(1))
+    status, said, run = fix(SCALED, x, expected=x.max(1))
     assert (status, said["verified"], run) == (1, False, None) and "contradicts" in said["declined"]
 
 

@@ -41,7 +41,8 @@ def test_save_refuses_an_unverified_model_and_says_what_would_verify_it(tmp_path
 def test_a_callable_verifies_or_contradicts():
     x = numbers(1, 8, 2)
     assert onnxscope.fix(MEAN, x, lambda x: x.sum(1) / 5).verified
-    wrong = onnxscope.fix(MEAN, x, lambda x: x.mean(1))
+    assert "Div Y: 5 → length" in str(onnxscope.fix(MEAN, x, lambda x: x.mean(1)))
+    wrong = onnxscope.fix(MEAN, x, lambda x: x.max(1))
     assert not wrong.repaired and "constant 5" in wrong.declined
 
 

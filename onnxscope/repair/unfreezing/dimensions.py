@@ -4,11 +4,13 @@ import re
 from collections import Counter
 
 from onnxscope.base import words
+from onnxscope.base.tensors import Array, Shape
 from onnxscope.inputs.resizing import Axis, FeedValues, linked_batch, size_of, with_sizes
 from onnxscope.model.graph import Model
 from onnxscope.trace.trace import Trace
 
 _SMALL_BATCHES = (1, 2, 3, 4, 8)
+_MOST_CHANNELS = 4
 _MADE_UP = re.compile(r"unk__\d+|s\d+|.*DynamicDimension.*|.*_dynamic_axes_\d+")  # by exporters
 
 
@@ -56,7 +58,7 @@ def differing(model: Model, old: FeedValues, new: FeedValues) -> dict[Axis, str]
             if change[0] != change[1]:
                 alike[change] += 1
                 axis = Axis(feed, at)
-                shared = names.setdefault((change, alike[change]), _new_name(model, axis, names))
+                shared = names.setdefault((change, alike[change]), _new_name(model, axis, old, new, names))
                 found[axis] = _declared_name(model, axis) or shared
     return found
 
@@ -71,10 +73,25 @@ def name_of(model: Model, axis: Axis) -> str:
     return _declared_name(model, axis) or f"{axis.feed}_{axis.at}"
 
 
-def _new_name(model: Model, axis: Axis, names: dict[object, str]) -> str:
+def _new_name(model: Model, axis: Axis, old: FeedValues, new: FeedValues, names: dict[object, str]) -> str:
     taken = {*names.values(), *(dim for declared in model.graph.inputs for dim in declared.dims or ())}
-    plain = "batch" if axis.at == 0 and "batch" not in taken else f"{axis.feed}_{axis.at}"
-    return _declared_name(model, axis) or plain
+    usual = _usual_name(axis.at, old[axis.feed], new[axis.feed].shape)
+    return _declared_name(model, axis) or (usual if usual and usual not in taken else name_of(model, axis))
+
+
+def _usual_name(at: int, feed: Array, new: Shape) -> str:
+    """What such an axis is commonly called. Nothing but the wording depends on it."""
+    if at == 0:
+        return "batch"
+    changed = [axis for axis in range(1, feed.ndim) if feed.shape[axis] != new[axis]]
+    if feed.ndim == 4:
+        channels = [axis for axis in (1, 3) if axis not in changed and feed.shape[axis] <= _MOST_CHANNELS]
+        first = 1 if channels[:1] == [3] else 2
+        if channels or changed == [2, 3]:
+            return {first: "height", first + 1: "width"}.get(at, "")
+    if changed[1:]:
+        return ""
+    return "sequence" if feed.dtype.kind in "ib" else "length"
 
 
 def described(freed: dict[Axis, str]) -> str:

@@ -3,12 +3,15 @@
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array
-from onnxscope.repair.unfreezing.flow import Flow, exported, is_list_of_sizes, moves, roots_of
+from onnxscope.repair.unfreezing import formulas
+from onnxscope.repair.unfreezing.flow import Flow, Size, Spot, exported, is_list_of_sizes, moves, roots_of
+from onnxscope.repair.unfreezing.formulas import Formula
 from onnxscope.repair.unfreezing.operators import main_steps
-from onnxscope.trace.steps import Step
+from onnxscope.trace.steps import Step, Value
 from onnxscope.trials.case import DeclinedError
 
 _COMPUTING = {"Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Pow", "Sub"}
@@ -16,7 +19,18 @@ _CHOOSING = {"Clip", "Equal", "Max", "Min", "Where"}
 _GELU = {("Add", 1), ("Mul", 0.5), ("Div", 2), ("Div", 1.41), ("Mul", 0.71)}
 _GELU_REACH = 3  # nodes, from its Erf or Tanh
 _MOST_READ = 2**16  # numbers of a constant
-_INDEXING = {"Gather": (1,), "Slice": (1, 2)}
+INDEXING = {"Gather": (1,), "Slice": (1, 2)}
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """One about a constant has the formulas that the constant may stand for."""
+
+    text: str
+    spot: Spot | None = None
+    number: float = 0
+    formulas: tuple[Formula, ...] = ()
+    op: str = ""
 
 
 def refuse_unrolled_loop(flow: Flow) -> None:
@@ -50,17 +64,17 @@ def _places(flow: Flow, step: Step) -> tuple[int, list[int]]:
     return 0, []
 
 
-def doubts(flow: Flow, sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]) -> list[str]:
-    """Lines on what the file leaves open: nodes with two readings, and constants that may follow a size."""
-    lines: list[str] = []
+def doubts(flow: Flow, sizes: Mapping[str, Size], replaced: Collection[tuple[int, int]]) -> list[Doubt]:
+    """What the file leaves open: nodes with two readings, and constants that may follow a size."""
+    found: list[Doubt] = []
     for step in main_steps(flow.trace):
         axes = flow.axes.get(step.spec.inputs[0], []) if step.spec.inputs else []
         moving = {at for at, size in enumerate(axes) if roots_of([size]) & sizes.keys()}
-        said = [_READINGS[step.op](step, moving, replaced)] if moving and step.op in _READINGS else []
-        said += _places_along(flow, step, moving, sizes, replaced) if step.op in _INDEXING else []
+        said = [Doubt(_READINGS[step.op](step, moving, replaced))] if moving and step.op in _READINGS else []
+        said += _places_along(flow, step, moving, sizes, replaced) if step.op in INDEXING else []
         said += _numbers(flow, step, sizes) if step.op in _COMPUTING | _CHOOSING else []
-        lines += (f"{step.spec} {doubt}" for doubt in said if doubt)
-    return lines + _in_bodies(flow, sizes)
+        found += (replace(each, text=f"{step.spec} {each.text}", op=step.op) for each in said if each.text)
+    return found + list(map(Doubt, _in_bodies(flow, sizes)))
 
 
 def has_twin_axis(flow: Flow) -> bool:
@@ -74,7 +88,7 @@ def has_twin_axis(flow: Flow) -> bool:
     return False
 
 
-def _in_bodies(flow: Flow, sizes: Mapping[str, int]) -> list[str]:
+def _in_bodies(flow: Flow, sizes: Mapping[str, Size]) -> list[str]:
     owners = dict.fromkeys(node.graph.owner for node in flow.trace.model.nodes if node.graph.owner)
     names = words.listing(list(sizes))
     return [
@@ -125,32 +139,48 @@ def _constant(flow: Flow, step: Step, slot: int) -> Array | None:
 
 
 def _places_along(
-    flow: Flow, step: Step, moving: set[int], sizes: Mapping[str, int], replaced: Collection[tuple[int, int]]
-) -> Iterator[str]:
+    flow: Flow, step: Step, moving: set[int], sizes: Mapping[str, Size], replaced: Collection[tuple[int, int]]
+) -> Iterator[Doubt]:
     """Constant indices and bounds. With one row, its first, its last and all of them look alike."""
     data = step.inputs[0]
     if data.step and data.step.op == "Shape":
         return  # they count axes
     along = [step.spec.attribute("axis", 0)] if step.op == "Gather" else _constant(flow, step, 3)
-    for slot in _INDEXING[step.op]:
+    for slot in INDEXING[step.op]:
         if (numbers := _constant(flow, step, slot)) is None or (step.op == "Gather" and numbers.size > 1):
             continue
         for at, number in enumerate(numbers.ravel().tolist()):
             axis = int(at if along is None else along[at]) % len(data.shape)
             is_single = axis in moving and data.shape[axis] == 1
-            if is_single and (step.op, slot, number) in (("Gather", 1, 0), ("Slice", 2, 1)):
-                yield "takes the only place of an axis, which may be the first, the last or all"
-            elif (step.spec.id, slot) not in replaced and number > (0 if axis in moving else 1):
-                text = _formula_for(number, sizes) if _is_a_size(sizes) or axis in moving else ""
-                yield text and f"has the constant {number}, which may be {text}"
+            spot = Spot(step.spec.id, slot, "item" if is_list_of_sizes(step.inputs[slot]) else "number", at)
+            own = [flow.axes[data.name][axis]] if axis in moving else []
+            found = tuple(each for each in _formulas(number, sizes, own) if each.is_whole)
+            if is_single and _takes_first(flow, step, slot, at):
+                text = "takes the only place of an axis, which may be the first, the last or all"
+                yield Doubt(text, spot, number, found)
+            elif (step.spec.id, slot) not in replaced and found and (_is_a_size(sizes) or axis in moving):
+                is_plain = number <= (0 if axis in moving else 1)
+                text = "" if is_plain else f"has the constant {number}, which may be {found[0]}"
+                yield Doubt(text, spot, number, found)
 
 
-def _is_a_size(sizes: Mapping[str, int]) -> bool:
+def _takes_first(flow: Flow, step: Step, slot: int, at: int) -> bool:
+    if step.op == "Gather":
+        return _constant_at(flow, step, 1, at) == 0
+    return _constant_at(flow, step, 2, at) == 1 and (slot == 2 or _constant_at(flow, step, 1, at) == 0)
+
+
+def _constant_at(flow: Flow, step: Step, slot: int, at: int) -> int | None:
+    numbers = _constant(flow, step, slot)
+    return None if numbers is None else int(numbers.flat[at])
+
+
+def _is_a_size(sizes: Mapping[str, Size]) -> bool:
     """Any small index is some formula of a size of 1."""
-    return max(sizes.values()) > 1
+    return max(map(exported, sizes.values())) > 1
 
 
-def _numbers(flow: Flow, step: Step, sizes: Mapping[str, int]) -> Iterator[str]:
+def _numbers(flow: Flow, step: Step, sizes: Mapping[str, Size]) -> Iterator[Doubt]:
     """Constant operands that hold one number, where that is a plain function of an exported size."""
     result = next(iter(step.outputs), None)
     if result is None or (is_list_of_sizes(result) and not any(map(moves, flow.axes.get(result.name, [])))):
@@ -164,8 +194,12 @@ def _numbers(flow: Flow, step: Step, sizes: Mapping[str, int]) -> Iterator[str]:
         number = float(numbers.flat[0])
         is_mere_bound = step.op in _CHOOSING and abs(number) <= 1
         if not (is_mere_bound or _is_idiom(flow, step, slot, number)):
-            text = _formula_for(number, sizes, _multiples(flow, step))
-            yield text and f"has the constant {number:.6g}, which may be {text}"
+            own = [size for value in _counted(step) for size in flow.axes.get(value.name, []) if moves(size)]
+            found = _formulas(number, sizes, own, _multiples(flow, step))
+            text = f"has the constant {number:.6g}, which may be {found[0]}" if found else ""
+            if step.inputs[slot].dtype.kind in "iu":
+                found = [formula for formula in found if formula.is_whole]
+            yield Doubt(text, Spot(step.spec.id, slot, "number", 0), number, tuple(found))
 
 
 def _is_idiom(flow: Flow, step: Step, slot: int, number: float) -> bool:
@@ -185,28 +219,29 @@ def _is_idiom(flow: Flow, step: Step, slot: int, number: float) -> bool:
     return any(node.op in ("Erf", "Tanh") for node in near)
 
 
+def _counted(step: Step) -> list[Value]:
+    """What is divided or multiplied, and what that was made of."""
+    values = step.inputs if step.op in ("Div", "Mul") else ()
+    return [source for value in values for source in (value, *(value.step.inputs[:1] if value.step else ()))]
+
+
 def _multiples(flow: Flow, step: Step) -> set[int]:
-    """A count may span fixed axes too, of what is divided or multiplied, or of what that was made of."""
+    """A count may span fixed axes too."""
     found = {1, 2}
-    for value in step.inputs if step.op in ("Div", "Mul") else ():
-        for source in (value, *(value.step.inputs[:1] if value.step else ())):
-            products = {1}
-            for length in (exported(size) for size in flow.axes.get(source.name, []) if not moves(size)):
-                products |= {product * length for product in products}
-            found |= products
+    for source in _counted(step):
+        products = {1}
+        for length in (exported(size) for size in flow.axes.get(source.name, []) if not moves(size)):
+            products |= {product * length for product in products}
+        found |= products
     return found
 
 
-def _formula_for(number: float, sizes: Mapping[str, int], multiples: Collection[int] = (2,)) -> str:
-    for name, size in sizes.items():
-        whole = {name: size, f"{name} - 1": size - 1, f"{name} + 1": size + 1}
-        whole |= {f"{name} // 2": size // 2 or 1, f"{name}²": size**2}
-        whole |= {f"{times} × {name}": times * size for times in sorted(multiples) if times > 1}
-        formulas = whole | {f"sqrt({name})": size**0.5, f"log({name})": math.log(size)}
-        formulas |= {
-            f"1/({text})" if " " in text else f"1/{text}": 1 / made for text, made in formulas.items() if made
-        }
-        for text, result in formulas.items():
-            if math.isclose(abs(number), result, rel_tol=1e-3):
-                return text
-    return ""
+def _formulas(
+    number: float, sizes: Mapping[str, Size], own: list[Size], multiples: Collection[int] = (2,)
+) -> list[Formula]:
+    """Those of the freed dimensions and their products, or else of the sizes that the node itself sees."""
+    bases = dict(sizes)
+    for one, other in itertools.combinations(sizes, 2):
+        bases[f"{one} × {other}"] = sizes[one] + sizes[other]
+    derived = {f"f({','.join(sorted(roots_of([size])))})": size for size in own}
+    return formulas.giving(number, bases, multiples) or formulas.giving(number, derived, multiples)

@@ -1,188 +1,90 @@
 """Turn frozen sizes into edits, which compute a size or build a constant while the model runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
-from onnxscope.base import tensors, words
+from onnxscope.base import words
 from onnxscope.base.tensors import Array
 from onnxscope.inputs.resizing import Axis, free_axes
 from onnxscope.model.edit import ClearAnnotations, Edit, SortNodes
-from onnxscope.model.graph import Declared, Dim, Model
+from onnxscope.model.graph import Declared, Dim
 from onnxscope.model.rewiring import DeclareShape, DropUnused, Splice
-from onnxscope.repair.additions import Additions
-from onnxscope.repair.unfreezing.flow import Flow, Reading, Size, Where, exported, fixed, moves, varies
+from onnxscope.repair.unfreezing.building import SizeAdditions
+from onnxscope.repair.unfreezing.flow import Flow, Reading, Size, Spot, Where, exported, moves, varies
+from onnxscope.repair.unfreezing.formulas import Formula
 from onnxscope.repair.unfreezing.operators import main_steps
+from onnxscope.repair.unfreezing.tables import Table, grown
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trials.case import DeclinedError
 
-Sizes = Mapping[int, Size]  # by axis
-
-
-class SizeAdditions(Additions):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model, "unfrozen")
-
-    def reshaped(self, value: str, shape: Sequence[int]) -> str:
-        return self.node("Reshape", [value, self.constant(shape)])
-
-    def cast(self, value: str, dtype: Any) -> str:
-        """From int64."""
-        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return value if element == TensorProto.INT64 else self.node("Cast", [value], to=element)
-
-    def shape(self, sizes: Sequence[Size]) -> str:
-        parts = [self.size(size) for size in sizes]
-        return parts[0] if len(parts) == 1 else self.node("Concat", parts, axis=0)
-
-    def size(self, size: Size) -> str:
-        """An int64 of the shape [1]."""
-        readings = [(f.source, f.divisor) for f in size if isinstance(f.source, Reading)]
-        parts = [self._divided(self._read(reading), divisor) for reading, divisor in readings]
-        rest = exported(tuple(factor for factor in size if not isinstance(factor.source, Reading)))
-        product, *others = parts + ([self.constant([rest])] if rest != 1 or not parts else [])
-        for other in others:
-            product = self.node("Mul", [product, other])
-        return product
-
-    def counting(self, size: Size) -> str:
-        """0, 1, 2 and so on, up to the size."""
-        return self.node("Range", [self.constant(0), self.reshaped(self.size(size), []), self.constant(1)])
-
-    def _read(self, reading: Reading) -> str:
-        if reading.where == "axis":
-            numbers = self.node("Shape", [reading.value])
-        else:
-            numbers = self.node("Cast", [self.reshaped(reading.value, [-1])], to=TensorProto.INT64)
-        return self.node("Gather", [numbers, self.constant([reading.at])])
-
-    def _divided(self, value: str, divisor: int) -> str:
-        return value if divisor == 1 else self.node("Div", [value, self.constant([divisor])])
-
-
-def grown(builder: SizeAdditions, array: Array, sizes: Sizes, is_grid: bool) -> str | None:
-    """The new value's name; None if the numbers follow no pattern that is known to go on.
-
-    A grid holds the indices of a GatherND, whose first coordinate counts along its first axis.
-    """
-    counts_rows = is_grid and 0 in sizes and len(array) == 1
-    changing = {}
-    for axis, size in sizes.items():
-        if (array == _first(array, axis)).all() and not (counts_rows and axis == 0):
-            array = _first(array, axis)
-        else:
-            changing[axis] = size
-    if not changing:
-        made: str | None = builder.constant(array, tensors.element_for(array.dtype))
-    else:
-        made = _band(builder, array, changing) or _progression(builder, array, changing)
-    if made is None or len(changing) == len(sizes):
-        return made
-    return builder.node(
-        "Expand", [made, builder.shape([sizes.get(at, fixed(1)) for at in range(array.ndim)])]
-    )
-
-
-def _first(array: Array, axis: int) -> Array:
-    return array.take([0], axis)
-
-
-def _along(axis: int, rank: int) -> list[int]:
-    return [-1 if at == axis else 1 for at in range(rank)]
-
-
-def _positions(builder: SizeAdditions, size: Size, axis: int, rank: int) -> str:
-    return builder.reshaped(builder.counting(size), _along(axis, rank))
-
-
-def _band(builder: SizeAdditions, array: Array, sizes: Sizes) -> str | None:
-    """A causal or a sliding mask: one number on some diagonals around the main one, and another outside."""
-    if len(sizes) != 2 or np.prod([array.shape[axis] for axis in sizes]) != array.size:
-        return None
-    square = np.squeeze(array)
-    offsets = np.arange(square.shape[1]) - np.arange(square.shape[0])[:, None]
-    inside = square[0, 0]
-    others, found = np.unique(square[square != inside]), offsets[square == inside]
-    low, high = int(found.min()), int(found.max())
-    if len(others) != 1 or not np.array_equal(square == inside, (offsets >= low) & (offsets <= high)):
-        return None
-    is_open_below, is_open_above = low == offsets.min(), high == offsets.max()
-    if (is_open_below and high) or (is_open_above and low):
-        return None  # the band may have another edge, beyond what the export shows
-    rows, columns = (_positions(builder, sizes[axis], axis, array.ndim) for axis in sorted(sizes))
-    offset = builder.node("Sub", [columns, rows])
-    edges = [] if is_open_below else [builder.node("Greater", [offset, builder.constant(low - 1)])]
-    edges += [] if is_open_above else [builder.node("Less", [offset, builder.constant(high + 1)])]
-    is_inside = builder.node("And", edges) if edges[1:] else edges[0]
-    if array.dtype == bool:
-        return is_inside if inside else builder.node("Not", [is_inside])
-    return builder.node(
-        "Where",
-        [is_inside, *(builder.constant(n, tensors.element_for(array.dtype)) for n in (inside, others[0]))],
-    )
-
-
-def _progression(builder: SizeAdditions, array: Array, sizes: Sizes) -> str | None:
-    """Positions: whole numbers that grow by the same amount with each step along an axis."""
-    if array.dtype.kind not in "iuf" or not (np.abs(array) < 2**31).all() or (array % 1).any():
-        return None
-    numbers = array.astype(np.int64)
-    corner = tuple(slice(0, 1) if axis in sizes else slice(None) for axis in range(array.ndim))
-    strides = {axis: _stride(numbers, axis, corner) for axis in sizes}
-    rebuilt = numbers[corner]
-    for axis, stride in strides.items():
-        rebuilt = rebuilt + np.arange(array.shape[axis]).reshape(_along(axis, array.ndim)) * stride
-    if not np.array_equal(rebuilt, numbers):
-        return None
-    made = builder.constant(numbers[corner])
-    for axis, stride in strides.items():
-        positions = _positions(builder, sizes[axis], axis, array.ndim)
-        made = builder.node("Add", [made, builder.node("Mul", [positions, builder.constant(stride)])])
-    return builder.cast(made, array.dtype)
-
-
-def _stride(numbers: Array, axis: int, corner: tuple[slice, ...]) -> Array:
-    if numbers.shape[axis] == 1:  # only a grid gets here
-        return np.array([1] + [0] * (numbers.shape[-1] - 1))
-    return np.diff(numbers, axis=axis)[corner]
+_MOST_SIBLINGS = 16
 
 
 @dataclass
 class Plan:
     edits: list[Edit] = field(default_factory=list)
-    changes: list[str] = field(default_factory=list)
+    changed: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # the places, by kind and change
     replaced: set[tuple[int, int]] = field(default_factory=set)  # operands, by node and slot
+    generated: list[str] = field(default_factory=list)  # a doubt for each table that a formula stands for
+    guesses: Mapping[Spot, Formula] = field(default_factory=dict)
+
+    @property
+    def changes(self) -> list[str]:
+        """One line for the same change in all layers."""
+        return [
+            f"{kind} {first}{f' and {len(others)} more' if others else ''}: {change}"
+            for (kind, change), (first, *others) in self.changed.items()
+        ]
+
+    def note(self, kind: str, place: str, change: str) -> None:
+        places = self.changed.setdefault((kind, change), [])
+        places += [place] * (place not in places)
 
 
 class Planner:
-    def __init__(self, flow: Flow, freed: Mapping[Axis, str]) -> None:
+    def __init__(self, flow: Flow, freed: Mapping[Axis, str], guesses: Mapping[Spot, Formula]) -> None:
         self._flow, self._freed, self._model = flow, freed, flow.trace.model
-        self._builder, self._plan = SizeAdditions(self._model), Plan()
+        self._builder, self._plan = SizeAdditions(self._model), Plan(guesses=guesses)
         self._free = free_axes(self._model, flow.trace.feeds.values)
         self._unused: list[str] = []
+        self._tables: dict[str, Value] = {}
 
     def plan(self) -> Plan:
         """Raises DeclinedError where the file does not hold what another size needs."""
-        plan, graph = self._plan, self._model.graph
+        plan, graph, flow = self._plan, self._model.graph, self._flow
         plan.edits.append(ClearAnnotations())
         for declared in graph.inputs:
             self._free_input(declared)
         for declared in graph.outputs:
             self._declare_output(declared)
         frozen: dict[int, dict[tuple[int, Where], dict[int, Size]]] = {}
-        for spot, size in (self._flow.tied | self._flow.patches).items():
+        for spot, size in (flow.tied | flow.patches | flow.repeats).items():
             frozen.setdefault(spot.node, {}).setdefault((spot.slot, spot.where), {})[spot.at] = size
-        for step in main_steps(self._flow.trace):
-            if counted := self._flow.countings.get(step.spec.id):
+        for spot in plan.guesses:
+            frozen.setdefault(spot.node, {}).setdefault((spot.slot, spot.where), {})
+        steps = [(step, frozen.get(step.spec.id, {})) for step in main_steps(flow.trace)]
+        tables = [_operand(step, slot) for step, spots in steps for slot, where in spots if where == "axis"]
+        self._tables = {table.name: table for table in tables}
+        for step, spots in steps:
+            if counted := flow.countings.get(step.spec.id):
                 self._count(step, counted)
-            for (slot, where), sizes in frozen.get(step.spec.id, {}).items():
+            for (slot, where), sizes in spots.items():
                 if (step.spec.id, slot) not in plan.replaced:
-                    (self._grow if where == "axis" else self._compute)(step, slot, sizes)
+                    self._edit(step, slot, where, sizes)
         plan.edits += [DropUnused(tuple(self._unused)), SortNodes()]
         return plan
+
+    def _edit(self, step: Step, slot: int, where: Where, sizes: dict[int, Size]) -> None:
+        if where == "number":
+            self._compute_number(step, slot)
+        elif where == "item":
+            self._compute(step, slot, sizes)
+        elif step.spec.inputs[slot] in self._flow.axes:
+            self._repeat(step, slot, sizes)
+        else:
+            self._grow(step, slot, sizes)
 
     def _free_input(self, declared: Declared) -> None:
         dims = tuple(
@@ -191,7 +93,7 @@ class Planner:
         if declared.dims and dims != declared.dims:
             self._plan.edits.append(DeclareShape(declared.name, dims))
             change = f"{words.brackets(declared.dims)} → {words.brackets(dims)}"
-            self._plan.changes.append(f"the input {declared.name}: {change}")
+            self._plan.note("the input", declared.name, change)
 
     def _declare_output(self, declared: Declared) -> None:
         axes = self._flow.axes.get(declared.name, [])
@@ -207,23 +109,65 @@ class Planner:
     def _compute(self, step: Step, slot: int, sizes: dict[int, Size]) -> None:
         operand, builder = _operand(step, slot), self._builder
         old = self._flow.items_of(operand)
-        new = [sizes.get(at, size) for at, size in enumerate(old)]
-        made = builder.shape(new) if operand.shape else builder.reshaped(builder.size(new[0]), [])
-        change = f"{self._list_text(old)} → {self._list_text(new)}"
+        spots = (Spot(step.spec.id, slot, "item", at) for at in range(len(old)))
+        items = [self._item(spot, sizes.get(spot.at), size) for spot, size in zip(spots, old, strict=True)]
+        made = builder.joined([value for value, _ in items])
+        made = made if operand.shape else builder.reshaped(made, [])
+        change = f"{self._list_text(old)} → {words.brackets(text for _, text in items)}"
         self._replace(step, slot, builder.cast(made, operand.dtype), change)
 
+    def _item(self, spot: Spot, size: Size | None, old: Size) -> tuple[str, str]:
+        """Its value, and its text."""
+        if formula := self._plan.guesses.get(spot):
+            return formula.built(self._builder, np.dtype(np.int64)), str(formula)
+        times, plus = self._flow.shifts.get(spot, (1, 0)) if size else (1, 0)
+        text = "-" * (times < 0) + self._text(size or old) + f"+{plus}" * bool(plus)
+        return self._builder.linear(size or old, times, plus), text
+
+    def _compute_number(self, step: Step, slot: int) -> None:
+        operand, builder = _operand(step, slot), self._builder
+        formula = self._plan.guesses[Spot(step.spec.id, slot, "number", 0)]
+        made = builder.reshaped(formula.built(builder, operand.dtype), [1] * len(operand.shape))
+        if operand.content.count > 1:
+            axes = self._flow.axes_of(step, slot)
+            made = builder.node("Expand", [made, builder.shape(axes)])
+        self._replace(step, slot, made, f"{words.number(formula.exported)} → {formula}")
+
     def _grow(self, step: Step, slot: int, sizes: dict[int, Size]) -> None:
+        if Spot(step.spec.id, slot, "number", 0) in self._plan.guesses:
+            return self._compute_number(step, slot)
         operand = _operand(step, slot)
-        made = grown(self._builder, self._flow.trace.read(operand), sizes, step.op == "GatherND")
+        table = Table(self._flow.trace.read(operand), sizes, step.op == "GatherND", self._siblings(operand))
+        made = grown(self._builder, table)
         label = f"the constant {operand.name} {words.brackets(operand.shape)}"
         if made is None:
             at, size = next(iter(sizes.items()))
             raise DeclinedError(
                 f"{step.spec} needs axis {at} of {label} to follow {self._text(size)}. It is a table or "
-                f"a weight with numbers for {operand.shape[at]} places, and the file holds no others"
+                f"a weight with numbers for {operand.shape[at]} places, and no formula was found for them"
             )
         new = [self._text(sizes[at]) if at in sizes else size for at, size in enumerate(operand.shape)]
-        self._replace(step, slot, made, f"{label} is built as {words.brackets(new)}")
+        change = f"a constant of {words.brackets(operand.shape)} is built as {words.brackets(new)}"
+        if made.formula:
+            change += f", from {made.formula}"
+            self._plan.generated.append(f"{label} is taken to go on as {made.formula}")
+        return self._replace(step, slot, made.value, change)
+
+    def _siblings(self, operand: Value) -> list[Array]:
+        """The nearest tables of its shape. A sine's cosine is seldom far off."""
+        alike = [name for name, table in self._tables.items() if table.shape == operand.shape]
+        own = alike.index(operand.name)
+        nearest = sorted(range(len(alike)), key=lambda at: abs(at - own))[1:_MOST_SIBLINGS]
+        return [self._flow.trace.read(self._tables[alike[at]]) for at in nearest]
+
+    def _repeat(self, step: Step, slot: int, sizes: dict[int, Size]) -> None:
+        builder, made = self._builder, step.spec.inputs[slot]
+        for axis, size in sizes.items():
+            places = builder.constant(np.arange(exported(size)).reshape([f.exported for f in size]))
+            places = builder.node("Expand", [places, builder.shape([(factor,) for factor in size])])
+            made = builder.node("Gather", [made, builder.reshaped(places, [-1])], axis=axis)
+        texts = words.listing([self._text(size) for size in sizes.values()])
+        self._replace(step, slot, made, f"an operand that was made for one row is repeated to {texts}")
 
     def _count(self, step: Step, sizes: list[Size]) -> None:
         builder = self._builder
@@ -233,7 +177,7 @@ class Planner:
 
     def _replace(self, step: Step, slot: int, made: str, change: str) -> None:
         self._plan.edits.append(Splice(step.spec.id, self._builder.take(), ((slot, made),)))
-        self._plan.changes.append(f"{step.spec}: {change}")
+        self._plan.note(step.op, step.spec.name, change)
         self._plan.replaced.add((step.spec.id, slot))
         self._unused.append(step.spec.inputs[slot])
 
@@ -252,10 +196,11 @@ class Planner:
         return "*".join(parts)
 
     def _reading_text(self, reading: Reading) -> str:
-        if reading.where == "item":
-            return f"{reading.value}[{reading.at}]"
+        """A size that the model computes is told by the dimensions that it is a function of."""
         axis = Axis(reading.value, reading.at)
-        return self._freed.get(axis) or self._free.get(axis) or axis.name
+        if reading.where == "axis" and (axis in self._freed or axis in self._free):
+            return self._freed.get(axis) or self._free[axis] or axis.name
+        return f"f({','.join(sorted(reading.roots))})" if reading.roots else "?"
 
 
 def _operand(step: Step, slot: int) -> Value:

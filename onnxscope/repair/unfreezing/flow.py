@@ -1,7 +1,7 @@
 """What is known of each value's sizes, as ordered products, in one pass over the export's run."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,7 +12,8 @@ from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 Roots = frozenset[str]  # the names of the dimensions that are being freed
-Where = Literal["axis", "item"]
+Where = Literal["axis", "item", "number"]  # a number is the one that fills a whole operand
+RESULT = -1  # the slot of a Spot that only tells one sum of constants from another
 _MOST_ITEMS = 16
 _PASSING = passing.RESHAPING - {"Flatten"} | {"Cast"}
 _ARITHMETIC = {"Abs", "Add", "Div", "Max", "Min", "Mod", "Mul", "Neg", "Sub"}
@@ -70,10 +71,15 @@ def varies(size: Size) -> bool:
     return any(isinstance(factor.source, Reading) for factor in size)
 
 
+def is_one_row(size: Size) -> bool:
+    """Whether all that moves in it was 1 in the export."""
+    return moves(size) and all(factor.exported == 1 for factor in size if moves((factor,)))
+
+
 def spot_of(size: Size) -> Spot | None:
     """The constant that alone makes this size, if there is one."""
     source = size[0].source if len(size) == 1 else None
-    return source if isinstance(source, Spot) else None
+    return source if isinstance(source, Spot) and source.slot != RESULT else None
 
 
 def most_telling(sizes: Iterable[Size]) -> Size:
@@ -92,6 +98,10 @@ class Flow:
     trace: Trace
     picks: Mapping[Hashable, int]  # where several readings are possible, those other than the likeliest
     tied: dict[Spot, Size]  # constants that must equal a moving size; kept from pass to pass
+    guessed: Collection[Spot] = ()  # constants that a formula of a size replaces
+    shifts: dict[Spot, tuple[int, int]] = field(default_factory=dict)  # items that are a * size + b
+    sums: dict[Size, tuple[Size, ...]] = field(default_factory=dict)  # the parts that a Concat has joined
+    repeats: dict[Spot, Size] = field(default_factory=dict)  # results of constants, made for one row
     patches: dict[Spot, Size] = field(default_factory=dict)  # constants that a rule has worked out
     countings: dict[int, list[Size]] = field(default_factory=dict)  # by Gather: indices that count up
     choices: dict[Hashable, int] = field(default_factory=dict)  # how many readings were possible
@@ -105,7 +115,7 @@ class Flow:
             return []
         if value.name in self.axes:
             return self.axes[value.name]
-        return [self._suspect(step, slot, "axis", at, size) for at, size in enumerate(value.shape)]
+        return [self.suspect(step, slot, "axis", at, size) for at, size in enumerate(value.shape)]
 
     def items_of(self, value: Value) -> list[Size]:
         if value.name in self.items:
@@ -121,7 +131,7 @@ class Flow:
         value = step.operands[slot]
         assert value
         return [
-            size if varies(size) else self._suspect(step, slot, "item", at, exported(size))
+            size if varies(size) else self.suspect(step, slot, "item", at, exported(size))
             for at, size in enumerate(self.items_of(value))
         ]
 
@@ -138,10 +148,32 @@ class Flow:
         """Note that a node needs these sizes equal, and give the one that stands for all."""
         sizes = list(sizes)
         best = most_telling(sizes)
-        for size in sizes:
-            if (spot := spot_of(size)) and moves(best) and exported(size) == exported(best):
-                self.tied.setdefault(spot, best)
+        for size in sizes if moves(best) else ():
+            if exported(size) == exported(best):
+                self._tie(size, best)
         return best
+
+    def _tie(self, size: Size, moving: Size) -> None:
+        """Two sums or two products of the same numbers are equal part by part."""
+        if spot := spot_of(size):
+            self.tied.setdefault(spot, moving)
+            return
+        ours, theirs = (self.sums.get(each) or tuple((factor,) for factor in each) for each in (size, moving))
+        are_alike = (size in self.sums) == (moving in self.sums)
+        if are_alike and ours[1:] and list(map(exported, ours)) == list(map(exported, theirs)):
+            for part, other in zip(ours, theirs, strict=True):
+                if moves(other):
+                    self._tie(part, other)
+
+    def joined(self, step: Step, result: Value, at: int, parts: Sequence[Size]) -> Size:
+        """The sum of these sizes."""
+        if len(parts) == 1:
+            return parts[0]
+        size = self.new_axis(result, at, parts)
+        if not varies(size):
+            size = (Factor(result.shape[at], Spot(step.spec.id, RESULT, "axis", at)),)
+        self.sums[size] = tuple(parts)
+        return size
 
     def follow(self, step: Step, slot: int, at: int, asked: Size, wanted: Size) -> Size:
         """Make an item of an operand the wanted size, unless it follows the same dimensions already."""
@@ -156,7 +188,7 @@ class Flow:
             self.choices[kind] = len(options)
         return options[min(self.picks.get(kind, 0), len(options) - 1)]
 
-    def _suspect(self, step: Step, slot: int, where: Where, at: int, size: int) -> Size:
+    def suspect(self, step: Step, slot: int, where: Where, at: int, size: int) -> Size:
         spot = Spot(step.spec.id, slot, where, at)
         return self.tied.get(spot, (Factor(size, spot),))
 

@@ -21,7 +21,6 @@ from onnxscope.repair.unfreezing.flow import (
     exported,
     fixed,
     is_list_of_sizes,
-    spot_of,
     varies,
 )
 from onnxscope.trace.steps import Step, Value
@@ -62,7 +61,7 @@ def _deciding_numbers(flow: Flow, step: Step) -> list[Size]:
 
 def _result_axes(flow: Flow, step: Step, operands: dict[int, list[Size]]) -> dict[str, Answer]:
     sizes = list(dict.fromkeys(size for axes in operands.values() for size in axes))
-    names = {size: str(at) for at, size in enumerate(sizes) if varies(size) or spot_of(size)}
+    names = {size: str(at) for at, size in enumerate(sizes) if any(factor.source for factor in size)}
     by_name = {name: size for size, name in names.items()}
     dims = {slot: [names.get(size, exported(size)) for size in axes] for slot, axes in operands.items()}
     return {

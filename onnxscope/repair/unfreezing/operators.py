@@ -3,7 +3,7 @@
 A rule gives the axes of the first result, or None to leave all results to ONNX's inference.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from onnxscope.repair.unfreezing.flow import (
     fixed,
     follow_numbers,
     is_list_of_sizes,
+    is_one_row,
     moves,
     roots_of,
     varies,
 )
 from onnxscope.repair.unfreezing.inference import Regrouping, inferred
+from onnxscope.repair.unfreezing.slices import sliced
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
@@ -57,12 +59,24 @@ def _broadcast(flow: Flow, shapes: Sequence[Sequence[Size]], shape: Sequence[int
     "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
 )
 def _elementwise(flow: Flow, step: Step, result: Value) -> list[Size]:
-    return _broadcast(flow, [flow.axes_of(step, slot) for slot in range(len(step.operands))], result.shape)
+    return _broadcast(flow, _repeated(flow, step), result.shape)
+
+
+def _repeated(flow: Flow, step: Step, kept: int = 0) -> list[list[Size]]:
+    """The axes of all operands. What was computed from constants for batch × heads is repeated to fit."""
+    shapes = [list(flow.axes_of(step, slot)) for slot in range(len(step.operands))]
+    for slot, axes in enumerate(shapes):
+        name = step.spec.inputs[slot]
+        for at in range(-len(axes), -kept) if name in flow.axes and name not in flow.computed else ():
+            rows = [other[at] for other in shapes if len(other) >= -at and is_one_row(other[at])]
+            if rows and not varies(axes[at]) and exported(axes[at]) == exported(rows[0]) > 1:
+                axes[at] = flow.repeats[Spot(step.spec.id, slot, "axis", len(axes) + at)] = rows[0]
+    return shapes
 
 
 @rule("MatMul MatMulInteger")
 def _matmul(flow: Flow, step: Step, result: Value) -> list[Size] | None:
-    left, right = flow.axes_of(step, 0), flow.axes_of(step, 1)
+    left, right, *_ = _repeated(flow, step, kept=2)
     if min(len(left), len(right)) < 2:
         return None
     flow.equal([left[-1], right[-2]])
@@ -102,7 +116,7 @@ def _concat(flow: Flow, step: Step, result: Value) -> list[Size]:
     along = step.spec.attribute("axis") % len(result.shape)
     parts = [flow.axes_of(step, slot) for slot in range(len(step.operands))]
     return [
-        flow.new_axis(result, at, sizes) if at == along else flow.equal(sizes)
+        flow.joined(step, result, at, sizes) if at == along else flow.equal(sizes)
         for at, sizes in enumerate(zip(*parts, strict=True))
     ]
 
@@ -177,49 +191,44 @@ def _slice(flow: Flow, step: Step, result: Value) -> list[Size] | None:
     starts, ends, chosen, strides = (_list(step, slot) for slot in range(1, 5))
     if not (starts and ends):
         return None
-    axes, firsts, lasts = list(flow.axes_of(step, 0)), flow.items_of(starts), flow.items_of(ends)
-    for at, axis in enumerate(flow.numbers(chosen) if chosen else range(len(firsts))):
-        axis %= len(axes)
-        first, last, whole, length = firsts[at], lasts[at], axes[axis], result.shape[axis]
-        is_strided = strides and flow.numbers(strides)[at] != 1
-        if not is_strided and _counts_from_the_end(flow, step, at, (first, last), whole):
-            axes[axis] = flow.new_axis(result, axis, [whole])
-        elif first != fixed(0) or is_strided:
-            has_one_length = 0 <= exported(first) < exported(last) <= exported(whole)
-            is_last_few = exported(first) < 0 and exported(last) >= exported(whole)
-            deciding = [first, last] if has_one_length or is_last_few else [first, last, whole]
-            axes[axis] = flow.new_axis(result, axis, deciding)
-        elif exported(last) != length:
-            axes[axis] = whole if length == exported(whole) else flow.new_axis(result, axis, [last, whole])
-        elif length == exported(whole) > 1 and moves(whole):
-            axes[axis] = flow.follow(step, 2, at, last, whole)
-        else:
-            axes[axis] = flow.suspects_in(step, 2)[at]
+    axes = list(flow.axes_of(step, 0))
+    for at, axis in enumerate(flow.numbers(chosen) if chosen else range(len(flow.numbers(starts)))):
+        is_strided = bool(strides and flow.numbers(strides)[at] != 1)
+        axes[axis] = sliced(flow, step, at, axis % len(axes), is_strided)
     return axes
-
-
-def _counts_from_the_end(flow: Flow, step: Step, at: int, bounds: tuple[Size, Size], whole: Size) -> bool:
-    """The less likely reading of constant bounds: x[:n - 1], x[1:n] or x[n - 1:], with n frozen."""
-    if not moves(whole) or exported(whole) < 2 or any(map(varies, bounds)):
-        return False
-    (first, last), length = map(exported, bounds), exported(whole)
-    patches = {slot: fixed(-1) for slot, bound in ((1, first), (2, last)) if bound == length - 1}
-    if first and last == length:
-        patches[2] = whole
-    if not (patches and flow.choose("bounds from the end", [0, 1])):
-        return False
-    flow.patches |= {Spot(step.spec.id, slot, "item", at): size for slot, size in patches.items()}
-    return True
 
 
 @rule("Split")
 def _split(flow: Flow, step: Step, result: Value) -> None:
-    """Parts that are each a multiple of what moves in the axis go on being that multiple."""
+    """It undoes a Concat, or its parts are each a multiple of what moves in the axis, and stay so."""
     whole = flow.axes_of(step, 0)[step.spec.attribute("axis", 0)]
     moving = tuple(factor for factor in whole if moves((factor,)))
-    if (parts := _list(step, 1)) and all(size % exported(moving) == 0 for size in flow.numbers(parts)):
-        for at, part in enumerate(flow.items_of(parts)):
-            flow.follow(step, 1, at, part, fixed(exported(part) // exported(moving)) + moving)
+    if not (parts := _list(step, 1)):
+        return
+    wanted = flow.sums.get(whole, ())
+    if list(map(exported, wanted)) != flow.numbers(parts):
+        if any(size % exported(moving) for size in flow.numbers(parts)):
+            return
+        wanted = tuple(fixed(size // exported(moving)) + moving for size in flow.numbers(parts))
+    for at, (part, size) in enumerate(zip(flow.items_of(parts), wanted, strict=True)):
+        flow.follow(step, 1, at, part, size)
+
+
+def _after_split(flow: Flow, step: Step) -> None:
+    for at, result in enumerate(step.results):
+        if result and (size := flow.patches.get(Spot(step.spec.id, 1, "item", at))):
+            axes = flow.axes[result.name] = list(flow.axes[result.name])
+            axes[step.spec.attribute("axis", 0)] = size
+
+
+@rule("GatherElements")
+def _gather_elements(flow: Flow, step: Step, result: Value) -> list[Size]:
+    data, indices = flow.axes_of(step, 0), flow.axes_of(step, 1)
+    along = step.spec.attribute("axis", 0) % len(data)
+    return [
+        flow.equal([size, data[at]]) if at != along and exported(size) == exported(data[at]) else size
+        for at, size in enumerate(indices)
+    ]
 
 
 @rule("Resize")
@@ -276,12 +285,16 @@ def _gather_by_grid(flow: Flow, step: Step, result: Value) -> list[Size]:
 
 
 def walk(
-    trace: Trace, freed: Mapping[Axis, str], picks: Mapping[Hashable, int], count: Callable[[int], None]
+    trace: Trace,
+    freed: Mapping[Axis, str],
+    picks: Mapping[Hashable, int],
+    count: Callable[[int], None],
+    guessed: Collection[Spot] = (),
 ) -> Flow:
     """A constant that is tied to a size brings that size to other nodes, so passes go on until none is."""
     tied: dict[Spot, Size] = {}
     while True:
-        flow, before = Flow(trace, picks, tied), len(tied)
+        flow, before = Flow(trace, picks, tied, guessed), len(tied)
         _start(flow, freed)
         count(len(trace.steps))
         for step in main_steps(trace):
@@ -312,4 +325,6 @@ def _follow(flow: Flow, step: Step) -> None:
     for result, sizes in zip(step.results, inferred(flow, step) if axes is None else [axes], strict=True):
         if result:
             flow.axes[result.name] = sizes
+    if step.spec.kind == "Split":
+        _after_split(flow, step)
     follow_numbers(flow, step)

@@ -1,6 +1,6 @@
 """Work out a repair of frozen sizes, and check it before it is offered."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,11 +15,13 @@ from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix, Opinion
 from onnxscope.inputs.resizing import Axis, FeedValues, free_axes, size_of
 from onnxscope.model.edit import Edit
-from onnxscope.repair.unfreezing import dimensions, doubts, parts
+from onnxscope.repair.unfreezing import dimensions, doubts, guessing, parts, probes
 from onnxscope.repair.unfreezing.editing import Plan, Planner
-from onnxscope.repair.unfreezing.flow import Flow
+from onnxscope.repair.unfreezing.flow import Factor, Flow, Reading, Size
+from onnxscope.repair.unfreezing.guessing import Guesses
 from onnxscope.repair.unfreezing.operators import walk
 from onnxscope.repair.unfreezing.parts import Parts
+from onnxscope.repair.unfreezing.probes import Probe
 from onnxscope.trials import judge
 from onnxscope.trials.case import Case, DeclinedError, same_bits
 
@@ -65,6 +67,7 @@ class _Unfreezing:
         self._batch = dimensions.batch_axes(freed, old, self._given)
         self._exported = size_of(old, self._batch[0]) if self._batch else 0
         self._is_only_batch = len(self._batch) == len(freed)
+        self._compared: tuple[Plan | None, dict[str, Any]] = None, {}  # the last run at the export's size
 
     def for_silent_fault(self) -> Fix | None:
         """A model that runs is changed only if its numbers are seen to be wrong, and then right."""
@@ -81,14 +84,22 @@ class _Unfreezing:
         for flow in readings:
             try:
                 plan = self._plan(flow)
-                return self._as_fix(flow, plan, self._passing(flow, plan), readings) if plan.changes else None
+                if not plan.changes:
+                    return self._by_guessing() if self._is_contradicted else None
+                return self._as_fix(flow, plan, self._passing(flow, plan), readings)
             except DeclinedError as refusal:
                 refusals.append(refusal)
+        if guessed := self._by_guessing():
+            return guessed
         raise refusals[0]
 
-    def _plan(self, flow: Flow) -> Plan:
+    def _plan(self, flow: Flow, guesses: Guesses | None = None) -> Plan:
         doubts.refuse_unrolled_loop(flow)
-        return Planner(flow, self._freed).plan()
+        return Planner(flow, self._freed, guesses or {}).plan()
+
+    @property
+    def _is_contradicted(self) -> bool:
+        return bool(judge.contradiction(self._case.report.evidence.agreement))
 
     @cached_property
     def _likeliest(self) -> Flow:
@@ -107,13 +118,76 @@ class _Unfreezing:
         for picks in others[:_MOST_READINGS]:
             yield walk(self._likeliest.trace, self._freed, picks, self._case.runner.walked)
 
+    # Formulas in the place of doubted constants
+
+    def _by_guessing(self) -> Fix | None:
+        """The fewest with which it passes every check. Only expected outputs can speak for them."""
+        found = self._open_to_guessing()
+        for guesses in guessing.candidates(found):
+            if self._case.runner.budget.is_half_spent:
+                break
+            with suppress(DeclinedError):
+                flow, plan = self._with(guesses)
+                if self._agrees(plan, Probe(self._given, self._case.expected)):
+                    fix = self._as_fix(flow, plan, self._passing(flow, plan), iter(()))
+                    return self._beside_rivals(fix, plan, guesses, found)
+        return None
+
+    def _open_to_guessing(self) -> list[doubts.Doubt]:
+        """No other factor or divisor helps a model that fails."""
+        if not self._case.expected:
+            return []
+        try:
+            plan = self._plan(self._likeliest)
+            runs = bool(self._case.outputs(plan.edits, self._given))
+        except OnnxscopeError:
+            return []
+        found = doubts.doubts(self._likeliest, self._sizes, plan.replaced)
+        return [doubt for doubt in found if runs or doubt.op in doubts.INDEXING]
+
+    def _with(self, guesses: Guesses) -> tuple[Flow, Plan]:
+        flow = self._likeliest
+        if any(spot.where == "item" for spot in guesses):  # another bound gives other axes
+            flow = walk(flow.trace, self._freed, {}, self._case.runner.walked, guesses)
+        return flow, self._plan(flow, guesses)
+
+    def _agrees(self, plan: Plan, probe: Probe) -> bool:
+        try:
+            return judge.agree(self._case.outputs(plan.edits, probe.feeds), probe.expected, self._tolerance)
+        except OnnxscopeError:  # the edits make no valid model
+            return False
+
+    def _beside_rivals(self, fix: Fix, plan: Plan, guesses: Guesses, found: list[doubts.Doubt]) -> Fix:
+        """Two formulas can agree by chance, as the height and the width of a square do."""
+        for chosen, other, exchanged in guessing.rivals(guesses, found):
+            rival = self._with(exchanged)[1]
+            if not self._agrees(rival, Probe(self._given, self._case.expected)):
+                continue
+            if self._uneven and not self._agrees(plan, self._uneven):
+                raise DeclinedError(f"{chosen} is wrong at another size")
+            if self._uneven and not self._agrees(rival, self._uneven):
+                continue
+            untold = f"these sizes do not tell {chosen} from {other}"
+            if not guessing.only_round_apart(chosen, other):
+                return replace(fix, gap=untold)
+            fix = replace(fix, side_effect=untold)
+        return fix
+
+    @cached_property
+    def _uneven(self) -> Probe | None:
+        return probes.at_uneven_size(self._case, self._freed)
+
+    @cached_property
+    def _second(self) -> Probe | None:
+        return probes.at_second_size(self._case, self._old, self._freed)
+
     # What a reading must pass
 
     def _passing(self, flow: Flow, plan: Plan) -> dict[str, Any]:
         """Its outputs on the given feeds. Raises DeclinedError if any run contradicts it."""
         outputs = self._outputs(plan)
         if fault := self._against_expected(plan.edits, outputs):
-            listed = "".join(f". {doubt}" for doubt in self._doubts(flow, plan, self._freed)[:_MOST_DOUBTS])
+            listed = "".join(f". {doubt}" for doubt in self._doubts(flow, plan)[:_MOST_DOUBTS])
             raise DeclinedError(f"the changed model contradicts the expected values: {fault}{listed}")
         fault = self._against_parts(plan.edits, outputs, self._parts)
         if not fault and self._varied:
@@ -127,11 +201,33 @@ class _Unfreezing:
                 "the changed model contradicts the original's runs on the parts of the batch: "
                 f"{fault}. If the first axis is no batch, give the expected outputs"
             )
-        if not same_bits(self._case.outputs(plan.edits, self._old, "none"), self._bits):
+        if not (self._keeps_bits(plan) or self._keeps_numbers(plan)):
             raise DeclinedError(
                 "the changed model gives other numbers than the original at the export's size"
             )
+        if self._second and (fault := self._against_probe(plan, self._second)):
+            raise DeclinedError(
+                f"the changed model is right on these inputs, but not with {self._second.text}: {fault}"
+            )
         return outputs
+
+    def _keeps_bits(self, plan: Plan) -> bool:
+        if self._compared[0] is not plan:
+            self._compared = plan, self._case.outputs(plan.edits, self._old, "none")
+        return same_bits(self._compared[1], self._bits)
+
+    def _keeps_numbers(self, plan: Plan) -> bool:
+        """A formula rounds in its own way, so only with one may the last digits change."""
+        outputs = self._compared[1]
+        if not (outputs and (plan.generated or plan.guesses)):
+            return False
+        return not self._difference(plan.edits, self._old, outputs, self._bits, "the original")
+
+    def _against_probe(self, plan: Plan, probe: Probe) -> str:
+        if not (outputs := self._case.outputs(plan.edits, probe.feeds)):
+            return "it fails"
+        filled = {name: _filled(outputs.get(name), wanted) for name, wanted in probe.expected.items()}
+        return self._difference(plan.edits, probe.feeds, filled, probe.expected, "the reference")
 
     def _outputs(self, plan: Plan) -> dict[str, Any]:
         try:
@@ -207,10 +303,17 @@ class _Unfreezing:
     # What is left open
 
     def _as_fix(self, flow: Flow, plan: Plan, outputs: dict[str, Any], others: Iterator[Flow]) -> Fix:
-        seen = ["at the export's size, it gives the same bits as the original"]
+        same = (
+            "the same bits as the original"
+            if self._keeps_bits(plan)
+            else "the original's numbers within rounding"
+        )
+        seen = [f"at the export's size, it gives {same}"]
+        if self._second:
+            seen.append(f"with {self._second.text}, it agrees with the reference too")
         if self._varied and self._varied.joined(outputs if self._is_only_batch else self._on_varied(plan)):
             seen.append("on a batch whose rows all differ, it gives what the original gives on the parts")
-        found, opinions = self._doubts(flow, plan, self._freed), []
+        found, opinions = self._doubts(flow, plan), []
         if self._parts and (wanted := self._parts.joined(outputs)):
             found += self._other_readings(flow, outputs, others)
             opinions.append(Opinion(parts.WHO, wanted, self._gap_of_parts(found)))
@@ -218,7 +321,7 @@ class _Unfreezing:
         return Fix(
             f"make the model follow {dimensions.described(self._freed)}",
             tuple(plan.edits),
-            changes=tuple(dict.fromkeys(plan.changes)),
+            changes=tuple(plan.changes),
             seen=tuple(seen),
             doubts=tuple(found),
             opinions=tuple(opinions),
@@ -229,9 +332,17 @@ class _Unfreezing:
         assert self._varied
         return self._case.outputs(plan.edits, self._varied.feeds)
 
-    def _doubts(self, flow: Flow, plan: Plan, axes: Iterable[Axis]) -> list[str]:
-        sizes = {self._freed[axis]: size_of(self._old, axis) for axis in axes}
-        return doubts.doubts(flow, sizes, plan.replaced)
+    def _doubts(self, flow: Flow, plan: Plan) -> list[str]:
+        found = [doubt.text for doubt in doubts.doubts(flow, self._sizes, plan.replaced)]
+        return list(dict.fromkeys(found + plan.generated))
+
+    @cached_property
+    def _sizes(self) -> dict[str, Size]:
+        """The freed dimensions, by their names."""
+        return {
+            name: (Factor(size_of(self._old, axis), Reading(axis.feed, "axis", axis.at, frozenset([name]))),)
+            for axis, name in self._freed.items()
+        }
 
     def _other_readings(self, flow: Flow, outputs: dict[str, Any], others: Iterator[Flow]) -> list[str]:
         """A batch of 1 beside another axis of 1 may be either, and the parts agree with both readings."""
