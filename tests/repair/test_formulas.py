@@ -173,7 +173,7 @@ def test_like_changes_share_a_line_in_the_names_of_the_freed_axes(fix):
         y = Add(a, b) }""")
     said = onnxscope.fix(source, {"x": numbers(1, 1, 6, 8)})
     assert "[1,1,4,4] → [1,1,height,width]" in str(said)
-    assert "Reshape A and 1 more: [1,4] → [1,f(" in str(said)
+    assert "Reshape A and 1 more: [1,4] → [1,f(height)*f(width)]" in str(said)
 
 
 @pytest.mark.parametrize("opset", [8, 9, 10, 11])

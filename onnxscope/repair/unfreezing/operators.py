@@ -101,6 +101,8 @@ def _windowed(flow: Flow, step: Step, result: Value) -> list[Size] | None:
     for at, stride in enumerate(step.spec.attribute("strides") or [1] * (len(axes) - 2), 2):
         if stride == 1 and exported(before[at]) == result.shape[at]:
             axes[at] = before[at]
+        else:
+            axes[at] = flow.new_axis(result, at, [before[at]])
     return axes
 
 
