@@ -1,7 +1,8 @@
 """From a model to its conditions: find sizes that work, survey around them, and confirm with real runs."""
 
 from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -15,11 +16,12 @@ from onnxscope.sizing.evaluation import Point, in_words
 from onnxscope.sizing.knowledge import Knowledge
 from onnxscope.sizing.ledger import Path
 from onnxscope.sizing.linking import Links
-from onnxscope.sizing.space import FAILURES, FAULTS, Foreseen, Space, nearest, point_at
-from onnxscope.sizing.statements import Statement, Survey
+from onnxscope.sizing.space import FAILURES, FAULTS, WORK, Foreseen, Space, nearest, point_at
+from onnxscope.sizing.statements import Statement, Stating
+from onnxscope.sizing.survey import Survey
 
 _MOST_LESSONS = 48  # runs that are made only to see what kernels do with empty axes
-_USUAL = 64
+_USUAL, _SMALL = 64, 4
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,18 @@ Stepper = Callable[[FeedValues], Run | None]  # None if no further run can be af
 class Analysis:
     """`base` is a point at which nothing is known to go wrong. Without `has_base`, it is the given one."""
 
-    def __init__(self, dimensions: Dimensions, stepper: Stepper | None) -> None:
-        self.dimensions, self.space, self.knowledge = dimensions, Space(dimensions), Knowledge()
+    def __init__(self, dimensions: Dimensions, stepper: Stepper | None, work: int = WORK) -> None:
+        self.dimensions, self.space, self.knowledge = dimensions, Space(dimensions, work=work), Knowledge()
         self.remarks: list[str] = []
         self.refuted: list[Statement] = []  # by a run, as on a release whose kernel checks less
         self.breaking: dict[str, int] | None = None  # sizes at which a run was seen to fail
+        self.unstated: dict[str, int] | None = None  # sizes that meet all conditions, and go wrong
         self._stepper = stepper
         self._runs: dict[tuple[int, ...], Run | None] = {}
         base = self._find_base()
         self.has_base, self.base = base is not None, base or dimensions.given
         self.links = Links(self.path, self.base)
-        self.survey = Survey(self.space, self.links, self.knowledge)
+        self.survey = Survey(self.space, self.links, work)
         self._learn_about_empty_axes()
         self.conditions = self._conditions() if self.has_base and self.knowledge.loads else []
         self._stepper = None
@@ -88,7 +91,8 @@ class Analysis:
     def _find_base(self) -> dict[str, int] | None:
         given = self.dimensions.given
         usual = {name: _USUAL if axes[0].at else 1 for name, axes in self.dimensions.axes.items()}
-        searches = [(start, avoided) for avoided in (FAULTS, FAILURES) for start in (given, usual)]
+        small = {name: min(size, _SMALL) for name, size in usual.items()}
+        searches = [(start, avoided) for avoided in (FAULTS, FAILURES) for start in (given, usual, small)]
         found = (nearest(self.space, *search) for search in searches)
         base = next((point for point in found if point is not None), None)
         if base is None:
@@ -99,7 +103,7 @@ class Analysis:
         return base
 
     def _learn_about_empty_axes(self) -> None:
-        for point in list(self._with_new_empty_axes())[:_MOST_LESSONS]:
+        for point in list(islice(self._with_new_empty_axes(), _MOST_LESSONS)) if self._stepper else ():
             if self.knowledge.loads and not self.knowledge.has_seen(self.space.outcome(point)):
                 self._run(point)
 
@@ -112,13 +116,25 @@ class Analysis:
                 has_doubt = outcome.first("huge") or (outcome.first("doubt") and not outcome.failure)
                 if is_open and outcome.first("zero", "claim") and not has_doubt:
                     yield point_at(points, first)
-        for name in self.links.free if self._stepper and not self.path.gaps else ():
+        for name in self.survey.free if self._stepper and not self.path.gaps else ():
             yield self.links.point({name: 0})
 
     def _conditions(self) -> list[Condition]:
-        stated = [(statement, self._confirming(statement)) for statement in self.survey.statements()]
+        stating = Stating(self.survey, self.knowledge)
+        stated = [self._confirmed(statement) for statement in stating.statements()]
+        self.unstated = stating.unstated
         self.refuted = [statement for statement, runs in stated if runs is None]
         return conditions_from([(statement, runs) for statement, runs in stated if runs is not None])
+
+    def _confirmed(self, statement: Statement) -> tuple[Statement, tuple[Run, ...] | None]:
+        """The runtime has an order of its own, so it may fail at a sibling. Then that node is named."""
+        runs, bad = self._confirming(statement), self._run(statement.bad)
+        names = bad.failure.nodes[:1] if runs and bad and bad.failure and not bad.failure.inlined else ()
+        failed = [node for name in names for node in self.dimensions.model.by_name.get(name, ())]
+        check = statement.check
+        if len(failed) == 1 and check.kind == "fails" and check.node not in set(failed[0].with_bodies()):
+            statement = replace(statement, check=replace(check, node=failed[0]))
+        return statement, runs
 
     def _confirming(self, statement: Statement) -> tuple[Run, ...] | None:
         """The runs on both sides of it, or None if a run contradicts it.

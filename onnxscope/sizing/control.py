@@ -89,7 +89,9 @@ def _loop(bodies: _Bodies, site: Site) -> list[Symbolic]:
         with suppress(FailsHereError, CannotTellError):
             return _all_at_once(bodies, site, limit, carried)
         take_back()
-    while ledger.ask(ex.both(going, ex.less(len(rounds), limit))):
+    first, follows_sizes = carried, False
+    while ledger.ask(goes_on := ex.both(going, ex.less(len(rounds), limit))):
+        follows_sizes |= isinstance(goes_on, ex.Expr)
         if len(rounds) * (len(body.nodes) + 1) > _MOST_WALKED:
             raise CannotTellError("it has too many iterations to follow")
         counter = Symbolic((), TensorProto.INT64, as_items(len(rounds)))
@@ -97,7 +99,24 @@ def _loop(bodies: _Bodies, site: Site) -> list[Symbolic]:
         going, carried = _one_number(condition), results[: len(carried)]
         rounds.append(results[len(carried) :])
     trips = limit if rounds and going == 1 else len(rounds)
+    if follows_sizes or (rounds and isinstance(goes_on, ex.Expr)):
+        carried = [_after_these_trips(*pair) for pair in zip(first, carried, strict=False)]
+        trips = trips if trips is limit else ex.pinned(trips)
     return [*carried, *(_stacked(site, list(parts), trips) for parts in zip(*rounds, strict=True))]
+
+
+def _after_these_trips(first: Symbolic, last: Symbolic) -> Symbolic:
+    """What the iterations have changed would be otherwise after another number of them."""
+
+    def marked(before: Sequence[Size], after: Sequence[Size]) -> list[Size]:
+        kept = before if len(before) == len(after) else [None] * len(after)
+        return [new if new == old else ex.pinned(new) for old, new in zip(kept, after, strict=True)]
+
+    made = replace(last, dims=last.dims and tuple(marked(first.dims or (), last.dims)))
+    if last.items is not None:
+        numbers = marked([] if first.items is None else list(first.items.flat), list(last.items.flat))
+        made.items = as_items(numbers).reshape(last.items.shape)
+    return made
 
 
 def _all_at_once(bodies: _Bodies, site: Site, trips: Size, carried: list[Symbolic]) -> list[Symbolic]:

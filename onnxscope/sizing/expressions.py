@@ -11,6 +11,8 @@ from collections.abc import Callable, Container, Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
+from onnxscope.base.walks import reached
+
 _serials = itertools.count()
 _made: "WeakValueDictionary[object, Expr]" = WeakValueDictionary()
 
@@ -18,13 +20,27 @@ _made: "WeakValueDictionary[object, Expr]" = WeakValueDictionary()
 class Expr:
     """An operation on other sizes. Its value lies between `low` and `high`, whatever the dimensions are."""
 
-    __slots__ = ("__weakref__", "args", "high", "is_float", "is_known", "low", "name", "op", "serial")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "high",
+        "is_float",
+        "is_known",
+        "is_pinned",
+        "low",
+        "name",
+        "names",
+        "op",
+        "serial",
+    )
 
     def __init__(self, op: str, args: "tuple[Size, ...]", low: float, high: float, is_float: bool) -> None:
         self.op, self.args, self.low, self.high, self.is_float = op, args, low, high, is_float
         self.name = ""  # of a dimension
+        self.names: frozenset[str] = dimensions_in(*args)  # of all the dimensions in it
         self.serial = next(_serials)  # above those of its arguments
         self.is_known: bool = op != "unknown" and all(map(is_known, args))
+        self.is_pinned: bool = op == "pinned" or any(map(is_pinned, args))
 
     def __repr__(self) -> str:
         return self.name or f"{self.op}{self.args}"
@@ -60,7 +76,7 @@ def _make(op: str, args: tuple[Size, ...], low: float, high: float, is_float: bo
 
 def dimension(name: str) -> Expr:
     made = Expr("dimension", (), 0, math.inf, is_float=False)
-    made.name = name
+    made.name, made.names = name, frozenset([name])
     return made
 
 
@@ -253,6 +269,15 @@ def single(size: Size) -> Size:
     return float(struct.unpack("f", struct.pack("f", size))[0]) if abs(size) < 3e38 else float(size)
 
 
+def pinned(size: Size) -> Size:
+    """The same number, marked as no formula: it holds for one count of a Loop's iterations alone."""
+    return _make("pinned", (size,), low_of(size), high_of(size), is_float(size))
+
+
+def is_pinned(size: Size) -> bool:
+    return isinstance(size, Expr) and size.is_pinned
+
+
 _ROUNDINGS: dict[str, Any] = {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "round": round}
 
 
@@ -351,6 +376,7 @@ _BUILDERS: dict[str, Callable[..., Size]] = {
     "%": modulo,
     "/": divide,
     "single": single,
+    "pinned": pinned,
     "power": power,
     ">=0": lambda gap: at_most(0, gap),
     "==0": lambda gap: equal(gap, 0),
@@ -379,5 +405,17 @@ def parts_of(sizes: Iterable[Size], without: Container[Expr] = ()) -> list[Expr]
     return sorted(found, key=_serial)
 
 
-def dimensions_in(*sizes: Size) -> set[str]:
-    return {expr.name for expr in parts_of(sizes) if expr.op == "dimension"}
+def dimensions_in(*sizes: Size) -> frozenset[str]:
+    sets = {size.names for size in sizes if isinstance(size, Expr)}
+    return sets.pop() if len(sets) == 1 else frozenset().union(*sets)
+
+
+def is_part_of(part: Size, sizes: Iterable[Size]) -> bool:
+    """An expression is younger than its arguments, so the search ends at those that are older."""
+    if not isinstance(part, Expr):
+        return False
+
+    def arguments(size: Size) -> Iterable[Size]:
+        return size.args if isinstance(size, Expr) and size.serial > part.serial else ()
+
+    return any(size is part for size in reached(sizes, arguments))

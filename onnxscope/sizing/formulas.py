@@ -10,6 +10,7 @@ from onnxscope.sizing.expressions import Expr, Size
 
 _TELLING = 4  # with fewer different values than this, two expressions may agree by chance
 _SIGNS = {"==": "=", "<=": "≤", ">=": "≥", "!=": "≠", "multiple-of": "is a multiple of"}
+TOO_LONG = "a long formula"
 _MOST_PARTS = 200  # nobody reads a longer formula
 
 
@@ -30,7 +31,7 @@ class Simplifier:
         return (self._arrays(size) + 0.0).tobytes()  # the sum turns -0.0 into 0.0
 
     def __call__(self, size: Size) -> Size:
-        if not isinstance(size, Expr) or not size.is_known:
+        if not isinstance(size, Expr) or not size.is_known or ex.is_pinned(size):
             return size
         for expr in ex.parts_of([size], without=self._simple):
             self._simple[expr] = self._simplest(expr)
@@ -55,7 +56,7 @@ class Simplifier:
 
 def written(size: Size) -> str | None:
     """A Python expression in the dimensions' names; None if the data decides it, or it is too long."""
-    if not ex.is_known(size) or len(ex.parts_of([size])) > _MOST_PARTS:
+    if not ex.is_known(size) or len(ex.parts_of([size])) > _MOST_PARTS or ex.is_pinned(size):
         return None
     try:
         return _write(size)[0]
@@ -65,12 +66,15 @@ def written(size: Size) -> str | None:
 
 def relation(left: Size, sign: str, right: Size) -> str:
     """Such as `past + new ≤ 64`: with nothing that cancels, and no minus where it can move across."""
+    for whole, cut in ((left, right), (right, left)) if sign == "==" else ():
+        if isinstance(cut, Expr) and cut.op == "min" and len(cut.args) == 2 and whole in cut.args:
+            return relation(whole, "<=", cut.args[cut.args[0] is whole])
     if not (ex.is_float(left) or ex.is_float(right)):
         if sign in ("==", "multiple-of"):
             left, right = ex.cancelled(left, right)
         if sign != "multiple-of":
             left, sign, right = _balanced(left, sign, right)
-    return f" {_SIGNS.get(sign, sign)} ".join(written(side) or "a long formula" for side in (left, right))
+    return f" {_SIGNS.get(sign, sign)} ".join(written(side) or TOO_LONG for side in (left, right))
 
 
 def _balanced(left: Size, sign: str, right: Size) -> tuple[Size, str, Size]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Literal
 
-from onnxscope.sizing.expressions import parts_of
+from onnxscope.sizing.expressions import is_part_of
 from onnxscope.sizing.ledger import Check
 from onnxscope.sizing.rules.rewrites import is_rewrite, may_be_removed
 from onnxscope.sizing.site import SHAPES
@@ -63,7 +63,9 @@ class Knowledge:
         empty = {zero for zero in zeros if zero in failure.operands}
         is_strict = bool(failure.node and (failure.node.kind in SHAPES or failure.node.kind in _STRICT))
         # A kernel may give up early on an operand that is empty on another axis.
-        return not empty or (is_strict and empty <= set(parts_of([failure.left, failure.right])))
+        return not empty or (
+            is_strict and all(is_part_of(zero, (failure.left, failure.right)) for zero in empty)
+        )
 
     def effect(self, outcome: Foreseen) -> tuple[Effect, Check] | None:
         """What is known to go wrong, and the check to name for it."""
@@ -88,8 +90,8 @@ def _follows_from_a_zero(outcome: Foreseen) -> bool:
     failure = outcome.failure
     if failure is None:
         return True
-    sides = parts_of([failure.left, failure.right])
-    return any(check.kind == "zero" and check.left in sides for check in outcome.broken)
+    zeros = (check.left for check in reversed(outcome.broken) if check.kind == "zero")
+    return any(is_part_of(zero, (failure.left, failure.right)) for zero in zeros)
 
 
 def _kind_of(outcome: Foreseen) -> Hashable:

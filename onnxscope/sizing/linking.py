@@ -41,15 +41,18 @@ class Links:
         return [name for name in self.base if name not in self.of]
 
     def _is_implied(self, check: Check) -> bool:
-        sizes = np.random.default_rng(0).integers(2, 500, (len(self.base), 16))
-        arrays = Arrays(self.completed(dict(zip(self.base, sizes, strict=True))))
+        names = sorted(self._behind(check.left) | self._behind(check.right))
+        sizes = np.random.default_rng(0).integers(2, 500, (len(names), 16))
+        arrays = Arrays(self._followed(dict(zip(names, sizes, strict=True)), names))
         return bool((arrays(check.left) == arrays(check.right)).all())
 
     def _solve(self, check: Check) -> None:
         """A dimension that stands alone on its side is preferred, and of those the last."""
         gap = ex.subtract(check.left, check.right)
         terms = {} if ex.is_float(gap) else ex.linear(gap)[1]
-        may_follow = [name for name in self.free if name not in self._leading]
+        may_follow = {
+            t.name for t in terms if t.name and t.name not in self.of and t.name not in self._leading
+        }
         candidates = [term for term, factor in terms.items() if term.name in may_follow and abs(factor) == 1]
         candidates.sort(key=lambda term: (term in (check.left, check.right), term.serial), reverse=True)
         for term in candidates:
@@ -59,7 +62,7 @@ class Links:
                 self.of[term.name] = Link(size, check)
                 return
 
-    def _behind(self, size: Size) -> set[str]:
+    def _behind(self, size: Size) -> frozenset[str]:
         names = ex.dimensions_in(size)
         return names.union(*(self._behind(self.of[name].size) for name in names if name in self.of))
 
@@ -70,11 +73,14 @@ class Links:
     def completed(self, given: Points, keep: bool = False) -> dict[str, Array]:
         """Other dimensions stay at the base, and linked ones follow. With `keep`, unless they are given."""
         count = count_of(given)
-        points = {name: given.get(name, np.full(count, size)) for name, size in self.base.items()}
-        followers = {name: link.size for name, link in self.of.items() if not (keep and name in given)}
-        for _ in self.of:  # one may follow another
-            arrays = Arrays(points)
-            points = points | {name: arrays(size).clip(0).astype(int) for name, size in followers.items()}
+        points = {name: given[name] if name in given else np.full(count, n) for name, n in self.base.items()}
+        return self._followed(points, [name for name in self.of if not (keep and name in given)])
+
+    def _followed(self, points: dict[str, Array], names: list[str]) -> dict[str, Array]:
+        """One that follows another has more dimensions behind it, so it comes later."""
+        arrays, followers = Arrays(points), [name for name in names if name in self.of]
+        for name in sorted(followers, key=lambda name: len(self._behind(self.of[name].size))):
+            points[name] = arrays(self.of[name].size).clip(0).astype(int)
         return points
 
     def point(self, given: Point) -> dict[str, int]:

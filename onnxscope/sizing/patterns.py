@@ -1,7 +1,8 @@
 """Put a set of accepted sizes of one dimension into a few plain rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from onnxscope.base import words
 from onnxscope.base.tensors import Array
 
 _LONGEST_PERIOD, _MOST_LISTED = 512, 4
+_MOST_GAPS = 16  # a longer period is looked for as the step between the first few gaps
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Pattern:
     plural: str  # after several names
     excluded: Array
     included: Array
+    allows: Callable[[Array], Array]  # what its words say of any sizes
     pins: bool = False  # whether it leaves only a few sizes
     is_relative: bool = False  # whether it holds only with the other dimensions at the base
 
@@ -38,23 +41,30 @@ def patterns(sizes: Array, right: Array) -> list[Pattern]:
     found = []
     if period > 1:
         excluded = sizes[~fitting & (sizes > low) & (sizes < high)]
-        found.append(Pattern(*_periodic(period, remainders.tolist()), excluded, accepted))
+        said = _periodic(period, remainders.tolist())
+        found.append(Pattern(*said, excluded, accepted, lambda other: np.isin(other % period, remainders)))
     if (below := sizes[fitting & (sizes < low)]).size:
-        found.append(Pattern(f"≥ {low}", f"≥ {low}", below, accepted))
+        found.append(Pattern(f"≥ {low}", f"≥ {low}", below, accepted, lambda other: other >= low))
     if is_bounded:
         found.append(at_most(high, sizes[fitting & (sizes > high)], accepted))
     return found
 
 
 def at_most(high: int, excluded: Array, included: Array) -> Pattern:
-    return Pattern(f"≤ {high}", f"≤ {high}", excluded, included)
+    return Pattern(f"≤ {high}", f"≤ {high}", excluded, included, lambda other: other <= high)
+
+
+def all_but(excluded: Array) -> Callable[[Array], Array]:
+    return lambda other: ~np.isin(other, excluded)
 
 
 def period_of(sizes: Array, right: Array) -> int | None:
     """The shortest with which the accepted sizes repeat, at least twice, between the first and the last."""
     places = np.flatnonzero(right)
     inside = right[places[0] : places[-1] + 1]
-    periods = range(1, max(1, min(_LONGEST_PERIOD, (inside.size - 1) // 2)) + 1)
+    longest, gaps = max(1, (inside.size - 1) // 2), np.flatnonzero(inside[:-1] & ~inside[1:])
+    further = [int(step) for step in gaps[1:_MOST_GAPS] - gaps[:1] if _LONGEST_PERIOD < step <= longest]
+    periods = [*range(1, min(_LONGEST_PERIOD, longest) + 1), *further]
     return next((period for period in periods if (inside[period:] == inside[:-period]).all()), None)
 
 
@@ -64,7 +74,7 @@ def _periodic(period: int, remainders: list[int]) -> tuple[str, str]:
         return f"is {parity}", f"are {parity}"
     if remainders == [0]:
         return f"is a multiple of {period}", f"are multiples of {period}"
-    shut_out = [remainder for remainder in range(period) if remainder not in remainders]
+    shut_out = sorted(set(range(period)) - set(remainders))
     if shut_out == [0]:
         return f"is no multiple of {period}", f"are no multiples of {period}"
     rest = f"a remainder of {in_words(remainders)} when divided by {period}"
@@ -72,15 +82,16 @@ def _periodic(period: int, remainders: list[int]) -> tuple[str, str]:
 
 
 def _listed(accepted: Array, excluded: Array, is_bounded: bool) -> Pattern:
+    allows = partial(np.isin, test_elements=accepted) if is_bounded else all_but(excluded)
     if accepted.size == 1:
         text = f"must be {accepted[0]}, although"
         singular, plural = f"{text} it is declared free", f"{text} they are declared free"
-        return Pattern(singular, plural, excluded, accepted, pins=True)
+        return Pattern(singular, plural, excluded, accepted, allows, pins=True)
     if not is_bounded and excluded.size <= _MOST_LISTED:
         shut_out = in_words(excluded.tolist())
-        return Pattern(f"is not {shut_out}", f"are not {shut_out}", excluded, accepted)
+        return Pattern(f"is not {shut_out}", f"are not {shut_out}", excluded, accepted, allows)
     listed = in_words(accepted.tolist(), is_open=not is_bounded)
-    return Pattern(f"is {listed}", f"are {listed}", excluded, accepted, is_bounded)
+    return Pattern(f"is {listed}", f"are {listed}", excluded, accepted, allows, is_bounded)
 
 
 def in_words(sizes: Sequence[int], is_open: bool = False) -> str:

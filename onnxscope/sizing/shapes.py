@@ -19,7 +19,7 @@ from onnxscope.sizing.symbolic import Dims
 
 Formula = int | str | None  # None for what the data, or an operator without a rule, decides
 
-_MOST_CANDIDATES = 3
+_MOST_CANDIDATES, _FARTHEST = 3, 2**17
 _FAR = np.array([2**power + odd for power in range(11, 21) for odd in (0, 1, 3 * 2 ** (power - 3))])
 Ratio = tuple[Size, Size]  # of integers
 
@@ -35,14 +35,21 @@ class Shapes:
     def _accepted(self) -> dict[Path, dict[str, Array]]:
         """For each path, the surveyed sizes on it that may be accepted."""
         analysis, found = self._analysis, dict[Path, list[dict[str, Array]]]()
+        survey = analysis.survey
         found[analysis.path] = [{name: np.array([size]) for name, size in analysis.base.items()}]
-        for points, scan in [*analysis.survey.scans, *map(self._beyond_the_survey, analysis.links.free)]:
+        for points, scan in [*survey.scans, self._far(), *map(self._beyond_the_survey, survey.free)]:
             accepted = scan.each(map(self._may_be_accepted, scan.outcomes))
             for path in dict.fromkeys(outcome.path for outcome in scan.outcomes):
                 chosen = accepted & scan.each(outcome.path is path for outcome in scan.outcomes)
                 if chosen.any():
                     found.setdefault(path, []).append({name: sizes[chosen] for name, sizes in points.items()})
         return {path: joined(parts, analysis.base) for path, parts in found.items()}
+
+    def _far(self) -> tuple[Points, Scan]:
+        """As far as float32 tells a scaled size from its neighbours."""
+        points, scan = self._analysis.survey.far
+        near = np.all([sizes <= _FARTHEST for sizes in points.values()], axis=0) & (scan.which >= 0)
+        return {name: sizes[near] for name, sizes in points.items()}, Scan(scan.outcomes, scan.which[near])
 
     def _beyond_the_survey(self, name: str) -> tuple[Points, Scan]:
         """An empty axis, the neighbours of the base, and far sizes, where a long window begins to clamp."""

@@ -142,15 +142,50 @@ class Sizes:
                 f"what happens unless {statement.text}: the formulas require that, and a real run at "
                 f"{in_words(statement.bad, statement.names)} does not agree"
             )
+        lines += self._unexamined() if self.analysis.has_base else []
         return lines + list(islice(self._doubts(), 1))
+
+    def _unexamined(self) -> Iterator[str]:
+        survey, unstated = self.analysis.survey, self.analysis.unstated
+        if survey.left_out:
+            yield (
+                f"what the model needs of {words.listing(survey.left_out)}: "
+                f"only {words.count(len(survey.lines), 'dimension')} could be examined size by size"
+            )
+        if unstated:
+            yield (
+                f"why it goes wrong at {in_words(unstated, unstated)}, which meets every condition above: "
+                "that has no short formula, but accepts knows it"
+            )
+        for points, scan in () if survey.unexplored() else (*survey.scans, survey.far):
+            if not (covered := scan.each(outcome.is_covered for outcome in scan.outcomes)).all():
+                sizes = point_at(points, int(covered.argmin()))
+                yield f"what happens at {in_words(sizes, sizes)}: that way through the graph was not walked"
+                return
+
+    @property
+    def examined(self) -> str:
+        """The range that the conditions were read off. It is empty where the formulas prove all."""
+        survey = self.analysis.survey
+        if survey.is_derived or not (survey.lines and self.analysis.has_base):
+            return ""
+        dense = min(line[name][-1] for name, line in survey.lines.items())
+        sampled = (
+            "larger ones, and of combinations" if survey.base.keys() - survey.free[:1] else "larger ones"
+        )
+        return f"each size from 1 to {dense:,}, and samples of {sampled}"
 
     def _doubts(self) -> Iterator[str]:
         analysis = self.analysis
-        for points, scan in analysis.survey.scans:
+        for points, scan in (*analysis.survey.scans, analysis.survey.far):
             for at in sorted(np.unique(scan.which, return_index=True)[1]):
                 outcome, sizes = scan.at(at), point_at(points, at)
                 doubt = outcome.first("doubt", "claim")
-                if doubt and not outcome.failure and analysis.knowledge.finishes(outcome) is None:
+                if (
+                    doubt
+                    and not outcome.first("fails", "huge")
+                    and analysis.knowledge.finishes(outcome) is None
+                ):
                     changed = [name for name, size in sizes.items() if size != analysis.base[name]]
                     where = f" at {in_words(sizes, changed)}" if changed else ""
                     reason = doubt.text or "that depends on the inputs' values, or on the runtime"
@@ -188,7 +223,7 @@ class Sizes:
             return f"{name} accepts  {inputs}  {'only ' * bool(self.unknown)}where"
         if not analysis.base:
             return f"{name} has no free dimension, and takes only  {inputs}"
-        if self.unknown or not analysis.knowledge.finishes_at_all:
+        if self.unknown or not (analysis.knowledge.finishes_at_all and analysis.survey.is_derived):
             return f"{name} takes  {inputs}  and no condition on the sizes was found"
         return f"{name} accepts  {inputs}  at every size from 1 on"
 
@@ -199,6 +234,9 @@ class Sizes:
         for condition in conditions:
             *own_line, text = [condition.text, ""] if len(condition.text) > width else [condition.text]
             told += [*own_line, f"{text:<{width}}   else {condition.otherwise}   ({condition.evidence})"]
+        told += (
+            [f"examined: {self.examined}"] if self.examined and not self.analysis.survey.unexplored() else []
+        )
         return [self.headline(), *told, *(f"unknown: {line}" for line in self.unknown), *self.remarks]
 
     def to_dict(self) -> dict[str, Any]:
@@ -208,6 +246,7 @@ class Sizes:
             "inputs": {name: dimensions.written_shape(name) for name in self._whole({})},
             "dimensions": self.dimensions,
             "conditions": [condition.to_dict() for condition in self.conditions],
+            "examined": self.examined,
             "unknown": self.unknown,
             "remarks": self.remarks,
             "breaking_shapes": breaking

@@ -2,25 +2,27 @@
 
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
+from onnxscope.base.limits import Limits
 from onnxscope.base.tensors import Array
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.evaluation import Arrays, Point, Points, Values, count_of
-from onnxscope.sizing.expressions import Size, dimensions_in
+from onnxscope.sizing.expressions import Expr, Size, dimensions_in
 from onnxscope.sizing.ledger import STRETCHES, Check, Gap, Kind, Path
 from onnxscope.sizing.symbolic import Literals
 from onnxscope.sizing.walk import walk
 
-_MOST_NODES = 15_000  # how many may be walked for the scans of one model, after the first few walks
+WORK = Limits.work  # the scans of one model may walk as many nodes, after the first few walks
 _WALK_COST = 200  # in nodes: what it takes to begin a walk, and to scan one more path
 _FREE_WALKS, _MOST_KEPT = 3, 400
 _ENDING: tuple[Kind, ...] = ("fails", "branch")
 FAULTS: tuple[Kind, ...] = ("fails", "empty", "silent")
 FAILURES: tuple[Kind, ...] = ("fails",)
-_MOST_MOVES, _MOST_PAIRED = 60, 4
+_MOST_MOVES, _MOST_PAIRED, _MOST_MOVED, _SHORT_WAY = 60, 4, 12, 4
 _DENSE, _NEAR = 4096, 24
 
 
@@ -89,8 +91,10 @@ def sorted_by(points: Points, key: Array) -> dict[str, Array]:
 class Space:
     """`before_walk` may raise, to end work that has run out of time."""
 
-    def __init__(self, dimensions: Dimensions, before_walk: Callable[[], None] = lambda: None) -> None:
-        self._before_walk = before_walk
+    def __init__(
+        self, dimensions: Dimensions, before_walk: Callable[[], None] = lambda: None, work: int = WORK
+    ) -> None:
+        self._before_walk, self._work = before_walk, work
         self.may_stretch: Callable[[Check], bool] = lambda _: False  # further axes of 1 that are meant
         self.dimensions = dimensions
         self.paths: list[Path] = []  # the whole ones first
@@ -116,12 +120,33 @@ class Space:
         """An axis that is 1 at every size, as after x[:1], is there to be broadcast."""
         if check.kind != "silent" or check.text != STRETCHES:
             return False
-        if self.may_stretch(check):
+        if self.may_stretch(check) or self.is_meant_to_stretch(check):
             return True
+        return any((self._anywhere(side) <= 1).all() for side in (check.left, check.right))
+
+    @cached_property
+    def _anywhere(self) -> Arrays:
         names = list(self.dimensions.axes)
         sizes = np.random.default_rng(0).integers(1, 2 ** np.arange(2, 18), (len(names), 16))
-        arrays = Arrays(dict(zip(names, sizes, strict=True)))
-        return any((arrays(side) <= 1).all() for side in (check.left, check.right))
+        return Arrays(dict(zip(names, sizes, strict=True)))
+
+    def is_meant_to_stretch(self, check: Check) -> bool:
+        """Whether it is a broadcast of one row for all: a timestep for a batch, or a mask for all heads."""
+        if check.text != STRETCHES:
+            return False
+        sides = (check.left, check.right)
+        axes = [self.dimensions.axes[side.name] for side in sides if isinstance(side, Expr) and side.name]
+        ranks = [[self.dimensions.feeds[axis.feed].ndim for axis in each] for each in axes]
+        batches = [max(rank) for each, rank in zip(axes, ranks, strict=True) if not any(a.at for a in each)]
+        is_of_a_mask = any(
+            all(
+                "mask" in axis.feed.lower() and axis.at < last - 1
+                for axis, last in zip(each, rank, strict=True)
+            )
+            for each, rank in zip(axes, ranks, strict=True)
+        )
+        meets_fixed_rows = any(isinstance(side, int) for side in sides) and max(batches, default=0) > 1
+        return len(batches) == 2 or meets_fixed_rows or is_of_a_mask
 
     def scan(self, points: Points, explore: bool = True, ignored: Container[Size] = ()) -> Scan:
         """With `explore`, new walks are made for the first points that need them, within a budget."""
@@ -138,7 +163,7 @@ class Space:
             outcomes += scan.outcomes
             if (covered := covered | covers).all():
                 break
-            if not pending and explore and (self._walks < _FREE_WALKS or self._nodes < _MOST_NODES):
+            if not pending and explore and (self._walks < _FREE_WALKS or self._nodes < self._work):
                 pending = [self._walk(point_at(points, int(covered.argmin())))]
         return Scan(outcomes, which)
 
@@ -174,11 +199,13 @@ def nearest(
 ) -> dict[str, int] | None:
     """Each move gets the run further, by changing a dimension that the first obstacle depends on."""
     point, movable = dict(start), [name for name in start if name not in fixed]
-    for _ in range(_MOST_MOVES):
+    for made in range(_MOST_MOVES):
         outcome = space.outcome(point)
         obstacle = outcome.first(*obstacles)
         if obstacle is None:
             return point
+        if made == _SHORT_WAY:  # Each walk ends at its first failure. One at large sizes may show all layers.
+            space.outcome({name: size + _DENSE * (size > start[name]) for name, size in point.items()})
         deciding, reached = dimensions_in(obstacle.holds), outcome.reached(obstacles)
         names = [name for name in movable if name in deciding]
         moved = _best_move(space, point, _moves(point, names, movable), obstacles, reached) if names else None
@@ -243,7 +270,7 @@ def _companions(point: Point, name: str, movable: list[str]) -> list[list[str]]:
 
 def _moves(point: Point, names: list[str], movable: list[str]) -> Iterator[Points]:
     """One dimension alone, all but the batch as one, some in step, and two at a time near their sizes."""
-    for name in names:
+    for name in names[:_MOST_MOVED]:
         yield {name: _line(point[name])}
     together = [name for name in names if point[name] > 1]
     if len(together) > 1:

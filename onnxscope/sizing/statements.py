@@ -7,18 +7,19 @@ from itertools import combinations, islice
 
 import numpy as np
 
+from onnxscope.base import words
 from onnxscope.base.tensors import Array
 from onnxscope.sizing import formulas, patterns
 from onnxscope.sizing.evaluation import Arrays, Points, count_of, in_words
-from onnxscope.sizing.expressions import Size
+from onnxscope.sizing.expressions import Expr, Size
 from onnxscope.sizing.knowledge import Effect, Knowledge
-from onnxscope.sizing.ledger import Check, Path
-from onnxscope.sizing.linking import Links
+from onnxscope.sizing.ledger import Check, Path, relate
 from onnxscope.sizing.patterns import Pattern
-from onnxscope.sizing.space import Scan, Space, joined, point_at, sorted_by
+from onnxscope.sizing.space import Scan, joined, point_at
+from onnxscope.sizing.survey import FARTHEST, SCANNED, Survey, around
 
-_SCANNED, _MOST_SCANNED, _FARTHEST = 2048, 2**16, 2**24
-_SAMPLED, _MOST_PATHS, _MOST_PAIRS, _GRID = 1000, 8, 6, 40
+_MOST_PATHS, _MOST_PAIRS, _GRID, _MOST_GRIDS, _MOST_JOINT = 8, 6, 40, 120, 8
+_MOST_MISSING, _MOST_APART, _LONGEST = 4, 4, 200
 _FACTORS = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 3 / 2, 2, 3, 4])
 
 
@@ -32,36 +33,34 @@ class Statement:
     check: Check
     good: dict[str, int]
     bad: dict[str, int]
+    allows: Callable[[Points], Array]  # where its words do not rule the sizes out
     pattern: Pattern | None = None  # if it is about one dimension, so that like ones can be merged
 
 
-class Survey:
-    """Scans along each dimension, and a random sample for what depends on several."""
+class Stating:
+    """At the surveyed sizes, whatever meets all statements does not go wrong, except as at `unstated`."""
 
-    def __init__(self, space: Space, links: Links, knowledge: Knowledge) -> None:
-        self._space, self._links, self._knowledge = space, links, knowledge
-        self._base = base = dict(links.base)
-        self.lines = {name: links.completed({name: _line(base[name])}, keep=True) for name in base}
-        small = _small_sample(list(base))
-        samples = [_sample(base, links.free), {name: small[name] for name in links.free}]
-        self.sample = links.completed(joined(samples, links.free) or joined([small], list(base)))
-        # The walks may run out, so each scan begins with the sizes nearest to the base.
-        nearest_first = [
-            sorted_by(line, np.abs(line[name] - base[name])) for name, line in self.lines.items()
-        ]
-        self.scans = [(points, space.scan(points)) for points in (*nearest_first, self.sample, small)]
+    def __init__(self, survey: Survey, knowledge: Knowledge) -> None:
+        self._survey, self._knowledge = survey, knowledge
+        self._space, self._links, self._base = survey.space, survey.links, survey.base
+        self.lines, self.scans = survey.lines, [*survey.scans, survey.far]
+        self.sample = joined([survey.sample, survey.far[0]], self._base)
+        self._truths: dict[tuple[Path, str], _Truths] = {}
+        self._grids_left = _MOST_GRIDS
+        self.unstated: dict[str, int] | None = None
 
     def statements(self) -> list[Statement]:
         coupled: dict[Size, tuple[Path, Check]] = {}
         for path in self._space.paths[:_MOST_PATHS]:
             sides = set[tuple[Size, Size]]()  # a broadcast makes two checks of one equation
-            for check in path.checks:
+            for check in self._survey.prover.open_checks(path):
                 is_twin = check.kind == "silent" and (check.left, check.right) in sides
                 if check.holds not in coupled and (is_twin or self._couples(path, check)):
                     coupled[check.holds] = path, check
                     sides.add((check.left, check.right))
-        single = [statement for name in self._links.free for statement in self._about(name, set(coupled))]
-        return [*self._linked(), *single, *self._coupled(list(coupled.values()), single)]
+        single = [statement for name in self._survey.free for statement in self._about(name, set(coupled))]
+        stated = [*self._linked(), *single, *self._coupled(list(coupled.values()), single)]
+        return [*stated, *self._missing(stated)] if self._base else stated
 
     def _exception(self, breaks: Callable[[Points], Array]) -> dict[str, int] | None:
         """Sizes at which nothing goes wrong, although a statement does not hold."""
@@ -73,24 +72,38 @@ class Survey:
                 return point_at(points, int(found.argmax()))
         return None
 
-    def unexplored(self) -> dict[str, tuple[int, int]]:
-        """The dimensions whose sizes were followed only over a stretch, each with that stretch."""
-        found = {}
-        for (name, line), (points, scan) in zip(self.lines.items(), self.scans, strict=False):
-            covered = scan.each(outcome.is_covered for outcome in scan.outcomes)[np.argsort(points[name])]
-            if not covered.all() and (sizes := line[name][_around(covered, self._base[name] - 1)]).size:
-                found[name] = int(sizes[0]), int(sizes[-1])
-        return found
+    def _missing(self, stated: list[Statement]) -> Iterator[Statement]:
+        """A formula for each check that is broken at sizes which all the statements allow."""
+        points = joined([points for points, _ in self.scans], self._base)
+        wrong = np.concatenate([~np.isin(self._effects(scan), ("", "?")) for _, scan in self.scans])
+        points = {name: sizes[wrong] for name, sizes in points.items()}
+        for statement in stated:
+            points = _allowed_by(statement, points)
+        for further in range(_MOST_MISSING + 1):
+            if not count_of(points):
+                return
+            bad = point_at(points, int(self._survey.distance(points).argmin()))
+            outcome = self._space.outcome(bad)
+            effect = self._knowledge.effect(outcome)
+            assert effect
+            statement = self._as_formula(outcome.path, outcome.failure or effect[1], effect, bad)
+            rest = _allowed_by(statement, points)
+            is_poor = len(statement.text) > _LONGEST or formulas.TOO_LONG in statement.text
+            if further == _MOST_MISSING or is_poor or count_of(rest) == count_of(points):
+                self.unstated = bad
+                return
+            points = rest
+            yield statement
 
     # Conditions on one dimension
 
     def _about(self, name: str, ignored: set[Size]) -> Iterator[Statement]:
         scan = self._space.scan(self.lines[name], explore=False, ignored=ignored)
-        window = _around(scan.each(outcome.is_covered for outcome in scan.outcomes), self._base[name] - 1)
+        window = around(scan.each(outcome.is_covered for outcome in scan.outcomes), self._base[name] - 1)
         sizes, effects = self.lines[name][name][window], self._own_effects(name, scan, ignored)[window]
         right = effects == ""
         found = patterns.patterns(sizes, right)
-        goes_on = right.any() and sizes[-1] >= _SCANNED and right[-_SCANNED // 4 :].any()
+        goes_on = right.any() and sizes[-1] >= SCANNED and right[-SCANNED // 4 :].any()
         if goes_on and patterns.period_of(sizes, right):
             found += self._far_bound(name, sizes, right, ignored)
         stated = [made for pattern in found if (made := self._stated(name, pattern, ignored))]
@@ -98,7 +111,7 @@ class Survey:
         for effect in sorted({"empty", "silent"} - {statement.effect for statement in stated}):
             if right.any() and (odd := sizes[effects == effect]).size:
                 text = f"not {patterns.in_words(odd.tolist())}"
-                pattern = Pattern(f"is {text}", f"are {text}", odd, sizes[right])
+                pattern = Pattern(f"is {text}", f"are {text}", odd, sizes[right], patterns.all_but(odd))
                 yield from filter(None, [self._stated(name, pattern, ignored)])
 
     def _effects(self, scan: Scan) -> Array:
@@ -123,7 +136,7 @@ class Survey:
     def _far_bound(self, name: str, sizes: Array, right: Array, ignored: set[Size]) -> list[Pattern]:
         """A limit beyond the sizes that were all looked at, such as the length of a large rotary table."""
         period, good = patterns.period_of(sizes, right) or 1, int(sizes[right][-1])
-        probes = good + period * 2 ** np.arange(0, (_FARTHEST // period).bit_length())
+        probes = good + period * 2 ** np.arange(0, (FARTHEST // period).bit_length())
         while (wrong := self._effects(self._scan_along(name, probes, ignored)[1]) != "").any():
             first = int(wrong.argmax())
             good, bad = int(probes[first - 1]) if first else good, int(probes[first])
@@ -151,37 +164,75 @@ class Survey:
         assert effect
         good = self._links.point({name: int(neighbours[gaps[:, best].argmin(), best])})
         bad = point_at(points, best)
-        if (self._knowledge.effect(self._space.outcome(bad)) or ("",))[0] != effect[0]:
+        real = self._knowledge.effect(self._space.outcome(bad))
+        if real is None or real[0] != effect[0]:
             return None  # a condition on several dimensions comes first there
         good = self._base if self._knowledge.effect(self._space.outcome(good)) else good
-        if self._exception(lambda sizes: np.isin(sizes[name], pattern.excluded)):
-            others = in_words(self._base, [other for other in self._links.free if other != name])
-            text = f"{pattern.text.partition(', although')[0]} when {others}"
+        allowed, last = pattern.allows, self.lines[name][name][-1]
+        exception = self._exception(
+            lambda at: np.isin(at[name], pattern.excluded) | ((at[name] > last) & ~allowed(at[name]))
+        )
+        others = [other for other in self._links.free if other != name] if exception else []
+        if exception:
+            is_elsewhere = any(exception[other] != self._base[other] for other in others)
+            note = f" when {in_words(self._base, others)}" if is_elsewhere else _with_exception(exception)
+            text = pattern.text.partition(", although")[0] + note
             pattern = replace(pattern, text=text, plural=text, pins=False, is_relative=True)
-        return Statement((name,), f"{name} {pattern.text}", *effect, good, bad, pattern)
+            others = others if is_elsewhere else []
+
+        def allows(at: Points) -> Array:
+            said: Array = np.any([allowed(at[name]), *(at[n] != self._base[n] for n in others)], axis=0)
+            return said
+
+        return Statement((name,), f"{name} {pattern.text}", *real, good, bad, allows, pattern)
 
     # Conditions on several
 
     def _linked(self) -> Iterator[Statement]:
-        path = self._space.outcome(self._base).path
+        """Many dimensions that one node ties to the same size make one statement."""
+        groups: dict[object, list[str]] = {}
         for name, link in self._links.of.items():
-            line = self.lines[name]
-            if found := self._nearest_wrong(line, self._space.scan(line, explore=False), None):
-                text = f"{name} = {formulas.written(self._simplified(path, link.check, link.size))}"
-                if exception := self._exception(partial(_differs, name, link.size)):
-                    text += f" (with exceptions, such as {in_words(exception, exception)})"
-                names = (name, *self._links.free_in(link.size))
-                yield Statement(names, text, *found[0], self._base, found[1])
+            groups.setdefault((link.size, link.check.node), []).append(name)
+        for names in groups.values():
+            for some in [names] if len(names) > _MOST_APART else [[name] for name in names]:
+                yield from self._following(some)
+
+    def _following(self, names: list[str]) -> Iterator[Statement]:
+        name, path = names[0], self._space.outcome(self._base).path
+        link, near = self._links.of[name], np.arange(1, 4) + self._base[name]
+        line = self.lines.get(name) or self._links.completed({name: near}, keep=True)
+        if self._space.is_meant_to_stretch(link.check):
+            return  # sizes that differ may well work; _missing has the words for that
+        if found := self._nearest_wrong(line, self._space.scan(line, explore=False), None):
+            size = formulas.written(self._simplified(path, link.check, link.size))
+            text = f"{words.listing(names, len(names))} = {size}"
+            allows = partial(_are_all, names, link.size)
+            if exception := self._exception(lambda points: ~allows(points)):
+                text += _with_exception(exception)
+            about = (*names, *self._links.free_in(link.size))
+            yield Statement(about, text, *found[0], self._base, found[1], allows)
 
     def _couples(self, path: Path, check: Check) -> bool:
         """Whether a check is seen to be more than one condition for each dimension."""
-        names = self._links.free_in(check.holds)
-        if check.kind not in ("fails", "silent") or len(names) < 2:
-            return False
-        if self._is_joint(path, check, names, self.sample):
+        names = self._links.free_in(check.holds) if check.kind in ("fails", "silent") else []
+        if not 2 <= len(names) <= _MOST_JOINT:
+            return len(names) > _MOST_JOINT
+        for name in ("", *names):
+            if (path, name) not in self._truths:
+                self._truths[path, name] = self._truths_at(path, self.sample, name)
+        if _is_joint(check, [self._truths[path, name] for name in ("", *names)]):
             return True
-        pairs = islice(combinations(names, 2), _MOST_PAIRS)
-        return any(self._is_joint(path, check, names, self._grid(check, pair)) for pair in pairs)
+        for pair in islice(combinations(names, 2), min(_MOST_PAIRS, self._grids_left)):
+            self._grids_left -= 1
+            grid = self._grid(check, pair)
+            if _is_joint(check, [self._truths_at(path, grid, name) for name in ("", *names)]):
+                return True
+        return False
+
+    def _truths_at(self, path: Path, points: Points, alone: str) -> "_Truths":
+        """With `alone`, the other dimensions stay at the base."""
+        sizes = self._links.completed({alone: points[alone]}) if alone else points
+        return _Truths(path, sizes, ("fails", "zero"))
 
     def _grid(self, check: Check, names: tuple[str, ...]) -> Points:
         """The first sizes at which a side of the check changes, and fractions and multiples of the base's.
@@ -190,7 +241,7 @@ class Survey:
         """
         lines = []
         for name in names:
-            sizes = self.lines[name][name][:_SCANNED]
+            sizes = np.arange(1, SCANNED + 1)
             arrays = Arrays(self._links.completed({name: sizes}))
             left, right = (np.diff(arrays(side), prepend=-1) != 0 for side in (check.left, check.right))
             scaled = (_FACTORS * self._base[name]).astype(int).clip(1)
@@ -198,36 +249,46 @@ class Survey:
         grids = np.meshgrid(*lines)
         return self._links.completed({name: grid.ravel() for name, grid in zip(names, grids, strict=True)})
 
-    def _is_joint(self, path: Path, check: Check, names: list[str], points: Points) -> bool:
-        """Whether the check at these sizes differs from the check with one of them changed at a time."""
-        reached, holds = _truth(path, check, points, ("fails", "zero"))
-        separately = np.ones_like(holds)
-        for name in names:
-            alone = self._links.completed({name: points[name]})
-            also_reached, also_holds = _truth(path, check, alone, ("fails", "zero"))
-            reached, separately = reached & also_reached, separately & also_holds
-        return bool((reached & (holds != separately)).any())
-
     def _coupled(self, checks: list[tuple[Path, Check]], single: list[Statement]) -> Iterator[Statement]:
         """Those that shut out some size which meets all the conditions before them."""
         if not checks:
             return
-        parts = [self.sample, *(self.lines[name] for name in self._links.free)]
-        points = joined(parts, self._base)
-        allowed = np.ones(count_of(points), bool)
+        points = joined([self.sample, *(self.lines[name] for name in self._survey.free)], self._base)
         for statement in single:
-            allowed &= self._meets(statement, points[statement.names[0]])
-        if not allowed.any():
+            if statement.pattern and not statement.pattern.is_relative and statement.effect != "silent":
+                points = _allowed_by(statement, points)
+        if not count_of(points):
             return
-        points = {name: sizes[allowed] for name, sizes in points.items()}
         scan, told = self._space.scan(points, explore=False), set[str]()
         for path, check in checks:
             found = self._nearest_wrong(points, scan, check)
-            if found and (text := self._relation(path, check)) not in told:
+            if found and (text := self._relation(path, check)[0]) not in told:
                 told.add(text)
-                names = tuple(self._links.free_in(check.holds))
-                text += self._example(names, check) or self._branch(check, found[1])
-                yield Statement(names, text, *found[0], self._base, found[1])
+                yield self._as_formula(path, check, *found)
+
+    def _as_formula(
+        self,
+        path: Path,
+        check: Check,
+        effect: tuple[Effect, Check],
+        bad: dict[str, int],
+        simplify: bool = True,
+    ) -> Statement:
+        text, truth = self._relation(path, check, simplify)
+        names = tuple(self._links.free_in(check.holds)) or tuple(self._links.free)
+        branch = self._branch(check, bad)
+
+        def allows(points: Points) -> Array:
+            holds: Array = Arrays(points)(truth) != 0
+            return holds | ~_Truths(path, points, ("branch",)).of(check)[0] if branch else holds
+
+        exception = self._exception(lambda points: ~allows(points))
+        if exception and simplify:  # perhaps only the simpler form has it
+            whole = self._as_formula(path, check, effect, bad, simplify=False)
+            if len(whole.text) <= _LONGEST and not self._exception(lambda points: ~whole.allows(points)):
+                return whole
+        text += branch or (_with_exception(exception) if exception else self._example(names, check))
+        return Statement(names, text, *effect, self._base, bad, allows)
 
     def _branch(self, check: Check, bad: dict[str, int]) -> str:
         """A check that the base does not come to is no rule for all sizes."""
@@ -236,15 +297,11 @@ class Survey:
         changed = [name for name, size in bad.items() if size != self._base[name]]
         return f", on the branch that is taken at {in_words(bad, changed)}"
 
-    def _meets(self, statement: Statement, sizes: Array) -> Array:
-        assert statement.pattern
-        if statement.pattern.is_relative or statement.effect == "silent":
-            return np.ones(len(sizes), bool)
-        return np.isin(sizes, statement.pattern.included)
-
     def _example(self, names: tuple[str, ...], check: Check) -> str:
         """An equation that rounds is easier to read with the stretch of sizes that it leaves."""
         *others, name = names
+        if not others or name not in self.lines:
+            return ""
         line = self._links.completed({name: self.lines[name][name]})
         sizes = line[name][self._effects(self._space.scan(line, explore=False)) == ""]
         is_stretch = sizes.size > 1 and sizes[-1] - sizes[0] == sizes.size - 1 and sizes[-1] < line[name][-1]
@@ -264,7 +321,7 @@ class Survey:
         rank = scan.each(ranks)
         if not rank.any():
             return None
-        distance = np.sum([np.abs(points[name] - size) for name, size in self._base.items()], axis=0)
+        distance = self._survey.distance(points)
         best = int(np.lexsort((distance, rank, rank == 0))[0])
         effect = effects[scan.which[best]]
         assert effect
@@ -272,61 +329,62 @@ class Survey:
 
     def _simplified(self, path: Path, check: Check, size: Size) -> Size:
         """For the sizes that get as far as the check, and are not broadcast on the way."""
-        reached = _truth(path, check, self.sample, ("fails", "branch", "silent"))[0]
+        if not isinstance(size, Expr) or size.name:
+            return size
+        reached = _Truths(path, self.sample, ("fails", "branch", "silent")).of(check)[0]
         sample = {name: np.append(sizes[reached], path.point[name]) for name, sizes in self.sample.items()}
         symbols = self._space.dimensions.symbols
         return formulas.Simplifier(sample, [symbols[name] for name in self._links.free])(size)
 
-    def _relation(self, path: Path, check: Check) -> str:
-        left, right = (self._simplified(path, check, side) for side in (check.left, check.right))
+    def _relation(self, path: Path, check: Check, simplify: bool = True) -> tuple[str, Size]:
+        """The words for a check, and where they are true."""
+        left, right = (
+            self._simplified(path, check, side) if simplify else side for side in (check.left, check.right)
+        )
+        if check.kind in ("zero", "empty"):
+            return formulas.relation(left, ">=", 1), relate(left, ">=", 1)
+        if self._space.is_meant_to_stretch(check):
+            return f"{formulas.relation(left, '==', right)}, or one of them is 1", check.holds
         if check.relation:
-            return formulas.relation(left, check.relation, right)
-        return formulas.written(self._simplified(path, check, check.holds)) or "a long formula holds"
+            return formulas.relation(left, check.relation, right), relate(left, check.relation, right)
+        return formulas.written(self._simplified(path, check, check.holds)) or formulas.TOO_LONG, check.holds
 
 
-def _differs(name: str, size: Size, points: Points) -> Array:
-    differs: Array = points[name] != Arrays(points)(size)
-    return differs
+def _allowed_by(statement: Statement, points: Points) -> dict[str, Array]:
+    allowed = statement.allows(points)
+    return {name: sizes[allowed] for name, sizes in points.items()}
+
+
+def _with_exception(sizes: dict[str, int]) -> str:
+    return f" (with exceptions, such as {in_words(sizes, sizes)})"
+
+
+def _are_all(names: list[str], size: Size, points: Points) -> Array:
+    wanted = Arrays(points)(size)
+    alike: Array = np.all([points[name] == wanted for name in names], axis=0)
+    return alike
+
+
+def _is_joint(check: Check, truths: "list[_Truths]") -> bool:
+    """Whether a check at the first sizes differs from it at the others, where one dimension changes alone."""
+    reached, holds = zip(*(each.of(check) for each in truths), strict=True)
+    return bool((np.all(reached, axis=0) & (holds[0] != np.all(holds[1:], axis=0))).any())
 
 
 def _is_about(blamed: Check, failure: Check | None, check: Check | None) -> bool:
     return check is None or check.identity in (blamed.identity, failure and failure.identity)
 
 
-def _truth(path: Path, check: Check, points: Points, ending: tuple[str, ...]) -> tuple[Array, Array]:
-    """Where a run gets as far as a check, and where the check holds."""
-    arrays, reached = Arrays(points), np.ones(count_of(points), bool)
-    for earlier in path.checks:
-        if earlier.clock < check.clock and earlier.kind in ending:
-            reached &= arrays(earlier.holds) != 0
-    return reached, arrays(check.holds) != 0
+class _Truths:
+    """What the checks of one path come to at some sizes. Each is worked out when it is first needed."""
 
+    def __init__(self, path: Path, points: Points, ending: tuple[str, ...]) -> None:
+        self._arrays, self._ends = Arrays(points), np.full(count_of(points), np.inf)
+        self._pending = [check for check in reversed(path.checks) if check.kind in ending]
 
-def _line(size: int) -> Array:
-    return np.arange(1, max(_SCANNED, min(2 * size + _SCANNED // 2, _MOST_SCANNED), size + 64) + 1)
-
-
-def _around(flags: Array, position: int) -> slice:
-    """The stretch of true flags around a position."""
-    breaks, position = np.flatnonzero(~flags), max(position, 0)
-    start = max(breaks[breaks < position], default=-1) + 1
-    return slice(start, min(breaks[breaks > position], default=len(flags)))
-
-
-def _small_sample(names: list[str]) -> dict[str, Array]:
-    """Where dimensions bound each other, these are the likeliest to be accepted."""
-    random = np.random.default_rng(1)
-    sizes = random.integers(1, random.choice([3, 6, 20], _SAMPLED), (len(names), _SAMPLED))
-    return dict(zip(names, sizes, strict=True))
-
-
-def _sample(base: dict[str, int], names: list[str]) -> dict[str, Array]:
-    """Each size is the base's, near it, a multiple of it, small, round, or anything."""
-    random, sample = np.random.default_rng(0), {}
-    draw = partial(random.integers, size=_SAMPLED)
-    for name in names:
-        size = base[name]
-        kinds = [np.full(_SAMPLED, size), size + draw(-8, 9), size * draw(1, 5), draw(1, 9), 32 * draw(1, 17)]
-        chosen = random.choice(6, _SAMPLED, p=[0.35, 0.15, 0.1, 0.15, 0.15, 0.1])
-        sample[name] = np.choose(chosen, [*kinds, draw(1, 700)]).clip(1)
-    return sample
+    def of(self, check: Check) -> tuple[Array, Array]:
+        """Where a run gets as far as a check, and where the check holds."""
+        while self._pending and self._pending[-1].clock < check.clock:
+            earlier = self._pending.pop()
+            self._ends[(self._arrays(earlier.holds) == 0) & np.isinf(self._ends)] = earlier.clock
+        return self._ends >= check.clock, self._arrays(check.holds) != 0

@@ -135,7 +135,7 @@ class _Walker:
         dims, ledger = value.dims or (), self.ledger
         for size in filter(lambda size: isinstance(size, Expr), dims):
             text = f"the output {name} is empty"
-            ledger.enter(Check("empty", ex.negate(ex.equal(size, 0)), self.ledger.makers.get(size), text))
+            ledger.enter(Check("empty", ex.negate(ex.equal(size, 0)), ledger.makers.get(size), text, size))
         batches = {feed.dims[0] for feed in self.model.required if feed.dims} & ledger.named.keys()
         if declared and dims and isinstance(declared[0], str) and declared[0] in batches:
             batch, maker = self.ledger.named[declared[0]], self.ledger.makers.get(dims[0], ledger.node)

@@ -16,6 +16,7 @@ from onnxscope.runtime.backend import INT32, Backend
 from onnxscope.sizing.analysis import Analysis, Run
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.sizes import Sizes
+from onnxscope.sizing.space import WORK
 from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.change import Change
 from onnxscope.trials.runner import Runner
@@ -29,22 +30,22 @@ def sizes(model: Any, inputs: Any = None, **options: Unpack[Options]) -> Sizes:
     backend = backend_for(model, options)
     loaded = load_for(model, backend)
     feeds = feeds_for(model, loaded, inputs, options, backend)
-    return sizes_of(loaded, feeds, backend if options.get("tries", True) else None)
+    return sizes_of(loaded, feeds, backend if options.get("tries", True) else None, work=backend.limits.work)
 
 
 def sizes_of(
-    model: Model, feeds: Feeds, backend: Backend | None, halt: threading.Event | None = None
+    model: Model, feeds: Feeds, backend: Backend | None, halt: threading.Event | None = None, work: int = WORK
 ) -> Sizes:
     """Without a backend, nothing is run."""
     if backend is None or backend.runtime == INT32:
-        return Sizes(Analysis(_dimensions(model, feeds, backend), None), feeds)
+        return Sizes(Analysis(_dimensions(model, feeds, backend), None, work), feeds)
     runner = Runner(model, feeds, backend)
     with runner.working(halt):
         return confirmed_sizes(model, feeds, backend, runner)
 
 
 def confirmed_sizes(model: Model, feeds: Feeds, backend: Backend, runner: Runner) -> Sizes:
-    analysis = Analysis(_dimensions(model, feeds, backend), partial(_run, runner))
+    analysis = Analysis(_dimensions(model, feeds, backend), partial(_run, runner), backend.limits.work)
     if runner.budget.ended_by:
         analysis.remarks.append(f"not all confirming runs were made: {runner.budget.why_ended}")
     return Sizes(analysis, feeds)

@@ -19,6 +19,7 @@ from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.change import Change
 from onnxscope.trials.runner import Runner
 
+_SMALL = 4  # a search near the guess may not get that far, if each size takes a way of its own
 _USUAL_SIZES = (32, 16, 8, 128, 224, 256, 384, 512, 1024, 3000, 16_000)
 
 
@@ -61,7 +62,9 @@ class _Search:
 
     def by_formulas(self) -> Point | None:
         given = self._dimensions.given
-        found = nearest(self._space, given, FAULTS, self._chosen)
+        small = given | {name: min(given[name], _SMALL) for name in self.movable}
+        searches = (nearest(self._space, start, FAULTS, self._chosen) for start in (given, small))
+        found = next(filter(None, searches), None)
         if found and found != given:
             return self._with_room(found)
         return found or nearest(self._space, given, FAILURES, self._chosen)

@@ -4,7 +4,7 @@ Only the last value is an output, so that ONNX Runtime's optimizer is free to re
 """
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 
 class Builder:
@@ -154,6 +154,39 @@ def tile(b, x):
     return b.node("Tile", x, b.listed(1, 1, b.pick(2, b.size("x", 0))))
 
 
+def body(b, step, x, inputs=(), before=()):
+    """A subgraph of one step. It reads the weights of the main graph."""
+    outer = len(b.nodes)
+    names = [b.node("Identity", name) for name in (*before, step(b, x))]
+    nodes, b.nodes[outer:] = b.nodes[outer:], [NodeProto()] * (len(b.nodes) - outer)  # so names stay unique
+    outputs = [ValueInfoProto(name=name) for name in names]
+    return helper.make_graph(nodes, f"body{outer}", list(inputs), outputs)
+
+
+def branch(b, x):
+    size = b.size(x, b.pick(2, 2, 0))
+    truth = b.node(b.pick("Less", "Equal", "Greater"), size, b.pick(1, 3, 8, 12, 2500))
+    yes, no = (body(b, b.pick(sliced, pad, broadcast, concat, reshape, conv), x) for _ in range(2))
+    return b.node("If", truth, then_branch=yes, else_branch=no)
+
+
+def loop(b, x):
+    trips = b.pick(b.between(1, 3), b.size(x, 0), b.node("Min", b.size(x, 2), b.between(3, 9)))
+    count, going, carried = (f"{name}{len(b.nodes)}" for name in ("count", "going", "carried"))
+    inputs = [
+        helper.make_tensor_value_info(count, TensorProto.INT64, []),
+        helper.make_tensor_value_info(going, TensorProto.BOOL, []),
+        helper.make_tensor_value_info(carried, TensorProto.FLOAT, [None] * 3),
+    ]
+    step = b.pick(sliced, broadcast, conv, lambda b, old: b.node("Concat", old, x, axis=2))
+    return b.node("Loop", trips, True, x, body=body(b, step, carried, inputs, [going]))
+
+
+def reads(node):
+    inner = (other for attribute in node.attribute for other in attribute.g.node)
+    return set(node.input).union(*map(reads, inner))
+
+
 STEPS = [conv, conv_transpose, pool, sliced, pad, reshape, broadcast, expand, matmul, gemm, gather]
 STEPS += [positions, filled, concat, split, resize, reduce, top_k, tile]
 
@@ -166,7 +199,7 @@ def sized_graph(seed, steps):
     needed, nodes = {b.values[-1]}, []
     for node in reversed(b.nodes):
         if needed & set(node.output):
-            needed |= set(node.input)
+            needed |= reads(node)
             nodes.insert(0, node)
     given = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 2, "length"])
     weights = [weight for weight in b.weights if weight.name in needed]

@@ -15,6 +15,8 @@ from onnxscope.sizing.site import SHAPES, Site
 from onnxscope.sizing.symbolic import Dims, Symbolic
 
 OPEN_END = 2**31 - 1  # exporters write "to the end" as a number at least this large
+BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less
+    LessOrEqual Max Mean Min Mul Or PRelu Pow Sub Sum Where Xor"""
 
 
 def broadcast(ledger: Ledger, shapes: Sequence[Dims]) -> Dims:
@@ -33,18 +35,14 @@ def _broadcast_axis(ledger: Ledger, a: Size, b: Size) -> Size:
     if a == 1:
         return b
     same, one = ex.equal(a, b), ex.either(ex.equal(a, 1), ex.equal(b, 1))
-    ledger.enter(Check("fails", ex.either(same, one), ledger.node, "", a, "==", b))
+    ledger.enter(Check("fails", ex.either(same, one), ledger.node, STRETCHES, a, "==", b))
     ledger.enter(Check("silent", same, ledger.node, STRETCHES, a, "==", b))
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
     return ex.choose(ex.equal(a, 1), b, a)
 
 
-@rule_in(
-    SHAPES,
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual Max Mean
-    Min Mul Or PRelu Pow Sub Sum Where Xor""",
-)
+@rule_in(SHAPES, BROADCASTING)
 def broadcasting(site: Site) -> Dims:
     return broadcast(site.ledger, [site.dims(slot) for slot in range(len(site.operands))])
 
@@ -270,6 +268,8 @@ def _slid(site: Site, space: Dims, kernel: Sequence[int], is_pooling: bool) -> D
 
 def _pooled(site: Site, padded_in_front: Size, room: Size, stride: int) -> Size:
     """Where the window does not fit, ONNX Runtime rounds towards 0."""
+    if stride == 1 and not site.attribute("ceil_mode", 0):
+        return ex.add(room, 1)
     if not site.attribute("ceil_mode", 0):
         fitting = ex.greatest(ex.add(ex.floor_divide(room, stride), 1), 1)
         return ex.choose(ex.less(-stride, room), fitting, ex.add(ex.ceil_divide(room, stride), 1))
