@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxscope.base import tensors, words
 from onnxscope.base.errors import InputsError, NotFoundError, not_found
+from onnxscope.base.limits import how_to_raise
 from onnxscope.base.tensors import Shape
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.inputs.validate import fits
@@ -200,6 +201,9 @@ class Sizes:
         if not analysis.has_base and failure:
             sizes = f"at {in_words(base, base)}, " if base else ""
             remarks.append(f"no sizes were found that it accepts; {sizes}{consequence('fails', failure)}")
+            remarks += [
+                f"the search ended at the limit on work; {how_to_raise('work')}"
+            ] * analysis.space.is_spent
         if not base and not analysis.has_base and analysis.knowledge.loads:
             remarks.append(
                 "no size is free, so the inputs' values may be at fault; check looks for the cause"
@@ -219,11 +223,12 @@ class Sizes:
         inputs = words.listing([f"{feed}: {label}" for feed, label in self._inputs().items()], _MOST_INPUTS)
         if not (analysis.has_base and analysis.knowledge.loads):
             return f"{name} declares  {inputs}  and was not seen to accept any size"
+        is_partial = bool(self.unknown) or not analysis.knowledge.finishes_at_all
         if self.conditions:
-            return f"{name} accepts  {inputs}  {'only ' * bool(self.unknown)}where"
+            return f"{name} accepts  {inputs}  {'only ' * is_partial}where"
         if not analysis.base:
             return f"{name} has no free dimension, and takes only  {inputs}"
-        if self.unknown or not (analysis.knowledge.finishes_at_all and analysis.survey.is_derived):
+        if is_partial or not analysis.survey.is_derived:
             return f"{name} takes  {inputs}  and no condition on the sizes was found"
         return f"{name} accepts  {inputs}  at every size from 1 on"
 

@@ -18,6 +18,7 @@ from onnxscope.sizing.walk import walk
 
 WORK = Limits.work  # the scans of one model may walk as many nodes, after the first few walks
 _WALK_COST = 200  # in nodes: what it takes to begin a walk, and to scan one more path
+_NODES_PER_WORK, _CHECKS_PER_WORK = 10, 200_000  # walked, and worked out at one point each
 _FREE_WALKS, _MOST_KEPT = 3, 400
 _ENDING: tuple[Kind, ...] = ("fails", "branch")
 FAULTS: tuple[Kind, ...] = ("fails", "empty", "silent")
@@ -99,7 +100,12 @@ class Space:
         self.dimensions = dimensions
         self.paths: list[Path] = []  # the whole ones first
         self._inputs, self._literals = dimensions.inputs(), Literals(dimensions.model)
-        self._walks = self._nodes = 0
+        self._walks = self._nodes = self._checks = 0
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the walks and the scans have used up the limit on work. A search then ends."""
+        return self._nodes / _NODES_PER_WORK + self._checks / _CHECKS_PER_WORK > self._work
 
     def outcome(self, point: Point) -> Foreseen:
         values = Values(point)
@@ -155,6 +161,7 @@ class Space:
         progress, covered = np.full(count, -1), np.zeros(count, bool)
         pending = list(self.paths) or [self._walk(point_at(points, 0))]
         while pending:
+            self._checks += count * (len(pending[0].checks) + len(points))
             scan = _scan(pending.pop(0), arrays, count, ignored)
             covers = scan.each(outcome.is_covered for outcome in scan.outcomes)
             reached = scan.each(outcome.reached(_ENDING) for outcome in scan.outcomes)
@@ -185,13 +192,19 @@ def _scan(path: Path, arrays: Arrays, count: int, ignored: Container[Size]) -> S
         breaks = going & (arrays(check.holds) == 0) if check.holds not in ignored else None
         if breaks is None or not breaks.any():
             continue
-        earlier, inverse = np.unique(groups[breaks], return_inverse=True)
+        earlier, inverse = _distinct(groups[breaks])
         groups[breaks] = len(broken) + inverse
         broken += [(*broken[group], check) for group in earlier]
         if check.kind in _ENDING and not (going := going & ~breaks).any():
             break
-    used, which = np.unique(groups, return_inverse=True)
+    used, which = _distinct(groups)
     return Scan([Foreseen(path, broken[group]) for group in used], which)
+
+
+def _distinct(groups: Array) -> tuple[Array, Array]:
+    """As np.unique with its inverse, without the sorting."""
+    is_used = np.bincount(groups) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[groups]
 
 
 def nearest(
@@ -204,6 +217,8 @@ def nearest(
         obstacle = outcome.first(*obstacles)
         if obstacle is None:
             return point
+        if space.is_spent:
+            return None
         if made == _SHORT_WAY:  # Each walk ends at its first failure. One at large sizes may show all layers.
             space.outcome({name: size + _DENSE * (size > start[name]) for name, size in point.items()})
         deciding, reached = dimensions_in(obstacle.holds), outcome.reached(obstacles)
