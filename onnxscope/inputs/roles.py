@@ -16,7 +16,7 @@ from onnxscope.model import passing
 from onnxscope.model.graph import Declared, Graph, Model, Node
 from onnxscope.model.weights import UnreadableError
 
-_PASSING = passing.CASTING | passing.REARRANGING | passing.REPEATING | passing.PICKING
+_PASSING = passing.CASTING | passing.REARRANGING | passing.REPEATING | passing.PICKING | {"Clip", "Pad"}
 # For each operand that holds indices, the operand that is their table.
 _LOOKUPS = {
     "Gather": {1: 0},
@@ -31,8 +31,9 @@ _OTHER_LENGTHS = re.compile(r"max|min|past|cache|total|out|target", re.IGNORECAS
 
 
 def ids_for(model: Model, declared: Declared) -> Array | None:
-    """The ordinary rows of the tables that an input indexes; None unless that is all that it does.
+    """The ordinary rows of the tables that an input indexes; None if it indexes none.
 
+    A scalar or a vector that is also read otherwise may be a size, and gets None too.
     Numbers that the model compares it with, such as the id of padding, are left out.
     """
     graph, rows, special = model.graph, list[int](), list[int]()
@@ -42,19 +43,24 @@ def ids_for(model: Model, declared: Declared) -> Array | None:
             rows.append(_rows(graph, node, table))
         elif node.kind == "Equal":
             special += [number for other in node.inputs for number in _few_numbers(model, other)]
-        elif node.kind not in _ONLY_LOOKING and not (node.kind in _PASSING and slot == 0):
+        elif len(declared.dims or ()) < 2 and not (node.kind in _ONLY_LOOKING or _passes_on(node, name)):
             return None
     count = min(*rows, 2**7 if "int8" in declared.type else _MOST_IDS) if rows else 0
     ids = np.setdiff1d(np.arange(_SPECIAL if count > 2 * _SPECIAL else 0, count), special)
     return ids if ids.size else None
 
 
+def _passes_on(node: Node, name: str) -> bool:
+    slots = {"Concat": node.inputs, "Where": node.inputs[1:]}.get(node.kind)
+    return name in (slots or (node.inputs[:1] if node.kind in _PASSING else ()))
+
+
 def _uses(graph: Graph, start: str) -> Iterator[tuple[str, Node]]:
-    """The readers of a value, and of those that hold nothing but its numbers."""
+    """The readers of a value, and of those that hold its numbers."""
 
     def passed_on(name: str) -> Iterator[str]:
         for node in graph.consumers.get(name, ()):
-            if node.kind in _PASSING and node.inputs[:1] == (name,):
+            if _passes_on(node, name):
                 yield from filter(None, node.outputs)
 
     return ((name, node) for name in reached([start], passed_on) for node in graph.consumers.get(name, ()))

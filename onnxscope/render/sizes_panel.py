@@ -115,6 +115,7 @@ def conditions(sizes: Sizes, model: Model) -> Markup:
         "section",
         tag("h4", "Conditions") if listed else tag("p", sizes.headline()),
         listed,
+        [tag("p", f"Examined: {sizes.examined}.", cls="os-dim")] if sizes.examined else [],
         [tag("p", tag("b", "Unknown: "), line) for line in sizes.unknown],
         [tag("p", remark[:1].upper() + remark[1:], cls="os-dim") for remark in sizes.remarks],
         cls="os-conditions",

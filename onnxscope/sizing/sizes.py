@@ -166,9 +166,9 @@ class Sizes:
 
     @property
     def examined(self) -> str:
-        """The range that the conditions were read off. It is empty where the formulas prove all."""
+        """The range that the conditions were read off. Empty if all is derived, or if `unknown` gives it."""
         survey = self.analysis.survey
-        if survey.is_derived or not (survey.lines and self.analysis.has_base):
+        if survey.is_derived or survey.unexplored() or not (survey.lines and self.analysis.has_base):
             return ""
         dense = min(line[name][-1] for name, line in survey.lines.items())
         sampled = (
@@ -239,9 +239,7 @@ class Sizes:
         for condition in conditions:
             *own_line, text = [condition.text, ""] if len(condition.text) > width else [condition.text]
             told += [*own_line, f"{text:<{width}}   else {condition.otherwise}   ({condition.evidence})"]
-        told += (
-            [f"examined: {self.examined}"] if self.examined and not self.analysis.survey.unexplored() else []
-        )
+        told += [f"examined: {self.examined}"] if self.examined else []
         return [self.headline(), *told, *(f"unknown: {line}" for line in self.unknown), *self.remarks]
 
     def to_dict(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from onnxscope.sizing.patterns import Pattern
 from onnxscope.sizing.space import Scan, joined, point_at
 from onnxscope.sizing.survey import FARTHEST, SCANNED, Survey, around
 
-_MOST_PATHS, _MOST_PAIRS, _GRID, _MOST_GRIDS, _MOST_JOINT = 8, 6, 40, 120, 8
+_MOST_PATHS, _MOST_PAIRS, _GRID, _MOST_GRIDS, _MOST_JOINT = 8, 6, 40, 32, 8
 _MOST_MISSING, _MOST_APART, _LONGEST = 4, 4, 200
 _FACTORS = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 3 / 2, 2, 3, 4])
 

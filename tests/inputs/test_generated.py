@@ -68,3 +68,12 @@ def test_training_mode_is_no_fault_where_it_standardizes_weights(normalized, ver
         s, m, v = BatchNormalization<training_mode = 1>({normalized}, one, zero, zero, one)
         y = Mul(x, s) }}""")
     assert onnxscope.check(graph, floats(1, 1, 3)).verdict == verdict
+
+
+def test_ids_are_followed_to_their_table_and_avoid_the_padding():
+    graph = with_tables(
+        """g (int64[1,n] ids) => (float[1,?,2] y, bool[1,n] padded) <int64 pad = {7}> {
+        padded = Equal(ids, pad) twice = Concat<axis = 1>(ids, ids) y = Gather(words, twice) }""",
+        words=12,
+    )
+    assert set(onnxscope.record(graph)["ids"].flat) == {4, 5, 6, 8, 9, 10, 11}
