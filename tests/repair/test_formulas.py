@@ -117,6 +117,17 @@ def test_bounds_and_parts_follow_the_length(fix, body, bounds, wanted):
     assert np.array_equal(run(numbers(7)), wanted(numbers(7)))
 
 
+@pytest.mark.parametrize(
+    ("target", "wanted"), [(8, lambda n: n), (12, lambda n: n // 2 * 3), (8, lambda n: 8)]
+)
+def test_the_expected_values_say_what_the_last_resize_follows(fix, target, wanted):
+    source = model(f"""g (float[1,1,8] x) => (float[1,1,{target}] y) <int64[3] to = {{1, 1, {target}}}> {{
+        p = MaxPool<kernel_shape = [2], strides = [2]>(x) y = Resize(p, , , to) }}""")
+    ones = np.ones((1, 1, 99), np.float32)
+    run = fix(source, ones[..., :14], expected=ones[..., : wanted(14)])[2]
+    assert run(ones[..., :21]).shape == (1, 1, wanted(21))
+
+
 def test_the_data_of_a_gather_by_elements_follows_the_batch(fix):
     text = "g (int64[1,2] x) => (float[1,2] y) { y = GatherElements<axis = 1>(t, x) }"
     x = np.int64([[0, 2], [5, 1], [4, 4]])

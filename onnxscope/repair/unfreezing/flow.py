@@ -102,6 +102,7 @@ class Flow:
     shifts: dict[Spot, tuple[int, int]] = field(default_factory=dict)  # items that are a * size + b
     sums: dict[Size, tuple[Size, ...]] = field(default_factory=dict)  # the parts that a Concat has joined
     repeats: dict[Spot, Size] = field(default_factory=dict)  # results of constants, made for one row
+    loose: dict[Spot, Size] = field(default_factory=dict)  # what a constant may follow if nothing ties it
     patches: dict[Spot, Size] = field(default_factory=dict)  # constants that a rule has worked out
     countings: dict[int, list[Size]] = field(default_factory=dict)  # by Gather: indices that count up
     choices: dict[Hashable, int] = field(default_factory=dict)  # how many readings were possible

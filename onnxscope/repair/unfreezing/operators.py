@@ -21,6 +21,7 @@ from onnxscope.repair.unfreezing.flow import (
     is_one_row,
     moves,
     roots_of,
+    spot_of,
     varies,
 )
 from onnxscope.repair.unfreezing.inference import Regrouping, inferred
@@ -246,10 +247,25 @@ def _resize(flow: Flow, step: Step, result: Value) -> list[Size]:
     kept = [at for at, size in enumerate(axes) if exported(size) == result.shape[at]]
     if any(at > 1 and moves(axes[at]) for at in kept) and flow.choose("a fixed target", [0, 1]):
         kept = [at for at in kept if at < 2]  # the example happened to have the size that all are brought to
+    for at, size in enumerate(axes):
+        spot = spot_of(suspects[at])
+        if spot and at not in kept and (scaled := _scaled(flow, size, result.shape[at], at - len(axes))):
+            flow.loose[spot] = scaled
     return [
         flow.follow(step, 3, at, asked[at], size) if at in kept else suspects[at]
         for at, size in enumerate(axes)
     ]
+
+
+def _scaled(flow: Flow, size: Size, target: int, at: int) -> Size | None:
+    """A target may be the size of an input, as for a segmentation, or else a multiple of what is resized."""
+    if not moves(size):
+        return None
+    for name in flow.trace.feeds.values:
+        axes = flow.axes[name]
+        if len(axes) >= -at and moves(axes[at]) and exported(axes[at]) == target:
+            return axes[at]
+    return size + fixed(target // exported(size)) if target % exported(size) == 0 else None
 
 
 @rule("Gather")
@@ -301,6 +317,8 @@ def walk(
         count(len(trace.steps))
         for step in main_steps(trace):
             _follow(flow, step)
+        if len(tied) == before and flow.loose and flow.choose("a target that follows", [0, 1]):
+            tied |= flow.loose
         if len(tied) == before:
             return flow
 
