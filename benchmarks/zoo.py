@@ -2,7 +2,7 @@
 
 usage: python -m benchmarks.zoo [--keep FOLDER] [NAME ...]
 
-An answer is right, missing (it declined or could not tell) or false. Any false answer gives the exit status 1.
+An answer is right, missing (it declined or could not tell) or false. With a false one, it exits with 1.
 """
 
 import argparse

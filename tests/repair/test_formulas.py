@@ -90,6 +90,15 @@ def test_a_bias_for_batch_times_heads_is_repeated(fix, rows, bias):
     assert said["verified"] and np.array_equal(run(numbers(5, 6)), numbers(5, 6) + one.ravel())
 
 
+@pytest.mark.parametrize(
+    "term", ["b = Identity(w) a = Add(f, b)", "a = Add(f, w)", "b = Cos(t) a = Add(f, b)", "a = Add(f, t)"]
+)
+def test_what_may_count_through_all_the_rows_is_not_repeated(fix, term):
+    text = f"g (float[1,6] x) => (float[6] a) <int64[1] all = {{6}}> {{ f = Reshape(x, all) {term} }}"
+    places = np.arange(6, dtype="f")
+    assert fix(with_weights(text, t=places, w=np.cos(places)), numbers(3, 6))[2] is None
+
+
 STORED = np.float32([3, 1, 4, 1, 5, 9, 2, 6, 5, 3])
 
 

@@ -154,14 +154,15 @@ def _places_along(
             is_single = axis in moving and data.shape[axis] == 1
             spot = Spot(step.spec.id, slot, "item" if is_list_of_sizes(step.inputs[slot]) else "number", at)
             own = [flow.axes[data.name][axis]] if axis in moving else []
-            found = tuple(each for each in _formulas(number, sizes, own) if each.is_whole)
+            found = _formulas(number, sizes, own)
+            whole = tuple(formula for formula in found if formula.is_whole)
             if is_single and _takes_first(flow, step, slot, at):
                 text = "takes the only place of an axis, which may be the first, the last or all"
-                yield Doubt(text, spot, number, found)
+                yield Doubt(text, spot, number, whole)
             elif (step.spec.id, slot) not in replaced and found and (_is_a_size(sizes) or axis in moving):
                 is_plain = number <= (0 if axis in moving else 1)
                 text = "" if is_plain else f"has the constant {number}, which may be {found[0]}"
-                yield Doubt(text, spot, number, found)
+                yield Doubt(text, spot, number, whole)
 
 
 def _takes_first(flow: Flow, step: Step, slot: int, at: int) -> bool:

@@ -1,6 +1,6 @@
 """Turn frozen sizes into edits, which compute a size or build a constant while the model runs."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +15,7 @@ from onnxscope.repair.unfreezing.building import SizeAdditions
 from onnxscope.repair.unfreezing.flow import Flow, Reading, Size, Spot, Where, exported, moves, varies
 from onnxscope.repair.unfreezing.formulas import Formula
 from onnxscope.repair.unfreezing.operators import main_steps
-from onnxscope.repair.unfreezing.tables import Table, grown
+from onnxscope.repair.unfreezing.tables import MOST_FITTED, Made, Table, grown
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trials.case import DeclinedError
 
@@ -50,6 +50,7 @@ class Planner:
         self._free = free_axes(self._model, flow.trace.feeds.values)
         self._unused: list[str] = []
         self._tables: dict[str, Value] = {}
+        self._grown: dict[Hashable, Made | None] = {}  # all layers may read one table
 
     def plan(self) -> Plan:
         """Raises DeclinedError where the file does not hold what another size needs."""
@@ -137,8 +138,11 @@ class Planner:
         if Spot(step.spec.id, slot, "number", 0) in self._plan.guesses:
             return self._compute_number(step, slot)
         operand = _operand(step, slot)
-        table = Table(self._flow.trace.read(operand), sizes, step.op == "GatherND", self._siblings(operand))
-        made = grown(self._builder, table)
+        is_grid = step.op == "GatherND"
+        if (key := (operand.name, is_grid, *sizes.items())) not in self._grown:
+            table = Table(self._flow.trace.read(operand), sizes, is_grid, self._siblings(operand))
+            self._grown[key] = grown(self._builder, table)
+        made = self._grown[key]
         label = f"the constant {operand.name} {words.brackets(operand.shape)}"
         if made is None:
             at, size = next(iter(sizes.items()))
@@ -155,6 +159,8 @@ class Planner:
 
     def _siblings(self, operand: Value) -> list[Array]:
         """The nearest tables of its shape. A sine's cosine is seldom far off."""
+        if operand.content.count > MOST_FITTED:
+            return []
         alike = [name for name, table in self._tables.items() if table.shape == operand.shape]
         own = alike.index(operand.name)
         nearest = sorted(range(len(alike)), key=lambda at: abs(at - own))[1:_MOST_SIBLINGS]

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.inputs.resizing import Axis, free_axes
 from onnxscope.repair.unfreezing.flow import (
+    RESULT,
     Factor,
     Flow,
     Reading,
@@ -26,6 +27,7 @@ from onnxscope.repair.unfreezing.flow import (
 )
 from onnxscope.repair.unfreezing.inference import Regrouping, inferred
 from onnxscope.repair.unfreezing.slices import sliced
+from onnxscope.repair.unfreezing.tables import is_formula
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
@@ -70,9 +72,22 @@ def _repeated(flow: Flow, step: Step, kept: int = 0) -> list[list[Size]]:
         name = step.spec.inputs[slot]
         for at in range(-len(axes), -kept) if name in flow.axes and name not in flow.computed else ():
             rows = [other[at] for other in shapes if len(other) >= -at and is_one_row(other[at])]
-            if rows and not varies(axes[at]) and exported(axes[at]) == exported(rows[0]) > 1:
+            if rows and exported(axes[at]) == exported(rows[0]) > 1 and _is_per_row(flow, axes[at]):
                 axes[at] = flow.repeats[Spot(step.spec.id, slot, "axis", len(axes) + at)] = rows[0]
     return shapes
+
+
+def _is_per_row(flow: Flow, size: Size) -> bool:
+    """Not what counts, or was cut to a length: that may go on through all the rows."""
+    for spot in (factor.source for factor in size if isinstance(factor.source, Spot)):
+        if spot.where == "item" or spot.slot == RESULT:
+            return False
+        step = next(step for step in flow.trace.steps if step.spec.id == spot.node)
+        table = step.operands[spot.slot]
+        assert table
+        if is_formula(flow.trace.read(table), spot.at, flow.trace.model):
+            return False
+    return not varies(size)
 
 
 @rule("MatMul MatMulInteger")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from onnxscope.base import tensors
 from onnxscope.base.tensors import Array
 from onnxscope.comparing import measure
+from onnxscope.model.graph import Model
 from onnxscope.repair.unfreezing.building import SizeAdditions, along
 from onnxscope.repair.unfreezing.flow import Size, exported, fixed, varies
 
 Sizes = Mapping[int, Size]  # by axis
 _FEWEST = 4  # places. Two numbers lie on a line, and three on a wave, whatever they are
 _MOST_BENDS = 5  # a slope to both sides of the diagonal, inside a window
+MOST_FITTED = 2**22  # floats. A larger table is a weight, on which the search would take minutes
 _ROUNDINGS = 4
 _VISIBLE = 1e-3  # by how much a cosine must have fallen to tell its frequency
 
@@ -36,10 +39,11 @@ class Table:
         return all(self.array.shape[axis] >= _FEWEST for axis in self.sizes)
 
     @property
-    def is_finite_float(self) -> bool:
-        return measure.is_float(self.array) and bool(np.isfinite(self.numbers).all())
+    def can_be_fitted(self) -> bool:
+        is_fit = self.is_long and self.array.size <= MOST_FITTED and measure.is_float(self.array)
+        return is_fit and bool(np.isfinite(self.numbers).all())
 
-    @property
+    @cached_property
     def numbers(self) -> Array:
         return tensors.as_numbers(self.array).astype(np.float64)
 
@@ -63,13 +67,14 @@ class Table:
 
 def grown(builder: SizeAdditions, table: Table) -> Made | None:
     """None if the numbers follow no pattern that is known to go on."""
-    sizes = table.sizes.values()
-    if all(len(size) == 1 for size in sizes):
-        return _by_axes(builder, table)
-    has_one = any(f.exported == 1 and varies((f,)) for size in sizes if size[1:] for f in size)
-    if has_one and measure.is_float(table.array):
-        return _by_factors(builder, table)  # what goes on along the heads does not go on along the batch
-    return _by_axes(builder, table) or _by_factors(builder, table)
+    made = _by_axes(builder, table)
+    return (
+        made if made or all(len(size) == 1 for size in table.sizes.values()) else _by_factors(builder, table)
+    )
+
+
+def is_formula(array: Array, axis: int, model: Model) -> bool:
+    return _by_axes(SizeAdditions(model), Table(array, {axis: fixed(array.shape[axis])})) is not None
 
 
 def _by_factors(builder: SizeAdditions, table: Table) -> Made | None:
@@ -146,7 +151,9 @@ class _Line:
 def _progression(builder: SizeAdditions, table: Table) -> Made | None:
     """Positions, in whole numbers. A few are enough if they count, or are offsets from 0."""
     array = table.array
-    if array.dtype.kind not in "iuf" or not (np.abs(table.numbers) < 2**31).all() or (array % 1).any():
+    if array.dtype.kind not in "iuf" or not -(2**31) < float(array.min()) <= float(array.max()) < 2**31:
+        return None
+    if (array % 1).any():
         return None
     line = _Line.through(table.numbers, table.sizes)
     if table.is_grid and 0 in table.sizes and len(array) == 1:
@@ -162,7 +169,7 @@ def _progression(builder: SizeAdditions, table: Table) -> Made | None:
 
 def _ramp(builder: SizeAdditions, table: Table) -> Made | None:
     """Rotary angles, ALiBi along the keys, and coordinates that are spread evenly up to 1."""
-    if not (table.is_long and table.is_finite_float):
+    if not table.can_be_fitted:
         return None
     numbers, dtype = table.numbers, table.working
     line = _Line.through(numbers, table.sizes)
@@ -233,16 +240,17 @@ def _by_distance(builder: SizeAdditions, table: Table) -> Made | None:
     if len(table.sizes) != 2 or not table.is_long:
         return None
     axes = sorted(table.sizes)
-    numbers = np.moveaxis(table.numbers, axes, (-2, -1))
+    numbers = np.moveaxis(table.array, axes, (-2, -1))
     if not np.array_equal(numbers[..., 1:, 1:], numbers[..., :-1, :-1]):
         return None
     profile = np.concatenate([numbers[..., :0:-1, 0], numbers[..., 0, :]], -1)
+    profile = tensors.as_numbers(profile).astype(np.float64)
     if (slopes := _outer_slopes(profile, table)) is None:
         return None
     dtype, last = table.working, profile.shape[-1] - 1
     rows, columns = (builder.positions(table.sizes[axis], at, 2) for at, axis in enumerate(axes))
     place = builder.node(
-        "Add", [builder.node("Sub", [columns, rows]), builder.constant(len(numbers.T[0]) - 1)]
+        "Add", [builder.node("Sub", [columns, rows]), builder.constant(numbers.shape[-2] - 1)]
     )
     stored, beyond = place, []
     for op, end, slope in zip(("Less", "Greater"), map(builder.constant, (0, last)), slopes, strict=True):
@@ -278,7 +286,7 @@ def _outer_slopes(profile: Array, table: Table) -> tuple[Array, Array] | None:
 
 def _waves(builder: SizeAdditions, table: Table) -> Made | None:
     """A sine and its cosine together give the angle, and that must lie on a straight line."""
-    if not (table.is_long and table.is_finite_float):
+    if not table.can_be_fitted:
         return None
     numbers = table.numbers
     for partner in _partners(table):
