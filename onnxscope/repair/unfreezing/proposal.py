@@ -185,7 +185,7 @@ class _Unfreezing:
 
     def _passing(self, flow: Flow, plan: Plan) -> dict[str, Any]:
         """Its outputs on the given feeds. Raises DeclinedError if any run contradicts it."""
-        outputs = self._outputs(plan)
+        outputs = self._outputs(plan, says_why=not flow.picks)
         if fault := self._against_expected(plan.edits, outputs):
             listed = "".join(f". {doubt}" for doubt in self._doubts(flow, plan)[:_MOST_DOUBTS])
             raise DeclinedError(f"the changed model contradicts the expected values: {fault}{listed}")
@@ -229,11 +229,12 @@ class _Unfreezing:
         filled = {name: _filled(outputs.get(name), wanted) for name, wanted in probe.expected.items()}
         return self._difference(plan.edits, probe.feeds, filled, probe.expected, "the reference")
 
-    def _outputs(self, plan: Plan) -> dict[str, Any]:
+    def _outputs(self, plan: Plan, says_why: bool) -> dict[str, Any]:
+        """The reason for a failure takes stepping, and only the likeliest reading's is shown."""
         try:
             if outputs := self._case.outputs(plan.edits, self._given):
                 return outputs
-            findings = self._case.examined(plan.edits).findings
+            findings = self._case.examined(plan.edits).findings if says_why else []
         except OnnxscopeError as error:
             raise DeclinedError(f"the changes make no valid model: {error}") from None
         why = f": {findings[0].message}" if findings else ""
