@@ -2,10 +2,12 @@
 
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 # The fraction done, and a few words on it. A second line says why the wait may never end.
@@ -29,6 +31,11 @@ def progress(title: str, after: float = 1.0) -> Iterator[Update]:
 
 
 def _open(title: str, stack: ExitStack) -> Update:
+    # Python can lose a Ctrl-C that arrives during an import, and now is when people press it.
+    # Only the main thread gets it, so another one imports.
+    importer = threading.Thread(target=import_module, args=["rich.progress"], daemon=True)
+    importer.start()
+    importer.join()
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
     from rich.table import Column
