@@ -18,7 +18,7 @@ CROP = "*case('crop-window-empty')"
 HELD_BACK = """
 import threading
 from unittest import mock
-from onnxscope.examination.examination import Examination
+from onnxscope.checking.examination import Examination
 
 may_report, advance = threading.Event(), Examination.advance
 mock.patch.object(Examination, "advance", lambda *given: may_report.wait() and advance(*given)).start()

@@ -108,8 +108,16 @@ def test_markup_in_a_model_stays_text(notebook):
     assert notebook.page.evaluate("window.hacked") is None
 
 
-def test_a_repair_shows_its_changes_as_a_list_and_on_the_graph(notebook):
+def test_an_unverified_repair_is_not_green(notebook):
     widget = notebook.debug("*case('lstm-state-frozen-batch')")
+    widget.button("Try the fix").click()
+    expect(widget.verdict).to_contain_text("Repaired, but not verified")
+    expect(widget.verdict).to_have_attribute("data-verdict", "suspect")
+
+
+def test_a_repair_shows_its_changes_as_a_list_and_on_the_graph(notebook):
+    name = "'lstm-state-frozen-batch'"
+    widget = notebook.debug(f"*case({name}), good=case({name}, 'good.npz')[1]")
     widget.button("Try the fix").click()
     expect(widget.verdict).to_have_attribute("data-verdict", "healthy")
     expect(widget.panel.locator(".os-applied")).to_contain_text("same bits as the original")
