@@ -149,6 +149,7 @@ def test_the_data_of_a_gather_by_elements_follows_the_batch(fix):
         ("y = Div(x, k)", np.float32(8), lambda x: x / len(x)),
         ("y = Mul(x, k)", np.float32(-(8**-0.5)), lambda x: -x / len(x) ** 0.5),
         ("y = Div(x, k)", np.float32(7), lambda x: x / (len(x) - 1)),
+        ("m = Mul(x, ten) y = Clip(m, , k)", np.float32(8), lambda x: np.minimum(10 * x, len(x))),
         ("y = Gather(x, k)", np.int64([4]), lambda x: x[[len(x) // 2]]),
         ("y = Slice(x, zero, k)", np.int64([4]), lambda x: x[: (len(x) + 1) // 2]),
         (
@@ -159,7 +160,8 @@ def test_the_data_of_a_gather_by_elements_follows_the_batch(fix):
     ],
 )
 def test_the_expected_values_choose_the_formula_of_a_constant(fix, body, constant, wanted):
-    text = f"g (float[8] x) => (float[?] y) <int64[1] zero = {{0}}, int64[1] end = {{99}}> {{ {body} }}"
+    constants = "int64[1] zero = {0}, int64[1] end = {99}, float ten = {10}"
+    text = f"g (float[8] x) => (float[?] y) <{constants}> {{ {body} }}"
     _, said, run = fix(with_weights(text, k=np.array(constant)), numbers(11), expected=wanted(numbers(11)))
     assert said["verified"]
     for length in (5, 20):

@@ -186,7 +186,7 @@ def _numbers(flow: Flow, step: Step, sizes: Mapping[str, Size]) -> Iterator[Doub
     result = next(iter(step.outputs), None)
     if result is None or (is_list_of_sizes(result) and not any(map(moves, flow.axes.get(result.name, [])))):
         return  # a wrong size shows in the runs
-    for slot in range(len(step.operands)):
+    for slot, operand in enumerate(step.operands):
         numbers = _constant(flow, step, slot)
         if numbers is None or not (numbers == numbers.flat[0]).all():
             continue
@@ -198,7 +198,7 @@ def _numbers(flow: Flow, step: Step, sizes: Mapping[str, Size]) -> Iterator[Doub
             own = [size for value in _counted(step) for size in flow.axes.get(value.name, []) if moves(size)]
             found = _formulas(number, sizes, own, _multiples(flow, step))
             text = f"has the constant {number:.6g}, which may be {found[0]}" if found else ""
-            if step.inputs[slot].dtype.kind in "iu":
+            if operand and operand.dtype.kind in "iu":
                 found = [formula for formula in found if formula.is_whole]
             yield Doubt(text, Spot(step.spec.id, slot, "number", 0), number, tuple(found))
 

@@ -75,6 +75,7 @@ def giving(number: float, sizes: Mapping[str, Size], multiples: Collection[int] 
     return [
         replace(formula, is_negative=number < 0)
         for name, size in sizes.items()
+        if exported(size) > 0
         for formula in _all(Formula(name, size), multiples)
         if math.isclose(abs(number), formula.exported, rel_tol=_NEAR)
     ]

@@ -274,7 +274,7 @@ def _resize(flow: Flow, step: Step, result: Value) -> list[Size]:
 
 def _scaled(flow: Flow, size: Size, target: int, at: int) -> Size | None:
     """A target may be the size of an input, as for a segmentation, or else a multiple of what is resized."""
-    if not moves(size):
+    if not (moves(size) and exported(size)):
         return None
     for name in flow.trace.feeds.values:
         axes = flow.axes[name]
