@@ -41,7 +41,7 @@ SHOWN = {
     "09-your-own-model.ipynb": ["it shows the same fault"],
     "10-which-sizes-work.ipynb": ["16 False\n50 True\n56 True\n60 False", "divided by 8", "width ≥ 24"],
     "11-differs-from-pytorch.ipynb": ["wrong-numbers]", "in agreement with the reference", "works: 10\n"],
-    "12-repair-a-frozen-export.ipynb": ["[1,4,4,2] → [1,tokens_1,4,2]", "verified: True", "at every size"],
+    "12-repair-a-frozen-export.ipynb": ["[1,4,4,2] → [1,sequence,4,2]", "verified: True", "at every size"],
     "13-decoding-loop.ipynb": ["3 by 4", "idx=12", "risen by 1 in each call", "same tokens: True"],
     "14-quantization.ipynb": ["worst #1: MatMul /mix/MatMul", "mixed.onnx: 4", "smooth.onnx: 3"],
 }
