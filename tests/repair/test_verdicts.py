@@ -133,7 +133,7 @@ def test_a_large_batch_is_one_try_and_a_refusal_names_the_limit_that_ended_it(tm
 def test_a_slow_machine_comes_to_the_same_report(monkeypatch):
     """Here the clock races, up to just below its limit."""
     graph = model("g (float[n] x) => (float[2,3] y) <int64[2] s = {2, 3}> { y = Reshape(x, s) }")
-    limits = onnxscope.Limits(work=12)
+    limits = onnxscope.Limits(work=6)
     usual = str(onnxscope.check(graph, numbers(5), limits=limits))
     ticks = iter(np.linspace(0, 59, 1000))
     monkeypatch.setattr(budget, "monotonic", lambda: next(ticks, 59))
@@ -157,3 +157,16 @@ def test_the_widget_never_shows_an_unverified_repair_in_green():
     with onnxscope.debug(FLATTEN, numbers(3, 2, 2)) as debugger:
         assert debugger.try_fix().applied.verified
         assert 'data-verdict="healthy"' in debugger.widget.banner
+
+
+def test_the_original_cannot_tell_a_bias_from_the_only_row_of_a_table():
+    time_major = model("g (float[1,2,2] x) => (float[1,2,2] y) <float[1,1,2] p = {0, 1}> { y = Add(x, p) }")
+    x = numbers(5, 2, 2)
+    assert not onnxscope.fix(time_major, x).verified
+    assert onnxscope.fix(time_major, x, lambda x: x + np.float32([0, 1])).verified
+
+
+def test_a_refusal_names_the_axis_of_a_table_that_is_no_mere_repeat():
+    learned = model("""g (float[2,3] x) => (float[2,3] y) <float[2,3] p = {0.3, -1.7, 0.9, 0.3, -1.7, 0.9}> {
+        y = Add(x, p) }""")
+    assert "needs axis 1 of the constant p" in onnxscope.fix(learned, numbers(3, 5)).declined

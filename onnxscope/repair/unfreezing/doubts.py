@@ -71,6 +71,7 @@ def doubts(flow: Flow, sizes: Mapping[str, Size], replaced: Collection[tuple[int
         axes = flow.axes.get(step.spec.inputs[0], []) if step.spec.inputs else []
         moving = {at for at, size in enumerate(axes) if roots_of([size]) & sizes.keys()}
         said = [Doubt(_READINGS[step.op](step, moving, replaced))] if moving and step.op in _READINGS else []
+        said += [Doubt(_only_row(flow, step))] if step.op == "Add" else []
         said += _places_along(flow, step, moving, sizes, replaced) if step.op in INDEXING else []
         said += _numbers(flow, step, sizes) if step.op in _COMPUTING | _CHOOSING else []
         found += (replace(each, text=f"{step.spec} {each.text}", op=step.op) for each in said if each.text)
@@ -124,6 +125,17 @@ def _fixed_places(step: Step, moving: set[int], replaced: Collection[tuple[int, 
 
 
 _READINGS = {"AveragePool": _adaptive_window, "Gather": _fixed_places, "Resize": _fixed_target}
+
+
+def _only_row(flow: Flow, step: Step) -> str:
+    """Cut to a length of 1, a table of positions looks like a bias, but it keeps the axes of the table."""
+    axes = flow.axes.get(step.spec.outputs[0], [])
+    if len(axes) < 3 or not any(moves(size) and exported(size) == 1 for size in axes[:-1]):
+        return ""
+    rows = (_constant(flow, step, slot) for slot in (0, 1))
+    if any(row is not None and row.ndim == len(axes) and row.size == row.shape[-1] > 1 for row in rows):
+        return "adds a constant with one row, which may be the first of a table of positions"
+    return ""
 
 
 def _constant(flow: Flow, step: Step, slot: int) -> Array | None:

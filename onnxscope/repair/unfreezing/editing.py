@@ -145,7 +145,11 @@ class Planner:
         made = self._grown[key]
         label = f"the constant {operand.name} {words.brackets(operand.shape)}"
         if made is None:
-            at, size = next(iter(sizes.items()))
+            numbers = self._flow.trace.read(operand)
+            at = max(
+                sizes, key=lambda axis: bool((numbers != numbers.take([0], axis)).any())
+            )  # no mere repeat
+            size = sizes[at]
             raise DeclinedError(
                 f"{step.spec} needs axis {at} of {label} to follow {self._text(size)}. It is a table or "
                 f"a weight with numbers for {operand.shape[at]} places, and no formula was found for them"
