@@ -106,15 +106,18 @@ def _with_blame(case: Case, report: Report) -> Report:
 
 
 def _on_the_limits(case: Case, report: Report) -> list[str]:
-    """The formulas come first. Only a dimension that is free in name alone is worth confirming runs."""
+    """The formulas come first. Runs are for empty axes, and for a dimension that is free in name alone."""
     trace = case.trace
-    conditions = sizes_of(trace.model, trace.feeds, None).conditions
-    if any(condition.pins for condition in conditions):
-        conditions = confirmed_sizes(trace.model, trace.feeds, trace.backend, case.runner).conditions
+    sizes = sizes_of(trace.model, trace.feeds, None)
+    if sizes.analysis.has_open_zeros or any(condition.pins for condition in sizes.conditions):
+        sizes = confirmed_sizes(trace.model, trace.feeds, trace.backend, case.runner)
+    conditions = sizes.conditions
     others = [condition.text for condition in conditions if not condition.pins]
     remarks = [f"{condition}; see onnxscope.sizes" for condition in conditions if condition.pins]
     if others and report.verdict == "healthy":
-        limits = "; ".join(others[:_MOST_LIMITS]) + "; …" * (len(others) > _MOST_LIMITS)
+        limits = "; ".join(others[:_MOST_LIMITS]) + "; …" * (
+            len(others) > _MOST_LIMITS or sizes.analysis.has_open_zeros
+        )
         remarks.append(f"by its formulas, the model needs: {limits}; see onnxscope.sizes")
     return remarks
 

@@ -10,7 +10,7 @@ from onnxscope.base import words
 from onnxscope.base.tensors import Shape
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.runtime.failure import Failure
-from onnxscope.sizing.condition import Condition, conditions_from
+from onnxscope.sizing.condition import Condition, conditions_from, consequence
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.evaluation import Point, in_words
 from onnxscope.sizing.knowledge import Knowledge
@@ -102,6 +102,12 @@ class Analysis:
             self._run(base)
         return base
 
+    @property
+    def has_open_zeros(self) -> bool:
+        """Whether some size from 1 on makes an axis empty, and no run has shown what comes of that."""
+        outcomes = (self.space.outcome(point) for point in self._with_new_empty_axes())
+        return any(outcome.first("zero") for outcome in outcomes)
+
     def _learn_about_empty_axes(self) -> None:
         for point in list(islice(self._with_new_empty_axes(), _MOST_LESSONS)) if self._stepper else ():
             if self.knowledge.loads and not self.knowledge.has_seen(self.space.outcome(point)):
@@ -123,6 +129,10 @@ class Analysis:
         stating = Stating(self.survey, self.knowledge)
         stated = [self._confirmed(statement) for statement in stating.statements()]
         self.unstated = stating.unstated
+        if stating.lasting:
+            where = f"at {in_words(self.base, self.base)}, " if self.base else ""
+            fault = consequence(*stating.lasting)
+            self.remarks.append(f"no sizes were found at which nothing goes wrong; {where}{fault}")
         self.refuted = [statement for statement, runs in stated if runs is None]
         return conditions_from([(statement, runs) for statement, runs in stated if runs is not None])
 

@@ -92,6 +92,7 @@ class Ledger:
         self.makers: dict[Size, Node | None] = {}  # the node that first gave an axis each size
         self.shapes: dict[Dims, None] = {}  # those that have been examined
         self.named: dict[str, Size] = {}  # what each of the file's dimension names stands for
+        self.broadcasts: dict[Size, tuple[Size, ...]] = {}  # for the size that one gives, those that went in
         self._entered: dict[object, None] = {}
         self._muted = False
         self.is_astray = False  # past a node that gets along at these sizes only if it is rewritten

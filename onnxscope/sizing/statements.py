@@ -15,7 +15,7 @@ from onnxscope.sizing.expressions import Expr, Size
 from onnxscope.sizing.knowledge import Effect, Knowledge
 from onnxscope.sizing.ledger import Check, Path, relate
 from onnxscope.sizing.patterns import Pattern
-from onnxscope.sizing.space import Scan, joined, point_at
+from onnxscope.sizing.space import FAULTS, Foreseen, Scan, joined, point_at
 from onnxscope.sizing.survey import FARTHEST, SCANNED, Survey, around
 
 _MOST_PATHS, _MOST_PAIRS, _GRID, _MOST_GRIDS, _MOST_JOINT = 8, 6, 40, 32, 8
@@ -48,6 +48,19 @@ class Stating:
         self._truths: dict[tuple[Path, str], _Truths] = {}
         self._grids_left = _MOST_GRIDS
         self.unstated: dict[str, int] | None = None
+        self.lasting = self._lasting()
+
+    def _lasting(self) -> tuple[Effect, Check] | None:
+        """The empty or silently wrong result at the base, if every surveyed size goes wrong too."""
+        effect = self._knowledge.effect(self._space.outcome(self._base))
+        outcomes = (outcome for _, scan in self.scans for outcome in scan.outcomes if outcome.is_covered)
+        is_lasting = effect and effect[0] != "fails" and all(o.first(*FAULTS) for o in outcomes)
+        return effect if is_lasting else None
+
+    def _effect(self, outcome: Foreseen) -> tuple[Effect, Check] | None:
+        """A fault that no size was found to avoid is no condition on the sizes."""
+        effect = self._knowledge.effect(outcome)
+        return None if effect and self.lasting and effect[0] == self.lasting[0] else effect
 
     def statements(self) -> list[Statement]:
         coupled: dict[Size, tuple[Path, Check]] = {}
@@ -84,7 +97,7 @@ class Stating:
                 return
             bad = point_at(points, int(self._survey.distance(points).argmin()))
             outcome = self._space.outcome(bad)
-            effect = self._knowledge.effect(outcome)
+            effect = self._effect(outcome)
             assert effect
             statement = self._as_formula(outcome.path, outcome.failure or effect[1], effect, bad)
             rest = _allowed_by(statement, points)
@@ -117,8 +130,7 @@ class Stating:
     def _effects(self, scan: Scan) -> Array:
         """For each point an effect, "" where nothing goes wrong, or "?" where a node may fail."""
         return scan.each(
-            (self._knowledge.effect(outcome) or ("?" if outcome.failure else "",))[0]
-            for outcome in scan.outcomes
+            (self._effect(outcome) or ("?" if outcome.failure else "",))[0] for outcome in scan.outcomes
         )
 
     def _own_effects(self, name: str, scan: Scan, ignored: set[Size]) -> Array:
@@ -160,14 +172,14 @@ class Stating:
         gaps = np.abs(neighbours - pattern.excluded)
         distance = np.abs(pattern.excluded - self._base[name])
         best = int(np.lexsort((distance, gaps.min(axis=0), effects != "fails", is_open))[0])
-        effect = self._knowledge.effect(scan.at(best))
+        effect = self._effect(scan.at(best))
         assert effect
         good = self._links.point({name: int(neighbours[gaps[:, best].argmin(), best])})
         bad = point_at(points, best)
-        real = self._knowledge.effect(self._space.outcome(bad))
+        real = self._effect(self._space.outcome(bad))
         if real is None or real[0] != effect[0]:
             return None  # a condition on several dimensions comes first there
-        good = self._base if self._knowledge.effect(self._space.outcome(good)) else good
+        good = self._base if self._effect(self._space.outcome(good)) else good
         allowed, last = pattern.allows, self.lines[name][name][-1]
         exception = self._exception(
             lambda at: np.isin(at[name], pattern.excluded) | ((at[name] > last) & ~allowed(at[name]))
@@ -313,7 +325,7 @@ class Stating:
         self, points: Points, scan: Scan, check: Check | None
     ) -> tuple[tuple[Effect, Check], dict[str, int]] | None:
         """The nearest sizes at which this check, or with None any, goes wrong. Failures come first."""
-        effects = [self._knowledge.effect(outcome) for outcome in scan.outcomes]
+        effects = [self._effect(outcome) for outcome in scan.outcomes]
         ranks = [
             (1 + (effect[0] != "fails")) if effect and _is_about(effect[1], outcome.failure, check) else 0
             for effect, outcome in zip(effects, scan.outcomes, strict=True)

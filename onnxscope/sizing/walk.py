@@ -16,7 +16,7 @@ from onnxscope.sizing import expressions as ex
 from onnxscope.sizing.bridge import shapes_by_provenance
 from onnxscope.sizing.evaluation import Point
 from onnxscope.sizing.expressions import Expr, Size
-from onnxscope.sizing.ledger import CannotTellError, Check, FailsHereError, Ledger, Path
+from onnxscope.sizing.ledger import STRETCHES, CannotTellError, Check, FailsHereError, Ledger, Path
 from onnxscope.sizing.site import BOUNDS, ITEMS, SHAPES, WHOLE, Site
 from onnxscope.sizing.symbolic import Literals, Symbolic, is_tracked
 
@@ -142,6 +142,23 @@ class _Walker:
             if (maker and maker.op in ("Reshape", "Flatten")) or not isinstance(dims[0], Expr):
                 text = f"gives the output {name} another {declared[0]} than the inputs have"
                 ledger.enter(Check("silent", ex.equal(dims[0], batch), maker, text, dims[0], "==", batch))
+            if isinstance(dims[0], int):
+                self._hold_to_input(name, declared[0], dims[0], (dims[0], batch))
+        for dim, size in zip(declared or (), dims, strict=False):
+            self._hold_to_input(name, dim, size, ledger.broadcasts.get(size, ()))
+
+    def _hold_to_input(self, output: str, dim: Dim, size: Size, broadcast: tuple[Size, ...]) -> None:
+        """No broadcast is meant to stretch the very axis of an input that an output declares as its own."""
+        own = self.ledger.named.get(dim) if isinstance(dim, str) else None
+        if not (isinstance(own, Expr) and own.name and own in broadcast):
+            return
+        text = f"gives the output {output} another {dim} than the inputs have"
+        for other in (other for other in broadcast if other is not own):
+            stretches = (check for check in self.ledger.path.checks if check.text == STRETCHES)
+            meetings = (check.node for check in stretches if {check.left, check.right} == {other, own})
+            if node := next(meetings, self.ledger.makers.get(size)):
+                holds = ex.either(ex.at_most(other, own), ex.equal(other, 1))
+                self.ledger.enter(Check("silent", holds, node, text, other, "<=", own))
 
 
 def _by_rules(site: Site) -> list[Symbolic]:

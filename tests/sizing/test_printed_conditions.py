@@ -7,6 +7,7 @@ import pytest
 from onnx import helper
 
 import onnxscope
+from onnxscope.sizing.requirements import require
 from tests.support.models import floats, model, session
 from tests.support.shape_trials import trial
 from tests.support.sized_graphs import STEPS, branch, loop, sized_graph
@@ -167,3 +168,51 @@ def test_the_limit_on_work_names_what_it_leaves_out():
     graph = model("g (float[1,1,h,w] x) => (float[1,1,?,?] y) { y = MaxPool<kernel_shape = [3, 3]>(x) }")
     found = onnxscope.sizes(graph, tries=False, limits=onnxscope.Limits(work=1))
     assert "what the model needs of w" in found.unknown[0]
+
+
+def is_accepted(graph, **sizes):
+    return require(onnxscope.sizes(graph), [(name, [size]) for name, size in sizes.items()]).accepted
+
+
+@pytest.mark.parametrize("other", ["steps", "mask"])
+def test_no_broadcast_may_stretch_an_axis_that_the_output_declares(other):
+    graph = model(
+        f"g (float[batch,4] x, float[rows,1] {other}) => (float[batch,4] y) {{ y = Add(x, {other}) }}"
+    )
+    for batch, rows, is_meant in [(4, 1, True), (4, 4, True), (1, 4, False)]:
+        assert (onnxscope.check(graph, [floats(batch, 4), floats(rows, 1)]).verdict == "healthy") == is_meant
+        assert is_accepted(graph, batch=batch, rows=rows) == is_meant
+
+
+def test_a_constant_that_freezes_the_declared_batch_is_not_accepted_at_one_row():
+    graph = model("""g (float[batch,1] x) => (float[batch,1] y) <float[3,1] p = {1, 2, 3}> {
+        sum = Add(x, p) y = Relu(sum) }""")
+    assert onnxscope.check(graph, floats(1, 1)).verdict == "suspect"
+    assert [is_accepted(graph, batch=batch) for batch in (1, 2, 3)] == [False, False, True]
+    assert {condition.node for condition in onnxscope.sizes(graph).conditions} == {"SUM"}
+
+
+def test_a_timestep_that_is_expanded_to_the_batch_gets_its_conditions():
+    found = onnxscope.sizes(
+        model("""g (float[batch] x, float[steps] t) => (float[batch] y) {
+            s = Shape(x) each = Expand(t, s) y = Add(x, each) }""")
+    )
+    said = {(c.text, c.effect) for c in found.conditions}
+    assert said == {("steps = batch, or one of them is 1", "fails"), ("steps ≤ batch", "silent")}
+    assert found.unknown == []
+
+
+def test_a_model_that_is_wrong_at_every_size_says_so_and_names_its_failure():
+    found = onnxscope.sizes(
+        model("""g (float[1,n] x) => (float[1,?] y) <int64[1] a = {1}, int64[1] z = {9999}> {
+            rest = Slice(x, a, z, a) y = Sub(x, rest) }""")
+    )
+    assert ("fails", {"n": 3}) in [(c.effect, c.bad) for c in found.conditions]
+    assert "no sizes were found at which nothing goes wrong; at n = 2, Sub Y silently" in str(found)
+
+
+def test_check_states_the_same_least_size_as_sizes_where_an_empty_axis_fails_later():
+    graph = model("""g (float[1,2,n] x) => (float[1,2,1] y) {
+        pooled = AveragePool<kernel_shape = [7]>(x) y = GlobalAveragePool(pooled) }""")
+    assert [c.text for c in onnxscope.sizes(graph).conditions] == ["n ≥ 7"]
+    assert "the model needs: n ≥ 7;" in str(onnxscope.check(graph))

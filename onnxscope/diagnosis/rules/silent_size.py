@@ -5,7 +5,8 @@ size would fail. Or an output has another batch size than the inputs, although t
 equal. These are the sizes that `onnxscope.sizes` calls silent.
 
 One row that serves all is assumed to be intended, and is not reported: one timestep for a batch, one sample
-against the rows of a constant, one mask for all heads, or an axis that has size 1 for every input.
+against the rows of a constant, one mask for all heads, or an axis that has size 1 for every input. It is
+reported after all if an output declares the stretched axis by the input's name.
 """
 
 from collections.abc import Iterator

@@ -30,16 +30,20 @@ def broadcast(ledger: Ledger, shapes: Sequence[Dims]) -> Dims:
 
 
 def _broadcast_axis(ledger: Ledger, a: Size, b: Size) -> Size:
-    if a == b or b == 1:
+    in_a, in_b = (ledger.broadcasts.get(size, (size,)) for size in (a, b))
+    if a == b or b == 1 or b in in_a:
         return a
-    if a == 1:
+    if a == 1 or a in in_b:
         return b
     same, one = ex.equal(a, b), ex.either(ex.equal(a, 1), ex.equal(b, 1))
     ledger.enter(Check("fails", ex.either(same, one), ledger.node, STRETCHES, a, "==", b))
     ledger.enter(Check("silent", same, ledger.node, STRETCHES, a, "==", b))
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
-    return ex.choose(ex.equal(a, 1), b, a)
+    result = ex.choose(ex.equal(a, 1), b, a)
+    if result not in (a, b):
+        ledger.broadcasts[result] = tuple(dict.fromkeys(in_a + in_b))
+    return result
 
 
 @rule_in(SHAPES, BROADCASTING)
