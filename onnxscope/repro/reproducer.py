@@ -215,7 +215,8 @@ def save_reproducer(
     """Write all the files or none, and never over the model, its data or the `input_files`."""
     trace = report.evidence.trace
     symptom = finding.symptom and finding.symptom.step
-    if not (symptom or finding.rule == "optimizer-fault"):
+    is_refused = finding.symptom and report.evidence.refusal
+    if not (symptom or is_refused or finding.rule == "optimizer-fault"):
         raise OnnxscopeError(
             f"This finding shows at no node, so there is nothing to cut out: {finding.message}."
         )
@@ -224,10 +225,12 @@ def save_reproducer(
         check_writable(folder / name, overwrite, examined)
     contents = partial(script.contents, trace=trace, finding=finding, folder=folder, examined=examined)
     try:
-        if symptom and finding.rule != "optimizer-fault":
+        if finding.rule == "optimizer-fault":
+            cut, content, judgement = _for_the_optimizer(report, finding, contents)
+        elif symptom:
             cut, content, judgement = _best(report, finding, symptom, contents)
         else:
-            cut, content, judgement = _for_the_optimizer(report, finding, contents)
+            cut, content, judgement = _for_a_refusal(report, contents)
     except MemoryError:
         raise OnnxscopeError(
             "The reproducer needs more memory than there is, for the inputs that it holds."
@@ -257,6 +260,19 @@ def _best(
             if second.shows_fault:
                 return other, other_content, Showing(True, (remark, *second.remarks))
     return cut, content, judgement
+
+
+def _for_a_refusal(report: Report, contents: Callable[[Cut], Files]) -> tuple[Cut, Files, Showing]:
+    """A fault in the graph's structure has no step, so there are no values at which to cut."""
+    trace, refusal = report.evidence.trace, report.evidence.refusal
+    if (cut := uncut(trace)) is None:
+        raise OnnxscopeError("The model does not load, and a reproducer cannot hold all of it.")
+    content = contents(cut)
+    with script.on_trial(content, trace.model.weights) as folder:
+        seen = run_script(folder, trace.backend)
+    shows_fault = bool(seen.failure and refusal in seen.failure.message)
+    whole = "This is the whole model with all its weights, since it does not load."
+    return cut, content, Showing(shows_fault, (whole,) if shows_fault else (f"{seen}.", whole))
 
 
 def _for_the_optimizer(
