@@ -19,7 +19,7 @@ T = TypeVar("T")
 def run_rule(step: Step, rule: Callable[[], T]) -> tuple[T | None, RuleEnding]:
     """The rule's answer, or None and the reason why there is none."""
     try:
-        if step.error and _is_malformed(step):
+        if step.error and is_malformed(step):
             return None, "declined"
         return rule(), "answered"
     except DeclinedError:
@@ -45,7 +45,7 @@ def excuse(step: Step, outcome: RuleEnding) -> str:
     return reasons[outcome]
 
 
-def _is_malformed(step: Step) -> bool:
+def is_malformed(step: Step) -> bool:
     """Whether a node breaks its operator's schema. Rules may then rely on counts and types."""
     schema = step.spec.schema
     if schema is None:

@@ -48,7 +48,7 @@ def test_a_node_that_is_refused_before_it_runs_is_explained_too():
 def test_scales_for_another_axis_name_that_axis():
     text = "g (float[4,3] x) => (float[4,3] y) { v = DequantizeLinear(w, s) y = Add(x, v) }"
     finding = first(build(text, w=np.ones((4, 3), np.int8), s=floats(4)), floats(4, 3))
-    assert finding.help.endswith("set the attribute axis to 0")
+    assert finding.help == "the file is at fault: with axis 0 it runs (tried)"
 
 
 def test_a_wrong_number_of_features_points_at_the_input():

@@ -53,6 +53,8 @@ class LocalEdit:
         symptom = _symptom(case.report, finding)
         self._screening = symptom and Screening(case.report.evidence, symptom, case.runner)
         suspects = self._screening.suspects() if self._screening else []
+        if finding.rule == "clamped-slice":  # more padding elsewhere would only make up for what was cut off
+            suspects = [suspect for suspect in suspects if suspect.slip.name not in ("pads", "strides")]
         self._suspects = suspects[:_MOST_RUN]
         # An optimizer may fuse the failing node away, and then its runs say nothing about an edit.
         plain = case.report.evidence.plain

@@ -11,6 +11,7 @@ from typing import Any
 from onnxscope.base.walks import reached
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.model.graph import Node
+from onnxscope.provenance.running import is_malformed
 from onnxscope.repair.local.slips import Exchange, Slip, slips_of, window_slips
 from onnxscope.sizing.replay import Replay
 from onnxscope.trace.steps import Step
@@ -47,7 +48,9 @@ class Screening:
 
     def suspects(self) -> list[Suspect]:
         """The likeliest first. There are none if the formulas do not see the failure."""
-        replay, failing = self.replay, self.replay.places[self._symptom.spec]
+        replay, failing = self.replay, self.replay.places.get(self._symptom.spec)
+        if failing is None or any(map(is_malformed, self._evidence.failures)):  # a Constant has no place
+            return []
         if replay.reach({}) > failing:
             return []
         found = []
