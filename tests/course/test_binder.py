@@ -65,6 +65,8 @@ def keep_connecting(page):
             const channels = `${kernel.serverSettings.wsUrl}api/kernels/${kernel.id}/channels`;
             const socket = new WebSocket(`${channels}?session_id=${crypto.randomUUID()}`);
             socket.onopen = () => setTimeout(() => socket.close(), 1000);
+            // The server lets one for a kernel that has ended wait a minute, and later ones queue behind it.
+            setTimeout(() => socket.close(), 4000);
         }, 5000)"""
     )
 
