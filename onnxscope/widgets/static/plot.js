@@ -21,7 +21,8 @@ async function load(link) {
  * @param {() => void} redraw
  */
 export function onThemeChange(link, redraw) {
-  const theming = new MutationObserver(redraw);
+  // JupyterLab hides the page for a frame after the change, and a hidden plot is not drawn.
+  const theming = new MutationObserver(() => requestAnimationFrame(() => requestAnimationFrame(redraw)));
   theming.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
   link.cleanups.push(() => theming.disconnect());
 }
