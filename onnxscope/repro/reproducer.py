@@ -215,8 +215,7 @@ def save_reproducer(
     """Write all the files or none, and never over the model, its data or the `input_files`."""
     trace = report.evidence.trace
     symptom = finding.symptom and finding.symptom.step
-    is_refused = finding.symptom and report.evidence.refusal
-    if not (symptom or is_refused or finding.rule == "optimizer-fault"):
+    if not (symptom or _is_refused_for(report, finding) or finding.rule == "optimizer-fault"):
         raise OnnxscopeError(
             f"This finding shows at no node, so there is nothing to cut out: {finding.message}."
         )
@@ -262,16 +261,21 @@ def _best(
     return cut, content, judgement
 
 
+def _is_refused_for(report: Report, finding: Finding) -> bool:
+    is_error_of_file = finding.severity == "error" and RULES[finding.rule].is_about_file
+    return bool(finding.symptom and is_error_of_file and report.evidence.refusal)
+
+
 def _for_a_refusal(report: Report, contents: Callable[[Cut], Files]) -> tuple[Cut, Files, Showing]:
     """A fault in the graph's structure has no step, so there are no values at which to cut."""
     trace, refusal = report.evidence.trace, report.evidence.refusal
     if (cut := uncut(trace)) is None:
-        raise OnnxscopeError("The model does not load, and a reproducer cannot hold all of it.")
+        raise OnnxscopeError("The fault is in the graph's structure, and a reproducer cannot hold it all.")
     content = contents(cut)
     with script.on_trial(content, trace.model.weights) as folder:
         seen = run_script(folder, trace.backend)
     shows_fault = bool(seen.failure and refusal in seen.failure.message)
-    whole = "This is the whole model with all its weights, since it does not load."
+    whole = "This is the whole model with all its weights, since the fault is in its structure."
     return cut, content, Showing(shows_fault, (whole,) if shows_fault else (f"{seen}.", whole))
 
 

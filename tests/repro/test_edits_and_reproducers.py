@@ -10,6 +10,7 @@ import pytest
 import onnxscope
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.model.edit import SetOperand
+from onnxscope.repro.reproducer import save_reproducer
 from tests.engine.test_control_flow import CALLS, FEEDS, NESTED
 from tests.support.models import CASES, case, floats, model, session
 
@@ -186,3 +187,11 @@ def test_an_edit_that_only_inserts_a_node_is_no_cure(names, operand):
         assert [found.origin.node for found in debugger.report.findings if found.origin] == [
             finding.origin.node
         ]
+
+
+def test_a_finding_without_a_step_is_not_reproduced_by_the_failure_of_another(tmp_path):
+    graph = model("g (float[n] x) => (float[2] y) <int64[1] two = {2}> { y = Reshape(r, two) r = Relu(x) }")
+    report = onnxscope.check(graph, floats(3))
+    (unsorted,) = [finding for finding in report.findings if finding.rule == "unsorted-nodes"]
+    with pytest.raises(onnxscope.OnnxscopeError, match="nothing to cut out"):
+        save_reproducer(report, unsorted, tmp_path, overwrite=False)
