@@ -115,9 +115,8 @@ def _on_the_limits(case: Case, report: Report) -> list[str]:
     others = [condition.text for condition in conditions if not condition.pins]
     remarks = [f"{condition}; see onnxscope.sizes" for condition in conditions if condition.pins]
     if others and report.verdict == "healthy":
-        limits = "; ".join(others[:_MOST_LIMITS]) + "; …" * (
-            len(others) > _MOST_LIMITS or sizes.analysis.has_open_zeros
-        )
+        may_be_more = len(others) > _MOST_LIMITS or sizes.analysis.has_open_zeros
+        limits = "; ".join(others[:_MOST_LIMITS]) + "; …" * may_be_more
         remarks.append(f"by its formulas, the model needs: {limits}; see onnxscope.sizes")
     return remarks
 

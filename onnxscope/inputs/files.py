@@ -58,7 +58,7 @@ class Positional(list[Any]):
 
 def test_data(folder: Path) -> Path | None:
     """The first `test_data_set_N` in a folder."""
-    return min((p for p in folder.glob("test_data_set_*") if p.is_dir()), key=_numbered, default=None)
+    return min((p for p in folder.glob("test_data_set_*") if p.is_dir()), key=in_counting_order, default=None)
 
 
 def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
@@ -99,7 +99,8 @@ def _within(size: int, path: Path, limits: Limits) -> None:
         )
 
 
-def _numbered(path: Path) -> list[object]:
+def in_counting_order(path: Path) -> list[object]:
+    """input_2.pb comes before input_10.pb."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
 
 
@@ -124,7 +125,7 @@ def _polygraphy_sets(folder: Path) -> list[Path]:
 
 def _numbered_inputs(folder: Path) -> list[Path]:
     files = (file for file in folder.iterdir() if re.fullmatch(r"input_\d+\.pb", file.name.lower()))
-    return sorted(files, key=_numbered)
+    return sorted(files, key=in_counting_order)
 
 
 def _folder(folder: Path, wanted: list[Declared], limits: Limits) -> Any:

@@ -1,6 +1,5 @@
 """Receive uploaded files piece by piece, and tell which is the model, its external data and its inputs."""
 
-import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from onnxscope.base import words
 from onnxscope.base.errors import ModelError, OnnxscopeError
 from onnxscope.base.limits import Limits
+from onnxscope.inputs.files import in_counting_order
 from onnxscope.model.load import load
 from onnxscope.model.weights import EMBEDDED, is_external, location, tensors_in
 
@@ -133,7 +133,7 @@ class Uploaded:
 
     def inputs(self) -> list[str]:
         """As `debug` takes them. An array that is named after an input goes to that input."""
-        paths = sorted((path for path in self._files if self.role(path) == "inputs"), key=_in_counting_order)
+        paths = sorted((path for path in self._files if self.role(path) == "inputs"), key=in_counting_order)
         named = [path for path in paths if path.suffix.lower() == ".npy" and path.stem in self._input_names]
         return [f"{path.stem}={path}" if path in named else str(path) for path in paths]
 
@@ -187,8 +187,3 @@ def _why_no_model(path: Path) -> str:
     except ModelError as error:
         return str(error)
     return ""
-
-
-def _in_counting_order(path: Path) -> list[int | str]:
-    """input_2.pb comes before input_10.pb."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]

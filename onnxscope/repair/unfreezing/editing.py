@@ -145,10 +145,7 @@ class Planner:
         made = self._grown[key]
         label = f"the constant {operand.name} {words.brackets(operand.shape)}"
         if made is None:
-            numbers = self._flow.trace.read(operand)
-            at = max(
-                sizes, key=lambda axis: bool((numbers != numbers.take([0], axis)).any())
-            )  # no mere repeat
+            at = min(sizes, key=Table(self._flow.trace.read(operand), sizes).repeats_along)
             size = sizes[at]
             raise DeclinedError(
                 f"{step.spec} needs axis {at} of {label} to follow {self._text(size)}. It is a table or "

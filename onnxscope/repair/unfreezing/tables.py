@@ -59,6 +59,9 @@ class Table:
         largest = np.abs(numbers).max(tuple(self.sizes), keepdims=True)
         return np.asarray(_ROUNDINGS * measure.epsilon(self.array.dtype) * largest)
 
+    def repeats_along(self, axis: int) -> bool:
+        return bool((self.array == self.array.take([0], axis)).all())
+
     def cut(self, axis: int) -> "Table":
         sizes = {at: size for at, size in self.sizes.items() if at != axis}
         siblings = [sibling.take([0], axis) for sibling in self.siblings]
@@ -92,7 +95,7 @@ def _by_axes(builder: SizeAdditions, whole: Table) -> Made | None:
     """It is repeated along the axes along which it does not change."""
     table, counts_rows = whole, whole.is_grid and len(whole.array) == 1
     for axis in whole.sizes:
-        if (table.array == table.array.take([0], axis)).all() and not (counts_rows and axis == 0):
+        if table.repeats_along(axis) and not (counts_rows and axis == 0):
             table = table.cut(axis)
     made: Made | None
     if not table.sizes:
