@@ -16,7 +16,7 @@ from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.limits import Limits
 from onnxscope.base.tensors import Array
-from onnxscope.comparing.records import Agreement, leaves
+from onnxscope.comparing.records import Agreement, Reason, leaves
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.expected import expected_files, is_one_value, read_expected
 from onnxscope.model.graph import Declared, Model
@@ -126,6 +126,12 @@ class Reference:
     precision = "float32"
     takes_other_feeds = True
     files: tuple[Path, ...] = ()  # those that were read
+    lesson = "11-differs-from-pytorch.ipynb"
+    unplaced = Reason(
+        "",
+        "pass what the file was made from, or an earlier file, as reference=, "
+        "and the report names where they first differ",
+    )
 
     def results(self, feeds: Mapping[str, Any]) -> list[tuple[str, Array]]:
         """Its tensors in order, each with a name or an empty one. Raises ReferenceFailedError."""

@@ -77,7 +77,7 @@ class Flip:
 
 @dataclass(frozen=True, eq=False)
 class Agreement:
-    who: str  # "PyTorch" or "the reference"
+    who: str  # such as "PyTorch", "old.onnx" or "the reference"
     tolerance: Tolerance
     expected: dict[str, Array] = field(default_factory=dict)  # by the names of the model's outputs
     outputs: tuple[Pair, ...] = ()  # of the plain run, if there was one
@@ -90,6 +90,8 @@ class Agreement:
     slip: Reason | None = None  # a change to the feeds or the outputs that was seen to make them agree
     elsewhere: Reason | None = None  # other feeds on which they agree, where no module is named
     remarks: tuple[str, ...] = ()
+    unplaced: Reason = Reason("")  # what to say if they differ, and no place is seen at which they part
+    lesson: str = ""  # of the course, on this kind of reference
 
     @property
     def differing(self) -> list[Pair]:

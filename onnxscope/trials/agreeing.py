@@ -126,7 +126,11 @@ def outputs_against(evidence: Evidence, reference: Reference) -> tuple[Agreement
     """How the outputs agree, and which of the reference's results each stands for."""
     trace = evidence.trace
     agreement = Agreement(
-        reference.who, Tolerance.of(trace, reference.precision), precision=reference.precision
+        reference.who,
+        Tolerance.of(trace, reference.precision),
+        precision=reference.precision,
+        unplaced=reference.unplaced,
+        lesson=reference.lesson,
     )
     try:
         theirs = reference.results(trace.feeds.values)

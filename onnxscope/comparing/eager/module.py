@@ -12,12 +12,16 @@ from onnxscope.comparing.eager.inquiry import Inquiry
 from onnxscope.comparing.eager.running import Stepper
 from onnxscope.comparing.eager.tape import Observer
 from onnxscope.comparing.kinds import Detail, Reference, ReferenceFailedError
-from onnxscope.comparing.records import Agreement
+from onnxscope.comparing.records import Agreement, Reason
 from onnxscope.trace.trace import Trace
 
 
 class Module(Reference):
     who = "PyTorch"
+    unplaced = Reason(
+        "no module could be seen to part from the file",
+        "check that the module is the one that was exported, with nothing done around it",
+    )
 
     def __init__(self, module: torch.nn.Module) -> None:
         _require_weights(module)

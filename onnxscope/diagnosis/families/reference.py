@@ -29,6 +29,7 @@ def finding(rule: Rule, agreement: Agreement, severity: Severity = "warning", **
         *fields.pop("also", ()),
         *([f"of the other outputs, these differ too: {names}"] if others else []),
     )
+    fields.setdefault("lesson", agreement.lesson if rule.lesson else "")
     step = first.value.step
     message = f"The output “{first.value.name}” {first.text}"
     return rule.finding(message, severity, symptom=step and Place.at(step, first.value), also=also, **fields)

@@ -22,7 +22,6 @@ from onnxscope.trace.steps import Value
 
 _MOST_STEPS = 24  # at the origin, that the Cause view draws
 _OPTIMIZER = "lower graph_optimization_level in the session's options, and report it to the runtime's makers"
-_NO_MODULE = "pass the PyTorch module as reference=, and the report names the module where they first differ"
 _SEEN = "its inputs agree with the file's values, and its result does not"
 _LIKELY = "the likeliest place between the last values that agree and the first that differs"
 
@@ -58,11 +57,7 @@ def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
         return reference.finding(self, agreement, cause=cause, help=_OPTIMIZER, lesson="")
     if parting := agreement.parting:
         return _with_origin(self, agreement, parting)
-    if agreement.who == "PyTorch":
-        cause = "no module could be seen to part from the file"
-        advice = "check that the module is the one that was exported, with nothing done around it"
-        return reference.finding(self, agreement, cause=cause, help=advice)
-    return reference.finding(self, agreement, help=_NO_MODULE)
+    return reference.finding(self, agreement, cause=agreement.unplaced.said, help=agreement.unplaced.help)
 
 
 def _with_origin(self: Rule, agreement: Agreement, parting: Parting) -> Finding:
