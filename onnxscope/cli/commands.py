@@ -212,6 +212,8 @@ def repro(model: str, inputs: Any, options: Any, output: Path, overwrite: bool) 
 @click.option("--with-provider", multiple=True, metavar="NAME", help="A provider for the second run.")
 @click.option("--rtol", type=float, default=1e-3, show_default=True, help="The relative tolerance.")
 @click.option("--atol", type=float, default=1e-5, show_default=True, help="The absolute tolerance.")
+@click.option("--output", metavar="NAME", help="The output by which quantized layers are ranked.")
+@click.option("--logits/--no-logits", default=None, help="Whether that output holds logits.")
 def compare(
     model: str,
     inputs: Any,
@@ -219,7 +221,7 @@ def compare(
     as_json: bool,
     other: str | None,
     with_provider: tuple[str, ...],
-    **tolerances: Any,
+    **judging: Any,
 ) -> int:
     """Find the first node that differs with another --runtime, --python, --with-provider or model."""
     with importing():
@@ -237,7 +239,7 @@ def compare(
     with ExitStack() as stack:
         first = stack.enter_context(record(model, inputs, **options))
         second = stack.enter_context(record(other, inputs, **second_options)) if other else None
-        comparison = compare(first, second, **against, **tolerances)
+        comparison = compare(first, second, **against, **judging)
         if as_json:  # The traces stay open, because ranking a quantized model's layers reads them.
             print_json(comparison.to_dict())
         else:

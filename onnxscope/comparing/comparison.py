@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from onnxscope.base import claims, words
+from onnxscope.base import words
 from onnxscope.base.tensors import Shape
 from onnxscope.comparing import plots
 from onnxscope.comparing.measure import EXACT, Allowance, Gap, Scale, decibels, difference, is_float
@@ -15,7 +15,6 @@ from onnxscope.trace.steps import Enclosing, Step
 from onnxscope.trace.trace import Trace
 
 Kind = Literal["same", "value", "shape", "failure"]
-_FLOAT_ROUNDING = 100  # dB; above it, two levels of noise are as good as each other
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +31,9 @@ class Difference:
     inherited: float = 0.0  # the noise that its operands already had
     rewritten: bool = False  # whether the second model computes it in another way
     output_noise: float | None = None  # of a ranked layer: what its error alone makes in the model's output
+    kl: float | None = None  # and, if that output holds logits, the divergence after a softmax
+    top1: float | None = None  # and the share of their rows whose largest stays the same
+    megabytes: float | None = None  # of a ranked layer: by how much the weights grow if it is left in float
 
     @property
     def node(self) -> str:
@@ -72,6 +74,9 @@ class Difference:
             "error": for_json(self.error),
             "snr": for_json(self.snr),
             "output_snr": for_json(self.output_snr),
+            "kl": for_json(self.kl),
+            "top1": self.top1,
+            "megabytes": self.megabytes,
         }
 
     def __repr__(self) -> str:
@@ -86,10 +91,22 @@ class Gain:
     before: float
     after: float
     unoptimized: float | None = None  # `after` without the runtime's optimizations, for a static quantization
+    megabytes: float = 0.0  # by how much the weights grow
+    kl: tuple[float, float] | None = None  # of logits, before and after
+    top1: tuple[float, float] | None = None
+    calibrated: tuple[
+        str, ...
+    ] = ()  # values whose new range is that of these inputs, and not the calibration's
 
     def to_dict(self) -> dict[str, Any]:
         numbers = {"before": self.before, "after": self.after, "unoptimized": self.unoptimized}
-        return {"output": self.output, **{name: for_json(number) for name, number in numbers.items()}}
+        return {
+            "output": self.output,
+            **{name: for_json(number) for name, number in numbers.items()},
+            "megabytes": self.megabytes,
+            "kl": self.kl and list(map(for_json, self.kl)),
+            "top1": self.top1 and list(self.top1),
+        }
 
 
 class Ranking(Protocol):
@@ -105,7 +122,12 @@ class Ranking(Protocol):
     def gain(self, most: int) -> Gain | str:
         """What leaving the worst layers in float gains, or why that could not be run."""
 
+    def lines(self, most: int) -> list[str]: ...
+
     def remarks(self) -> list[str]: ...
+
+    def judge_on(self, output: str | None, logits: bool | None) -> None:
+        """Choose the output, before anything is asked for. Raises OnnxscopeError."""
 
 
 def for_json(number: float | None) -> float | None:
@@ -224,8 +246,7 @@ class Comparison:
         count = words.count(len(self.values), "value")
         lines = [f"{head}{len(differences):,} of {count} differ", f"first: {first}"]
         if first.kind == "value" and (ranking := self._ranked()):
-            lines += [f"worst #{at}: {_loss_alone(entry)}" for at, entry in enumerate(self.worst(), 1)]
-            lines += self._advice(ranking)
+            lines += ranking.lines(5)
         elif first.kind == "value" and math.isfinite(first.error) and len(differences) > 1:
             for at, entry in enumerate(self.worst()):
                 lines.append(f"{'then' if at else 'loses most'}: {_added_loss(entry)}")
@@ -236,22 +257,6 @@ class Comparison:
 
     def _all_remarks(self) -> list[str]:
         return self.remarks + (self.ranking.remarks() if self.ranking and self.differences else [])
-
-    def _advice(self, ranking: Ranking) -> list[str]:
-        most = len(self.worst())
-        gain, these = ranking.gain(most), f"these {most}" if most > 1 else "this layer"
-        if isinstance(gain, Gain):
-            lines = list(map(str, _gained(gain, these)))
-        else:
-            lines = [f"leaving {these} in float was {claims.UNOBSERVED}: {gain}"]
-        if names := self.nodes_to_exclude():
-            lines.append(f"nodes_to_exclude={names!r}")
-        if unnamed := ranking.names(most).count(""):
-            lines.append(
-                f"nodes_to_exclude cannot take {words.count(unnamed, 'layer')} without a name: "
-                "name the float model's nodes, and quantize it again"
-            )
-        return lines
 
     def to_dict(self) -> dict[str, Any]:
         gain = self.gain()
@@ -270,34 +275,6 @@ class Comparison:
 
     def __repr__(self) -> str:
         return "\n  ".join(map(words.plain, self.lines()))
-
-
-def _gained(gain: Gain, layers: str) -> list[claims.Claim]:
-    seen = [f"with {layers} in float, {gain.output} goes from {_level(gain.before)} to {_level(gain.after)}"]
-    if gain.unoptimized is not None and gain.after + 3 < min(gain.unoptimized, _FLOAT_ROUNDING):
-        seen.append(
-            f"it reaches {_level(gain.unoptimized)} with the runtime's optimizations off. They use "
-            "integer kernels, and can quantize a float layer between two quantized ones again"
-        )
-    return [claims.observed("", gain, shown=text) for text in seen]
-
-
-def _level(snr: float) -> str:
-    if math.isinf(snr):
-        return "no error" if snr > 0 else "NaN or Inf"
-    return f"{snr:.1f} dB"
-
-
-def _loss_alone(entry: Difference) -> str:
-    own = f"an error of {100 * math.sqrt(entry.noise):.3g}%" if math.isfinite(entry.error) else "NaN or Inf"
-    told = f"{entry.step.title} alone makes {own}"
-    if entry.output_snr is None:
-        return told
-    if entry.output_snr == math.inf:
-        return f"{told}, which does not reach the output"
-    if entry.output_snr == -math.inf:
-        return f"{told}, after which the output is missing, not finite or of another shape"
-    return f"{told}, which leaves the output at {entry.output_snr:.1f} dB"
 
 
 def _added_loss(entry: Difference) -> str:

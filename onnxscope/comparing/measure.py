@@ -269,3 +269,17 @@ def _region(differs: Array) -> str:
         share *= (end - start) / size
         bounds.append(":" if end - start == size else f"{start}:{end}" if end - start > 1 else str(start))
     return f", all within {words.brackets(bounds)}" if share < 0.8 and differs.sum() > 1 else ""
+
+
+def between_logits(ours: Array, theirs: Array) -> tuple[float, float]:
+    """The rows' mean KL divergence of our softmax from theirs, and their share with the same largest."""
+    with np.errstate(all="ignore"):
+        ours_log, theirs_log = _log_softmax(ours), _log_softmax(theirs)
+        chances = np.exp(theirs_log)
+        terms = np.where(chances > 0, chances * (theirs_log - ours_log), 0)
+    return max(float(terms.sum(-1).mean()), 0.0), float((ours.argmax(-1) == theirs.argmax(-1)).mean())
+
+
+def _log_softmax(logits: Array) -> Array:
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))

@@ -185,7 +185,7 @@ def _traces(a: Trace, b: Trace, allowance: Allowance) -> Comparison:
         sorted([*failures, *entries.values()], key=lambda entry: entry.step.index),
         remarks,
         grave=precision.first_grave(a, entries) if is_converted else None,
-        ranking=ranking_for(a, b, allowance),
+        ranking=ranking_for(a, b),
         providers=(a.backend.used.ran, b.backend.used.ran),
     )
 

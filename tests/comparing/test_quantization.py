@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 import onnxscope
-from onnxscope.comparing.quantization import ranking
+from onnxscope.comparing.quantization import ranking, shipped
 from tests.support.models import model, session
 
 MLP = """g (float[8,32] x) => (float[8,32] y) <float lo = {-3}, float hi = {3}> {
@@ -234,3 +234,115 @@ def test_the_ranking_is_in_the_json_and_on_the_graph_and_names_stay_text(tmp_pat
     assert "<script>" not in page + drawn
     marks = re.findall(r'data-node="([^"]+)" data-role="lossy".*?worst #(\d)', drawn)
     assert len(marks) == 3 and ("&lt;script&gt;b", "1") in marks
+
+
+AFTER_GATHER = {
+    "a MatMul": "y = MatMul(e, w1)",
+    "a Gemm with a bias": "y = Gemm(e, w1, bias)",
+    "two MatMuls and a residual": "q = MatMul(e, w1) k = MatMul(e, w2) s = Add(q, k) y = Add(s, e)",
+    "a Reshape": "r = Reshape(e, shape) y = MatMul(r, w1)",
+}
+QUANTIZERS = {
+    "dynamic": dynamic,
+    "QDQ": static,
+    "QOperator": partial(static, quant_format=quantization.QuantFormat.QOperator),
+}
+
+
+@pytest.mark.parametrize("quantizer", QUANTIZERS)
+@pytest.mark.parametrize("after", AFTER_GATHER)
+def test_a_gather_in_float_no_longer_lends_its_scale(after, quantizer, tmp_path):
+    table = normal(20, 32)
+    table[-1, -1] = 20
+    weights = {"w1": normal(32, 32), "w2": normal(32, 32, seed=1), "bias": normal(32), "table": table}
+    text = f"g (int64[8] ids) => (float[8,32] y) {{ e = Gather(table, ids) {AFTER_GATHER[after]} }}"
+    used = {name: array for name, array in (weights | {"shape": np.array([8, 32])}).items() if name in text}
+    case = Quantized(tmp_path, with_weights(text, **used), {"ids": np.arange(8)}, QUANTIZERS[quantizer])
+    assert case.comparison.nodes_to_exclude(1) == ["E"]
+    gain = case.comparison.gain(1)
+    assert (gain.before, gain.after) == pytest.approx((case.snr([]), case.snr(["E"])), abs=1)
+    assert gain.after > gain.before + 15
+    assert bool(gain.calibrated) == (quantizer != "dynamic")
+
+
+@pytest.mark.parametrize("opset", [18, 21])
+@pytest.mark.parametrize("types", [("QInt16", "QInt16"), ("QUInt16", "QUInt8")])
+def test_sixteen_bits_are_ranked(types, opset, tmp_path):
+    def quantize(source, target, feeds, excluded):
+        activations, weights = (quantization.QuantType[name] for name in types)
+        options = {"activation_type": activations, "weight_type": weights, "nodes_to_exclude": excluded}
+        quantization.quantize_static(source, target, Calibration(feeds), **options)
+
+    source, feeds = embedder("w2")
+    source.opset_import[0].version = opset
+    source.graph.initializer[2].CopyFrom(
+        numpy_helper.from_array(np.diag([0] * 31 + [6e3]).astype("f") + normal(32, 32), "w2")
+    )
+    case = Quantized(tmp_path, source, feeds, quantize)
+    names = case.comparison.nodes_to_exclude(2)
+    assert case.comparison.gain(2).after == pytest.approx(case.snr(names), abs=1)
+    assert case.snr(names) > case.snr([]) + 3
+
+
+def decoder():
+    """V spoils the cache most, and HEAD the scores."""
+    text = """g (int64[1,8] ids, float[1,1,n,32] old) => (float[1,8,20] scores, float[1,1,m,32] kept)
+        <int64[1] one = {1}, int64[2] two = {1, 2}, float little = {0.01}> {
+        x = Gather(table, ids) t = Tanh(x) v = MatMul(t, wv) u = Unsqueeze(v, one)
+        kept = Concat<axis=2>(old, u) mean = ReduceMean<keepdims=0>(kept, two) small = Mul(mean, little)
+        h = Add(t, small) scores = MatMul(h, head) }"""
+    wv, head = normal(32, 32), normal(32, 20) * 8
+    wv[0, 0], head[0, 0] = 100, 60
+    source = with_weights(text, table=normal(20, 32) * 4, wv=wv, head=head)
+    source.graph.node[-1].name = "HEAD"
+    return source, {"ids": np.arange(8)[None], "old": np.zeros((1, 1, 2, 32), "f")}
+
+
+def test_a_decoder_is_judged_on_its_logits_whatever_they_are_called(tmp_path):
+    case = Quantized(tmp_path, *decoder())
+    worst, gain = case.comparison.worst()[0], case.comparison.gain(1)
+    assert (worst.node, gain.output) == ("HEAD", "scores")
+    exact, *others = (
+        session(path).run(None, case.feeds)[0][0].astype(float)
+        for path in (case.path, case.without([]), case.without(["HEAD"]))
+    )
+    p, *qs = (np.exp(scores) / np.exp(scores).sum(1, keepdims=True) for scores in (exact, *others))
+    assert gain.kl == pytest.approx([(p * np.log(p / q)).sum(1).mean() for q in qs], rel=0.01)
+    assert list(gain.top1) == [(q.argmax(1) == p.argmax(1)).mean() for q in qs]
+    grown = case.without(["HEAD"]).stat().st_size - case.without([]).stat().st_size
+    assert worst.megabytes * 1e6 == gain.megabytes * 1e6 == pytest.approx(32 * 20 * 3, abs=8)
+    assert grown == pytest.approx(32 * 20 * 3, abs=600)  # a quantized layer has more nodes
+    assert f"a KL of {worst.kl:.3g}" in str(case.comparison) and "(+1.92 kB in float)" in str(case.comparison)
+
+
+def test_the_user_chooses_the_output(tmp_path):
+    case = Quantized(tmp_path, *decoder())
+    chosen = onnxscope.compare(*case.traces, output="kept")
+    assert (chosen.worst()[0].node, chosen.gain().output, chosen.gain().kl) == ("V", "kept", None)
+    assert onnxscope.compare(*case.traces, logits=False).worst()[0].kl is None
+    with pytest.raises(
+        onnxscope.OnnxscopeError, match=r"no float output called 'x'\. They have scores and kept"
+    ):
+        onnxscope.compare(*case.traces, output="x")
+    with pytest.raises(onnxscope.OnnxscopeError, match="only be chosen for a float model against"):
+        onnxscope.compare(case.traces[0], case.traces[0], output="kept")
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "o, extra = GRU<hidden_size=32>(a, gw, gr) h = Squeeze(o, one)",
+        """r = Reshape(a, heads) extra = Transpose<perm=[0,2,1,3]>(r) k = Transpose<perm=[0,2,3,1]>(r)
+        s = MatMul(k, extra) m = ReduceMean<keepdims=0>(s) h = Add(x, m)""",
+    ],
+    ids=["a recurrent state", "the first call's values"],
+)
+def test_what_only_serves_the_next_call_is_left_out(middle):
+    text = f"""g (float[1,8,32] x) => (float y, float extra)
+        <int64[1] one = {{1}}, int64[4] heads = {{1,8,4,8}}> {{
+        a = MatMul(x, w) {middle} y = Neg(h) }}"""
+    source = with_weights(text, w=normal(32, 32), gw=normal(1, 96, 32), gr=normal(1, 96, 32))
+    for output in source.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    with onnxscope.record(source, normal(1, 8, 32)) as trace:
+        assert list(shipped._caches(trace.model)) == ["extra"]

@@ -25,6 +25,7 @@ _TAKEN_BY_DEFAULT = {
     "Gemm", "GlobalAveragePool", "InstanceNormalization", "LayerNormalization", "LeakyRelu", "MatMul",
     "Mul", "Pad", "Sigmoid", "Softmax", "Split", "TopK", "Where",
 }  # fmt: skip
+ON_INTEGERS = ("ConvInteger", "MatMulInteger")
 _SUFFIX = "_quantized"  # what ONNX Runtime's quantizer adds to the name of a value
 
 
@@ -70,10 +71,10 @@ class Piece:
 
 
 def is_narrow(value: Value) -> bool:
-    """Whether it has one of the types of 8 bits or fewer in which quantized numbers are kept."""
+    """Whether it has one of the types in which quantized numbers are kept."""
     element = value.content.element
     is_number = value.is_tensor and element not in (TensorProto.BOOL, TensorProto.STRING)
-    return is_number and tensors.bits_of(element) <= 8
+    return is_number and (tensors.bits_of(element) <= 8 or element in (TensorProto.INT16, TensorProto.UINT16))
 
 
 def narrow_steps(trace: Trace) -> list[Step]:
@@ -167,25 +168,23 @@ class _Finder:
 
 
 def with_float_values(exact: Trace, quantized: Trace) -> Model:
-    """Give a QOperator model its float values back, so that it falls into pieces as other models do.
+    """Put float values between layers that hand integers to each other, so that each is a piece.
 
-    Its layers hand integers to each other. A DequantizeLinear and a QuantizeLinear with the same scale
-    between two of them change no number.
+    The layers of a QOperator model do that, and so does a Gather in a dynamic one. A DequantizeLinear and a
+    QuantizeLinear with the same scale between two of them change no number.
     """
     graph = quantized.model.graph
     handovers = [
-        (node, slot, value)
+        (node, slot, scaling, value)
         for node in graph.nodes
-        if node.op.startswith("QLinear") or node.op == "QGemm"
-        for slot, name in enumerate(node.inputs[:-2])
-        if (value := _stands_for(name, graph, exact.model.graph))
+        for slot, scaling in _integer_operands(node).items()
+        if (value := _stands_for(node.inputs[slot], graph, exact.model.graph))
     ]
     if not handovers:
         return quantized.model
     draft, present = Draft(quantized.model, quantized.backend.limits), set(graph.producers)
-    for original, slot, value in handovers:
-        node = draft.node(original.id)
-        integers, *scaling = original.inputs[slot : slot + 3]  # each operand has its scale and zero point
+    for original, slot, scaling, value in handovers:
+        node, integers = draft.node(original.id), original.inputs[slot]
         if value not in present:
             present.add(value)
             draft.insert_before(node, helper.make_node("DequantizeLinear", [integers, *scaling], [value]))
@@ -195,10 +194,33 @@ def with_float_values(exact: Trace, quantized: Trace) -> Model:
     return draft.rebuilt()
 
 
+def is_qoperator(node: Node) -> bool:
+    return node.op.startswith("QLinear") or node.op == "QGemm"
+
+
+def _integer_operands(node: Node) -> dict[int, tuple[str, ...]]:
+    """The slots that may hold integers, each with its scale and zero point."""
+    if is_qoperator(node):
+        return {slot: node.inputs[slot + 1 : slot + 3] for slot in range(len(node.inputs) - 2)}
+    if node.op in ON_INTEGERS and node.inputs[2:] and (product := scales_product(node)):
+        return {0: (product.inputs[0], node.inputs[2])}
+    return {}
+
+
+def scales_product(node: Node) -> Node | None:
+    """The Mul of the two scales, by which the result of a MatMulInteger or a ConvInteger is multiplied."""
+    graph = node.graph
+    for cast in _readers(graph, node.outputs[0], "Cast"):
+        for scaling in _readers(graph, cast.outputs[0], "Mul"):
+            if (product := graph.producers.get(scaling.inputs[-1])) and product.op == "Mul":
+                return product
+    return None
+
+
 def _stands_for(name: str, graph: Graph, exact: Graph) -> str | None:
     """The float model's name for the integers that one layer hands to the next."""
     maker, value = graph.producers.get(name), name.removesuffix(_SUFFIX)
-    if maker is None or maker.op == "QuantizeLinear" or value == name or value not in exact.producers:
+    if maker is None or maker.op.endswith("QuantizeLinear") or value == name or value not in exact.producers:
         return None
     readers = exact.consumers.get(value, [])
     if len(readers) == 1 and _was_folded(readers[0], graph, name):

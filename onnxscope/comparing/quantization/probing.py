@@ -1,6 +1,5 @@
 """Run pieces on the float model's operands, and models that follow their errors to the output."""
 
-import math
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import replace
@@ -11,17 +10,18 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from onnxscope.base import tensors
 from onnxscope.comparing.comparison import Difference, measured
-from onnxscope.comparing.measure import REPEATABLE, Allowance
+from onnxscope.comparing.measure import REPEATABLE
 from onnxscope.comparing.quantization.pieces import Piece, main_values
+from onnxscope.comparing.quantization.rescaling import lenders, rescale
+from onnxscope.comparing.quantization.shipped import LOST, Harm, Shipped
 from onnxscope.engine.plain import PlainSession, whole_program
 from onnxscope.engine.store import Store
 from onnxscope.model.build import build
 from onnxscope.model.graph import Model, Node, text
 from onnxscope.model.save import copy
-from onnxscope.model.weights import UnreadableError, is_external
+from onnxscope.model.weights import UnreadableError, byte_length, is_external
 from onnxscope.runtime.client import Worker
 from onnxscope.trace.content import Content
-from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
 _LOWEST_IR_VERSION = 4  # before it, every initializer had to be an input too
@@ -75,12 +75,22 @@ def with_added_errors(model: Model, zeros: dict[str, Any], output: str) -> Model
     return proto
 
 
-def hybrid(exact: Model, quantized: Model, pieces: list[Piece], chosen: Collection[Piece]) -> ModelProto:
-    """The quantized model with the chosen pieces in float, as a quantizer that skips them would leave it.
+def added_bytes(exact: Model, quantized: Model, pieces: list[Piece], chosen: Collection[Piece]) -> int:
+    """By how much the weights grow with the chosen pieces in float. One that others read stays as well."""
+    staying = [piece for piece in pieces if piece not in chosen]
+    floats = _weights(exact, [node for piece in chosen for node in piece.originals])
+    there = {*quantized.graph.initializers, *_tied_weights(quantized, floats, staying)}
+    rounded = _weights(quantized, [node for piece in chosen for node in piece.nodes])
+    needed = {*floats, *(name for piece in staying for node in piece.nodes for name in node.reads)}
+    added = sum(byte_length(tensor) for name, tensor in floats.items() if name not in there)
+    return max(added - sum(byte_length(tensor) for name, tensor in rounded.items() if name not in needed), 0)
+
+
+def hybrid(exact: Model, quantized: Model, pieces: list[Piece], in_float: Collection[Piece]) -> ModelProto:
+    """The quantized model with some pieces in float, as a quantizer that skips them would leave it.
 
     A rounding stays for as long as a piece on either side of it is quantized.
     """
-    in_float = _with_followers(pieces, chosen)
     staying = [piece for piece in pieces if piece not in in_float]
     kept = {rounding for piece in staying for rounding in piece.roundings}
     replaced: dict[Node, list[NodeProto]] = {
@@ -125,7 +135,7 @@ def _reads(node: NodeProto) -> list[str]:
     return [*filter(None, node.input), *(name for body_node in inner for name in _reads(body_node))]
 
 
-def _with_followers(pieces: list[Piece], chosen: Collection[Piece]) -> list[Piece]:
+def with_followers(pieces: list[Piece], chosen: Collection[Piece]) -> list[Piece]:
     """The chosen pieces, and those that were quantized only because they follow one of them."""
     found: list[Piece] = []
     in_float: set[str] = set()
@@ -177,18 +187,19 @@ def _embedded(model: Model, tensor: TensorProto) -> TensorProto:
 class PieceRunner:
     """Runs pieces alone, with the runtime's optimizations: a fused integer kernel has errors of its own."""
 
-    def __init__(self, exact: Trace, quantized: Trace, model: Model) -> None:
+    def __init__(self, exact: Trace, quantized: Trace, model: Model, pieces: list[Piece]) -> None:
         self._exact, self._model = exact, model
+        self._lenders = with_followers(pieces, lenders(pieces))
         self._ours, self._theirs = main_values(exact), main_values(quantized)
         self._steps = {step.spec: step for step in exact.steps if step.frame is exact.root}
         self._backend = quantized.backend
         self._store = Store(Worker(self._backend, stepping=False), model.weights, budget=0)
 
-    def difference(self, piece: Piece, allowance: Allowance) -> Difference:
+    def difference(self, piece: Piece) -> Difference:
         """The piece's worst result, as a difference at its last layer."""
         step = self._steps[piece.layers[-1]]
         entries = [
-            measured(step, name, self._exact.read(self._ours[name]), array, allowance)
+            measured(step, name, self._exact.read(self._ours[name]), array)
             for name, array in self._results(piece).items()
         ]
         return replace(max(entries, key=lambda entry: entry.damage), rewritten=True)
@@ -209,6 +220,8 @@ class PieceRunner:
     def _results(self, piece: Piece) -> dict[str, Any]:
         operands = {name: self._operand(name) for name in piece.operands}
         proto = piece_alone(self._model, piece, operands)
+        if piece not in self._lenders:  # What a borrowed scale costs is the lender's error.
+            rescale(proto, self._exact, self._model, self._lenders)
         model = build(proto, self._model.weights, self._model.name, None, self._backend.limits)
         if self._store.runs % _MOST_SESSIONS == _MOST_SESSIONS - 1:
             self._store.close()
@@ -225,27 +238,24 @@ class PieceRunner:
 class Disturbed:
     """The float model, loaded once, with an input for an error to add to each result of the pieces."""
 
-    def __init__(self, exact: Trace, pieces: list[Piece], output: Value) -> None:
+    def __init__(self, exact: Trace, pieces: list[Piece], output: Shipped) -> None:
         values, model = main_values(exact), exact.model
         results = [values[name] for piece in pieces for name in piece.results]
         zeros = {value.name: np.zeros((), value.dtype) for value in results if value.dtype.kind == "f"}
-        proto = with_added_errors(model, zeros, output.name)
+        proto = with_added_errors(model, zeros, output.value.name)
         disturbed = build(proto, model.weights, model.name, None, exact.backend.limits)
         self._session = PlainSession(disturbed, exact.backend, "none")
         self._feeds = exact.feeds.values | _as_feeds(zeros)
-        self._output, self._wanted = output, exact.read(output)
+        self._output = output
 
     def repeats_the_trace(self) -> bool:
         """It does not if the model draws random numbers."""
-        return self.noise({}) <= REPEATABLE
+        return self.harm({}).noise <= REPEATABLE
 
-    def noise(self, errors: dict[str, Any]) -> float:
-        """What these errors make of the output; infinite if it changes its shape or the run fails."""
+    def harm(self, errors: dict[str, Any]) -> Harm:
+        """What these errors make of the output."""
         *_, outputs = self._session.results(self._feeds | _as_feeds(errors))
-        if not outputs or self._output.step is None:
-            return math.inf
-        entry = measured(self._output.step, self._output.name, self._wanted, outputs[0])
-        return math.inf if entry.kind == "shape" else entry.damage
+        return self._output.harm(outputs[0]) if outputs else LOST
 
     def close(self) -> None:
         self._session.close()

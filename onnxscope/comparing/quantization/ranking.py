@@ -4,47 +4,58 @@ Nothing runs before it is asked for.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from onnxscope.base import tensors, words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
-from onnxscope.comparing.comparison import Difference, Gain, measured
-from onnxscope.comparing.measure import Allowance, decibels
-from onnxscope.comparing.quantization import probing
-from onnxscope.comparing.quantization.pieces import Piece, find_pieces, narrow_steps, with_float_values
+from onnxscope.comparing.comparison import Difference, Gain
+from onnxscope.comparing.measure import decibels
+from onnxscope.comparing.quantization import advice, probing
+from onnxscope.comparing.quantization.pieces import (
+    Piece,
+    find_pieces,
+    is_qoperator,
+    narrow_steps,
+    with_float_values,
+)
 from onnxscope.comparing.quantization.probing import Disturbed, PieceRunner
+from onnxscope.comparing.quantization.rescaling import rescale
+from onnxscope.comparing.quantization.shipped import Harm, Shipped, shipped
 from onnxscope.engine.plain import PlainRun
 from onnxscope.model.build import build
 from onnxscope.model.graph import Model
 from onnxscope.runtime.failure import RefusedError
-from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
 _SECONDS = 60  # for following all errors to the output, and for each plain run
 _SAME_OUTPUT = 80  # dB
 
 
-def ranking_for(a: Trace, b: Trace, allowance: Allowance) -> "PieceRanking | None":
+def ranking_for(a: Trace, b: Trace) -> "PieceRanking | None":
     """None unless one model has more quantized steps than the other, which then counts as the float one."""
     if a.model is b.model:
         return None
     ours, theirs = ({step.spec for step in narrow_steps(trace)} for trace in (a, b))
     if len(ours) == len(theirs):
         return None
-    return PieceRanking(a, b, allowance) if len(ours) < len(theirs) else PieceRanking(b, a, allowance)
+    return PieceRanking(a, b) if len(ours) < len(theirs) else PieceRanking(b, a)
 
 
 class PieceRanking:
-    def __init__(self, exact: Trace, quantized: Trace, allowance: Allowance) -> None:
+    def __init__(self, exact: Trace, quantized: Trace) -> None:
         self.exact, self._quantized = exact, quantized
-        self._allowance = allowance
         self._remarks: list[str] = []
         self._gains: dict[tuple[Piece, ...], Gain | str] = {}
+
+    def judge_on(self, output: str | None, logits: bool | None) -> None:
+        self._output = shipped(self.exact, self._quantized, output, logits)
+
+    def lines(self, most: int) -> list[str]:
+        return advice.lines(self, most)
 
     def worst(self, most: int) -> list[Difference]:
         return list(self._ranked.values())[:most]
@@ -79,12 +90,17 @@ class PieceRanking:
     def _ranked(self) -> dict[Piece, Difference]:
         """The pieces whose results differ, worst first."""
         self._remarks = []
-        with closing(PieceRunner(self.exact, self._quantized, self._model)) as runner:
+        with closing(PieceRunner(self.exact, self._quantized, self._model, self._pieces)) as runner:
             alone = self._run_alone(runner)
             by_own_error = sorted(alone, key=lambda piece: -alone[piece].damage)
             effects = self._follow_to_output(runner, by_own_error)
-        ranked = sorted(by_own_error, key=lambda piece: -effects.get(piece, -1))
-        return {piece: replace(alone[piece], output_noise=effects.get(piece)) for piece in ranked}
+        for piece, harm in effects.items():
+            alone[piece] = replace(alone[piece], output_noise=harm.noise, kl=harm.kl, top1=harm.top1)
+        ranked = sorted(by_own_error, key=lambda piece: -effects[piece].size if piece in effects else 1)
+        return {piece: replace(alone[piece], megabytes=self._megabytes([piece])) for piece in ranked}
+
+    def _megabytes(self, chosen: Collection[Piece]) -> float:
+        return probing.added_bytes(self.exact.model, self._model, self._pieces, chosen) / 1e6
 
     def _run_alone(self, runner: PieceRunner) -> dict[Piece, Difference]:
         pieces = [piece for piece in self._pieces if piece.layers]
@@ -93,7 +109,7 @@ class PieceRanking:
             for at, piece in enumerate(pieces):
                 update(at / len(pieces), words.count(at, "layer"))
                 try:
-                    entries[piece] = runner.difference(piece, self._allowance)
+                    entries[piece] = runner.difference(piece)
                 except (RefusedError, OnnxscopeError) as error:
                     failures.append(words.shorten(f"{piece.layers[-1]}: {error}", 200))
         if failures:
@@ -101,69 +117,68 @@ class PieceRanking:
             self._remarks.append(f"not ranked: {layers} that could not be run alone, such as {failures[0]}")
         return {piece: entry for piece, entry in entries.items() if entry.kind == "value"}
 
-    def _follow_to_output(self, runner: PieceRunner, pieces: list[Piece]) -> dict[Piece, float]:
-        """The noise that each piece alone makes in the output, for as many as there is time for.
+    def _follow_to_output(self, runner: PieceRunner, pieces: list[Piece]) -> dict[Piece, Harm]:
+        """The harm that each piece alone does to the output, for as many as there is time for.
 
         A layer's own error can mislead: it may be small beside outliers that a later node clips away.
         """
-        effects: dict[Piece, float] = {}
+        effects: dict[Piece, Harm] = {}
         try:
-            for piece, noise in self._effects(runner, pieces) if pieces else ():
-                effects[piece] = noise
+            for piece, harm in self._effects(runner, pieces) if pieces else ():
+                effects[piece] = harm
         except (RefusedError, OnnxscopeError) as error:
             layers = words.count(len(pieces) - len(effects), "layer")
             reason = words.shorten(str(error), 200)
             self._remarks.append(f"{layers} ranked by their own error, and not by the output's: {reason}")
         return effects
 
-    def _effects(self, runner: PieceRunner, pieces: list[Piece]) -> Iterator[tuple[Piece, float]]:
+    def _effects(self, runner: PieceRunner, pieces: list[Piece]) -> Iterator[tuple[Piece, Harm]]:
         deadline = time.monotonic() + _SECONDS
         with closing(Disturbed(self.exact, pieces, self._output)) as model, progress("Ranking") as update:
             if not model.repeats_the_trace():
                 raise OnnxscopeError("a second run of the float model does not give the same output")
             for at, piece in enumerate(pieces):
                 update(at / len(pieces), words.count(at, "layer"))
-                yield piece, model.noise(runner.errors(piece))
+                yield piece, model.harm(runner.errors(piece))
                 if time.monotonic() > deadline and piece is not pieces[-1]:
                     raise OnnxscopeError(f"the others took all of {_SECONDS} s")
 
     @cached_property
-    def _output(self) -> Value:
-        """The float output that differs most. Raises OnnxscopeError if there is none."""
-        theirs = {value.name: value for value in self._quantized.results if value}
-        damage = {
-            value: self._compared(value, self._quantized.read(theirs[value.name])).damage
-            for value in self.exact.results
-            if value and value.step and value.name in theirs and value.is_tensor and value.dtype.kind == "f"
-        }
-        if not damage:
-            raise OnnxscopeError("the two runs have no float output in common")
-        return max(damage, key=damage.__getitem__)
-
-    def _compared(self, output: Value, other: Any) -> Difference:
-        assert output.step, "an output that no node makes is never chosen"
-        return measured(output.step, output.name, self.exact.read(output), other)
+    def _output(self) -> Shipped:
+        return shipped(self.exact, self._quantized)
 
     def _try(self, chosen: tuple[Piece, ...]) -> Gain:
-        model, limits = self._model, self._quantized.backend.limits
-        before = self._snr_as_it_is
-        proto = probing.hybrid(self.exact.model, model, self._pieces, chosen)
-        hybrid = build(proto, model.weights, model.name, None, limits)
-        # ONNX Runtime may quantize a float layer again when it stands between two roundings.
-        is_static = any(node.op == "QuantizeLinear" for piece in chosen for node in piece.nodes)
-        unoptimized = self._snr(hybrid, "none") if is_static else None
-        return Gain(self._output.name, before, self._snr(hybrid), unoptimized)
+        model, before = self._model, self._harm_as_it_is
+        in_float = probing.with_followers(self._pieces, chosen)
+        proto = probing.hybrid(self.exact.model, model, self._pieces, in_float)
+        rescaled = rescale(proto, self.exact, model, in_float)
+        hybrid = build(proto, model.weights, model.name, None, self._quantized.backend.limits)
+        after = self._harm(hybrid)
+        is_static = any(
+            node.op == "QuantizeLinear" or is_qoperator(node) for node in self._quantized.model.nodes
+        )
+        return Gain(
+            self._output.value.name,
+            decibels(before.noise),
+            decibels(after.noise),
+            # ONNX Runtime may quantize a float layer again when it stands between two roundings.
+            unoptimized=decibels(self._harm(hybrid, "none").noise) if is_static else None,
+            megabytes=self._megabytes(chosen),
+            kl=_both(before.kl, after.kl),
+            top1=_both(before.top1, after.top1),
+            calibrated=tuple(rescaled) if is_static else (),
+        )
 
     @cached_property
-    def _snr_as_it_is(self) -> float:
+    def _harm_as_it_is(self) -> Harm:
         draws = any(step.spec.is_random for step in self.exact.steps)
-        if draws and self._snr(self.exact.model) < _SAME_OUTPUT:
+        if draws and decibels(self._harm(self.exact.model).noise) < _SAME_OUTPUT:
             raise OnnxscopeError("the model draws random numbers")
-        return self._snr(self._quantized.model)
+        return self._harm(self._quantized.model)
 
-    def _snr(self, model: Model, level: str = "default") -> float:
-        """Of the output in a plain run, against the float trace. Raises OnnxscopeError."""
-        output, feeds = self._output, self.exact.feeds.values
+    def _harm(self, model: Model, level: str = "default") -> Harm:
+        """To the output of a plain run, against the float trace. Raises OnnxscopeError."""
+        output, feeds = self._output.value, self.exact.feeds.values
         outcome = PlainRun(model, feeds, self._quantized.backend, level).wait(seconds=_SECONDS)
         if outcome is None:
             raise OnnxscopeError(f"a run took more than {_SECONDS} s")
@@ -172,7 +187,11 @@ class PieceRanking:
         content = outcome.outputs[[declared.name for declared in model.graph.outputs].index(output.name)]
         if content.data is None:
             raise OnnxscopeError(f"{output.name} is too large")
-        entry = self._compared(output, tensors.decode(content.element, content.shape, content.data))
-        if entry.kind == "shape":
-            raise OnnxscopeError(entry.message)
-        return decibels(entry.damage)
+        if content.shape != output.shape:
+            shapes = f"{words.brackets(output.shape)} against {words.brackets(content.shape)}"
+            raise OnnxscopeError(f"{output.name} is {shapes}")
+        return self._output.harm(tensors.decode(content.element, content.shape, content.data))
+
+
+def _both(before: float | None, after: float | None) -> tuple[float, float] | None:
+    return None if before is None or after is None else (before, after)
