@@ -48,6 +48,8 @@ def test_samples_run_and_print_what_is_quoted(page, folder, capfd, request):
             continue
         if re.search(r"^(import|from) torch\b", sample.text, re.MULTILINE):
             pytest.importorskip("torch")
+        if re.search(r"^from skl2onnx\b", sample.text, re.MULTILINE):
+            pytest.importorskip("skl2onnx")
         if sample.file_name:
             module = Path(sample.file_name).stem
             request.addfinalizer(lambda module=module: sys.modules.pop(module, None))

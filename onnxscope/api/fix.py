@@ -21,7 +21,8 @@ from onnxscope.trials.judge import Trial
 from onnxscope.trials.starting import start
 
 _TO_VERIFY = (
-    "To verify it, give the original code's outputs on inputs whose rows differ, as --expected or reference=."
+    "To verify it, give the original code or its outputs, on inputs whose rows differ, "
+    "as --reference, --expected or reference=."
 )
 
 
@@ -36,7 +37,7 @@ def fix(
 ) -> "FixResult":
     """Repair a model for these inputs. Nothing is written until you call `save` on the result.
 
-    `reference` is a PyTorch module, a callable or expected outputs, which verify the numbers. `good` gives
+    `reference` is what `check` takes as one, and verifies the numbers. `good` gives
     inputs of the export's size. With `change_inputs`, it looks for inputs that work if no repair helps.
     """
     recorder = start(model, inputs, options)
@@ -175,23 +176,32 @@ class FixResult:
         return f"Verdict: {changed}."
 
     def _numbers_text(self) -> str:
-        chain = self._chain
+        chain, reference = self._chain, self._chain.references.reference
+        who = reference.who if reference and reference.takes_other_feeds else ""
+        agreement = self.report.evidence.agreement
+        if self.contradiction and who:
+            where = "With the same reference, check looks for where they part."
+            return f"The outputs differ from those of {who}: {self.contradiction}. {where}"
         if self.contradiction:
             return f"The outputs contradict the expected ones: {self.contradiction}."
         if chain.distrust:
-            advice = f" {_TO_VERIFY}" if self.report.verdict != "fails" else ""
+            advice = f" {_TO_VERIFY}" if self.report.verdict != "fails" and not who else ""
             return f"{chain.distrust[0].upper()}{chain.distrust[1:]}.{advice}"
         if self.verified:
-            against = "" if chain.is_settled else " against the original file"
+            against = (who and f" against {who}") if chain.is_settled else " against the original file"
             return f"Its numbers on these inputs are verified{against}."
         if chain.is_settled:
-            return "On the changed inputs, it gives the expected outputs."
-        if chain.references.reference and self.report.evidence.agreement is None:
+            outcome = f"agrees with {who}" if who else "gives the expected outputs"
+            return f"On the changed inputs, it {outcome}."
+        if agreement and agreement.refusal:
+            return f"{agreement.refusal.rstrip('.')}."
+        if reference and agreement is None:
             return "The expected outputs belong to the inputs as given, so they were not compared."
-        if not self.repaired:
-            return ""
+        return self._promise_text() if self.repaired else ""
+
+    def _promise_text(self) -> str:
         if any(fix.promise == "guard" for fix in self._cures):
-            return "What was finite is as before. Only --expected can verify the rest."
+            return "What was finite is as before. Only --reference or --expected can verify the rest."
         if any(fix.edits and fix.verified for fix in self._cures):
             return "On the changed inputs, its numbers are verified against the original file."
         return "Only the form of the file has changed."

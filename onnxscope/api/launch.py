@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from onnxscope.api.named import is_model
 from onnxscope.base import system
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.files import writing
@@ -39,13 +40,19 @@ def trust(notebooks: Sequence[Path]) -> None:
         notary.sign(nbformat.read(path, nbformat.NO_CONVERT))  # type: ignore[no-untyped-call]
 
 
-def write_notebook(folder: Path, model: Path, arguments: Sequence[str]) -> Path:
+def write_notebook(folder: Path, model: Path, arguments: Sequence[str], reference: str | None = None) -> Path:
     """A notebook that debugs a model.
 
     The arguments are Python source made with `repr`, so names stay text.
     """
+    imports = "import onnxscope"
+    if reference and is_model(reference):
+        arguments = [*arguments, f"reference={reference!a}"]
+    elif reference:
+        imports += "\nfrom onnxscope.api.named import load_reference"
+        arguments = [*arguments, f"reference=load_reference({reference!a})"]
     call = ",\n    ".join(arguments)
-    sources = [f"import onnxscope\n\ndbg = onnxscope.debug(\n    {call},\n)\ndbg", "print(dbg.report)"]
+    sources = [f"{imports}\n\ndbg = onnxscope.debug(\n    {call},\n)\ndbg", "print(dbg.report)"]
     cells = [_cell("markdown", "title", "# Debug a model\n\nRun the next cell with Shift+Enter.")]
     cells += [_cell("code", f"code-{at}", source) for at, source in enumerate(sources)]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -11,11 +11,13 @@ from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError, not_found
 from onnxscope.base.start_up import importing
 from onnxscope.cli.options import (
+    chosen_reference,
     examining,
     json_flag,
     overwrite_flag,
     read_pairs,
     read_values,
+    reference_option,
     with_head_start,
 )
 from onnxscope.cli.output import print_json, show
@@ -42,6 +44,7 @@ def cli() -> None:
 @json_flag
 @click.option("--good", multiple=True, metavar="INPUTS", help="Inputs that work, to compare with.")
 @click.option("--expected", metavar="OUTPUTS", help="What it should give: a file, or a test data folder.")
+@reference_option
 @click.option("--html", type=Path, metavar="FILE", help="Also write the report as one offline page.")
 @click.option("--notes", is_flag=True, help="Print the portability notes in full.")
 @click.option("--no-tries", is_flag=True, help="Do not try fixes, or search for inputs that work.")
@@ -54,6 +57,7 @@ def check(
     as_json: bool,
     good: tuple[str, ...],
     expected: str | None,
+    reference: str | None,
     html: Path | None,
     notes: bool,
     no_tries: bool,
@@ -67,9 +71,12 @@ def check(
 
     if html:
         check_writable(html, overwrite)
-    with debug(
-        model, inputs, good=list(good) or None, reference=expected, tries=not no_tries, **options
-    ) as debugger:
+    with (
+        chosen_reference(reference, expected) as chosen,
+        debug(
+            model, inputs, good=list(good) or None, reference=chosen, tries=not no_tries, **options
+        ) as debugger,
+    ):
         report, comparison = debugger.report, debugger.comparison
         if html:
             debugger.to_html(html, overwrite=overwrite)
@@ -126,6 +133,7 @@ def explain(rule: str | None) -> None:
 @click.option("--save-inputs", type=Path, metavar="FILE", help="Write changed inputs that work, as .npz.")
 @click.option("--good", multiple=True, metavar="INPUTS", help="Inputs of the size that it was exported with.")
 @click.option("--expected", metavar="OUTPUTS", help="What the model should give on INPUTS.")
+@reference_option
 @click.option("--unverified", is_flag=True, help="Write the model even if its numbers were not verified.")
 @overwrite_flag
 @with_head_start
@@ -138,6 +146,7 @@ def fix(
     save_inputs: Path | None,
     good: tuple[str, ...],
     expected: str | None,
+    reference: str | None,
     unverified: bool,
     overwrite: bool,
 ) -> int:
@@ -150,7 +159,8 @@ def fix(
         check_writable(path, overwrite)
     if output and save_inputs and output.resolve() == save_inputs.resolve():
         raise OnnxscopeError("-o and --save-inputs name the same file.")
-    result = fixed(model, inputs, expected, list(good) or None, change_inputs=bool(save_inputs), **options)
+    with chosen_reference(reference, expected) as chosen:
+        result = fixed(model, inputs, chosen, list(good) or None, change_inputs=bool(save_inputs), **options)
     if save_inputs:
         check_writable(save_inputs, overwrite, result.files)
     if save_inputs and result.input_changes and not result.contradiction:
@@ -332,7 +342,8 @@ def run(
 
 @cli.command(context_settings=_PASSING_ON)
 @examining
-def lab(model: str, inputs: Any, options: Any) -> None:
+@reference_option
+def lab(model: str, inputs: Any, options: Any, reference: str | None) -> None:
     """Open JupyterLab on a new notebook that debugs this model.
 
     Options such as --port 9000 go to JupyterLab.
@@ -340,16 +351,18 @@ def lab(model: str, inputs: Any, options: Any) -> None:
     with importing():
         from onnxscope.api import launch
         from onnxscope.engine.record import prepare
+        from onnxscope.trials.case import References
 
     paths, passed_on = launch.split_arguments([model, *(inputs or ())])
     if not paths:
         raise OnnxscopeError("Give the path of a model, as in: onnxscope lab model.onnx inputs.npz")
     model, *files = paths
-    with prepare(model, files or None, options).trace as checked:
+    with prepare(model, files or None, options).trace as checked, chosen_reference(reference) as chosen:
+        References.of(checked, chosen, None)  # a mistake is easier to mend here than in the notebook
         name = Path(checked.model.name)
     arguments = [ascii(model), *([ascii(files if files[1:] else files[0])] if files else [])]
     arguments += [f"{key}={'onnxscope.' * (key == 'limits')}{value!a}" for key, value in options.items()]
-    notebook = launch.write_notebook(Path.cwd(), name, arguments)
+    notebook = launch.write_notebook(Path.cwd(), name, arguments, reference)
     show([words.plain(f"Opening {notebook}")])
     launch.open_lab(notebook, passed_on)
 

@@ -3,8 +3,8 @@
 import functools
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from typing import Any
 
@@ -13,6 +13,8 @@ import click
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError, not_found
 from onnxscope.base.limits import Limits
+from onnxscope.base.start_up import importing
+from onnxscope.cli.output import printing_aside
 from onnxscope.runtime.backend import RUNTIMES
 from onnxscope.runtime.pool import head_start
 
@@ -20,6 +22,26 @@ Command = Callable[..., Any]
 _LIMITS = [limit.name for limit in fields(Limits)]
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+reference_option = click.option(
+    "--reference",
+    metavar="FILE.py:NAME",
+    help="A PyTorch module or an estimator to compare with. Also MODULE:NAME, or OTHER.onnx.",
+)
+
+
+@contextmanager
+def chosen_reference(named: str | None, expected: str | None = None) -> Iterator[Any]:
+    """What to pass as `reference=`. The user's code may run, and print, until the block ends."""
+    if named is None:
+        yield expected
+        return
+    if expected is not None:
+        raise OnnxscopeError("Give --reference or --expected, not both.")
+    with importing():
+        from onnxscope.api.named import as_its_own_program, load_reference
+
+    with printing_aside(), as_its_own_program(named):
+        yield load_reference(named)
 
 
 def read_pairs(given: Iterable[str], flag: str, example: str) -> dict[str, str]:

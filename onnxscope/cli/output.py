@@ -3,9 +3,11 @@
 import codecs
 import io
 import json
+import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -30,6 +32,22 @@ def _in_ascii(error: Any) -> tuple[str, int]:
     """For an encoding that lacks a sign, as a pipe's does on Windows. A name's letters become escapes."""
     signs = error.object[error.start : error.end]
     return "".join(_ASCII.get(sign) or ascii(sign)[1:-1] for sign in signs), error.end
+
+
+@contextmanager
+def printing_aside() -> Iterator[None]:
+    """Send to standard error what Python, a library or a child process prints."""
+    stdout = sys.stdout
+    stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def show(lines: "Iterable[Text | str]", stderr: bool = False) -> None:

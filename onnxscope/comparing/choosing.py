@@ -12,10 +12,12 @@ from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.limits import Limits
+from onnxscope.comparing.estimators import is_estimator
 from onnxscope.comparing.kinds import Expected, Function, Reference
 from onnxscope.model.graph import Model
 
 _OUTPUTS = (str, os.PathLike, Mapping, list, tuple, int, float)
+_CONVERTERS = ("skl2onnx", "OnnxMLTools")
 _THE_INSTANCE = "Pass the module itself: the instance that was exported."
 _TWO_MODELS = "To hold two ONNX models against each other, use compare."
 
@@ -23,6 +25,19 @@ _TWO_MODELS = "To hold two ONNX models against each other, use compare."
 def reference_of(given: Any, model: Model, limits: Limits) -> Reference | None:
     if given is None or isinstance(given, Reference):
         return given
+    reference = _of_its_kind(given, model, limits)
+    if model.proto.producer_name in _CONVERTERS or any(node.domain == "ai.onnx.ml" for node in model.nodes):
+        reference.lesson = ""  # which is about PyTorch
+    return reference
+
+
+def _of_its_kind(given: Any, model: Model, limits: Limits) -> Reference:
+    if is_estimator(given):
+        from onnxscope.comparing.estimators.estimator import Estimator
+
+        return Estimator(given, model)
+    if isinstance(given, type) and hasattr(given, "get_params"):
+        raise OnnxscopeError(f"reference= got the class {given.__name__}. Pass the fitted estimator itself.")
     torch = sys.modules.get("torch")  # whoever has a module has imported it
     if torch and isinstance(given, torch.nn.Module):
         from onnxscope.comparing.eager.module import Module
@@ -42,8 +57,9 @@ def reference_of(given: Any, model: Model, limits: Limits) -> Reference | None:
         raise OnnxscopeError(f"{given} is a model, not its outputs. {_TWO_MODELS}")
     if not isinstance(given, _OUTPUTS) and not hasattr(given, "__array__") and not hasattr(given, "numpy"):
         raise OnnxscopeError(
-            "reference= takes a PyTorch module, a callable, or expected outputs as a dict, a list or a file, "
-            f"and not this {type(given).__name__}. {_TWO_MODELS}"
+            "reference= takes a PyTorch module, a callable, or expected outputs "
+            f"as a dict, a list or a file, or else an estimator, and not this {type(given).__name__}. "
+            + _TWO_MODELS
         )
     return Expected(given, model, limits)
 

@@ -223,8 +223,19 @@ def farthest(ours: Array, theirs: Array) -> int:
     return int(Gap.between(ours, theirs).shares(None).distances.argmax())
 
 
+def as_table(output: Any) -> Any:
+    """ZipMap's map for each row as one tensor, with the classes in ascending order. All else stays."""
+    if not (isinstance(output, list) and output and all(isinstance(row, dict) for row in output)):
+        return output
+    keys = sorted(output[0])
+    if any(row.keys() != output[0].keys() for row in output):
+        return output
+    return np.array([[row[key] for key in keys] for row in output], np.float32)
+
+
 def difference(ours: Any, theirs: Any, bound: float, who: str, scale: Scale = None) -> str:
     """How two outputs differ by more than `bound`, going on from their name; empty if they do not."""
+    ours = as_table(ours) if isinstance(theirs, np.ndarray) else ours
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         items = (difference(*pair, bound, who, scale) for pair in zip(ours, theirs, strict=True))
         return next(filter(None, items), "")

@@ -73,6 +73,7 @@ class Flip:
     source: Source
     pair: Pair
     is_choice: bool  # whether the operation picks or rounds, as an argmax does
+    seen: str = "given the file's values, PyTorch agrees at each operation and at the outputs"
 
 
 @dataclass(frozen=True, eq=False)

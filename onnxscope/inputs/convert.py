@@ -1,5 +1,6 @@
 """Turn whatever the user holds into our own read-only copy of one feed."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,11 @@ from onnxscope.model.graph import Declared
 def convert(value: Any, declared: Declared) -> Any:
     """A value that means what it says, such as an expected output."""
     return as_meant(as_given(value, declared))
+
+
+def input_name(column: object) -> str:
+    """What a converter calls the input for a table's column."""
+    return re.sub(r"^(?=\d)|\W", "_", str(column))
 
 
 def as_given(value: Any, declared: Declared) -> Any:

@@ -14,7 +14,7 @@ from onnx import TensorProto
 from onnxscope.base import tensors, words
 from onnxscope.base.errors import InputsError
 from onnxscope.base.limits import Limits
-from onnxscope.inputs.convert import as_given
+from onnxscope.inputs.convert import as_given, input_name
 from onnxscope.inputs.files import Positional, files_at, read_file, starting_at
 from onnxscope.inputs.generate import generate, resize
 from onnxscope.inputs.validate import FeedFault, validate
@@ -128,6 +128,8 @@ def _by_position(inputs: Any, wanted: list[Declared]) -> Mapping[Any, Any]:
             "token_type_ids": inputs.type_ids,
         }
         return {declared.name: [fields[declared.name]] for declared in wanted if declared.name in fields}
+    if by_column := _by_column(inputs, wanted):
+        return by_column
     if not isinstance(inputs, list | tuple) or (len(wanted) == 1 and _is_one_value(inputs, wanted[0])):
         inputs = [inputs]
     if len(inputs) != len(wanted):
@@ -137,6 +139,17 @@ def _by_position(inputs: Any, wanted: list[Declared]) -> Mapping[Any, Any]:
             f"{words.count(len(wanted), 'input')} ({takes}). Name them, as a dict or as name=file."
         )
     return {declared.name: value for declared, value in zip(wanted, inputs, strict=True)}
+
+
+def _by_column(table: Any, wanted: list[Declared]) -> dict[str, Any]:
+    """For a DataFrame that has a column for each input; empty for anything else."""
+    columns = {name: each for each in getattr(table, "columns", ()) for name in (input_name(each), each)}
+    if not all(declared.name in columns for declared in wanted):
+        return {}
+    arrays = {declared: np.asarray(table[columns[declared.name]]) for declared in wanted}
+    return {
+        each.name: array[:, None] if len(each.dims or ()) == 2 else array for each, array in arrays.items()
+    }
 
 
 def _is_one_value(items: list[Any] | tuple[Any, ...], wanted: Declared) -> bool:

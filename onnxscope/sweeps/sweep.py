@@ -16,6 +16,7 @@ from onnxscope.base.errors import InputsError, OnnxscopeError
 from onnxscope.base.progress import progress
 from onnxscope.checking.examination import Examination
 from onnxscope.comparing.choosing import reference_of
+from onnxscope.comparing.estimators import is_estimator
 from onnxscope.comparing.kinds import Reference, ReferenceFailedError
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
@@ -92,9 +93,11 @@ def sweep(
 def _reference_for(given: Any, model: Model, backend: Backend) -> Reference | None:
     if given is None:
         return None
-    if not (callable(given) or (isinstance(given, Reference) and given.takes_other_feeds)):
+    if not (
+        callable(given) or is_estimator(given) or (isinstance(given, Reference) and given.takes_other_feeds)
+    ):
         raise OnnxscopeError(
-            "A sweep takes a PyTorch module or a callable as reference=. "
+            "A sweep takes a PyTorch module, an estimator or a callable as reference=. "
             "Expected outputs belong to one set of inputs: give them to check."
         )
     return reference_of(given, model, backend.limits)

@@ -133,7 +133,7 @@ def outputs_against(evidence: Evidence, reference: Reference) -> tuple[Agreement
         lesson=reference.lesson,
     )
     try:
-        theirs = reference.results(trace.feeds.values)
+        theirs = reference.results_beside(reference.feeds_of(trace), judge.plain_outputs(evidence))
     except ReferenceFailedError as error:
         if judge.has_run(evidence):
             raise
@@ -142,7 +142,13 @@ def outputs_against(evidence: Evidence, reference: Reference) -> tuple[Agreement
         raise OnnxscopeError("The reference returns no tensor, so there is nothing to compare with.")
     positions = records.assigned(judge.plain_outputs(evidence), theirs)
     agreement = replace(agreement, expected={name: theirs[at][1] for name, at in positions.items()})
-    return judge.with_outputs(agreement, evidence) if judge.has_run(evidence) else agreement, positions
+    if _has_outputs(evidence, reference):
+        agreement = reference.remarked(judge.with_outputs(agreement, evidence))
+    return agreement, positions
+
+
+def _has_outputs(evidence: Evidence, reference: Reference) -> bool:
+    return judge.has_run(evidence) or reference.is_given_wider_feeds(evidence.trace)
 
 
 def agreement_of(
@@ -150,7 +156,7 @@ def agreement_of(
 ) -> Agreement:
     """Inner values are looked at if an output differs, or if `detail` asks for values. Raises HaltedError."""
     trace, (agreement, positions) = evidence.trace, outputs_against(evidence, reference)
-    if not judge.has_run(evidence):
+    if not (agreement.expected and _has_outputs(evidence, reference)):
         return agreement
     if (
         agreement.differing

@@ -107,7 +107,8 @@ def agree(ours: Outputs, wanted: Outputs, tolerance: Tolerance, trace: Trace | N
 
 def with_outputs(agreement: Agreement, evidence: Evidence) -> Agreement:
     """Hold the outputs of a run that has finished against those that the reference has given."""
-    ours, pairs, left_out = plain_outputs(evidence), [], []
+    ours = {name: measure.as_table(output) for name, output in plain_outputs(evidence).items()}
+    pairs, left_out = [], []
     scales = Scales(evidence.trace, agreement.tolerance).of_outputs()
     for name, value in zip(ours, evidence.trace.results, strict=True):
         if value and name in agreement.expected and isinstance(ours[name], np.ndarray):

@@ -13,7 +13,7 @@ from onnxscope.base.claims import Claim, observed
 from onnxscope.base.tensors import Array
 from onnxscope.comparing import records
 from onnxscope.comparing.kinds import Reference
-from onnxscope.comparing.measure import Tolerance, is_float
+from onnxscope.comparing.measure import Tolerance, as_table, is_float
 from onnxscope.comparing.records import Agreement, Reason
 from onnxscope.inputs.resizing import FeedValues, swappable, swapped
 from onnxscope.model.graph import Model
@@ -162,6 +162,7 @@ class Sides:
     def reference_gives(self, ours: Mapping[str, Any], feeds: FeedValues) -> bool:
         """Whether the reference's results on these feeds agree with `ours`, and hold any number."""
         theirs = self.runner.ask(self.reference, feeds) or []
+        ours = {name: as_table(output) for name, output in ours.items()}
         positions = records.assigned(ours, theirs).items()
         expected = {name: theirs[at][1] for name, at in positions if hasattr(ours[name], "shape")}
         return any(array.size for array in expected.values()) and judge.agree(ours, expected, self.tolerance)

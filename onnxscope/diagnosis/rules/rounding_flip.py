@@ -30,7 +30,7 @@ def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
         cause=(
             f"{flip.title}: in {flip.operation}, {what}",
             f"the file's {flip.pair.value.name} {flip.pair.text}",
-            "given the file's values, PyTorch agrees at each operation and at the outputs",
+            flip.seen,
         ),
         help="" if flip.is_choice else _UNSTABLE,
         module=flip.module,

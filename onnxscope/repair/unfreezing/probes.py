@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 from onnxscope.base import words
 from onnxscope.comparing import records
+from onnxscope.comparing.measure import Tolerance
 from onnxscope.inputs.resizing import Axis, FeedValues, size_of, with_sizes
+from onnxscope.trials import judge
 from onnxscope.trials.case import Case
 
 
@@ -33,6 +35,21 @@ def at_uneven_size(case: Case, freed: dict[Axis, str]) -> Probe | None:
     names, given = list(dict.fromkeys(freed.values())), case.trace.feeds.values
     sizes = {axis: size_of(given, axis) + 1 + 2 * names.index(name) for axis, name in freed.items()}
     return _asked(case, freed, sizes)
+
+
+def unlike_the_reference(case: Case, old: FeedValues) -> str:
+    """How the original differs from the reference at the export's own size, where no size is to blame."""
+    reference = case.reference
+    ours = case.outputs((), old) if reference and reference.takes_other_feeds else {}
+    theirs = case.runner.ask(reference, old) if reference and ours else None
+    if not (reference and theirs):
+        return ""
+    expected = {name: theirs[at][1] for name, at in records.assigned(ours, theirs).items()}
+    fault = judge.difference(ours, expected, Tolerance.of(case.trace, reference.precision), reference.who)
+    return fault and (
+        f"the original already differs from {reference.who} at the size at which it runs, "
+        f"as with other weights, so that can verify no repair: {fault}"
+    )
 
 
 def _asked(case: Case, freed: dict[Axis, str], sizes: dict[Axis, int]) -> Probe | None:

@@ -41,9 +41,12 @@ def unfreeze(case: Case, finding: Finding | None) -> Fix | None:
     try:
         return unfreezing.for_silent_fault() if is_silent else unfreezing.repair()
     except DeclinedError:
-        if known:
+        unlike = probes.unlike_the_reference(case, old)
+        if unlike and not is_silent:
+            raise DeclinedError(unlike) from None
+        if known and not unlike:
             raise
-    return None  # the size was guessed wrongly
+    return None  # the size was guessed wrongly, or it is not what makes the two differ
 
 
 def _at_export_size(case: Case) -> FeedValues | None:
