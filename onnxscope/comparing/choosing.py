@@ -39,18 +39,20 @@ def _of_its_kind(given: Any, model: Model, limits: Limits) -> Reference:
     if isinstance(given, type) and hasattr(given, "get_params"):
         raise OnnxscopeError(f"reference= got the class {given.__name__}. Pass the fitted estimator itself.")
     torch = sys.modules.get("torch")  # whoever has a module has imported it
+    if torch and "torch.export" in sys.modules and isinstance(given, torch.export.ExportedProgram):
+        given = given.module()
     if torch and isinstance(given, torch.nn.Module):
         from onnxscope.comparing.eager.module import Module
 
-        return Module(given)
+        return Module(given, model)
     if torch and isinstance(given, type) and issubclass(given, torch.nn.Module):
         raise OnnxscopeError(f"reference= got the class {given.__name__}. {_THE_INSTANCE}")
     if torch and isinstance(given, OrderedDict) and hasattr(given, "_metadata"):  # how PyTorch marks one
         raise OnnxscopeError(f"reference= got a state_dict, which holds only weights. {_THE_INSTANCE}")
     if torch and callable(given) and (modules := _modules_in(given, torch.nn.Module)):
-        from onnxscope.comparing.eager.guard import left_as_it_was
+        from onnxscope.comparing.eager.module import Holding
 
-        return Function(given, model, partial(left_as_it_was, *modules))
+        return Holding(given, model, modules)
     if callable(given):
         return Function(given, model)
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in (".onnx", ".ort"):

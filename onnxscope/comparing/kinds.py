@@ -16,7 +16,8 @@ from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.limits import Limits
 from onnxscope.base.tensors import Array
-from onnxscope.comparing.records import Agreement, Reason, leaves
+from onnxscope.comparing.measure import Tolerance
+from onnxscope.comparing.records import Agreement, Reason, Refusal, Unused, leaves
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.expected import expected_files, is_one_value, read_expected
 from onnxscope.model.graph import Declared, Model
@@ -29,6 +30,27 @@ RUNNING = threading.RLock()
 
 # How much is found out: only the module in which they part, also why, or also each value if they agree.
 Detail = Literal["module", "cause", "values"]
+
+
+Results = list[tuple[str, Array]]  # in order, each with a name or an empty one
+Agrees = Callable[[Results], bool]
+
+
+class Question(NamedTuple):
+    """A run of the file, for a reference to answer."""
+
+    trace: Trace
+    outputs: Mapping[str, Any]
+    tolerance: Tolerance
+    agrees: Agrees  # with those outputs
+    halt: threading.Event
+
+
+class Answer(NamedTuple):
+    results: Results
+    precision: str
+    remarks: tuple[str, ...] = ()  # on how the reference was run
+    unused: Unused | None = None
 
 
 class Form(NamedTuple):
@@ -102,6 +124,9 @@ def arguments_for(
     if not kwargs and not (takes_any_name and len(kinds) == 1):
         return list(others.values()), {}
     free = [one for one in parameters if one.name in named and one.name not in kwargs]
+    if inspect.Parameter.VAR_POSITIONAL in kinds and not takes_any_name and len(others) > len(free):
+        rest, first = iter(others.values()), [one.name for one in parameters if one.kind < one.VAR_POSITIONAL]
+        return [*(kwargs.pop(name) if name in kwargs else next(rest) for name in first), *rest], kwargs
     if takes_any_name:
         free = [one for one in free if one.default is one.empty]
     for one, name in zip(free, list(others), strict=False):
@@ -111,6 +136,8 @@ def arguments_for(
 
 class ReferenceFailedError(OnnxscopeError):
     """The reference raised an exception on these feeds."""
+
+    refusal: Refusal | None = None  # if that is a finding, and no mistake in the user's call
 
     def __init__(self, who: str, error: BaseException) -> None:
         self.said = f"{type(error).__name__}: {words.shorten(str(error), 400)}"
@@ -154,6 +181,10 @@ class Reference:
 
     def feeds_of(self, trace: Trace) -> Mapping[str, Any]:
         return trace.feeds.given if self.is_given_wider_feeds(trace) else trace.feeds.values
+
+    def answer(self, question: Question) -> Answer:
+        """Its results on the run's own feeds. One that can be run in several ways chooses here."""
+        return Answer(self.results_beside(self.feeds_of(question.trace), question.outputs), self.precision)
 
     def looked_into(
         self,

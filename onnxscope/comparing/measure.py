@@ -5,6 +5,7 @@ A difference counts as a share of its *scale*: the size of the numbers that its 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,14 +44,14 @@ class Tolerance:
     @staticmethod
     def of(trace: Trace, their_precision: str = "float32") -> "Tolerance":
         depths: dict[Value, int] = {}
-        precisions = {"float32", their_precision}
+        precisions = {their_precision}
         for step in trace.steps:
             operands = [source for value in step.inputs for source in (value, *value.sources)]
             depth = 1 + max((depths.get(value, 0) for value in (*operands, *step.related)), default=0)
             for value in step.outputs:
                 depths[value] = max([depth, *(depths.get(source, 0) for source in value.sources)])
                 precisions.add(_NARROW.get(value.content.element, "float32"))
-        return Tolerance(max(precisions, key=_EPSILONS.__getitem__), max(depths.values(), default=1))
+        return Tolerance(narrowest(precisions), max(depths.values(), default=1))
 
     @property
     def local(self) -> float:
@@ -62,6 +63,10 @@ class Tolerance:
         """For an output. Independent roundings add up as the root of their number."""
         roundings = 64 if self.precision == "float32" else 2
         return max(self.local, roundings * _EPSILONS[self.precision] * math.sqrt(self.depth))
+
+
+def narrowest(precisions: Iterable[str]) -> str:
+    return max(["float32", *precisions], key=_EPSILONS.__getitem__)
 
 
 class Allowance(NamedTuple):

@@ -76,6 +76,26 @@ class Flip:
     seen: str = "given the file's values, PyTorch agrees at each operation and at the outputs"
 
 
+@dataclass(frozen=True)
+class Unused:
+    """Feeds that the file computes with, and that were seen to change nothing in the reference."""
+
+    feeds: tuple[str, ...]
+    unnamed: tuple[str, ...]  # those for which it has no parameter
+    call: str  # how it was called
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The reference raises on feeds that the file takes."""
+
+    said: str
+    call: str  # how it was called
+    title: str  # of the module that raised; empty if the call did not fit its parameters
+    source: Source
+    is_guessed: bool  # whether the feeds were nested or placed on a guess
+
+
 @dataclass(frozen=True, eq=False)
 class Agreement:
     who: str  # such as "PyTorch", "old.onnx" or "the reference"
@@ -83,7 +103,10 @@ class Agreement:
     expected: dict[str, Array] = field(default_factory=dict)  # by the names of the model's outputs
     outputs: tuple[Pair, ...] = ()  # of the plain run, if there was one
     precision: str = "float32"  # the reference's own
-    refusal: str = ""  # what the reference raised, on feeds that the model fails on too
+    refusal: str = ""  # what the reference raised
+    refused: Refusal | None = None  # if the model runs on those feeds
+    unused: Unused | None = None
+    is_unfair: bool = False  # whether an output that differs is computed from those feeds
     stepping_agrees: bool = False  # although the plain run does not
     pairs: tuple[Pair, ...] = ()  # inner values, in the order of the steps
     parting: Parting | None = None

@@ -61,6 +61,7 @@ def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
     remarks = [*caveats(evidence), *_on_the_plain_run(evidence, findings)]
     if evidence.agreement:
         remarks += _on_the_reference(evidence.agreement, bool(evidence.failures and evidence.refusal))
+        remarks += _on_unused_feeds(evidence.agreement)
     guilty = {ref for finding in findings for ref in finding.births}
     all_were_followed = not any(finding.unfollowed for finding in findings)
     if all_were_followed and (harmless := _harmless(evidence, guilty)):
@@ -125,6 +126,8 @@ def _on_the_providers(evidence: Evidence) -> list[str]:
 
 def _on_the_reference(agreement: Agreement, is_failing: bool) -> list[str]:
     """The lines of a report that are no finding."""
+    if agreement.refused:
+        return list(agreement.remarks)
     if agreement.slip and not agreement.outputs:
         return [f"against {agreement.who}, {agreement.slip.text}: {agreement.slip.help}"]
     if agreement.refusal:
@@ -144,6 +147,15 @@ def _on_the_reference(agreement: Agreement, is_failing: bool) -> list[str]:
         f"in agreement with {agreement.who}: {names}, with a relative error of {worst:.2g}, where {allowed}"
     )
     return [seen, *agreement.remarks]
+
+
+def _on_unused_feeds(agreement: Agreement) -> list[str]:
+    """Where they explain no difference, they still limit what the comparison shows."""
+    if agreement.unused is None or agreement.is_unfair:
+        return []
+    return [
+        f"{agreement.who} never used {words.listing(agreement.unused.feeds)}, which the file computes with"
+    ]
 
 
 def what_was_checked(evidence: Evidence) -> list[str]:

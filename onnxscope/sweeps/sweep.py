@@ -163,6 +163,8 @@ def _examine(
 
 def _run_of(setting: Any, report: Report) -> Run:
     agreement = report.evidence.agreement
+    if agreement and agreement.refused:
+        return Run(setting, "error", message=agreement.refusal, reference_error=agreement.refusal)
     if report.verdict == "healthy":
         if agreement and not agreement.outputs:
             return Run(setting, "error", message=f"No output could be compared with {agreement.who}.")

@@ -13,8 +13,8 @@ from onnxscope.base import words
 from onnxscope.base.claims import observed
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.comparing import records
-from onnxscope.comparing.kinds import RUNNING, Detail, Reference, ReferenceFailedError
-from onnxscope.comparing.measure import Tolerance
+from onnxscope.comparing.kinds import RUNNING, Detail, Question, Reference, ReferenceFailedError, Results
+from onnxscope.comparing.measure import Tolerance, narrowest
 from onnxscope.comparing.records import Agreement, Reason
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.inputs.resizing import (
@@ -122,9 +122,42 @@ def _text(sizes: Sizes) -> str:
     return "the two agree when " + words.listing([f"{axis.name} is {size:,}" for axis, size in sizes.items()])
 
 
-def outputs_against(evidence: Evidence, reference: Reference) -> tuple[Agreement, dict[str, int]]:
+class _Outputs:
+    """A run's outputs. The latest comparison is kept, since a reference mostly answers with those results."""
+
+    def __init__(self, evidence: Evidence, blank: Agreement, are_made: bool) -> None:
+        self.ours, self.are_made = judge.plain_outputs(evidence), are_made
+        self._evidence, self._blank = evidence, blank
+        self._latest: tuple[Results, Agreement, dict[str, int]] | None = None
+
+    def against(self, results: Results, precision: str) -> tuple[Agreement, dict[str, int]]:
+        if self._latest and self._latest[0] is results and self._latest[1].precision == precision:
+            return self._latest[1:]
+        evidence, tolerance = self._evidence, self._blank.tolerance
+        positions = records.assigned(self.ours, results)
+        found = replace(
+            self._blank,
+            expected={name: results[at][1] for name, at in positions.items()},
+            tolerance=replace(tolerance, precision=narrowest([tolerance.precision, precision])),
+            precision=precision,
+        )
+        self._latest = (
+            results,
+            judge.with_outputs(found, evidence) if self.are_made else found,
+            positions,
+        )
+        return self._latest[1:]
+
+    def agree_with(self, results: Results) -> bool:
+        found = self.against(results, self._blank.precision)[0]
+        return bool(found.outputs) and not found.differing
+
+
+def outputs_against(
+    evidence: Evidence, reference: Reference, halt: threading.Event | None = None
+) -> tuple[Agreement, dict[str, int]]:
     """How the outputs agree, and which of the reference's results each stands for."""
-    trace = evidence.trace
+    trace, has_run = evidence.trace, judge.has_run(evidence)
     agreement = Agreement(
         reference.who,
         Tolerance.of(trace, reference.precision),
@@ -132,19 +165,21 @@ def outputs_against(evidence: Evidence, reference: Reference) -> tuple[Agreement
         unplaced=reference.unplaced,
         lesson=reference.lesson,
     )
+    outputs = _Outputs(evidence, agreement, _has_outputs(evidence, reference))
+    question = Question(
+        trace, outputs.ours, agreement.tolerance, outputs.agree_with, halt or threading.Event()
+    )
     try:
-        theirs = reference.results_beside(reference.feeds_of(trace), judge.plain_outputs(evidence))
+        answer = reference.answer(question)
     except ReferenceFailedError as error:
-        if judge.has_run(evidence):
+        if has_run and error.refusal is None:
             raise
-        return replace(agreement, refusal=str(error)), {}
-    if not theirs:
+        return replace(agreement, refusal=str(error), refused=error.refusal if has_run else None), {}
+    if not answer.results:
         raise OnnxscopeError("The reference returns no tensor, so there is nothing to compare with.")
-    positions = records.assigned(judge.plain_outputs(evidence), theirs)
-    agreement = replace(agreement, expected={name: theirs[at][1] for name, at in positions.items()})
-    if _has_outputs(evidence, reference):
-        agreement = reference.remarked(judge.with_outputs(agreement, evidence))
-    return agreement, positions
+    found, positions = outputs.against(answer.results, answer.precision)
+    found = replace(found, unused=answer.unused, remarks=(*found.remarks, *answer.remarks))
+    return reference.remarked(found) if outputs.are_made else found, positions
 
 
 def _has_outputs(evidence: Evidence, reference: Reference) -> bool:
@@ -155,7 +190,7 @@ def agreement_of(
     evidence: Evidence, reference: Reference, memory: int, halt: threading.Event, detail: Detail
 ) -> Agreement:
     """Inner values are looked at if an output differs, or if `detail` asks for values. Raises HaltedError."""
-    trace, (agreement, positions) = evidence.trace, outputs_against(evidence, reference)
+    trace, (agreement, positions) = evidence.trace, outputs_against(evidence, reference, halt)
     if not (agreement.expected and _has_outputs(evidence, reference)):
         return agreement
     if (
@@ -183,6 +218,8 @@ def agreement_of(
 def is_worth_searching(evidence: Evidence, agreement: Agreement) -> bool:
     if evidence.plain is None or agreement.slip or agreement.stepping_agrees or agreement.flip:
         return False
+    if agreement.refused or agreement.is_unfair:
+        return agreement.refused is not None
     if evidence.plain.failed:
         return evidence.plain.stage != "compile" and not fits(evidence.model, evidence.trace.feeds.given)
     return bool(agreement.differing)
@@ -206,6 +243,8 @@ def searched(sides: Sides, agreement: Agreement, good: FeedValues | None) -> Agr
 
 def _searched(sides: Sides, agreement: Agreement, good: FeedValues | None) -> Agreement:
     """A hint at a size is likelier than any slip, and a slip likelier than a guessed size."""
+    if agreement.refused:
+        return replace(agreement, slip=slips.for_reference(sides, judge.stepped_outputs(sides.trace)))
     if not agreement.differing:
         return replace(agreement, slip=slips.in_refused_feeds(sides))
     has_hint = agreement.parting and any(reason.sizes for reason in agreement.parting.reasons)
@@ -227,7 +266,8 @@ def advice_on_refusal(evidence: Evidence, reference: Reference, runner: Runner) 
     """For a reference that fails on feeds which the model takes. It is empty if nothing was seen to help."""
     sides = Sides(evidence.trace, runner, reference, Tolerance.of(evidence.trace, reference.precision))
     with suppress(OutOfTriesError):
-        return slips.for_reference(sides, judge.plain_outputs(evidence))
+        if slip := slips.for_reference(sides, judge.plain_outputs(evidence)):
+            return f"{slip.text[0].upper()}{slip.text[1:]}, so {slip.help}."
     return ""
 
 

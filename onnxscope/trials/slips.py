@@ -201,14 +201,14 @@ def in_refused_feeds(sides: Sides) -> Reason | None:
     return None
 
 
-def for_reference(sides: Sides, ours: dict[str, Any]) -> str:
-    """For a reference that fails on feeds which the model takes: a sentence on those that it does take."""
+def for_reference(sides: Sides, ours: dict[str, Any]) -> Reason | None:
+    """For a reference that fails on feeds which the model takes: those that it does take."""
     given = sides.trace.feeds.values
     for slip in feed_slips(given, combined=False):
         if has_other_shapes(slip, given) and sides.reference_gives(ours, slip.feeds):
-            then = f", so give it {slip.code}."
-            return str(observed(f"It agrees with the model if it gets {slip.done}", ours, then=then))
-    return ""
+            said = observed(f"it agrees with the model if it gets {slip.done}", ours)
+            return Reason(said, f"give it {slip.code}")
+    return None
 
 
 def _help(slip: FeedSlip) -> str:

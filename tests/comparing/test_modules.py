@@ -395,10 +395,8 @@ def test_the_module_and_the_random_state_are_left_as_they_were(refuses):
     module.train().refuses = refuses
     before = state()
     if refuses:
-        with pytest.raises(
-            onnxscope.OnnxscopeError, match="PyTorch fails on these inputs: ValueError: not today"
-        ):
-            onnxscope.check(model, {"x": x}, reference=module)
+        (finding,) = onnxscope.check(model, {"x": x}, reference=module).findings
+        assert "PyTorch refuses these inputs: ValueError: not today" in finding.message
     else:
         assert difference(model, x, module).module == "norm"
     assert state() == before

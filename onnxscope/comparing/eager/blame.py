@@ -16,7 +16,6 @@ from onnxscope.comparing.eager.weights import Constants, Weight
 from onnxscope.comparing.matching import Match
 from onnxscope.trace.steps import Value
 
-_COPYING = {"clone", "contiguous", "float", "half", "reshape", "to", "type", "type_as", "expand", "repeat"}
 _PLAIN_LAYERS = {"linear", "addmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"}
 
 
@@ -102,7 +101,7 @@ class Blaming:
     def _suspect(self, tensors: list[Made]) -> Made | None:
         """Exports drop and merge views, copies and constants, so their absence says little."""
         telling = (made for made in tensors if made.from_feeds and made.index not in self._vouched)
-        return next((made for made in telling if not _is_moved(made)), None)
+        return next((made for made in telling if not ways.is_moved(made)), None)
 
     def _is_left_out(self, cut: Cut, region: list[Made]) -> bool:
         """Whether the file goes on with a tensor that PyTorch has had before."""
@@ -130,12 +129,8 @@ class Blaming:
         return Constants(matcher, (values[0] for values in matcher.trace.named.values() if values))
 
 
-def _is_moved(made: Made) -> bool:
-    return made.is_view or bool(made.operation and made.operation.name in _COPYING)
-
-
 def _last_computed(region: list[Made]) -> Made:
-    return next((made for made in reversed(region) if not _is_moved(made)), region[-1])
+    return next((made for made in reversed(region) if not ways.is_moved(made)), region[-1])
 
 
 def _decider_of_left_out(

@@ -22,7 +22,7 @@ _NO_DROPOUT = "pass training=self.training to F.dropout, or dropout_p=0 to atten
 _STATE = "make the state an input and an output of forward, or reset it, and export again"
 _WRAPPER = "if a wrapper that prepares the input was exported, pass that wrapper as reference="
 _HOOK = "if the hook was added after the export, remove it or export again"
-_OPTION = "if the module has changed since, export it again; if not, write this part with other operations"
+_OPTION = "if that setting has changed since the export, export again; if not, the exporter has lost it"
 _SAME_WEIGHTS = "export again, or load the weights that the file was exported with"
 _FLOAT32 = "keep this part in float32 when converting, with node_block_list"
 _FROZEN_OR_CHANGED = (
@@ -181,7 +181,8 @@ def _setting(blame: Blame, scene: Scene, tape: Tape) -> Iterator[Reason]:
         return
     name = change.operation.name
     if change.manner:
-        yield Reason(observed(f"the file's result is that of a {name} that {change.manner}", change))
+        said = observed(f"the file's result is that of a {name} that {change.manner}", change)
+        yield Reason(said, f"the export computes {name} in another way, so write it with other operations")
     elif type(change.old) in (int, float) and change.new is not None:
         yield _other_number(change, blame, tape)
     else:

@@ -50,7 +50,7 @@ class Kept:
         args = [(settings or {}).get(at, item) for at, item in enumerate(args)]
         kwargs = kwargs | {key: item for key, item in (settings or {}).items() if isinstance(key, str)}
         try:
-            with torch.no_grad(), torch.random.fork_rng([]):
+            with torch.no_grad(), torch.random.fork_rng([]), torch._C._DisableAutocast():
                 result = (function or self.function)(*args, **kwargs)
         except Exception:  # each function has its own ways to refuse
             return []

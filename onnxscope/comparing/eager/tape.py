@@ -30,9 +30,10 @@ from onnxscope.comparing.eager.operations import (
     tensors_in,
     with_tensors,
 )
+from onnxscope.comparing.eager.programs import Layer, Origin, Origins
 from onnxscope.comparing.kinds import HaltedError
 
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]), threading.__file__)
+NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]), threading.__file__)
 _INTO_PYTHON = {"bool", "int", "float", "index", "item", "tolist", "numpy", "array", "is_nonzero", "equal"}
 
 
@@ -52,10 +53,12 @@ class Tape(TorchFunctionMode):
         self.operations: list[Operation] = []
         self.calls: list[Call] = [Call(module, "", None, 0, sys.maxsize)]
         self.tensors: list[Made] = []
+        self.feeds: list[tuple[str, Made]] = []
         self.unwritten: set[int] = set()  # the tensors that could not be given the observer's numbers
         self.changed_buffers: set[str] = set()  # in place
         self._observer, self._halt = observer, halt
-        self._paths = _paths_in(module)
+        self._paths, self._origins = _paths_in(module), Origins(module)
+        self._layers: dict[Call, Layer] = {}  # the calls that a program has told of
         weights = [*module.named_parameters(), *module.named_buffers()]
         self._weights = {id(tensor): name for name, tensor in weights}
         self._weights_memory = {_memory(tensor) for _, tensor in weights if is_plain(tensor)}
@@ -65,10 +68,11 @@ class Tape(TorchFunctionMode):
         self._writers: dict[int, Made] = {}  # by storage: the latest change in place
         self._thread, self._is_busy = threading.get_ident(), False
 
-    def fed(self, tensor: torch.Tensor) -> torch.Tensor:
+    def fed(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """Note a feed, and return the tensor that the module is to get for it."""
         made = self._note(tensor, None)
         self._open[0][1].append(made)
+        self.feeds.append((name, made))
         numbers = self._observer.made(made, tensor)
         if numbers is not None:
             tensor = like(numbers, tensor)
@@ -89,6 +93,10 @@ class Tape(TorchFunctionMode):
             exits.enter_context(register_module_forward_hook(self._leave))
             exits.enter_context(self)
             yield
+
+    @property
+    def open_call(self) -> Call:
+        return self._open[-1][0]
 
     def record_of(self, tensor: torch.Tensor) -> Made:
         """Its latest record. A tensor may have been changed through another view of its memory."""
@@ -164,10 +172,29 @@ class Tape(TorchFunctionMode):
         return self._result(operation, tensor)
 
     def _operation(self, name: str, operands: list[Made]) -> Operation:
-        call, index = self._open[-1][0], len(self.operations)
-        operation = Operation(index, name, call, _users_line(), operands, is_in_hook=call.is_in_hook)
+        if origin := self._origins.of_this_line():
+            self._move_into(origin)
+        call, index, line = self.open_call, len(self.operations), origin.line if origin else _users_line()
+        operation = Operation(index, name, call, line, operands, is_in_hook=call.is_in_hook)
         self.operations.append(operation)
         return operation
+
+    def _move_into(self, origin: Origin) -> None:
+        """A program calls no layers, and tells for each operation in which ones it was."""
+        while self.open_call in self._layers and self._layers[self.open_call] not in origin.layers:
+            self._open.pop()[0].end = len(self.operations)
+        entered = [self._layers.get(call) for call, _ in self._open]
+        for layer in (layer for layer in origin.layers if layer not in entered):
+            call = Call(
+                layer.stand_in, layer.path, self.open_call, len(self.operations), sys.maxsize, origin.line
+            )
+            self._layers[call] = layer
+            self._begin(call, [])
+
+    def _begin(self, call: Call, inputs: list[Made]) -> None:
+        self.open_call.children.append(call)
+        self.calls.append(call)
+        self._open.append((call, inputs))
 
     def _note(self, tensor: torch.Tensor, operation: Operation | None, is_view: bool = False) -> Made:
         shape = (*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape)
@@ -187,12 +214,9 @@ class Tape(TorchFunctionMode):
             return
         kwargs = sys._getframe(1).f_locals.get("kwargs")  # PyTorch gives a global hook only the others
         inputs = self._handed_over(module, (args, kwargs))
-        parent = self._open[-1][0]
-        call = Call(module, self._paths[id(module)], parent, len(self.operations), line=_users_line())
+        call = Call(module, self._paths[id(module)], self.open_call, len(self.operations), line=_users_line())
         call.is_in_hook = self._after_pre_hooks in module._forward_pre_hooks.values()
-        parent.children.append(call)
-        self.calls.append(call)
-        self._open.append((call, inputs))
+        self._begin(call, inputs)
 
     def _after_pre_hooks(self, module: torch.nn.Module, args: tuple[Any, ...]) -> None:
         self._mark_hooks(module, are_running=False)
@@ -249,7 +273,7 @@ def _is_scripted(module: torch.nn.Module) -> bool:
 
 
 def _name(function: Any) -> str:
-    name = getattr(function, "__name__", "an operation")
+    name = getattr(getattr(function, "overloadpacket", function), "__name__", "an operation")
     if name == "__get__":  # a property, such as Tensor.T
         name = getattr(function.__self__, "__name__", name)
     return name.strip("_") if name.startswith("__") else name
@@ -265,6 +289,6 @@ def _memory(tensor: torch.Tensor) -> int:
 
 def _users_line() -> tuple[str, int]:
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+    while frame and frame.f_code.co_filename.startswith(NOT_THE_USERS):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)

@@ -4,8 +4,11 @@ from collections.abc import Container, Iterable
 
 from onnxscope.base.walks import reached
 from onnxscope.comparing.eager.operations import Made, Operation
+from onnxscope.comparing.eager.tape import Tape
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
+
+_COPYING = {"clone", "contiguous", "float", "half", "reshape", "to", "type", "type_as", "expand", "repeat"}
 
 
 def unmatched_behind(ends: Iterable[Made], matched: Container[int]) -> list[Made]:
@@ -27,6 +30,23 @@ def vouched_for(tensors: list[Made], telling: Container[int]) -> set[int]:
         if made.operation and (made.index in telling or made.index in found):
             found.update(operand.index for operand in made.operation.operands)
     return found
+
+
+def feeds_behind(tape: Tape, ends: Iterable[Made | None]) -> set[str]:
+    """The names of the feeds that these tensors were computed from, also by way of Python's numbers."""
+    decided = [operand for call in tape.calls for each in call.decisions for operand in each.operands]
+    starts = [*filter(None, ends), *decided]
+    found = set(reached(starts, lambda made: made.operation.operands if made.operation else ()))
+    return {name for name, made in tape.feeds if made in found}
+
+
+def inputs_behind(ends: Iterable[Value | None]) -> set[str]:
+    """The names of the file's inputs whose numbers these values were computed from."""
+    return {value.name for value in reached(filter(None, ends), operands_of) if value.role == "input"}
+
+
+def is_moved(made: Made) -> bool:
+    return made.is_view or bool(made.operation and made.operation.name in _COPYING)
 
 
 def operations_of(tensors: Iterable[Made]) -> list[Operation]:

@@ -16,7 +16,11 @@ from onnxscope.trace.steps import Value
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     agreement = evidence.agreement
     is_misread = any(fault.is_misread for fault in evidence.trace.feeds.faults)
-    if agreement and agreement.differing and not (is_misread and agreement.stepping_agrees):
+    if agreement and agreement.refused:
+        yield Symptom("reference-refuses", agreement)
+    elif agreement and agreement.is_unfair:
+        yield Symptom("unused-feed", agreement)
+    elif agreement and agreement.differing and not (is_misread and agreement.stepping_agrees):
         yield Symptom(
             "rounding-flip" if agreement.flip and not agreement.slip else "wrong-numbers", agreement
         )

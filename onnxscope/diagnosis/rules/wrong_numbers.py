@@ -43,11 +43,7 @@ def _routes(agreement: Agreement, parting: Parting) -> tuple[tuple[Value, ...], 
     return (way_to_output(agreement, tuple(origin)), (), (), *edges)
 
 
-@rule(
-    "wrong-numbers",
-    "write this part with other operations, or try the other exporter, and export again",
-    "11-differs-from-pytorch.ipynb",
-)
+@rule("wrong-numbers", lesson="11-differs-from-pytorch.ipynb")
 def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
     if (seen := agreement.slip or agreement.elsewhere) and not agreement.parting:
         advice = seen.help or "compare the run on these inputs with the run on those"
