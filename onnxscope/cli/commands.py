@@ -235,7 +235,7 @@ def compare(
 ) -> int:
     """Find the first node that differs with another --runtime, --python, --with-provider or model."""
     with importing():
-        from onnxscope import compare, record
+        from onnxscope.api.compare import compare, recorded
 
     against = {} if other else {name: options.pop(name) for name in ("runtime", "python") if name in options}
     if with_provider and not other:
@@ -247,8 +247,7 @@ def compare(
         )
     second_options = options | ({"providers": with_provider} if with_provider else {})
     with ExitStack() as stack:
-        first = stack.enter_context(record(model, inputs, **options))
-        second = stack.enter_context(record(other, inputs, **second_options)) if other else None
+        first, second = recorded(stack, model, other, inputs, options, second_options)
         comparison = compare(first, second, **against, **judging)
         if as_json:  # The traces stay open, because ranking a quantized model's layers reads them.
             print_json(comparison.to_dict())

@@ -7,24 +7,28 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.limits import Limits
 from onnxscope.comparing.estimators import is_estimator
+from onnxscope.comparing.files.reference import OtherFile, is_a_model
 from onnxscope.comparing.kinds import Expected, Function, Reference
 from onnxscope.model.graph import Model
+from onnxscope.runtime.backend import Backend
 
 _OUTPUTS = (str, os.PathLike, Mapping, list, tuple, int, float)
 _CONVERTERS = ("skl2onnx", "OnnxMLTools")
 _THE_INSTANCE = "Pass the module itself: the instance that was exported."
-_TWO_MODELS = "To hold two ONNX models against each other, use compare."
 
 
-def reference_of(given: Any, model: Model, limits: Limits) -> Reference | None:
+def reference_of(
+    given: Any, model: Model, limits: Limits, backend: Backend | None = None
+) -> Reference | None:
     if given is None or isinstance(given, Reference):
         return given
+    if is_a_model(given):
+        return OtherFile(given, backend or Backend(limits=limits), model)
     reference = _of_its_kind(given, model, limits)
     if model.proto.producer_name in _CONVERTERS or any(node.domain == "ai.onnx.ml" for node in model.nodes):
         reference.lesson = ""  # which is about PyTorch
@@ -55,13 +59,10 @@ def _of_its_kind(given: Any, model: Model, limits: Limits) -> Reference:
         return Holding(given, model, modules)
     if callable(given):
         return Function(given, model)
-    if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in (".onnx", ".ort"):
-        raise OnnxscopeError(f"{given} is a model, not its outputs. {_TWO_MODELS}")
     if not isinstance(given, _OUTPUTS) and not hasattr(given, "__array__") and not hasattr(given, "numpy"):
         raise OnnxscopeError(
-            "reference= takes a PyTorch module, a callable, or expected outputs "
-            f"as a dict, a list or a file, or else an estimator, and not this {type(given).__name__}. "
-            + _TWO_MODELS
+            "reference= takes a PyTorch module, another ONNX model, an estimator, a callable, "
+            f"or expected outputs as a dict, a list or a file, and not this {type(given).__name__}."
         )
     return Expected(given, model, limits)
 

@@ -172,6 +172,33 @@ def _shape(value: Any) -> Shape | None:
     return (len(value),) if isinstance(value, list) else getattr(value, "shape", None)
 
 
+@dataclass(frozen=True)
+class Files:
+    """What is known of two different files, beyond their values."""
+
+    outputs: dict[str, bool]  # by the first file's names, whether each agrees; without those that one lacks
+    matched: int  # of the values that the first file computes from its inputs
+    computed: int
+    origin: Difference | None = None  # the first node whose inputs agree and whose result does not
+    reasons: tuple[str, ...] = ()  # what differs there
+
+    @property
+    def verdict(self) -> str:
+        differing = [name for name, agrees in self.outputs.items() if not agrees]
+        if not differing:
+            return "the outputs agree" if self.outputs else "no output could be compared"
+        names = words.listing(differing)
+        return f"the outputs {names} differ" if differing[1:] else f"the output {names} differs"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "outputs": self.outputs,
+            "matched": self.matched,
+            "computed": self.computed,
+            "reasons": list(self.reasons),
+        }
+
+
 @dataclass(frozen=True, repr=False)
 class Comparison:
     """Two runs, value by value, in the order of the first. Print it."""
@@ -183,6 +210,7 @@ class Comparison:
     grave: Difference | None = None  # between two float types, the first that is more than rounding
     ranking: Ranking | None = None  # between a float model and a quantized one
     providers: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # those that took a node, on each side
+    files: Files | None = None  # unless it is one model that ran twice
 
     @property
     def differences(self) -> list[Difference]:
@@ -197,6 +225,14 @@ class Comparison:
         first = min(self.differences, key=lambda entry: entry.kind == "value", default=None)
         if first and first.kind == "value" and self.grave and self.grave.kind == "value":
             return self.grave
+        origin = self.files and self.files.origin
+        if (
+            first
+            and origin
+            and first.kind != "failure"
+            and (first.kind in ("value", origin.kind) or first.step.index < origin.step.index)
+        ):
+            return origin
         return first
 
     def worst(self, most: int = 5) -> list[Difference]:
@@ -238,13 +274,21 @@ class Comparison:
         return plots.signal_to_noise(rows)
 
     def lines(self) -> list[str]:
-        differences, first = self.differences, self.first
         head = f"{self.names[0]} against {self.names[1]}: "
+        if files := self.files:
+            matched = f"{files.matched:,} of {words.count(files.computed, 'value')} computed from the inputs"
+            return [f"{head}{files.verdict}", f"matched: {matched}", *self._lines("")]
+        return self._lines(head)
+
+    def _lines(self, head: str) -> list[str]:
+        differences, first = self.differences, self.first
         if first is None:
             agree = f"all {len(self.values):,} values agree" if self.values[1:] else "nothing differs"
             return [head + agree, *self.remarks]
         count = words.count(len(self.values), "value")
         lines = [f"{head}{len(differences):,} of {count} differ", f"first: {first}"]
+        if self.files and self.files.origin and first.step is self.files.origin.step:
+            lines += [f"why: {reason}" for reason in self.files.reasons]
         if first.kind == "value" and (ranking := self._ranked()):
             lines += ranking.lines(5)
         elif first.kind == "value" and math.isfinite(first.error) and len(differences) > 1:
@@ -270,6 +314,7 @@ class Comparison:
             "gain": gain and gain.to_dict(),
             "whole_model_fails": self.whole_model_fails,
             "providers": [list(side) for side in self.providers],
+            "files": self.files and self.files.to_dict(),
             "remarks": self._all_remarks(),
         }
 

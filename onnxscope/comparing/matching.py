@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,12 +40,17 @@ class Matcher:
         self._read: OrderedDict[Content, Array] = OrderedDict()
         self._room = memory
 
-    def find(self, array: Array, after: int = -1) -> Match | None:
-        """The nearest value within the tolerance. Of equal ones, the first from the step `after` on."""
-        best = None
-        for value in self._candidates(array, after):
+    def find(
+        self, array: Array, after: int = -1, bound: float = 0, among: Container[Value] | None = None
+    ) -> Match | None:
+        """The nearest value within the tolerance, or within a wider `bound`.
+
+        Of equal ones, it is the first from the step `after` on.
+        """
+        best, bound = None, max(bound, self.tolerance)
+        for value in self._candidates(array, after, bound, among):
             match = self.nearest_layout(value, array)
-            if match.error <= self.tolerance and (best is None or match.error < best.error):
+            if match.error <= bound and (best is None or match.error < best.error):
                 best = match
                 if not match.error:
                     break
@@ -91,7 +96,9 @@ class Matcher:
         self._read.move_to_end(content)
         return self._read[content]
 
-    def _candidates(self, array: Array, after: int) -> list[Value]:
+    def _candidates(
+        self, array: Array, after: int, bound: float, among: Container[Value] | None
+    ) -> list[Value]:
         """The trace knows each value's range, so most need not be read."""
         values = self.with_count(array.size)
         if not (values and array.size):
@@ -100,9 +107,10 @@ class Matcher:
         ends = np.array([summary.low or 0, summary.high or 0], float)
         counted = ends > closeness.MASKED if not summary.neginf else np.array([False, True])
         table = self._range_table(array.size)
-        room = self.tolerance * np.maximum(np.abs(ends[counted]).max(initial=0), table[:, 2])
+        room = bound * np.maximum(np.abs(ends[counted]).max(initial=0), table[:, 2])
         distances = np.abs(table[:, :2] - ends)[:, counted].max(1, initial=0)
         near = [values[at] for at in np.flatnonzero(distances <= room)]
+        near = near if among is None else [value for value in near if value in among]
         near.sort(key=lambda value: (value.at < after, value.shape != array.shape, abs(value.at - after)))
         return near[:_MOST_READ]
 

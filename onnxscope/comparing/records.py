@@ -64,6 +64,19 @@ class Parting:
 
 
 @dataclass(frozen=True, eq=False)
+class Departure:
+    """The first node whose inputs agree with another file's values and whose result does not."""
+
+    step: Step
+    steps: tuple[Step, ...]  # from where the files agree to `pair`; several if one of them has fused nodes
+    pair: Pair
+    seen: str | Claim  # what makes it the origin; it goes on from the step's title
+    reasons: tuple[Reason, ...] = ()
+    is_rounding: bool = False  # both files do the same here, and only their rounding differs
+    is_at_a_feed: bool = False  # the files read different feeds here, so they may only be fed in another way
+
+
+@dataclass(frozen=True, eq=False)
 class Flip:
     """Every operation agrees on the same operands, and here a difference of rounding becomes a large one."""
 
@@ -111,6 +124,8 @@ class Agreement:
     pairs: tuple[Pair, ...] = ()  # inner values, in the order of the steps
     parting: Parting | None = None
     flip: Flip | None = None
+    departure: Departure | None = None  # from another file
+    matched: str = ""  # how many inner values have a counterpart in that file
     slip: Reason | None = None  # a change to the feeds or the outputs that was seen to make them agree
     elsewhere: Reason | None = None  # other feeds on which they agree, where no module is named
     remarks: tuple[str, ...] = ()
@@ -160,6 +175,10 @@ def _items(result: Any) -> list[tuple[str, Any]]:
     return list(getattr(result, "__dict__", {}).items())  # a dataclass, or a decoder's cache
 
 
+class Unordered(list[tuple[str, Array]]):
+    """The outputs of another file. Its exporter chose their order, and perhaps their names."""
+
+
 def assigned(ours: Mapping[str, Any], theirs: Sequence[tuple[str, Array]]) -> dict[str, int]:
     """For each output that has one, the position of the reference's tensor.
 
@@ -167,6 +186,8 @@ def assigned(ours: Mapping[str, Any], theirs: Sequence[tuple[str, Array]]) -> di
     `ours` has None for an output that was not made.
     """
     found = {key: at for at, (key, _) in enumerate(theirs) if key in ours}
+    if isinstance(theirs, Unordered) and len(found) < min(len(ours), len(theirs)):
+        return _by_numbers(ours, theirs)
     names = [name for name in ours if name not in found]
     free = [at for at in range(len(theirs)) if at not in found.values()]
     if len(names) == len(free):
@@ -179,6 +200,23 @@ def assigned(ours: Mapping[str, Any], theirs: Sequence[tuple[str, Array]]) -> di
             free.remove(found[name])
     if not found and names and free:
         found[names[0]] = free[0]
+    return found
+
+
+def _by_numbers(ours: Mapping[str, Any], theirs: Unordered) -> dict[str, int]:
+    """Outputs that agree go together first, then those of one name, then those of one shape, in order."""
+
+    def rank(name: str, at: int) -> tuple[bool, bool, bool, int]:
+        key, array = theirs[at]
+        is_alike = array.shape == getattr(ours[name], "shape", None)
+        agrees = is_alike and closeness.error(ours[name], array) <= closeness.PRINTED
+        return not agrees, key != name, not is_alike, abs(at - list(ours).index(name))
+
+    found: dict[str, int] = {}
+    for (*unlike, _), name, at in sorted((rank(n, at), n, at) for n in ours for at in range(len(theirs))):
+        is_likely = not all(unlike) or len(ours) == len(theirs) or not found
+        if is_likely and name not in found and at not in found.values():
+            found[name] = at
     return found
 
 

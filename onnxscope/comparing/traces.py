@@ -1,4 +1,4 @@
-"""Compare two traces by value name, or one trace with another runtime or provider node by node."""
+"""Compare two traces value by value, or one trace with another runtime or provider node by node."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,9 +11,10 @@ from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
 from onnxscope.comparing import fidelity, precision
 from onnxscope.comparing.comparison import Comparison, Difference, measured
-from onnxscope.comparing.measure import COMPARED, Allowance
+from onnxscope.comparing.counterparts import InOneModel, InTwoFiles, run_alike
+from onnxscope.comparing.files.reference import name_beside
+from onnxscope.comparing.measure import COMPARED, Allowance, difference
 from onnxscope.comparing.precision import Match, Matches
-from onnxscope.comparing.quantization.pieces import roundings_of
 from onnxscope.comparing.quantization.ranking import ranking_for
 from onnxscope.comparing.scales import Scales
 from onnxscope.engine.plain import PlainRun
@@ -157,14 +158,19 @@ def _other_backend(
 def _trace(given: Any) -> Trace:
     trace = given if isinstance(given, Trace) else getattr(given, "trace", None)
     if not isinstance(trace, Trace):
-        raise OnnxscopeError(f"compare takes what record or debug returns, not {type(given).__name__}.")
+        raise OnnxscopeError(
+            f"compare takes models, or what record or debug returns, not {type(given).__name__}."
+        )
     return trace
 
 
 def _traces(a: Trace, b: Trace, allowance: Allowance) -> Comparison:
-    matches, failures = _matched(a, b, allowance)
-    if not (matches or failures):
-        raise OnnxscopeError("The two runs have no value of the same name, so there is nothing to compare.")
+    names = (name_beside(a.model, b.model, a.model.name), name_beside(b.model, a.model, b.model.name))
+    names = names if names[0] != names[1] else ("the first run", "the second")
+    counterparts = InOneModel(b) if _is_one_model(a, b) else InTwoFiles(a, b, names[1], allowance)
+    matches, failures = _matched(a, b, counterparts, allowance)
+    if not (matches or failures) or not counterparts.are_related:
+        raise OnnxscopeError("The two runs have no value in common, so there is nothing to compare.")
     failures = failures or _failure_in_a_new_node(a, b)
     remarks = [
         f"the {which} was cut short, so later values were not compared"
@@ -180,34 +186,48 @@ def _traces(a: Trace, b: Trace, allowance: Allowance) -> Comparison:
     if is_converted:
         remarks += _allow_for_conversion(a, b, matches, allowance)
     entries = _with_inherited_noise(a, matches)
-    return Comparison(
-        (a.model.name, b.model.name) if a.model.name != b.model.name else ("the first run", "the second"),
+    made = Comparison(
+        names,
         sorted([*failures, *entries.values()], key=lambda entry: entry.step.index),
         remarks,
         grave=precision.first_grave(a, entries) if is_converted else None,
         ranking=ranking_for(a, b),
         providers=(a.backend.used.ran, b.backend.used.ran),
     )
+    return counterparts.completed(made, entries)
 
 
-def _matched(a: Trace, b: Trace, allowance: Allowance) -> tuple[Matches, list[Difference]]:
+def _is_one_model(a: Trace, b: Trace) -> bool:
+    """Two runs of one graph that differ in their feeds or their runtime, and not only in their weights."""
+    if a.model is b.model:
+        return True
+    if a.model.proto != b.model.proto:
+        return False
+    ours, theirs = (list(trace.feeds.values.values()) for trace in (a, b))
+    is_fed_alike = not difference(ours, theirs, 0, "")
+    return not (is_fed_alike and run_alike(a, b)) or bool(a.model.path and a.model.path == b.model.path)
+
+
+def _matched(
+    a: Trace, b: Trace, counterparts: InOneModel | InTwoFiles, allowance: Allowance
+) -> tuple[Matches, list[Difference]]:
     """The results that both runs have, and the steps that fail in only one."""
-    made = {(value.name, step.path): value for step in b.steps for value in step.outputs}
-    failed = {(name, step.path): step for step in b.failures for name in step.spec.outputs}
     matches: Matches = {}
-    failures, scales = [], Scales(a)
+    failures, scales, has_failed = [], Scales(a), bool(b.failures)
     with progress("Comparing") as update:
         for step in a.steps:
             update(step.index / len(a.steps), words.count(len(matches), "value"))
-            path = step.path
-            if step.error and (name := next((n for n in step.spec.outputs if (n, path) in made), None)):
+            if step.error and (theirs := counterparts.step_for(step)) and theirs.outputs:
                 message = f"it fails here, and runs in the other: {step.error}"
-                failures.append(Difference(step, name, "failure", message))
+                failures.append(
+                    Difference(step, next(filter(None, step.spec.outputs), ""), "failure", message)
+                )
             for value in step.outputs:
-                if other := made.get((value.name, path)):
-                    other = made.get((_counterpart(step, other), path), other)
-                    matches[value] = Match(other, _measured(step, a, value, b, other, allowance, scales))
-                elif failure := failed.get((value.name, path)):
+                if other := counterparts.value_for(value):
+                    matches[value] = Match(
+                        other, _measured(step, a, value, other, counterparts, allowance, scales)
+                    )
+                elif has_failed and (failure := counterparts.step_for(step)) and failure.error:
                     message = f"it runs here, and fails in the other: {failure.error}"
                     failures.append(Difference(step, value.name, "failure", message))
     return matches, failures
@@ -227,14 +247,6 @@ def _failure_in_a_new_node(a: Trace, b: Trace) -> list[Difference]:
     message = f"it runs here, and is not reached in the other, where {failure.title} fails: {failure.error}"
     unreached = (value for step in a.steps for value in step.outputs if value.name in missing)
     return [Difference(v.step, v.name, "failure", message) for v in islice(unreached, 1) if v.step]
-
-
-def _counterpart(step: Step, other: Value) -> str:
-    """A quantizer drops a Relu or a Clip, and gives its name to a value that only the rounding will clip."""
-    if step.op in ("Relu", "Clip") and other.step and other.step.op != step.op:
-        for rounding in roundings_of(other.step.spec.graph, other.name):
-            return rounding.after
-    return other.name
 
 
 def _allow_for_conversion(a: Trace, b: Trace, matches: Matches, allowance: Allowance) -> list[str]:
@@ -273,11 +285,19 @@ def _is_rewritten(ours: Value, theirs: Value) -> bool:
 
 
 def _measured(
-    step: Step, a: Trace, ours: Value, b: Trace, theirs: Value, allowance: Allowance, scales: Scales
+    step: Step,
+    a: Trace,
+    ours: Value,
+    theirs: Value,
+    counterparts: InOneModel | InTwoFiles,
+    allowance: Allowance,
+    scales: Scales,
 ) -> Difference:
     if ours.content.identity == theirs.content.identity:
         return Difference(step, ours.name, "same", "", (ours.shape, theirs.shape))
-    if ours.shape != theirs.shape:
+    if ours.shape != theirs.shape and not counterparts.is_laid_out_otherwise(ours):
         message = f"{ours.name} is {words.brackets(ours.shape)} against {words.brackets(theirs.shape)}"
         return Difference(step, ours.name, "shape", message, (ours.shape, theirs.shape))
-    return measured(step, ours.name, a.read(ours), b.read(theirs), allowance, lambda: scales.of(ours))
+    return measured(
+        step, ours.name, a.read(ours), counterparts.read(ours, theirs), allowance, lambda: scales.of(ours)
+    )

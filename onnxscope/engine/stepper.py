@@ -275,6 +275,15 @@ class Stepper:
         return self._constants.setdefault((content.element, content.shape, extent or content.data), content)
 
 
+def stepper_of(trace: Trace) -> Stepper:
+    """One that runs on the trace's own worker, where its large values are."""
+    store = trace._reader
+    assert isinstance(store, Store)
+    stepper = Stepper(trace.backend, store.worker, trace.model, store.budget)
+    stepper.store = store
+    return stepper
+
+
 def result_types(trace: Trace, step: Step) -> list[str]:
     """The types that a failed step would have given, as the runtime infers them; none if it cannot."""
     stepper = Stepper(trace.backend, Worker(trace.backend), trace.model, 0)

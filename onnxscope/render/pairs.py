@@ -25,7 +25,8 @@ class Pairs:
         self.who = agreement.who
         self.name = agreement.who.removeprefix("the ")  # for a heading
         parting = agreement.parting
-        first = self._at_origin = parting.pair if parting else None
+        origin_of = parting or agreement.departure
+        first = self._at_origin = origin_of.pair if origin_of else None
         # Several tensors of PyTorch may stand for one value. At the origin, the finding's counts.
         in_order = (*agreement.pairs, *([first] if first else []), *agreement.outputs)
         self.by_value = {pair.value: pair for pair in in_order}
@@ -42,7 +43,7 @@ class Pairs:
         if report is None or agreement is None or not agreement.by_value:
             return None
         origins = (f.origin.step for f in report.findings if f.module is not None and f.origin)
-        return Pairs(agreement, next(origins, None))
+        return Pairs(agreement, agreement.departure.step if agreement.departure else next(origins, None))
 
     @property
     def legend(self) -> str:

@@ -17,6 +17,7 @@ from onnxscope.base.progress import progress
 from onnxscope.checking.examination import Examination
 from onnxscope.comparing.choosing import reference_of
 from onnxscope.comparing.estimators import is_estimator
+from onnxscope.comparing.files.reference import is_a_model
 from onnxscope.comparing.kinds import Reference, ReferenceFailedError
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
@@ -94,13 +95,13 @@ def _reference_for(given: Any, model: Model, backend: Backend) -> Reference | No
     if given is None:
         return None
     if not (
-        callable(given) or is_estimator(given) or (isinstance(given, Reference) and given.takes_other_feeds)
+        callable(given) or is_estimator(given) or is_a_model(given) or (isinstance(given, Reference) and given.takes_other_feeds)
     ):
         raise OnnxscopeError(
-            "A sweep takes a PyTorch module, an estimator or a callable as reference=. "
+            "A sweep takes a PyTorch module, another model, an estimator or a callable as reference=. "
             "Expected outputs belong to one set of inputs: give them to check."
         )
-    return reference_of(given, model, backend.limits)
+    return reference_of(given, model, backend.limits, backend)
 
 
 def _run_all(

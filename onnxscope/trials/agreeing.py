@@ -220,6 +220,8 @@ def is_worth_searching(evidence: Evidence, agreement: Agreement) -> bool:
         return False
     if agreement.refused or agreement.is_unfair:
         return agreement.refused is not None
+    if agreement.departure and not agreement.departure.is_at_a_feed:
+        return False
     if evidence.plain.failed:
         return evidence.plain.stage != "compile" and not fits(evidence.model, evidence.trace.feeds.given)
     return bool(agreement.differing)
@@ -255,7 +257,7 @@ def _searched(sides: Sides, agreement: Agreement, good: FeedValues | None) -> Ag
     made = sides.runner.budget.made
     if not has_hint and (resized := with_other_sizes(sides, agreement, good)):
         return resized
-    if agreement.parting or not made:
+    if agreement.parting or agreement.departure or not made:
         return agreement
     return _remarked(
         agreement, f"none of the usual mistakes with inputs explains it, in {words.count(made, 'run')}"

@@ -37,7 +37,7 @@ class References:
     def of(trace: Trace, reference: Any, good: Any) -> "References":
         model, limits = trace.model, trace.backend.limits
         good = None if good is None else read_feeds(good, model, {}, 0, limits)
-        reference = reference_of(reference, model, limits)
+        reference = reference_of(reference, model, limits, trace.backend)
         files = tuple(file for each in (trace.feeds, good, reference) if each for file in each.files)
         return References(good, reference, trace.feeds.values, files)
 

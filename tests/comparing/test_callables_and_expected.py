@@ -121,9 +121,8 @@ def test_a_callable_that_raises(error):
 @pytest.mark.parametrize(
     ("reference", "said"),
     [
-        (object(), "takes a PyTorch module, a callable, or expected outputs"),
-        (ONE, "not this ModelProto"),
-        ("other.onnx", "is a model, not its outputs"),
+        (object(), "takes a PyTorch module, another ONNX model, an estimator, a callable"),
+        ("other.onnx", "There is no file other.onnx"),
         ("missing.npz", "There is no file"),
         ({"z": X}, "the model's outputs are y"),
         ([X, X], "There are 2 expected values"),

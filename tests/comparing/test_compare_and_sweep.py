@@ -28,7 +28,7 @@ def test_a_difference_in_shape_comes_before_earlier_ones_in_value():
     assert debugger.comparison.first.node == "/Slice_1"
 
 
-def test_two_models_are_matched_by_value_name_with_error_and_signal_to_noise():
+def test_two_models_are_matched_with_error_and_signal_to_noise():
     a, b = (onnxscope.record(model(SCALED % spec), floats(100)) for spec in ((1, "Mul"), (1 / 1.01, "Div")))
     comparison = onnxscope.compare(a, b)
     assert (comparison.first.node, comparison.first.error, comparison.first.snr) == (
@@ -142,8 +142,9 @@ def test_a_crash_loses_no_other_result_on_a_dask_cluster():
 
 
 def test_nothing_to_compare_or_to_sweep_is_refused():
-    with pytest.raises(onnxscope.OnnxscopeError, match="no value of the same name"):
-        onnxscope.compare(recorded("pad-int64-sentinel"), onnxscope.record(model(SCALED % (1, "Mul"))))
+    unrelated = (recorded("pad-int64-sentinel"), onnxscope.record(model(SCALED % (1, "Mul"))))
+    with pytest.raises(onnxscope.OnnxscopeError, match="no value in common"):
+        onnxscope.compare(*unrelated)
     with pytest.raises(onnxscope.OnnxscopeError, match="nothing to sweep"):
         onnxscope.sweep(*case("crop-window-empty"), {"pos[0]": range(5, 1)})
 

@@ -5,6 +5,9 @@ the first call of a submodule whose inputs agree with the file's values and whos
 are matched by their numbers, so the file needs no names. A reason is given only if it was observed, mostly
 by running PyTorch's operation again with the setting that the file has.
 
+If it is another ONNX file, the origin is the first node whose inputs agree with that file's values and whose
+result does not. The finding says what differs there: the operator, an attribute or a weight.
+
 With any reference, onnxscope also tries to undo the usual mistakes: a wrong channel order or layout,
 swapped inputs or outputs, a transposed output, a factor of 255, and a softmax or sigmoid that is missing or
 applied twice. It reports one only if the two sides then agree.
@@ -45,6 +48,8 @@ def _routes(agreement: Agreement, parting: Parting) -> tuple[tuple[Value, ...], 
 
 @rule("wrong-numbers", lesson="11-differs-from-pytorch.ipynb")
 def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
+    if agreement.departure:
+        return reference.at_departure(self, agreement, agreement.departure)
     if (seen := agreement.slip or agreement.elsewhere) and not agreement.parting:
         advice = seen.help or "compare the run on these inputs with the run on those"
         return reference.finding(self, agreement, cause=seen.said, help=advice)

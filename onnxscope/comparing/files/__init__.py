@@ -1,0 +1,1 @@
+"""Hold two ONNX files against each other, by their values and their structure."""
