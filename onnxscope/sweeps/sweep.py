@@ -95,7 +95,10 @@ def _reference_for(given: Any, model: Model, backend: Backend) -> Reference | No
     if given is None:
         return None
     if not (
-        callable(given) or is_estimator(given) or is_a_model(given) or (isinstance(given, Reference) and given.takes_other_feeds)
+        callable(given)
+        or is_estimator(given)
+        or is_a_model(given)
+        or (isinstance(given, Reference) and given.takes_other_feeds)
     ):
         raise OnnxscopeError(
             "A sweep takes a PyTorch module, another model, an estimator or a callable as reference=. "

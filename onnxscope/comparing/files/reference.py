@@ -15,7 +15,7 @@ from onnxscope.base.errors import InputsError, OnnxscopeError
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.files import borders
 from onnxscope.comparing.files.inquiry import Inquiry
-from onnxscope.comparing.kinds import Detail, HaltedError, Reference, ReferenceFailedError
+from onnxscope.comparing.kinds import Answer, Detail, HaltedError, Question, Reference, ReferenceFailedError
 from onnxscope.comparing.measure import Tolerance
 from onnxscope.comparing.records import Agreement, Reason
 from onnxscope.engine.plain import PlainSession
@@ -65,6 +65,9 @@ class OtherFile(Reference):
             raise self._refusal(RuntimeError(outcome.message))
         return borders.named([declared.name for declared in self._model.graph.outputs], results)
 
+    def answer(self, question: Question) -> Answer:
+        return super().answer(question)._replace(remarks=tuple(self._on_the_inputs(question.trace)))
+
     def _feeds(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         try:
             return borders.feeds_for_other(feeds, self._model, self.who)
@@ -113,7 +116,6 @@ class OtherFile(Reference):
             departure=departure,
             pairs=inquiry.pairs() if detail != "module" else (),
             matched=inquiry.matched,
-            remarks=(*agreement.remarks, *self._on_the_inputs(ours)),
             unplaced=_OPTIMIZED if are_all_made and not outputs else agreement.unplaced,
         )
 
