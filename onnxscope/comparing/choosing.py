@@ -43,20 +43,8 @@ def _of_its_kind(given: Any, model: Model, limits: Limits) -> Reference:
     if isinstance(given, type) and hasattr(given, "get_params"):
         raise OnnxscopeError(f"reference= got the class {given.__name__}. Pass the fitted estimator itself.")
     torch = sys.modules.get("torch")  # whoever has a module has imported it
-    if torch and "torch.export" in sys.modules and isinstance(given, torch.export.ExportedProgram):
-        given = given.module()
-    if torch and isinstance(given, torch.nn.Module):
-        from onnxscope.comparing.eager.module import Module
-
-        return Module(given, model)
-    if torch and isinstance(given, type) and issubclass(given, torch.nn.Module):
-        raise OnnxscopeError(f"reference= got the class {given.__name__}. {_THE_INSTANCE}")
-    if torch and isinstance(given, OrderedDict) and hasattr(given, "_metadata"):  # how PyTorch marks one
-        raise OnnxscopeError(f"reference= got a state_dict, which holds only weights. {_THE_INSTANCE}")
-    if torch and callable(given) and (modules := _modules_in(given, torch.nn.Module)):
-        from onnxscope.comparing.eager.module import Holding
-
-        return Holding(given, model, modules)
+    if torch and (reference := _of_pytorch(given, model, torch)):
+        return reference
     if callable(given):
         return Function(given, model)
     if not isinstance(given, _OUTPUTS) and not hasattr(given, "__array__") and not hasattr(given, "numpy"):
@@ -65,6 +53,24 @@ def _of_its_kind(given: Any, model: Model, limits: Limits) -> Reference:
             f"or expected outputs as a dict, a list or a file, and not this {type(given).__name__}."
         )
     return Expected(given, model, limits)
+
+
+def _of_pytorch(given: Any, model: Model, torch: Any) -> Reference | None:
+    if "torch.export" in sys.modules and isinstance(given, torch.export.ExportedProgram):
+        given = given.module()
+    if isinstance(given, torch.nn.Module):
+        from onnxscope.comparing.eager.module import Module
+
+        return Module(given, model)
+    if isinstance(given, type) and issubclass(given, torch.nn.Module):
+        raise OnnxscopeError(f"reference= got the class {given.__name__}. {_THE_INSTANCE}")
+    if isinstance(given, OrderedDict) and hasattr(given, "_metadata"):  # how PyTorch marks one
+        raise OnnxscopeError(f"reference= got a state_dict, which holds only weights. {_THE_INSTANCE}")
+    if callable(given) and (modules := _modules_in(given, torch.nn.Module)):
+        from onnxscope.comparing.eager.module import Holding
+
+        return Holding(given, model, modules)
+    return None
 
 
 def _modules_in(function: Any, kind: type) -> list[Any]:

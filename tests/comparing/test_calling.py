@@ -85,6 +85,7 @@ NESTED = {
     "a list before a tensor": (concatenated, ([T, T], T)),
     "a bare dict of one": (lambda s, d: s.mix(d["x"]), ({"x": T},)),
     "a dict in another order": (lambda s, d: s.mix(d["c"], d["a"], d["b"]), ({"a": T, "b": T, "c": T},)),
+    "a dict of any keys": (lambda s, d: s.mix(*d.values()), ({"a": T, "b": T},)),
     "a list in a dict": (lambda s, d: s.mix(d["a"], *d["b_c"]), ({"a": T, "b_c": [T, T]},)),
     "dicts in a list": (lambda s, ds: s.mix(*(d[k] for d in ds for k in "uv")), ([{"u": T, "v": T}] * 2,)),
     "an item that is not read": (lambda s, xs: s.mix(xs[1]), ([T, T],)),
@@ -182,6 +183,15 @@ def test_keys_that_the_names_tell_are_not_swapped_to_agree():
     module = net(lambda s, d: s.mix(d["a"], d["b"]))
     model = traced(module, example(({"a": T, "b": T},)), ["b", "a"])
     assert onnxscope.check(model, feeds_for(model), reference=module).verdict == "suspect"
+
+
+def test_no_layer_is_blamed_for_an_argument_that_the_export_has_frozen():
+    module = net(lambda s, x, has_head: s.mix(x) if has_head else s.layers[0](x).tanh()[:, :3])
+    model = traced(Own(lambda s, x: s.net(x, True), net=module).eval(), example((T,)), ["x"])
+    assert onnxscope.check(model, feeds_for(model), reference=module).verdict == "healthy"
+    module.head.bias.data += 1
+    (finding,) = onnxscope.check(model, feeds_for(model), reference=module).findings
+    assert finding.module is None and "forward needs has_head" in finding.message
 
 
 def test_a_program_is_called_with_its_own_nesting_and_names_its_layers():

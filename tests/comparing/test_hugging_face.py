@@ -15,7 +15,7 @@ def test_their_models_get_a_cache():
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("hugging_face_cases.py")],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"PYTHONPATH": paths},
+        env=os.environ | {"PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         capture_output=True,
         text=True,
         check=False,

@@ -41,7 +41,7 @@ class Arithmetic:
             self._without_tf32 = without_tf32
             with suppress(ReferenceFailedError):
                 exact = run()
-                if self._autocast or _differ(exact, results):
+                if self._autocast or differ(exact, results):
                     self.remarks = self._told(agrees(exact))
                     return exact
                 break
@@ -72,7 +72,7 @@ class Arithmetic:
         return _without_tf32() if self._without_tf32 else nullcontext()
 
 
-def _differ(one: Results, other: Results) -> bool:
+def differ(one: Results, other: Results) -> bool:
     pairs = zip(one, other, strict=False)
     return any(measure.error(first, second) > 0 for (_, first), (_, second) in pairs)
 

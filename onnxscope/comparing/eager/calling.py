@@ -14,15 +14,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxscope.comparing import measure
+from onnxscope.base import words
 from onnxscope.comparing.eager import hugging_face, programs, ways
-from onnxscope.comparing.eager.arithmetic import Arithmetic
+from onnxscope.comparing.eager.arithmetic import Arithmetic, differ
 from onnxscope.comparing.eager.forms import Form, Signature, unwrapped
 from onnxscope.comparing.eager.observers import Matching
 from onnxscope.comparing.eager.running import RaisedError, Run, Stepper
 from onnxscope.comparing.eager.tape import Observer, Tape
 from onnxscope.comparing.kinds import Question, ReferenceFailedError, Results
 from onnxscope.comparing.matching import Matcher
+from onnxscope.comparing.records import Refusal
+from onnxscope.model.source import Source
 
 _MOST_FORMS, _MOST_CALLS, _MOST_FINISHED = 2000, 120, 30
 _MEMORY = 2**26  # bytes of the trace that are kept at hand
@@ -66,8 +68,7 @@ class Attempt:
             others = {name: _other_numbers(feeds[name]) for name in names}
             with suppress(ReferenceFailedError):
                 again = replace(self.stepper, feeds={**feeds, **others}).run(Observer()).results
-                pairs = zip(again, self.results, strict=False)
-                if not any(measure.error(one, other) for (_, one), (_, other) in pairs):
+                if not differ(again, self.results):
                     return tuple(names)
         return ()
 
@@ -100,6 +101,15 @@ def _other_numbers(feed: Any) -> Any:
     return (feed == 0).astype(feed.dtype)
 
 
+def _lacking(form: Form) -> ReferenceFailedError:
+    names = words.listing(list(form.made_up))
+    error = ReferenceFailedError(
+        "PyTorch", TypeError(f"forward needs {names}, for which the file has no input")
+    )
+    error.refusal = Refusal(error.said, str(form), "", Source(), is_guessed=True)
+    return error
+
+
 class Search:
     def __init__(self, module: torch.nn.Module, arithmetic: Arithmetic, question: Question) -> None:
         self._module, self._arithmetic, self._question = module, arithmetic, question
@@ -116,16 +126,27 @@ class Search:
                 break
             if (attempt := self._attempt(form)) and attempt.agrees:
                 return attempt
-        credible = [each for each in self._finished if not each.stepper.form.needs_proof or each.support[0]]
+        credible = list(filter(self._is_credible, self._finished))
         if credible[1:]:
             return max(credible, key=lambda each: (each.support, each.has_the_shapes, not each.unused))
         return credible[0] if credible else self._untaped()
+
+    def _is_credible(self, attempt: Attempt) -> bool:
+        """The export may have had any value for an argument that the file lacks, so that must not matter."""
+        form = attempt.stepper.form
+        rivals = [each.results for each in self._finished if each.stepper.form.made_up]
+        if form.made_up and (
+            "True" in form.made_up.values() or any(differ(attempt.results, each) for each in rivals)
+        ):
+            return False
+        return not form.needs_proof or attempt.support[0]
 
     def _has_seen_enough(self) -> bool:
         finished = self._finished
         if len(finished) >= _MOST_FINISHED or len(finished) + len(self._errors) >= _MOST_CALLS:
             return True
-        return any(each.has_the_shapes and each.support[0] for each in finished[-1:])
+        latest = [each for each in finished[-1:] if not each.stepper.form.made_up]
+        return any(each.has_the_shapes and each.support[0] for each in latest)
 
     def _attempt(self, form: Form) -> Attempt | None:
         question = self._question
@@ -160,6 +181,8 @@ class Search:
     def _untaped(self) -> Attempt:
         """The tape itself may be what the module cannot bear. The form that came furthest counts."""
         likely = [pair for pair in self._errors if not pair[0].form.needs_proof] or self._errors
+        if invented := [each.stepper.form for each in self._finished if each.stepper.form.made_up]:
+            raise _lacking(invented[0])
         if not likely:
             return self._finished[0]
         stepper, error = max(likely, key=lambda pair: pair[1].progress)

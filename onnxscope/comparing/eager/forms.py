@@ -27,6 +27,7 @@ class Form:
     kwargs: Mapping[str, Part] = field(default_factory=dict)
     leaves: Leaves = leaves  # takes the result apart
     needs_proof: bool = False  # that it runs is no sign that it is right
+    made_up: Mapping[str, str] = field(default_factory=dict)  # for required parameters without an input
     wrapped: frozenset[Part] = frozenset()  # the feeds that are each put in a container on a guess
     unnamed: tuple[str, ...] = ()  # the feeds that go to **kwargs
 
@@ -87,6 +88,7 @@ class Signature:
         choices += [[parts.constant(None), parts.constant(True)]] * len(missing)
         for distance, chosen in nesting.combinations(choices):
             values = {slot.name: part for slot, part in zip((*slots, *missing), chosen, strict=True)}
+            made_up = {slot.name: str(values[slot.name]) for slot in missing}
             args, kwargs = self._bound(values | self._given, is_named)
             names = tuple(str(entry.part) for entry in unnamed)
             wrapped = frozenset(
@@ -94,9 +96,8 @@ class Signature:
                 for slot in slots
                 if len(share[slot]) == 1 and isinstance(values[slot.name], Nest) and not self._is_nested(slot)
             )
-            needs_proof = is_odd or any(str(values[slot.name]) != "None" for slot in missing)
             kwargs |= {name: name for name in names}
-            yield cost + distance, Form(self._module, args, kwargs, leaves, needs_proof, wrapped, names)
+            yield cost + distance, Form(self._module, args, kwargs, leaves, is_odd, made_up, wrapped, names)
 
     def _is_nested(self, slot: Slot) -> bool:
         return nesting.is_container(slot.hint)

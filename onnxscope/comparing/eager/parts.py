@@ -125,6 +125,8 @@ class Record(dict[Any, Any]):
         self._free = list(self._entries) if hands_out else []
         self._asked: dict[Any, Any] = {}
         keys = by_key(self._entries)
+        if hands_out and len(keys) < len(items):
+            keys = {f"{label}_{part}": [Entry("", part)] for label, part in self._entries}
         super().__init__({key: built(by_labels(item), self._values) for key, item in keys.items()})
         self._guessed = dict(self)
 

@@ -24,7 +24,7 @@ def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
         where = f"{refused.title} raises it, in the call {call}"
         advice = f"if that is not how it is called, {_WRAPPER}" if refused.is_guessed else ""
     else:
-        where, advice = f"the call {call} does not fit the parameters of forward", _WRAPPER
+        where, advice = f"no call was found that fits the file; the likeliest is {call}", _WRAPPER
     return self.finding(
         f"The file runs, but {agreement.who} refuses these inputs: {refused.said}",
         "warning",
