@@ -11,6 +11,8 @@ from onnxscope.checking.examination import check
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import backend_for, load_for
 from onnxscope.inputs.saved_call import save_call
+from onnxscope.watching.block import note_of, report_on_departure
+from onnxscope.watching.decoding.departures import Checked, check_loops
 from onnxscope.watching.program import Ended
 from onnxscope.watching.records import Note
 from onnxscope.watching.reopening import reopened
@@ -38,6 +40,34 @@ def _unseen(ended: Ended, calls: Spooled) -> list[str]:
 
 
 def on_the_calls(status: int, calls: Spooled, output: Path | None, overwrite: bool) -> Iterator[str | Report]:
+    """A loop that departs comes first, since a failure ends a loop and does not make it depart."""
+    loops = [check_loops(turns, lambda _: None, {}) for turns in calls.turns.values()]
+    departure = next((checked.departure for checked in loops if checked.departure), None)
+    if departure:
+        yield f"onnxscope: {_title(note_of(departure))}, ran, but its logits are wrong."
+        yield from ("", report_on_departure(departure, {}))
+    told = list(_on_first_suspect(status, calls, output, overwrite))
+    if departure and told:
+        yield ""
+    yield from told
+    if departure and output and not told:
+        yield _saved(note_of(departure), calls, output, overwrite)
+    if not (departure or told):
+        yield _nothing_failed(status, calls) + (" Nothing was saved." if output else "")
+    yield from _on_loops(loops, calls)
+
+
+def _on_loops(loops: list[Checked], calls: Spooled) -> list[str]:
+    remarks = [remark for checked in loops for remark in checked.remarks]
+    remarks += [
+        "not checked: the later decoding loops, which were too many to write down"
+    ] * calls.lacks_turns
+    return [f"onnxscope: {remark}." for remark in dict.fromkeys(remarks)]
+
+
+def _on_first_suspect(
+    status: int, calls: Spooled, output: Path | None, overwrite: bool
+) -> Iterator[str | Report]:
     for note in _suspects(status, calls):
         try:
             report = check(*reopened(note, calls.beside(note)))
@@ -55,7 +85,6 @@ def on_the_calls(status: int, calls: Spooled, output: Path | None, overwrite: bo
         if output:
             yield _saved(note, calls, output, overwrite)
         return
-    yield _nothing_failed(status, calls) + (" Nothing was saved." if output else "")
 
 
 def _unexplained_crash(note: Note, calls: Spooled) -> str:

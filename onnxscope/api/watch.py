@@ -12,6 +12,7 @@ from onnxscope.checking.examination import check
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import DEFAULT_MEMORY, Options
 from onnxscope.render import call_listing
+from onnxscope.watching.block import Loops, reopened_departure, report_on_block, report_on_departure
 from onnxscope.watching.hooks import HOOKS
 from onnxscope.watching.log import Log
 from onnxscope.watching.records import Note, Port
@@ -38,8 +39,8 @@ class DroppedCallError(OnnxscopeError, IndexError):
 class Call:
     """One run of a session, or one session that failed to load."""
 
-    def __init__(self, note: Note, log: Log) -> None:
-        self._note, self._log = note, log
+    def __init__(self, note: Note, log: Log, loops: Loops) -> None:
+        self._note, self._log, self._loops = note, log, loops
 
     @property
     def index(self) -> int:
@@ -72,11 +73,18 @@ class Call:
         return self._note.feeds
 
     def debug(self, **options: Any) -> Debugger:
-        """Open the debugger on this call, with the model's last good call as `good=`."""
+        """Open the debugger on this call, with the model's last good call as `good=`.
+
+        A call that was seen to depart from a whole call gets that as its reference instead.
+        """
+        if departure := self._loops.departure_at(self._note):
+            return debug(*reopened_departure(departure), **{"reference": departure.reference, **options})
         good = self._log.get(self._note.good)
         return debug(*reopened(self._note, self._log.get), **{"good": good and good.feeds, **options})
 
     def check(self, **options: Unpack[Options]) -> Report:
+        if departure := self._loops.departure_at(self._note):
+            return report_on_departure(departure, options)
         return check(*reopened(self._note, self._log.get), **options)
 
     def __repr__(self) -> str:
@@ -89,7 +97,7 @@ class Calls:
     """Made by `watch`. A call keeps its index when earlier ones are dropped."""
 
     def __init__(self, log: Log) -> None:
-        self._log = log
+        self._log, self._loops = log, Loops(log)
         self._view: CallsView | None = None
 
     def __enter__(self) -> Self:
@@ -101,15 +109,23 @@ class Calls:
 
     @property
     def first_bad(self) -> Call | None:
-        """The first call that failed; or else the first with NaN or an empty output."""
-        note = self._log.first_failure or self._log.first_oddity
-        return Call(note, self._log) if note else None
+        """The first call that failed; or else the first with NaN, wrong logits or an empty output."""
+        if not self._log.first_failure:
+            self._loops.check()
+        return self._call(note) if (note := self._log.first_bad) else None
+
+    def check(self, **options: Unpack[Options]) -> Report:
+        """Examine the whole block: the first call that failed, the first with NaN, and its decoding loops."""
+        return report_on_block(self._log, self._loops, options)
+
+    def _call(self, note: Note) -> Call:
+        return Call(note, self._log, self._loops)
 
     def __len__(self) -> int:
         return self._log.count
 
     def __iter__(self) -> Iterator[Call]:
-        return (Call(note, self._log) for note in self._log.notes())
+        return (self._call(note) for note in self._log.notes())
 
     @overload
     def __getitem__(self, index: int) -> Call: ...
@@ -119,13 +135,13 @@ class Calls:
         """A slice gives those calls that are kept."""
         log = self._log
         if isinstance(index, slice):
-            return [Call(note, log) for at in range(log.count)[index] if (note := log.get(at))]
+            return [self._call(note) for at in range(log.count)[index] if (note := log.get(at))]
         if not -log.count <= index < log.count:
             raise DroppedCallError(
                 f"There is no call {index}: the block made {words.count(log.count, 'call')}."
             )
         if note := log.get(index % log.count):
-            return Call(note, log)
+            return self._call(note)
         raise DroppedCallError(
             f"Call {index} was dropped. To keep more, watch again with a larger most= or memory=."
         )
@@ -136,7 +152,7 @@ class Calls:
         from onnxscope.widgets.calls import CallsView
 
         if self._view is None:
-            self._view = CallsView(self._log, lambda note: Call(note, self._log).debug())
+            self._view = CallsView(self._log, lambda note: self._call(note).debug(), self._loops.check)
         return self._view
 
     def _ipython_display_(self) -> None:
@@ -144,4 +160,5 @@ class Calls:
         self.widget._ipython_display_()
 
     def __repr__(self) -> str:
+        self._loops.check()
         return "\n".join(map(words.plain, call_listing.table(self._log)))

@@ -37,6 +37,7 @@ class Reason:
     help: str = ""
     sizes: tuple[int, int] | None = None  # a size that PyTorch has here, and the one that the file holds
     is_complete: bool = False  # whether it accounts for the difference, so that no other size need be run
+    rule: str = ""  # of a slip: the rule that words it, if it has one of its own
 
     @property
     def text(self) -> str:

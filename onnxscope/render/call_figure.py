@@ -109,6 +109,7 @@ def _strip(listing: Listing) -> list[dict[str, Any]]:
     kinds = [
         ("running", NEUTRAL, "circle-open", [note for note in notes if note.index in listing.running]),
         ("NaN or empty", DOUBTFUL, "triangle-up", [note for note in notes if note.oddity]),
+        ("wrong logits", DOUBTFUL, "diamond", [note for note in notes if note.departs]),
         ("fails", BAD, "x", [note for note in notes if note.error]),
     ]
     strip = []

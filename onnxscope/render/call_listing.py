@@ -21,18 +21,20 @@ def headline(log: Log) -> str:
     calls = words.count(log.count, "call")
     if note := log.first_failure:
         first = f"call {note.index}, of {note.model.name}"
-        return f"{calls}, of which {log.failures:,} failed. The first is {first}"
-    if note := log.first_oddity:
-        return f"{calls}, and none failed. The first bad one is call {note.index}: {note.oddity}"
+        earlier = log.bad[0]
+        before = f". Before that, call {earlier.index} was bad: {earlier.trouble}" * (earlier is not note)
+        return f"{calls}, of which {log.failures:,} failed. The first is {first}{before}"
+    if note := log.first_bad:
+        return f"{calls}, and none failed. The first bad one is call {note.index}: {note.trouble}"
     if any(not port.dtype for note in log.notes() for port in note.outputs):
         return f"{calls}, and none failed. Some outputs could not be read, and may hold NaN"
     return f"{calls}, and none failed or gave NaN or an empty output" if log.count else "No call was made"
 
 
 def table(log: Log) -> list[str]:
-    notes, first = log.notes(), log.first_failure or log.first_oddity
+    notes, first = log.notes(), log.first_bad
     around = [note for note in notes if first and -1 <= note.index - first.index <= 0]
-    shown = sorted({*notes[:_ENDS], *around, *notes[-_ENDS:]}, key=lambda note: note.index)
+    shown = sorted({*notes[:_ENDS], *around, *log.bad, *notes[-_ENDS:]}, key=lambda note: note.index)
     lines, expected = [f"{headline(log)}."], 0
     for note in shown:
         lines += ["       …"] * (note.index > expected)
@@ -40,7 +42,7 @@ def table(log: Log) -> list[str]:
         parts = [note.model.name, time_of(note), shapes, words.shorten(note.trouble, 120)]
         lines.append(f"{'✖' if note.trouble else ' '} {note.index:>6}  {'  '.join(filter(None, parts))}")
         expected = note.index + 1
-    return lines
+    return [*lines, *log.on_loops]
 
 
 def details(note: Note) -> list[str]:
@@ -88,6 +90,8 @@ class Listing:
     running: frozenset[int]
     first_bad: Note | None
     first_label: str
+    bad: tuple[Note, ...] = ()  # the first of each kind of trouble
+    on_loops: tuple[str, ...] = ()
 
     @cached_property
     def ports(self) -> list[PortName]:
@@ -140,16 +144,17 @@ class Listing:
 def listing_of(log: Log) -> Listing:
     """Another thread may add to the log meanwhile. Calls after `count` are left for the next listing."""
     count, title = log.count, headline(log)
-    failure, oddity = log.first_failure, log.first_oddity
-    first = next((note for note in (failure, oddity) if note and note.index < count), None)
-    ended = {note.index: note for note in [*log.notes(), first] if note and note.index < count}
+    bad = tuple(note for note in log.bad if note.index < count)
+    first = next((note for note in bad if note.error), bad[0] if bad else None)
+    ended = {note.index: note for note in [*log.notes(), *bad] if note.index < count}
     # The log finds a running call by its index, but does not list it.
     gaps = (range(before + 1, after) for before, after in pairwise([-1, *sorted(ended), count]))
     running = {index: note for gap in gaps for index in gap if (note := log.get(index))}
     notes = [note for _, note in sorted((ended | running).items())]
-    follows_oddity = first is failure and failure and oddity and oddity.index < failure.index
+    earlier = (note for note in (*bad, log.first_oddity) if note and first and note.index < first.index)
+    follows_oddity = first and first.error and any(earlier)
     label = "first failure" if follows_oddity else "first bad call"
-    return Listing(title, count, notes, frozenset(running), first, label)
+    return Listing(title, count, notes, frozenset(running), first, label, bad, tuple(log.on_loops))
 
 
 def model_of(note: Note) -> str:

@@ -55,7 +55,7 @@ def _call(listing: Listing, note: Note, is_chosen: bool, is_unfolded: bool) -> M
 def tone_of(note: Note) -> str:
     if note.error:
         return "fails"
-    return "suspect" if note.oddity else "plain"
+    return "suspect" if note.trouble else "plain"
 
 
 def _lacks_feeds(note: Note) -> bool:
@@ -182,7 +182,7 @@ def banner(listing: Listing) -> Markup:
     remarks = [tag("p", remark, cls="os-dim") for remark in _remarks(listing)]
     error = first and first.error and tag("p", trouble_of(first))
     actions = [
-        first and button(f"Debug call {first.index}", "open", index=first.index),
+        *(button(f"Debug call {note.index}", "open", index=note.index) for note in listing.bad),
         bool(listing.running) and button("Refresh", "refresh"),
     ]
     return tag(
@@ -205,7 +205,10 @@ def _remarks(listing: Listing) -> list[str]:
             f"Only {len(listing.notes):,} of them are kept, so their numbers have gaps. "
             "To keep more, watch again with a larger most= or memory=."
         )
-    return remarks
+    first = listing.first_bad
+    later = [note for note in listing.bad[1:] if note is not first]
+    remarks += [f"Call {note.index} is bad too: {trouble_of(note)}." for note in later]
+    return [*remarks, *(f"{remark[0].upper()}{remark[1:]}." for remark in listing.on_loops)]
 
 
 def controls(listing: Listing, measure: str, port: PortName | None) -> Markup:
@@ -261,7 +264,9 @@ def opening(note: Note) -> Markup:
 def opened(note: Note, good: Note | None) -> Markup:
     """`good` is the model's last good call before it, if that is still kept."""
     text = f"Below is call {note.index}, {'' if note.is_load else 'of '}{model_of(note)}."
-    if good and good.feeds is not None:
+    if note.departs:
+        text += " Its logits are compared with those of one call on all tokens so far."
+    elif good and good.feeds is not None:
         text += f" It is compared with call {good.index}, the last good one before it."
     elif note.good is not None:
         text += f" The feeds of call {note.good}, the last good one before it, are not kept."

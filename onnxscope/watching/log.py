@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from onnxscope.base.interruptions import is_the_programs
+from onnxscope.base.interruptions import is_the_programs, keeping_back
 from onnxscope.model.remembered import RememberedFile, WhileAlive
 from onnxscope.runtime.adapters.messages import of_onnxruntime
 from onnxscope.watching import sessions, values
@@ -15,6 +15,7 @@ from onnxscope.watching.lineage import MOST_OUTPUTS, OUTPUT_SIZE, Trails
 from onnxscope.watching.records import Note, Port, WatchedModel
 from onnxscope.watching.retention import Retired, Shelf
 from onnxscope.watching.sessions import Load
+from onnxscope.watching.turns import Turn, Turns
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,11 @@ class Log:
         self.count = self.failures = 0
         self.first_failure: Note | None = None
         self.first_oddity: Note | None = None
+        self.first_nan: Note | None = None
+        self.first_departure: Note | None = None  # these two are known only after a check of the loops
+        self.on_loops: list[str] = []
         self.memory, self.most = memory, most
+        self.turns = Turns(memory // 4)
         outputs = min(MOST_OUTPUTS, memory // 8 // OUTPUT_SIZE)
         self._shelf, self._trails = Shelf(memory, most), Trails(outputs)
         self._shelf.reserved = outputs * OUTPUT_SIZE
@@ -57,6 +62,30 @@ class Log:
         with self._lock:
             return self._shelf.notes()
 
+    @property
+    def bad(self) -> list[Note]:
+        """The first call of each kind of trouble, in order. An empty output counts only by itself."""
+        found = {self.first_failure, self.first_nan, self.first_departure}
+        notes = [note for note in found if note] or [note for note in [self.first_oddity] if note]
+        return sorted(notes, key=lambda note: note.index)
+
+    @property
+    def first_bad(self) -> Note | None:
+        """The first call that failed, or else the first that is bad."""
+        return self.first_failure or next(iter(self.bad), None)
+
+    def turns_so_far(self) -> tuple[int, list[Turn]]:
+        """With the number of calls that have ended."""
+        with self._lock:
+            return self.count - len(self._running), list(self.turns.kept)
+
+    def mark(self, departing: Note | None, remarks: list[str]) -> None:
+        with self._lock:
+            if self.first_departure and self.first_departure is not departing:
+                self.first_departure.departs = ""
+            self.first_departure, self.on_loops = departing, remarks
+            self._shelf.pin(departing.index if departing else None)
+
     def after_fork(self) -> None:
         self._lock = threading.RLock()
 
@@ -74,9 +103,17 @@ class Log:
             note.seconds = seconds if error is None or note.error else None
             note.outputs = outputs.ports
             self._trails.add_outputs(note, outputs.fingerprints)
+            with keeping_back():
+                if outputs.values and (turn := self.turns.of(note, outputs.values)):
+                    self._keep_turn(turn)
             self._shelf.add(self._running.pop(note.index))
             self._judge(note)
             self._shelf.trim()
+
+    def _keep_turn(self, turn: Turn) -> None:
+        before = self.turns.size
+        self.turns.add(turn)
+        self._shelf.reserved += self.turns.size - before
 
     def begin_load(self, load: Load) -> None:
         """A load is no call unless it fails."""
@@ -110,6 +147,7 @@ class Log:
             self.first_failure = self.first_failure or note
         elif note.oddity:
             self.first_oddity = self.first_oddity or note
+            self.first_nan = self.first_nan or (note if note.has_nan else None)
         elif note.seconds is not None:
             note.model.last_good = note.index
 
@@ -117,7 +155,7 @@ class Log:
         """A program may write its model anew, or delete it, before anybody looks at the call."""
         file = model.source
         if isinstance(file, RememberedFile) and file.content is None:
-            model.source = file.with_content(self.memory // 4 - self._shelf.reserved)
+            model.source = file.with_content(self.memory // 4 - self._shelf.reserved + self.turns.size)
             self._shelf.reserved += len(model.source.content or b"")
 
     def _model_of(self, session: Any) -> WatchedModel:
@@ -132,7 +170,7 @@ class Log:
 
     def _retire(self, gone: list[WatchedModel]) -> None:
         for model in gone:
-            self._retired.add(model, [note.model for note in (self.first_failure, self.first_oddity) if note])
+            self._retired.add(model, [note.model for note in (*self.bad, self.first_oddity) if note])
 
     def _own_name(self, model: WatchedModel) -> str:
         """Many models are called model.onnx."""

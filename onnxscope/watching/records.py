@@ -83,6 +83,7 @@ class Note:
     error: str | None = None
     is_load: bool = False
     remark: Earlier | None = None  # of a failed call: what it asked for that a plain run does not
+    departs: str = ""  # what is at fault, once a check has seen it depart from a whole call
     process: tuple[str, ...] = ()  # under `run`: those that its process was forked from, and then that one
 
     @property
@@ -94,8 +95,17 @@ class Note:
         return next((f"{port.name} is empty" for port in self.outputs if 0 in port.shape), "")
 
     @property
+    def has_nan(self) -> bool:
+        return any(port.summary.nan for port in self.outputs)
+
+    @property
+    def departure(self) -> str:
+        said = f"its logits are not those of one call on all tokens so far, because of {self.departs}"
+        return said if self.departs else ""
+
+    @property
     def trouble(self) -> str:
-        return self.error or self.oddity
+        return self.error or self.departure or self.oddity
 
     @property
     def born(self) -> int | None:

@@ -3,6 +3,7 @@
 Each call is written before it begins, to a private folder that only the program's processes use.
 """
 
+import io
 import os
 import pickle
 import sys
@@ -24,9 +25,11 @@ from onnxscope.watching.lineage import MOST_OUTPUTS, Trails, birth_of, kind_of
 from onnxscope.watching.log import Log, Taken
 from onnxscope.watching.records import Note, WatchedModel
 from onnxscope.watching.sessions import Load, portable
+from onnxscope.watching.turns import Turn, Turns
 
 _MOST_BIRTHS = 8  # of NaN, and of Inf
 _LARGEST_MODEL = 256 * 10**6  # that is copied, in case the program deletes it
+_TURNS = 256 * 10**6  # bytes that a process writes down of its decoding loops
 _READABLE = {*sys.stdlib_module_names, "ml_dtypes", "numpy", "onnxscope", "torch"}
 _NO_MODEL = WatchedModel("", b"", SessionSettings())
 
@@ -41,6 +44,7 @@ class SpoolingLog(Log):
     def __init__(self, folder: Path) -> None:
         super().__init__(memory=1, most=1)
         self._folder, self._trails = folder, Trails(MOST_OUTPUTS)
+        self.turns = Turns(_TURNS)
         self._births: Counter[str] = Counter()
         self._process: tuple[str, ...] = ()
         self.after_fork()
@@ -51,6 +55,7 @@ class SpoolingLog(Log):
         self._inherited = self.count, self.failures
         self._written: dict[Path, weakref.ref[WatchedModel]] = {}
         self._kept: dict[Path, WatchedModel] = {}  # those of the calls that are written down for good
+        self._decoders: set[Path] = set()  # the models that have turns in the folder
         self._files: dict[object, Path] = {}  # of the calls and the loads that are running
 
     def begin(self, session: Any, feeds: Taken) -> Note:
@@ -77,6 +82,18 @@ class SpoolingLog(Log):
             self._write_counts()
         finally:
             self._take_back(note)
+
+    def _keep_turn(self, turn: Turn) -> None:
+        """Each model has one file, to which its turns are added."""
+        if self.turns.size > _TURNS:
+            self._file("full").touch()
+            return
+        model = self._model_file(turn.model, for_good=False)
+        content = pickle.dumps(replace(turn, model=_NO_MODEL), pickle.HIGHEST_PROTOCOL)
+        self.turns.size += len(content) + (0 if model in self._decoders else model.stat().st_size // 8)
+        self._decoders.add(model)
+        with (self._folder / f"turns+{model.name}").open("ab") as file:
+            file.write(content)
 
     def _write_counts(self) -> None:
         """Over the earlier ones, so that a process that is killed meanwhile leaves no empty file."""
@@ -124,7 +141,7 @@ class SpoolingLog(Log):
     def _remove_unused(self) -> None:
         """The models of the sessions that are gone, and of the workers that are."""
         for file, model in list(self._written.items()):
-            if model() is None:
+            if model() is None and file not in self._decoders:
                 file.unlink(missing_ok=True)
                 del self._written[file]
         names = os.listdir(self._folder)  # noqa: PTH208 (only names are needed)
@@ -164,6 +181,8 @@ class Spooled:
     running: list[Note] = field(default_factory=list)
     ended: list[Note] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)  # what it has started that could not be watched
+    turns: dict[str, list[Turn]] = field(default_factory=dict)  # by process
+    lacks_turns: bool = False  # whether there were too many to write down
     first: int = 0  # the id of the program's own process
 
     def is_in_first(self, note: Note) -> bool:
@@ -183,8 +202,21 @@ def read_spool(files: Mapping[str, bytes]) -> Spooled:
                 count, failures = map(int, content.split())
                 calls.count, calls.failures = calls.count + count, calls.failures + failures
     calls.unwatched = list(dict.fromkeys(files.get("unwatched", b"").decode(errors="replace").splitlines()))
+    calls.turns, calls.lacks_turns = _turns(files), any(name.startswith("full.") for name in files)
     calls.first = int(files.get("first") or 0)
     return calls
+
+
+def _turns(files: Mapping[str, bytes]) -> dict[str, list[Turn]]:
+    found: dict[str, list[Turn]] = {}
+    for name, content in files.items():
+        if name.startswith("turns+") and (written := files.get(name.partition("+")[2])):
+            model, stream = pickle.loads(written), io.BytesIO(content)
+            turns = found.setdefault(name.partition(".")[2], [])
+            with suppress(EOFError, pickle.UnpicklingError):  # the last may be cut short
+                while True:
+                    turns.append(replace(pickle.load(stream), model=model))
+    return found
 
 
 def _notes(files: Mapping[str, bytes], start: str) -> list[Note]:

@@ -46,12 +46,13 @@ class CallsPage(Answering):
 class CallsView(ipywidgets.VBox):  # type: ignore[misc]
     """`debugger` is the debugger on the chosen call, or None."""
 
-    def __init__(self, log: Log, debug: Callable[[Note], Any]) -> None:
+    def __init__(self, log: Log, debug: Callable[[Note], Any], check_loops: Callable[[], object]) -> None:
         self.debugger: Any = None
         self.page = CallsPage(self._obey)
         super().__init__([self.page])
-        self._calls, self._debug = log, debug
+        self._calls, self._debug, self._check_loops = log, debug, check_loops
         self._lock = threading.RLock()  # The page's messages may come while a cell runs.
+        check_loops()
         self._listing = listing_of(log)
         self._rows = self._listing.first_page
         self._measure = "time"
@@ -99,6 +100,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         old = self._listing
         if not old.is_behind(self._calls):
             return
+        self._check_loops()
         self._listing = new = listing_of(self._calls)
         if new.first_bad is old.first_bad and self._rows:
             self._rows = new.page(new.position(old.notes[self._rows.start].index))
@@ -146,7 +148,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         self._chosen = index
         if self._listing.position(index) not in self._rows:
             self._rows = self._listing.page_around(index)
-        if reason := why_not(note):
+        if not note.departs and (reason := why_not(note)):
             self._status = call_table.refused(reason)
             return
         self._status = call_table.opening(note)

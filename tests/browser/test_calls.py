@@ -23,6 +23,27 @@ calls
 """
 
 
+DECODING = """
+from tests.watching.decoders import Loop
+with onnxscope.watch() as calls:
+    Loop(mistake=lambda loop, feeds: {"c": feeds["c"] * 0}, since=3).run(6)
+calls
+"""
+
+
+def test_the_first_bad_call_of_a_loop_that_raised_nothing_opens_beside_the_whole_call(notebook):
+    output = notebook.run(DECODING)
+    expect(output.locator("[data-first-bad]")).to_have_attribute("data-call", "3")
+    expect(output.locator("[data-first-bad]")).to_contain_text("because of c")
+    output.get_by_role("button", name="Debug call 3").first.click()
+    verdict = output.locator("[data-onnxscope] [data-verdict]")
+    expect(verdict).to_have_attribute("data-verdict", "suspect")
+    expect(verdict).to_contain_text("c is [0], and the text so far needs [7]")
+    output.get_by_role("button", name="Show both").first.click()
+    heads = output.locator("[data-onnxscope] tr", has_text="difference").locator("th")
+    expect(heads).to_have_text(["at", "whole call", "file", "difference"])
+
+
 def test_a_point_of_the_timeline_opens_the_debugger_and_a_saved_notebook_keeps_the_table(lab, launched):
     page = jupyter.new_page(launched, height=1600)
     notebook = Notebook(lab, page)

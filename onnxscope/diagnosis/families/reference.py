@@ -22,6 +22,8 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
         yield Symptom("reference-refuses", agreement)
     elif agreement and agreement.is_unfair:
         yield Symptom("unused-feed", agreement)
+    elif agreement and agreement.slip and agreement.slip.rule:
+        yield Symptom(agreement.slip.rule, agreement)
     elif agreement and agreement.differing and not (is_misread and agreement.stepping_agrees):
         is_rounding = agreement.flip or (agreement.departure and agreement.departure.is_rounding)
         yield Symptom("rounding-flip" if is_rounding and not agreement.slip else "wrong-numbers", agreement)
