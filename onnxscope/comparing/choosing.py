@@ -12,7 +12,7 @@ from typing import Any
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.limits import Limits
 from onnxscope.comparing.estimators import is_estimator
-from onnxscope.comparing.files.reference import OtherFile, is_a_model
+from onnxscope.comparing.files.reference import file_reference, is_a_model
 from onnxscope.comparing.kinds import Expected, Function, Reference
 from onnxscope.model.graph import Model
 from onnxscope.runtime.backend import Backend
@@ -28,7 +28,7 @@ def reference_of(
     if given is None or isinstance(given, Reference):
         return given
     if is_a_model(given):
-        return OtherFile(given, backend or Backend(limits=limits), model)
+        return file_reference(given, backend or Backend(limits=limits), model)
     reference = _of_its_kind(given, model, limits)
     if model.proto.producer_name in _CONVERTERS or any(node.domain == "ai.onnx.ml" for node in model.nodes):
         reference.lesson = ""  # which is about PyTorch

@@ -277,6 +277,8 @@ class Comparison:
         head = f"{self.names[0]} against {self.names[1]}: "
         if files := self.files:
             matched = f"{files.matched:,} of {words.count(files.computed, 'value')} computed from the inputs"
+            if (others := sum(entry.kind != "failure" for entry in self.values) - files.matched) > 0:
+                matched += f", and {others:,} from constants and sizes"
             return [f"{head}{files.verdict}", f"matched: {matched}", *self._lines("")]
         return self._lines(head)
 

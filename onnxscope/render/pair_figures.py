@@ -30,11 +30,17 @@ def kinds(ours: Array, theirs: Array) -> list[str]:
     return [kind for kind in figures.kinds(ours) if kind in figures.kinds(theirs) and kind != "image"]
 
 
+def _beside(name: str) -> str:
+    """The heading of the model's own tensor."""
+    return "this file" if name.lower().endswith((".onnx", ".ort")) else "file"
+
+
 def side_by_side(name: str, ours: Array, theirs: Array, kind: str, window: Window) -> Any:
     """Heatmaps stand in a row, and lines and histograms in a column. The two tensors share their scale."""
-    parts = {name: figures.part_shown(theirs, kind, window), "file": figures.part_shown(ours, kind, window)}
+    own = _beside(name)
+    parts = {name: figures.part_shown(theirs, kind, window), own: figures.part_shown(ours, kind, window)}
     if ours.shape == theirs.shape:
-        parts["difference"] = _difference(parts["file"], parts[name])
+        parts["difference"] = _difference(parts[own], parts[name])
     panels = [figures.of_value(part, kind, Window()) for part in parts.values()]
     layout: _Layout = {"annotations": []}
     for at, (title, panel) in enumerate(zip(parts, panels, strict=True)):
@@ -249,7 +255,7 @@ def table(name: str, ours: Array, theirs: Array, window: Window) -> Markup:
     if not ours.size:
         return tag("p", "Both hold nothing.", cls="os-dim")
     at = _position(window, ours.shape)
-    head = tag("tr", [tag("th", title) for title in ("at", name, "file", "difference")])
+    head = tag("tr", [tag("th", title) for title in ("at", name, _beside(name), "difference")])
     rows = []
     for position in _page(at, ours.size):
         our, their = ours.item(position), theirs.item(position)
@@ -263,7 +269,7 @@ def table(name: str, ours: Array, theirs: Array, window: Window) -> Markup:
 def _of_other_shapes(name: str, ours: Array, theirs: Array, window: Window) -> Markup:
     """No element stands for another, so each tensor has a table of its own."""
     tables = []
-    for title, array in ((name, theirs), ("file", ours)):
+    for title, array in ((name, theirs), (_beside(name), ours)):
         page = _page(_position(window, array.shape), array.size)
         rows = [tag("tr", _index(at, array.shape), _cell(array.item(at))) for at in page]
         tables.append(_table(tag("tr", tag("th", f"{title} {words.brackets(array.shape)}", colspan=2)), rows))

@@ -7,6 +7,7 @@ from multiprocessing import get_context
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -319,6 +320,47 @@ def test_a_sweep_names_the_node_on_other_processes_too(paths):
     with ProcessPoolExecutor(1, get_context("spawn")) as executor:
         swept = onnxscope.sweep(paths[0], over={"N": [2, 3]}, reference=paths[1], executor=executor)
     assert [run.origin for run in swept.runs] == ["R", "R"]
+
+
+def test_an_ort_file_is_compared_by_its_outputs(paths):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = packed = str(paths[1].with_name("old.ort"))
+    onnxruntime.InferenceSession(model(FUSED).SerializeToString(), options)
+    assert onnxscope.check(paths[1], X, reference=packed).verdict == "healthy"
+    found = finding(paths[0], packed)
+    assert (found.origin, found.cause) == (None, ("an .ort file shows only its outputs",))
+
+
+def test_a_reference_that_fails_is_named():
+    with pytest.raises(OnnxscopeError, match=r"The reference fails on these inputs.*invalid dimensions"):
+        onnxscope.check(model(LAYERS), X, reference=model(LAYERS, takes="float[2, 8] x"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_changed_layer_of_a_deep_model_is_named_whatever_is_fused(seed):
+    rng = np.random.default_rng(seed)
+    weights = {f"w{at}": rng.standard_normal((8, 8)).astype("f") / 3 for at in range(12)}
+    wrong = int(rng.integers(12))
+
+    def written(**more):
+        layers = (
+            (
+                f"m{at} = Gemm(x{at}, w{at}, b)"
+                if rng.random() < 0.5
+                else f"m{at} = MatMul(x{at}, w{at}); a{at} = Add(m{at}, b)"
+            )
+            for at in range(12)
+        )
+        rest = "; t{0} = Tanh({1}{0}); x{2} = Add(t{0}, x{0})"
+        body = (
+            each + rest.format(at, "m" if "Gemm" in each else "a", at + 1) for at, each in enumerate(layers)
+        )
+        return model("; ".join([*body, "y = Neg(x12)"]), "float[N, 8] x0", **weights | more)
+
+    new, old = written(**{f"w{wrong}": weights[f"w{wrong}"] + NOISE / 50}), renamed(written())
+    assert finding(new, old).origin.node == f"M{wrong}"
+    assert onnxscope.compare(new, old, X).first.node == f"M{wrong}"
 
 
 def test_a_reference_that_lacks_a_feed_says_which():

@@ -21,13 +21,16 @@ from onnxscope.comparing.records import Agreement, Reason
 from onnxscope.engine.plain import PlainSession
 from onnxscope.engine.record import Recorder
 from onnxscope.engine.stepper import Stepper
+from onnxscope.engine.store import Program, Store
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
-from onnxscope.model.load import load
+from onnxscope.model.load import load, model_file
 from onnxscope.model.save import to_bytes
-from onnxscope.model.weights import tensors_in
+from onnxscope.model.weights import Weights, tensors_in
 from onnxscope.runtime.backend import INT32, Backend
 from onnxscope.runtime.client import Worker
+from onnxscope.runtime.failure import RefusedError
+from onnxscope.trace.content import Content
 from onnxscope.trace.trace import Trace
 
 _OPTIMIZED = Reason(
@@ -125,6 +128,37 @@ class OtherFile(Reference):
         unused = [name for name in feeds if name not in sources.values()]
         remarks = [f"{self.who} got {words.listing(renamed)}"] if renamed else []
         return remarks + ([f"{self.who} has no input for {words.listing(unused)}"] if unused else [])
+
+
+class OrtFile(Reference):
+    """ONNX Runtime's own format has no graph to step through, so only its outputs are compared."""
+
+    lesson = ""
+    unplaced = Reason(
+        "an .ort file shows only its outputs",
+        "pass the .onnx that it was made from, and the report names the node at which they part",
+    )
+
+    def __init__(self, path: Path, backend: Backend) -> None:
+        self._backend = replace(backend, runtime="onnxruntime", session=None)
+        self.who, self.files = path.name, (path,)
+
+    def results(self, feeds: Mapping[str, Any]) -> list[tuple[str, Array]]:
+        program = Program(
+            str(self.files[0]), options={"whole": True, "level": "default", "inputs": list(feeds)}
+        )
+        with closing(Store(Worker(self._backend, stepping=False), Weights(b"", None), 2**62)) as store:
+            try:
+                outputs, _ = store.run(program, [Content.of(feed) for feed in feeds.values()])
+            except RefusedError as error:
+                raise ReferenceFailedError(f"the reference {self.who}", error) from None
+            return [("", store.read(output)) for output in outputs if output.kind == "tensor"]
+
+
+def file_reference(given: Any, backend: Backend, ours: Model) -> Reference:
+    if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() == ".ort":
+        return OrtFile(model_file(given), backend)
+    return OtherFile(given, backend, ours)
 
 
 def is_a_model(given: Any) -> bool:
