@@ -57,6 +57,7 @@ def _are_shares(array: Array) -> bool:
 
 def output_slip(ours: Mapping[str, Any], agreement: Agreement) -> Reason | None:
     """What makes every output agree that does not yet. It runs nothing."""
+    ours = {name: measure.as_table(output) for name, output in ours.items()}
     outputs = [
         _Output(name, ours[name], agreement)
         for name in agreement.expected

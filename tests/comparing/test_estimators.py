@@ -20,6 +20,7 @@ from sklearn.ensemble import GradientBoostingClassifier, IsolationForest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
@@ -131,6 +132,43 @@ def test_a_step_that_the_converter_has_merged_into_the_next_is_not_blamed():
     assert_agrees(model, X[:20], pipeline)
     pipeline["fit"].coef_ *= 2
     assert difference(model, X[:20], pipeline)[0].module == "fit"
+
+
+def test_a_scaler_that_is_merged_into_the_last_step_is_not_blamed():
+    pipeline = Pipeline([("scale", StandardScaler()), ("fit", Ridge(0))]).fit(X, SUMS)
+    model = converted(Ridge(0).fit(X, SUMS))
+    assert_agrees(model, X[:20], pipeline)
+    assert difference(model, X[:20], pipeline.fit(X, SUMS + X[:, 0]))[0].module == "fit"
+
+
+def test_a_step_with_another_number_of_columns_is_named():
+    pipeline = Pipeline([("scale", StandardScaler()), ("reduce", PCA(2)), ("fit", Ridge())]).fit(X, SUMS)
+    model = converted(pipeline)
+    finding, cause = difference(model, X[:20], pipeline.set_params(reduce__n_components=3).fit(X, SUMS))
+    assert (finding.module, "gets [20,3], and in the file float32[20,2]" in cause) == ("reduce", True)
+
+
+def test_a_scalers_magnified_rounding_does_not_hide_a_later_fault():
+    x = X.astype(np.float64) + 1e5
+    pipeline = Pipeline([("scale", StandardScaler()), ("reduce", PCA(2)), ("fit", Ridge())]).fit(x, SUMS)
+    model = converted(pipeline)
+    pipeline["fit"].coef_ *= 2
+    assert difference(model, x[:20], pipeline)[0].module == "fit"
+
+
+def test_the_rounding_of_large_sums_is_a_note():
+    x = np.abs(X) * 20 + 400
+    estimator = MultinomialNB().fit(x, TWO)
+    report = onnxscope.check(converted(estimator), x, reference=estimator)
+    assert (report.verdict, [each.rule for each in report.findings]) == ("healthy", ["rounding-flip"])
+    assert "PyTorch" not in str(report)
+
+
+def test_a_tie_between_two_classes_is_a_note():
+    estimator = LogisticRegression().fit(X, TWO)
+    estimator.coef_, estimator.intercept_ = np.zeros((1, 4)), np.array([1e-60])  # which float32 makes 0
+    report = onnxscope.check(converted(estimator), X[:5], reference=estimator)
+    assert (report.verdict, [each.rule for each in report.findings]) == ("healthy", ["rounding-flip"])
 
 
 def test_a_dataframe_feeds_one_input_for_each_column():

@@ -15,9 +15,9 @@ from onnxscope.comparing import measure
 from onnxscope.comparing.estimators import is_booster, library_of, tables
 from onnxscope.comparing.estimators.stages import last_of
 
-RAW = "raw scores"
-_METHODS = ("predict", "predict_proba", "decision_function", "transform", "score_samples")
-_SCORES = ("predict_proba", "decision_function", RAW)  # a file holds one of these at most
+RAW = "decision_function"
+_METHODS = ("predict", "predict_proba", RAW, "transform", "score_samples")
+_SCORES = ("predict_proba", RAW)  # a file holds one of these at most
 _NEAR = 1e-3  # this only chooses an answer, and the judge says whether it agrees
 
 
@@ -37,20 +37,18 @@ class Answer(NamedTuple):
 
 def methods_of(estimator: Any) -> list[str]:
     if is_booster(estimator):
-        return ["predict", "predict_proba", RAW]
-    last = last_of(estimator)
-    is_boosted = library_of(last) in ("XGBoost", "LightGBM") and hasattr(last, "predict_proba")
-    return [method for method in _METHODS if hasattr(estimator, method)] + [RAW] * is_boosted
+        return ["predict", "predict_proba"]
+    return [method for method in _METHODS if hasattr(estimator, method)]
 
 
 def answers(estimator: Any, method: str, table: Any) -> list[Answer]:
     """Raises what the estimator raises."""
     array = _asked(estimator, method, table)
-    if is_booster(estimator) and method != RAW:
+    if is_booster(estimator):
         return list(_of_a_booster(method, array))
     if method == "predict" and _gives_labels(estimator) and measure.is_float(array):  # such as 0.0 and 1.0
         return [Answer(method, array), Answer(method, array.astype(np.int64), "labels")]
-    if method not in ("decision_function", RAW) or array.ndim != 1:
+    if method != RAW or array.ndim != 1:
         return [Answer(method, array)]
     found = [Answer(method, array), Answer(method, np.stack([-array, array], 1), "both classes")]
     if hasattr(last_of(estimator), "dual_coef_"):  # libsvm counts the other way round
@@ -63,15 +61,11 @@ def _gives_labels(estimator: Any) -> bool:
 
 
 def _asked(estimator: Any, method: str, table: Any) -> Array:
-    library = library_of(last_of(estimator))
-    if library == "XGBoost" and is_booster(estimator):
-        matrix = importlib.import_module("xgboost").DMatrix
-        table = matrix(table, feature_names=estimator.feature_names)
-    if method == RAW:
-        ask = partial(estimator.predict, **{"output_margin" if library == "XGBoost" else "raw_score": True})
-    else:
-        ask = estimator.predict if is_booster(estimator) else getattr(estimator, method)
-    return tables.as_array(ask(table))
+    if not is_booster(estimator):
+        return tables.as_array(getattr(estimator, method)(table))
+    if library_of(estimator) == "XGBoost":
+        table = importlib.import_module("xgboost").DMatrix(table, feature_names=estimator.feature_names)
+    return tables.as_array(estimator.predict(table))
 
 
 def _of_a_booster(method: str, array: Array) -> Iterator[Answer]:
@@ -130,7 +124,7 @@ def _like_it(sized: list[Answer], output: Array) -> list[Answer]:
         return sized
     if not np.allclose(output.sum(1), 1, atol=_NEAR):
         return sized
-    return [each for each in sized if each.method not in ("decision_function", RAW)]
+    return [each for each in sized if each.method != RAW]
 
 
 def _distance(output: Array, answer: Answer) -> float:

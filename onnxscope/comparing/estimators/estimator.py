@@ -117,10 +117,8 @@ class Estimator(Reference):
             return Inquiry(sides, trace, memory).run(only_the_step=detail == "module")
 
     def remarked(self, agreement: Agreement) -> Agreement:
-        raw = [
-            name for name, (method, _) in self._keys.items() if method in (answers.RAW, "decision_function")
-        ]
-        if not (raw and hasattr(self._estimator, "classes_") and hasattr(self._estimator, "predict_proba")):
+        raw = [name for name, (method, _) in self._keys.items() if method == answers.RAW]
+        if not (raw and hasattr(self._estimator, "predict_proba")):
             return agreement
         remark = f"{raw[0]} was compared with the raw scores, which it is nearer to than to the probabilities"
         return replace(agreement, remarks=(*agreement.remarks, remark))

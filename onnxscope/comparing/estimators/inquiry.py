@@ -5,14 +5,16 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+from onnxscope.base import words
 from onnxscope.base.claims import observed
 from onnxscope.base.tensors import Array
 from onnxscope.base.walks import reached
 from onnxscope.comparing import measure, records
-from onnxscope.comparing.estimators import answers, reasons, splits, tables
+from onnxscope.comparing.estimators import answers, flips, reasons, splits, tables
 from onnxscope.comparing.estimators.sides import Sides
 from onnxscope.comparing.estimators.stages import Stage, giving, stages_of, taping
 from onnxscope.comparing.matching import Match, Matcher
@@ -28,6 +30,13 @@ _LISTING = {"CategoryMapper", "DictVectorizer", "LabelEncoder", "OneHotEncoder",
 _PREDICTING = ("Classifier", "Regressor", "TreeEnsemble")  # how the names of such operators end
 
 
+class _Rounded(NamedTuple):
+    """A step whose result is off by its magnified rounding, which is not what makes the outputs differ."""
+
+    stage: Stage
+    ours: Array
+
+
 class Inquiry:
     def __init__(self, sides: Sides, trace: Trace, memory: int) -> None:
         self._sides, self._trace = sides, trace
@@ -37,33 +46,47 @@ class Inquiry:
         self._array = cache(lambda stage: tables.as_array(stage.result))
 
     def run(self, only_the_step: bool) -> Agreement:
-        sides, last = self._sides, self._stages[-1]
+        sides = self._sides
         if not sides.taken:
             return sides.agreement
-        name = sides.telling if sides.agreement.differing else next(iter(sides.taken))
-        method = (
-            "transform" if sides.taken[name].method == "transform" else answers.methods_of(sides.estimator)[0]
-        )
-        with taping(self._stages, method):
-            answers.answers(sides.estimator, method, copy.deepcopy(sides.table))
-        if len(self._stages) == 1 and not last.path:
-            last.table = sides.table
-        self._match_stages()
-        pairs = [self._pair(stage, match) for stage, match in self._matches.items() if match.value.step]
-        agreement = replace(sides.agreement, pairs=tuple(sorted(pairs, key=lambda pair: pair.value.at)))
-        if not agreement.differing or last.table is None:
-            return agreement
-        if flip := self._tie():
-            return replace(agreement, flip=flip)
-        parting = self._at_a_transformer() or self._at_the_last(only_the_step)
+        self._tape_and_match()
+        if not sides.agreement.differing or self._stages[-1].table is None:
+            return self._with_pairs(sides.agreement)
+        if flip := flips.tie(sides, self._stages[-1]):
+            return self._with_pairs(replace(sides.agreement, flip=flip))
+        found = self._first_difference(only_the_step)
+        if isinstance(found, Flip):
+            return self._with_pairs(replace(sides.agreement, flip=found))
         if not only_the_step and (order := reasons.columns_in_another_order(sides)):
-            parting = replace(parting, reasons=(order,))
-        pairs = [*agreement.pairs, *filter(None, [parting.pair])]
-        return replace(agreement, parting=parting, pairs=tuple(sorted(pairs, key=lambda pair: pair.value.at)))
+            found = replace(found, reasons=(order,))
+        return self._with_pairs(replace(sides.agreement, parting=found), found.pair)
+
+    def _first_difference(self, only_the_step: bool) -> Parting | Flip:
+        found = self._at_a_transformer()
+        if not isinstance(found, _Rounded):
+            return found or self._at_the_last(only_the_step)
+        with giving(*found):  # or its rounding would be blamed on the next step
+            self._tape_and_match()
+            return self._first_difference(only_the_step)
+
+    def _with_pairs(self, agreement: Agreement, more: Pair | None = None) -> Agreement:
+        pairs = [self._pair(stage, match) for stage, match in self._matches.items() if match.value.step]
+        pairs += [more] if more else []
+        return replace(agreement, pairs=tuple(sorted(pairs, key=lambda pair: pair.value.at)))
 
     # Matching
 
-    def _match_stages(self) -> None:
+    def _tape_and_match(self) -> None:
+        sides, last = self._sides, self._stages[-1]
+        method = answers.methods_of(sides.estimator)[0]
+        if sides.agreement.differing and sides.taken[sides.telling].method == "transform":
+            method = "transform"
+        with taping(self._stages, method):
+            answers.answers(sides.estimator, method, copy.deepcopy(sides.table))
+        if not (last.path or last.after):
+            last.table = sides.table  # a Booster gets a wrapper of it
+        self._array.cache_clear()
+        self._matches.clear()
         for stage in self._stages[:-1]:
             if stage.result is not None and (match := self._find(self._array(stage), self._after(stage))):
                 self._matches[stage] = match
@@ -116,7 +139,7 @@ class Inquiry:
 
     # A step that transforms
 
-    def _at_a_transformer(self) -> Parting | None:
+    def _at_a_transformer(self) -> Parting | _Rounded | None:
         """A result without a match was fused away if a later one has a match, or if nothing is like it."""
         cleared = {each for stage in self._matches for each in (stage, *stage.after)}
         suspects = [each for each in self._stages[:-1] if each not in cleared and each.result is not None]
@@ -124,16 +147,33 @@ class Inquiry:
         cuts = {stage: self._cut(stage, likes[stage]) for stage in suspects}
         for stage in suspects:
             later = {cuts[each] for each in suspects if stage in each.after and stage not in each.inner}
-            values = [value for value in likes[stage] if value not in later]
+            starts = self._starts(stage)  # only a cut shows that the file lacks a step, and has not merged it
+            values = [value for value in likes[stage] if value not in later and value not in starts]
             is_sure = not any(each in suspects for each in stage.after)
             if value := cuts[stage] or next(iter(values), None):
                 return self._parting_at(stage, value, is_sure, is_cut=bool(cuts[stage]))
             if is_sure and (lacking := reasons.words_that_the_file_lacks(stage, self._trace.steps)):
-                steps = sorted(
-                    self._steps_from(self._starts(stage)), key=lambda step: step.op not in _LISTING
-                )
+                steps = sorted(self._steps_from(starts), key=lambda step: step.op not in _LISTING)
                 return self._parting(stage, steps[:1], None, [lacking], True)
-        return None
+        return self._of_another_width([stage for stage in suspects if not likes[stage]])
+
+    def _of_another_width(self, suspects: list[Stage]) -> Parting | None:
+        """The node that predicts gets other columns than the last step, and none that the two agree on."""
+        last = self._stages[-1]
+        given = [step.inputs[0] for step in self._trace.steps if _predicts(step)]
+        if not (suspects and given and last.after[-1] in suspects) or given[0] in self._starts(last):
+            return None
+        stage, value = suspects[0], given[0]
+        steps = [step for step in self._between(self._starts(stage), value) if step.op not in _PASSING]
+        if not steps:
+            return None
+        said = (
+            f"no value of the file has the shape of its result, {words.brackets(self._array(stage).shape)}; "
+            f"{last.title} gets {words.brackets(np.shape(last.table))}, and in the file {value.label}"
+        )
+        steps = [step for step in steps if _has_weights(step)] or steps
+        is_sure = all(stage in each.inner for each in suspects[1:])
+        return self._parting(stage, steps, None, [Reason(said), reasons.REFITTED], is_sure)
 
     def _likes(self, stage: Stage) -> list[Value]:
         """The values that may stand for a stage's result, the nearest first."""
@@ -164,18 +204,19 @@ class Inquiry:
                     return value
         return None
 
-    def _parting_at(self, stage: Stage, value: Value, is_sure: bool, is_cut: bool) -> Parting:
+    def _parting_at(self, stage: Stage, value: Value, is_sure: bool, is_cut: bool) -> Parting | _Rounded:
         starts, theirs = self._starts(stage), self._array(stage)
         while value.step and value.step.op in _PASSING and value not in starts:
             value = value.step.inputs[0]
         steps, ours = self._between(starts, value), self._read(value, theirs)
         found = reasons.for_a_transformer(stage, ours, theirs, steps, self._sides, self._trace)
-        last = self._stages[-1]
-        if is_cut and found[0].help == reasons.MORE_DIGITS and np.shape(last.table) == ours.shape:
-            found += splits.rounding_in_a_step(self._sides, last, ours, self._trace) * (
-                stage is last.after[-1]
-            )
-        found = splits.rounding_of_the_feeds(self._sides) or found
+        if found[0].help == reasons.MORE_DIGITS and not is_cut:
+            return _Rounded(stage, ours)
+        last, feeds = self._stages[-1], splits.rounding_of_the_feeds(self._sides)
+        is_rounding = is_cut and (feeds or found[0].help == reasons.MORE_DIGITS)
+        found = feeds or found
+        if is_rounding and stage is last.after[-1] and not last.inner:
+            found[1:] = splits.rounding_in_a_step(self._sides, last, ours, self._trace) or found[1:]
         if is_cut:
             said = f"given the file's {value.name} for that result, {self._sides.who} agrees with the file"
             found.append(Reason(observed(said, value)))
@@ -186,16 +227,15 @@ class Inquiry:
     def _parting(
         self, stage: Stage, steps: list[Step], pair: Pair | None, found: list[Reason], is_sure: bool
     ) -> Parting:
-        complete = tuple(
-            replace(reason, is_complete=True) for reason in found
-        )  # no size is to be searched for
+        """Its reasons are complete, so that no other size is searched for."""
+        complete = tuple(replace(reason, is_complete=True) for reason in found)
         return Parting(
             stage.name, stage.title, "", Source(), tuple(steps), pair, complete, inputs_agree=is_sure
         )
 
     # The last step
 
-    def _at_the_last(self, only_the_step: bool) -> Parting:
+    def _at_the_last(self, only_the_step: bool) -> Parting | Flip:
         sides, stage = self._sides, self._stages[-1]
         output = next(pair for pair in sides.agreement.differing if pair.value.name == sides.telling)
         given, answer = None if stage.inner else self._input_of(stage), sides.taken[sides.telling].array
@@ -205,6 +245,8 @@ class Inquiry:
         right = self._find(answer) if measure.is_float(answer) else None
         after = self._between([right.value], output.value) if right else []  # it is spoiled only afterwards
         after = list(itertools.dropwhile(lambda step: self._gives(step, answer), after))
+        if not after and (flip := flips.magnified(sides, stage, steps, self._trace)):
+            return flip
         weighted = list(itertools.dropwhile(lambda step: not _has_weights(step), steps))
         steps = after or [step for step in steps if _predicts(step)][:1] or weighted or steps
         steps = [step for step in steps if step.op not in _PASSING] or steps
@@ -245,26 +287,6 @@ class Inquiry:
                 )
                 return replace(pair, text="")  # the finding's first line has said it
         return None
-
-    def _tie(self) -> Flip | None:
-        """Only labels differ, and only where two scores are equal but for rounding."""
-        sides, stage = self._sides, self._stages[-1]
-        scores = [each.array for each in sides.taken.values() if each.role in ("scores", "transform")]
-        rows = sides.by_rows()
-        if (
-            not (rows and scores)
-            or measure.is_float(rows[0])
-            or scores[0].ndim != 2
-            or scores[0].shape[1] < 2
-        ):
-            return None
-        is_distance = not any(each.role == "scores" for each in sides.taken.values())
-        ranked = np.sort(-scores[0] if is_distance else scores[0], 1)[sides.rows_apart(*rows)]
-        room = sides.agreement.tolerance.whole * np.abs(scores[0]).max()
-        if not len(ranked) or (ranked[:, -1] - ranked[:, -2] > room).any():
-            return None
-        seen = "the scores agree, and in each row whose label differs the best two are equal but for rounding"
-        return Flip(stage.name, stage.title, "predict", Source(), sides.agreement.differing[0], True, seen)
 
 
 def _predicts(step: Step) -> bool:

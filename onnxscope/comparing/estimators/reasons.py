@@ -284,6 +284,8 @@ def offset(sides: Sides, steps: list[Step]) -> list[Reason]:
     how = _constant_gap(ours, theirs, sides.taken[sides.telling].method == "predict_proba", sides)
     if not how:
         return []
+    if " times " in how:
+        return [Reason(f"in all {len(ours):,} rows, {how}", _AGAIN if steps else "")]
     bases = [(step, name, step.spec.attribute(name)) for step in steps for name in _BASES]
     held = [f"; {step.title} has {name} {_numbers(numbers)}" for step, name, numbers in bases if numbers]
     return [
@@ -301,13 +303,21 @@ def _constant_gap(ours: Array, theirs: Array, are_shares: bool, sides: Sides) ->
         moved = theirs * factors
         if ours.shape[1] > 1 and sides.are_near(ours, moved / moved.sum(1, keepdims=True)):
             return f"the file's log-odds are off by the same {_numbers(np.log(factors[1:]))}"
-        return ""
+        return _scaled_odds(ours, theirs, sides)
     gaps, factors = np.median(ours - theirs, 0), np.nanmedian(ours / theirs, 0)
     if sides.are_near(ours, theirs + gaps) and np.ptp(ours - theirs, axis=0).max() < np.abs(gaps).max() / 10:
         return f"the file's answer is off by the same {_numbers(gaps)}"
     if sides.are_near(ours, theirs * factors):
         return f"the file's answer is {_numbers(factors)} times that of {sides.who}"
     return ""
+
+
+def _scaled_odds(ours: Array, theirs: Array, sides: Sides) -> str:
+    factor = np.nanmedian(np.log(ours[:, 1:] / ours[:, :1]) / np.log(theirs[:, 1:] / theirs[:, :1]))
+    moved = theirs**factor
+    if not sides.are_near(ours, moved / moved.sum(1, keepdims=True)):
+        return ""
+    return f"the file's log-odds are {factor:.3g} times those of {sides.who}"
 
 
 def _numbers(numbers: Iterable[float]) -> str:

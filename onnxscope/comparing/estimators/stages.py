@@ -83,11 +83,13 @@ def stages_of(estimator: Any, path: tuple[str, ...] = (), after: tuple[Stage, ..
 
 @contextmanager
 def _replaced(estimator: Any, method: str, function: Callable[..., Any]) -> Iterator[None]:
+    before = vars(estimator).get(method)
     vars(estimator)[method] = function
     try:
         yield
     finally:
         del vars(estimator)[method]
+        vars(estimator).update({method: before} if before else {})
 
 
 @contextmanager

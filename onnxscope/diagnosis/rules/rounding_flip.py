@@ -5,6 +5,8 @@ comparison or a rounding can then go the other way. A numerically unstable calcu
 a difference. Neither is a fault of the export. You get this finding only if the outputs agree once PyTorch
 is given the file's intermediate values. Against another ONNX file, you get it only if each node on the way
 agrees, or has the same operator, attributes and weights in both.
+Against an estimator, you get it for labels whose best two scores are equal, and for a difference as small as
+the rounding of the numbers that the last step adds up.
 """
 
 from onnxscope.base import tensors
