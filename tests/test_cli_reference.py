@@ -162,3 +162,20 @@ def test_a_module_is_not_called_as_a_function_would_be(run):
     Path("layer.py").write_text("import torch\nnet = torch.nn.Identity()")
     status, out, _ = run("check", "m.onnx", "in.npz", "--reference", "layer.py:net")
     assert (status, "where PyTorch has" in out) == (1, True)
+
+
+def test_a_pipeline_is_taken_from_a_file_and_its_step_is_named(run):
+    pytest.importorskip("skl2onnx")
+    Path("train.py").write_text(
+        "import numpy as np\nfrom sklearn import linear_model, pipeline, preprocessing\n"
+        "x = np.arange(12, dtype='f').reshape(4, 3) ** 2\n"
+        "steps = [('scale', preprocessing.StandardScaler()), ('fit', linear_model.Ridge())]\n"
+        "fitted = pipeline.Pipeline(steps).fit(x, x[:, 0])\n"
+        "import onnx, skl2onnx\nonnx.save(skl2onnx.to_onnx(fitted, x, target_opset=18), 'p.onnx')\n"
+        "def refitted(): return fitted.fit(x + 1, x[:, 0])"
+    )
+    named.load_reference("train.py:fitted")
+    np.save("x.npy", floats(2, 3))
+    assert run("fix", "p.onnx", "x.npy", "--reference", "train:fitted")[1].endswith("against scikit-learn.\n")
+    status, out, _ = run("check", "p.onnx", "x.npy", "--reference", "train.py:refitted", "--json")
+    assert (status, json.loads(out)["findings"][0]["module"]) == (1, "scale")

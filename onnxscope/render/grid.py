@@ -174,6 +174,10 @@ def remark(pairs: Pairs | None, value: Value, shows_both: bool) -> Markup | None
     if pair.theirs is None:
         advice = f"The tensor of {pairs.who} was not kept. Raise memory= to see it here."
         return join(pairs.line(pair), notices.hint(advice))
+    if not value.is_tensor:
+        return join(
+            pairs.line(pair), notices.hint("Its maps were compared as one table. Below is the file's.")
+        )
     text = "Show the file's alone" if shows_both else "Show both"
     switch = button(text, "both", cls="os-link", on=not shows_both)
     return join(pairs.line(pair, " ", switch), shows_both and _caveat(pairs, pair))

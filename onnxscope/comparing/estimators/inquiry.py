@@ -228,6 +228,8 @@ class Inquiry:
         self, stage: Stage, steps: list[Step], pair: Pair | None, found: list[Reason], is_sure: bool
     ) -> Parting:
         """Its reasons are complete, so that no other size is searched for."""
+        if self._sides.agreement.slip:  # which has been seen, so no guess is needed
+            found = [reason for reason in found if reason is not reasons.REFITTED]
         complete = tuple(replace(reason, is_complete=True) for reason in found)
         return Parting(
             stage.name, stage.title, "", Source(), tuple(steps), pair, complete, inputs_agree=is_sure

@@ -26,7 +26,7 @@ REFITTED = Reason(
     possible("it may have been fitted again since the conversion, or be converted wrongly"), _AGAIN
 )
 MORE_DIGITS = "convert with double inputs, or centre such features before they are rounded to float32"
-_CHECK_BASE = "a wrong base score or intercept does that"
+_CHECK_BASE = "compare the base score or the intercept on both sides"
 # What converters copy into a file, as it is, negated or inverted.
 _FITTED = (
     "mean_", "center_", "scale_", "min_", "statistics_", "idf_", "components_", "cluster_centers_",
@@ -287,7 +287,7 @@ def offset(sides: Sides, steps: list[Step]) -> list[Reason]:
     if " times " in how:
         return [Reason(f"in all {len(ours):,} rows, {how}", _AGAIN if steps else "")]
     bases = [(step, name, step.spec.attribute(name)) for step in steps for name in _BASES]
-    held = [f"; {step.title} has {name} {_numbers(numbers)}" for step, name, numbers in bases if numbers]
+    held = [f"; its {step.op} has {name} {_numbers(numbers)}" for step, name, numbers in bases if numbers]
     return [
         Reason(
             f"in all {len(ours):,} rows, {how}{''.join(held[:1])}",
