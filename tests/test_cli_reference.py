@@ -66,7 +66,7 @@ def _files(run, monkeypatch, tmp_path):
             del sys.modules[name]
 
 
-FORMS = ["code/doubling.py:net", "doubling:build", "doubling.py:saved_by_the_script"]
+FORMS = ["code/doubling.py:net", "doubling:build", "doubling.py:saved_by_the_script", "m.onnx"]
 
 
 @pytest.mark.parametrize("reference", FORMS)

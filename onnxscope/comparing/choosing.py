@@ -29,6 +29,10 @@ def reference_of(
         return given
     if is_a_model(given):
         return file_reference(given, backend or Backend(limits=limits), model)
+    if is_estimator(given):
+        from onnxscope.comparing.estimators.estimator import Estimator
+
+        return Estimator(given, model)
     reference = _of_its_kind(given, model, limits)
     if model.proto.producer_name in _CONVERTERS or any(node.domain == "ai.onnx.ml" for node in model.nodes):
         reference.lesson = ""  # which is about PyTorch
@@ -36,10 +40,6 @@ def reference_of(
 
 
 def _of_its_kind(given: Any, model: Model, limits: Limits) -> Reference:
-    if is_estimator(given):
-        from onnxscope.comparing.estimators.estimator import Estimator
-
-        return Estimator(given, model)
     if isinstance(given, type) and hasattr(given, "get_params"):
         raise OnnxscopeError(f"reference= got the class {given.__name__}. Pass the fitted estimator itself.")
     torch = sys.modules.get("torch")  # whoever has a module has imported it
