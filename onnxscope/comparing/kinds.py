@@ -165,26 +165,15 @@ class Reference:
         """Its tensors in order, each with a name or an empty one. Raises ReferenceFailedError."""
         raise NotImplementedError
 
-    def results_beside(self, feeds: Mapping[str, Any], ours: Mapping[str, Any]) -> list[tuple[str, Array]]:
-        """The same, for a reference that must see the model's outputs to tell what they stand for."""
-        return self.results(feeds)
-
-    def remarked(self, agreement: Agreement) -> Agreement:
-        """Add what the user should know about how the outputs were compared."""
-        return agreement
-
     def is_given_wider_feeds(self, trace: Trace) -> bool:
         """Whether it takes feeds as they were given, whose types alone keep the model from running."""
         faults = trace.feeds.faults
         are_cast = all(fault.problem == "dtype" and fault.repair for fault in faults)
         return self.takes_wider_feeds and bool(faults) and are_cast and trace.complete and not trace.failures
 
-    def feeds_of(self, trace: Trace) -> Mapping[str, Any]:
-        return trace.feeds.given if self.is_given_wider_feeds(trace) else trace.feeds.values
-
     def answer(self, question: Question) -> Answer:
         """Its results on the run's own feeds. One that can be run in several ways chooses here."""
-        return Answer(self.results_beside(self.feeds_of(question.trace), question.outputs), self.precision)
+        return Answer(self.results(question.trace.feeds.values), self.precision)
 
     def looked_into(
         self,

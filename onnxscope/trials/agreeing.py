@@ -179,7 +179,7 @@ def outputs_against(
         raise OnnxscopeError("The reference returns no tensor, so there is nothing to compare with.")
     found, positions = outputs.against(answer.results, answer.precision)
     found = replace(found, unused=answer.unused, remarks=(*found.remarks, *answer.remarks))
-    return reference.remarked(found) if outputs.are_made else found, positions
+    return found, positions
 
 
 def _has_outputs(evidence: Evidence, reference: Reference) -> bool:

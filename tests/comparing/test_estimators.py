@@ -267,6 +267,11 @@ def test_a_wrong_way_for_missing_values_is_named():
     assert "with feature 3; the 24 rows without one agree" in difference(model, x[:30], estimator)[1]
 
 
+def test_an_estimator_of_another_kind_is_an_error():
+    with pytest.raises(onnxscope.OnnxscopeError, match="Nothing that the Ridge answers"):
+        onnxscope.check(converted(LogisticRegression().fit(X, TWO)), X[:3], reference=Ridge().fit(X, SUMS))
+
+
 def test_a_function_beside_a_converted_file_gets_zipmaps_table_and_no_lesson():
     estimator = LogisticRegression().fit(X, THREE)
     model = converted(estimator)

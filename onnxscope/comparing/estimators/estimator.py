@@ -4,24 +4,25 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from onnxscope.base import tensors
+from onnxscope.base import tensors, words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.tensors import Array
-from onnxscope.comparing import measure
+from onnxscope.comparing import kinds, measure
 from onnxscope.comparing.estimators import answers, library_of, tables
 from onnxscope.comparing.estimators.answers import Answer
 from onnxscope.comparing.estimators.inquiry import Inquiry
 from onnxscope.comparing.estimators.sides import Sides
 from onnxscope.comparing.estimators.stages import private_copy
-from onnxscope.comparing.kinds import RUNNING, Detail, Reference, ReferenceFailedError
+from onnxscope.comparing.kinds import RUNNING, Detail, Question, Reference, ReferenceFailedError
 from onnxscope.comparing.records import Agreement, Reason
 from onnxscope.model.graph import Declared, Model
 from onnxscope.trace.trace import Trace
+
+_IS_RAW = "was compared with the raw scores, which it is nearer to than to the probabilities"
 
 
 class Estimator(Reference):
@@ -43,9 +44,25 @@ class Estimator(Reference):
         self._keys: dict[str, tuple[str, str]] = {}  # the answer that each output was last seen to hold
 
     def results(self, feeds: Mapping[str, Any]) -> list[tuple[str, Array]]:
-        return self.results_beside(feeds, {})
+        return self._results(feeds, {})
 
-    def results_beside(self, feeds: Mapping[str, Any], ours: Mapping[str, Any]) -> list[tuple[str, Array]]:
+    def answer(self, question: Question) -> kinds.Answer:
+        with RUNNING:  # until `_keys` is read
+            results = self._results(self._feeds_of(question.trace), question.outputs)
+            raw = [name for name, (method, _) in self._keys.items() if method == answers.RAW]
+        if not results:
+            outputs = words.listing([f"{each.name} ({each})" for each in self._model.graph.outputs])
+            raise OnnxscopeError(
+                f"Nothing that the {type(self._estimator).__name__} answers has the type and size of "
+                f"{outputs}. Pass the estimator that was converted."
+            )
+        remarks = [f"{name} {_IS_RAW}" for name in raw if hasattr(self._estimator, "predict_proba")]
+        return kinds.Answer(results, self.precision, tuple(remarks))
+
+    def _feeds_of(self, trace: Trace) -> Mapping[str, Any]:
+        return trace.feeds.given if self.is_given_wider_feeds(trace) else trace.feeds.values
+
+    def _results(self, feeds: Mapping[str, Any], ours: Mapping[str, Any]) -> list[tuple[str, Array]]:
         with _quietly():
             found = self._answers(feeds)[1]
             outputs = self._outputs(ours, len(found[0].array))
@@ -110,18 +127,11 @@ class Estimator(Reference):
         detail: Detail,
     ) -> Agreement:
         with _quietly():
-            table, found = self._answers(self.feeds_of(trace))
+            table, found = self._answers(self._feeds_of(trace))
             ours = dict(zip((each.name for each in trace.model.graph.outputs), trace.outputs, strict=True))
             outputs = self._outputs(ours, len(found[0].array))
             sides = Sides(self._estimator, table, answers.chosen(found, outputs), outputs, agreement, halt)
             return Inquiry(sides, trace, memory).run(only_the_step=detail == "module")
-
-    def remarked(self, agreement: Agreement) -> Agreement:
-        raw = [name for name, (method, _) in self._keys.items() if method == answers.RAW]
-        if not (raw and hasattr(self._estimator, "predict_proba")):
-            return agreement
-        remark = f"{raw[0]} was compared with the raw scores, which it is nearer to than to the probabilities"
-        return replace(agreement, remarks=(*agreement.remarks, remark))
 
 
 @contextmanager
