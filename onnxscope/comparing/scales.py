@@ -155,6 +155,8 @@ class Scales:
                 scale = self._magnitudes(value)
             elif step and step.op in _CENTRING and value.slot == 0:
                 return self._rows(step, whole)
+            elif (rows := self._decomposed_rows(value)) is not None and rows.max() > whole:
+                return np.fmax(rows, whole)
             else:
                 scale = self._from_operands(value, step, reach - 1) if step and not value.sources else None
             if scale is None or np.min(scale) * _ALIKE >= whole:
@@ -173,6 +175,20 @@ class Scales:
         means, spreads = np.abs(numbers.mean(axes, keepdims=True)), numbers.std(axes, keepdims=True)
         scale = np.fmax(self._normalized(step, means, spreads), whole)
         return scale if scale.max() > whole else whole
+
+    def _decomposed_rows(self, value: Value, reach: int = 2) -> Any:
+        """The same for a normalization that is written out, up to its gain and its bias; or None."""
+        step = value.step
+        if step is None or value.sources or len(step.inputs) != 2:
+            return None
+        first, second = step.inputs
+        if step.op == "Div" and (mean := _subtracted_mean(first)) and second.shape == mean.shape:
+            return np.nan_to_num(self._magnitudes(mean) / self._magnitudes(second), posinf=0)
+        data, weight = (second, first) if first.is_literal else (first, second)
+        if step.op not in ("Add", "Mul") or not (reach and weight.is_literal):
+            return None
+        rows = self._decomposed_rows(data, reach - 1)
+        return rows if rows is None or step.op == "Add" else rows * self._size(weight)
 
     def _from_operands(self, value: Value, step: Step, reach: int) -> Any:
         """None if the step mixes its places in a way that is not followed."""
@@ -233,6 +249,13 @@ class Scales:
         except Exception:  # it has its own ways to refuse, and one scale for the whole value will do
             return None
         return moved if moved.shape == value.shape else None
+
+
+def _subtracted_mean(value: Value) -> Value | None:
+    if value.step is None or value.step.op != "Sub":
+        return None
+    data, mean = value.step.inputs
+    return mean if mean.step and mean.step.op == "ReduceMean" and mean.step.inputs[0] is data else None
 
 
 def _least(value: Value) -> float:

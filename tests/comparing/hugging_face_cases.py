@@ -62,6 +62,8 @@ def llama():
 
 
 def step(model, ids, positions, mask, *past):
+    seen = (mask.cumsum(1)[:, None] <= positions[..., None] + 1) & (mask[:, None] > 0)
+    mask = (~seen)[:, None] * torch.finfo().min  # tracing fails on the way in which transformers 4 makes it
     result = model(ids, mask, positions, filled(past), use_cache=True)
     return result.logits, *emptied(result.past_key_values)
 

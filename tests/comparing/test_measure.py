@@ -200,3 +200,16 @@ def test_check_and_compare_see_tiny_outputs():
     first, second = onnxscope.record(right, x), onnxscope.record(wrong, x)
     assert onnxscope.compare(first, second).first.value == "y"
     assert onnxscope.compare(first, second, atol=1e-7).first is None
+
+
+def test_a_constant_row_through_a_normalization_that_is_written_out_is_rounding():
+    graph = model("""g (float[2, 7] x) => (float[2, 7] y)
+        <int64[1] last = {1}, float tiny = {1e-12}, float[1] gain = {2}, float[1] bias = {1}> {
+        mean = ReduceMean(x, last)  centred = Sub(x, mean)  squares = Mul(centred, centred)
+        variance = ReduceMean(squares, last)  padded = Add(variance, tiny)  spread = Sqrt(padded)
+        normal = Div(centred, spread)  scaled = Mul(normal, gain)  y = Add(scaled, bias) }""")
+    x = np.float32([[0.7] * 7, range(7)])
+    right = np.float32([[1] * 7, np.arange(-2, 5)])
+    rounded = right + np.float32([[0.1], [0]])  # a mean that is off by one bit, over a spread of 1e-6
+    assert onnxscope.check(graph, x, reference={"y": rounded}).verdict == "healthy"
+    assert onnxscope.check(graph, x, reference={"y": right + np.float32([[0], [0.01]])}).verdict == "suspect"

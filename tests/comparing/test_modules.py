@@ -153,6 +153,13 @@ def test_the_inputs_of_a_folded_table_are_not_said_to_agree():
     assert finding.module.startswith("1.middle") and "its inputs agree" not in str(finding)
 
 
+def test_a_shared_layer_whose_weights_are_scaled_is_named():
+    module = Own(lambda s, x: (s.shared(x.sin()) + s.shared(x.cos())).tanh(), shared=linear())
+    model = exported(module, frames())
+    module.shared.weight.data *= 1.5
+    assert difference(model, frames(), module).module == "shared"
+
+
 def test_rearranged_weights_are_not_said_to_differ():
     module = host(Own(lambda s, x: s.rnn(x)[0], rnn=nn.LSTM(6, 6, batch_first=True)))
     model = exported(module, frames())

@@ -1,6 +1,7 @@
 """Name the call of a module that a difference belongs to."""
 
 import math
+import re
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Literal
@@ -16,6 +17,7 @@ from onnxscope.comparing.eager.weights import Constants, Weight
 from onnxscope.comparing.matching import Match
 from onnxscope.trace.steps import Value
 
+_SCALING = re.compile("norm|mul|div|neg|attention")  # an export may fold these into a weight
 _PLAIN_LAYERS = {"linear", "addmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"}
 
 
@@ -92,6 +94,8 @@ class Blaming:
         """A layer with other weights; or else the first operation that is no layer with the right ones."""
         folded = {weight.operation for weight in weights if weight.state == "rescaled"}
         wrong = [w.operation for w in weights if w.state == "other" and w.operation not in folded]
+        if not any(_SCALING.search(each.name) for each in ways.operations_of(region)):
+            wrong += [weight.operation for weight in weights if weight.state == "rescaled"]
         sound = {w.operation for w in weights if w.operation.name in _PLAIN_LAYERS and w.state != "absent"}
         unexplained = [made for made in region if made.operation not in sound]
         made = self._suspect(unexplained) or self._suspect(region) or _last_computed(region)

@@ -233,11 +233,12 @@ def _unannotated(entries: Sequence[Entry]) -> Iterator[Part]:
     flat = [entry.part for entry in entries]
     if len(flat) == 1 and not entries[0].label.startswith("0"):
         yield flat[0]
-    if all(entry.label for entry in entries):
-        yield from (parts.by_labels(entries, as_tuples) for as_tuples in (False, True))
-    if len(flat) == 1:
-        yield flat[0]
-    yield from (parts.sequence(flat), _handing_out(entries), parts.sequence(flat, tuple))
+    are_labelled = all(entry.label for entry in entries)
+    yield from [parts.by_labels(entries)] if are_labelled else []
+    yield from flat if len(flat) == 1 else []
+    yield parts.sequence(flat)
+    yield from [parts.by_labels(entries, as_tuples=True)] if are_labelled else []
+    yield from (_handing_out(entries), parts.sequence(flat, tuple))
     orders = itertools.islice(itertools.permutations(entries), 1, 24 if len(flat) < _FEW else 1)
     for order, nested in itertools.zip_longest(orders, _nested(entries)):
         yield from filter(None, (nested, order and _handing_out(order)))
