@@ -26,6 +26,8 @@ def headline(log: Log) -> str:
         return f"{calls}, of which {log.failures:,} failed. The first is {first}{before}"
     if note := log.first_bad:
         return f"{calls}, and none failed. The first bad one is call {note.index}: {note.trouble}"
+    if log.first_oddity:
+        return f"{calls}, and none failed or gave NaN"
     if any(not port.dtype for note in log.notes() for port in note.outputs):
         return f"{calls}, and none failed. Some outputs could not be read, and may hold NaN"
     return f"{calls}, and none failed or gave NaN or an empty output" if log.count else "No call was made"

@@ -64,7 +64,9 @@ class Loops:
             self.checked = check_loops(turns, self._feeds, options or {})
             self._made_for = count
             self._remark_on_the_rest()
-            log.mark(self._departing(), self.checked.remarks)
+            log.mark(
+                self._departing(), self.checked.agreeing + self.checked.rightly_fed, self.checked.remarks
+            )
         return self.checked
 
     def _feeds(self, index: int) -> dict[str, Any] | None:
@@ -144,7 +146,8 @@ def _reports(log: Log, checked: Checked, options: Options) -> Iterator[tuple[int
     departing = checked.departure.turn.index if checked.departure else None
     if checked.departure:
         yield checked.departure.turn.index, report_on_departure(checked.departure, options)
-    for note in dict.fromkeys(filter(None, (log.first_failure, log.first_nan, log.first_oddity))):
+    odd = (note for note in (log.first_oddity, *log.notes()) if note and note.oddity)
+    for note in dict.fromkeys(filter(None, (log.first_failure, log.first_nan, next(odd, None)))):
         if note.index != departing and (report := _report_on(note, log.get, options)).verdict != "healthy":
             yield note.index, report
 

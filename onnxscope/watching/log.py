@@ -66,7 +66,9 @@ class Log:
     def bad(self) -> list[Note]:
         """The first call of each kind of trouble, in order. An empty output counts only by itself."""
         found = {self.first_failure, self.first_nan, self.first_departure}
-        notes = [note for note in found if note] or [note for note in [self.first_oddity] if note]
+        notes = [note for note in found if note]
+        if self.first_oddity and not notes:
+            notes = [note for note in (self.first_oddity, *self.notes()) if note.oddity][:1]
         return sorted(notes, key=lambda note: note.index)
 
     @property
@@ -79,8 +81,11 @@ class Log:
         with self._lock:
             return self.count - len(self._running), list(self.turns.kept)
 
-    def mark(self, departing: Note | None, remarks: list[str]) -> None:
+    def mark(self, departing: Note | None, sound: list[int], remarks: list[str]) -> None:
+        """Note what a check of the decoding loops has shown."""
         with self._lock:
+            for note in filter(None, map(self.get, sound)):
+                note.is_sound = True
             if self.first_departure and self.first_departure is not departing:
                 self.first_departure.departs = ""
             self.first_departure, self.on_loops = departing, remarks

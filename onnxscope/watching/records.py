@@ -84,6 +84,7 @@ class Note:
     is_load: bool = False
     remark: Earlier | None = None  # of a failed call: what it asked for that a plain run does not
     departs: str = ""  # what is at fault, once a check has seen it depart from a whole call
+    is_sound: bool = False  # once such a check has passed it: a merged decoder gives empty outputs by design
     process: tuple[str, ...] = ()  # under `run`: those that its process was forked from, and then that one
 
     @property
@@ -92,7 +93,8 @@ class Note:
         for port in self.outputs:
             if port.summary.nan:
                 return f"NaN in {port.name}"
-        return next((f"{port.name} is empty" for port in self.outputs if 0 in port.shape), "")
+        empty = (port for port in self.outputs if 0 in port.shape and not self.is_sound)
+        return next((f"{port.name} is empty" for port in empty), "")
 
     @property
     def has_nan(self) -> bool:

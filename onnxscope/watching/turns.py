@@ -163,7 +163,7 @@ def _with_unused_cache(note: Note, gave: list[Port]) -> Turn | None:
     """A merged decoder that is fed its own cache, and told by a flag to pass over it."""
     flags = tuple(port.name for port in note.inputs if port.dtype == "bool" and math.prod(port.shape) == 1)
     turn = _without_cache(note, gave) if flags else None
-    if turn is None:
+    if turn is None or turn.new > 1:  # a new prompt may get any cache as a stand-in
         return None
     grown = []
     for trail in note.trails:
@@ -191,7 +191,9 @@ def _without_cache(note: Note, gave: list[Port]) -> Turn | None:
         if size == new
         for rows in _row_axes(port.shape, axis, lengths[new])
     ]
-    return _turn(note, lengths[new], new, 0, {}, grown, logits) if grown else None
+    has_ids = any(map(is_integer, note.inputs))  # or a second output alone is too weak a sign
+    is_likely = len(dict(grown)) >= (1 if has_ids else 2)
+    return _turn(note, lengths[new], new, 0, {}, grown, logits) if is_likely else None
 
 
 def _turn(
@@ -244,6 +246,13 @@ def _marks(caches: list[tuple[Array, Layout]], batch: int) -> Array:
     return picked.view(np.uint32)[..., 0].cumsum(-1, dtype=np.uint64)
 
 
+def _has_fixed_state(note: Note) -> bool:
+    """Whether it is fed an output of its own model, and gives that again in the same shape."""
+    own = [t for t in note.trails if t.source and t.source.model == note.model.name and t.port.shape[2:]]
+    shapes = {port.name: port.shape for port in note.outputs} if own else {}
+    return bool(own) and all(t.source and shapes.get(t.source.name) == t.port.shape for t in own)
+
+
 class Turns:
     """Within so many bytes. A later loop pushes out an earlier one, and a loop keeps its beginning."""
 
@@ -258,10 +267,9 @@ class Turns:
         turn = _turn_of(note, outputs)
         if turn and turn.past:
             self._keep_novel_caches(turn, note)
-        elif not self.has_fixed_state and any(is_integer(port) and port.shape[1:] for port in note.inputs):
-            shapes = {port.name: port.shape for port in note.outputs if len(port.shape) > 2}
-            own = (t for t in note.trails if t.source and t.source.call == note.good)
-            self.has_fixed_state = any(t.source and shapes.get(t.source.name) == t.port.shape for t in own)
+        elif _has_fixed_state(note):
+            self.has_fixed_state |= any(is_integer(port) and len(port.shape) > 1 for port in note.inputs)
+            return None
         return turn
 
     def add(self, turn: Turn) -> None:

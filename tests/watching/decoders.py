@@ -24,6 +24,8 @@ class Form:
     encoder: bool = False  # each layer attends to `heard` too, whose keys the first file gives
     last_only: bool = False
     quantized: bool = False
+    stacked: bool = False  # one cache of [4, batch, tokens, width]
+    embedded: bool = False  # it takes embeddings, and a mask to add to the scores
     merged: bool = False  # with a flag that is False for the first call
     frozen: bool = False  # a broken export, which counts positions from 0 in each call
 
@@ -50,6 +52,7 @@ def _layer(form, n):
             columns = Range(zero, total, one) queries = Range(past, total, one)
             standing = Unsqueeze(queries, ones) causal = LessOrEqual(columns, standing)""")
         masked = "shown = Cast<to = 9>(b) row = Unsqueeze(shown, ones) seen = And(causal, row)"
+        masked = "row = Squeeze(b, ones) seen = Greater(row, low)" if form.embedded else masked
         lines.append(masked if form.mask else "seen = Identity(causal)")
     lines.append(f"""
         s{n} = Einsum<equation = "bqd,bkd->bqk">(q{n}, all_k{n}) m{n} = Where(seen, s{n}, low)
@@ -63,7 +66,7 @@ def _layer(form, n):
     return "\n".join([*lines, f"x{n + 1} = Tanh({'cr' if form.encoder else 'r'}{n})"])
 
 
-def decoder(form):
+def _ports(form):
     def shape(length):
         return f"float[{length}, batch, {WIDTH}]" if form.time_first else f"float[batch, {length}, {WIDTH}]"
 
@@ -75,7 +78,21 @@ def decoder(form):
     if form.encoder:
         inputs += crosses if form.cached else [f"float[batch, frames, {WIDTH}] heard"]
         outputs += [] if form.cached else crosses
+    return inputs, outputs
+
+
+def decoder(form):
+    inputs, outputs = _ports(form)
     start = "e = Gather(T, a) "
+    if form.merged:  # like the keys of an encoder, which only the first call gives
+        outputs.append("float[rows, 8] unused")
+        start += "given = Where(flag, zeros, ones) unused = Slice(T, zeros, given) "
+    if form.embedded:
+        start, inputs[1:3] = "e = Identity(a) ", ["float[batch, new, 8] a", "float[batch, 1, new, total] b"]
+    if form.stacked:
+        inputs[-4:], outputs[:4] = ["float[4, batch, past, 8] kv"], ["float[4, batch, total, 8] next_kv"]
+        for at, name in enumerate(CACHES):
+            start += f"at{at} = Constant<value_int = {at}>() {name} = Gather(kv, at{at}) "
     if form.positions:
         start += "p = Gather(P, c) x0 = Add(e, p)"
     elif form.frozen:
@@ -84,6 +101,9 @@ def decoder(form):
         start += "x0 = Identity(e)"
     start += " kept = Where(flag, far, zeros)" * form.merged
     end = "z = Slice(x2, minus, far, ones)" if form.last_only else "z = Identity(x2)"
+    if form.stacked:
+        end += "".join(f" part_{name} = Unsqueeze(next_{name}, zeros)" for name in CACHES)
+        end += f" next_kv = Concat<axis = 0>({', '.join(f'part_{name}' for name in CACHES)})"
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 18]>
         decoder ({", ".join(inputs)}) => ({", ".join(outputs)})
         <int64 zero = {{0}}, int64 one = {{1}}, int64[1] zeros = {{0}}, int64[1] ones = {{1}},
@@ -158,8 +178,18 @@ class Loop:
         return self
 
     def call(self, session, feeds):
+        if self.form.stacked:
+            feeds = feeds | {"kv": np.stack([feeds[name] for name in CACHES])}
+        if self.form.embedded:
+            new, total = feeds["a"].shape[1], feeds["b"].shape[1]
+            seen = (feeds["b"][:, None, None] > 0) & np.tri(new, total, total - new, dtype=bool)
+            embedded = np.sin(feeds["a"][..., None] * np.arange(1, WIDTH + 1), dtype="f")
+            feeds = feeds | {"a": embedded, "b": np.where(seen, 0, -1e9).astype("f")}
         values = session.run(None, {given.name: feeds[given.name] for given in session.get_inputs()})
-        return dict(zip([output.name for output in session.get_outputs()], values, strict=True))
+        outputs = dict(zip([output.name for output in session.get_outputs()], values, strict=True))
+        return outputs | {
+            f"next_{n}": part for n, part in zip(CACHES, outputs.get("next_kv", ()), strict=False)
+        }
 
     def run(self, calls=5, new=1, between=None):
         self.step(PROMPT)

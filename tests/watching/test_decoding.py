@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 import pytest
 
@@ -23,6 +24,8 @@ FORMS = {
     "two-files": {"first": Form(cached=False)},
     "merged": {"form": Form(merged=True)},
     "encoder": {"form": Form(encoder=True), "first": Form(encoder=True, cached=False)},
+    "stacked": {"form": Form(stacked=True)},
+    "embedded": {"form": Form(embedded=True)},
     "last-only": {"form": Form(last_only=True)},
     "quantized": {"form": Form(quantized=True)},
 }
@@ -93,6 +96,8 @@ def test_a_mistake_is_named_with_its_first_call(mistake):
 @pytest.mark.parametrize("mistake", ["off-by-one", "swapped", "stale"])
 def test_mistakes_are_named_in_other_forms_of_decoder(form, mistake):
     change, feeds = MISTAKES[mistake]
+    if form == "stacked" and "k0" in feeds:
+        feeds = ("kv", *feeds[len(CACHES) :])
     since = 2 if mistake == "stale" else 1
     assert named(loops_of(Loop(**FORMS[form], batch=2, mistake=change, since=since).run)) == (since, feeds)
 
@@ -168,6 +173,101 @@ def test_without_mask_and_positions_the_likeliest_tokens_show_a_stale_cache():
     alternatives = loops_of(Loop(BARE, mistake=stale).run)
     assert alternatives.departure is None
     assert "fed the cache of call 0" in alternatives.remarks[-1]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "feeds"),
+    [
+        (lambda f: {}, None),
+        (lambda f: {"keys": f["values"], "values": f["keys"]}, ("keys", "values")),
+        (lambda f: {"last": f["last"] - 2}, ("last",)),
+    ],
+)
+def test_a_fused_attention_that_counts_its_tokens(mistake, feeds):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
+        fused (float[b, n, 32] q, float[b, n, 16] k, float[b, 1, p, d] keys, float[b, 1, p, d] values,
+               int32[b] last, int32 total)
+            => (float[b, 1, t, d] v2, float[b, n, 32] y, float[b, 1, t, d] k2) {
+            v = Sin(k)
+            y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+                q, k, v, keys, values, last, total)
+        }""")
+    session, rng = onnxruntime.InferenceSession(model.SerializeToString()), np.random.default_rng(0)
+
+    def program():
+        keys = values = np.zeros((1, 1, 0, 16), "f")
+        for call, (new, total) in enumerate([(4, 4), (1, 5), (1, 6), (1, 7)]):
+            fed = {"q": rng.standard_normal((1, new, 32), "f"), "k": rng.standard_normal((1, new, 16), "f")}
+            fed |= {
+                "keys": keys,
+                "values": values,
+                "last": np.int32([total - 1]),
+                "total": np.array(total, "i"),
+            }
+            values, _, keys = session.run(None, fed | (mistake(fed) if call > 1 else {}))
+
+    checked = loops_of(program)
+    assert (named(checked), checked.agreeing[:1]) == (feeds and (2, feeds), [1])
+
+
+def test_if_half_of_the_caches_are_reordered_both_halves_are_named():
+    loop = Loop(batch=2, mistake=lambda loop, f: {name: f[name][::-1].copy() for name in ("k0", "k1")})
+    assert named(loops_of(loop.run)) == (1, ("k0", "k1", "v0", "v1"))
+
+
+def test_the_empty_outputs_of_a_sound_merged_decoder_are_no_trouble():
+    with onnxscope.watch() as calls:
+        Loop(Form(merged=True)).run()
+    assert calls[1].outputs[-1].shape == (0, 8)
+    assert (calls.first_bad, calls.check().verdict) == (None, "healthy")
+    assert repr(calls).startswith("5 calls, and none failed or gave NaN.")
+
+
+def test_a_cache_of_fixed_size_is_not_checked():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18]>
+        ring (int64[1, 1] ids, float[1, 1, 3] state) => (float[1, 1] y, float[1, 1, 3] next) {
+            y = Cast<to = 1>(ids)
+            next = Add(state, y)
+        }""")
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+
+    def program():
+        state = np.float32([[[1, 2, 3]]])
+        for token in range(3):
+            state = session.run(None, {"ids": np.array([[token]]), "state": state})[1]
+
+    (remark,) = loops_of(program).remarks
+    assert remark.startswith("not checked: a state of fixed size")
+
+
+@pytest.mark.parametrize("seed", range(len(FORMS)))
+def test_any_mix_of_sound_moves_is_healthy_until_a_mistake_follows(seed):
+    rng, form = np.random.default_rng(seed), list(FORMS.values())[seed]
+    length = int(rng.integers(8, 14))
+
+    def program():
+        loop = Loop(**form, batch=2, padding=int(rng.integers(3)), seed=seed).step(int(rng.integers(4, 7)))
+        for _ in range(length):
+            if rng.random() < 0.4:
+                loop.take(rng.integers(len(loop.text), size=rng.integers(1, 4)))
+            if rng.random() < 0.3 and loop.text.shape[1] > 7:
+                loop.keep(slice(-int(rng.integers(1, 4))))
+            loop.step(int(rng.integers(1, 4)))
+        loop.mistake = stay_zero
+        loop.step()
+
+    checked = loops_of(program)
+    assert (named(checked), checked.unchecked) == ((length + 1, ("c",)), {})
+
+
+def test_a_new_prompt_may_get_the_old_cache_as_a_stand_in():
+    def program():
+        old, new = Loop(Form(merged=True)).run(), Loop(Form(merged=True), seed=1)
+        new.caches = old.caches
+        new.run()
+
+    checked = loops_of(program)
+    assert (checked.departure, checked.unchecked, len(checked.agreeing)) == (None, {}, 8)
 
 
 def test_a_flag_that_stays_false_is_named():

@@ -39,5 +39,5 @@ def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
     return replace(
         finding,
         symptom=pair.value.step and Place.at(pair.value.step, pair.value),
-        causes=(*finding.causes, Claim(f"as it was fed, {pair.value.name} {pair.text}")),
+        causes=(*finding.causes, Claim(f"when the call is repeated, {pair.value.name} {pair.text}")),
     )

@@ -161,9 +161,12 @@ class Blaming:
             return harm > CLEAR * blame.noise
         # Quantized, the same call gives the same numbers, so the harm of other numbers shows exactly.
         # But a cache in another order may be as good, and only round otherwise.
+        as_it_was = gap(self._turn.sample, self._whole, self._counts)
+        if blame.noise > CLEAR * as_it_was:
+            return False
         if not all(self._may_be_reordered(name, blame) for group in groups for name in group):
             return True
-        return gap(self._turn.sample, self._whole, self._counts) > _CLEAR_OF_NOISE * blame.noise
+        return as_it_was > _CLEAR_OF_NOISE * blame.noise
 
     def _may_be_reordered(self, name: str, blame: Blame) -> bool:
         right = blame.right[name]

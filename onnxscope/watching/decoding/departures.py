@@ -173,7 +173,7 @@ class _Loop:
         try:
             self._whole(link)
         except _UncheckableError as error:
-            self._checked.notes.append(f"at call {link.turn.index}, {error}")
+            self._checked.notes.append(f"for some calls, {error}")
 
     def _bisect(self) -> None:
         """For a model that gives only the last token's logits."""

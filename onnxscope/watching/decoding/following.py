@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -18,8 +19,10 @@ TRIMMED = "the cache was trimmed or rearranged, so it no longer stands for the w
 UNSEEN = "the cache was filled by calls that were not seen or not kept"
 _NO_ROLES = "no feed was recognized as the tokens, or no output as the logits"
 _OWN_MASK = "the mask is not a causal one"
+_PASSED_OVER = "a call passes over the cache that it is fed, and may begin a new text"
 _CHANGED = "the feed {} changes, and it is neither tokens, a mask nor positions"
 ROWS = "its rows are in another order than those of the mask"
+SPLIT = "its rows are in another order than those of the other half of the caches"
 UNFIT = "the feeds do not fit together as those of a decoding loop do"
 MISFITS = (ValueError, IndexError, KeyError)  # what NumPy makes of a program that only looks like a loop
 
@@ -62,7 +65,9 @@ class Following:
         if not turn.caches:
             return ""
         latest = self._before(turn)
-        goes_on = latest and latest.batch == turn.batch and self._link(turn, latest, latest.total)
+        goes_on: Link | str = ""
+        with suppress(*MISFITS):  # it is only a guess
+            goes_on = self._link(turn, latest, latest.total) if latest and latest.batch == turn.batch else ""
         if not turn.fed.any() and not (latest and turn.past == latest.total):
             is_forgotten = isinstance(goes_on, Link) and self._is_stale(goes_on, None)
             return (
@@ -105,9 +110,13 @@ class Following:
         if not calls:
             return TRIMMED
         parent = max(calls, key=lambda call: call.index)
-        options = ([row for call, row, n in top if call is parent and n == turn.past] for top in tops)
+        options = [[row for call, row, n in top if call is parent and n == turn.past] for top in tops]
         rows = [own if own in rows else rows[0] for own, rows in enumerate(options)]
-        return self._link(turn, parent, turn.past, np.array(rows))
+        link = self._link(turn, parent, turn.past, np.array(rows))
+        is_split = any(
+            2 * most == len(turn.caches) and tied[1:] for most, tied in zip(best, options, strict=True)
+        )
+        return replace(link, oddity=SPLIT) if is_split and isinstance(link, Link) else link
 
     def _link(self, turn: Turn, before: Turn, past: int, rows: Array | None = None) -> Link | str:
         parent = self._linked.get(before) or self.unchecked.get(before.index) or self._root(before, turn)
@@ -207,9 +216,17 @@ def _fits_mask(link: Link) -> bool:
     return link.shown is not None and np.array_equal(link.shown[:, : link.past], link.visible[:, : link.past])
 
 
+def _may_begin_anew(link: Link) -> bool:
+    root, turn = link.root, link.turn
+    is_prompt = np.array_equal(turn.feed(link.roles.tokens), root.turn.feed(root.roles.tokens))
+    return is_prompt or any(not turn.feed(name).any() for name in link.roles.positions)
+
+
 def _hindrance(link: Link) -> str:
     """Why no one call can stand for the text so far."""
     turn, root, mask = link.turn, link.root, link.roles.mask
+    if turn.flags and _may_begin_anew(link):
+        return _PASSED_OVER
     if mask and link.shown is not None and turn.held[mask].ndim > 2 and turn.new > 1:
         fed, real = turn.feed(mask), link.shown[:, -turn.new :]
         causal = shown_by(mask_like(fed, link.shown, turn.new))

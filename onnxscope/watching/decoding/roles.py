@@ -121,6 +121,8 @@ def _is_positions(name: str, turns: list[Turn]) -> bool:
     """A feed that only the file with a cache takes may be taken for them, since a run must confirm it."""
     if not is_integer(turns[0].inputs[name]):
         return False
+    if turns[0].held[name].ndim == 1 and turns[0].past and _is_counter(name, turns, 0):
+        return False
     return _counts(turns, name) or bool(POSITIONS.search(name)) or bool(turns[0].past)
 
 

@@ -89,7 +89,9 @@ class Link:
 
     def _padding(self, tokens: Array, hidden: Array) -> Array:
         """Padding fills a row up to another, or a chunk to its size. Otherwise the mask hides real tokens."""
-        is_padding = ~hidden.all(0)
+        parent = self.parent  # Once a row has ended, the last one may follow.
+        has_ended = bool(parent and parent.parent and not parent.visible[self.rows, self.past - 1].all())
+        is_padding = ~hidden.all(0) | has_ended
         if tokens.ndim == 2 and hidden.any():
             is_filler = self.new > 2 and hidden.sum(1).min() > 1 and len(np.unique(tokens[hidden])) == 1
             is_padding = is_padding | is_filler | np.isin(tokens, list(self.root.padding)).all(0)
@@ -102,11 +104,11 @@ class Link:
             drafts = slice(parent.past + 1, self.past)
             visible[:, drafts] &= np.logical_or.accumulate(shown[:, drafts][:, ::-1], 1)[:, ::-1]
 
-    def _positions(self, name: str, like: Array, start: int) -> Array:
+    def _positions(self, name: str, of: Turn, start: int) -> Array:
         """From a column on. Padding takes up none, unless all rows share them."""
-        root, first = self.root, 0
+        root, like = self.root, of.feed(name)
         given = root.turn.feed(name) if name in root.roles.positions else None
-        if like.ndim == 1 or len(like) < self.turn.batch:
+        if like.ndim == 1 or len(like) < of.batch:
             first = 0 if given is None else int(given.flat[0]) - root.past
             return np.arange(first + start, first + self.total, dtype=like.dtype).reshape(
                 *like.shape[:-1], -1
@@ -131,7 +133,7 @@ class Link:
     def _numbering(self, of: "Link", start: int) -> dict[str, Array]:
         """The mask, positions and counters of that call's file, for the tokens from a column on."""
         roles, turn, new = of.roles, of.turn, self.total - start
-        made = {name: self._positions(name, turn.feed(name), start) for name in roles.positions}
+        made = {name: self._positions(name, turn, start) for name in roles.positions}
         if roles.mask:
             made[roles.mask] = mask_like(turn.feed(roles.mask), self.visible, new)
         for name, more in roles.counters.items():

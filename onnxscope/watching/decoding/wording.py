@@ -8,7 +8,7 @@ from onnxscope.base.tensors import Array
 from onnxscope.diagnosis.rules.decoding_loop import Misfeeding
 from onnxscope.watching.decoding import carrying
 from onnxscope.watching.decoding.blaming import Blame
-from onnxscope.watching.decoding.following import ROWS
+from onnxscope.watching.decoding.following import ROWS, SPLIT
 from onnxscope.watching.decoding.texts import Link
 
 _NUMBERS = 6
@@ -17,7 +17,7 @@ _POSITIONS = "give each new token the number of tokens before it, without the pa
 _RESTART = "or, if a new prompt begins here, begin with an empty cache"
 _MASK = "keep the mask of the call before, and append a 1 for each new token"
 _TOKENS = "feed only the tokens that the cache does not hold yet"
-_ORDER = "reorder the mask, the positions and the cache together, or none of them"
+_ORDER = "reorder the mask, the positions and all the caches together, or none of them"
 _LASTING = "keep what the first call of the loop was fed or gave for the encoder's output"
 _FLAG = "switch that flag after the first call"
 _FILE = "export the decoder again, and check it with its cache against the model that it was made from"
@@ -44,6 +44,8 @@ def misfeeding(link: Link, blame: Blame, is_noisy: bool) -> Misfeeding:
     seen, advice = tuple(lines.values())[::-1], "; ".join(reversed(lines))
     if link.oddity == ROWS and link.roles.mask and link.roles.mask not in names:
         names = (*names, link.roles.mask)  # either may be the one that is out of step
+    if link.oddity == SPLIT and caches:
+        names = tuple(dict.fromkeys([*names, *turn.caches]))
     return Misfeeding(said, advice, message=message, inputs=names, seen=seen)
 
 
@@ -53,7 +55,7 @@ def _told(link: Link, blame: Blame, name: str) -> tuple[str, str]:
     if name in link.turn.caches:
         others = sum(other in link.turn.caches for other in blame.names) - 1
         more = f"; {words.count(others, 'other cache is', 'other caches are')} wrong too" * bool(others)
-        return _ORDER if link.oddity == ROWS else _CACHE, _on_cache(link, blame, name) + more
+        return _ORDER if link.oddity in (ROWS, SPLIT) else _CACHE, _on_cache(link, blame, name) + more
     if name in link.turn.flags:
         return _FLAG, f"{name} is {link.turn.feed(name).item()}, and the call passes over its cache"
     if fed is None or name not in roles.known:
