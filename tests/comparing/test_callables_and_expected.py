@@ -102,6 +102,12 @@ def test_texts_are_compared():
     assert onnxscope.check(graph, texts, reference={"y": texts[::-1]}).verdict == "suspect"
 
 
+def test_a_callable_with_a_named_feed_and_a_star():
+    graph = model("g (float[2] x, float[2] b) => (float[2] y) { y = Sub(x, b) }")
+    feeds = {"x": np.float32([1, 2]), "b": np.float32([5, 3])}
+    assert onnxscope.check(graph, feeds, reference=lambda x, *rest: x - rest[0]).verdict == "healthy"
+
+
 def test_a_callable_may_change_its_arguments():
     given = X.copy()
     report = onnxscope.check(ONE, given, reference=lambda x: np.negative(x, out=x))

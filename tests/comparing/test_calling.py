@@ -250,6 +250,9 @@ def test_inputs_that_only_pytorch_refuses_are_a_finding():
         "raise ValueError" in finding.written
         and "six frames" in report.to_dict()["agreement"]["reference_error"]
     )
+    assert not onnxscope.fix(model, frames(7), module).verified
+    with onnxscope.debug(model, frames(7), reference=module) as debugger:
+        assert debugger.report.findings[0].rule == "reference-refuses"
     swept = onnxscope.sweep(model, frames(), {"length": [6, 7]}, reference=module)
     assert swept.working == [6] and list(swept.groups) == ["only the reference fails"]
 
