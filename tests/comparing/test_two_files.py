@@ -196,6 +196,13 @@ def test_a_small_difference_is_followed_back_from_where_it_has_grown():
     assert (found.rule, found.origin.node) == ("wrong-numbers", "R")
 
 
+def test_a_difference_that_fades_and_comes_back_is_no_rounding():
+    text = "m = MatMul(x, w); r = {}(m, b); f = Mul(r, tiny); k = Add(f, x); h = Mul(k, huge); y = Sin(h)"
+    new, old = (model(text.format(op), tiny=np.float32(1e-6), huge=np.float32(1e4)) for op in ("Sub", "Add"))
+    found = finding(new, old)
+    assert (found.rule, found.origin.node) == ("wrong-numbers", "R")
+
+
 def test_rounding_that_grows_is_no_fault_of_a_node():
     tail = "h = Mul(r, huge); s = Sin(h); y = Add(s, x)"
     new, old = (
@@ -204,7 +211,7 @@ def test_rounding_that_grows_is_no_fault_of_a_node():
     old.graph.initializer.append(numpy_helper.from_array(np.float32(1 / 3), "third"))
     found = finding(new, old)
     assert found.rule == "rounding-flip"
-    assert "does the same here" in told(found)
+    assert "adds only rounding, which has grown" in told(found)
 
 
 def test_a_difference_that_reaches_no_output_is_told_after_that():

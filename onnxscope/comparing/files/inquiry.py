@@ -76,11 +76,11 @@ class Inquiry:
         value, reasons = split.value, blame.reasons
         if blame.step.spec.is_random:
             reasons = (*reasons, Reason("it draws random numbers, and so does the other file's", _RANDOM))
-        elif split.grows_into:
+        elif split.grows_into and split.match.error <= self.links.bound:
             grown = f"that is a relative error of only {split.match.error:.2g}, which later nodes magnify"
             reasons = (*reasons, Reason(grown))
         elif split.is_rounding:
-            same = f"{self.who} does the same here, so this is rounding that has grown"
+            same = f"up to here each node has a twin in {self.who} or adds only rounding, which has grown"
             reasons = (Reason(same), *reasons)
         if split.mends and split.mends is not value:
             text = f"given the numbers of {self.who} for {value.name}, the later {split.mends.name} agrees"

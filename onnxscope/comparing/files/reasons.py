@@ -10,6 +10,7 @@ from onnxscope.comparing.files.links import Links
 from onnxscope.comparing.files.search import Region, Search, Split
 from onnxscope.comparing.quantization.pieces import is_narrow
 from onnxscope.comparing.records import Reason
+from onnxscope.model.passing import RESHAPING
 from onnxscope.trace.steps import Step, Value
 
 _ARITHMETIC = {"Add", "Div", "Gemm", "MatMul", "Mul", "Neg", "Pow", "Sub"}
@@ -37,9 +38,11 @@ class Blaming:
         value, other = split.value, split.match.value
         if value not in self._links.ours.data:
             return self._in_constants(value, other)
-        is_an_end = self._links.is_sound(value) and not (split.grows_into or split.is_rounding)
+        if split.is_rounding and value.step:
+            return Blame(value.step, (value.step,), tuple(self._on_its_type(value, other)))
+        is_an_end = self._links.is_sound(value) and not split.grows_into
         ours = self._piece(self._search.ours, value, is_an_end)
-        theirs = self._piece(self._search.theirs, other, not (split.grows_into or split.is_rounding))
+        theirs = self._piece(self._search.theirs, other, not split.grows_into)
         return (
             self._quantized(ours, theirs)
             or self._node_by_node(ours, theirs)
@@ -76,10 +79,17 @@ class Blaming:
                 for step, other in zip(first, second, strict=True):
                     if blame := self._in_one_node(step, other, ours):
                         return blame
+        kinds = [sorted(step.spec.kind for step in side if step.op not in MOVING) for side in (ours, theirs)]
+        for step in ours if kinds[0] == kinds[1] else ():  # the same nodes, in another order
+            kin = [other for other in self._links.kin_steps(step) if other in theirs]
+            if len(kin) == 1 and (blame := self._in_one_node(step, kin[0], ours)):
+                return blame
         return None
 
     def _in_one_node(self, step: Step, other: Step, piece: list[Step]) -> Blame | None:
         links, who = self._links, self._who
+        if step.op in RESHAPING and step.outputs[0].shape == other.outputs[0].shape:
+            return None
         settings = {name: (ours, theirs) for name, ours, theirs in nodes.attributes(step.spec, other.spec)}
         pairs = links.operand_pairs(step, other)
         is_first = all(links.is_sound(each) for each in step.inputs if each in links.ours.data)
@@ -89,8 +99,6 @@ class Blaming:
             if ours and theirs and not links.are_equal(ours, theirs):
                 if "transB" in settings and ours is step.operands[1] and self._is_stored_alike(ours, theirs):
                     del settings["transB"]
-                elif step.op == "Reshape" and step.outputs[0].shape == other.outputs[0].shape:
-                    continue
                 elif not settings and (deeper := self._in_constants(ours, theirs)):
                     return deeper
                 else:
@@ -126,12 +134,17 @@ class Blaming:
         value, theirs = step.outputs[0], other.outputs[0]
         if self._links.is_sound(value):
             return []
-        if value.content.element != theirs.content.element and value.is_tensor and theirs.is_tensor:
-            return [Reason(f"it computes in {value.dtype}, and in {self._who} in {theirs.dtype}", _NARROW)]
+        if reasons := self._on_its_type(value, theirs):
+            return reasons
         if nodes.version(step.spec) != nodes.version(other.spec) and step.op not in MOVING:
             text = f"its opset is {step.spec.opset}, and in {self._who} {other.spec.opset}"
             return [Reason(text, f"compare how the two opsets define {step.op}")]
         return []
+
+    def _on_its_type(self, value: Value, other: Value) -> list[Reason]:
+        if value.content.element == other.content.element or not (value.is_tensor and other.is_tensor):
+            return []
+        return [Reason(f"it computes in {value.dtype}, and in {self._who} in {other.dtype}", _NARROW)]
 
     def _on_a_weight(self, ours: Value, theirs: Value) -> Reason:
         links = self._links
@@ -173,7 +186,12 @@ class Blaming:
     def _as_a_whole(self, value: Value, ours: list[Step], theirs: list[Step]) -> Blame | None:
         """One file has nodes that the other lacks, or has fused."""
         last = ours[-1] if ours else value.step
-        first, second = list(ours), list(theirs)
+        links = (self._links.found.get(result) for step in ours for result in step.outputs[:1])
+        shared = {
+            s: link.other.step for s, link in zip(ours, links, strict=False) if link and self._is_shared(s)
+        }
+        first = [step for step in ours if step not in shared]
+        second = [step for step in theirs if step not in shared.values()]
         for end in (-1, 0):
             while first and second and self._are_written_alike(first[end], second[end]):
                 step, _ = first.pop(end), second.pop(end)
@@ -194,6 +212,16 @@ class Blaming:
         fused = self._other_operators(first, second)
         results = _results(first[-1], second[-1]) if len(first) == len(second) == 1 else None
         return Blame(step, tuple(first), (*reasons, Reason(fused.said) if reasons else fused), False, results)
+
+    def _is_shared(self, step: Step) -> bool:
+        """Whether the other file lays the same numbers out in the same way."""
+        link = self._links.found[step.outputs[0]]
+        made = link.other.step
+        return (
+            step.op in MOVING
+            and bool(made and made.op == step.op)
+            and link.other.shape == step.outputs[0].shape
+        )
 
     def _other_operators(self, ours: list[Step], theirs: list[Step]) -> Reason:
         if len(ours) == len(theirs) == 1 and ours[0].op != theirs[0].op:

@@ -31,7 +31,7 @@ _FARTHEST = 32  # values, that are computed again for one pair
 _BEHIND_A_LAYER = 6  # and after a node with a large weight, which no fusion joins with much more
 _LARGE = 2**16
 _JUMP = 8  # by how much an error must grow in one node to be more than that node's rounding
-_MOST_JUMPS = 3
+_MOST_JUMPS = 4
 
 
 @dataclass(frozen=True)
@@ -234,16 +234,36 @@ class Search:
         first = next((value for value in way if links.found[value].error > links.bound), None)
         if first is None:
             return None
-        for value in islice(self._jumps([each for each in way if each.at < first.at]), _MOST_JUMPS):
-            match = links.found[value].match
-            for result, content in self._replay.after(value, links.matcher.laid_out(match, value.shape)):
-                links.pause_if_asked()
-                if result is first and self._agrees(content, [links.found[first].other], value):
-                    return Split(value, match, first, grows_into=first)
-                if result.at >= first.at:
-                    break
-        match = links.found[first].match
-        return Split(first, match, is_rounding=True)
+        jumps = [
+            (v, links.found[v].match) for v in self._jumps([each for each in way if each.at <= first.at])
+        ]
+        for value, match in (*islice(self._faded(first), _MOST_JUMPS), *jumps[:_MOST_JUMPS]):
+            if value is first or self._mends(value, match, first):
+                return Split(value, match, first, grows_into=first)
+        return None if jumps else Split(first, links.found[first].match, is_rounding=True)
+
+    def _mends(self, value: Value, match: Match, later: Value) -> bool:
+        links = self._links
+        for result, content in self._replay.after(value, links.matcher.laid_out(match, value.shape)):
+            links.pause_if_asked()
+            if result is later:
+                error = links.matcher.error(links.found[later].match, self._read(content))
+                return error <= min(links.bound, links.found[later].error / 2)
+            if result.at > later.at:
+                break
+        return False
+
+    def _faded(self, first: Value) -> Iterator[tuple[Value, Match]]:
+        """Values that differ in one place of both files, although later ones are within the tolerance."""
+        links = self._links
+        before = set(reached([first], links.ours.before))
+        for value in links.ours.values:
+            given = links.ours.before(value) if value in before and value not in links.found else []
+            if given and all(map(links.is_sound, given)) and has_floats(value) and not is_moved(value):
+                near = links.theirs.following(links.found[given[0]].other)
+                free = [each for each in near if each not in links.taken and each.shape == value.shape]
+                alike = [each for each in free if links.theirs.uses(each) == links.ours.uses(value)]
+                yield from [(value, links.measured(value, alike[0]))] if len(alike) == 1 else []
 
     def _jumps(self, way: list[Value]) -> Iterator[Value]:
         """The results of other nodes than theirs, which agree, but by far less than their operands."""
