@@ -221,17 +221,13 @@ class Comparison:
         """The first difference in shape or in failing; if there is none, the first in value.
 
         Between two float types, an overflow or another grave difference comes before those of rounding.
+        Between two files, the node that was seen to cause the others comes before any in shape or value.
         """
         first = min(self.differences, key=lambda entry: entry.kind == "value", default=None)
         if first and first.kind == "value" and self.grave and self.grave.kind == "value":
             return self.grave
         origin = self.files and self.files.origin
-        if (
-            first
-            and origin
-            and first.kind != "failure"
-            and (first.kind in ("value", origin.kind) or first.step.index < origin.step.index)
-        ):
+        if first and origin and first.kind != "failure":
             return origin
         return first
 

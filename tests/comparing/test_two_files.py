@@ -167,6 +167,19 @@ def test_the_changed_node_is_named_with_what_differs(new, old, node, words):
     assert words in told(found)
 
 
+def test_another_layout_after_the_origin_is_no_difference_in_shape():
+    text = (
+        "r = {}(x); s = Reshape(r, cube); t = Transpose<perm = {}>(s); y = ReduceMax<keepdims = 0>(t, axis)"
+    )
+    forms = (("Tanh", "[0, 2, 1]", 1), ("Erf", "[2, 0, 1]", 0))
+    new, old = (
+        model(text.format(op, perm), gives="float[4, 2] y", axis=[axis], **MORE) for op, perm, axis in forms
+    )
+    compared = onnxscope.compare(new, old, X)
+    assert compared.first.node == "R"
+    assert {entry.kind for entry in compared.differences} == {"value"}
+
+
 def convolutions(weight, gain):
     rng = np.random.default_rng(1)
     image, mean = rng.standard_normal((1, 3, 6, 6)).astype("f"), rng.standard_normal(4).astype("f")

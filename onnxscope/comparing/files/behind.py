@@ -8,7 +8,7 @@ from itertools import islice
 from onnxscope.base.tensors import Array
 from onnxscope.base.walks import reached
 from onnxscope.comparing import measure as closeness
-from onnxscope.comparing.files.flow import has_floats, is_copy, iterations, operands, plain, unmoved
+from onnxscope.comparing.files.flow import has_floats, is_copy, is_moved, iterations, operands, plain, unmoved
 from onnxscope.comparing.files.links import NEAR, Link, Links
 from onnxscope.comparing.matching import Match, is_uniform
 from onnxscope.trace.steps import Step, Value
@@ -134,7 +134,11 @@ class Behind:
         free = [
             e for e in self._links.kin(value) if e not in self._links.taken and self._is_used_alike(value, e)
         ]
-        return free[0] if len(free) == 1 else None
+        if len(free) != 1:
+            return None
+        is_first = all(map(self._links.is_sound, self._ours.before(value)))
+        # After a difference, no numbers tell another layout from a fault.
+        return free[0] if is_first or (free[0].shape == value.shape and not is_moved(value)) else None
 
     def _is_used_alike(self, value: Value, other: Value) -> bool:
         return self._ours.uses(value) == self._theirs.uses(other)
