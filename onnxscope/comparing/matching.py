@@ -18,6 +18,7 @@ from onnxscope.trace.steps import Value
 from onnxscope.trace.trace import Trace
 
 _MOST_READ = 16  # candidates for one tensor, of those with about its range
+_MOST_SORTED = 128  # on each side of a step. A long Loop has thousands of values with one range.
 _MOST_ORDERS = 6
 
 
@@ -109,15 +110,17 @@ class Matcher:
         table = self._range_table(array.size)
         room = bound * np.maximum(np.abs(ends[counted]).max(initial=0), table[:, 2])
         distances = np.abs(table[:, :2] - ends)[:, counted].max(1, initial=0)
-        near = [values[at] for at in np.flatnonzero(distances <= room)]
+        places = np.flatnonzero(distances <= room)  # they are in the order of the steps
+        first = np.searchsorted(table[places, 3], after)
+        near = [values[at] for at in places[max(first - _MOST_SORTED, 0) : first + _MOST_SORTED]]
         near = near if among is None else [value for value in near if value in among]
         near.sort(key=lambda value: (value.at < after, value.shape != array.shape, abs(value.at - after)))
         return near[:_MOST_READ]
 
     def _range_table(self, count: int) -> Array:
-        """The lowest number, the highest and the scale of each value."""
+        """The lowest number, the highest, the scale and the step of each value."""
         if count not in self._ranges:
-            rows = [(*self.trace.summary(v)[:2], self.scales.whole(v)) for v in self._by_count[count]]
+            rows = [(*self.trace.summary(v)[:2], self.scales.whole(v), v.at) for v in self._by_count[count]]
             self._ranges[count] = np.array([[number or 0 for number in row] for row in rows], float)
         return self._ranges[count]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from onnxscope.base import words
@@ -169,9 +169,10 @@ def _traces(a: Trace, b: Trace, allowance: Allowance) -> Comparison:
     names = names if names[0] != names[1] else ("the first run", "the second")
     counterparts = InOneModel(b) if _is_one_model(a, b) else InTwoFiles(a, b, names[1], allowance)
     matches, failures = _matched(a, b, counterparts, allowance)
+    if not failures and isinstance(counterparts, InTwoFiles):
+        failures = _failure_in_a_new_node(a, b, matches)
     if not (matches or failures) or not counterparts.are_related:
         raise OnnxscopeError("The two runs have no value in common, so there is nothing to compare.")
-    failures = failures or _failure_in_a_new_node(a, b)
     remarks = [
         f"the {which} was cut short, so later values were not compared"
         for which, trace in (("first", a), ("second", b))
@@ -233,19 +234,18 @@ def _matched(
     return matches, failures
 
 
-def _failure_in_a_new_node(a: Trace, b: Trace) -> list[Difference]:
+def _failure_in_a_new_node(a: Trace, b: Trace, matches: Matches) -> list[Difference]:
     """Only one run fails, at a node that the other model lacks, such as one that a quantizer added."""
     if bool(a.failures) == bool(b.failures) or not (a.complete and b.complete):
         return []
-    failure, other = (a.failures[0], b) if a.failures else (b.failures[0], a)
-    if any(name in node.outputs for node in other.model.nodes for name in failure.spec.outputs if name):
-        return []
+    failure = (a.failures or b.failures)[0]
     if a.failures:
         message = f"it fails here, and the other runs without such a node: {failure.error}"
         return [Difference(failure, next(iter(failure.spec.outputs), ""), "failure", message)]
-    missing = {name for node in b.model.nodes for name in node.outputs if name not in b}
+    last = max((value.at for value in matches), default=-1)
     message = f"it runs here, and is not reached in the other, where {failure.title} fails: {failure.error}"
-    unreached = (value for step in a.steps for value in step.outputs if value.name in missing)
+    later = (value for step in a.steps[last + 1 :] for value in step.outputs if not value.is_literal)
+    unreached = chain(later, (value for value in a.results if value and value not in matches))
     return [Difference(v.step, v.name, "failure", message) for v in islice(unreached, 1) if v.step]
 
 

@@ -352,6 +352,13 @@ def test_an_ort_file_is_compared_by_its_outputs(paths):
     assert (found.origin, found.cause) == (None, ("an .ort file shows only its outputs",))
 
 
+def test_a_node_that_fails_in_one_file_is_found_under_a_name_that_the_other_has_too():
+    frozen, free = model("s = Reshape(x, flat); y = Tanh(s)", **MORE), model("s = Tanh(x); y = Identity(s)")
+    first = onnxscope.compare(frozen, free, X[:3]).first
+    assert (first.kind, first.op) == ("failure", "Reshape")
+    assert "where Reshape S fails" in onnxscope.compare(free, frozen, X[:3]).first.message
+
+
 def test_a_reference_that_fails_is_named():
     with pytest.raises(OnnxscopeError, match=r"The reference fails on these inputs.*invalid dimensions"):
         onnxscope.check(model(LAYERS), X, reference=model(LAYERS, takes="float[2, 8] x"))

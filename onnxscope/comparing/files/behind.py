@@ -41,6 +41,7 @@ class Behind:
         free = [each for each in self._links.kin_steps(step) if self._links.taken.isdisjoint(each.outputs)]
         named = (self._steps.get((name, *iterations(step))) for name in step.spec.outputs if name)
         namesake = None if self._names_mislead else next(filter(None, named), None)
+        namesake = namesake if namesake and namesake.op == step.op else None
         return namesake if namesake in free or len(free) != 1 else free[0]
 
     @cached_property
