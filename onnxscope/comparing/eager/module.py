@@ -36,10 +36,7 @@ from onnxscope.trace.trace import Trace
 
 class Module(Reference):
     who = "PyTorch"
-    unplaced = Reason(
-        "no module could be seen to part from the file",
-        "check that the module is the one that was exported, with nothing done around it",
-    )
+    unplaced = Reason("no module could be seen to part from the file")
 
     def __init__(self, module: torch.nn.Module, model: Model) -> None:
         _require_weights(module)
