@@ -100,6 +100,9 @@ class InTwoFiles:
                 entry, step=departure.step, message=text, kind=entry.kind if entry.message else "value"
             )
             files = replace(files, origin=origin, reasons=tuple(each.text for each in departure.reasons))
+            if not (made.grave or departure.is_rounding):  # later nodes only pass its error on, or magnify it
+                values = [replace(origin if e is entry else e, rewritten=e is entry) for e in made.values]
+                made = replace(made, values=values)
         return replace(made, files=files)
 
     def _aside(self, made: Comparison, entries: dict[Value, Difference]) -> Departure | None:

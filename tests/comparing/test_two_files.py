@@ -387,7 +387,8 @@ def test_any_changed_layer_of_a_deep_model_is_named_whatever_is_fused(seed):
 
     new, old = written(**{f"w{wrong}": weights[f"w{wrong}"] + NOISE / 50}), renamed(written())
     assert finding(new, old).origin.node == f"M{wrong}"
-    assert onnxscope.compare(new, old, X).first.node == f"M{wrong}"
+    compared = onnxscope.compare(new, old, X)
+    assert [entry.node for entry in (compared.first, *compared.worst())] == [f"M{wrong}"] * 2
 
 
 def test_a_reference_that_lacks_a_feed_says_which():
