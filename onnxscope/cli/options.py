@@ -63,6 +63,10 @@ def examining(command: Command) -> Command:
     @click.option("--python", metavar="PATH", help="Another Python or environment, whose runtime is used.")
     @click.option("--provider", multiple=True, metavar="NAME", help="An execution provider of ONNX Runtime.")
     @click.option("--custom-ops", multiple=True, metavar="LIBRARY", help="A library of custom operators.")
+    @click.option("--web", metavar="PATH", help="An onnxruntime-web package, or one of its bundles.")
+    @click.option(
+        "--browser", metavar="PROGRAM", help="The browser to start, or 'link' to open the page yourself."
+    )
     @click.option("--memory", metavar="SIZE", help="How much of the values to keep, such as 1GB.")
     @click.option("--limit", multiple=True, metavar="NAME=N", help=f"Change a limit: {', '.join(_LIMITS)}.")
     @functools.wraps(command)
@@ -78,7 +82,10 @@ def examining(command: Command) -> Command:
             raise not_found("limit", name, _LIMITS)
         sizes = read_pairs(dim, "--dim", "batch=2")
         dims = {name: int(size) if size.isdecimal() else size for name, size in sizes.items()}
-        options = {name: rest.pop(name) for name in ("seed", "runtime", "python", "custom_ops", "memory")}
+        options = {
+            name: rest.pop(name)
+            for name in ("seed", "runtime", "python", "custom_ops", "web", "browser", "memory")
+        }
         options |= {"dims": dims, "providers": provider, "limits": Limits(**limits) if limits else None}
         return command(inputs=list(inputs) or None, options={k: v for k, v in options.items() if v}, **rest)
 

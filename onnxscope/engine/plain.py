@@ -59,7 +59,11 @@ class PlainSession:
 
     def _program(self, feeds: dict[str, Any]) -> Program:
         """A runtime that compiles needs a program for each set of shapes."""
-        shapes = [getattr(feed, "shape", None) for feed in feeds.values()] if self._backend.compiles else []
+        shapes = (
+            [getattr(feed, "shape", None) for feed in feeds.values()]
+            if self._backend.compiles and not self._backend.web
+            else []
+        )
         key = (*feeds, *shapes)
         if key not in self._programs:
             self._programs[key] = whole_program(self.model, feeds, self._level, self._backend)
@@ -136,6 +140,8 @@ def whole_program(model: Model, feeds: dict[str, Any], level: str, backend: Back
     """The runtime gets the model's path while that file is the model, and otherwise its bytes."""
     shapes = {name: list(feed.shape) for name, feed in feeds.items() if hasattr(feed, "shape")}
     options = {"whole": True, "level": level, "inputs": list(feeds), "shapes": shapes}
+    if backend.web:
+        options["data_files"] = {where: str(path) for where, path in model.weights.locations.items()}
     if backend.session:
         fixed = overrides(model, backend.session.shapes)
         options["overrides"] = sorted({(each.name, each.denotation, each.size) for each in fixed})

@@ -36,7 +36,7 @@ class Recorder:
     ) -> None:
         self.stepper = stepper
         self.plain: Outcome | None = None  # of a run that was made to choose the feeds
-        self.trace = Trace(model, feeds, stepper.backend, stepper.store)
+        self.trace = Trace(model, feeds, stepper.backend, stepper.store, placed=stepper.placed)
         self._fed: dict[str, Content] = {
             name: earlier._content_of(name, value) if earlier else Content.of(value)
             for name, value in feeds.values.items()
@@ -101,6 +101,8 @@ class Options(TypedDict, total=False):
     python: PathLike | None
     providers: Sequence[Any] | None
     custom_ops: PathLike | Sequence[PathLike] | None
+    web: PathLike | None
+    browser: PathLike | None
     limits: Limits | None
     tries: bool  # whether `check` and `debug` try their advice
 
@@ -118,7 +120,15 @@ def backend_for(model: Any, options: Options) -> Backend:
     session = settings_of(saved_model(model))
     providers = options.get("providers") or (session.providers if session else None)
     runtime = options.get("runtime") or "onnxruntime"
-    backend = Backend.choose(runtime, options.get("python"), providers, options.get("custom_ops"), limits)
+    backend = Backend.choose(
+        runtime,
+        options.get("python"),
+        providers,
+        options.get("custom_ops"),
+        limits,
+        options.get("web"),
+        options.get("browser"),
+    )
     return replace(backend, session=session)
 
 

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from onnx import (
@@ -24,6 +25,8 @@ from onnxscope.model.weights import Piece, UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.runtime.providers import CPU_ALONE, ProviderUse
+from onnxscope.runtime.web_setup import TYPES
 from onnxscope.trace.content import Content, type_of
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
@@ -37,7 +40,7 @@ _BUILT_IN = ("ai.onnx", "com.microsoft", "com.ms.")  # how the names of ONNX Run
 
 class Programs:
     def __init__(self, backend: Backend) -> None:
-        self._static = backend.compiles
+        self._static, self._in_browser = backend.compiles, bool(backend.web)
         self._picks_opsets = backend.adapter == "onnxruntime"  # for domains that a model does not import
         self._signatures: dict[Node, object] = {}
         self._made: dict[object, Program] = {}
@@ -55,6 +58,8 @@ class Programs:
 
     def baked(self, node: Node, operands: Sequence[Value]) -> list[bool]:
         """Which operands are compiled in. Compilers need shapes, axes and the like as constants."""
+        if self._in_browser:
+            return [False] * len(operands)
         first = 0 if node.op in ("ConstantOfShape", "Range") else 1
         return [
             self._static and first <= at < len(operands) - len(node.captures) and not value.content.large
@@ -83,7 +88,9 @@ class Programs:
         holds_tensors = any(attribute.type in _HOLDS_TENSORS for attribute in node.proto.attribute)
         data: list[Piece] = in_pieces(proto, model.weights) if holds_tensors else [proto.SerializeToString()]
         is_random = any(inner.is_random for inner in node.with_bodies())
-        self._made[key] = Program(data, is_random, {"inputs": [given.name for given in proto.graph.input]})
+        options = {"inputs": [given.name for given in proto.graph.input]}
+        fits = not self._in_browser or _fits_a_page(proto)
+        self._made[key] = Program(data, is_random, options, fits_a_page=fits)
         return self._made[key]
 
     def _wrap(
@@ -139,6 +146,11 @@ class Programs:
         return Program(in_pieces(proto, model.weights))
 
 
+def _fits_a_page(proto: ModelProto) -> bool:
+    types = (port.type for port in (*proto.graph.input, *proto.graph.output))
+    return all(type_.tensor_type.elem_type in TYPES for type_ in types if type_.WhichOneof("value"))
+
+
 def _with_nested(node: Node) -> Iterator[Node]:
     """A node and those in its graph attributes. A function that it calls has imports of its own."""
     yield node
@@ -181,10 +193,14 @@ class Stepper:
         self.programs = Programs(backend)
         self._constants: dict[object, Content] = {}
         self._known_operators: dict[tuple[str, int], bool] = {}
+        self.placed: dict[Node, ProviderUse] = {}  # in a browser: what has run each node
+        self._native: Stepper | None = None
 
     def run(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
         """Give the results for the outputs that have a name. Raises RefusedError."""
         if node.op.startswith("Sequence") and not node.domain and (quick := self._sequence(node, operands)):
+            if self.backend.web:
+                self.placed[node] = CPU_ALONE
             return [quick], 0.0
         try:
             return self._run_program(model, node, operands)
@@ -230,8 +246,23 @@ class Stepper:
         baked = self.programs.baked(node, operands)
         contents = [value.content for value, is_baked in zip(operands, baked, strict=True) if not is_baked]
         program = self.programs.program(model, node, operands, detailed)
+        if not program.fits_a_page:
+            return self._run_natively(model, node, operands)
         results, seconds = self.store.run(program, contents)
+        if self.backend.web:
+            self.placed[node] = self.store.worker.latest_providers
         return list(zip(program.types or map(type_of, results), results, strict=False)), seconds
+
+    def _run_natively(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
+        """In a whole model, a browser may well run a node whose operands its page cannot pass."""
+        if self._native is None:
+            backend = Backend(limits=self.backend.limits)
+            self._native = Stepper(backend, Worker(backend), model, self.store.budget)
+            self.store.beside = self._native.store
+        self.placed[node] = CPU_ALONE
+        given = [replace(value, content=Content.of(self.store.read(value.content))) for value in operands]
+        results, seconds = self._native.run(model, node, given)
+        return [(type_, Content.of(self._native.store.read(content))) for type_, content in results], seconds
 
     def _sequence(self, node: Node, operands: Sequence[Value]) -> Typed | None:
         """Append and look up without the runtime, which would copy the whole sequence in and out."""

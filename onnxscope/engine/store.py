@@ -33,6 +33,7 @@ class Program:
     random: bool = False
     options: dict[str, Any] = field(default_factory=dict)
     types: list[str] | None = None  # of its outputs, once a runtime has said
+    fits_a_page: bool = True  # whether a browser can pass its inputs and outputs
 
 
 class Earlier(NamedTuple):
@@ -64,6 +65,7 @@ class Store:
         self.weights = weights
         self.budget = budget
         self.kept_bytes = 0
+        self.beside: Store | None = None  # a second one, which is closed with this
         self.runs = 0  # how many times a node has been computed
         self._life = 0
         self._handles: dict[Content, int] = {}
@@ -156,6 +158,8 @@ class Store:
     def close(self) -> None:
         """End the worker. It starts again when it is needed."""
         self.worker.stop()
+        if self.beside:
+            self.beside.close()
 
     def _start(self) -> None:
         self.worker.start()

@@ -88,6 +88,11 @@ class Weights:
                 self._data_file(where)
 
     @property
+    def locations(self) -> dict[str, Path]:
+        """The data files that are there, by what the model calls them."""
+        return {where: path for where, path in self._data_files.items() if os.path.isfile(path)}  # noqa: PTH113
+
+    @property
     def data_files(self) -> list[Path]:
         return list(self._data_files.values())
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError, not_found
 from onnxscope.base.limits import Limits
-from onnxscope.runtime.providers import CPU, ProviderUse
+from onnxscope.runtime.providers import CPU, ON_GPU, ON_WASM, ProviderUse
 from onnxscope.runtime.session import Provider, SessionSettings, checked_provider, provider_name
+from onnxscope.runtime.web_setup import WASM, WEBGPU, Setup
 
 INT32 = "int32"  # not a runtime of its own: ONNX Runtime, with int64 values narrowed by the engine
-RUNTIMES = ("onnxruntime", "reference", "openvino", "tvm", INT32)
+RUNTIMES = ("onnxruntime", "reference", "openvino", "tvm", WASM, WEBGPU, INT32)
 PathLike = str | os.PathLike[str]
 
 
@@ -29,6 +30,7 @@ class Backend:
     needs_shapes: bool = False  # whether a provider takes a node only with its shapes and constants
     used: ProviderUse = field(default_factory=ProviderUse)  # in a trace: the providers of its steps
     installation_fault: str = ""  # in a trace: that one build of the runtime has overwritten another
+    web: Setup | None = None  # for a runtime in the browser
 
     @staticmethod
     def choose(
@@ -37,6 +39,8 @@ class Backend:
         providers: Sequence[Any] | None,
         custom_ops: PathLike | Sequence[PathLike] | None,
         limits: Limits,
+        web: PathLike | None = None,
+        browser: PathLike | None = None,
     ) -> "Backend":
         if runtime not in RUNTIMES:
             raise OnnxscopeError(
@@ -48,6 +52,15 @@ class Backend:
                 raise OnnxscopeError(f"There is no library of custom operators at {library}.")
         given = [providers] if isinstance(providers, str) else providers or Backend.providers
         chosen = tuple(map(checked_provider, given))
+        if runtime in (WASM, WEBGPU):
+            if python or libraries:
+                raise OnnxscopeError("A browser takes neither another Python nor custom operators.")
+            asked = ON_GPU if runtime == WEBGPU else ON_WASM
+            return Backend(
+                runtime, providers=(asked,), limits=limits, web=Setup.choose(runtime, web, browser)
+            )
+        if web or browser:
+            raise OnnxscopeError(f"Only the runtimes {WASM} and {WEBGPU} take a package and a browser.")
         return Backend(
             runtime, _interpreter(python), chosen, tuple(str(Path(p).resolve()) for p in libraries), limits
         )
@@ -67,7 +80,7 @@ class Backend:
     @property
     def compiles(self) -> bool:
         """Whether the runtime builds code for fixed shapes, and so must see shapes and constants."""
-        return self.needs_shapes or self.runtime in ("openvino", "tvm")
+        return self.needs_shapes or bool(self.web) or self.runtime in ("openvino", "tvm")
 
 
 def _interpreter(python: PathLike | None) -> str:

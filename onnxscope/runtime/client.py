@@ -11,7 +11,7 @@ from onnxscope.runtime import pool, protocol
 from onnxscope.runtime.adapters.builds import not_installed
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import RefusedError
-from onnxscope.runtime.process import Process
+from onnxscope.runtime.process import Running
 from onnxscope.runtime.providers import CPU_ALONE, ProviderUse
 
 
@@ -45,7 +45,7 @@ class Worker:
         self.life = 0  # goes up with each new process: what the last one held is gone
         self.last_used = time.monotonic()
         self._stepping = stepping
-        self._process: Process | None = None
+        self._process: Running | None = None
         self._greeted = False
         self._providers_of: dict[int, ProviderUse] = {}  # by the key of a compiled model
         self._lock = _FairLock()
@@ -104,8 +104,8 @@ class Worker:
             self._note_compiled(running, request[1])
         return answer
 
-    def _note_compiled(self, running: Process, key: int) -> None:
-        if self.backend.adapter != "onnxruntime":
+    def _note_compiled(self, running: Running, key: int) -> None:
+        if self.backend.adapter != "onnxruntime" and not self.backend.web:
             return
         if self.backend.providers == Backend.providers:
             self.providers = self.latest_providers = CPU_ALONE
@@ -118,7 +118,7 @@ class Worker:
             if action[0] == protocol.PROGRAM:
                 self.latest_providers = self._providers_of[action[1]]
 
-    def _greet(self, running: Process) -> None:
+    def _greet(self, running: Running) -> None:
         backend = self.backend
         settings = {
             "providers": list(backend.providers),

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from onnxscope.base.limits import Limits
 from onnxscope.runtime.backend import Backend
-from onnxscope.runtime.process import Process, pool_key
+from onnxscope.runtime.process import Process, Running, pool_key
 
 _MOST_SPARES = 3
 # A notebook keeps every debugger that it has shown. Only the latest few keep a process.
@@ -32,7 +32,7 @@ class Holder(Protocol):
 
 
 _lock = threading.Lock()  # guards the three below; no other lock is taken under it
-_spares: list[Process] = []
+_spares: list[Running] = []
 _holders: "weakref.WeakSet[Holder]" = weakref.WeakSet()
 _reusers = 0
 
@@ -53,7 +53,7 @@ def reusing() -> Iterator[None]:
 
 
 @contextmanager
-def offering(started: list[Process]) -> Iterator[None]:
+def offering(started: list[Running]) -> Iterator[None]:
     """Make processes spares for a block, and end those that it has not taken."""
     with _lock:
         _spares.extend(started)
@@ -66,17 +66,21 @@ def offering(started: list[Process]) -> Iterator[None]:
                 process.close()
 
 
-def acquire(backend: Backend, stepping: bool) -> Process:
+def acquire(backend: Backend, stepping: bool) -> Running:
     with _lock:
         for process in _spares:
             if process.key == pool_key(backend, stepping) and process.alive:
                 _spares.remove(process)
                 process.limits = backend.limits
                 return process
+    if backend.web:
+        from onnxscope.runtime.web.process import WebProcess
+
+        return WebProcess(backend, stepping)
     return Process(backend, stepping)
 
 
-def release(process: Process) -> None:
+def release(process: Running) -> None:
     with _lock:
         if _reusers and process.alive and process.deadline is None:
             _spares.append(process)

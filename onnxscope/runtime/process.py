@@ -9,10 +9,11 @@ import time
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from onnxscope.base import system, words
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.limits import Limits
 from onnxscope.runtime import protocol
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import Failure, RefusedError
@@ -23,6 +24,24 @@ _START_SECONDS = 60  # importing a runtime on a busy machine must not use up a s
 
 class StoppedError(OnnxscopeError):
     """The worker was stopped on purpose while it was at work."""
+
+
+class Running(Protocol):
+    """What answers a worker's commands: a process, or a runner in a browser."""
+
+    key: tuple[object, ...]
+    limits: Limits
+    deadline: float | None  # of the command that is under way
+    loads_ahead: bool
+
+    @property
+    def alive(self) -> bool: ...
+
+    def call(self, *request: Any) -> Any: ...
+
+    def kill(self) -> None: ...
+
+    def close(self) -> object: ...
 
 
 class Process:
@@ -171,4 +190,4 @@ def _watch(process: Process) -> None:
 
 
 def pool_key(backend: Backend, stepping: bool) -> tuple[object, ...]:
-    return (os.getpid(), backend.adapter, backend.python, backend.limits.worker_memory, stepping)
+    return (os.getpid(), backend.adapter, backend.python, backend.web, backend.limits.worker_memory, stepping)

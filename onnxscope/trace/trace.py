@@ -9,9 +9,10 @@ from onnxscope.base import words
 from onnxscope.base.errors import NotFoundError, not_found
 from onnxscope.base.summary import Summary
 from onnxscope.inputs.feeds import Feeds
-from onnxscope.model.graph import Model
+from onnxscope.model.graph import Model, Node
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
+from onnxscope.runtime.providers import ProviderUse
 from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Frame, Iteration, Repetition, Step, Value
 
@@ -46,6 +47,7 @@ class Trace:
     named: dict[str, list[Value]] = field(default_factory=dict)  # each name's values, in order
     unreadable: dict[str, UnreadableError] = field(default_factory=dict)  # weights, by name
     runtime: str = ""  # its name and version, once it has run a node
+    placed: dict[Node, ProviderUse] = field(default_factory=dict)  # in a browser: what has run each node
     ended: bool = False  # nothing more can be recorded
     at_step_limit: bool = False
     repetition: Repetition | None = None  # of the endless Loop at which the recording was stopped

@@ -1,0 +1,1 @@
+"""The user's own onnxruntime-web, in a real browser."""
