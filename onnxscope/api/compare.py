@@ -33,6 +33,8 @@ def compare(
     runtime: str | None = None,
     python: PathLike | None = None,
     providers: Sequence[Any] | None = None,
+    web: PathLike | None = None,
+    browser: PathLike | None = None,
     rtol: float = COMPARED.rtol,
     atol: float = COMPARED.atol,
     output: str | None = None,
@@ -47,7 +49,16 @@ def compare(
     allowance = Allowance(rtol, atol)
     with ExitStack() as stack:
         a, b = recorded(stack, a, b, inputs, {}, {})
-        made = traces.compare(a, b, runtime=runtime, python=python, providers=providers, allowance=allowance)
+        made = traces.compare(
+            a,
+            b,
+            runtime=runtime,
+            python=python,
+            providers=providers,
+            web=web,
+            browser=browser,
+            allowance=allowance,
+        )
         if made.ranking:  # it reads the traces when it is asked
             stack.pop_all()
     if output is not None or logits is not None:

@@ -237,7 +237,8 @@ def compare(
     with importing():
         from onnxscope.api.compare import compare, recorded
 
-    against = {} if other else {name: options.pop(name) for name in ("runtime", "python") if name in options}
+    choosing = () if other else ("runtime", "python", "web", "browser")
+    against = {name: options.pop(name) for name in choosing if name in options}
     if with_provider and not other:
         against["providers"] = with_provider
     if not (other or against):

@@ -1,117 +1,30 @@
-"""Compare two traces value by value, or one trace with another runtime or provider node by node."""
+"""Compare two traces value by value, or choose the other runtime for one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
-from onnxscope.comparing import fidelity, precision
+from onnxscope.comparing import precision
 from onnxscope.comparing.comparison import Comparison, Difference, measured
 from onnxscope.comparing.counterparts import InOneModel, InTwoFiles, run_alike
 from onnxscope.comparing.files.reference import name_beside
 from onnxscope.comparing.measure import COMPARED, Allowance, difference
 from onnxscope.comparing.precision import Match, Matches
 from onnxscope.comparing.quantization.ranking import ranking_for
+from onnxscope.comparing.runtimes import node_by_node
 from onnxscope.comparing.scales import Scales
-from onnxscope.engine.plain import PlainRun
 from onnxscope.engine.record import DEFAULT_MEMORY, Recorder, finish
 from onnxscope.engine.stepper import Stepper
 from onnxscope.runtime.backend import INT32, Backend, PathLike
 from onnxscope.runtime.client import Worker
-from onnxscope.runtime.failure import RefusedError
-from onnxscope.runtime.providers import CPU, TAKE_ANY_SHAPE, ProviderUse
-from onnxscope.trace.content import Content, Outcome
+from onnxscope.runtime.providers import TAKE_ANY_SHAPE
+from onnxscope.trace.content import Content
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
-
-
-def node_by_node(trace: Trace, stepper: Stepper, allowance: Allowance) -> Comparison:
-    entries: list[Difference] = []
-    placed: dict[Step, ProviderUse] = {}
-    worker, backend, scales = stepper.store.worker, stepper.backend, Scales(trace)
-    with progress("Comparing") as update:
-        for step in trace.steps:
-            update(step.index / len(trace.steps), words.count(step.index, "step"))
-            if not (step.inner or step.spec.is_constant or step.spec.is_random):
-                worker.latest_providers = ProviderUse()
-                entries += _again(trace, step, stepper, allowance, scales)
-                placed[step] = worker.latest_providers
-                _require_a_provider(worker.providers, backend)
-    worker.stop()
-    whole = PlainRun(trace.model, trace.feeds.values, backend).wait() if trace.complete else None
-    used = worker.providers | (whole.providers if whole else ProviderUse())
-    _require_a_provider(used, backend)
-    names = (trace.runtime or "the trace", (whole and whole.runtime) or worker.version)
-    remarks = _on_the_whole_model(trace, whole, entries) if whole else []
-    if {*trace.backend.provider_names, *backend.provider_names} != {CPU}:
-        names = (trace.backend.used.label(names[0]), worker.providers.label(names[1]))
-        remarks = [*_on_the_providers(used, backend, placed), *remarks]
-    fails = bool(whole and whole.failed and not trace.failures)
-    return Comparison(names, entries, remarks, fails, providers=(trace.backend.used.ran, used.ran))
-
-
-def _require_a_provider(used: ProviderUse, backend: Backend) -> None:
-    """ONNX Runtime falls back on the CPU, and a comparison of the CPU with itself would agree."""
-    missing = used.not_started(backend.provider_names)
-    if missing and used.started == (CPU,):
-        raise OnnxscopeError(
-            f"{words.listing(missing)} did not start in {backend.python}, so there is nothing to compare "
-            "with. To see why, make an InferenceSession with it in that Python."
-        )
-
-
-def _on_the_providers(used: ProviderUse, backend: Backend, placed: dict[Step, ProviderUse]) -> list[str]:
-    """Which nodes were not compared with the providers that were asked for."""
-    remarks = list(filter(None, [used.shortfall(backend.provider_names)]))
-    if not used.is_exact:
-        return [*remarks, "some nodes may have run on the CPU: only ONNX Runtime 1.24 and later say which"]
-    declined = [step for step, use in placed.items() if use.ran == (CPU,)]
-    if declined and used.beside_cpu:
-        operators = words.listing(list(dict.fromkeys(step.op for step in declined)), 6)
-        remarks.append(
-            f"{words.listing(used.beside_cpu)} left {len(declined):,} of {words.count(len(placed), 'step')} "
-            f"to the CPU: {operators}"
-        )
-    return remarks
-
-
-def _on_the_whole_model(trace: Trace, whole: Outcome, entries: list[Difference]) -> list[str]:
-    """Fused nodes can go wrong where each of them is right alone."""
-    if not whole.failed:
-        how = fidelity.difference(trace, whole)
-        return [f"it runs the whole model, and then {how}" if how else "it runs the whole model"]
-    if trace.failures or any(entry.kind == "failure" for entry in entries):
-        lead = "it also refuses the whole model"
-    else:
-        lead = "it takes each node alone, and refuses only the whole model"
-    return [f"{lead}: {words.shorten(whole.message, 300)}"]
-
-
-def _again(
-    trace: Trace, step: Step, stepper: Stepper, allowance: Allowance, scales: Scales
-) -> list[Difference]:
-    read = (*step.inputs, *step.related)
-    operands = [replace(value, content=Content.of(trace.read(value))) for value in read]
-    name, worker = next(filter(None, step.spec.outputs), ""), stepper.store.worker
-    try:
-        results, _ = stepper.run(trace.model, step.spec, operands)
-    except RefusedError as refusal:
-        verb = "dies of it" if refusal.failure.stage == "crash" else "rejects it"
-        given = words.listing([value.label for value in step.inputs]) or "nothing"
-        message = f"{worker.version} {verb}, given {given}: {words.shorten(refusal.failure.message, 300)}"
-        return [] if step.error else [Difference(step, name, "failure", message)]
-    if step.error:
-        message = f"{worker.version} runs it, where the trace fails: {step.error}"
-        return [Difference(step, name, "failure", message)]
-    entries = []
-    for value, (_, content) in zip(step.outputs, results, strict=False):
-        ours, theirs = trace.read(value), stepper.store.read(content)
-        entries.append(measured(step, value.name, ours, theirs, allowance, partial(scales.of, value)))
-    return entries
 
 
 def compare(
@@ -121,18 +34,20 @@ def compare(
     runtime: str | None = None,
     python: PathLike | None = None,
     providers: Sequence[Any] | None = None,
+    web: PathLike | None = None,
+    browser: PathLike | None = None,
     allowance: Allowance = COMPARED,
 ) -> Comparison:
     first = _trace(a)
     if not all(bound >= 0 for bound in allowance):
         raise OnnxscopeError("rtol and atol must be numbers of 0 or more.")
-    if (b is None) == (runtime is None and python is None and not providers):
+    if (b is None) == (runtime is None and python is None and not (providers or web or browser)):
         raise OnnxscopeError(
             "Give either a second trace, or runtime=, python= or providers= to compare with."
         )
     if b is not None:
         return _traces(first, _trace(b), allowance)
-    backend = _other_backend(first.backend, runtime or "onnxruntime", python, providers)
+    backend = _other_backend(first.backend, runtime or "onnxruntime", python, providers, web, browser)
     stepper = Stepper(backend, Worker(backend), first.model, DEFAULT_MEMORY)
     try:
         if backend.runtime != INT32:
@@ -145,11 +60,15 @@ def compare(
 
 
 def _other_backend(
-    ours: Backend, runtime: str, python: PathLike | None, providers: Sequence[Any] | None
+    ours: Backend,
+    runtime: str,
+    python: PathLike | None,
+    providers: Sequence[Any] | None,
+    *page: PathLike | None,
 ) -> Backend:
     if providers and python is None and ours.is_onnxruntime:
         python = ours.python  # so that nothing but the provider differs
-    backend = Backend.choose(runtime, python, providers, ours.custom_ops, ours.limits)
+    backend = Backend.choose(runtime, python, providers, ours.custom_ops, ours.limits, *page)
     if providers and not backend.is_onnxruntime:
         raise OnnxscopeError(f"Only the runtime onnxruntime has providers, and {runtime} has none.")
     return replace(backend, needs_shapes=not TAKE_ANY_SHAPE.issuperset(backend.provider_names))
