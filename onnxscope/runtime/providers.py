@@ -21,7 +21,8 @@ class ProviderUse:
     started: tuple[str, ...] = ()
     ran: tuple[str, ...] = ()  # those that took a node
     is_exact: bool = True  # False before ONNX Runtime 1.24, where `ran` can only repeat `started`
-    on_wasm: tuple[str, ...] = ()  # the runtime's names for nodes that WebGPU left, where it took others
+    # The nodes that WebGPU left, where it took others: their operators, and the runtime's names for them.
+    on_wasm: tuple[tuple[str, str], ...] = ()
 
     def __or__(self, other: "ProviderUse") -> "ProviderUse":
         started = tuple(dict.fromkeys(self.started + other.started))

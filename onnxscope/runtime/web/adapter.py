@@ -86,7 +86,7 @@ def _providers(log: list[str]) -> tuple[Any, ...]:
             nodes.append((found[2], found[3]))
     if ran.get(ON_GPU) and all(op.startswith("Memcpy") for op, _ in ran[ON_GPU]):
         del ran[ON_GPU]
-    started, left = (ON_GPU, ON_WASM), tuple(name for _, name in ran.get(ON_WASM, ()))
+    started, left = (ON_GPU, ON_WASM), tuple(ran.get(ON_WASM, ()))
     return started, tuple(name for name in started if name in ran or not ran), bool(ran), left
 
 
