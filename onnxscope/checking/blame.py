@@ -7,6 +7,7 @@ file declares or holds: a type, the size of another feed, the rows of a table, t
 from dataclasses import replace
 
 from onnxscope.base.claims import observed
+from onnxscope.diagnosis.families.browser import is_the_browsers
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.rules import RULES
@@ -21,6 +22,8 @@ def with_blame(finding: Finding, report: Report, found: Found | None) -> Finding
     """`found` are the inputs that were seen to work."""
     fix, advice = finding.fix, finding.advice
     if finding.severity == "note" or any(" at fault" in claim.text for claim in advice[:1]):
+        return finding
+    if is_the_browsers(report.evidence, finding):
         return finding
     on_inputs = [claim for claim in advice[:1] if found and found.observation in claim.observations]
     if fix and fix.outcome == "cures" and (whose := _shown_by_fix(finding, report)):

@@ -28,6 +28,7 @@ from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.case import NO_REFERENCES, Case, References
 from onnxscope.trials.reruns import needs_reruns, with_reruns
 from onnxscope.trials.runner import Runner
+from onnxscope.trials.second_opinion import with_second_opinion
 from onnxscope.trials.slips import Sides
 from onnxscope.trials.starting import start
 
@@ -141,9 +142,13 @@ class Examination:
 
     def _gather(self, halt: threading.Event) -> Evidence | None:
         evidence, reference = self._gathering.gather(halt), self._references.reference
-        if not (evidence and reference):
-            return evidence
+        if not evidence:
+            return None
         try:
+            memory = self.recorder.stepper.store.budget
+            evidence = with_second_opinion(evidence, memory, halt, self._detail == "values")
+            if not reference:
+                return evidence
             agreement = self._agreement(evidence, reference, halt)
         except HaltedError:
             return None

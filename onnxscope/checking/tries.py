@@ -6,6 +6,7 @@ from onnxscope.base import claims, words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.checking.blame import with_blame
 from onnxscope.checking.following import followed
+from onnxscope.diagnosis.families.browser import is_the_browsers
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues, free_axes
@@ -76,6 +77,8 @@ def _advised(case: Case) -> Report:
 
 def _uncured_fault(report: Report) -> Finding | None:
     fault = first_fault(report)
+    if fault and is_the_browsers(report.evidence, fault):  # no slip in the file is to blame
+        return None
     return None if fault and fault.fix and fault.fix.outcome == "cures" else fault
 
 

@@ -40,6 +40,7 @@ class Tolerance:
 
     precision: str  # the narrowest float type on either side
     depth: int  # the longest chain of steps
+    least: float = 1e-4  # more between two runtimes, whose kernels approximate in other ways
 
     @staticmethod
     def of(trace: Trace, their_precision: str = "float32") -> "Tolerance":
@@ -56,7 +57,7 @@ class Tolerance:
     @property
     def local(self) -> float:
         """For one operation on the same operands."""
-        return max(1e-4, 10 * _EPSILONS[self.precision])
+        return max(self.least, 10 * _EPSILONS[self.precision])
 
     @property
     def whole(self) -> float:
@@ -67,6 +68,10 @@ class Tolerance:
 
 def narrowest(precisions: Iterable[str]) -> str:
     return max(["float32", *precisions], key=_EPSILONS.__getitem__)
+
+
+def precision_of(values: Iterable[Value]) -> str:
+    return narrowest(_NARROW.get(value.content.element, "float32") for value in values)
 
 
 class Allowance(NamedTuple):

@@ -12,9 +12,12 @@ from onnxscope.comparing import measure as closeness
 from onnxscope.comparing.comparison import for_json
 from onnxscope.comparing.measure import Scale, Tolerance
 from onnxscope.model.source import Source
+from onnxscope.runtime.failure import Failure
+from onnxscope.trace.content import Outcome
 from onnxscope.trace.steps import Step, Value
 
 _DEEPEST = 6
+ON_THE_CPU = "the CPU"
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +157,29 @@ class Agreement:
             "slip": self.slip and self.slip.text,
             "reference_error": self.refusal or None,
         }
+
+
+@dataclass(frozen=True, eq=False)
+class SecondOpinion:
+    """What ONNX Runtime on the CPU makes of a run in a browser."""
+
+    runtime: str  # its name and version
+    agreement: Agreement  # the inner values are those on the browser's own operands
+    whole: Outcome | None  # of its plain run, without the outputs
+    failing: tuple[Step, ...]  # in the browser alone
+    refused: Mapping[Step, Failure]  # by the CPU alone, for what their operands hold
+    unasked: tuple[Step, ...]  # which the CPU cannot run at all
+    spoiled: frozenset[Step] = frozenset()  # unlike the CPU's own in failing, in a shape, or in NaN and Inf
+    drift: Pair | None = None  # where the two stepped runs part, if no node deviates
+
+    @property
+    def differing(self) -> list[Pair]:
+        return [pair for pair in self.agreement.pairs if not pair.agrees]
+
+    @property
+    def deviates(self) -> bool:
+        """Whether some node fails or differs in the browser alone."""
+        return bool(self.failing or self.differing)
 
 
 def leaves(result: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -6,9 +6,11 @@ Nothing here changes once it is made. What is worked out on demand is only remem
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+from onnxscope.base import tensors
 from onnxscope.comparing import fidelity
-from onnxscope.comparing.records import Agreement
+from onnxscope.comparing.records import Agreement, SecondOpinion
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import NonFinite
@@ -31,6 +33,7 @@ class Evidence:
     reruns: Mapping[Rerun, Outcome] = field(default_factory=dict)
     first_changed: Step | None = None  # the first step whose result the plain run's optimizations change
     agreement: Agreement | None = None  # with the reference, if one was given
+    native: SecondOpinion | None = None  # on a run in a browser
 
     @property
     def model(self) -> Model:
@@ -81,6 +84,22 @@ class Evidence:
     @property
     def plain_is_finite(self) -> bool:
         return bool(self.plain and not self.plain.failed and self.plain.is_finite)
+
+    def plain_outputs(self) -> dict[str, Any]:
+        """What the user's own program gets. Stepping stands in for an output that was too large to fetch."""
+        names = [declared.name for declared in self.model.graph.outputs]
+        found = dict(zip(names, self.trace.outputs, strict=True))
+        for name, content in zip(list(found), self.plain.outputs if self.plain else (), strict=False):
+            if content.kind == "tensor" and content.data is not None:
+                found[name] = tensors.decode(content.element, content.shape, content.data)
+        return found
+
+    @property
+    def shown_agreement(self) -> Agreement | None:
+        """The one whose tensors stand beside the trace's: the CPU's where it explains more, or is alone."""
+        if self.native and (self.native.differing or not self.agreement):
+            return self.native.agreement
+        return self.agreement
 
     def finishes(self, rerun: Rerun) -> bool:
         return rerun in self.reruns and not self.reruns[rerun].failed

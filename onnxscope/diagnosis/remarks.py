@@ -167,7 +167,9 @@ def what_was_checked(evidence: Evidence) -> list[str]:
     if not evidence.trace.complete:
         left_out.append("the steps that were not recorded")
     if not (evidence.agreement and evidence.agreement.outputs):
-        left_out.append("whether the numbers are right")
+        left_out.append(
+            "whether the file's numbers are right" if evidence.native else "whether the numbers are right"
+        )
     checked = [f"checked: {words.listing(held, len(held))}"] if held else []
     return [*checked, f"not checked: {words.listing(left_out)}"]
 
@@ -180,6 +182,9 @@ def _on_the_run(evidence: Evidence) -> list[str]:
         held.append("no step fails")
     if evidence.plain and not evidence.plain.failed:
         held.append(f"{_the_plain_run(evidence)} finishes")
+    if (native := evidence.native) and trace.steps:
+        nodes = "each node that the CPU runs" if native.unasked or native.refused else "each node"
+        held.append(f"on the same operands {nodes} agrees with {native.runtime} on the CPU")
     return held
 
 

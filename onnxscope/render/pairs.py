@@ -39,7 +39,7 @@ class Pairs:
 
     @staticmethod
     def of(report: Report | None) -> "Pairs | None":
-        agreement = report.evidence.agreement if report else None
+        agreement = report.evidence.shown_agreement if report else None
         if report is None or agreement is None or not agreement.by_value:
             return None
         origins = (f.origin.step for f in report.findings if f.module is not None and f.origin)

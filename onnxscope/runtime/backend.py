@@ -78,6 +78,11 @@ class Backend:
         return self.runtime == "onnxruntime"
 
     @property
+    def native(self) -> "Backend":
+        """ONNX Runtime on the CPU in place of a browser. Any other runtime stays."""
+        return Backend(limits=self.limits) if self.web else self
+
+    @property
     def compiles(self) -> bool:
         """Whether the runtime builds code for fixed shapes, and so must see shapes and constants."""
         return self.needs_shapes or bool(self.web) or self.runtime in ("openvino", "tvm")

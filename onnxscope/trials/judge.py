@@ -78,12 +78,7 @@ def stepped_outputs(trace: Trace) -> dict[str, Any]:
 
 
 def plain_outputs(evidence: Evidence) -> dict[str, Any]:
-    """What the user's own program gets. Stepping stands in for an output that was too large to fetch."""
-    found = stepped_outputs(evidence.trace)
-    for name, content in zip(list(found), evidence.plain.outputs if evidence.plain else (), strict=False):
-        if content.kind == "tensor" and content.data is not None:
-            found[name] = tensors.decode(content.element, content.shape, content.data)
-    return found
+    return evidence.plain_outputs()
 
 
 def has_run(evidence: Evidence) -> bool:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing.kinds import Reference, ReferenceFailedError
+from onnxscope.comparing.kinds import HaltedError, Reference, ReferenceFailedError
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import diagnose
 from onnxscope.engine.plain import PlainSession
@@ -23,6 +23,7 @@ from onnxscope.trace.content import Outcome
 from onnxscope.trials.budget import NODES_WALKED, Budget, Costs, OutOfTriesError
 from onnxscope.trials.change import Change, Look, Observation
 from onnxscope.trials.reruns import with_reruns
+from onnxscope.trials.second_opinion import with_second_opinion
 
 _MOST_SESSIONS = 2  # each holds the model's weights
 
@@ -76,7 +77,7 @@ class Runner:
         self.budget.spend(work + (0 if _key(change) in self._sessions else self._costs.loading()), tries)
         try:
             seen = self._observed(change, feeds, look)
-        except StoppedError:
+        except (StoppedError, HaltedError):
             raise OutOfTriesError from None
         self.budget.check()
         return seen
@@ -129,7 +130,7 @@ class Runner:
         if plain and plain.is_inconclusive:  # it may have been killed from outside
             plain = session.run(trace.feeds.given)
         evidence = with_reruns(Evidence(trace, plain), lambda rerun: self.run(rerun, "outcome", 0).outcome)
-        report = diagnose(evidence)
+        report = diagnose(with_second_opinion(evidence, recorder.stepper.store.budget, self.budget.stop))
         return Observation(change, plain or Outcome(), stepped=(recorder, report))
 
     def _session(self, change: Change) -> PlainSession:

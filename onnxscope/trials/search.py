@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, takewhile
 
 from onnxscope.diagnosis.additions import fixed_sizes
+from onnxscope.diagnosis.families.browser import is_the_browsers
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
 from onnxscope.inputs.resizing import FeedValues
@@ -58,11 +59,11 @@ def fault_to_avoid(report: Report) -> Finding:
 
 
 def is_worth_searching(report: Report) -> bool:
-    """Other feeds cannot help a model that does not load, and are no answer to a limit or an optimizer."""
+    """Other feeds cannot help a model that does not load, and are no answer to a limit or a bad runtime."""
     fault, plain = first_fault(report), report.evidence.plain
     if not (fault and plain and report.evidence.trace.complete) or fault.rule in _NOT_THE_FEEDS:
         return False
-    if fixed_sizes(report.evidence, fault):
+    if fixed_sizes(report.evidence, fault) or is_the_browsers(report.evidence, fault):
         return False
     if plain.failed:
         return plain.stage != "compile"

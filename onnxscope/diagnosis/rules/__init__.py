@@ -6,13 +6,14 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.families import failures, feeds, mismatches, nan_and_inf, reference, zeros
+from onnxscope.diagnosis.families import browser, failures, feeds, mismatches, nan_and_inf, reference, zeros
 from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.like_symptoms import follow_the_first
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom
 from onnxscope.diagnosis.rules import (
     blank_mask,
     broken_graph,
+    browser_only,
     cache_shape,
     call_differs,
     call_raised,
@@ -70,6 +71,8 @@ PRIORITY: tuple[Finder, ...] = (
     unusable_path.find,
     undeclared_rank.find,
     stale_annotation.find,
+    browser.find,
+    browser_only.find,
     failures.refused_nodes,
     wrong_opset.find,
     over_limit.find,
@@ -96,6 +99,7 @@ PRIORITY: tuple[Finder, ...] = (
     nan_and_inf.find,
     float16_overflow.find_hidden,
     optimizer_fault.find,
+    browser_only.find_in_whole_run,
     whole_model.find,
     reference.find,
     no_plain_run.find,

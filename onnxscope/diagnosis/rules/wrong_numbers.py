@@ -8,6 +8,9 @@ by running PyTorch's operation again with the setting that the file has.
 If it is another ONNX file, the origin is the first node whose inputs agree with that file's values and whose
 result does not. The finding says what differs there: the operator, an attribute or a weight.
 
+With the runtime `web` or `webgpu`, the same model on the CPU is a second opinion, also without a reference.
+The origin is then the first node that gives other numbers than the CPU on the same operands.
+
 With any reference, onnxscope also tries to undo the usual mistakes: a wrong channel order or layout,
 swapped inputs or outputs, a transposed output, a factor of 255, and a softmax or sigmoid that is missing or
 applied twice. It reports one only if the two sides then agree.
@@ -17,7 +20,7 @@ from onnxscope.base import words
 from onnxscope.base.claims import possible
 from onnxscope.comparing.records import Agreement, Parting
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.families import reference
+from onnxscope.diagnosis.families import browser, reference
 from onnxscope.diagnosis.families.reference import way_to_output
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
@@ -47,7 +50,9 @@ def _routes(agreement: Agreement, parting: Parting) -> tuple[tuple[Value, ...], 
 
 
 @rule("wrong-numbers", lesson="11-differs-from-pytorch.ipynb")
-def word(self: Rule, evidence: Evidence, agreement: Agreement) -> Finding:
+def word(self: Rule, evidence: Evidence, agreement: Agreement | browser.Deviation) -> Finding:
+    if isinstance(agreement, browser.Deviation):
+        return browser.wrong_numbers(self, evidence, agreement)
     if agreement.departure:
         return reference.at_departure(self, agreement, agreement.departure)
     if (seen := agreement.slip or agreement.elsewhere) and not agreement.parting:
