@@ -14,6 +14,7 @@ from onnxscope.comparing.measure import COMPARED, Allowance
 from onnxscope.engine.record import Options, backend_for, load_for
 from onnxscope.model.graph import Model
 from onnxscope.render.static_pages import ranked_output
+from onnxscope.repro.narrowing import narrowed
 from onnxscope.runtime.backend import PathLike
 from onnxscope.trace.trace import Trace
 
@@ -59,6 +60,7 @@ def compare(
             browser=browser,
             allowance=allowance,
         )
+        made = narrowed(a, made)
         if made.ranking:  # it reads the traces when it is asked
             stack.pop_all()
     if output is not None or logits is not None:

@@ -254,7 +254,7 @@ def compare(
             print_json(comparison.to_dict())
         else:
             show([str(comparison)])
-    return int(comparison.first is not None or comparison.whole_model_fails)
+    return int(bool(comparison.first or comparison.whole_model_fails or comparison.whole_fault))
 
 
 @cli.command()

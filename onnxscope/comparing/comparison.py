@@ -10,11 +10,16 @@ import numpy as np
 from onnxscope.base import words
 from onnxscope.base.tensors import Shape
 from onnxscope.comparing import plots
+from onnxscope.comparing.facts import Facts
 from onnxscope.comparing.measure import EXACT, Allowance, Gap, Scale, decibels, difference, is_float
+from onnxscope.comparing.places import Named, Places
+from onnxscope.runtime.backend import Backend
+from onnxscope.trace.content import Outcome
 from onnxscope.trace.steps import Enclosing, Step
 from onnxscope.trace.trace import Trace
 
 Kind = Literal["same", "value", "shape", "failure"]
+_MOST_DETAILED = 10  # nodes, whose attributes and operands the text shows
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +39,7 @@ class Difference:
     kl: float | None = None  # and, if that output holds logits, the divergence after a softmax
     top1: float | None = None  # and the share of their rows whose largest stays the same
     megabytes: float | None = None  # of a ranked layer: by how much the weights grow if it is left in float
+    facts: Facts | None = None  # against another runtime: what the node was given
 
     @property
     def node(self) -> str:
@@ -77,6 +83,7 @@ class Difference:
             "kl": for_json(self.kl),
             "top1": self.top1,
             "megabytes": self.megabytes,
+            **(self.facts.to_dict() if self.facts else {"attributes": None, "operands": None}),
         }
 
     def __repr__(self) -> str:
@@ -200,6 +207,32 @@ class Files:
 
 
 @dataclass(frozen=True, repr=False)
+class Browser:
+    """Where the second run was made, and what ran there."""
+
+    about: dict[str, Any]  # the package's version, the bundle, the browser and the adapter
+    places: Places
+    backend: Backend
+    whole: Outcome | None  # of the whole model
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.about, "places": self.places.to_dict()}
+
+
+@dataclass(frozen=True)
+class WholeFault:
+    """The whole model fails or differs in a browser, although each of its nodes agrees alone."""
+
+    message: str
+    level: str  # the lowest graphOptimizationLevel at which that was seen
+    right_level: str | None  # the next lower one, if it is right there
+    nodes: tuple[Named, ...]  # the fewest that were seen to show it
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "nodes": [named._asdict() for named in self.nodes]}
+
+
+@dataclass(frozen=True, repr=False)
 class Comparison:
     """Two runs, value by value, in the order of the first. Print it."""
 
@@ -211,6 +244,8 @@ class Comparison:
     ranking: Ranking | None = None  # between a float model and a quantized one
     providers: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # those that took a node, on each side
     files: Files | None = None  # unless it is one model that ran twice
+    browser: Browser | None = None
+    whole_fault: WholeFault | None = None
 
     @property
     def differences(self) -> list[Difference]:
@@ -282,7 +317,13 @@ class Comparison:
         differences, first = self.differences, self.first
         if first is None:
             agree = f"all {len(self.values):,} values agree" if self.values[1:] else "nothing differs"
+            if self.whole_model_fails and not self.values:
+                agree = "the model does not load"
+            elif self.whole_fault:
+                agree = "each node agrees alone, and the whole model does not"
             return [head + agree, *self.remarks]
+        if first.facts:
+            return [*self._by_node(head, first), *self.remarks]
         count = words.count(len(self.values), "value")
         lines = [f"{head}{len(differences):,} of {count} differ", f"first: {first}"]
         if self.files and self.files.origin and first.step is self.files.origin.step:
@@ -296,6 +337,24 @@ class Comparison:
             failures = [entry for entry in differences if entry.kind == "failure" and entry is not first]
             lines += [f"then: {entry}" for entry in failures[:3]]
         return lines + self._all_remarks()
+
+    def _by_node(self, head: str, first: Difference) -> list[str]:
+        """Each node had the trace's own operands, so each difference is a fault by itself."""
+        by_node = {first.step.spec: [first]}
+        for entry in self.differences:
+            if entry is not first:
+                by_node.setdefault(entry.step.spec, []).append(entry)
+        total = words.count(len({entry.step.spec for entry in self.values}), "node")
+        lines = [f"{head}{len(by_node):,} of {total} {'differ' if len(by_node) > 1 else 'differs'}"]
+        groups = list(by_node.values())
+        detailed = words.telling([group[0].op for group in groups], _MOST_DETAILED)
+        for at in sorted({0, *detailed}):
+            entry, *later = groups[at]
+            again = f", and in {words.count(len(later), 'other run')} of it" if later else ""
+            lines.append(f"{'then' if at else 'first'}: {entry}{again}")
+            lines += [f"  {line}" for line in entry.facts.lines()] if entry.facts else []
+        others = [group[0].step.title for at, group in enumerate(groups) if at and at not in detailed]
+        return [*lines, f"also: {words.listing(others, len(others))}"] if others else lines
 
     def _all_remarks(self) -> list[str]:
         return self.remarks + (self.ranking.remarks() if self.ranking and self.differences else [])
@@ -311,6 +370,9 @@ class Comparison:
             "nodes_to_exclude": self.nodes_to_exclude(),
             "gain": gain and gain.to_dict(),
             "whole_model_fails": self.whole_model_fails,
+            "whole_fault": self.whole_fault and self.whole_fault.to_dict(),
+            "names": list(self.names),
+            "browser": self.browser and self.browser.to_dict(),
             "providers": [list(side) for side in self.providers],
             "files": self.files and self.files.to_dict(),
             "remarks": self._all_remarks(),

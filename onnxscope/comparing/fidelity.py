@@ -9,7 +9,7 @@ from onnxscope.comparing.measure import FAR_APART, Gap
 from onnxscope.comparing.scales import Scales
 from onnxscope.operators.terms import Ref
 from onnxscope.trace.content import Content, Outcome, Rerun
-from onnxscope.trace.steps import Value
+from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "default": "ORT_ENABLE_ALL"}
@@ -61,9 +61,13 @@ def _how(trace: Trace, value: Value, content: Content, scales: Scales) -> str:
 
 def departs(trace: Trace, outcome: Outcome) -> bool:
     """Whether a plain run differs from the stepped one by more than rounding can explain."""
-    amplified = (value.content for step in trace.steps if step.op in _AMPLIFYING for value in step.inputs)
-    sensitive = any(content.large and tensors.is_float(content.element) for content in amplified)
+    sensitive = any(map(amplifies, trace.steps))
     return not (sensitive and outcome.is_finite) and bool(difference(trace, outcome))
+
+
+def amplifies(step: Step) -> bool:
+    contents = (value.content for value in step.inputs)
+    return step.op in _AMPLIFYING and any(each.large and tensors.is_float(each.element) for each in contents)
 
 
 def is_wrong(trace: Trace, outcome: Outcome) -> bool:

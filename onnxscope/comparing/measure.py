@@ -79,6 +79,7 @@ class Allowance(NamedTuple):
 
     rtol: float
     atol: float
+    floor: Any = 0.0  # allowed on top, for the whole tensor or for each place
 
     def exceeded(self, gap: "Gap", scale: Scale, is_half: bool) -> Array:
         """The places that differ.
@@ -91,7 +92,7 @@ class Allowance(NamedTuple):
             typical = np.minimum(typical, scale)
             atol = np.minimum(atol, COMPARED.rtol * scale) if atol == COMPARED.atol and not is_half else atol
         with np.errstate(over="ignore"):
-            return np.asarray(gap.distances > atol + self.rtol * np.maximum(gap.sizes, typical))
+            return np.asarray(gap.distances > atol + self.floor + self.rtol * np.maximum(gap.sizes, typical))
 
 
 COMPARED = Allowance(1e-3, 1e-5)  # by default

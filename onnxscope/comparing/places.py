@@ -1,6 +1,6 @@
 """Say where a browser really ran each node. One that fell back to WASM was not tested on the GPU."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -89,14 +89,9 @@ def _kind(use: ProviderUse, asked: str) -> str:
     return "tested" if use.ran == (asked,) else "fell_back"
 
 
-def _listed(nodes: Iterable[Named]) -> str:
-    """Each operator comes once before any comes again, so that a short list shows all kinds."""
-    seen: dict[str, int] = {}
-    turns = []
-    for op, name in nodes:
-        seen[op] = seen.get(op, 0) + 1
-        turns.append((seen[op], f"{op} {name}" if name else f"an unnamed {op}"))
-    return words.listing([title for _, title in sorted(turns, key=lambda turn: turn[0])], _MOST_NAMED)
+def _listed(nodes: Sequence[Named]) -> str:
+    titles = [f"{op} {name}" if name else f"an unnamed {op}" for op, name in nodes]
+    return words.listing(titles, _MOST_NAMED, by=[op for op, _ in nodes])
 
 
 def _for_json(nodes: Iterable[Named]) -> list[dict[str, str]]:

@@ -6,43 +6,174 @@ from functools import partial
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
-from onnxscope.comparing import fidelity
-from onnxscope.comparing.comparison import Comparison, Difference, measured
-from onnxscope.comparing.measure import Allowance
+from onnxscope.comparing import fidelity, gpu_rounding
+from onnxscope.comparing.comparison import Browser, Comparison, Difference, measured
+from onnxscope.comparing.facts import Facts
+from onnxscope.comparing.measure import COMPARED, Allowance
+from onnxscope.comparing.places import Places
 from onnxscope.comparing.scales import Scales
 from onnxscope.engine.plain import PlainRun
 from onnxscope.engine.stepper import Stepper
 from onnxscope.runtime.backend import Backend
-from onnxscope.runtime.failure import RefusedError
-from onnxscope.runtime.providers import CPU, ProviderUse
+from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.runtime.providers import CPU, ON_GPU, ProviderUse
 from onnxscope.trace.content import Content, Outcome
-from onnxscope.trace.steps import Step
+from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
 
 
 def node_by_node(trace: Trace, stepper: Stepper, allowance: Allowance) -> Comparison:
-    entries: list[Difference] = []
-    placed: dict[Step, ProviderUse] = {}
-    worker, backend, scales = stepper.store.worker, stepper.backend, Scales(trace)
-    with progress("Comparing") as update:
-        for step in trace.steps:
-            update(step.index / len(trace.steps), words.count(step.index, "step"))
-            if not (step.inner or step.spec.is_constant or step.spec.is_random):
-                worker.latest_providers = ProviderUse()
-                entries += _again(trace, step, stepper, allowance, scales)
-                placed[step] = worker.latest_providers
-                _require_a_provider(worker.providers, backend)
-    worker.stop()
+    if stepper.backend.web:
+        return _in_a_browser(trace, stepper, allowance)
+    worker, backend = stepper.store.worker, stepper.backend
+    nodes = _Nodes(trace, stepper, allowance)
+    nodes.run()
     whole = PlainRun(trace.model, trace.feeds.values, backend).wait() if trace.complete else None
     used = worker.providers | (whole.providers if whole else ProviderUse())
     _require_a_provider(used, backend)
     names = (trace.runtime or "the trace", (whole and whole.runtime) or worker.version)
-    remarks = _on_the_whole_model(trace, whole, entries) if whole else []
+    remarks = []
     if {*trace.backend.provider_names, *backend.provider_names} != {CPU}:
         names = (trace.backend.used.label(names[0]), worker.providers.label(names[1]))
-        remarks = [*_on_the_providers(used, backend, placed), *remarks]
-    fails = bool(whole and whole.failed and not trace.failures)
-    return Comparison(names, entries, remarks, fails, providers=(trace.backend.used.ran, used.ran))
+        remarks = _on_the_providers(used, backend, nodes.placed)
+    return nodes.comparison(names, remarks, whole, used)
+
+
+def _in_a_browser(trace: Trace, stepper: Stepper, allowance: Allowance) -> Comparison:
+    """The whole model runs meanwhile, in a copy of the runtime of its own."""
+    worker, backend = stepper.store.worker, stepper.backend
+    with worker:
+        worker.start()
+        about = worker.call("about")
+    nodes = _Nodes(trace, stepper, allowance)
+    plain = PlainRun(trace.model, trace.feeds.values, backend) if trace.complete else None
+    try:
+        nodes.run()
+        whole = plain.wait() if plain else None
+    finally:
+        if plain:
+            plain.cancel()
+    if whole and whole.stage == "crash":  # the steps share its tab and its GPU, and may have ended it
+        whole = PlainRun(trace.model, trace.feeds.values, backend).wait()
+    places = Places.of(backend, stepper.placed, whole.providers if whole else None)
+    remarks = places.remarks()
+    if about["has_float16"] is False and any(map(_fails_on_float16, nodes.entries)):
+        remarks.append("this adapter lacks the feature shader-f16, so no shader computes in float16 on it")
+    used = worker.providers | (whole.providers if whole else ProviderUse())
+    made = nodes.comparison((trace.runtime or "the trace", worker.version), remarks, whole, used)
+    return replace(made, browser=Browser(about, places, backend, whole))
+
+
+def _fails_on_float16(entry: Difference) -> bool:
+    values = (*entry.step.inputs, *entry.step.outputs)
+    return entry.kind == "failure" and any(value.dtype == "float16" for value in values)
+
+
+class _Nodes:
+    """What the other runtime makes of each step."""
+
+    def __init__(self, trace: Trace, stepper: Stepper, allowance: Allowance) -> None:
+        self._trace, self._stepper, self._allowance = trace, stepper, allowance
+        self._worker, self._scales = stepper.store.worker, Scales(trace)
+        self.entries: list[Difference] = []
+        self.placed: dict[Step, ProviderUse] = {}
+        self._too_new: dict[str, Failure] = {}  # by domain
+        self._untaken = 0  # steps of those domains
+        self._agreeing: dict[object, tuple[Step, list[Difference]]] = {}
+
+    def run(self) -> None:
+        steps = self._trace.steps
+        with progress("Comparing") as update:
+            for step in steps:
+                update(step.index / len(steps), words.count(step.index, "step"))
+                if not (step.inner or step.spec.is_constant or step.spec.is_random):
+                    self.entries += self._remembered(step)
+                    _require_a_provider(self._worker.providers, self._stepper.backend)
+        self._stepper.store.close()
+
+    def comparison(
+        self, names: tuple[str, str], remarks: list[str], whole: Outcome | None, used: ProviderUse
+    ) -> Comparison:
+        trace, refusal = self._trace, next(iter(self._too_new.values()), None)
+        if refusal:
+            remarks.append(f"it takes no node of that opset, so {self._untaken:,} could not be compared")
+            whole = whole if whole and whole.failed else Outcome(refusal)
+            remarks.insert(-1, f"it cannot load the model: {words.shorten(whole.message, 300)}")
+        elif whole:
+            remarks += _on_the_whole_model(trace, whole, self.entries)
+        fails = bool(refusal or (whole and whole.failed and not trace.failures))
+        return Comparison(names, self.entries, remarks, fails, providers=(trace.backend.used.ran, used.ran))
+
+    def _remembered(self, step: Step) -> list[Difference]:
+        """Layers repeat their arithmetic on shapes, and what has agreed once is not run again."""
+        operands = [(value.type, value.content.identity) for value in (*step.inputs, *step.related)]
+        key = (self._stepper.programs.signature(step.spec), *operands)
+        if key in self._agreeing and not step.error:
+            earlier, entries = self._agreeing[key]
+            self.placed[step] = self.placed[earlier]
+            self._stepper.note_place(step.spec, self._stepper.placed.get(earlier.spec, ProviderUse()))
+            return [replace(e, step=step, value=v.name) for e, v in zip(entries, step.outputs, strict=False)]
+        self._worker.latest_providers = ProviderUse()
+        entries = self._again(step)
+        self.placed[step] = self._worker.latest_providers
+        if entries and all(entry.kind == "same" for entry in entries):
+            self._agreeing[key] = step, entries
+        return _one_difference(self._trace, entries)
+
+    def _again(self, step: Step) -> list[Difference]:
+        trace, stepper = self._trace, self._stepper
+        if step.spec.domain in self._too_new:
+            self._untaken += 1
+            return []
+        read = (*step.inputs, *step.related)
+        operands = [replace(value, content=Content.of(trace.read(value))) for value in read]
+        try:
+            results, _ = stepper.run(trace.model, step.spec, operands)
+        except RefusedError as refusal:
+            return [] if step.error else self._refused(step, refusal.failure)
+        if stepper.placed.get(step.spec, ProviderUse()).ran == (CPU,):
+            return []  # the browser has not seen it
+        if step.error:
+            return [_failure(step, f"{self._who} runs it, where the trace fails: {step.error}")]
+        pairs = zip(step.outputs, results, strict=False)
+        return [self._measured(step, value, content) for value, (_, content) in pairs]
+
+    @property
+    def _who(self) -> str:
+        return "the browser" if self._stepper.backend.web else self._worker.version
+
+    def _refused(self, step: Step, failure: Failure) -> list[Difference]:
+        if failure.reason == "opset-too-new":  # which is no fault of this node
+            self._too_new[step.spec.domain] = failure
+            self._untaken += 1
+            return []
+        verb = {"crash": "dies of it", "limit": "does not finish it"}.get(failure.stage, "rejects it")
+        given = words.listing([value.label for value in step.inputs]) or "nothing"
+        return [_failure(step, f"{self._who} {verb}, given {given}: {words.shorten(failure.message, 300)}")]
+
+    def _measured(self, step: Step, value: Value, content: Content) -> Difference:
+        ours, theirs = self._trace.read(value), self._stepper.store.read(content)
+        within = partial(measured, step, value.name, ours, theirs, scale=partial(self._scales.of, value))
+        entry = within(self._allowance)
+        is_on_gpu = ON_GPU in self._worker.latest_providers.ran
+        if entry.kind == "value" and is_on_gpu and self._allowance == COMPARED:
+            return within(gpu_rounding.allowance_for(self._trace, self._scales, step, value))
+        return entry
+
+
+def _failure(step: Step, message: str) -> Difference:
+    return Difference(step, next(filter(None, step.spec.outputs), ""), "failure", message)
+
+
+def _one_difference(trace: Trace, entries: list[Difference]) -> list[Difference]:
+    """A step is named once, with what it was given, however many of its results differ."""
+    differing = sorted((e for e in entries if e.kind != "same"), key=lambda entry: entry.kind == "value")
+    if not differing:
+        return entries
+    message = "; ".join(entry.message for entry in differing[:3])
+    message += f"; and {len(differing) - 3:,} more" if differing[3:] else ""
+    told = replace(differing[0], message=message, facts=Facts.of(trace, differing[0].step))
+    return [told, *(entry for entry in entries if entry.kind == "same")]
 
 
 def _require_a_provider(used: ProviderUse, backend: Backend) -> None:
@@ -80,26 +211,3 @@ def _on_the_whole_model(trace: Trace, whole: Outcome, entries: list[Difference])
     else:
         lead = "it takes each node alone, and refuses only the whole model"
     return [f"{lead}: {words.shorten(whole.message, 300)}"]
-
-
-def _again(
-    trace: Trace, step: Step, stepper: Stepper, allowance: Allowance, scales: Scales
-) -> list[Difference]:
-    read = (*step.inputs, *step.related)
-    operands = [replace(value, content=Content.of(trace.read(value))) for value in read]
-    name, worker = next(filter(None, step.spec.outputs), ""), stepper.store.worker
-    try:
-        results, _ = stepper.run(trace.model, step.spec, operands)
-    except RefusedError as refusal:
-        verb = "dies of it" if refusal.failure.stage == "crash" else "rejects it"
-        given = words.listing([value.label for value in step.inputs]) or "nothing"
-        message = f"{worker.version} {verb}, given {given}: {words.shorten(refusal.failure.message, 300)}"
-        return [] if step.error else [Difference(step, name, "failure", message)]
-    if step.error:
-        message = f"{worker.version} runs it, where the trace fails: {step.error}"
-        return [Difference(step, name, "failure", message)]
-    entries = []
-    for value, (_, content) in zip(step.outputs, results, strict=False):
-        ours, theirs = trace.read(value), stepper.store.read(content)
-        entries.append(measured(step, value.name, ours, theirs, allowance, partial(scales.of, value)))
-    return entries

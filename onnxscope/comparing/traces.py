@@ -56,7 +56,7 @@ def compare(
         remark = "this is a simulation: ONNX Runtime ran the nodes, with int64 values narrowed to int32"
         return replace(made, names=("int64", "int32"), remarks=[remark])
     finally:
-        stepper.store.worker.stop()
+        stepper.store.close()
 
 
 def _other_backend(

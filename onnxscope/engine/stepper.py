@@ -199,8 +199,7 @@ class Stepper:
     def run(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
         """Give the results for the outputs that have a name. Raises RefusedError."""
         if node.op.startswith("Sequence") and not node.domain and (quick := self._sequence(node, operands)):
-            if self.backend.web:
-                self.placed[node] = CPU_ALONE
+            self.note_place(node, CPU_ALONE)
             return [quick], 0.0
         try:
             return self._run_program(model, node, operands)
@@ -210,6 +209,11 @@ class Stepper:
             if refusal.failure.reason != "killed":
                 raise
         return self._run_program(model, node, operands)  # one kill from outside says nothing about the node
+
+    def note_place(self, node: Node, use: ProviderUse) -> None:
+        """A node in a Loop may run in several places."""
+        if self.backend.web and use.started:
+            self.placed[node] = self.placed.get(node, ProviderUse()) | use
 
     def overrules(self, model: Model, call: Node, operands: Sequence[Value]) -> bool:
         """Whether ONNX Runtime has an operator of a function's name. It then ignores the function."""
@@ -248,9 +252,13 @@ class Stepper:
         program = self.programs.program(model, node, operands, detailed)
         if not program.fits_a_page:
             return self._run_natively(model, node, operands)
-        results, seconds = self.store.run(program, contents)
+        worker = self.store.worker
         if self.backend.web:
-            self.placed[node] = self.store.worker.latest_providers
+            worker.latest_providers = ProviderUse()
+        try:
+            results, seconds = self.store.run(program, contents)
+        finally:  # a kernel that raises has its place too
+            self.note_place(node, worker.latest_providers)
         return list(zip(program.types or map(type_of, results), results, strict=False)), seconds
 
     def _run_natively(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
@@ -259,7 +267,7 @@ class Stepper:
             backend = Backend(limits=self.backend.limits)
             self._native = Stepper(backend, Worker(backend), model, self.store.budget)
             self.store.beside = self._native.store
-        self.placed[node] = CPU_ALONE
+        self.note_place(node, CPU_ALONE)
         given = [replace(value, content=Content.of(self.store.read(value.content))) for value in operands]
         results, seconds = self._native.run(model, node, given)
         return [(type_, Content.of(self._native.store.read(content))) for type_, content in results], seconds

@@ -14,6 +14,8 @@ TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "string",
     9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 21: "uint4", 22: "int4",
 }  # fmt: skip
+# The runtime's `graphOptimizationLevel`, by our names for it.
+LEVELS = {"none": "disabled", "basic": "basic", "extended": "extended", "default": "all"}
 # What `import "onnxruntime-web"` and `import "onnxruntime-web/webgpu"` give.
 _DEFAULT_BUNDLES = {WASM: "ort.min.js", WEBGPU: "ort.webgpu.min.js"}
 _PACKAGE = Path("node_modules", "onnxruntime-web")

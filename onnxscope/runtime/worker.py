@@ -61,6 +61,10 @@ class Server:
     def optimizer_passes(self) -> list[str]:
         return list(getattr(self.adapter, "optimizer_passes", list)())
 
+    def about(self) -> dict[str, Any]:
+        """Of a runtime in a browser: its version, its bundle, the browser and the adapter."""
+        return dict(getattr(self.adapter, "about", {}))
+
     def installation_fault(self) -> str:
         return str(getattr(self.adapter, "installation_fault", ""))
 

@@ -18,10 +18,9 @@ from onnxscope.runtime.providers import ON_GPU, ON_WASM
 from onnxscope.runtime.web import runner
 from onnxscope.runtime.web.runner import GoneError, Reply, Runner
 from onnxscope.runtime.web.tab import tab_for
-from onnxscope.runtime.web_setup import WEBGPU, Setup
+from onnxscope.runtime.web_setup import LEVELS, WEBGPU, Setup
 
 T = TypeVar("T")
-_LEVELS = {"none": "disabled", "basic": "basic", "extended": "extended"}
 _EXAMPLE = '<ir_version: 7, opset_import: ["" : 13]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
 _STATUS = re.compile(
     r"^(?:Can't create a session|failed to call OrtRun\(\))\. ERROR_CODE: \d+, ERROR_MESSAGE: "
@@ -66,7 +65,7 @@ class Session:
             "key": self.key,
             "address": f"{folder}/model.onnx" if isinstance(self.model, str) else None,
             "data": [{"path": where, "data": f"{folder}/data{at}"} for at, where in enumerate(data)],
-            "level": _LEVELS.get(self.options.get("level", "none"), "all"),
+            "level": LEVELS.get(self.options.get("level", "none"), "all"),
         }
         try:
             reply, _ = self.runtime.ask("compile", request, [] if request["address"] else [self.model])
@@ -98,6 +97,7 @@ class Runtime:
         self.tab, self.keys, self.dropped = tab_for(setup.browser), itertools.count(), list[int]()
         self._runner: Runner | None = None
         self._version = ""
+        self.about: dict[str, Any] = {}  # the parts of that name, and what the adapter can do
 
     def begin(self, settings: dict[str, Any]) -> str:
         self.runner()
@@ -139,8 +139,8 @@ class Runtime:
             if "error" in reply:
                 self.close()
                 raise OnnxscopeError(_why_not(reply, self._setup, self.is_gpu))
-            where = [self._setup.bundle.name, "WebGPU" if self.is_gpu else "WASM", reply["browser"]]
-            self._version = f"onnxruntime-web {reply['version']} ({', '.join([*where, *reply['adapter']])})"
+            self.about = reply["about"] | {"bundle": self._setup.bundle.name}
+            self._version = _name(self.about)
         assert self._runner
         return self._runner
 
@@ -160,6 +160,12 @@ class Runtime:
         ended, self._runner = self._runner, None
         if ended:
             ended.close()
+
+
+def _name(about: dict[str, Any]) -> str:
+    adapter = [f"adapter {about['adapter']}"] if about["adapter"] else []
+    parts = [about["bundle"], ON_GPU if adapter else ON_WASM, about["browser"], *adapter]
+    return f"onnxruntime-web {about['version']} ({', '.join(parts)})"
 
 
 def _failure(reply: Reply, stage: Stage) -> Failure:

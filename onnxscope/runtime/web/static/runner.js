@@ -90,11 +90,12 @@ function watchDevices() {
   };
 }
 
-async function adapterName() {
+async function describedAdapter() {
   const adapter = await scope.navigator.gpu?.requestAdapter();
   if (!adapter) throw Object.assign(new Error("no adapter"), { lacks: "adapter" });
   const { vendor, architecture, description } = adapter.info ?? {};
-  return `adapter ${description || [vendor, architecture].filter(Boolean).join(" ") || "without a name"}`;
+  const name = description || [vendor, architecture].filter(Boolean).join(" ") || "without a name";
+  return { adapter: name, has_float16: adapter.features.has("shader-f16") };
 }
 
 function browserName() {
@@ -118,7 +119,7 @@ function tensor({ type, dims, strings }, blob) {
 /** @type {Record<string, (request: Record<string, any>, blobs: Uint8Array[]) => Promise<Message>>} */
 const COMMANDS = {
   async begin({ bundle, gpu }, [example]) {
-    const adapter = gpu ? [await adapterName()] : [];
+    const adapter = gpu ? await describedAdapter() : { adapter: null, has_float16: null };
     if (gpu) watchDevices();
     provider = gpu ? "webgpu" : "wasm";
     if (bundle.endsWith(".mjs")) library = await import(address(bundle));
@@ -128,10 +129,8 @@ const COMMANDS = {
     library.env.wasm.wasmPaths = new URL(".", address(bundle)).href;
     library.env.wasm.numThreads = 1; // as in any page that is not cross-origin isolated
     await COMMANDS.compile({ key: -1, data: [], level: "disabled" }, [example]);
-    return [
-      { version: library.env.versions?.web ?? "of an unknown version", browser: browserName(), adapter },
-      [],
-    ];
+    const version = library.env.versions?.web ?? "of an unknown version";
+    return [{ about: { version, browser: browserName(), ...adapter } }, []];
   },
 
   async compile({ key, address: path, data, level }, [model]) {
