@@ -71,9 +71,10 @@ def test_a_wrong_rewrite_is_narrowed_to_its_level_and_its_nodes(tmp_path):
     onnx.save(model(text), tmp_path / "m.onnx")
     np.savez(tmp_path / "i.npz", v=np.int64([2, 3, 4]))
     paths = [str(path) for path in (tmp_path / "m.onnx", tmp_path / "i.npz", bundle("ort.wasm.min.js"))]
-    done = CliRunner().invoke(cli, ["compare", *paths[:2], "--runtime", "web", "--web", paths[2], "--json"])
+    arguments = ["compare", *paths[:2], "--runtime", "web", "--web", paths[2], "--json"]
+    done = CliRunner().invoke(cli, arguments, standalone_mode=False)
     data = json.loads(done.stdout)
-    assert (done.exit_code, data["differences"], data["whole_model_fails"]) == (1, [], False)
+    assert (done.return_value, data["differences"], data["whole_model_fails"]) == (1, [], False)
     fault = data["whole_fault"]
     assert (fault["level"], fault["right_level"], names(fault["nodes"])) == ("basic", "disabled", ["D", "M"])
     assert fault["message"] == "y[2] is -4 instead of 0"
@@ -97,8 +98,8 @@ def test_a_refusal_at_every_level_is_narrowed_too(tmp_path):
 
 
 def test_an_opset_that_is_too_new_is_said_once():
-    graph = model("g (float[2] x) => (float[2] y) { a = Sqrt(x) b = Abs(a) y = Neg(b) }", opset=24)
-    made = onnxscope.compare(graph, inputs=floats(2), runtime="web", web=bundle("ort.wasm.min.js", OLD))
+    graph = model("g (float[2] x) => (float[2] y) { a = Sqrt(x) b = Abs(a) y = Neg(b) }", opset=27)
+    made = onnxscope.compare(graph, inputs=floats(2), runtime="web", web=bundle("ort.wasm.min.js"))
     assert (made.differences, made.whole_model_fails) == ([], True)
     assert "the model does not load" in str(made) and "so 3 could not be compared" in str(made)
 
