@@ -98,8 +98,8 @@ def test_a_refusal_at_every_level_is_narrowed_too(tmp_path):
 
 
 def test_an_opset_that_is_too_new_is_said_once():
-    graph = model("g (float[2] x) => (float[2] y) { a = Sqrt(x) b = Abs(a) y = Neg(b) }", opset=27)
-    made = onnxscope.compare(graph, inputs=floats(2), runtime="web", web=bundle("ort.wasm.min.js"))
+    graph = model("g (float[2] x) => (float[2] y) { a = Sqrt(x) b = Abs(a) y = Neg(b) }", opset=24)
+    made = onnxscope.compare(graph, inputs=floats(2), runtime="web", web=bundle("ort.wasm.min.js", OLD))
     assert (made.differences, made.whole_model_fails) == ([], True)
     assert "the model does not load" in str(made) and "so 3 could not be compared" in str(made)
 

@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from onnx import parser
-
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.runtime.adapters.messages import of_any_runtime, of_onnxruntime
@@ -18,10 +16,11 @@ from onnxscope.runtime.providers import ON_GPU, ON_WASM
 from onnxscope.runtime.web import runner
 from onnxscope.runtime.web.runner import GoneError, Reply, Runner
 from onnxscope.runtime.web.tab import tab_for
+from onnxscope.runtime.web.versions import Newest, example
 from onnxscope.runtime.web_setup import LEVELS, WEBGPU, Setup
 
 T = TypeVar("T")
-_EXAMPLE = '<ir_version: 7, opset_import: ["" : 13]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
+_WORDLESS = "The runtime threw the bare number"
 _STATUS = re.compile(
     r"^(?:Can't create a session|failed to call OrtRun\(\))\. ERROR_CODE: \d+, ERROR_MESSAGE: "
 )
@@ -97,6 +96,7 @@ class Runtime:
         self.tab, self.keys, self.dropped = tab_for(setup.browser), itertools.count(), list[int]()
         self._runner: Runner | None = None
         self._version = ""
+        self._newest: Newest | None = None
         self.about: dict[str, Any] = {}  # the parts of that name, and what the adapter can do
 
     def begin(self, settings: dict[str, Any]) -> str:
@@ -105,8 +105,19 @@ class Runtime:
 
     def compile(self, model: bytes | str, options: dict[str, Any]) -> Session:
         session = Session(self, model, options)
-        self.attempt("compile", session.make)
+        if self._newest and (too_new := self._newest.refusal(model)):
+            raise RefusedError(too_new)
+        try:
+            self.attempt("compile", session.make)
+        except RefusedError as refusal:
+            if self._newest or not refusal.failure.message.startswith(_WORDLESS):
+                raise
+            self._newest = self.attempt("compile", lambda: Newest.seen_by(self._loading))
+            raise RefusedError(self._newest.refusal(model) or refusal.failure) from None
         return session
+
+    def _loading(self, models: list[bytes]) -> int:
+        return int(self.ask("compile", {"do": "count"}, models)[0]["loaded"])
 
     def attempt(self, stage: Stage, work: Callable[[], T]) -> T:
         """Runners share their tab and their GPU, so only a second loss in a row is this work's own."""
@@ -151,7 +162,7 @@ class Runtime:
             self.close()
             self._runner = Runner(self.tab, self._go_on)
             try:
-                return self._runner.ask(request, [parser.parse_model(_EXAMPLE).SerializeToString()])[0]
+                return self._runner.ask(request, [example()])[0]
             except GoneError:
                 continue
         return {"error": "the page crashed, or was closed"}
@@ -172,7 +183,7 @@ def _failure(reply: Reply, stage: Stage) -> Failure:
     """What C++ throws arrives as a number, and then only the log has the words."""
     message = _STATUS.sub("", reply["error"])
     if message.isdecimal():
-        message = reply["logged"] or f"The runtime threw the bare number {message}."
+        message = reply["logged"] or f"{_WORDLESS} {message}."
     failure = of_onnxruntime(Exception(message), stage)
     return replace(failure, reason="") if failure.reason == "no-memory" else failure  # WASM's limit is fixed
 

@@ -144,6 +144,19 @@ const COMMANDS = {
     return [{ placements: log.filter((line) => line.includes("VerifyEachNodeIsAssignedToAnEp")) }, []];
   },
 
+  /** How many models load before the first that does not. */
+  async count(_, models) {
+    let loaded = 0;
+    for (const model of models) {
+      const made = library.InferenceSession.create(model, { executionProviders: [provider] });
+      const session = await made.catch(() => null);
+      if (!session) break;
+      await session.release();
+      loaded += 1;
+    }
+    return [{ loaded }, []];
+  },
+
   async run({ key, feeds }, blobs) {
     const session = sessions.get(key);
     const named = feeds.map((/** @type {[string, Description]} */ [name, each], /** @type {number} */ at) => [
