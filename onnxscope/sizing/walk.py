@@ -137,7 +137,8 @@ class _Walker:
             text = f"the output {name} is empty"
             ledger.enter(Check("empty", ex.negate(ex.equal(size, 0)), ledger.makers.get(size), text, size))
         batches = {feed.dims[0] for feed in self.model.required if feed.dims} & ledger.named.keys()
-        if declared and dims and isinstance(declared[0], str) and declared[0] in batches:
+        is_left_out = bool(dims) and isinstance(dims[0], int) and dims[0] == 0  # as a merged decoder does it
+        if declared and dims and isinstance(declared[0], str) and declared[0] in batches and not is_left_out:
             batch, maker = self.ledger.named[declared[0]], self.ledger.makers.get(dims[0], ledger.node)
             if (maker and maker.op in ("Reshape", "Flatten")) or not isinstance(dims[0], Expr):
                 text = f"gives the output {name} another {declared[0]} than the inputs have"

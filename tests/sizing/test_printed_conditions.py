@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx.parser
 import pytest
 from onnx import helper
 
@@ -216,3 +217,14 @@ def test_check_states_the_same_least_size_as_sizes_where_an_empty_axis_fails_lat
         pooled = AveragePool<kernel_shape = [7]>(x) y = GlobalAveragePool(pooled) }""")
     assert [c.text for c in onnxscope.sizes(graph).conditions] == ["n ≥ 7"]
     assert "the model needs: n ≥ 7;" in str(onnxscope.check(graph))
+
+
+def test_an_output_that_a_branch_leaves_out_has_no_other_batch():
+    merged = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18]>
+        g (float[batch, 2] x, bool cached) => (float[batch, 2] y, float[batch, 2] keys) {
+            y, keys = If(cached) <
+                then_branch = a () => (y1, k1) { y1 = Neg(x) k1 = Constant<value = float[0, 2] {}>() },
+                else_branch = b () => (y2, k2) { y2 = Neg(x) k2 = Abs(x) }>
+        }""")
+    report = onnxscope.check(merged, {"x": np.ones((1, 2), "f"), "cached": np.array(True)}, tries=False)
+    assert "silent-size" not in [finding.rule for finding in report.findings]
