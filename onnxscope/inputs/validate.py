@@ -15,6 +15,7 @@ from onnxscope.model.graph import Declared, Model
 
 Problem = Literal["dtype", "rank", "layout", "shape", "missing", "extra", "dimension"]
 _MOST_SIZES = 4
+EXPORT_AGAIN = "export the model again with dynamic axes"
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,7 @@ def _shape(array: Array, wanted: Declared) -> tuple[Array, FeedFault | None]:
             return array, FeedFault("shape", (name,), message, advice)
     axes = [axis for axis, dim in enumerate(dims) if isinstance(dim, int) and dim != shape[axis]]
     wrong = [f"axis {axis} must be {dims[axis]}, not {shape[axis]}" for axis in axes]
-    other_way = "export the model again with dynamic axes"
+    other_way = EXPORT_AGAIN
     if set(axes) <= set(wanted.overridden):
         other_way = "make the session without its override of the free dimension"
     advice = f"{words.listing(wrong)}; or {other_way}"

@@ -289,7 +289,8 @@ def _outcome(fix: Fix, finding: Finding | None, before: Report, after: Report) -
             "The model runs on inputs that are changed so." if fix.repair_feeds else "It runs at this size."
         )
         return "cures", runs + (f" Still: {left[0].message}." if left else "")
-    if same := [other for other in left if _is_same_fault(other, finding, before) or _covers(other, finding)]:
+    same = [other for other in left if _is_same_fault(other, finding, before) or _covers(other, finding)]
+    if same := same or [other for other in left if other.message in finding.also]:  # it was part of this one
         return _what_remains(finding, same)
     return _what_is_cured(fix, left, before, after)
 

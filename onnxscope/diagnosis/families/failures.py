@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from onnx import AttributeProto, helper
@@ -13,8 +14,10 @@ from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.rule import Explained, Symptom
 from onnxscope.model.graph import text
 from onnxscope.operators.terms import Conflict, Ref, Term
+from onnxscope.operators.unchecked import UNCHECKED
 from onnxscope.provenance import story
 from onnxscope.provenance.links import Provenance
+from onnxscope.provenance.running import run_rule
 from onnxscope.trace.steps import Step, Value
 
 _BY_REASON = {
@@ -92,6 +95,15 @@ def _from_feeds(provenance: Provenance, side: Term) -> list[str]:
     if len(leaves) == 1 and formula == leaves[0].name:
         return [f"the {number} is {'the input ' * (leaves[0].value.role == 'input')}{formula}"]
     return [f"the {number} is {formula}{story.where(provenance, leaves)}"] if leaves else []
+
+
+def unchecked(evidence: Evidence, explained: Explained) -> Iterator[Broken]:
+    """The steps that ran on an operand which their kernel does not check, and which is wrong."""
+    for step in explained.others(evidence.steps_of(" ".join(UNCHECKED))):
+        call = evidence.provenance.call(step)
+        run_rule(step, partial(UNCHECKED[step.spec.kind], call))
+        if call.conflicts and not step.error:
+            yield Broken(step, call.conflicts[0])
 
 
 def about(evidence: Evidence, broken: Broken) -> dict[str, Any]:

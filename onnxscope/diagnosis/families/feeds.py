@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnxscope.base import words
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families.failures import Broken, unchecked
 from onnxscope.diagnosis.finding import Finding, Place, Severity
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom
@@ -31,6 +32,7 @@ class BadFeeds:
     faults: list[FeedFault]  # all of one kind
     failures: list[Step]  # those that follow from them
     stretching: Step | None = None  # a step that silently broadcasts one feed's 1 over another's size
+    unchecked: tuple[Broken, ...] = ()  # steps that need the declared size, and ran without it
 
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
@@ -49,10 +51,22 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
             if any(_follows(evidence, step, fault) for fault in faults)
         ]
         stretching = None if evidence.failures else _stretching(evidence, faults[0])
-        bad, is_misread = BadFeeds(faults, failures, stretching), any(fault.is_misread for fault in faults)
-        symptom = Symptom(rule, bad, tuple(failures), explains_plain_run=is_misread)
+        silent = tuple(_unchecked(evidence, explained, faults))
+        bad, steps = BadFeeds(faults, failures, stretching, silent), [broken.step for broken in silent]
+        is_misread = any(fault.is_misread for fault in faults)
+        symptom = Symptom(rule, bad, (*failures, *steps), explains_plain_run=is_misread)
         explained = explained.after([symptom])
         yield symptom
+
+
+def _unchecked(evidence: Evidence, explained: Explained, faults: list[FeedFault]) -> Iterator[Broken]:
+    names = {
+        name for fault in faults if fault.problem == "shape" and not fault.repair for name in fault.names
+    }
+    for broken in unchecked(evidence, explained) if names else ():
+        behind = evidence.provenance.feeds_behind(broken.conflict.left.operands)
+        if any(ref.kind == "axis" and ref.value.name in names for ref in behind):
+            yield broken
 
 
 def _stretching(evidence: Evidence, fault: FeedFault) -> Step | None:
@@ -111,6 +125,7 @@ def finding(rule: Rule, evidence: Evidence, bad: BadFeeds) -> Finding:
     harmful = symptoms or (refused and first.problem != "dimension")
     repairable = [fault for fault in bad.faults if fault.repair]
     also = [fault.message for fault in bad.faults[1:_MOST_LISTED]]
+    also += [f"{broken.step.title} {broken.conflict.text}" for broken in bad.unchecked]
     if repairable:
         also.append("onnxscope corrected this for its own run, to look for further faults")
     severity: Severity = "error" if harmful else "note"

@@ -10,16 +10,13 @@ a RotaryEmbedding at a position outside its table, and takes the numbers from wh
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from onnxscope.base.walks import reached
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.families.failures import Broken, about
+from onnxscope.diagnosis.families.failures import Broken, about, unchecked
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.diagnosis.rules.dropped_dimension import dropped
-from onnxscope.operators.unchecked import UNCHECKED
-from onnxscope.provenance.running import run_rule
 from onnxscope.trace.steps import Step
 
 _DESCRIBED = (1, 32)  # the release whose refusals the operators' requirements describe
@@ -27,11 +24,8 @@ _ONCE_UNCHECKED = ("AffineGrid", "Col2Im", "Pad", "RotaryEmbedding")
 
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
-    for step in explained.others(evidence.steps_of(" ".join(UNCHECKED))):
-        call = evidence.provenance.call(step)
-        run_rule(step, partial(UNCHECKED[step.spec.kind], call))
-        if call.conflicts and not step.error:
-            yield Symptom("unchecked-operand", Broken(step, call.conflicts[0]), (step,))
+    for broken in unchecked(evidence, explained):
+        yield Symptom("unchecked-operand", broken, (broken.step,))
     for step in explained.others(_checked_only_later(evidence)):
         for conflict in evidence.conflicts(step)[:1]:
             text = f"ran only because {evidence.runtime} lacks a check: it {conflict.text}"
