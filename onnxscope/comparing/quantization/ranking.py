@@ -74,9 +74,12 @@ class PieceRanking:
 
     def remarks(self) -> list[str]:
         _ = self._ranked
+        remarks = list(self._remarks)
         if any(step.path for step in narrow_steps(self._quantized)):
-            return [*self._remarks, "quantized nodes inside a body or a function were not run alone"]
-        return self._remarks
+            remarks.append("quantized nodes inside a body or a function were not run alone")
+        if self.exact.feeds.generated and self.exact.feeds.values:
+            remarks.append("the inputs were generated, and real ones may rank the layers in another order")
+        return remarks
 
     @cached_property
     def _model(self) -> Model:

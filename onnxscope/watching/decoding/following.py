@@ -173,7 +173,7 @@ class Following:
         return found
 
     def _note_a_standing_cache(self, link: Link, latest: Link) -> None:
-        if link.new == latest.new == 1 and link.parent and latest.parent is link.parent:
+        if link.new == latest.new == 1 and link.parent and latest.parent is link.parent and not self.notes:
             self.notes.append(
                 f"several calls in a row are fed the cache of call {link.parent.turn.index}. That is right "
                 "if they are alternatives, and nothing in their feeds says otherwise"
