@@ -153,6 +153,7 @@ class Reference:
     precision = "float32"
     takes_other_feeds = True
     takes_wider_feeds = False  # such as float64 for a float32 input, which only stepping rounds
+    tells_what_matches = False  # so it is looked into even if the outputs agree
     files: tuple[Path, ...] = ()  # those that were read
     lesson = "11-differs-from-pytorch.ipynb"
     unplaced = Reason(

@@ -107,10 +107,10 @@ class Refusal:
     """The reference raises on feeds that the file takes."""
 
     said: str
-    call: str  # how it was called
-    title: str  # of the module that raised; empty if the call did not fit its parameters
-    source: Source
-    is_guessed: bool  # whether the feeds were nested or placed on a guess
+    call: str = ""  # how it was called; empty for another file
+    title: str = ""  # of the module that raised; empty if the call did not fit its parameters
+    source: Source = field(default_factory=Source)
+    is_guessed: bool = False  # whether the feeds were nested or placed on a guess
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,6 +212,7 @@ def assigned(ours: Mapping[str, Any], theirs: Sequence[tuple[str, Array]]) -> di
     Names count first, then the order. Where one side has more tensors, the nearest of the same shape does.
     `ours` has None for an output that was not made.
     """
+    ours = {name: closeness.as_table(output) for name, output in ours.items()}
     found = {key: at for at, (key, _) in enumerate(theirs) if key in ours}
     if isinstance(theirs, Unordered) and len(found) < min(len(ours), len(theirs)):
         return _by_numbers(ours, theirs)

@@ -138,15 +138,17 @@ def _on_the_reference(agreement: Agreement, is_failing: bool) -> list[str]:
         return list(agreement.remarks)
     names = words.listing([pair.value.name for pair in agreement.outputs])
     worst, tolerance = max(pair.error for pair in agreement.outputs), agreement.tolerance
+    matched = agreement.matched and agreement.matched[0].lower() + agreement.matched[1:]
+    remarks = [*filter(None, [matched]), *agreement.remarks]
     if not worst:
-        return [f"the same as in {agreement.who}: {names}", *agreement.remarks]
+        return [f"the same as in {agreement.who}: {names}", *remarks]
     allowed = (
         f"{tolerance.precision} over {words.count(tolerance.depth, 'step')} allows {tolerance.whole:.2g}"
     )
     seen = (
         f"in agreement with {agreement.who}: {names}, with a relative error of {worst:.2g}, where {allowed}"
     )
-    return [seen, *agreement.remarks]
+    return [seen, *remarks]
 
 
 def _on_unused_feeds(agreement: Agreement) -> list[str]:

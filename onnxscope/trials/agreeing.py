@@ -209,7 +209,7 @@ def agreement_of(
         return replace(agreement, stepping_agrees=True)
     if agreement.differing and detail != "module":
         agreement = replace(agreement, slip=output_slip(judge.plain_outputs(evidence), agreement))
-    if agreement.differing or detail == "values":
+    if agreement.differing or detail == "values" or (detail == "cause" and reference.tells_what_matches):
         with RUNNING:  # the module's weights are read between its runs, and another run would disturb that
             return reference.looked_into(agreement, trace, positions, memory, halt, detail)
     return agreement

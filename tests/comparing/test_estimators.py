@@ -284,3 +284,34 @@ def test_a_function_beside_a_converted_file_gets_zipmaps_table_and_no_lesson():
 def test_an_estimator_that_cannot_answer_is_an_error(given, said):
     with pytest.raises(onnxscope.OnnxscopeError, match=said):
         onnxscope.check(converted(Ridge().fit(X, SUMS)), X[:3], reference=given)
+
+
+def test_a_step_that_only_the_file_has_is_not_blamed_on_the_last():
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, THREE)
+    finding, cause = difference(converted(pipeline), X, pipeline[-1])
+    assert finding.origin.node == "Scaler" and "has no step" in cause and "fitted again" not in cause
+
+
+def test_a_booster_of_xgboost_that_differs_is_reported():
+    xgboost = pytest.importorskip("xgboost")
+    short, long = (xgboost.XGBRegressor(n_estimators=n, n_jobs=1).fit(X, SUMS) for n in (2, 3))
+    finding, _ = difference(boosted(short), X, long.get_booster())
+    assert finding.module == ""
+
+
+def test_the_maps_of_probabilities_stand_for_a_table():
+    classifier = LogisticRegression().fit(X, THREE)
+    model = converted(classifier)
+    for reference in (classifier.predict_proba, converted(classifier, zipmap=False), model):
+        report = onnxscope.check(model, X, reference=reference)
+        assert report.verdict == "healthy"
+        assert "output_probability" in [pair.value.name for pair in report.evidence.agreement.outputs]
+    shifted = spoiled(converted(classifier), "intercepts", lambda old: [old[0] + 0.01, *old[1:]])
+    (finding,) = onnxscope.check(shifted, X[:3], reference=model).findings
+    assert finding.origin.node == "LinearClassifier" and "output_probability" in finding.message
+
+
+def test_too_few_features_are_no_frozen_size():
+    (finding,) = onnxscope.check(converted(LogisticRegression().fit(X, THREE)), X[:5, :3]).findings
+    assert (finding.rule, finding.fix, finding.lesson) == ("feed-shape", None, "")
+    assert finding.help == "axis 1 must be 4, not 3" and "was fitted on 4" in finding.also[0]

@@ -359,9 +359,49 @@ def test_a_node_that_fails_in_one_file_is_found_under_a_name_that_the_other_has_
     assert "where Reshape S fails" in onnxscope.compare(free, frozen, X[:3]).first.message
 
 
-def test_a_reference_that_fails_is_named():
-    with pytest.raises(OnnxscopeError, match=r"The reference fails on these inputs.*invalid dimensions"):
-        onnxscope.check(model(LAYERS), X, reference=model(LAYERS, takes="float[2, 8] x"))
+def test_a_reference_that_refuses_the_inputs_is_a_finding():
+    found = finding(model(LAYERS), model(LAYERS, takes="float[2, 8] x"))
+    assert found.rule == "reference-refuses" and "invalid dimensions" in found.message
+    found = finding(model("y = Tanh(x)"), model("s = Reshape(x, flat); y = Tanh(s)", **MORE), X[:3])
+    assert found.rule == "reference-refuses" and "check the reference alone" in found.help
+
+
+def test_a_reference_that_cannot_be_loaded_is_no_finding():
+    with pytest.raises(OnnxscopeError, match=r"cannot load the reference.*Unheard"):
+        onnxscope.check(model(LAYERS), X, reference=model("y = Unheard(x)"))
+
+
+def test_files_that_agree_say_how_much_was_matched():
+    report = onnxscope.check(model(LAYERS), X, reference=model(FUSED))
+    assert report.verdict == "healthy"
+    assert "matched with the reference: 3 of 5 values computed from the inputs" in report.remarks
+
+
+@pytest.mark.parametrize(
+    ("nodes", "origin", "said"),
+    [
+        ("m = MatMul(x, w); s = Mul(m, one)", "S", "it scales by 1, and"),
+        ("m = MatMul(x, w); s = Div(m, two)", "S", "it scales by 0.5, and"),
+        ("h = Mul(x, half); s = MatMul(h, w)", "H", "it scales by 0.5, and"),
+        ("h = Mul(x, half); m = MatMul(h, w); s = Mul(m, three)", "S", "Mul H and Mul S scale by 1.5, and"),
+        ("m = MatMul(x, noisy); s = Mul(m, quarter)", "M", "its weight noisy"),
+    ],
+)
+@pytest.mark.parametrize("end", ["Tanh", "Identity"])
+def test_a_scale_is_held_against_the_one_that_was_fused(nodes, origin, said, end):
+    old = model(f"s = com.microsoft.FusedMatMul<alpha = 0.25>(x, w); y = {end}(s)")
+    found = finding(model(f"{nodes}; y = {end}(s)", **MORE), old)
+    assert found.origin.node == origin and said in told(found)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "origin"),
+    [("a = Gemm(x, w, b); r = LeakyRelu(a)", "R"), ("a = Gemm<alpha = 2.0>(x, w, b); r = Relu(a)", "A")],
+)
+def test_a_fused_activation_is_blamed_only_if_it_is_another(nodes, origin):
+    old = model('r = com.microsoft.FusedGemm<activation = "Relu">(x, w, b); y = MatMul(r, v)')
+    found = finding(model(f"{nodes}; y = MatMul(r, v)"), old)
+    assert found.origin.node == origin and "\nr is " in told(found)
 
 
 @pytest.mark.parametrize("seed", range(4))

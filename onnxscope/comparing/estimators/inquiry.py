@@ -244,6 +244,8 @@ class Inquiry:
         steps = self._between(self._starts(stage), output.value)
         if other := reasons.other_classes(stage, steps):
             return self._parting(stage, [other[0]], None, [other[1]], is_sure=True)
+        if added := self._with_added_nodes(stage, steps):
+            return added
         right = self._find(answer) if measure.is_float(answer) else None
         after = self._between([right.value], output.value) if right else []  # it is spoiled only afterwards
         after = list(itertools.dropwhile(lambda step: self._gives(step, answer), after))
@@ -258,6 +260,30 @@ class Inquiry:
             each in self._matches or each.result is None for each in stage.inner or stage.after[-1:]
         )
         return self._parting(stage, steps, self._pair_among(steps, answer), found, is_sure)
+
+    def _with_added_nodes(self, stage: Stage, steps: list[Step]) -> Parting | None:
+        """The node that predicts gets other numbers than the last step, which agrees if it gets those too."""
+        given = next((step.inputs[0] for step in steps if _predicts(step)), None)
+        if given is None or stage.inner or not self._input_of(stage):
+            return None
+        added = [step for step in self._between(self._starts(stage), given) if step.op not in _PASSING]
+        theirs = tables.as_array(stage.table)
+        if not (added and given.shape == theirs.shape):
+            return None
+        ours = self._read(given, theirs)
+        if self._sides.are_near(ours, theirs):
+            return None
+        if not self._sides.agree(stage.estimator, tables.like(stage.table, ours)):
+            return None
+        who, titles = self._sides.who, words.listing([step.title for step in added])
+        found = [
+            Reason(
+                f"the file has {titles} before it, for which {who} has no step",
+                "pass the whole Pipeline that was converted, or take that out of the file",
+            ),
+            Reason(observed(f"given the file's {given.name} as its input, it agrees with the file", given)),
+        ]
+        return self._parting(stage, added, None, found, is_sure=True)
 
     def _gives(self, step: Step, array: Array) -> bool:
         values = (value for value in step.outputs if value.is_tensor and value.content.count == array.size)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxscope.base.tensors import Array
-from onnxscope.comparing.estimators import tables
+from onnxscope.comparing.estimators import is_booster, tables
 
 _IN_A_ROW = "steps"
 _LISTS = (_IN_A_ROW, "transformers_", "transformer_list")
@@ -97,6 +97,8 @@ def taping(stages: list[Stage], method: str) -> Iterator[None]:
     """Fill in the stages during a call of `method`. The estimator itself chooses each step's columns."""
     with ExitStack() as stack:
         for stage in stages:
+            if is_booster(stage.estimator):  # it gets a wrapper of the table, which cannot be copied
+                continue
             name = method if stage is stages[-1] else "transform"
             if hasattr(stage.estimator, name) and hasattr(stage.estimator, "__dict__"):
                 stack.enter_context(_replaced(stage.estimator, name, _taped(stage, name)))

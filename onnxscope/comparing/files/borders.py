@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxscope.base import tensors, words
 from onnxscope.base.errors import InputsError
+from onnxscope.comparing.measure import as_table
 from onnxscope.comparing.records import Unordered, assigned
 from onnxscope.inputs.validate import fits
 from onnxscope.model.graph import Declared, Model
@@ -88,4 +89,5 @@ def paired_outputs(ours: Trace, theirs: Trace) -> list[tuple[Value, Value]]:
 
 
 def named(names: Sequence[str], results: Sequence[Any]) -> Unordered:
-    return Unordered(pair for pair in zip(names, results, strict=True) if isinstance(pair[1], np.ndarray))
+    pairs = zip(names, map(as_table, results), strict=True)
+    return Unordered(pair for pair in pairs if isinstance(pair[1], np.ndarray))

@@ -86,6 +86,12 @@ def defined_with(step: Step) -> list[str]:
     return [node.op_type for node in body.node]
 
 
+def is_activation_of(step: Step, fused: Step) -> bool:
+    """Whether a fused node ends with this very operator, and neither has a setting that could differ."""
+    names = [each.name for each in fused.spec.proto.attribute if each.name.startswith("activation_")]
+    return not names and fused.spec.attribute("activation") == step.op
+
+
 def are_equal(ours: Array, theirs: Array) -> bool:
     """Whether two weights are the same, as far as the narrower of their types can hold them."""
     if ours.shape != theirs.shape:

@@ -1,6 +1,9 @@
 """Narrow the nodes between agreement and difference down to one, and say what the other file has there."""
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from onnxscope.base import words
 from onnxscope.base.walks import reached
@@ -207,8 +210,9 @@ class Blaming:
         if not second:
             reason = Reason(f"only this file has {_titles(first)}", _OPERATORS)
             return Blame(_last_computing(first), tuple(first), (reason,))
-        weighted = self._with_another_weight(first, second)
-        step, reasons = weighted or (_foreign(first, second) or _last_computing(first), [])
+        found = self._with_another_weight(first, second) or self._with_another_scale(first, second)
+        suspects = [step for step in first if not nodes.is_activation_of(step, second[-1])] or first
+        step, reasons = found or (_foreign(suspects, second) or _last_computing(suspects), [])
         fused = self._other_operators(first, second)
         results = _results(first[-1], second[-1]) if len(first) == len(second) == 1 else None
         return Blame(step, tuple(first), (*reasons, Reason(fused.said) if reasons else fused), False, results)
@@ -254,6 +258,29 @@ class Blaming:
                     return None  # their other weights hold several of ours too
                 if len(rivals) == 1:
                     return step, [self._on_a_weight(weight, rivals[0])]
+        return None
+
+    def _with_another_scale(self, ours: list[Step], theirs: list[Step]) -> tuple[Step, list[Reason]] | None:
+        """Our nodes that multiply by a number, if their one node has another for its alpha."""
+        fused = [step for step in theirs if step.op not in MOVING]
+        factors = {step: factor for step in ours if (factor := self._factor(step)) is not None}
+        others = [step.op for step in ours if step not in factors and step.op not in MOVING]
+        if not (factors and others == ["MatMul"] and [step.op for step in fused] == ["FusedMatMul"]):
+            return None
+        scale, alpha = math.prod(factors.values()), fused[0].spec.attribute("alpha", 1.0)
+        if nodes.are_equal(np.array([scale], np.float32), np.array([alpha], np.float32)):
+            return None
+        is_one = len(factors) == 1
+        subject = "it scales" if is_one else f"together, {words.listing([s.title for s in factors])} scale"
+        said = f"{subject} by {scale:.6g}, and the FusedMatMul of {self._who} by {alpha:.6g}"
+        return _last_computing(list(factors) if is_one else ours), [Reason(said, _SETTING)]
+
+    def _factor(self, step: Step) -> float | None:
+        operands = {"Mul": step.inputs, "Div": step.inputs[1:]}.get(step.op, ())
+        for value in operands:
+            if value not in self._links.ours.data and has_floats(value) and value.content.count == 1:
+                number = float(self._links.read(value).item())
+                return number if step.op == "Mul" else 1 / number if number else math.inf
         return None
 
     def _is_stored_alike(self, ours: Value, theirs: Value) -> bool:

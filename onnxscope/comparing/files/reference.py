@@ -17,7 +17,7 @@ from onnxscope.comparing.files import borders
 from onnxscope.comparing.files.inquiry import Inquiry
 from onnxscope.comparing.kinds import Answer, Detail, HaltedError, Question, Reference, ReferenceFailedError
 from onnxscope.comparing.measure import Tolerance
-from onnxscope.comparing.records import Agreement, Reason
+from onnxscope.comparing.records import Agreement, Reason, Refusal
 from onnxscope.engine.plain import PlainSession
 from onnxscope.engine.record import Recorder
 from onnxscope.engine.stepper import Stepper
@@ -43,6 +43,7 @@ class OtherFile(Reference):
     """It runs where the model does. It holds no process between two questions."""
 
     lesson = ""
+    tells_what_matches = True
     unplaced = Reason(
         "no node was seen at which the two files part",
         "onnxscope.compare lists every value that the two files have in common",
@@ -65,7 +66,7 @@ class OtherFile(Reference):
         with closing(PlainSession(self._model, self._backend)) as session:
             outcome, results = session.results(self._feeds(feeds))
         if outcome.failed:
-            raise self._refusal(RuntimeError(outcome.message))
+            raise _failed(self.who, outcome.message, is_loaded=outcome.stage != "compile")
         return borders.named([declared.name for declared in self._model.graph.outputs], results)
 
     def answer(self, question: Question) -> Answer:
@@ -75,10 +76,7 @@ class OtherFile(Reference):
         try:
             return borders.feeds_for_other(feeds, self._model, self.who)
         except InputsError as error:
-            raise self._refusal(error) from None
-
-    def _refusal(self, error: Exception) -> ReferenceFailedError:
-        return ReferenceFailedError(f"the reference {self.who}".replace("the reference the ", "the "), error)
+            raise ReferenceFailedError(_as_the_reference(self.who), error) from None
 
     def looked_into(
         self,
@@ -114,10 +112,11 @@ class OtherFile(Reference):
         outputs = [value for value in inquiry.differing if value in wrong]
         departure = inquiry.run(outputs)
         are_all_made = len(inquiry.links.outputs) >= len(agreement.outputs)
+        shows_values = detail == "values" or (detail == "cause" and bool(wrong))
         return replace(
             agreement,
             departure=departure,
-            pairs=inquiry.pairs() if detail != "module" else (),
+            pairs=inquiry.pairs() if shows_values else (),
             matched=inquiry.matched,
             unplaced=_OPTIMIZED if are_all_made and not outputs else agreement.unplaced,
         )
@@ -151,8 +150,22 @@ class OrtFile(Reference):
             try:
                 outputs, _ = store.run(program, [Content.of(feed) for feed in feeds.values()])
             except RefusedError as error:
-                raise ReferenceFailedError(f"the reference {self.who}", error) from None
+                raise _failed(self.who, error.failure.message, error.failure.stage != "compile") from None
             return [("", store.read(output)) for output in outputs if output.kind == "tensor"]
+
+
+def _failed(who: str, message: str, is_loaded: bool) -> ReferenceFailedError:
+    """A file that the runtime cannot even load says nothing about the inputs, so that is no finding."""
+    error = ReferenceFailedError(_as_the_reference(who), RuntimeError(message))
+    if is_loaded:
+        error.refusal = Refusal(words.shorten(message, 400))
+    else:
+        error.args = (f"The runtime cannot load {_as_the_reference(who)}: {words.shorten(message, 400)}",)
+    return error
+
+
+def _as_the_reference(who: str) -> str:
+    return f"the reference {who}".replace("the reference the ", "the ")
 
 
 def file_reference(given: Any, backend: Backend, ours: Model) -> Reference:

@@ -6,7 +6,7 @@ put in place of ours, have made later values agree.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -120,10 +120,27 @@ class Search:
         for value, match in islice(self._pairs(), _MOST_PAIRS):
             self._links.pause_if_asked()
             if mended := self._mended(value, match):
-                return Split(value, match, mended)
+                return self._to_the_end_of_a_fusion(Split(value, match, mended))
             if not unproven and self._are_in_one_place(value, match.value):
                 unproven = Split(value, match)
         return unproven or self._at_an_output()
+
+    def _to_the_end_of_a_fusion(self, split: Split) -> Split:
+        """A node that keeps their numbers, as a Relu after a Relu does, may be a part of their fused one."""
+        links, value, other = self._links, split.value, split.match.value
+        if _operator(value) == _operator(unmoved(other)) or split.match.error == math.inf:
+            return split
+        array, last = links.matcher.laid_out(split.match, value.shape), value
+        for result, content in islice(self._replay.after(value, array), 1, None):
+            is_next = result.step and links.ours.following(last) == [result] and not links.is_sound(result)
+            if not (result.step and is_next) or result.step.op in links.theirs.uses(other):
+                break
+            if not np.array_equal(self._read(content), array):
+                break
+            last = result
+            value = value if is_moved(result) else result
+        match = replace(split.match, error=links.matcher.error(split.match, links.read(value)))
+        return replace(split, value=value, match=match)
 
     def _at_an_output(self) -> Split | None:
         """One of the two files ends with numbers that the other has too, or no feed's numbers count."""
