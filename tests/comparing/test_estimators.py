@@ -315,3 +315,15 @@ def test_too_few_features_are_no_frozen_size():
     (finding,) = onnxscope.check(converted(LogisticRegression().fit(X, THREE)), X[:5, :3]).findings
     assert (finding.rule, finding.fix, finding.lesson) == ("feed-shape", None, "")
     assert finding.help == "axis 1 must be 4, not 3" and "was fitted on 4" in finding.also[0]
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_file_with_maps_is_held_against_one_with_a_table(zipped):
+    classifier = LogisticRegression().fit(X, THREE)
+    old = converted(classifier, zipmap=not zipped)
+    new = spoiled(
+        converted(classifier, zipmap=zipped), "coefficients", lambda c: [*c[:5], c[5] + 0.01, *c[6:]]
+    )
+    finding, cause = difference(new, X[:3], old)
+    assert finding.origin.node == "LinearClassifier" and "its attribute coefficients[5] is" in cause
+    assert "the outputs agree" not in str(onnxscope.compare(new, old, X[:3]))

@@ -161,6 +161,15 @@ def test_a_tied_weight_stays_rounded_while_one_of_its_readers_is_quantized(tmp_p
     assert case.comparison.gain(1).after == pytest.approx(wanted, abs=0.1)
 
 
+def test_a_ranking_on_generated_inputs_says_so(tmp_path):
+    text = "g (float[8,32] x) => (float[8,32] y) { y = MatMul(x, w) }"
+    onnx.save(with_weights(text, w=normal(32, 32)), path := tmp_path / "float.onnx")
+    quantization.quantize_dynamic(path, tmp_path / "int8.onnx")
+    for inputs in (None, normal(8, 32)):
+        said = str(onnxscope.compare(path, tmp_path / "int8.onnx", inputs))
+        assert ("the inputs were generated" in said) == (inputs is None)
+
+
 def test_layers_inside_a_body_are_said_to_be_left_out(tmp_path):
     text = """g (float[8,32] x, bool c) => (float[8,32] y) { a = MatMul(x, w1) y = If(c) <
         then_branch = t () => (float[8,32] p) { p = MatMul(a, w2) },

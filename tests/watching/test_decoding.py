@@ -173,6 +173,7 @@ def test_without_mask_and_positions_the_likeliest_tokens_show_a_stale_cache():
     alternatives = loops_of(Loop(BARE, mistake=stale).run)
     assert alternatives.departure is None
     assert "fed the cache of call 0" in alternatives.remarks[-1]
+    assert sum("fed the cache" in remark for remark in alternatives.remarks) == 1
 
 
 @pytest.mark.parametrize(

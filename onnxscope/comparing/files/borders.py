@@ -78,14 +78,22 @@ def paired_inputs(ours: Trace, theirs: Trace) -> list[tuple[Value, Value]]:
 
 
 def paired_outputs(ours: Trace, theirs: Trace) -> list[tuple[Value, Value]]:
-    made = [value for value in theirs.results if value and value.is_tensor]
-    own = {value.name: value for value in ours.results if value}
+    first, second = ([value for value in trace.results if value] for trace in (ours, theirs))
+    if {v.name for v in first if not v.is_tensor} != {v.name for v in second if not v.is_tensor}:
+        first, second = list(map(unzipped, first)), list(map(unzipped, second))
+    made = [value for value in second if value.is_tensor]
+    own = {value.name: value for value in first}
     arrays = {name: ours.read(value) for name, value in own.items() if value.is_tensor}
     positions = assigned(arrays, named([v.name for v in made], [theirs.read(v) for v in made]))
     found = {own[name]: made[at] for name, at in positions.items()}
-    others = {value.name: value for value in theirs.results if value and not value.is_tensor}
+    others = {value.name: value for value in second if not value.is_tensor}
     found |= {value: others[name] for name, value in own.items() if name in others and not value.is_tensor}
     return [(value, found[value]) for value in own.values() if value in found]
+
+
+def unzipped(output: Value) -> Value:
+    """The table that a ZipMap has made its maps of, which another file may give as it is."""
+    return output.step.inputs[0] if output.step and output.step.op == "ZipMap" else output
 
 
 def named(names: Sequence[str], results: Sequence[Any]) -> Unordered:

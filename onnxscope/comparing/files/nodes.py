@@ -28,7 +28,17 @@ def attributes(ours: Node, theirs: Node) -> Iterator[tuple[str, str, str]]:
     for name in first | second:
         is_in_both = all(not node.schema or name in node.schema.attributes for node in (ours, theirs))
         if is_in_both and _comparable(first.get(name)) != _comparable(second.get(name)):
-            yield name, _shown(ours, name, first.get(name)), _shown(ours, name, second.get(name))
+            yield _both(ours, name, first.get(name), second.get(name))
+
+
+def _both(node: Node, name: str, ours: Any, theirs: Any) -> tuple[str, str, str]:
+    """Of long lists, such as the thresholds of trees, only the first item that differs."""
+    if isinstance(ours, list) and isinstance(theirs, list) and max(len(ours), len(theirs)) > _FEW:
+        if len(ours) != len(theirs):
+            return name, f"a list of {len(ours):,}", f"one of {len(theirs):,}"
+        at = next(at for at, item in enumerate(ours) if item != theirs[at])
+        name, ours, theirs = f"{name}[{at}]", ours[at], theirs[at]
+    return name, _shown(node, name, ours), _shown(node, name, theirs)
 
 
 def _attributes(node: Node) -> dict[str, Any]:

@@ -109,6 +109,7 @@ class OtherFile(Reference):
     ) -> Agreement:
         inquiry = Inquiry(ours, theirs, self.who, tolerance_for(ours, theirs), memory, halt)
         wrong = {pair.value for pair in agreement.differing}
+        wrong |= set(map(borders.unzipped, wrong))
         outputs = [value for value in inquiry.differing if value in wrong]
         departure = inquiry.run(outputs)
         are_all_made = len(inquiry.links.outputs) >= len(agreement.outputs)
