@@ -1,6 +1,7 @@
 """Which opsets and IR versions a bundle takes. Older releases refuse a newer one without a word."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import onnx
@@ -33,8 +34,7 @@ class Newest(NamedTuple):
 
     def refusal(self, model: bytes | str) -> Failure | None:
         try:
-            is_path = isinstance(model, str)
-            proto = onnx.load(model, "protobuf", False) if is_path else onnx.load_from_string(model)
+            proto = onnx.load_from_string(Path(model).read_bytes() if isinstance(model, str) else model)
         except DecodeError:
             return None
         opset = max(
