@@ -30,6 +30,23 @@ class Splice:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """Put nodes in the place of one. The last of them gets its id and its name."""
+
+    node: int
+    nodes: tuple[NodeProto, ...]
+
+    def apply(self, draft: Draft) -> None:
+        node, last = draft.node(self.node), NodeProto()
+        for new in self.nodes[:-1]:
+            draft.insert_before(node, new)
+        last.CopyFrom(self.nodes[-1])
+        last.name = text(node.stored.name)
+        last.metadata_props.extend(node.stored.metadata_props)
+        draft.replace(node, last)
+
+
+@dataclass(frozen=True)
 class DeclareShape:
     """Give an input or an output of the model these axes."""
 

@@ -18,14 +18,14 @@ class Additions:
     def __init__(self, model: Model, scope: str = "added") -> None:
         self._nodes: list[NodeProto] = []
         self._scope = scope  # of the nodes that are given no name
-        self._opset = model.standard_opset
+        self.opset = model.standard_opset
         self._shared: dict[bytes, str] = {}
         self._taken = {name for node in model.nodes for name in (node.name, *node.inputs, *node.outputs)}
         for graph in {model.graph, *(node.graph for node in model.nodes)}:
             self._taken.update(graph.initializers, (declared.name for declared in graph.inputs))
 
     def has(self, op: str) -> bool:
-        return bool(defs.has(op, self._opset))
+        return bool(defs.has(op, self.opset))
 
     def name(self, wanted: str) -> str:
         while wanted in self._taken:
@@ -39,7 +39,7 @@ class Additions:
         A node without a name is written once, and used again whenever the same is asked for.
         """
         if not self.has(op):
-            raise DeclinedError(f"opset {self._opset} has no {op}; convert the model to a later opset")
+            raise DeclinedError(f"opset {self.opset} has no {op}; convert the model to a later opset")
         node = helper.make_node(op, operands, [], **attributes)
         if name:
             node.name = self.name(name)
@@ -51,8 +51,12 @@ class Additions:
         self._nodes.append(node)
         return result or node.name
 
+    def append(self, node: NodeProto, name: str) -> None:
+        node.name = self.name(name)
+        self._nodes.append(node)
+
     def constant(self, numbers: Any, element: int = TensorProto.INT64, name: str = "") -> str:
-        if self._opset < _ANY_CONSTANT and not tensors.is_float(element):
+        if self.opset < _ANY_CONSTANT and not tensors.is_float(element):
             return self.node("Cast", [self.constant(numbers, TensorProto.DOUBLE)], name, to=element)
         value = numpy_helper.from_array(np.array(numbers, tensors.dtype_of(element)))
         return self.node("Constant", [], name, value=value)

@@ -20,6 +20,7 @@ from onnxscope.runtime import pool
 from onnxscope.runtime.backend import INT32, Backend
 from onnxscope.runtime.process import StoppedError
 from onnxscope.trace.content import Outcome
+from onnxscope.trace.trace import Trace
 from onnxscope.trials.budget import NODES_WALKED, Budget, Costs, OutOfTriesError
 from onnxscope.trials.change import Change, Look, Observation
 from onnxscope.trials.reruns import with_reruns
@@ -82,6 +83,11 @@ class Runner:
         self.budget.check()
         return seen
 
+    def step(self, model: Model, feeds: FeedValues) -> Trace:
+        """Step through a few nodes of another model, with no plain run. Only its work counts."""
+        self.budget.spend(len(model.nodes) / NODES_WALKED, 0)
+        return self._recorded(model, feeds, "").trace
+
     def ask(self, reference: Reference, feeds: FeedValues) -> list[tuple[str, Array]] | None:
         """What a reference gives on these feeds; None if it fails."""
         self.budget.spend(2 * self._costs.run(feeds), 1)
@@ -112,17 +118,19 @@ class Runner:
         names = (declared.name for declared in session.model.graph.outputs)
         return Observation(change, outcome, dict(zip(names, values, strict=False)))
 
-    def _stepped(self, change: Change, session: PlainSession, feeds: FeedValues) -> Observation:
+    def _recorded(self, model: Model, feeds: FeedValues, text: str) -> Recorder:
         assert self._recorder
-        recorder = self._recorder.fork(
-            session.model, Feeds.of(feeds, session.model, self._feeds.generated), change.text
-        )
+        recorder = self._recorder.fork(model, Feeds.of(feeds, model, self._feeds.generated), text)
         self._stepping.set()  # only now may that worker be interrupted, which the widget reads from too
         try:
             recorder.advance(self.budget.stop)
         finally:
             self._stepping.clear()
         self.budget.check()
+        return recorder
+
+    def _stepped(self, change: Change, session: PlainSession, feeds: FeedValues) -> Observation:
+        recorder = self._recorded(session.model, feeds, change.text)
         trace = recorder.trace
         plain = (
             None if trace.was_stopped or self._backend.runtime == INT32 else session.run(trace.feeds.given)
