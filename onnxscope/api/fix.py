@@ -189,6 +189,8 @@ class FixResult:
             return f"{chain.distrust[0].upper()}{chain.distrust[1:]}.{advice}"
         if self.verified:
             against = (who and f" against {who}") if chain.is_settled else " against the original file"
+            if any(fix.promise == "spelling" for fix in self._cures):
+                against += ", in the browser and on the CPU"
             return f"Its numbers on these inputs are verified{against}."
         if chain.is_settled:
             outcome = f"agrees with {who}" if who else "gives the expected outputs"

@@ -12,7 +12,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import Recorder
 from onnxscope.repair import offers
 from onnxscope.repair.local.proposal import LocalEdit
-from onnxscope.repair.offers import UNFREEZING, repair_for
+from onnxscope.repair.offers import UNFREEZING
 from onnxscope.repair.unfreezing.proposal import unfreeze
 from onnxscope.trials import judge
 from onnxscope.trials.agreeing import outputs_against
@@ -91,7 +91,7 @@ class Chain:
     def is_verified(self) -> bool:
         if self.contradiction or self.distrust or any(fix.repair_feeds for fix in self.cures):
             return False
-        changing = [fix for fix in self.cures if fix.promise != "form"]
+        changing = [fix for fix in judge.deciding(self.cures) if fix.promise != "form"]
         return self.is_settled or (bool(changing) and all(fix.verified for fix in changing))
 
     def _free_sizes(self, case: Case) -> bool:
@@ -111,20 +111,22 @@ class Chain:
         return self._has_freed_sizes
 
     def _cure_a_finding(self, case: Case) -> bool:
-        made, repairs = {trial.fix for trial in self.trials}, {None, UNFREEZING}
+        made, calls = {trial.fix for trial in self.trials}, {None, (UNFREEZING, "")}
         for finding in filter(self._matters, self.report.findings):
             if finding.fix and finding.fix.description not in made:
                 made.add(finding.fix.description)
                 if self._cures(case, finding):
                     return True
-            if (repair := repair_for(finding)) not in repairs:
-                repairs.add(repair)
+            if (call := offers.call_of(finding)) not in calls:
+                calls.add(call)
                 if self._cures(case, replace(finding, fix=None)):
                     return True
         return self._mend_a_slip(case)
 
     def _mend_a_slip(self, case: Case) -> bool:
         fault = first_fault(self.report)
+        if fault and fault.is_the_browsers:
+            return False
         try:
             with offers.declining("mend it with one small edit", case):
                 mended = fault and LocalEdit(case, fault).mended()

@@ -115,6 +115,7 @@ class Finding:
     roots: tuple[Ref, ...] = ()  # the numbers at the origin, from which the deciding inputs are found
     marked: frozenset[Ref] = frozenset()  # the axes that disagree, all along the routes
     births: frozenset[Ref] = frozenset()  # the guilty ones
+    is_the_browsers: bool = False  # whether the remedy lies in what the browser can run
 
     @property
     def cause(self) -> tuple[str, ...]:
@@ -130,7 +131,9 @@ class Finding:
 
     @property
     def can_be_cut_out(self) -> bool:
-        return self.severity != "note" and bool(self.symptom or self.rule == "optimizer-fault")
+        return self.severity != "note" and bool(
+            self.symptom or self.is_the_browsers or self.rule == "optimizer-fault"
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -9,8 +9,9 @@ from onnxscope.base.claims import Claim
 from onnxscope.model.edit import Edit
 
 # What a fix is judged by: that it leaves every output as it is; that it leaves those as they are that were
-# finite, since its purpose is to change the others; or that it gives the right numbers.
-Promise = Literal["form", "guard", "numbers"]
+# finite, since its purpose is to change the others; or that it gives the right numbers. A spelling was
+# seen to change nothing on the CPU, and promises those numbers in the browser.
+Promise = Literal["form", "guard", "numbers", "spelling"]
 FixOutcome = Literal["cures", "hides", "fails"]
 _HOW = "it with dbg.try_fix() or onnxscope fix"
 _LEFTOVER_CASTS = "a converter may leave Casts between these nodes, which overflow again: check its result"

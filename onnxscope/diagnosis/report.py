@@ -7,7 +7,7 @@ from typing import Any, Literal
 from onnxscope.base import words
 from onnxscope.diagnosis.additions import with_declaration, with_history
 from onnxscope.diagnosis.evidence import Evidence
-from onnxscope.diagnosis.families.browser import is_a_consequence
+from onnxscope.diagnosis.families.browser import is_a_consequence, marked
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.grouping import arranged
 from onnxscope.diagnosis.remarks import in_both_runs, remarks_on, what_was_checked
@@ -128,6 +128,7 @@ def diagnose(evidence: Evidence) -> Report:
     worded = (_worded(symptom, evidence) for symptom in classify(evidence))
     findings = arranged([found for found in worded if not is_a_consequence(evidence, found)], evidence)
     findings = [with_history(evidence, with_declaration(evidence, finding)) for finding in findings]
+    findings = [marked(evidence, finding) for finding in findings]
     on_request = [f for f in findings if RULES[f.rule].only_for not in ("", evidence.trace.backend.runtime)]
     findings = [finding for finding in findings if finding not in on_request]
     verdict, remarks = _verdict(evidence, findings), remarks_on(evidence, findings)

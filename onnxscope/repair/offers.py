@@ -11,6 +11,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.rules import mixed_batch
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.repair.guarding import guard_operands, why_no_guard_fits, zero_masked_rows
+from onnxscope.repair.respelling.proposal import lower_opset, respell
 from onnxscope.repair.retyping.proposal import mend_types
 from onnxscope.repair.unfreezing import dimensions
 from onnxscope.repair.unfreezing.proposal import unfreeze
@@ -41,6 +42,13 @@ class Repair:
 UNFREEZING = Repair(
     "free the frozen sizes", ("frozen-size", "feed-shape", "swallowed-surplus", "silent-mismatch"), unfreeze
 )
+_RESPELLING = Repair(
+    "write it in a way that the browser gets right",
+    (),
+    respell,
+    why_unfit=lambda _: "the fault shows at no single node that can be written in another way",
+)
+_LOWERING = Repair("lower the opset", (), lower_opset)
 _REPAIRS = [
     UNFREEZING,
     Repair("keep what overflows in float32", ("float16-overflow",), widen),
@@ -57,7 +65,17 @@ def is_fixable(finding: Finding) -> bool:
 def repair_for(finding: Finding) -> Repair | None:
     if finding.severity == "note":
         return None
+    if finding.is_the_browsers and finding.rule == "opset-too-new":
+        return _LOWERING
+    if finding.is_the_browsers:
+        return _RESPELLING if finding.origin else None
     return next((repair for repair in _REPAIRS if repair.fits(finding)), None)
+
+
+def call_of(finding: Finding) -> tuple[Repair, str] | None:
+    """Findings with the same call share one fix. Spellings are worked out for each operator."""
+    repair = repair_for(finding)
+    return repair and (repair, finding.origin.spec.kind if repair is _RESPELLING and finding.origin else "")
 
 
 def asked_for(case: Case, finding: Finding) -> Fix:
@@ -96,12 +114,12 @@ def with_repairs(case: Case, report: Report) -> Report:
     """Each repair is worked out once, for the first finding that calls for it and has no cure yet."""
     if may_mix_its_batch(report, case.good):
         return with_mixed_batch(case, report)
-    callers: dict[Repair, list[int]] = {}
+    callers: dict[tuple[Repair, str], list[int]] = {}
     for at, finding in enumerate(report.findings):
-        if (repair := repair_for(finding)) and not (finding.fix and finding.fix.outcome != "hides"):
-            callers.setdefault(repair, []).append(at)
+        if (call := call_of(finding)) and not (finding.fix and finding.fix.outcome != "hides"):
+            callers.setdefault(call, []).append(at)
     findings = list(report.findings)
-    for repair, positions in callers.items():
+    for (repair, _), positions in callers.items():
         offered = _offered(case, repair, [findings[at] for at in positions])
         for at, finding in zip(positions, offered, strict=True):
             findings[at] = finding

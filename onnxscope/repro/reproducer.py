@@ -27,8 +27,9 @@ from onnxscope.model.load import load
 from onnxscope.model.overrides import overrides
 from onnxscope.model.save import Files, copy, referenced, write_files
 from onnxscope.model.weights import EMBEDDED, set_location
-from onnxscope.repro import script
+from onnxscope.repro import page, script
 from onnxscope.repro.cut import Cut, cut_out, showing_origin, uncut
+from onnxscope.repro.in_browser import page_for
 from onnxscope.repro.script import Seen, run_script
 from onnxscope.repro.shrinking import shrunk
 from onnxscope.runtime.backend import Backend
@@ -195,7 +196,8 @@ def _failure_key(step: Step, backend: Backend) -> object:
 class Reproducer:
     """A folder with model.onnx, inputs.npz and run.py, and with model.onnx.data past 2 GB of weights.
 
-    `verified` says that run.py was run and seen to show the fault. `remarks` say what else to know.
+    For a browser, a page stands in the place of run.py.
+    `verified` says that run.py or the page was run and seen to show the fault. `remarks` say what else to know.
     """
 
     folder: Path
@@ -215,16 +217,21 @@ def save_reproducer(
     """Write all the files or none, and never over the model, its data or the `input_files`."""
     trace = report.evidence.trace
     symptom = finding.symptom and finding.symptom.step
-    if not (symptom or _is_refused_for(report, finding) or finding.rule == "optimizer-fault"):
+    is_of_whole_run = finding.rule == "optimizer-fault" or finding.is_the_browsers
+    if not (symptom or _is_refused_for(report, finding) or is_of_whole_run):
         raise OnnxscopeError(
             f"This finding shows at no node, so there is nothing to cut out: {finding.message}."
         )
     examined = [*trace.model.weights.files, *input_files]
-    for name in script.FILE_NAMES:
+    names = page.FILE_NAMES if trace.backend.web else script.FILE_NAMES
+    for name in names:
         check_writable(folder / name, overwrite, examined)
     contents = partial(script.contents, trace=trace, finding=finding, folder=folder, examined=examined)
     try:
-        if finding.rule == "optimizer-fault":
+        if trace.backend.web:
+            made = page_for(report, finding, folder, examined)
+            cut, content, judgement = made.cut, made.content, Showing(made.shows_fault, made.remarks)
+        elif finding.rule == "optimizer-fault":
             cut, content, judgement = _for_the_optimizer(report, finding, contents)
         elif symptom:
             cut, content, judgement = _best(report, finding, symptom, contents)
@@ -235,7 +242,7 @@ def save_reproducer(
             "The reproducer needs more memory than there is, for the inputs that it holds."
         ) from None
     write_files(content, trace.model.weights, overwrite, examined)
-    remarks = (*judgement.remarks, *_on_further_files(content), *_left_behind(trace))
+    remarks = (*judgement.remarks, *_on_further_files(content, names), *_left_behind(trace))
     return Reproducer(folder, cut.nodes, judgement.shows_fault, remarks)
 
 
@@ -315,9 +322,9 @@ def _other_cuts(plain: Candidate, origin: Step) -> Iterator[tuple[Cut, str]]:
         )
 
 
-def _on_further_files(content: Files) -> Iterator[str]:
+def _on_further_files(content: Files, usual: Collection[str]) -> Iterator[str]:
     for path in content:
-        if path.name not in script.FILE_NAMES:
+        if path.name not in usual:
             yield f"Its weights do not fit into model.onnx, so send {path.name} with it."
 
 

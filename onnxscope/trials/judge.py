@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -170,12 +171,18 @@ def offered(finding: Finding, fix: Fix) -> Finding:
     return replace(finding, fix=None if fix.outcome == "fails" else fix)
 
 
+def deciding(fixes: Sequence[Fix]) -> list[Fix]:
+    """Spellings in a row promise the same numbers, which only the last can give: it speaks for them all."""
+    pairs = zip_longest(fixes, fixes[1:])
+    return [fix for fix, later in pairs if not (later and fix.promise == later.promise == "spelling")]
+
+
 def distrust(fixes: Sequence[Fix]) -> str:
     """Why a model with these fixes, made in this order, cannot be trusted; empty if it can.
 
     Each output needs the reference's agreement at the end, or else every fix's promise along the way.
     """
-    judgements = [fix.judgement for fix in fixes if fix.edits and fix.judgement]
+    judgements = [fix.judgement for fix in deciding(fixes) if fix.edits and fix.judgement]
     if judgements and judgements[-1].is_settled and not any(fix.gap for fix in fixes):
         return ""
     return next((each.lacking for each in judgements if each.lacking), "")
@@ -187,6 +194,8 @@ class _Numbers:
     def __init__(self, fix: Fix, before: Evidence, after: Evidence) -> None:
         self._fix, self._before, self._after = fix, before, after
         self._tolerance = max(map(Tolerance.of, (before.trace, after.trace)), key=lambda each: each.whole)
+        if fix.promise == "spelling":
+            self._tolerance = replace(self._tolerance, least=measure.COMPARED.rtol)
         self.covered: dict[str, str] = {}
         self.checks: list[str] = []
         self.contradiction = self._gap = ""
@@ -235,7 +244,7 @@ class _Numbers:
             return f"its outputs then differ: {self.contradiction}"
         if not (fix.edits and self.uncovered):
             return ""
-        if fix.promise != "numbers":
+        if fix.promise in ("form", "guard"):
             changed = difference(*self._kept(), self._tolerance, "the original", self._after.trace)
             return changed and f"it changes numbers that it should keep: {changed}"
         whose = f"the numbers of {words.listing(self.uncovered)}" if self.covered else "its numbers"

@@ -1,7 +1,7 @@
 """What goes wrong in a browser and not on the CPU, and the words that its rules share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxscope.base import words
 from onnxscope.base.claims import Claim, observed
@@ -66,6 +66,16 @@ def is_the_browsers(evidence: Evidence, finding: Finding) -> bool:
     if finding.rule == "wrong-numbers" and any(pair.value.step is step for pair in native.differing):
         return True
     return finding.rule == "browser-only" or step in native.failing
+
+
+def marked(evidence: Evidence, finding: Finding) -> Finding:
+    """For those who have only the finding. Each release of the package has its own newest opset."""
+    is_too_new = bool(evidence.native) and finding.rule == "opset-too-new"
+    return (
+        replace(finding, is_the_browsers=True)
+        if is_too_new or is_the_browsers(evidence, finding)
+        else finding
+    )
 
 
 def where(evidence: Evidence, step: Step) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnx import ModelProto, NodeProto, checker, helper, numpy_helper, shape_inference
@@ -30,7 +30,7 @@ class Result:
 class Bench:
     def __init__(self, runner: Runner, on_cpu: Trace) -> None:
         self._runner, self._cpu = runner, on_cpu
-        self._tolerance = measure.Tolerance.of(on_cpu)
+        self._tolerance = replace(measure.Tolerance.of(on_cpu), least=measure.COMPARED.rtol)
         self._scales = Scales(on_cpu, self._tolerance)
 
     def operands(self, step: Step) -> list[Operand | None]:
@@ -57,7 +57,6 @@ class Bench:
             try:
                 trace = self._run(step, nodes)
             except OnnxscopeError:  # the nodes do not form a model
-                self._runner.budget.check()
                 return Result(False)
             if trace.failures or not trace.complete or not self._agrees(step, trace):
                 return Result(False)

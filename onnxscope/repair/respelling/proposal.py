@@ -16,7 +16,6 @@ from onnxscope.repair.additions import Additions
 from onnxscope.repair.respelling import general, norms, windows
 from onnxscope.repair.respelling.bench import Bench, Result
 from onnxscope.repair.respelling.writer import Spelling, Writer
-from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
@@ -39,7 +38,7 @@ def spellings(writer: Writer) -> Iterator[Spelling]:
 
 def respell(case: Case, finding: Finding) -> Fix | None:
     """The CPU's run has operands for every node of the kind, also behind one that fails in the browser."""
-    place = finding.symptom if finding.symptom and finding.severity == "error" else finding.origin
+    place = finding.origin
     if not (place and place.step):
         return None
     with _on_cpu(case) as cpu:
@@ -49,9 +48,10 @@ def respell(case: Case, finding: Finding) -> Fix | None:
         bench, additions = Bench(case.runner, cpu), Additions(cpu.model)
         if not (first := _best(bench, steps, additions)):
             raise DeclinedError(f"no other spelling of {place.spec} was seen to agree with the CPU there")
-        mended = {steps[0].spec: first}
+        mended, known = {steps[0].spec: first}, _known_faults(case)
         for steps in kin.values():
-            is_faulty = not bench.result(steps, [steps[0].spec.stored]).agrees
+            node = steps[0].spec
+            is_faulty = known[node] if node in known else not bench.result(steps, [node.stored]).agrees
             if is_faulty and (found := _best(bench, steps, additions)):
                 mended[steps[0].spec] = found
         return _held_against_cpu(case, cpu, _fix(mended))
@@ -72,7 +72,7 @@ def lower_opset(case: Case, finding: Finding) -> Fix | None:
 
 @contextmanager
 def _on_cpu(case: Case) -> Iterator[Trace]:
-    model, backend = case.trace.model, Backend(limits=case.trace.backend.limits)
+    model, backend = case.trace.model, case.trace.backend.native
     recorder = Recorder(model, case.trace.feeds, Stepper(backend, Worker(backend), model, DEFAULT_MEMORY))
     with recorder.trace as trace:
         recorder.advance(case.runner.budget.stop)
@@ -92,6 +92,15 @@ def _kin(cpu: Trace, faulty: Step) -> dict[int, list[Step]]:
         key: [step for step in steps if step in (steps[0], steps[-1]) or step.path == faulty.path]
         for key, steps in found.items()
     }
+
+
+def _known_faults(case: Case) -> dict[Node, bool]:
+    """Whether a node has the fault, for those that the browser's run has reached with sound operands."""
+    native = case.report.evidence.native
+    assert native
+    faulty = {*native.failing, *(pair.value.step for pair in native.differing)}
+    sound = {step.spec: False for step in case.trace.steps if step not in native.spoiled}
+    return sound | {step.spec: True for step in faulty if step}
 
 
 def _can_be_rewritten(step: Step) -> bool:
@@ -138,4 +147,4 @@ def _held_against_cpu(case: Case, cpu: Trace, fix: Fix) -> Fix:
     if fault := judge.difference(seen.outputs, wanted, Tolerance.of(cpu), "the original", cpu):
         raise DeclinedError(f"that changes its numbers on the CPU: {fault}")
     same = "on the CPU, it gives what the original gives there"
-    return replace(fix, seen=(*fix.seen, same), opinions=(Opinion(_ORIGINAL, wanted),))
+    return replace(fix, promise="spelling", seen=(*fix.seen, same), opinions=(Opinion(_ORIGINAL, wanted),))

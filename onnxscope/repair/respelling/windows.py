@@ -109,7 +109,7 @@ def padded_before(writer: Writer) -> str:
     """It is also for pads that depend on a free size, which it computes from the operand's shape."""
     window, element = _plain_window(writer), writer.operand(0).element
     pads, op = _fixed_pads(writer, window), writer.node.op
-    if writer.node.opset < _PADS_AS_OPERAND or not tensors.is_float(element) or (pads and not any(pads)):
+    if writer.opset < _PADS_AS_OPERAND or not tensors.is_float(element) or (pads and not any(pads)):
         return ""
     amounts = _as_operand(writer, pads) if pads else _computed_pads(writer, window)
     filler = [writer.constant(-np.inf, element)] if op == "MaxPool" else []

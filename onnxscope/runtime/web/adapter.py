@@ -138,7 +138,7 @@ class Runtime:
             is_status = bool(_STATUS.match(reply["error"]))
             if not is_status or (self.is_gpu and stage == "run"):  # every later kernel might raise too
                 self.close()
-            raise RefusedError(_failure(reply, stage))
+            raise RefusedError(failure_of(reply, stage))
         return reply, results
 
     def runner(self) -> Runner:
@@ -179,7 +179,7 @@ def _name(about: dict[str, Any]) -> str:
     return f"onnxruntime-web {about['version']} ({', '.join(parts)})"
 
 
-def _failure(reply: Reply, stage: Stage) -> Failure:
+def failure_of(reply: Reply, stage: Stage) -> Failure:
     """What C++ throws arrives as a number, and then only the log has the words."""
     message = _STATUS.sub("", reply["error"])
     if message.isdecimal():

@@ -22,7 +22,7 @@ _TYPES = {
 # Emscripten's glue makes functions from text.
 _POLICY = (
     "default-src 'none'; script-src 'self' 'unsafe-eval' blob:; connect-src 'self'; worker-src 'self' blob:; "
-    "img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
+    "img-src data:; style-src 'unsafe-inline'; frame-src 'self'; frame-ancestors 'self'"
 )
 
 

@@ -48,8 +48,11 @@ class Tab:
             self._folders[key] = self.site.offer(setup.files)[0]
         return f"{self._folders[key]}/{setup.bundle.name}"
 
-    def start_runner(self, go_on: Callable[[], None]) -> Line:
-        """Its first message says that it is ready. `go_on` is called while waiting, and may raise."""
+    def start_runner(self, go_on: Callable[[], None], frame: str = "") -> Line:
+        """Its first message says that it is ready. `go_on` is called while waiting, and may raise.
+
+        With `frame`, it is that page of a reproducer, and its one message is the verdict there.
+        """
         while not self._opening.acquire(timeout=0.05):
             go_on()
         try:
@@ -57,7 +60,7 @@ class Tab:
             self._runners.add(line)
         finally:
             self._opening.release()
-        page.send(json.dumps({"start": line.name}))
+        page.send(json.dumps({"start": line.name, "frame": frame}))
         return line
 
     def end_runner(self, line: Line) -> None:
