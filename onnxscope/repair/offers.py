@@ -74,8 +74,9 @@ def repair_for(finding: Finding) -> Repair | None:
 
 def call_of(finding: Finding) -> tuple[Repair, str] | None:
     """Findings with the same call share one fix. Spellings are worked out for each operator."""
-    repair = repair_for(finding)
-    return repair and (repair, finding.origin.spec.kind if repair is _RESPELLING and finding.origin else "")
+    if (repair := repair_for(finding)) is None:
+        return None
+    return (repair, finding.origin.spec.kind if repair is _RESPELLING and finding.origin else "")
 
 
 def asked_for(case: Case, finding: Finding) -> Fix:

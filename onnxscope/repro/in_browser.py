@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxscope.base import tensors, words
+from onnxscope.base import words
 from onnxscope.base.claims import UNOBSERVED
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.comparing import measure
@@ -117,22 +117,13 @@ class _Search:
         content = page.contents(self._folder, self._examined)
         shown = None if self.may_not_end else self._visit(content)
         shows_fault = bool(shown and self._is_the_fault(shown))
-        if shown is None:
-            status = f"The page was {UNOBSERVED}, because it may take all the memory or never end."
-        elif shown.seen in _SAID:
-            status = f"The page {_SAID[shown.seen]}" + ("." if shows_fault else ", which is not this fault.")
+        status, said = _status(shown, shows_fault), shown.text if shown else ""
+        content[self._folder / README] = [page.readme(status, said)]
+        if shows_fault:
+            remarks = [_WHOLE if cut.proto is self._trace.model.proto else ""]
         else:
-            status = "The page came to no result."
-        content[self._folder / README] = [page.readme(status, shown.text if shown else "")]
-        remarks = (
-            []
-            if shows_fault
-            else [status, f"It says “{words.shorten(shown.text, 200)}”." * bool(shown.text) if shown else ""]
-        )
-        remarks += [on_cpu, _WHOLE * (cut.proto is self._trace.model.proto and shows_fault), _SERVE]
-        if not (shows_fault or self._finding.is_the_browsers):
-            remarks.insert(-1, "For a fault that the CPU has too, leave out the runtime to get a script.")
-        return Made(cut, content, shows_fault, tuple(filter(None, remarks)))
+            remarks = [status, said and f"It says “{words.shorten(said, 200)}”."]
+        return Made(cut, content, shows_fault, tuple(filter(None, [*remarks, on_cpu, _SERVE])))
 
     def _on_cpu(self, cut: Cut) -> tuple[dict[str, Expected], str]:
         """What the CPU gives for that very model, or else a remark."""
@@ -162,7 +153,7 @@ class _Search:
         names = cut.names or {value: value.name for value in self._trace.results if value}
         sizes = measure.Gap.between(array, array).sizes
         scales = [Scales(self._trace).whole(value) for value, called in names.items() if called == name]
-        size = float(tensors.as_numbers(sizes).max(initial=0))
+        size = float(sizes.max(initial=0))
         return (tolerance.local if cut.nodes == 1 else tolerance.whole) * max([size, *scales])
 
     def _visit(self, content: Files) -> Shown:
@@ -175,8 +166,17 @@ class _Search:
 
     def _is_the_fault(self, shown: Shown) -> bool:
         if not self._failures:
-            return shown.seen == "differs"
+            is_against_cpu = self._finding.is_the_browsers or self._finding.rule == "optimizer-fault"
+            return is_against_cpu and shown.seen == "differs"
         return shown.failure is not None and any(_are_alike(shown.failure, each) for each in self._failures)
+
+
+def _status(shown: Shown | None, shows_fault: bool) -> str:
+    if shown is None:
+        return f"The page was {UNOBSERVED}, because it may take all the memory or never end."
+    if shown.seen not in _SAID:
+        return "The page came to no result."
+    return f"The page {_SAID[shown.seen]}" + ("." if shows_fault else ", which is not this fault.")
 
 
 def _are_alike(one: Failure, other: Failure) -> bool:

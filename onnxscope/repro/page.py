@@ -149,6 +149,6 @@ def _without_notes(proto: ModelProto) -> ModelProto:
         attributes = [attribute for node in holder.node for attribute in node.attribute]
         parts += [holder, *holder.node, *holder.value_info, *ports, *attributes]
     for part in parts:
-        for field in {"doc_string", "metadata_props"} & part.DESCRIPTOR.fields_by_name.keys():
+        for field in {"doc_string", "metadata_props"}.intersection(part.DESCRIPTOR.fields_by_name):
             part.ClearField(field)
     return proto

@@ -196,8 +196,8 @@ def _failure_key(step: Step, backend: Backend) -> object:
 class Reproducer:
     """A folder with model.onnx, inputs.npz and run.py, and with model.onnx.data past 2 GB of weights.
 
-    For a browser, a page stands in the place of run.py.
-    `verified` says that run.py or the page was run and seen to show the fault. `remarks` say what else to know.
+    For a fault in a browser, a page stands in the place of run.py. `verified` says that the script or
+    the page was run and seen to show the fault. `remarks` say what else to know.
     """
 
     folder: Path
@@ -223,12 +223,13 @@ def save_reproducer(
             f"This finding shows at no node, so there is nothing to cut out: {finding.message}."
         )
     examined = [*trace.model.weights.files, *input_files]
-    names = page.FILE_NAMES if trace.backend.web else script.FILE_NAMES
+    has_page = bool(trace.backend.web) and (is_of_whole_run or finding.severity == "error")
+    names = page.FILE_NAMES if has_page else script.FILE_NAMES
     for name in names:
         check_writable(folder / name, overwrite, examined)
     contents = partial(script.contents, trace=trace, finding=finding, folder=folder, examined=examined)
     try:
-        if trace.backend.web:
+        if has_page:
             made = page_for(report, finding, folder, examined)
             cut, content, judgement = made.cut, made.content, Showing(made.shows_fault, made.remarks)
         elif finding.rule == "optimizer-fault":

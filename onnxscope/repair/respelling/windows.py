@@ -116,7 +116,7 @@ def padded_before(writer: Writer) -> str:
     padded = writer.add("Pad", writer.input(0), amounts, *filler)
     unpadded = dict.fromkeys(("auto_pad", "ceil_mode", "pads"))
     if op != "AveragePool" or (_counts_padding(writer) and not writer.node.attribute("ceil_mode")):
-        writer.again([padded, *writer.inputs[1:]], **unpadded)
+        writer.again([padded, *writer.inputs[1:]], [], **unpadded)
     else:
         parts = (padded, _counted_places(writer, window, pads or [], amounts))
         sums, shares = (writer.again([part], [writer.name("pooled")], **unpadded) for part in parts)
