@@ -1,6 +1,5 @@
 """Find the smallest model whose page shows a finding, by opening each page in the browser."""
 
-import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ import numpy as np
 from onnxscope.base import words
 from onnxscope.base.claims import UNOBSERVED
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.comparing import measure
+from onnxscope.comparing import fidelity, measure
 from onnxscope.comparing.scales import Scales
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
@@ -20,8 +19,10 @@ from onnxscope.model.save import Files, copy
 from onnxscope.repro import script
 from onnxscope.repro.cut import Cut, cut_of, cut_out, uncut
 from onnxscope.repro.page import PACKAGE, PAGE, README, Expected, Page, can_pass
+from onnxscope.repro.shrinking import Shrinking, gist, top_steps
 from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.web.visit import Shown, visit
+from onnxscope.runtime.web_setup import LEVELS
 from onnxscope.trace.steps import Step
 from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.change import Change
@@ -87,13 +88,31 @@ class _Search:
     def cuts(self) -> Iterator[tuple[Cut, tuple[str, ...]]]:
         """From the smallest on. A page's default level comes first, and then that of a node's own run."""
         trace, origin, symptom = self._trace, self._origin, self._symptom
-        both = ("all", "disabled")
+        both = (LEVELS["default"], LEVELS["none"])
         if alone := self._step_alone():
             yield self._cut_out(alone, alone), both
         if origin and symptom and origin is not symptom:
             yield self._cut_out(origin, symptom), both[:1]
+        if fewest := self._shrunk():
+            yield fewest, both[:1]
         if whole := uncut(trace):
             yield whole, both[:1]
+
+    def _shrunk(self) -> Cut | None:
+        """For a fault that takes several nodes, such as one of a fusion."""
+        trace, whole = self._trace, self._evidence.plain
+        if (
+            whole is None
+            or trace.failures
+            or self.may_not_end
+            or not (whole.failed or fidelity.difference(trace, whole))
+        ):
+            return None
+        runner = Runner(trace.model, trace.feeds, trace.backend, is_asked_for=True)
+        shrinking = Shrinking(trace, whole, runner, None)
+        with runner.working(), suppress(OutOfTriesError):
+            shrinking.run(top_steps(trace))
+        return shrinking.smallest
 
     def _step_alone(self) -> Step | None:
         if any(failure.reason in _OF_THE_FILE for failure in self._failures):  # any node will do
@@ -182,9 +201,4 @@ def _status(shown: Shown | None, shows_fault: bool) -> str:
 def _are_alike(one: Failure, other: Failure) -> bool:
     if one.reason or other.reason:
         return one.reason == other.reason
-    return _gist(one.message) == _gist(other.message)
-
-
-def _gist(message: str) -> str:
-    """Without the names that a runtime makes up, and without numbers."""
-    return re.sub(r"""'[^']*'|"[^"]*"|\S*\d\S*""", "", message)
+    return gist(one.message) == gist(other.message)

@@ -73,7 +73,7 @@ class Shrinking:
         whole = self._whole
         if whole.failed or outcome.failed:
             # A cut may fail for a reason of its own, which a cure would tell apart.
-            is_same = bool(self.cure) or _gist(outcome.message) == _gist(whole.message)
+            is_same = bool(self.cure) or gist(outcome.message) == gist(whole.message)
             return outcome.stage == whole.stage and is_same and not outcome.is_inconclusive
         return (whole.is_finite or not outcome.is_finite) and self._differs(cut, outcome)
 
@@ -83,6 +83,6 @@ class Shrinking:
         return any(fidelity.differences(self._trace, stepped, outcome.outputs))
 
 
-def _gist(message: str) -> str:
+def gist(message: str) -> str:
     """Without the names that a runtime makes up, and without numbers."""
     return re.sub(r"""'[^']*'|"[^"]*"|\S*\d\S*""", "", message)

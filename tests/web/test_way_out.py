@@ -36,7 +36,9 @@ def assert_same_on_cpu(path, original, image):
 
 def test_a_wrong_conv_gets_a_page_and_pads_that_hold_at_every_size(tmp_path):
     weights = np.random.default_rng(1).normal(size=(2, 2, 3, 3))
-    conv = network('y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(a, w)', "1,2,h,k", w=weights)
+    conv = network(
+        'y = Conv<auto_pad="SAME_UPPER", strides=[2,2], kernel_shape=[3,3]>(a, w)', "1,2,h,k", w=weights
+    )
     conv.graph.node[1].name = "</script><b>conv"
     conv.graph.node[1].doc_string = str(tmp_path)
     with onnxscope.debug(conv, IMAGE, **on_gpu(version=OLD)) as debugger:
@@ -95,13 +97,35 @@ def test_a_layer_norm_far_from_zero_is_written_as_plain_nodes(tmp_path):
     assert_same_on_cpu(result.save(tmp_path / "fixed.onnx"), norm, IMAGE)
 
 
-def test_a_model_that_does_not_load_gets_a_page_of_one_node(tmp_path):
+def test_a_model_that_does_not_load_gets_a_page_of_one_node_and_a_lower_opset(tmp_path):
     new = model("g (float[2] x) => (float[2] y) { a = Neg(x) y = Cos(a) }", 24)
     options = {"runtime": "web", "web": bundle("ort.wasm.min.js", OLD), "tries": False}
     with onnxscope.debug(new, floats(2), **options) as debugger:
-        made = debugger.save_repro(tmp_path / "bug")
+        made, trial = debugger.save_repro(tmp_path / "bug"), debugger.try_fix()
+    assert (trial.fix, trial.report.verdict) == ("stamp the model with opset 23", "healthy")
     assert (made.verified, made.nodes) == (True, 1)
     assert "fails to load" in (made.folder / "README.md").read_text()
+
+
+def test_two_kinds_of_fault_are_mended_in_turn_and_verified_together():
+    weights = np.random.default_rng(1).normal(size=(2, 2, 3, 3))
+    both = network(f'b = {POOL}(a) y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(b, w)', w=weights)
+    result = onnxscope.fix(both, IMAGE, **on_gpu(version=OLD))
+    assert [trial.fix.split()[1] for trial in result.trials] == ["MaxPool", "Conv"]
+    assert result.verified and result.trusted
+
+
+NO_MISH = """const create = ort.InferenceSession.create;
+ort.InferenceSession.create = async (model, options) => {
+  if (new TextDecoder().decode(model).includes("Mish")) throw new Error("no Mish");
+  return create.call(ort.InferenceSession, model, options);
+};"""
+
+
+def test_a_spelling_that_falls_back_to_wasm_says_so(tmp_path):
+    one = model("g (float[2] x) => (float[2] y) { y = Mish(x) }")
+    result = onnxscope.fix(one, floats(2), runtime="webgpu", web=patched(tmp_path, NO_MISH))
+    assert result.to_dict()["caveats"] == ["it agrees with Softplus left to WASM, and not on the GPU"]
 
 
 WRONG_OUTSIDE_PAGES = """const run = ort.InferenceSession.prototype.run;

@@ -50,12 +50,12 @@ class Bench:
     def _inferred(self) -> dict[str, tuple[Dim, ...] | None]:
         return inferred_dims(self._cpu.model)
 
-    def result(self, steps: Sequence[Step], nodes: Sequence[NodeProto]) -> Result:
-        """`steps` are those of one node, and `nodes` stand in its place."""
+    def result(self, steps: Sequence[Step], nodes: Sequence[NodeProto], opset: int = 0) -> Result:
+        """`steps` are those of one node, and `nodes` stand in its place, in another `opset` if given."""
         elsewhere: dict[str, None] = {}
         for step in steps:
             try:
-                trace = self._run(step, nodes)
+                trace = self._run(step, nodes, opset)
             except OnnxscopeError:  # the nodes do not form a model
                 return Result(False)
             if trace.failures or not trace.complete or not self._agrees(step, trace):
@@ -63,10 +63,10 @@ class Bench:
             elsewhere |= dict.fromkeys(_elsewhere(trace))
         return Result(True, tuple(elsewhere))
 
-    def _run(self, step: Step, nodes: Sequence[NodeProto]) -> Trace:
+    def _run(self, step: Step, nodes: Sequence[NodeProto], opset: int) -> Trace:
         stored, whole = step.spec.stored, self._cpu.model
         proto = ModelProto(ir_version=max(whole.proto.ir_version, _LOWEST_IR_VERSION))
-        opsets = {"": whole.standard_opset, step.spec.domain: step.spec.opset}
+        opsets = {"": whole.standard_opset, step.spec.domain: opset or step.spec.opset}
         proto.opset_import.extend(helper.make_opsetid(*each) for each in opsets.items())
         graph, feeds = proto.graph, {}
         graph.node.extend(nodes)

@@ -25,6 +25,7 @@ from onnxscope.trials.change import Change
 from onnxscope.trials.runner import Runner
 
 _BY_OPERATOR = windows.SPELLINGS | norms.SPELLINGS
+_MOST_OPSETS = 6
 _ORIGINAL = "the original on the CPU"
 Mended = dict[Node, tuple[Spelling, Result]]
 
@@ -47,6 +48,8 @@ def respell(case: Case, finding: Finding) -> Fix | None:
             return None
         bench, additions = Bench(case.runner, cpu), Additions(cpu.model)
         if not (first := _best(bench, steps, additions)):
+            if place.step.stage == "compile" and (opset := _opset_that_loads(bench, steps)):
+                return _held_against_cpu(case, cpu, _stamp(opset, place.spec.domain))
             raise DeclinedError(f"no other spelling of {place.spec} was seen to agree with the CPU there")
         mended, known = {steps[0].spec: first}, _known_faults(case)
         for steps in kin.values():
@@ -62,12 +65,22 @@ def lower_opset(case: Case, finding: Finding) -> Fix | None:
     failure = case.report.evidence.plain_failure
     if not (failure and failure.reason == "opset-too-new" and failure.versions):
         return None
-    most, domain = failure.versions[1], "" if failure.subject == "ai.onnx" else failure.subject
-    fix = Fix(
-        f"stamp the model with {domain and f'{domain} '}opset {most}", (SetVersions(most, None, domain),)
-    )
+    domain = "" if failure.subject == "ai.onnx" else failure.subject
     with _on_cpu(case) as cpu:
-        return _held_against_cpu(case, cpu, fix)
+        return _held_against_cpu(case, cpu, _stamp(failure.versions[1], domain))
+
+
+def _stamp(opset: int, domain: str) -> Fix:
+    return Fix(
+        f"stamp the model with {domain and f'{domain} '}opset {opset}", (SetVersions(opset, None, domain),)
+    )
+
+
+def _opset_that_loads(bench: Bench, steps: list[Step]) -> int:
+    """Some releases do not say why they refuse a node, and some lack only its newest kernel. 0 for none."""
+    node = steps[0].spec
+    lower = range(node.opset - 1, max(node.opset - 1 - _MOST_OPSETS, 0), -1)
+    return next((opset for opset in lower if bench.result(steps, [node.stored], opset).agrees), 0)
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""Other spellings of convolutions and pools: their padding and their defaults, written out."""
+"""Other spellings of convolutions and pools: their padding and their defaults, written out.
+
+Each of them writes out the window too, since one node may meet two faults.
+"""
 
 from dataclasses import dataclass
 
@@ -70,10 +73,9 @@ def _plain_window(writer: Writer) -> Window:
     """Runtimes do not agree on what these mean, so nothing else is sure to mean the same."""
     window = Window.of(writer)
     is_sparse = any(stride > span + 1 for span, stride in zip(window.spans, window.strides, strict=True))
-    is_transposed = writer.node.op == "ConvTranspose"
+    if writer.node.op == "ConvTranspose":
+        is_sparse = any(map(int.__gt__, window.strides, window.spans))
     if window.is_same and (is_sparse or max(window.dilations) > 1 or writer.node.attribute("ceil_mode")):
-        raise DeclinedError("its padding is ambiguous")
-    if window.is_same and is_transposed and any(map(int.__gt__, window.strides, window.spans)):
         raise DeclinedError("its padding is ambiguous")
     return window
 
@@ -101,7 +103,7 @@ def explicit_pads(writer: Writer) -> str:
         if any(window.pads):
             return ""
         changes["count_include_pad"] = 0
-    writer.again([], [], **changes)
+    writer.again([], [], **_absent(writer, window), **changes)
     return f"with explicit pads in place of {aim}"
 
 
@@ -114,7 +116,7 @@ def padded_before(writer: Writer) -> str:
     amounts = _as_operand(writer, pads) if pads else _computed_pads(writer, window)
     filler = [writer.constant(-np.inf, element)] if op == "MaxPool" else []
     padded = writer.add("Pad", writer.input(0), amounts, *filler)
-    unpadded = dict.fromkeys(("auto_pad", "ceil_mode", "pads"))
+    unpadded = _absent(writer, window) | dict.fromkeys(("auto_pad", "ceil_mode", "pads"))
     if op != "AveragePool" or (_counts_padding(writer) and not writer.node.attribute("ceil_mode")):
         writer.again([padded, *writer.inputs[1:]], [], **unpadded)
     else:
@@ -150,15 +152,18 @@ def _counted_places(writer: Writer, window: Window, pads: list[int], amounts: st
     return writer.add("Pad", ones, amounts)
 
 
-def defaults_written_out(writer: Writer) -> str:
-    window, node = Window.of(writer), writer.node
+def _absent(writer: Writer, window: Window) -> dict[str, object]:
+    node = writer.node
     defaults = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
-    defaults |= {"pads": window.pads} if window.mode == "NOTSET" else {}
-    absent = {
-        name: value
-        for name, value in defaults.items()
-        if node.attribute(name) is None and node.schema and name in node.schema.attributes
-    }
+    known = node.schema.attributes if node.schema else {}
+    return {name: each for name, each in defaults.items() if name in known and node.attribute(name) is None}
+
+
+def defaults_written_out(writer: Writer) -> str:
+    window = Window.of(writer)
+    absent = _absent(writer, window)
+    if window.mode == "NOTSET" and writer.node.attribute("pads") is None:
+        absent["pads"] = window.pads
     writer.again([], [], **absent)
     return f"with {', '.join(absent)} written out" if absent else ""
 

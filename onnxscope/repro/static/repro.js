@@ -61,7 +61,7 @@ function watchLog() {
   console.error = (...parts) => {
     // biome-ignore lint/suspicious/noControlCharactersInRegex: the runtime colours its log
     const line = parts.join(" ").replace(/\x1b\[[\d;]*m/g, "");
-    logged = line.replace(/^.*?\[E:.*?\] /, "");
+    if (/\[E:|Aborted|error/i.test(line)) logged = line.replace(/^.*?\[E:.*?\] /, "");
     print(...parts);
   };
 }
