@@ -73,6 +73,7 @@ class _Search:
         self._trace = report.evidence.trace
         self._origin, self._symptom = (place and place.step for place in (finding.origin, finding.symptom))
         self._failures = self._failures_to_show()
+        self._is_too_new = any(failure.reason in _OF_THE_FILE for failure in self._failures)
 
     def _failures_to_show(self) -> list[Failure]:
         """None where the fault is in the numbers, even if a later node then fails."""
@@ -115,7 +116,7 @@ class _Search:
         return shrinking.smallest
 
     def _step_alone(self) -> Step | None:
-        if any(failure.reason in _OF_THE_FILE for failure in self._failures):  # any node will do
+        if self._is_too_new:  # any node will do
             steps = [step for step in self._trace.steps if not (step.spec.is_constant or step.inner)]
             return min(steps, key=lambda step: sum(v.content.nbytes for v in step.inputs), default=None)
         return self._symptom if self._failures else self._origin
@@ -187,6 +188,8 @@ class _Search:
         if not self._failures:
             is_against_cpu = self._finding.is_the_browsers or self._finding.rule == "optimizer-fault"
             return is_against_cpu and shown.seen == "differs"
+        if shown.is_refused_without_words and self._is_too_new:  # which other loads have shown
+            return True
         return shown.failure is not None and any(_are_alike(shown.failure, each) for each in self._failures)
 
 

@@ -53,7 +53,10 @@ function conclude(seen, detail) {
 /** @param {any} error */
 function fail(error) {
   const message = String(error?.message || error);
-  conclude(stage, (/^\d+$/.test(message) && logged) || message);
+  conclude(
+    stage,
+    /^\d+$/.test(message) ? logged || `The runtime threw the bare number ${message}.` : message,
+  );
 }
 
 function watchLog() {

@@ -20,7 +20,7 @@ from onnxscope.runtime.web.versions import Newest, example
 from onnxscope.runtime.web_setup import LEVELS, WEBGPU, Setup
 
 T = TypeVar("T")
-_WORDLESS = "The runtime threw the bare number"
+WORDLESS = "The runtime threw the bare number"
 _STATUS = re.compile(
     r"^(?:Can't create a session|failed to call OrtRun\(\))\. ERROR_CODE: \d+, ERROR_MESSAGE: "
 )
@@ -110,7 +110,7 @@ class Runtime:
         try:
             self.attempt("compile", session.make)
         except RefusedError as refusal:
-            if self._newest or not refusal.failure.message.startswith(_WORDLESS):
+            if self._newest or not refusal.failure.message.startswith(WORDLESS):
                 raise
             self._newest = self.attempt("compile", lambda: Newest.seen_by(self._loading))
             raise RefusedError(self._newest.refusal(model) or refusal.failure) from None
@@ -183,7 +183,7 @@ def failure_of(reply: Reply, stage: Stage) -> Failure:
     """What C++ throws arrives as a number, and then only the log has the words."""
     message = _STATUS.sub("", reply["error"])
     if message.isdecimal():
-        message = reply["logged"] or f"{_WORDLESS} {message}."
+        message = reply["logged"] or f"{WORDLESS} {message}."
     failure = of_onnxruntime(Exception(message), stage)
     return replace(failure, reason="") if failure.reason == "no-memory" else failure  # WASM's limit is fixed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from queue import Empty
 
 from onnxscope.runtime.failure import Failure
-from onnxscope.runtime.web.adapter import failure_of
+from onnxscope.runtime.web.adapter import WORDLESS, failure_of
 from onnxscope.runtime.web.tab import tab_for
 
 
@@ -17,6 +17,10 @@ from onnxscope.runtime.web.tab import tab_for
 class Shown:
     seen: str = ""  # the kind of the verdict; empty if the page has given none
     text: str = ""
+
+    @property
+    def is_refused_without_words(self) -> bool:
+        return self.seen == "compile" and self.text.startswith(WORDLESS)
 
     @property
     def failure(self) -> Failure | None:
