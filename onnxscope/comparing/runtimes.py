@@ -106,7 +106,9 @@ class _Nodes:
 
     def _remembered(self, step: Step) -> list[Difference]:
         """Layers repeat their arithmetic on shapes, and what has agreed once is not run again."""
-        operands = [(value.type, value.content.identity) for value in (*step.inputs, *step.related)]
+        is_of_shapes = step.spec.kind in ("Shape", "Size")
+        read = (*step.inputs, *step.related)
+        operands = [(value.type, value.shape if is_of_shapes else value.content.identity) for value in read]
         key = (self._stepper.programs.signature(step.spec), *operands)
         if key in self._agreeing and not step.error:
             earlier, entries = self._agreeing[key]

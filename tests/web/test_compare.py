@@ -80,6 +80,16 @@ def test_a_wrong_rewrite_is_narrowed_to_its_level_and_its_nodes(tmp_path):
     assert fault["message"] == "y[2] is -4 instead of 0"
 
 
+def test_an_operand_that_the_page_has_kept_is_the_right_one():
+    """More results are made than it keeps, and old ones are read again."""
+    nodes = " ".join(f"v{at + 1} = Add(v{at}, v{at // 2})" for at in range(40))
+    graph, wanted = model(f"g (int32[4096] v0) => (int32[4096] v40) {{ {nodes} }}"), [np.arange(4096)]
+    for at in range(40):
+        wanted.append(wanted[at] + wanted[at // 2])
+    with onnxscope.record(graph, np.int32(wanted[0]), runtime="web", web=bundle("ort.wasm.min.js")) as trace:
+        np.testing.assert_array_equal(trace.read(trace.results[0]), wanted[-1])
+
+
 REFUSING = """const create = ort.InferenceSession.create;
 ort.InferenceSession.create = (given, options) => {
   const text = typeof given === "string" ? "" : new TextDecoder().decode(given);

@@ -3,6 +3,7 @@
 import json
 import math
 import queue
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,8 @@ from onnxscope.runtime.web_setup import TYPES
 
 _ELEMENTS = {name: code for code, name in TYPES.items()}
 _ALIGNMENT = 8
+# An operand is mostly a recent result, so both sides keep the latest blobs of these sizes. So says runner.js.
+_KEPT_SIZES, _MOST_KEPT = range(2**13, 2**22), 16
 Reply = dict[str, Any]
 
 
@@ -28,12 +31,24 @@ class Runner:
     def __init__(self, tab: Tab, go_on: Callable[[], None]) -> None:
         self._tab, self._go_on = tab, go_on
         self._line, self._is_ready = tab.start_runner(go_on), False
+        self._recent: deque[bytes] = deque(maxlen=_MOST_KEPT)
 
     def ask(self, request: Reply, blobs: Sequence[Any] = ()) -> tuple[Reply, list[memoryview]]:
         if not self._is_ready:
             self._is_ready = bool(self._receive())
-        self._line.send(_packed(request, blobs))
-        return _unpacked(self._receive())
+        places = [self._place(blob) for blob in blobs]
+        sent = [blob if place is None else b"" for blob, place in zip(blobs, places, strict=True)]
+        self._line.send(_packed(request | {"recent": places}, sent))
+        reply, results = _unpacked(self._receive())
+        self._recent.extend(bytes(blob) for blob in (*sent, *results) if len(blob) in _KEPT_SIZES)
+        return reply, results
+
+    def _place(self, blob: Any) -> int | None:
+        """Of the same bytes among the recent ones."""
+        if len(blob) in _KEPT_SIZES:
+            with suppress(ValueError):
+                return self._recent.index(bytes(blob))
+        return None
 
     def _receive(self) -> bytes:
         while True:

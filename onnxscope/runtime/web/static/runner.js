@@ -5,6 +5,7 @@
 
 const scope = /** @type {any} */ (globalThis);
 const ALIGNMENT = 8;
+const KEPT = { from: 2 ** 13, below: 2 ** 22, most: 16 }; // as in runner.py
 /** @type {Record<string, any>} */
 const ARRAYS = {
   float16: scope.Float16Array ?? Uint16Array,
@@ -25,6 +26,8 @@ let library;
 let provider = "wasm";
 /** @type {Map<number, any>} */
 const sessions = new Map();
+/** @type {Uint8Array[]} the latest blobs in both directions, which the kernel need not send again */
+let recent = [];
 /** @type {string[]} what the runtime has logged during this request */
 let log = [];
 /** @type {(message: Message) => void} ends the request under way */
@@ -185,7 +188,10 @@ async function answer([request, blobs]) {
     sessions.delete(key);
   }
   log = [];
-  return COMMANDS[request.do](request, blobs);
+  return COMMANDS[request.do](
+    request,
+    blobs.map((blob, at) => recent[request.recent[at] ?? recent.length] ?? blob),
+  );
 }
 
 const line = new WebSocket(address(`line/${scope.name}`).replace(/^http/, "ws"));
@@ -193,11 +199,16 @@ line.binaryType = "arraybuffer";
 line.onopen = () => line.send(packed([{}, []]));
 line.onclose = () => scope.close();
 line.onmessage = async (event) => {
+  const message = unpacked(event.data);
   /** @type {Message} */
   const reply = await new Promise((resolve) => {
     giveUp = resolve;
-    answer(unpacked(event.data)).then(resolve, (error) => resolve(failure(error)));
+    answer(message).then(resolve, (error) => resolve(failure(error)));
   });
   giveUp = () => line.close(); // The kernel then starts another, and no innocent request is blamed.
   line.send(packed(reply));
+  const kept = [...message[1], ...reply[1]].filter(
+    ({ length }) => length >= KEPT.from && length < KEPT.below,
+  );
+  recent = [...recent, ...kept.slice(-KEPT.most).map((blob) => blob.slice())].slice(-KEPT.most);
 };
