@@ -28,7 +28,7 @@ from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.case import NO_REFERENCES, Case, References
 from onnxscope.trials.reruns import needs_reruns, with_reruns
 from onnxscope.trials.runner import Runner
-from onnxscope.trials.second_opinion import with_second_opinion
+from onnxscope.trials.second_opinion import with_page_needs, with_second_opinion
 from onnxscope.trials.slips import Sides
 from onnxscope.trials.starting import start
 
@@ -147,6 +147,7 @@ class Examination:
         try:
             memory = self.recorder.stepper.store.budget
             evidence = with_second_opinion(evidence, memory, halt, self._detail == "values")
+            evidence = with_page_needs(evidence, halt)
             if not reference:
                 return evidence
             agreement = self._agreement(evidence, reference, halt)

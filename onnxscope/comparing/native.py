@@ -23,7 +23,9 @@ from onnxscope.comparing.records import ON_THE_CPU, Agreement, Departure, Pair, 
 from onnxscope.comparing.scales import Scales
 from onnxscope.engine.plain import PlainRun
 from onnxscope.engine.record import Recorder
-from onnxscope.engine.stepper import Stepper
+from onnxscope.engine.stepper import Stepper, with_own_names
+from onnxscope.model.graph import Model
+from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure, RefusedError
 from onnxscope.trace.content import Content, Outcome
@@ -49,7 +51,7 @@ def second_opinion(
             whole = plain.wait(halt) if plain else None
             _go_on(halt)
             opinion = nodes.opinion(whole, outputs)
-            if not (opinion.deviates or opinion.refused or opinion.agreement.differing):
+            if not (opinion.deviates or opinion.agreement.differing):
                 return opinion
             recorder.advance(halt)
             _go_on(halt)
@@ -57,6 +59,17 @@ def second_opinion(
     finally:
         if plain:
             plain.cancel()
+
+
+def refusal_without_data(
+    model: Model, feeds: dict[str, Any], backend: Backend, halt: threading.Event | None = None
+) -> Failure | None:
+    """What a page says if it passes the model without its external data; None if that does no harm."""
+    if not (backend.web and model.weights.locations):
+        return None
+    outcome = PlainRun(model, feeds, replace(backend, web=replace(backend.web, passes_data=False))).wait(halt)
+    failure = outcome.failure if outcome else None
+    return failure if failure and failure.reason == "data-not-passed" else None
 
 
 def _go_on(halt: threading.Event) -> None:
@@ -82,7 +95,10 @@ class _Nodes:
         self._scales = Scales(self.trace)
 
     def hold(self, step: Step) -> None:
-        if step.inner or step.spec.is_constant or (step.spec.is_random and not step.failure):
+        if step.inner or step.spec.is_constant:
+            return
+        if step.spec.is_random and not step.failure:
+            self.unasked.append(step)
             return
         read = (*step.inputs, *step.related)
         operands = [replace(value, content=Content.of(self.trace.read(value))) for value in read]
@@ -91,7 +107,7 @@ class _Nodes:
         except RefusedError as refusal:
             failure = refusal.failure
             if not step.failure and failure.stage in ("run", "crash") and not failure.is_inconclusive:
-                self.refused[step] = failure
+                self.refused[step] = replace(failure, message=with_own_names(failure.message, step.spec))
             elif not step.failure:
                 self.unasked.append(step)
             return
@@ -131,7 +147,7 @@ class _Nodes:
             departure=Departure(step, (step,), first, "") if first and step else None,
         )
         runtime = self.stepper.store.worker.version or (whole.runtime if whole else "")
-        whole = (whole and not whole.is_inconclusive and replace(whole, outputs=[])) or None
+        whole = replace(whole, outputs=[]) if whole and not whole.is_inconclusive else None
         return SecondOpinion(
             runtime, agreement, whole, tuple(self.failing), self.refused, tuple(self.unasked)
         )
@@ -176,7 +192,8 @@ def _beside(opinion: SecondOpinion, ours: Trace, theirs: Trace) -> SecondOpinion
 
     if opinion.deviates:
         return replace(opinion, spoiled=frozenset(filter(is_unlike, ours.steps)))
-    return replace(opinion, drift=_drift(ours, theirs, twins, opinion.agreement.tolerance))
+    drift = _drift(ours, theirs, twins, opinion.agreement.tolerance)
+    return replace(opinion, agreement=replace(opinion.agreement, stepping_agrees=not drift), drift=drift)
 
 
 def _state(trace: Trace, step: Step) -> object:

@@ -125,6 +125,7 @@ class Agreement:
     unused: Unused | None = None
     is_unfair: bool = False  # whether an output that differs is computed from those feeds
     stepping_agrees: bool = False  # although the plain run does not
+    cpu_agrees: bool | None = None  # although a browser does not; None unless the browser has a part in it
     pairs: tuple[Pair, ...] = ()  # inner values, in the order of the steps
     parting: Parting | None = None
     flip: Flip | None = None
@@ -168,7 +169,7 @@ class SecondOpinion:
     whole: Outcome | None  # of its plain run, without the outputs
     failing: tuple[Step, ...]  # in the browser alone
     refused: Mapping[Step, Failure]  # by the CPU alone, for what their operands hold
-    unasked: tuple[Step, ...]  # which the CPU cannot run at all
+    unasked: tuple[Step, ...]  # which the CPU cannot run at all, or which make noise
     spoiled: frozenset[Step] = frozenset()  # unlike the CPU's own in failing, in a shape, or in NaN and Inf
     drift: Pair | None = None  # where the two stepped runs part, if no node deviates
 

@@ -19,6 +19,7 @@ from onnxscope.operators.terms import Conflict, Ref
 from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.zeros import Zeros
 from onnxscope.runtime.failure import Failure
+from onnxscope.runtime.providers import ProviderUse
 from onnxscope.trace.content import Outcome, Rerun
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
@@ -34,6 +35,7 @@ class Evidence:
     first_changed: Step | None = None  # the first step whose result the plain run's optimizations change
     agreement: Agreement | None = None  # with the reference, if one was given
     native: SecondOpinion | None = None  # on a run in a browser
+    without_data: Failure | None = None  # of a page that does not pass the external data
 
     @property
     def model(self) -> Model:
@@ -100,6 +102,14 @@ class Evidence:
         if self.native and (self.native.differing or not self.agreement):
             return self.native.agreement
         return self.agreement
+
+    @cached_property
+    def placed(self) -> dict[Node, ProviderUse]:
+        """What ran each node in a browser. After an edit, a step may be kept from the run before."""
+        known = dict(self.trace.placed)
+        by_id = {node.id: use for node, use in reversed(known.items())}
+        ran = (s.spec for s in self.trace.steps if not (s.failure or s.inner or s.spec.is_constant))
+        return {node: known.get(node) or by_id[node.id] for node in ran if node.id in by_id}
 
     def finishes(self, rerun: Rerun) -> bool:
         return rerun in self.reruns and not self.reruns[rerun].failed

@@ -1,6 +1,7 @@
 """The lines of a report that are about the run as a whole: its caveats, and what was checked."""
 
 from onnxscope.base import words
+from onnxscope.comparing.places import Places
 from onnxscope.comparing.records import Agreement
 from onnxscope.diagnosis import numerics
 from onnxscope.diagnosis.evidence import Evidence
@@ -58,9 +59,11 @@ def _on_the_session(trace: Trace) -> list[str]:
 
 
 def remarks_on(evidence: Evidence, findings: list[Finding]) -> list[str]:
-    remarks = [*caveats(evidence), *_on_the_plain_run(evidence, findings)]
+    remarks = [*caveats(evidence), *_on_the_plain_run(evidence, findings), *_on_the_cpu(evidence)]
     if evidence.agreement:
-        remarks += _on_the_reference(evidence.agreement, bool(evidence.failures and evidence.refusal))
+        is_browsers = evidence.native and evidence.native.deviates
+        is_failing = bool(evidence.failures and evidence.refusal and not is_browsers)
+        remarks += _on_the_reference(evidence.agreement, is_failing)
         remarks += _on_unused_feeds(evidence.agreement)
     guilty = {ref for finding in findings for ref in finding.births}
     all_were_followed = not any(finding.unfollowed for finding in findings)
@@ -112,6 +115,8 @@ def _the_plain_run(evidence: Evidence) -> str:
 def _on_the_providers(evidence: Evidence) -> list[str]:
     """Where the runs did not take place as they were asked to."""
     backend, both = evidence.trace.backend, in_both_runs(evidence)
+    if backend.web:
+        return _on_the_browser(evidence)
     remarks = [backend.installation_fault, both.shortfall(backend.provider_names)]
     skipped = [name for name in _in_the_plain_run(evidence).beside_cpu if name not in backend.used.ran]
     if skipped and backend.used.ran:
@@ -124,6 +129,29 @@ def _on_the_providers(evidence: Evidence) -> list[str]:
     return list(filter(None, remarks))
 
 
+def places(evidence: Evidence) -> Places:
+    return Places.of(evidence.trace.backend, evidence.placed, _in_the_plain_run(evidence))
+
+
+def _on_the_browser(evidence: Evidence) -> list[str]:
+    """The line on the plain run names the runtime, if there is one."""
+    remarks = [] if evidence.plain else [f"the steps ran on {evidence.runtime}"]
+    unasked = evidence.native.unasked if evidence.native else ()
+    if nodes := list(dict.fromkeys(f"{step.op} {step.node}" for step in unasked)):
+        remarks.append(f"not compared, as they make noise or the CPU cannot run them: {words.listing(nodes)}")
+    return [*places(evidence).remarks(), *remarks]
+
+
+def _on_the_cpu(evidence: Evidence) -> list[str]:
+    """Whether the whole model fails there too."""
+    native = evidence.native
+    if not (native and native.whole and (native.whole.failed or evidence.plain_failure)):
+        return []
+    ending = f"fails: {words.shorten(native.whole.message, 300)}" if native.whole.failed else "finishes"
+    is_alike = native.whole.message == evidence.refusal
+    return [f"a plain run on {native.runtime} on the CPU {'fails in the same way' if is_alike else ending}"]
+
+
 def _on_the_reference(agreement: Agreement, is_failing: bool) -> list[str]:
     """The lines of a report that are no finding."""
     if agreement.refused:
@@ -132,6 +160,8 @@ def _on_the_reference(agreement: Agreement, is_failing: bool) -> list[str]:
         return [f"against {agreement.who}, {agreement.slip.text}: {agreement.slip.help}"]
     if agreement.refusal:
         return [agreement.refusal]
+    if agreement.cpu_agrees:
+        return [f"it agrees with {agreement.who} on the CPU, and not in the browser", *agreement.remarks]
     if is_failing and agreement.who == "PyTorch":
         return ["PyTorch takes these inputs, so the fault came in with the export"]
     if agreement.differing or not agreement.outputs:
@@ -185,7 +215,7 @@ def _on_the_run(evidence: Evidence) -> list[str]:
     if evidence.plain and not evidence.plain.failed:
         held.append(f"{_the_plain_run(evidence)} finishes")
     if (native := evidence.native) and trace.steps:
-        nodes = "each node that the CPU runs" if native.unasked or native.refused else "each node"
+        nodes = "each compared node" if native.unasked else "each node"
         held.append(f"on the same operands {nodes} agrees with {native.runtime} on the CPU")
     return held
 

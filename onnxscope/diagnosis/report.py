@@ -10,7 +10,7 @@ from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.browser import is_a_consequence, marked
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.grouping import arranged
-from onnxscope.diagnosis.remarks import in_both_runs, remarks_on, what_was_checked
+from onnxscope.diagnosis.remarks import in_both_runs, places, remarks_on, what_was_checked
 from onnxscope.diagnosis.rule import Symptom
 from onnxscope.diagnosis.rules import RULES, classify
 from onnxscope.operators.terms import Ref
@@ -108,6 +108,7 @@ class Report:
             "inputs_generated": evidence.trace.feeds.generated,
             "working_shapes": self._working_shapes(),
             "agreement": evidence.agreement and evidence.agreement.to_dict(),
+            **({"places": places(evidence).to_dict()} if evidence.trace.backend.web else {}),
         }
 
     def _working_shapes(self) -> dict[str, list[int] | None] | None:

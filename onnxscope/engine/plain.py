@@ -140,7 +140,7 @@ def whole_program(model: Model, feeds: dict[str, Any], level: str, backend: Back
     """The runtime gets the model's path while that file is the model, and otherwise its bytes."""
     shapes = {name: list(feed.shape) for name, feed in feeds.items() if hasattr(feed, "shape")}
     options = {"whole": True, "level": level, "inputs": list(feeds), "shapes": shapes}
-    if backend.web:
+    if backend.web and backend.web.passes_data:
         options["data_files"] = {where: str(path) for where, path in model.weights.locations.items()}
     if backend.session:
         fixed = overrides(model, backend.session.shapes)

@@ -237,7 +237,8 @@ class Stepper:
         except RefusedError as refusal:
             stage = refusal.failure.stage
             needs_shapes = stage == "run" and _is_expanded(node)
-            if not (stage == "compile" or needs_shapes) or not self.backend.is_onnxruntime:
+            is_too_new = self.backend.web and refusal.failure.reason == "opset-too-new"
+            if not (stage == "compile" or needs_shapes) or not (self.backend.is_onnxruntime or is_too_new):
                 raise
             try:
                 return self._run_once(model, node, operands, detailed=True)

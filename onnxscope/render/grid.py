@@ -178,7 +178,7 @@ def remark(pairs: Pairs | None, value: Value, shows_both: bool) -> Markup | None
         return join(
             pairs.line(pair), notices.hint("Its maps were compared as one table. Below is the file's.")
         )
-    text = "Show the file's alone" if shows_both else "Show both"
+    text = f"Show the {pairs.own}'s alone" if shows_both else "Show both"
     switch = button(text, "both", cls="os-link", on=not shows_both)
     return join(pairs.line(pair, " ", switch), shows_both and _caveat(pairs, pair))
 
@@ -188,5 +188,5 @@ def _caveat(pairs: Pairs, pair: Pair) -> Markup | None:
         shapes = f"{words.brackets(pair.value.shape)}, and in {pairs.who} {words.brackets(pair.theirs.shape)}"
         return notices.hint(f"Its shape is {shapes}, so there is no difference to show.")
     if pairs.is_output(pair) and pairs.agreement.stepping_agrees and not pair.agrees:
-        return notices.hint("The file's numbers below were made node by node, and those do agree.")
+        return notices.hint(f"The {pairs.own}'s numbers below were made node by node, and those do agree.")
     return None

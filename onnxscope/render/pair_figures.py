@@ -11,7 +11,7 @@ from onnxscope.base import words
 from onnxscope.base.tensors import Array
 from onnxscope.comparing import measure as closeness
 from onnxscope.comparing.plots import BAD, DOUBTFUL, GOOD, NEUTRAL, figure, label, points
-from onnxscope.comparing.records import Pair
+from onnxscope.comparing.records import ON_THE_CPU, Pair
 from onnxscope.render import figures
 from onnxscope.render.grid import ROWS, Window, cell
 from onnxscope.render.markup import Markup, button, join, tag
@@ -32,6 +32,8 @@ def kinds(ours: Array, theirs: Array) -> list[str]:
 
 def _beside(name: str) -> str:
     """The heading of the model's own tensor."""
+    if name == ON_THE_CPU.removeprefix("the "):
+        return "browser"
     return "this file" if name.lower().endswith((".onnx", ".ort")) else "file"
 
 
@@ -199,6 +201,8 @@ def coverage(pairs: Pairs) -> str:
     if not pairs.agreement.pairs:
         return f"Only the outputs were held against {pairs.who}."
     compared = f"{words.count(len(pairs.by_value), 'value')} compared with {pairs.who}."
+    if pairs.who == ON_THE_CPU:
+        compared += " Each node had the same operands there, and the outputs are those of whole runs."
     if len(pairs.by_value) > _POINTS:
         return f"{compared} Where points crowd, the worst of each stretch is drawn."
     return f"{compared} A step without a point was not compared."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from onnxscope.base import words
-from onnxscope.comparing.records import Agreement, Pair
+from onnxscope.comparing.records import ON_THE_CPU, Agreement, Pair
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.graph import Node
 from onnxscope.render.index import Index, holds
@@ -24,6 +24,7 @@ class Pairs:
         self.agreement, self.origin = agreement, origin
         self.who = agreement.who
         self.name = agreement.who.removeprefix("the ")  # for a heading
+        self.own = "browser" if agreement.who == ON_THE_CPU else "file"  # whose the trace's values are
         parting = agreement.parting
         origin_of = parting or agreement.departure
         first = self._at_origin = origin_of.pair if origin_of else None
@@ -63,6 +64,8 @@ class Pairs:
         verb = "Agrees with" if pair.agrees else "Differs from"
         if not math.isfinite(pair.error):
             return f"{verb} {theirs}"
+        if self.who == ON_THE_CPU and not self.is_output(pair):  # held to `compare`'s bound for one node
+            return f"{verb} {theirs}: a relative error of {pair.error:.2g}"
         allowed = self.agreement.tolerance.whole
         return f"{verb} {theirs}: a relative error of {pair.error:.2g}, where {allowed:.2g} is allowed"
 

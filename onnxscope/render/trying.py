@@ -11,9 +11,13 @@ from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.runtime.web_setup import WASM, WEBGPU, is_at_hand
 from onnxscope.sweeps.result import Sweep
 
 _RUNTIMES = {
+    "onnxruntime": "ONNX Runtime on the CPU",
+    WASM: "A browser, in WASM",
+    WEBGPU: "A browser, on WebGPU",
     "int32": "32-bit integers, as in TensorFlow.js",
     "reference": "ONNX's reference",
     "openvino": "OpenVINO",
@@ -31,11 +35,12 @@ def panel(
     applied: Sequence[Fix] = (),
 ) -> Markup:
     """The buttons that suit a report, and the result of the last experiment."""
-    installed = [name for name in _RUNTIMES if name in ("int32", "reference") or find_spec(name)]
     shows = any(finding.can_be_cut_out for finding in report.findings)
     sections = {
         "Apply a fix": [*_fixes(report), *([button("Undo the last edit", "undo")] if can_undo else [])],
-        "Compare each node with": [button(_RUNTIMES[name], "compare", runtime=name) for name in installed],
+        "Compare each node with": [
+            button(_RUNTIMES[name], "compare", runtime=name) for name in _others(report)
+        ],
         "Check a range of sizes or values": _sweep_form(report, form),
         "Save": [
             button("The report, as HTML", "save_html"),
@@ -49,6 +54,12 @@ def panel(
         if content
     ]
     return join(shown[:1], list(map(_applied, applied)), shown[1:], experiment and _result(experiment))
+
+
+def _others(report: Report) -> list[str]:
+    """The runtimes that are installed, and that the run can be compared with."""
+    first = ["onnxruntime"] if report.evidence.trace.backend.web else [WASM, WEBGPU] * is_at_hand()
+    return [*first, "int32", "reference", *filter(find_spec, ("openvino", "tvm"))]
 
 
 def _fixes(report: Report) -> list[Markup]:

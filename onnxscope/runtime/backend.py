@@ -78,6 +78,11 @@ class Backend:
         return self.runtime == "onnxruntime"
 
     @property
+    def has_onnxruntimes_core(self) -> bool:
+        """A browser's runtime is built from the same code, so it loads and optimizes a model alike."""
+        return self.is_onnxruntime or bool(self.web)
+
+    @property
     def native(self) -> "Backend":
         """ONNX Runtime on the CPU in place of a browser. Any other runtime stays."""
         return Backend(limits=self.limits) if self.web else self

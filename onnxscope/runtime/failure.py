@@ -24,6 +24,10 @@ Reason = Literal[
     "missing-module",  # the runtime is not installed
     "no-memory",
     "size-overflow",
+    "wasm-memory",  # this and the next three are a browser's. Its limit is fixed, so another run is no use
+    "no-shader-f16",
+    "unpassable",  # an input or an output that a page cannot pass
+    "data-not-passed",
     "killed",  # by a signal that no runtime raises, so from outside
     "lost",  # onnxscope itself broke down while it waited
     "seconds",  # this and the next are limits, by their names in Limits

@@ -35,6 +35,7 @@ _ON_WINDOWS = (
 class Setup:
     bundle: Path
     browser: str  # a program, or LINK
+    passes_data: bool = True  # whether a whole model gets its external data
 
     @staticmethod
     def choose(
@@ -47,6 +48,15 @@ class Setup:
         """All that the page may load of the package: the bundle, and the WebAssembly beside it."""
         beside = (path for path in self.bundle.parent.glob("ort-wasm*") if path.suffix != ".map")
         return {path.name: path for path in (self.bundle, *beside)}
+
+
+def is_at_hand() -> bool:
+    """Whether a package and a browser are found without being named."""
+    try:
+        Setup.choose(WASM, None, None)
+    except OnnxscopeError:
+        return False
+    return True
 
 
 def _bundle(runtime: str, given: str | os.PathLike[str] | None) -> Path:

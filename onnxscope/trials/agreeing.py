@@ -203,6 +203,8 @@ def agreement_of(
             "the expected outputs were held against generated inputs: give the inputs that they belong to"
         )
         agreement = _remarked(agreement, remark)
+    if agreement.differing and (settled := _beside_the_cpu(evidence, agreement)):
+        return settled
     if agreement.differing and judge.agree(
         judge.stepped_outputs(trace), agreement.expected, agreement.tolerance, trace
     ):
@@ -215,7 +217,27 @@ def agreement_of(
     return agreement
 
 
+def _beside_the_cpu(evidence: Evidence, agreement: Agreement) -> Agreement | None:
+    """Where a browser has a part in the difference, a search in its run would blame the file for that."""
+    native, who = evidence.native, agreement.who
+    if native is None:
+        return None
+    theirs = native.agreement.expected
+    wanted = {each.value.name: agreement.expected[each.value.name] for each in agreement.differing}
+    if judge.agree(theirs, wanted, agreement.tolerance, evidence.trace):
+        seen = observed(f"on the CPU it agrees with {who}, so the difference is the browser's", native)
+        return replace(agreement, cpu_agrees=True, unplaced=Reason(seen))
+    if not (native.deviates and wanted.keys() <= theirs.keys()):
+        return None
+    seen = observed(f"on the CPU it differs from {who} too, so the browser does not explain it all", native)
+    return replace(
+        agreement, cpu_agrees=False, unplaced=Reason(seen, "check it without runtime= to see where")
+    )
+
+
 def is_worth_searching(evidence: Evidence, agreement: Agreement) -> bool:
+    if agreement.cpu_agrees is not None:
+        return False
     if evidence.plain is None or agreement.slip or agreement.stepping_agrees or agreement.flip:
         return False
     if agreement.refused or agreement.is_unfair:

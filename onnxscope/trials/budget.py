@@ -25,6 +25,8 @@ _ASKED = 30  # a repair that was asked for gets so many times the work of a repo
 # A unit of work is about a millisecond. These say how much of each thing fits into one.
 _PRODUCTS, _NUMBERS_MOVED, _WEIGHTS_LOADED = 3e7, 5e5, 2e5
 _NODES_RUN, _NODES_STEPPED, _NODES_LOADED, NODES_WALKED = 100, 5, 5, 20
+# What a browser adds, in units. It compiles its shaders anew for each model and each shape.
+_PAGE_LOAD, _PAGE_RUN, _PAGE_STEP = 500, 250, 10
 
 
 class OutOfTriesError(Exception):
@@ -128,20 +130,25 @@ class Costs:
     """The work of a model's runs, estimated from sizes alone."""
 
     def __init__(self, model: Model, feeds: FeedValues, trace: Trace | None) -> None:
+        self._in_browser = bool(trace and trace.backend.web)
         self._model, self._feeds, self._steps = model, feeds, trace.steps if trace else []
 
     def loading(self) -> float:
-        return len(self._model.nodes) / _NODES_LOADED + self._weights / _WEIGHTS_LOADED
+        work = len(self._model.nodes) / _NODES_LOADED + self._weights / _WEIGHTS_LOADED
+        return work + _PAGE_LOAD * self._in_browser
 
     def run(self, feeds: FeedValues) -> float:
         """The recorded run may have failed early, so the weights and the feeds give a second estimate."""
         numbers, ids = _counts(feeds)
         growth = (1 + numbers) / (1 + _counts(self._feeds)[0])
         guessed = self._weights * ids / _PRODUCTS + numbers * min(self._nodes, 100) / _NUMBERS_MOVED
-        return 1 + self._nodes / _NODES_RUN + max(guessed, self._recorded * growth)
+        work = 1 + self._nodes / _NODES_RUN + max(guessed, self._recorded * growth)
+        return work + _PAGE_RUN * self._in_browser
 
     def stepping(self, feeds: FeedValues) -> float:
-        return self._nodes / _NODES_STEPPED + 2 * self.run(feeds)
+        return (
+            self._nodes / _NODES_STEPPED + self._nodes * _PAGE_STEP * self._in_browser + 2 * self.run(feeds)
+        )
 
     @property
     def _nodes(self) -> int:

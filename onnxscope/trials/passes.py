@@ -28,7 +28,8 @@ _MOST_CURES = 3
 
 
 def has_a_pass_to_find(report: Report) -> bool:
-    return any(finding.kind == "optimizer" for finding in report.findings)
+    """A page cannot disable a pass."""
+    return not report.evidence.trace.backend.web and any(f.kind == "optimizer" for f in report.findings)
 
 
 def with_passes_named(report: Report, runner: Runner) -> Report:

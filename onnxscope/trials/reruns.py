@@ -11,11 +11,12 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from onnxscope.base.walks import reached
-from onnxscope.comparing import fidelity
+from onnxscope.comparing import fidelity, obstacles
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.rules.stale_annotation import stale_values
 from onnxscope.model.edit import AddOutputs, ClearAnnotations, Edit
 from onnxscope.model.rewiring import SeparateDimensions
+from onnxscope.runtime.failure import Failure
 from onnxscope.trace.content import Outcome, Rerun
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
@@ -77,10 +78,12 @@ def needs_reruns(evidence: Evidence) -> bool:
     """Whether the plain run goes wrong although every step and every feed is in order."""
     trace, plain = evidence.trace, evidence.outcome
     if (
-        not (plain and trace.complete and trace.backend.is_onnxruntime)
+        not (plain and trace.complete and trace.backend.has_onnxruntimes_core)
         or trace.failures
         or plain.is_inconclusive
     ):
+        return False
+    if trace.backend.web and plain.failure and _is_beyond_a_page(trace, plain.failure):
         return False
     if any(fault.is_misread for fault in trace.feeds.faults):
         return False
@@ -90,6 +93,11 @@ def needs_reruns(evidence: Evidence) -> bool:
         return True
     values = (value for step in trace.steps for value in step.outputs)
     return not plain.is_finite and any(value.content.element == TensorProto.FLOAT16 for value in values)
+
+
+def _is_beyond_a_page(trace: Trace, failure: Failure) -> bool:
+    """No setting helps with these, and each further run of one that hangs would take the whole limit."""
+    return failure.stage == "limit" or obstacles.of_model(trace.model, failure, "") is not None
 
 
 class _Reruns:
@@ -131,7 +139,8 @@ class _Reruns:
             self._finishes(level, replace(self._same, level=level))
             if fidelity.is_wrong(trace, self.outcomes[level]):
                 break
-        if plain.failed or not fidelity.lowest_bad_level(trace, self.outcomes):
+        # A browser also shares buffers and changes layouts, at every level.
+        if plain.failed or not (trace.backend.web or fidelity.lowest_bad_level(trace, self.outcomes)):
             return None
         wrong = next(fidelity.differences(trace, trace.results, plain.outputs), None)
         return first_wrong(trace, wrong[0], self._is_changed) if wrong else None

@@ -35,7 +35,8 @@ def suited(model: Model, guess: Feeds, options: Options, backend: Backend) -> tu
     """
     if not guess.generated or model.flaws or not free_axes(model, guess.values):
         return guess, None
-    search = _Search(model, guess, options, backend)
+    # The CPU chooses for a browser, or sizes that avoid a broken kernel would pass for suitable.
+    search = _Search(model, guess, options, backend.native)
     point = search.by_formulas() if search.movable else None
     feeds = point and search.feeds_at(point)
     if not (point and feeds):
@@ -43,10 +44,10 @@ def suited(model: Model, guess: Feeds, options: Options, backend: Backend) -> tu
     may_not_end = any(node.op == "Loop" for node in model.nodes)  # only stepping finds that out soon
     if search.is_foreseen(point) or may_not_end or backend.runtime == INT32:
         return feeds, None
-    plain = PlainRun(model, feeds.given, backend).wait()
+    plain = PlainRun(model, feeds.given, backend.native).wait()
     is_refused = plain and plain.failed and plain.stage != "compile" and not plain.is_inconclusive
     found = search.by_runs(point) if is_refused else None
-    return (found, None) if found else (feeds, plain)
+    return (found, None) if found else (feeds, None if backend.web else plain)
 
 
 class _Search:

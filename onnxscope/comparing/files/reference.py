@@ -170,6 +170,7 @@ def _as_the_reference(who: str) -> str:
 
 
 def file_reference(given: Any, backend: Backend, ours: Model) -> Reference:
+    backend = backend.native  # a browser's broken kernel must not spoil the reference
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() == ".ort":
         return OrtFile(model_file(given), backend)
     return OtherFile(given, backend, ours)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from onnxscope.base import words
 from onnxscope.base.claims import Claim, observed
+from onnxscope.base.summary import summarize
 from onnxscope.comparing.records import Pair, SecondOpinion
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.families.failures import attributes_of, operands_of
@@ -17,6 +18,10 @@ from onnxscope.trace.steps import Step
 
 AT_FAULT = "the runtime is at fault"
 REPORT = "take another release or bundle of onnxruntime-web, and report it with what onnxscope repro writes"
+_UNDEFINED = (
+    "NaN or Inf are involved here, which runtimes treat in different ways: "
+    "check the model without runtime= to see where they come from"
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ def _knocked_over(native: SecondOpinion) -> list[Step]:
 def is_a_consequence(evidence: Evidence, finding: Finding) -> bool:
     """Whether a finding is about a state that the CPU's run does not have, behind a node that deviates."""
     native = evidence.native
-    if native is None or is_the_browsers(evidence, finding):
+    if native is None or finding.kind == "wrong-numbers" or is_the_browsers(evidence, finding):
         return False
     return any(place and place.step in native.spoiled for place in (finding.origin, finding.symptom))
 
@@ -65,7 +70,9 @@ def is_the_browsers(evidence: Evidence, finding: Finding) -> bool:
         return False
     if finding.rule == "wrong-numbers" and any(pair.value.step is step for pair in native.differing):
         return True
-    return finding.rule == "browser-only" or step in native.failing
+    if finding.rule == "whole-model":
+        return bool(native.whole and not native.whole.failed)
+    return finding.rule in ("browser-only", "page-limit") or step in native.failing
 
 
 def marked(evidence: Evidence, finding: Finding) -> Finding:
@@ -80,7 +87,7 @@ def marked(evidence: Evidence, finding: Finding) -> Finding:
 
 def where(evidence: Evidence, step: Step) -> str:
     """Such as "on WebGPU"."""
-    used = evidence.trace.placed.get(step.spec)
+    used = evidence.placed.get(step.spec)
     ran = used.ran if used else ()
     return f"on {ON_GPU}" if ON_GPU in ran else f"in {ON_WASM}" if ON_WASM in ran else "in the browser"
 
@@ -92,6 +99,23 @@ def facts(evidence: Evidence, step: Step) -> list[str]:
 
 def on_the_cpu(native: SecondOpinion) -> str:
     return f"{native.runtime} on the CPU"
+
+
+def runs_on_the_cpu(evidence: Evidence, step: Step) -> Claim:
+    assert evidence.native
+    return observed(
+        f"{step.title}: {on_the_cpu(evidence.native)} runs it on the same operands", evidence.native
+    )
+
+
+def _advice(evidence: Evidence, pair: Pair) -> tuple[Claim | str, ...]:
+    """A GPU promises nothing about NaN and Inf, so a model that meets them is no proof of a broken kernel."""
+    trace, theirs = evidence.trace, pair.theirs
+    gets_nan = any(trace.summary(operand).nan for operand in _step(pair).inputs)
+    is_odd = theirs is not None and not summarize(theirs).finite
+    if gets_nan or (is_odd and trace.summary(pair.value).finite):
+        return (_UNDEFINED,)
+    return Claim(AT_FAULT), REPORT
 
 
 def wrong_numbers(rule: Rule, evidence: Evidence, deviation: Deviation) -> Finding:
@@ -114,7 +138,7 @@ def wrong_numbers(rule: Rule, evidence: Evidence, deviation: Deviation) -> Findi
         other_origins=others,
         cause=(observed(seen, native), *facts(evidence, step)),
         also=(*also, *(_effects(native, fallen) if deviation.is_first else ())),
-        help=(Claim(AT_FAULT), REPORT),
+        help=_advice(evidence, pair),
         lesson="",
         routes=(way, (), (), *((operand, pair.value) for operand in step.inputs if not operand.is_literal)),
     )

@@ -18,6 +18,9 @@ from onnxscope.trace.steps import Value
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     agreement = evidence.agreement
     is_misread = any(fault.is_misread for fault in evidence.trace.feeds.faults)
+    native = evidence.native
+    if agreement and agreement.cpu_agrees and native and (native.deviates or native.agreement.differing):
+        return  # the browser's own finding tells it
     if agreement and agreement.refused:
         yield Symptom("reference-refuses", agreement)
     elif agreement and agreement.is_unfair:

@@ -9,6 +9,7 @@ changed its operator.
 from collections.abc import Iterator
 
 from onnxscope.base import words
+from onnxscope.comparing import obstacles
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.fix import Fix
@@ -41,16 +42,13 @@ def _is_too_new(node: Node, failure: Failure) -> bool:
 @rule("load-error", "export with an older opset, or upgrade onnxruntime", is_about_file=True)
 def word(self: Rule, evidence: Evidence, failure: Failure) -> Finding:
     assert failure.versions
-    has, most = failure.versions
-    if failure.reason == "opset-too-new":
-        domain = _domain_of(failure)
-        what, edit = f"{domain} opset".lstrip(), SetVersions(opset=most, domain=domain)
-    else:
-        what, edit = "IR version", SetVersions(ir_version=most)
+    most, what = failure.versions[1], obstacles.version_name(failure)
+    is_opset, obstacle = failure.reason == "opset-too-new", obstacles.too_new(failure, evidence.runtime)
+    edit = SetVersions(opset=most, domain=_domain_of(failure)) if is_opset else SetVersions(ir_version=most)
     changed = sorted({node.op for node in evidence.model.nodes if _is_too_new(node, failure)})
     return self.finding(
-        f"The model has {what} {has}, and {evidence.runtime} accepts up to {most}",
-        help=f"export with {what} {most} or lower, or upgrade onnxruntime",
+        obstacle.what,
+        help=obstacle.remedy,
         also=(f"{words.listing(changed)} changed after {what} {most}",) if changed else (),
         fix=None if changed else Fix(f"stamp the model with {what} {most}", (edit,), promise="form"),
     )

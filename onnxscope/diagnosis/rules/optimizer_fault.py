@@ -69,6 +69,9 @@ def word(self: Rule, evidence: Evidence, level: str) -> Finding:
     right = next(outcome for name, outcome in evidence.reruns.items() if name == levels[lower])
     whose = "" if evidence.trace.feeds.faults else _AT_FAULT  # it may trust what the file says of the feeds
     lowering = f"{whose}set SessionOptions.graph_optimization_level to {lower}"
+    if evidence.trace.backend.web:
+        value = levels[lower].replace("none", "disabled")
+        lowering = f'{whose}give InferenceSession.create the option graphOptimizationLevel: "{value}"'
     place = Place.at(changed) if changed else evidence.blamed
     return self.finding(
         f"From {level} up, the run {what}",

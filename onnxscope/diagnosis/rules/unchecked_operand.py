@@ -5,6 +5,7 @@ too few features. The run finishes, but its numbers are not those that the model
 
 Older releases of ONNX Runtime check less. Release 1.20 runs a Pad that reflects more than its axis has, and
 a RotaryEmbedding at a position outside its table, and takes the numbers from whatever lies in memory.
+WebGPU runs a Gather whose index is out of range.
 """
 
 import re
@@ -45,7 +46,9 @@ def _spoiled(evidence: Evidence, step: Step) -> tuple[Step, ...]:
 
 
 def _checked_only_later(evidence: Evidence) -> list[Step]:
-    """The steps that ran on an older release, in kernels that have gained checks since."""
+    """The steps that ran on an older release or in a browser, in kernels that lack the usual checks."""
+    if evidence.native:
+        return list(evidence.native.refused)
     release = re.match(r"ONNX Runtime (\d+)\.(\d+)", evidence.runtime)
     if not release or (int(release[1]), int(release[2])) >= _DESCRIBED:
         return []

@@ -8,10 +8,13 @@ verdict is `unknown`.
 from onnx import defs
 
 from onnxscope.diagnosis.evidence import Evidence
+from onnxscope.diagnosis.families import browser
 from onnxscope.diagnosis.finding import Finding, Place
 from onnxscope.diagnosis.rule import Rule, rule
 from onnxscope.model.graph import Node
 from onnxscope.trace.steps import Step
+
+_IN_A_PAGE = "a page can load no library of operators, so export standard ones instead"
 
 
 def _advice(node: Node, from_session: bool) -> str:
@@ -31,10 +34,17 @@ def word(self: Rule, evidence: Evidence, step: Step) -> Finding:
     node, session = step.spec, evidence.trace.backend.session
     from_session = bool(session and session.loaded and not node.schema)
     dropped = "your session loaded the model, but it does not give its libraries back, so they are dropped"
+    if evidence.native and step in evidence.native.failing:
+        return self.finding(
+            f"{evidence.runtime} does not know the operator {node.kind} of {step.node}",
+            help="export other operators in its place, or take another bundle or release of onnxruntime-web",
+            cause=browser.runs_on_the_cpu(evidence, step),
+            place=Place.at(step),
+        )
     return self.finding(
         f"{evidence.runtime} does not know the operator {node.kind} of {step.node}",
         "warning" if evidence.lacks_library else "error",
-        help=_advice(node, from_session),
+        help=_advice(node, from_session) or _IN_A_PAGE * bool(evidence.trace.backend.web),
         cause=(dropped,) if from_session else (),
         place=Place.at(step),
     )

@@ -36,7 +36,7 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
 
 def _is_seen_in_stepping(evidence: Evidence, failure: Failure) -> bool:
     """Whether a failed step or a bad feed is what the plain run stumbled on."""
-    if failure.stage != "compile" or not evidence.trace.backend.is_onnxruntime:
+    if failure.stage != "compile" or not evidence.trace.backend.has_onnxruntimes_core:
         faults = evidence.trace.feeds.faults
         return bool(evidence.failures) or any(fault.problem != "dimension" for fault in faults)
     if failure.reason == "inference":

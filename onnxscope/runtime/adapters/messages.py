@@ -51,6 +51,17 @@ _REASONS: list[tuple[Reason, str]] = [
     ("size-overflow", r"[Ii]nteger overflow|size overflow"),
     ("inference", r"ShapeInference|TypeInference"),
 ]
+# What onnxruntime-web and the browser say beyond that.
+_IN_A_BROWSER: list[tuple[Reason, str]] = [
+    ("no-kernel", r"Provider type for \S+ node with name .* is not set"),
+    ("no-shader-f16", r"requires f16 but the device|'f16' type used without 'f16' extension"),
+    (
+        "unpassable",
+        r"^unsupported data type: \d+|Reading data from non-tensor|[Nn]on-tensor .* not supported",
+    ),
+    ("data-not-passed", r"Failed to load external data file"),
+    ("wasm-memory", rf"{_NO_MEMORY.pattern}|[Aa]rray buffer allocation failed|failed to allocate a buffer"),
+]
 
 
 def of_any_runtime(error: Exception, stage: Stage) -> Failure:
@@ -73,6 +84,12 @@ def of_onnxruntime(error: Exception, stage: Stage) -> Failure:
         inlined=any(name.startswith("_inlfunc_") for name in names),
     )
     return failure if failure.reason else _with_reason(failure, general.message)
+
+
+def of_onnxruntime_web(message: str, stage: Stage) -> Failure:
+    failure = of_onnxruntime(Exception(message), stage)
+    reasons = (reason for reason, pattern in _IN_A_BROWSER if re.search(pattern, message))
+    return replace(failure, reason=next(reasons, failure.reason))
 
 
 def _without_noise(message: str) -> str:

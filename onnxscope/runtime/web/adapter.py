@@ -4,13 +4,12 @@ import itertools
 import re
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.runtime.adapters.messages import of_any_runtime, of_onnxruntime
+from onnxscope.runtime.adapters.messages import of_any_runtime, of_onnxruntime_web
 from onnxscope.runtime.failure import Failure, RefusedError, Stage
 from onnxscope.runtime.providers import ON_GPU, ON_WASM
 from onnxscope.runtime.web import runner
@@ -41,7 +40,7 @@ class Session:
     def run(self, operands: list[Any]) -> list[Any]:
         if not all(map(runner.is_passable, operands)):
             message = "A page can pass only tensors of the common types, and no sequence or map."
-            raise RefusedError(Failure("run", message))
+            raise RefusedError(Failure("run", message, "unpassable"))
         return self.runtime.attempt("run", lambda: self._run(operands))
 
     def _run(self, operands: list[Any]) -> list[Any]:
@@ -184,8 +183,7 @@ def failure_of(reply: Reply, stage: Stage) -> Failure:
     message = _STATUS.sub("", reply["error"])
     if message.isdecimal():
         message = reply["logged"] or f"{WORDLESS} {message}."
-    failure = of_onnxruntime(Exception(message), stage)
-    return replace(failure, reason="") if failure.reason == "no-memory" else failure  # WASM's limit is fixed
+    return of_onnxruntime_web(message, stage)
 
 
 def _why_not(reply: Reply, setup: Setup, is_gpu: bool) -> str:

@@ -162,6 +162,8 @@ def sweep_range(state: ViewState, name: str, first: str, last: str) -> Task:
     trace, settings = state.session.trace, range(min(low, high), max(low, high) + 1)
     keys = ("runtime", "python", "providers", "custom_ops", "limits")
     options = {key: getattr(trace.backend, key) for key in keys}
+    if page := trace.backend.web:
+        options |= {"web": page.bundle, "browser": page.browser}
     if (reference := state.session.references.reference) and reference.takes_other_feeds:
         options["reference"] = reference
 
