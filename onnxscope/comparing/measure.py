@@ -70,10 +70,6 @@ def narrowest(precisions: Iterable[str]) -> str:
     return max(["float32", *precisions], key=_EPSILONS.__getitem__)
 
 
-def precision_of(values: Iterable[Value]) -> str:
-    return narrowest(_NARROW.get(value.content.element, "float32") for value in values)
-
-
 class Allowance(NamedTuple):
     """The tolerance of `compare`, which its caller chooses."""
 

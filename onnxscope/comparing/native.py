@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from onnxscope.base import tensors
-from onnxscope.comparing import measure
+from onnxscope.comparing import gpu_rounding, measure
 from onnxscope.comparing.comparison import measured
 from onnxscope.comparing.counterparts import InOneModel
 from onnxscope.comparing.kinds import HaltedError
-from onnxscope.comparing.measure import COMPARED, Allowance, Tolerance
+from onnxscope.comparing.measure import COMPARED, Tolerance
 from onnxscope.comparing.records import ON_THE_CPU, Agreement, Departure, Pair, SecondOpinion, pair
 from onnxscope.comparing.scales import Scales
 from onnxscope.engine.plain import PlainRun
@@ -28,6 +28,7 @@ from onnxscope.model.graph import Model
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure, RefusedError
+from onnxscope.runtime.providers import ON_GPU
 from onnxscope.trace.content import Content, Outcome
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
@@ -92,7 +93,7 @@ class _Nodes:
 
     def __post_init__(self) -> None:
         self._tolerance = replace(Tolerance.of(self.trace), least=COMPARED.rtol)
-        self._scales = Scales(self.trace)
+        self._scales, self._may_be_gpu = Scales(self.trace), ON_GPU in self.trace.backend.provider_names
 
     def hold(self, step: Step) -> None:
         if step.inner or step.spec.is_constant:
@@ -117,17 +118,18 @@ class _Nodes:
             self._pair(step, value, self.stepper.store.read(content))
 
     def _pair(self, step: Step, value: Value, theirs: Any) -> None:
-        """They differ if `compare` says so, with more room for narrow floats."""
+        """They differ if `compare` would say so."""
         ours = self.trace.read(value)
         if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
             return  # a page passes only tensors, so the CPU has run this step already
-        bound = Tolerance(measure.precision_of((*step.inputs, value)), 1, COMPARED.rtol).local
-        scale = partial(self._scales.of, value)
-        seen = measured(step, value.name, theirs, ours, Allowance(bound, COMPARED.atol), scale)
+        within = partial(measured, step, value.name, theirs, ours, scale=partial(self._scales.of, value))
+        seen, used = within(COMPARED), self.trace.placed.get(step.spec)
+        if seen.kind == "value" and (used is None or ON_GPU in used.ran) and self._may_be_gpu:
+            seen = within(gpu_rounding.allowance_for(self.trace, self._scales, step, value))
         agrees = seen.kind == "same" or _is_rounded_otherwise(step, ours, theirs)
         if agrees and not self.keeps_values:
             return
-        text = "" if agrees else measure.in_words(ours, theirs, bound, ON_THE_CPU)
+        text = "" if agrees else measure.in_words(ours, theirs, COMPARED.rtol, ON_THE_CPU)
         is_kept = theirs.nbytes <= self.room or not (agrees or any(not each.agrees for each in self.pairs))
         self.room -= theirs.nbytes * is_kept
         error = measure.error(ours, theirs)

@@ -6,10 +6,11 @@ from functools import partial
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
-from onnxscope.comparing import fidelity, gpu_rounding
+from onnxscope.comparing import fidelity, gpu_rounding, obstacles
 from onnxscope.comparing.comparison import Browser, Comparison, Difference, measured
 from onnxscope.comparing.facts import Facts
 from onnxscope.comparing.measure import COMPARED, Allowance
+from onnxscope.comparing.native import refusal_without_data
 from onnxscope.comparing.places import Places
 from onnxscope.comparing.scales import Scales
 from onnxscope.engine.plain import PlainRun
@@ -61,7 +62,23 @@ def _in_a_browser(trace: Trace, stepper: Stepper, allowance: Allowance) -> Compa
         remarks.append("this adapter lacks the feature shader-f16, so no shader computes in float16 on it")
     used = worker.providers | (whole.providers if whole else ProviderUse())
     made = nodes.comparison((trace.runtime or "the trace", worker.version), remarks, whole, used)
-    return replace(made, browser=Browser(about, places, backend, whole))
+    remarks = [*made.remarks, *map(str, _obstacles(trace, stepper, nodes, whole))]
+    return replace(made, remarks=remarks, browser=Browser(about, places, backend, whole))
+
+
+def _obstacles(
+    trace: Trace, stepper: Stepper, nodes: "_Nodes", whole: Outcome | None
+) -> list[obstacles.Obstacle]:
+    """What keeps a page from running the model, in the words of `check`."""
+    model, runtime = trace.model, stepper.store.worker.version
+    met = [obstacles.of_step(step, failure, runtime) for step, failure in nodes.refusals]
+    if whole and whole.failure:
+        met.append(obstacles.of_model(model, whole.failure, runtime))
+    found = list(filter(None, met))[:1]
+    loads = whole and whole.stage in ("", "run")
+    if loads and (refusal := refusal_without_data(model, trace.feeds.values, stepper.backend)):
+        found.append(obstacles.external_data(model, refusal))
+    return found
 
 
 def _fails_on_float16(entry: Difference) -> bool:
@@ -77,6 +94,7 @@ class _Nodes:
         self._worker, self._scales = stepper.store.worker, Scales(trace)
         self.entries: list[Difference] = []
         self.placed: dict[Step, ProviderUse] = {}
+        self.refusals: list[tuple[Step, Failure]] = []
         self._too_new: dict[str, Failure] = {}  # by domain
         self._untaken = 0  # steps of those domains
         self._agreeing: dict[object, tuple[Step, list[Difference]]] = {}
@@ -149,6 +167,7 @@ class _Nodes:
             self._too_new[step.spec.domain] = failure
             self._untaken += 1
             return []
+        self.refusals.append((step, failure))
         verb = {"crash": "dies of it", "limit": "does not finish it"}.get(failure.stage, "rejects it")
         given = words.listing([value.label for value in step.inputs]) or "nothing"
         return [_failure(step, f"{self._who} {verb}, given {given}: {words.shorten(failure.message, 300)}")]

@@ -108,7 +108,7 @@ class Report:
             "inputs_generated": evidence.trace.feeds.generated,
             "working_shapes": self._working_shapes(),
             "agreement": evidence.agreement and evidence.agreement.to_dict(),
-            **({"places": places(evidence).to_dict()} if evidence.trace.backend.web else {}),
+            **({"browser": {"places": places(evidence).to_dict()}} if evidence.trace.backend.web else {}),
         }
 
     def _working_shapes(self) -> dict[str, list[int] | None] | None:

@@ -106,7 +106,7 @@ def test_a_healthy_report_names_what_was_not_tested_on_the_gpu():
     report = onnxscope.check(model(text), X, runtime="webgpu", web=bundle())
     assert report.verdict == "healthy"
     assert "not tested on WebGPU: 1 node fell back from WebGPU to WASM: Softsign soft" in report.remarks
-    assert report.to_dict()["places"]["tested"] == [{"op": "Neg", "node": "neg"}]
+    assert report.to_dict()["browser"]["places"]["tested"] == [{"op": "Neg", "node": "neg"}]
 
 
 def test_what_follows_from_a_wrong_kernel_is_no_finding_of_its_own(tmp_path):
@@ -215,3 +215,10 @@ def test_a_sweep_shows_at_which_sizes_a_kernel_is_wrong():
     """An odd size needs as much padding before as behind."""
     swept = onnxscope.sweep(model(CONV), IMAGE, {"h,w": [4, 5]}, tries=False, **old_gpu())
     assert [(run.verdict, run.origin) for run in swept.runs] == [("suspect", "conv"), ("healthy", None)]
+
+
+def test_compare_gives_the_same_remedies(tmp_path):
+    remarks = onnxscope.compare(with_data(tmp_path, "w.data"), **wasm()).remarks
+    assert any('externalData: [{ path: "w.data", data: "w.data" }]' in remark for remark in remarks)
+    narrow = model("g (float[4] x) => (bfloat16[4] y) { y = Cast<to = 16>(x) }")
+    assert "A page cannot pass the output y, which is bfloat16" in str(onnxscope.compare(narrow, **wasm()))
