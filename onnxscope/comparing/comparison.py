@@ -321,6 +321,8 @@ class Comparison:
                 agree = "the model does not load"
             elif self.whole_fault:
                 agree = "each node agrees alone, and the whole model does not"
+            elif self.whole_model_fails and self.browser:
+                agree += ", but the whole model fails"
             return [head + agree, *self.remarks]
         if first.facts:
             return [*self._by_node(head, first), *self.remarks]

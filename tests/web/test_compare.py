@@ -111,7 +111,8 @@ def test_an_opset_that_is_too_new_is_said_once():
     graph = model("g (float[2] x) => (float[2] y) { a = Sqrt(x) b = Abs(a) y = Neg(b) }", opset=24)
     made = onnxscope.compare(graph, inputs=floats(2), runtime="web", web=bundle("ort.wasm.min.js", OLD))
     assert (made.differences, made.whole_model_fails) == ([], True)
-    assert "the model does not load" in str(made) and "so 3 could not be compared" in str(made)
+    assert "all 3 values agree, but the whole model fails" in str(made)
+    assert str(made).count("export with opset 23 or lower") == 1
 
 
 @pytest.mark.parametrize(

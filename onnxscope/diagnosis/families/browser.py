@@ -126,7 +126,7 @@ def wrong_numbers(rule: Rule, evidence: Evidence, deviation: Deviation) -> Findi
     origin, others = Place.at(step, pair.value), _other_nodes(deviation)
     fallen = _knocked_over(native) if deviation.is_first else []
     outputs = [each.value for each in native.agreement.differing if deviation.is_first]
-    seen = f"{step.title}: on the same operands, {on_the_cpu(native)} gives another result"
+    seen = f"{step.title}: on the same operands, its result {where(evidence, step)} is not the CPU's"
     also = [f"other {step.op} nodes that differ: {words.listing([p.node for p in others])}"] if others else []
     way = way_to_output(native.agreement, (pair.value,)) if outputs else (pair.value,)
     return rule.finding(
