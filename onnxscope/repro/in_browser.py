@@ -11,6 +11,7 @@ from onnxscope.base import words
 from onnxscope.base.claims import UNOBSERVED
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.comparing import fidelity, measure
+from onnxscope.comparing.gpu_rounding import allowance_for
 from onnxscope.comparing.scales import Scales
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.diagnosis.report import Report
@@ -169,12 +170,14 @@ class _Search:
         """One distance for the whole tensor, which is at least what rounding explains at any place."""
         if not measure.is_float(array):
             return 0
-        tolerance = replace(measure.Tolerance.of(self._trace), least=measure.COMPARED.rtol)
-        names = cut.names or {value: value.name for value in self._trace.results if value}
-        sizes = measure.Gap.between(array, array).sizes
-        scales = [Scales(self._trace).whole(value) for value, called in names.items() if called == name]
-        size = float(sizes.max(initial=0))
-        return (tolerance.local if cut.nodes == 1 else tolerance.whole) * max([size, *scales])
+        trace, size = self._trace, float(measure.Gap.between(array, array).sizes.max(initial=0))
+        names = cut.names or {value: value.name for value in trace.results if value}
+        values, scales = [value for value, called in names.items() if called == name], Scales(trace)
+        if values and len(cut.steps) == 1:
+            allowance = allowance_for(trace, scales, cut.steps[0], values[0])
+            return float(allowance.atol + np.max(allowance.floor) + allowance.rtol * size)
+        tolerance = replace(measure.Tolerance.of(trace), least=measure.COMPARED.rtol)
+        return tolerance.whole * max([size, *map(scales.whole, values)])
 
     def _visit(self, content: Files) -> Shown:
         backend = self._trace.backend

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 from onnx import ModelProto, NodeProto, checker, helper, numpy_helper, shape_inference
 
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.comparing import measure
+from onnxscope.comparing.comparison import measured
+from onnxscope.comparing.gpu_rounding import allowance_for
 from onnxscope.comparing.scales import Scales
 from onnxscope.model.build import build
 from onnxscope.model.graph import Declared, Dim, Model, text
@@ -30,8 +31,7 @@ class Result:
 class Bench:
     def __init__(self, runner: Runner, on_cpu: Trace) -> None:
         self._runner, self._cpu = runner, on_cpu
-        self._tolerance = replace(measure.Tolerance.of(on_cpu), least=measure.COMPARED.rtol)
-        self._scales = Scales(on_cpu, self._tolerance)
+        self._scales = Scales(on_cpu)
 
     def operands(self, step: Step) -> list[Operand | None]:
         return [value and Operand(value.content.element, self._fixed(value)) for value in step.operands]
@@ -81,10 +81,13 @@ class Bench:
         return self._runner.step(build(proto, whole.weights, "node", None, self._cpu.backend.limits), feeds)
 
     def _agrees(self, step: Step, trace: Trace) -> bool:
-        return not any(
-            measure.difference(ours, self._cpu.read(value), self._tolerance.local, "", self._scales.of(value))
-            for ours, value in zip(trace.outputs, step.outputs, strict=True)
-        )
+        """As `compare` would hold it."""
+        cpu, scales = self._cpu, self._scales
+        for ours, value in zip(trace.outputs, step.outputs, strict=True):
+            allowance, scale = allowance_for(cpu, scales, step, value), partial(scales.of, value)
+            if measured(step, value.name, cpu.read(value), ours, allowance, scale).kind != "same":
+                return False
+        return True
 
 
 def _elsewhere(trace: Trace) -> list[str]:
