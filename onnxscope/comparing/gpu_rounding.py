@@ -38,6 +38,16 @@ def allowance_for(trace: Trace, scales: Scales, step: Step, value: Value) -> All
     return Allowance(max(COMPARED.rtol, rtol), COMPARED.atol, floor)
 
 
+def is_rounded_otherwise(step: Step, ours: Any, theirs: Any) -> bool:
+    """A quantizer computes in floats before it rounds, so a few of its results may land one level apart."""
+    if not (step.op.endswith("QuantizeLinear") or step.op.startswith("QLinear")):
+        return False
+    if ours.shape != theirs.shape or ours.dtype.kind not in "iu":
+        return False
+    distances = np.abs(ours.astype(np.int64) - theirs)
+    return bool(distances.max() <= 1 and distances.sum() <= math.ceil(COMPARED.rtol * ours.size))
+
+
 def _absolute(trace: Trace, step: Step, value: Value, unit: float) -> Any:
     if step.op in ("Sin", "Cos", "Tan"):
         angles = np.nan_to_num(np.abs(trace.read(step.inputs[0]), dtype=np.float64), posinf=0)

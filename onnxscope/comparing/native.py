@@ -4,7 +4,6 @@ The CPU tells only whether the browser runs the file as Python does, and not whe
 this stands beside a user's reference, and verifies no repair of a fault that both runtimes have.
 """
 
-import math
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -126,7 +125,7 @@ class _Nodes:
         seen, used = within(COMPARED), self.trace.placed.get(step.spec)
         if seen.kind == "value" and (used is None or ON_GPU in used.ran) and self._may_be_gpu:
             seen = within(gpu_rounding.allowance_for(self.trace, self._scales, step, value))
-        agrees = seen.kind == "same" or _is_rounded_otherwise(step, ours, theirs)
+        agrees = seen.kind == "same" or gpu_rounding.is_rounded_otherwise(step, ours, theirs)
         if agrees and not self.keeps_values:
             return
         text = "" if agrees else measure.in_words(ours, theirs, COMPARED.rtol, ON_THE_CPU)
@@ -161,16 +160,6 @@ class _Nodes:
     def _output(self, value: Value, ours: Any, theirs: Any) -> Pair:
         label, scale = f"the output {value.name}", self._scales.of(value)
         return pair(value, ours, theirs, label, self._tolerance.whole, ON_THE_CPU, scale)
-
-
-def _is_rounded_otherwise(step: Step, ours: Any, theirs: Any) -> bool:
-    """A quantizer computes in floats before it rounds, so a few of its results may land one level apart."""
-    if not (step.op.endswith("QuantizeLinear") or step.op.startswith("QLinear")):
-        return False
-    if ours.shape != theirs.shape or ours.dtype.kind not in "iu":
-        return False
-    distances = np.abs(ours.astype(np.int64) - theirs)
-    return bool(distances.max() <= 1 and distances.sum() <= math.ceil(COMPARED.rtol * ours.size))
 
 
 def _outputs_of(trace: Trace, whole: Outcome | None) -> dict[str, Any]:

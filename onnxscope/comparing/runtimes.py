@@ -1,5 +1,6 @@
 """Hold a trace against another runtime or provider, each node on the trace's own operands."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +22,12 @@ from onnxscope.runtime.providers import CPU, ON_GPU, ProviderUse
 from onnxscope.trace.content import Content, Outcome
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
+
+# These refusals are no fault of one node, and are said once.
+_UNTAKEN = {
+    "opset-too-new": "of an opset that it does not take",
+    "no-shader-f16": "in float16, after the first had failed",
+}
 
 
 def node_by_node(trace: Trace, stepper: Stepper, allowance: Allowance) -> Comparison:
@@ -58,8 +65,6 @@ def _in_a_browser(trace: Trace, stepper: Stepper, allowance: Allowance) -> Compa
         whole = PlainRun(trace.model, trace.feeds.values, backend).wait()
     places = Places.of(backend, stepper.placed, whole.providers if whole else None)
     remarks = places.remarks()
-    if about["has_float16"] is False and any(map(_fails_on_float16, nodes.entries)):
-        remarks.append("this adapter lacks the feature shader-f16, so no shader computes in float16 on it")
     used = worker.providers | (whole.providers if whole else ProviderUse())
     made = nodes.comparison((trace.runtime or "the trace", worker.version), remarks, whole, used)
     remarks = [*made.remarks, *map(str, _obstacles(trace, stepper, nodes, whole))]
@@ -81,11 +86,6 @@ def _obstacles(
     return found
 
 
-def _fails_on_float16(entry: Difference) -> bool:
-    values = (*entry.step.inputs, *entry.step.outputs)
-    return entry.kind == "failure" and any(value.dtype == "float16" for value in values)
-
-
 class _Nodes:
     """What the other runtime makes of each step."""
 
@@ -95,8 +95,8 @@ class _Nodes:
         self.entries: list[Difference] = []
         self.placed: dict[Step, ProviderUse] = {}
         self.refusals: list[tuple[Step, Failure]] = []
-        self._too_new: dict[str, Failure] = {}  # by domain
-        self._untaken = 0  # steps of those domains
+        self._untaken: Counter[str] = Counter()  # steps, by the reason
+        self._lacks_float16 = False
         self._agreeing: dict[object, tuple[Step, list[Difference]]] = {}
 
     def run(self) -> None:
@@ -112,14 +112,11 @@ class _Nodes:
     def comparison(
         self, names: tuple[str, str], remarks: list[str], whole: Outcome | None, used: ProviderUse
     ) -> Comparison:
-        trace, refusal = self._trace, next(iter(self._too_new.values()), None)
-        if refusal:
-            remarks.append(f"it takes no node of that opset, so {self._untaken:,} could not be compared")
-            whole = whole if whole and whole.failed else Outcome(refusal)
-            remarks.insert(-1, f"it cannot load the model: {words.shorten(whole.message, 300)}")
-        elif whole:
-            remarks += _on_the_whole_model(trace, whole, self.entries)
-        fails = bool(refusal or (whole and whole.failed and not trace.failures))
+        trace = self._trace
+        for reason, steps in self._untaken.items():
+            remarks.append(f"not compared: {words.count(steps, 'step')} {_UNTAKEN[reason]}")
+        remarks += _on_the_whole_model(trace, whole, self.entries) if whole else []
+        fails = "opset-too-new" in self._untaken or bool(whole and whole.failed and not trace.failures)
         return Comparison(names, self.entries, remarks, fails, providers=(trace.backend.used.ran, used.ran))
 
     def _remembered(self, step: Step) -> list[Difference]:
@@ -142,8 +139,8 @@ class _Nodes:
 
     def _again(self, step: Step) -> list[Difference]:
         trace, stepper = self._trace, self._stepper
-        if step.spec.domain in self._too_new:
-            self._untaken += 1
+        if self._lacks_float16 and any(value.dtype == "float16" for value in (*step.inputs, *step.outputs)):
+            self._untaken["no-shader-f16"] += 1  # each failure would cost a new copy of the runtime
             return []
         read = (*step.inputs, *step.related)
         operands = [replace(value, content=Content.of(trace.read(value))) for value in read]
@@ -163,10 +160,10 @@ class _Nodes:
         return "the browser" if self._stepper.backend.web else self._worker.version
 
     def _refused(self, step: Step, failure: Failure) -> list[Difference]:
-        if failure.reason == "opset-too-new":  # which is no fault of this node
-            self._too_new[step.spec.domain] = failure
-            self._untaken += 1
+        if failure.reason == "opset-too-new":
+            self._untaken[failure.reason] += 1
             return []
+        self._lacks_float16 |= failure.reason == "no-shader-f16"
         self.refusals.append((step, failure))
         verb = {"crash": "dies of it", "limit": "does not finish it"}.get(failure.stage, "rejects it")
         given = words.listing([value.label for value in step.inputs]) or "nothing"
@@ -178,6 +175,8 @@ class _Nodes:
         entry = within(self._allowance)
         is_on_gpu = ON_GPU in self._worker.latest_providers.ran
         if entry.kind == "value" and is_on_gpu and self._allowance == COMPARED:
+            if gpu_rounding.is_rounded_otherwise(step, ours, theirs):
+                return replace(entry, kind="same", message="")
             return within(gpu_rounding.allowance_for(self._trace, self._scales, step, value))
         return entry
 
@@ -227,7 +226,9 @@ def _on_the_whole_model(trace: Trace, whole: Outcome, entries: list[Difference])
     if not whole.failed:
         how = fidelity.difference(trace, whole)
         return [f"it runs the whole model, and then {how}" if how else "it runs the whole model"]
-    if trace.failures or any(entry.kind == "failure" for entry in entries):
+    if whole.failure and whole.failure.reason in ("opset-too-new", "ir-too-new"):
+        lead = "it cannot load the model"
+    elif trace.failures or any(entry.kind == "failure" for entry in entries):
         lead = "it also refuses the whole model"
     else:
         lead = "it takes each node alone, and refuses only the whole model"

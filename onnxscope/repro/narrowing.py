@@ -17,7 +17,8 @@ from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.change import Change, Observation
 from onnxscope.trials.runner import Runner
 
-_OF_THE_FILE = ("opset-too-new", "ir-too-new", "external-constant")  # no node is to blame for these
+# No node is to blame for these.
+_OF_THE_FILE = ("opset-too-new", "ir-too-new", "external-constant", "unpassable", "wasm-memory")
 _TOO_FEW_TO_DRIFT = 8  # nodes
 
 

@@ -115,6 +115,16 @@ def test_an_opset_that_is_too_new_is_said_once():
     assert str(made).count("export with opset 23 or lower") == 1
 
 
+def test_an_adapter_without_float16_is_said_once():
+    graph = model("g (float16[2] x) => (float16[2] y) { a = Sqrt(x) b = Abs(a) y = Neg(b) }")
+    made = onnxscope.compare(
+        graph, inputs=np.float16([4, 9]), runtime="webgpu", web=bundle("ort.webgpu.min.js")
+    )
+    lacks = not made.browser.about["has_float16"]
+    assert [entry.node for entry in made.differences] == ["A"] * lacks
+    assert str(made).count("lacks the feature shader-f16") == str(made).count("2 steps in float16") == lacks
+
+
 @pytest.mark.parametrize(
     ("log", "ran", "is_exact"),
     [
