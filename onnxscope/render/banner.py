@@ -51,7 +51,7 @@ def banner(report: Report, finding: Finding | None, live: bool = True, can_compa
     faults = [other for other in report.findings if other.severity != "note"]
     fault = finding if finding in faults else next(iter(faults), None)
     if fault is None:
-        return _frame(report.tone, _without_a_fault(report))
+        return _frame(report.tone, _without_a_fault(report, live))
     lead, rows = told(fault)
     details = tag("dl", [_row(label, line) for label, line in rows])
     remarks = [hint(remark) for remark in caveats(report.evidence)]
@@ -80,7 +80,7 @@ def _model(report: Report) -> Markup:
     return tag("p", f"{name} {verdict}", cls="os-model")
 
 
-def _without_a_fault(report: Report) -> Markup:
+def _without_a_fault(report: Report, live: bool) -> Markup:
     notes = [f"{words.count(len(report.findings), 'note')} under Findings"] if report.findings else []
     # The graph marks what differs from the reference, so the banner must say why that is no fault.
     flips = [
@@ -88,8 +88,16 @@ def _without_a_fault(report: Report) -> Markup:
         for note in report.findings
         if note.module is not None
     ]
-    lines = [tag("p", remark) for remark in (*flips, *report.remarks, *notes)]
-    return tag("div", tag("b", report.lead), lines, cls="os-words")
+    remarks = [*flips, *report.remarks, *notes]
+    if live and report.tone == "healthy":
+        return _one_line(report.lead, remarks)
+    return tag("div", tag("b", report.lead), [tag("p", remark) for remark in remarks], cls="os-words")
+
+
+def _one_line(lead: str, remarks: list[str]) -> Markup:
+    """What does not fit is cut off, until a click unfolds it."""
+    line = tag("summary", tag("b", lead), [[" ", tag("span", remark)] for remark in remarks])
+    return tag("details", line, cls="os-words os-brief")
 
 
 def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:

@@ -77,6 +77,7 @@ export const PAGE = `
       <div class="os-corner">${buttons("names in out fit follow fold")}</div>
     </div>
     <div class="os-side">
+      <div class="os-split" role="separator" tabindex="0" aria-label="Size of the tabs" title="Drag, or use the arrow keys. A double click resets it"></div>
       <div class="os-tabs" role="tablist">
         ${TABS.map((tab) => `<button type="button" role="tab" data-tab="${tab}">${tab[0].toUpperCase()}${tab.slice(1)}</button>`).join("")}
       </div>

@@ -1,4 +1,5 @@
 /** The debugger's size and place: in its cell, pinned beside the notebook, or filling the window. */
+import { onDrag, Split } from "./split.js";
 
 /** @typedef {"" | "pin" | "fill"} Mode */
 
@@ -42,14 +43,8 @@ export class Frame {
     root.addEventListener("focusin", () => {
       this.focused = document.activeElement;
     });
-    const grip = /** @type {HTMLElement} */ (root.querySelector(".os-grip"));
-    grip.addEventListener("pointerdown", (event) => {
-      event.preventDefault();
-      grip.setPointerCapture(event.pointerId);
-    });
-    grip.addEventListener("pointermove", (event) => {
-      if (grip.hasPointerCapture(event.pointerId)) this.resize(event);
-    });
+    onDrag(/** @type {HTMLElement} */ (root.querySelector(".os-grip")), (event) => this.resize(event));
+    this.split = new Split(/** @type {HTMLElement} */ (root.querySelector(".os-split")));
   }
 
   /**
@@ -85,8 +80,13 @@ export class Frame {
     holder.style.minHeight = this.mode === "fill" ? `${holder.offsetHeight}px` : "";
     if (this.mode) root.dataset.mode = this.mode;
     else delete root.dataset.mode;
-    const parent = this.mode === "fill" ? document.body : (this.panel ?? holder);
+    // Styles that were put into a shadow root, as in marimo, reach nothing outside it. So the debugger stays there,
+    // and the browser's top layer lifts it above the page.
+    const lifted = this.mode === "fill" && holder.getRootNode() instanceof ShadowRoot;
+    const parent = this.mode === "fill" && !lifted ? document.body : (this.panel ?? holder);
     if (root.parentElement !== parent) move(root, parent);
+    root.popover = lifted ? "manual" : null;
+    if (lifted) root.showPopover();
     if (this.panel) {
       this.panel[PINNED] = this;
       this.panel.style.setProperty("--os-pin-top", `${this.panel.querySelector(".jp-Notebook").offsetTop}px`);
