@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.files import writing
@@ -13,7 +11,7 @@ from onnxscope.checking.chain import Chain
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.record import Options
-from onnxscope.inputs.feeds import as_npz, fits_npz
+from onnxscope.inputs.feeds import as_npz, require_npz
 from onnxscope.model.save import save
 from onnxscope.runtime.backend import PathLike
 from onnxscope.trials.case import References
@@ -119,9 +117,7 @@ class FixResult:
     def save_inputs(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the inputs with their cures, as an .npz file."""
         feeds, target = self.report.evidence.trace.feeds.given, Path(path).expanduser()
-        for name, feed in feeds.items():
-            if not (isinstance(feed, np.ndarray) and fits_npz(feed)):
-                raise OnnxscopeError(f"An .npz cannot hold the input {name}, so nothing was written.")
+        require_npz(feeds)
         with writing(target, overwrite, self.files) as file:
             file.write(as_npz(feeds))
         self.saved_inputs = target

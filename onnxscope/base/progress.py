@@ -10,6 +10,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from onnxscope.base import jobs
+
 # The fraction done, and a few words on it. A second line says why the wait may never end.
 Update = Callable[[float, str], None]
 _QUIET_IN_A_LOG = 2.0  # seconds after a bar would have appeared
@@ -17,6 +19,11 @@ _QUIET_IN_A_LOG = 2.0  # seconds after a bar would have appeared
 
 @contextmanager
 def progress(title: str, after: float = 1.0) -> Iterator[Update]:
+    """In a job, the progress goes to the job, and an update raises once that is stopped."""
+    if jobs.current():
+        yield jobs.tell
+        jobs.tell(None, "")
+        return
     due = time.monotonic() + after
     bar = cache(lambda: _open(title, stack))  # opened when it is first needed
 

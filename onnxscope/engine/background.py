@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
+from onnxscope.base import jobs
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.progress import progress
 
@@ -71,8 +72,12 @@ class Background:
 
     def finish(self) -> None:
         """Wait for the end, going on after any pause. An interrupt pauses the work and is raised."""
-        while not self.done:
-            self.wait()
+        try:
+            while not self.done:
+                self.wait()
+        except jobs.Stopped:  # `wait` leaves the work alone then, because a debugger's is not the job's own
+            self.pause()
+            raise
 
     def wait(self, until: Callable[[], bool] = lambda: False) -> None:
         """Wait for the end, a pause or the condition. An interrupt pauses the work and is raised."""
@@ -86,7 +91,7 @@ class Background:
                 self.start()
             with progress("Recording") as update:
                 while not until() and not self._idle.wait(0.02):
-                    if threading.current_thread() is threading.main_thread():
+                    if threading.current_thread() is threading.main_thread() or jobs.current():
                         update(*self._status())
         except KeyboardInterrupt:
             self.pause()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from onnxscope.base import jobs
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.engine.store import Program, Store
 from onnxscope.inputs.convert import as_read
@@ -108,6 +109,7 @@ class PlainRun:
         """The outcome; None, and the process ended, if `halt` is set or the time is up before that."""
         try:
             while self._thread.is_alive() and seconds > 0 and not (halt and halt.is_set()):
+                jobs.check()
                 self._thread.join(0.05)
                 seconds -= 0.05 if self._thread.is_alive() else 0
         finally:

@@ -177,6 +177,12 @@ def as_npz(feeds: dict[str, Any]) -> bytes:
     return data.getvalue()
 
 
+def require_npz(feeds: dict[str, Any]) -> None:
+    for name, feed in feeds.items():
+        if not (isinstance(feed, np.ndarray) and fits_npz(feed)):
+            raise InputsError(f"An .npz cannot hold the input {name}, so nothing was written.")
+
+
 def fits_npz(array: tensors.Array) -> bool:
     """NumPy has none of the element types that ONNX numbers after complex128, such as bfloat16.
 

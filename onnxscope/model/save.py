@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto
 
+from onnxscope.base import jobs
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.base.files import check_writable, is_among, real_path, writing_together
 from onnxscope.model.graph import Model
@@ -76,14 +77,19 @@ def to_bytes(proto: ModelProto, weights: Weights) -> bytes:
 
 
 def write(file: BinaryIO, pieces: Iterable[Piece], weights: Weights) -> None:
+    pieces, done = list(pieces), 0
+    total = sum(len(piece) if isinstance(piece, bytes) else piece.length for piece in pieces)
     for piece in pieces:
-        file.writelines([piece] if isinstance(piece, bytes) else weights.chunks(piece))
+        for chunk in [piece] if isinstance(piece, bytes) else weights.chunks(piece):
+            file.write(chunk)
+            done += len(chunk)
+            jobs.tell(done / max(total, 1), f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
 
 
 def save(
     proto: ModelProto, model: Model, path: Path, overwrite: bool, input_files: Collection[Path] = ()
-) -> None:
-    """Write a model, with `<name>.data` beside it if the original had external data.
+) -> list[Path]:
+    """Write a model, with `<name>.data` beside it if the original had external data. Returns the files.
 
     With `overwrite` it may replace the model's own file, but never its data or the `input_files`.
     """
@@ -95,6 +101,7 @@ def save(
     lay_out = as_few_files if has_no_data_files(proto) else _as_two_files
     files = lay_out(proto, weights, path, [*weights.files, *input_files])
     write_files(files, weights, overwrite, examined)
+    return list(files)
 
 
 def write_files(files: Files, weights: Weights, overwrite: bool, examined: Collection[Path]) -> None:

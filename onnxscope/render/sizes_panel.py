@@ -79,6 +79,10 @@ def panel(
     )
 
 
+def stopped() -> Markup:
+    return tag("p", "The analysis of sizes was stopped. ", button("Start it again", "resume_sizes"))
+
+
 def _in_steps(spans: dict[str, range]) -> list[str]:
     return [f"{name} in steps of {span.step}" for name, span in spans.items() if span.step > 1]
 

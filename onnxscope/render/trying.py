@@ -1,7 +1,9 @@
 """The Try tab: fixes, comparisons, sweeps and saving, as HTML."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -14,10 +16,10 @@ from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.runtime.web_setup import WASM, WEBGPU, is_at_hand
 from onnxscope.sweeps.result import Sweep
 
-_RUNTIMES = {
+RUNTIMES = {
     "onnxruntime": "ONNX Runtime on the CPU",
-    WASM: "A browser, in WASM",
-    WEBGPU: "A browser, on WebGPU",
+    WASM: "a browser, in WASM",
+    WEBGPU: "a browser, on WebGPU",
     "int32": "32-bit integers, as in TensorFlow.js",
     "reference": "ONNX's reference",
     "openvino": "OpenVINO",
@@ -26,34 +28,67 @@ _RUNTIMES = {
 _MOST_CHANGES = 200
 
 
-def panel(
-    report: Report,
-    experiment: Comparison | Sweep | None,
-    form: Mapping[str, str],
-    can_undo: bool,
-    model_edited: bool,
-    applied: Sequence[Fix] = (),
-) -> Markup:
-    """The buttons that suit a report, and the result of the last experiment."""
-    shows = any(finding.can_be_cut_out for finding in report.findings)
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    size: int
+    changed: int  # when the file was written, in nanoseconds
+
+
+@dataclass(frozen=True)
+class Done:
+    """What the user has done so far."""
+
+    fixes: Sequence[Fix]
+    last_fix: Fix | None  # the one that Undo would take back
+    model_edited: bool
+    experiments: Sequence[Comparison | Sweep]  # the latest last
+    saved: Sequence[Saved]
+
+
+def panel(report: Report, done: Done, form: Mapping[str, str]) -> Markup:
+    """A section for each task, with what came of it."""
+    applied = [_applied(fix, fix is done.last_fix) for fix in done.fixes]
+    runtimes = [button(_capital(RUNTIMES[name]), "compare", runtime=name) for name in _others(report)]
+    sweeps = [_result(each) for each in done.experiments if isinstance(each, Sweep)]
+    comparisons = [_result(each) for each in done.experiments if isinstance(each, Comparison)]
     sections = {
-        "Apply a fix": [*_fixes(report), *([button("Undo the last edit", "undo")] if can_undo else [])],
-        "Compare each node with": [
-            button(_RUNTIMES[name], "compare", runtime=name) for name in _others(report)
-        ],
-        "Check a range of sizes or values": _sweep_form(report, form),
-        "Save": [
-            button("The report, as HTML", "save_html"),
-            shows and button("A reproducer", "save_repro"),
-            model_edited and button("The edited model", "save_model"),
-        ],
+        "Repair it": [*applied, *_fixes(report)],
+        "Check other sizes or values": [*filter(None, [_sweep_form(report, form)]), *sweeps],
+        "Compare each node with": [tag("div", runtimes, cls="os-row"), *comparisons],
+        "Save and download": [_saving(report, done), *map(_download, range(len(done.saved)), done.saved)],
     }
-    shown = [
-        tag("section", tag("h4", heading), tag("div", content, cls="os-row"), cls="os-try")
-        for heading, content in sections.items()
-        if content
+    # The plot is that of the latest experiment, and the sections after that one's stand below it.
+    above = 2 if done.experiments and isinstance(done.experiments[-1], Sweep) else 3
+    return join(
+        [
+            tag("section", tag("h4", title), parts, cls="os-try os-below" if at >= above else "os-try")
+            for at, (title, parts) in enumerate(sections.items())
+            if parts
+        ]
+    )
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _saving(report: Report, done: Done) -> Markup:
+    shows = any(finding.can_be_cut_out for finding in report.findings)
+    buttons = [
+        done.model_edited and button("The edited model", "save_model"),
+        bool(report.evidence.trace.feeds.given) and button("The inputs", "save_inputs"),
+        button("The report, as HTML", "save_html"),
+        shows and button("A reproducer", "save_repro", title="A small model that shows the fault, as a zip"),
     ]
-    return join(shown[:1], list(map(_applied, applied)), shown[1:], experiment and _result(experiment))
+    return tag("div", buttons, cls="os-row")
+
+
+def _download(number: int, file: Saved) -> Markup:
+    name, about = file.path.name, {"number": number, "name": file.path.name, "size": file.size}
+    get = tag("button", "Download", type="button", aria_label=f"Download {name}", data_download=about)
+    size = tag("small", words.size(file.size), cls="os-dim")
+    return tag("div", tag("code", name, title=str(file.path)), size, get, cls="os-saved")
 
 
 def _others(report: Report) -> list[str]:
@@ -82,11 +117,12 @@ def _outcome(fix: Fix, is_note: bool) -> str:
     return f"{fix.claim(shown).mark.capitalize()}.{lacking}"
 
 
-def _applied(fix: Fix) -> Markup:
+def _applied(fix: Fix, can_undo: bool) -> Markup:
     """What a fix has changed, and how its numbers were checked."""
     rows = [[tag("dt", label), tag("dd", line)] for label, line in fix.account(_MOST_CHANGES)]
     heading, caveat = tag("h4", f"Applied: {fix.description}"), fix.caveat and tag("p", f"But {fix.caveat}.")
-    return tag("section", heading, caveat, rows and tag("dl", rows), cls="os-finding os-applied")
+    undo = can_undo and button("Undo this repair", "undo")
+    return tag("section", heading, caveat, rows and tag("dl", rows), undo, cls="os-finding os-applied")
 
 
 def _blamed(report: Report) -> list[str]:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from string import Template
+from typing import Any
 
-from onnxscope.base import system, words
+from onnxscope.base import jobs, system, words
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.diagnosis.finding import Finding
 from onnxscope.inputs.feeds import as_npz
@@ -108,13 +109,17 @@ def run_script(folder: Path, backend: Backend) -> Seen:
     (folder / "witness.py").write_bytes(files(__package__).joinpath("witness.py").read_bytes())
     command = [python, "witness.py", "seen.json", "run.py", *backend.custom_ops]
     seconds = backend.limits.seconds
-    try:
-        done = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, timeout=seconds, check=False
-        )
-    except subprocess.TimeoutExpired:
-        return Seen(Failure("limit", f"was stopped after {seconds} s", "seconds"))
-    return replace(_read(folder / "seen.json", done.returncode), printed=done.stdout.decode(errors="replace"))
+    jobs.tell(None, "running its script")
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as script:
+        try:
+            with jobs.aborting(script.kill):
+                printed = script.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            return Seen(Failure("limit", f"was stopped after {seconds} s", "seconds"))
+        finally:
+            script.kill()
+    return replace(_read(folder / "seen.json", script.returncode), printed=printed.decode(errors="replace"))
 
 
 def _read(result: Path, status: int) -> Seen:

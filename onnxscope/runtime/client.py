@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from onnxscope.base import jobs
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.runtime import pool, protocol
 from onnxscope.runtime.adapters.builds import not_installed
@@ -95,13 +96,14 @@ class Worker:
         """Send a command to the process that `start` last made."""
         running = self._process
         assert running
-        if not self._greeted:
-            self._greet(running)
-        if request[0] == "run":
-            self._note_run(request[1])
-        answer = running.call(*request)
-        if request[0] == "compile":
-            self._note_compiled(running, request[1])
+        with jobs.aborting(running.kill):
+            if not self._greeted:
+                self._greet(running)
+            if request[0] == "run":
+                self._note_run(request[1])
+            answer = running.call(*request)
+            if request[0] == "compile":
+                self._note_compiled(running, request[1])
         return answer
 
     def _note_compiled(self, running: Running, key: int) -> None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from onnxscope.base import jobs
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.checking.examination import Examination
 from onnxscope.comparing.comparison import Comparison
@@ -49,6 +50,7 @@ class DebugSession:
         self._paused = False  # by an interrupt or by Pause: nothing is recorded until a move asks for more
         self._editing = False  # an edit or an undo is replacing the run
         self._moved = False
+        self.jobs: list[jobs.Job] = []  # the widget's that are under way
         self._tries = tries
         self._watcher: Watcher | None = None
         self._history: list[Run] = []
@@ -126,6 +128,11 @@ class DebugSession:
         """Those that are applied, oldest first."""
         with self.lock:
             return [run.fix for run in (*self._history, self._run) if run.fix]
+
+    @property
+    def last_fix(self) -> Fix | None:
+        """The last edit, if that was a fix."""
+        return self._run.fix
 
     @property
     def has_good(self) -> bool:
@@ -265,6 +272,7 @@ class DebugSession:
         with runner.working():
             case = Case(before, runner, self.references.good, self.references.reference)
             fix = offers.asked_for(case, finding)
+        jobs.check()
         self.edit(lambda recorder: editing.with_fix(recorder, fix), fix)
         return Trial(fix, self.wait())
 
@@ -283,6 +291,7 @@ class DebugSession:
         return compared(run.recorder, Feeds.of(working, self.trace.model), "the working inputs")
 
     def close(self) -> None:
+        jobs.end_all(self.jobs.copy())
         run = self._run
         run.sizing.halt()
         run.background.pause()

@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from onnxscope.base import jobs
 from onnxscope.base.limits import Limits
 from onnxscope.base.tensors import Array
 from onnxscope.sizing.dimensions import Dimensions
@@ -115,6 +116,7 @@ class Space:
         return _outcome(self._walk(point), values)
 
     def _walk(self, point: Point) -> Path:
+        jobs.check()
         self._before_walk()
         path = walk(self.dimensions.model, self._inputs, self._literals, point)
         path.checks = [check for check in path.checks if not self._is_meant(check)]
@@ -161,6 +163,7 @@ class Space:
         progress, covered = np.full(count, -1), np.zeros(count, bool)
         pending = list(self.paths) or [self._walk(point_at(points, 0))]
         while pending:
+            jobs.check()
             self._checks += count * (len(pending[0].checks) + len(points))
             scan = _scan(pending.pop(0), arrays, count, ignored)
             covers = scan.each(outcome.is_covered for outcome in scan.outcomes)

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from onnxscope.base import system, words
+from onnxscope.base import jobs, system, words
 from onnxscope.base.errors import InputsError, OnnxscopeError
 from onnxscope.base.progress import progress
 from onnxscope.checking.examination import Examination
@@ -75,6 +75,7 @@ def sweep(
         sizes = SweptSizes(loaded, feeds)
         swept, tasks = "; ".join(over), list(_variations(loaded, feeds, over, options))
         for _, own_feeds, chosen in tasks:  # Each task has options of its own.
+            jobs.check()
             dims = chosen["dims"] or {}
             dims = sizes.with_followers(dims) if linked and dims else dims
             chosen["dims"] = sizes.with_moved(guess, dims) if own_feeds is None else dims
@@ -118,6 +119,7 @@ def _run_all(
             executor = stack.enter_context(ThreadPoolExecutor(min(4, os.cpu_count() or 1)))
             cancelled = threading.Event()
             stack.callback(cancelled.set)
+            stack.enter_context(jobs.aborting(cancelled.set))
         else:
             source = str(model.path) if model.path else to_bytes(model.proto, model.weights)
         if backend.session:

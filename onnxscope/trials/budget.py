@@ -14,7 +14,7 @@ from time import monotonic
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope.base import words
+from onnxscope.base import jobs, words
 from onnxscope.base.limits import Limits, how_to_raise
 from onnxscope.inputs.resizing import FeedValues
 from onnxscope.model.graph import Model
@@ -108,9 +108,11 @@ class Budget:
                 raise OutOfTriesError
         for limit, amount in asked.items():
             self._spent[limit] += amount
+        jobs.tell(None, f"run {self.made:,}" if self.made else "")
 
     def check(self) -> None:
         """Raises OutOfTriesError if the work was halted or stopped."""
+        jobs.check()
         if self._halt.is_set() or self.stop.is_set() or self.is_stopped_by_clock:
             raise OutOfTriesError
 

@@ -37,6 +37,7 @@ class Live:
     outlook: Outlook | None = None
     wants_formulas: bool = False
     is_working: bool = False
+    is_stopped: bool = False  # nothing is worked out until the user asks again
     trouble: str = ""  # why the analysis could not be made
     lights: int = 0  # goes up when the lit node should be brought into sight
 

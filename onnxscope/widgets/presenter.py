@@ -10,6 +10,7 @@ from onnxscope.render import banner, notices, predicted, sizes_panel
 from onnxscope.render.crumbs import crumbs, marker
 from onnxscope.render.layout import Box
 from onnxscope.widgets import tabs
+from onnxscope.widgets.commands import running
 from onnxscope.widgets.state import MOVING, ViewState
 
 
@@ -41,6 +42,7 @@ class Presenter:
             traits |= self._panel()
         except OnnxscopeError as error:
             traits["panel"] = {"tab": state.tab, "html": str(notices.error(str(error))), "plot": False}
+        traits["jobs"] = running.shown(state)
         if (labels := state.picture.repeating_labels()) is not None:
             traits["labels"] = labels
         return traits | self._changed_forecast() | {"sliders": self._sliders(), "cursor": self._cursor()}
@@ -71,6 +73,8 @@ class Presenter:
         state, naming = self._state, self._state.picture.naming
         if not state.shows_names:
             return ""
+        if naming is None and state.live.is_stopped:
+            return "Stopped before the formulas were worked out."
         if naming is None:
             return state.live.trouble or "Working out the formulas…"
         if not naming.dimensions.axes:

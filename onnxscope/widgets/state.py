@@ -1,5 +1,8 @@
 """What the user has chosen in one widget: the view, the selection and the tab. It needs no browser."""
 
+from dataclasses import dataclass, field
+
+from onnxscope.base.jobs import Job
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.report import Report
@@ -9,6 +12,7 @@ from onnxscope.render import notices
 from onnxscope.render.grid import Window
 from onnxscope.render.pair_figures import opening_window
 from onnxscope.render.picture import Picture
+from onnxscope.render.trying import Saved
 from onnxscope.session.cursor import horizon_of
 from onnxscope.session.run import resting_place
 from onnxscope.session.session import DebugSession
@@ -18,6 +22,19 @@ from onnxscope.widgets.live import Live
 
 Selection = Step | Node | tuple[str, Graph] | None  # a tuple is an input of a graph
 MOVING = "move"  # what `ViewState.busy` holds while the cursor moves in the background
+RUN = "run"  # the lane of the tasks that move the cursor or replace the run
+
+
+@dataclass(eq=False)
+class Running:
+    """A task that is under way."""
+
+    number: int
+    doing: str
+    lane: str
+    is_quiet: bool
+    job: Job = field(default_factory=Job)
+    is_replaced: bool = False  # another task has stopped it
 
 
 class ViewState:
@@ -27,7 +44,8 @@ class ViewState:
         self.session = session
         self.tab = "node"
         self.notice = ""  # HTML on the outcome of the last command
-        self.busy = ""  # the command that runs in the background
+        self.running: list[Running] = []
+        self.saved: list[Saved] = []  # the files that this widget has written, which the page may download
         self.matches = ""  # HTML of the search's results
         self.last_search = ""  # searching for the same again goes to the next match
         self.shows_names = False  # whether the graph's shapes are formulas
@@ -53,6 +71,7 @@ class ViewState:
         self.visited: list[Selection] = []  # what walking the graph has left behind, the latest last
         self.ahead: list[Selection] = []  # and what going back has left
         self.experiment: Comparison | Sweep | None = None
+        self.other_experiment: Comparison | Sweep | None = None  # the last one of the other kind
         self.with_working: Comparison | None = None  # the comparison with the working inputs, once made
         self.anchor: str | None = None  # the box that should stay where it is when the layout changes
         self.scroll_requests = 0  # goes up when the selection should be brought into sight
@@ -72,6 +91,11 @@ class ViewState:
         """Show a notice. `tone` is a verdict or `note`."""
         with self.session.lock:
             self.notice = notices.notice(text, tone, can_undo=self.session.edits > 0)
+
+    @property
+    def busy(self) -> str:
+        """What is moving the cursor or replacing the run, if anything is."""
+        return next((each.doing for each in reversed(self.running) if each.lane == RUN), "")
 
     @property
     def step(self) -> Step | None:

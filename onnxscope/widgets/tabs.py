@@ -133,6 +133,8 @@ def _sizes(state: ViewState) -> Panel:
         return Panel(notices.error(f"The sizes could not be worked out. {live.trouble}"))
     if state.picture.report is None:
         return _RECORDING
+    if seen is None and live.is_stopped:
+        return Panel(sizes_panel.stopped())
     if seen is None:
         return Panel(notices.hint("Working out which sizes the model accepts…"))
     given = seen.sizes.analysis.dimensions.given
@@ -143,9 +145,9 @@ def _try(state: ViewState) -> Panel:
     session, report, experiment = state.session, state.picture.report, state.experiment
     if report is None:
         return _RECORDING
-    html = trying.panel(
-        report, experiment, state.sweep_form, session.edits > 0, session.model_edited, session.fixes
-    )
+    results = [each for each in (state.other_experiment, experiment) if each is not None]
+    done = trying.Done(session.fixes, session.last_fix, session.model_edited, results, state.saved)
+    html = trying.panel(report, done, state.sweep_form)
     if experiment is None or (isinstance(experiment, Comparison) and not experiment.differences):
         return Panel(html)
     return Panel(html, Plot(id(experiment), experiment.plot))

@@ -18,6 +18,7 @@ from onnxscope.render.assets import asset, styles
 from onnxscope.session.session import DebugSession
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets import commands
+from onnxscope.widgets.commands.saving import piece_of
 from onnxscope.widgets.commands.sizes import is_behind
 from onnxscope.widgets.outputs import Outputs
 from onnxscope.widgets.presenter import Presenter
@@ -44,8 +45,8 @@ class Answering(anywidget.AnyWidget):
 
     _css = str(styles())
 
-    def __init__(self, **requests: Callable[[], bytes]) -> None:
-        self._requests: dict[str, Callable[[], bytes]] = {
+    def __init__(self, **requests: Callable[..., bytes]) -> None:
+        self._requests: dict[str, Callable[..., bytes]] = {
             "plotly": lambda: files("plotly").joinpath("package_data", "plotly.min.js").read_bytes(),
             **requests,
         }
@@ -62,7 +63,7 @@ class Answering(anywidget.AnyWidget):
             self._obey(message)
             return
         try:
-            self.send({"answer": message["id"]}, [self._requests[message["ask"]]()])
+            self.send({"answer": message["id"]}, [self._requests[message["ask"]](**message.get("about", {}))])
         except (OnnxscopeError, OSError) as error:
             self.send({"answer": message["id"], "error": str(error)})
 
@@ -93,10 +94,13 @@ class DebuggerView(Answering):
     sliders = traitlets.Dict().tag(sync=True)
     matches = traitlets.Unicode().tag(sync=True)
     panel = traitlets.Dict().tag(sync=True)
+    jobs: traitlets.List[dict[str, Any]] = traitlets.List().tag(sync=True)
     cursor = traitlets.Dict().tag(sync=True)
 
     def __init__(self, session: DebugSession) -> None:
-        super().__init__(netron=lambda: _for_netron(session.trace))
+        super().__init__(
+            netron=lambda: _for_netron(session.trace), file=lambda **at: piece_of(self._state, **at)
+        )
         self._session = session
         self._cell_context = contextvars.copy_context()
         with session.lock:

@@ -131,7 +131,8 @@ def test_the_try_tab_sweeps_compares_and_saves(tmp_path, monkeypatch):
     assert "reference" in page.panel
     for _ in range(2):
         page.do("save_repro")
-    assert (tmp_path / "reproducer/run.py").exists() and (tmp_path / "reproducer-2/run.py").exists()
+    assert {path.name for path in tmp_path.iterdir()} == {"model-reproducer.zip", "model-reproducer-2.zip"}
+    assert "1 of 3 work" in page.panel
 
 
 def test_searching_again_goes_to_the_next_match_and_a_list_needs_no_brackets():

@@ -119,5 +119,5 @@ def test_the_html_report_has_a_button(tmp_path, monkeypatch):
     assert json.dumps({"do": "save_html"}).replace('"', "&quot;") in page.view.panel["html"]
     page.do("save_html")
     page.do("save_html")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["report-2.html", "report.html"]
-    assert "/Slice_1" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model-report-2.html", "model-report.html"]
+    assert "/Slice_1" in (tmp_path / "model-report.html").read_text(encoding="utf-8")

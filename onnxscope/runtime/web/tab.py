@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from onnxscope.base import jobs
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.runtime.web.headless import Headless, may_have_gpu
 from onnxscope.runtime.web.site import Line, Site
@@ -99,8 +100,12 @@ class Tab:
         if page := self.site.page:
             return page
         if self._browser == LINK:
-            print(f"Open this in the browser to test, and keep it open: {self.site.address}", file=sys.stderr)
+            request = f"Open this in the browser to test, and keep it open: {self.site.address}"
+            jobs.tell(None, request)
+            if not jobs.current():
+                print(request, file=sys.stderr)
         else:
+            jobs.tell(None, "starting the browser")
             self.end_browser()
             self._headless = Headless(self._browser, self.site.ticket(), self._in_software)
         headless, seconds = self._headless, _LINK_SECONDS if self._browser == LINK else _START_SECONDS

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty
 
+from onnxscope.base import jobs
 from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.web.adapter import WORDLESS, failure_of
 from onnxscope.runtime.web.tab import tab_for
@@ -32,10 +33,11 @@ class Shown:
 def visit(browser: str, files: Mapping[str, Path], page: str, seconds: float) -> Shown:
     tab = tab_for(browser)
     folder, withdraw = tab.site.offer(files)
-    line = tab.start_runner(lambda: None, f"{folder}/{page}")
+    line = tab.start_runner(jobs.check, f"{folder}/{page}")
     try:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and (line.socket or tab.site.page):
+            jobs.tell(None, "opening its page")
             with suppress(Empty):
                 message = line.received.get(timeout=0.05)
                 shown = Shown(**json.loads(message)) if message else Shown()

@@ -1,21 +1,16 @@
-"""The commands that edit, fix, save, compare and sweep. Each runs in the background."""
+"""The commands that edit, fix, compare and sweep. Each runs in the background."""
 
-import itertools
 from collections.abc import Callable
-from pathlib import Path
 
 from onnxscope.base import words
 from onnxscope.base.errors import OnnxscopeError, not_found
-from onnxscope.base.files import writing
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.comparing.traces import compare
 from onnxscope.engine.record import Recorder
 from onnxscope.model.graph import Model
-from onnxscope.model.save import save
-from onnxscope.render import static_pages
 from onnxscope.render.operators import TYPE_ATTRIBUTES, TYPE_NAMES
-from onnxscope.render.picture import Picture, counterpart
-from onnxscope.repro.reproducer import save_reproducer
+from onnxscope.render.picture import counterpart
+from onnxscope.render.trying import RUNTIMES
 from onnxscope.session import editing
 from onnxscope.sweeps.result import Sweep
 from onnxscope.sweeps.sweep import sweep
@@ -86,37 +81,7 @@ def undo(state: ViewState) -> Task:
         state.session.undo()
         state.say("Took the last edit back.")
 
-    return Task(work, "Undoing")
-
-
-def save_model(state: ViewState) -> Task:
-    def work() -> None:
-        model, path = state.session.trace.model, _unused_path("edited", ".onnx")
-        save(model.proto, model, path, overwrite=False)
-        state.say(f"Saved the model to {path}.")
-
-    return Task(work, "Saving")
-
-
-def save_html(state: ViewState) -> Task:
-    def work() -> None:
-        report, path = state.session.wait(), _unused_path("report", ".html")
-        with writing(path, overwrite=False) as file:
-            file.write(static_pages.html_page(Picture.of(report), report).encode())
-        state.say(f"Saved the report to {path}. It holds no weights.")
-
-    return Task(work, "Saving")
-
-
-def save_repro(state: ViewState) -> Task:
-    def work() -> None:
-        report = state.session.wait()
-        with state.session.lock:
-            state.catch_up()
-            finding = state.picture.finding or report.findings[0]
-        state.say(str(save_reproducer(report, finding, _unused_path("reproducer", ""), overwrite=False)))
-
-    return Task(work, "Cutting out the reproducer")
+    return Task(work, "Undoing", takes_over=True)
 
 
 def compare_good(state: ViewState) -> Task:
@@ -130,7 +95,7 @@ def compare_good(state: ViewState) -> Task:
                 state.picture.comparison = comparison
                 state.experiment = state.experiment or comparison
 
-    return Task(work)
+    return Task(work, "Running the good inputs", f"good {state.runs}", is_quiet=True)
 
 
 def compare_working(state: ViewState) -> Task:
@@ -143,7 +108,7 @@ def compare_working(state: ViewState) -> Task:
             _show_result(state, trace, comparison)
             state.with_working = state.picture.comparison
 
-    return Task(work, "Running the working inputs")
+    return Task(work, "Running the working inputs", "compare")
 
 
 def compare_with_runtime(state: ViewState, runtime: str) -> Task:
@@ -153,7 +118,7 @@ def compare_with_runtime(state: ViewState, runtime: str) -> Task:
         state.session.wait()
         _show_result(state, trace, compare(trace, runtime=runtime))
 
-    return Task(work, f"Comparing with {runtime}")
+    return Task(work, f"Comparing with {RUNTIMES.get(runtime, runtime)}", "compare")
 
 
 def sweep_range(state: ViewState, name: str, first: str, last: str) -> Task:
@@ -170,24 +135,22 @@ def sweep_range(state: ViewState, name: str, first: str, last: str) -> Task:
     def work() -> None:
         _show_result(state, trace, sweep(trace.model, trace.feeds.given, {name: settings}, **options))
 
-    return Task(work, f"Checking {words.count(len(settings), 'input')}")
+    return Task(work, f"Checking {words.count(len(settings), 'input')}", "sweep")
 
 
 def _show_result(state: ViewState, trace: Trace, result: Comparison | Sweep) -> None:
     """Show the result of an experiment on `trace`, unless an edit has replaced that trace since."""
     with state.session.lock:
-        state.notice = ""
-        if state.picture.trace is not trace:
+        if state.session.trace is not trace:
+            state.say("The run has changed since that was started, so its result is not shown.")
             return
+        state.catch_up()
+        if isinstance(state.experiment, Sweep) != isinstance(result, Sweep):
+            state.other_experiment = state.experiment
         state.experiment = result
         if isinstance(result, Comparison):
             state.picture.comparison = result
 
 
-def _unused_path(stem: str, suffix: str) -> Path:
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := Path(name + suffix).absolute()).exists())
-
-
-COMMANDS = by_name(set_attribute, set_value, fix, undo, save_model, save_html, save_repro)
+COMMANDS = by_name(set_attribute, set_value, fix, undo)
 COMMANDS |= by_name(compare_good, compare_working, compare=compare_with_runtime, sweep=sweep_range)

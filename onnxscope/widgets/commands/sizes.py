@@ -1,9 +1,11 @@
 """The commands that show shapes as names, predict them at other sizes, and run such a size."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.base.jobs import Stopped
 from onnxscope.engine.record import Recorder
 from onnxscope.render.picture import Picture
 from onnxscope.session import editing
@@ -14,11 +16,13 @@ from onnxscope.widgets.live import Live, Request, outlook_for
 from onnxscope.widgets.state import ViewState
 
 _LARGEST = 2**31
+_turns = itertools.count()  # `is_working` makes the jobs take turns, so each has a lane of its own
 
 
 def names(state: ViewState) -> None:
     """Switch the graph between numbers and names."""
     state.shows_names = not state.shows_names
+    state.live.is_stopped = False
     state.live.end_forecast()
 
 
@@ -35,6 +39,7 @@ def slide(state: ViewState, sizes: dict[str, str | int]) -> Task | None:
     pair = live.request.pair or tuple(outlook.plane.sizes if outlook.plane else ())
     if pair and moved.keys().isdisjoint(pair):
         pair = (*pair, *moved)[-2:]
+    live.is_stopped = False
     live.request = Request((live.request.sizes or given) | moved, pair)
     return work_out(state)
 
@@ -57,7 +62,7 @@ def is_behind(state: ViewState) -> bool:
 
 def _next_job(state: ViewState) -> Callable[[], None] | None:
     live, picture = state.live, state.picture
-    if live.is_working or live.trouble or picture.report is None:
+    if live.is_working or live.is_stopped or live.trouble or picture.report is None:
         return None
     if (state.shows_names or live.wants_formulas) and picture.naming is None:
         return partial(_find_names, state, live, picture)
@@ -80,10 +85,18 @@ def work_out(state: ViewState) -> Task | None:
             job()
         except Exception as error:  # There is no cell to show it in, and the job must not be started again.
             trouble = str(error) if isinstance(error, OnnxscopeError) else f"{type(error).__name__}: {error}"
-        with state.session.lock:
-            live.is_working, live.trouble = False, trouble
+        except Stopped:
+            live.is_stopped = True
+            raise
+        finally:
+            with state.session.lock:
+                live.is_working, live.trouble = False, trouble
 
-    return Task(work)
+    return Task(work, "Working out the sizes", f"sizes {next(_turns)}", is_quiet=True)
+
+
+def resume_sizes(state: ViewState) -> None:
+    state.live.is_stopped = False
 
 
 def _find_names(state: ViewState, live: Live, picture: Picture) -> None:
@@ -132,4 +145,4 @@ def run_size(state: ViewState) -> Task | None:
     return Task(work, f"Running {where}")
 
 
-COMMANDS = by_name(names, slide, end_forecast, show_node, work_out, run_size)
+COMMANDS = by_name(names, slide, end_forecast, show_node, work_out, run_size, resume_sizes)

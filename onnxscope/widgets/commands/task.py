@@ -7,17 +7,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.widgets.state import RUN
 
 
 @dataclass(frozen=True)
 class Task:
     """Work for a background thread, which runs without the lock.
 
-    `doing` is shown while it runs, and only one task that has it runs at a time.
+    `doing` is shown while it runs, with its progress and Stop. Of the tasks that have it, one at a time
+    runs in each `lane`. Those that move the cursor or replace the run share one.
     """
 
     work: Callable[[], object]
     doing: str = ""
+    lane: str = RUN
+    takes_over: bool = False  # it stops the task in its lane, where another would be refused
+    is_quiet: bool = False  # it is shown only if it turns out to be long
 
 
 Command = Callable[..., Task | None]  # It takes the `ViewState`, and the message's other keys by name.

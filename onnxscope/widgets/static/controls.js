@@ -66,6 +66,7 @@ export const PAGE = `
     </span>
   </div>
   <div class="os-notices" role="status"></div>
+  <div class="os-jobs"></div>
   <div class="os-bar"><div class="os-crumbs"></div>${buttons("pin fill help")}</div>
   <div class="os-main">
     <div class="os-stage">

@@ -2,6 +2,7 @@
 import { COMMANDS, LOST, PAGE, TABS } from "./controls.js";
 import { Frame } from "./frame.js";
 import { Graph } from "./graph.js";
+import { Jobs } from "./jobs.js";
 import { Link } from "./link.js";
 import { showNetron } from "./netron.js";
 import { focusNotebook, passToNotebook, runsCell } from "./notebook.js";
@@ -27,6 +28,7 @@ class Page {
     // The timeline counts steps from 1.
     this.plot = new Plot(this.part(".os-plot"), link, (x) => link.tell("goto", { step: x - 1 }));
     this.sliders = new Sliders(this.part(".os-body"), link);
+    this.jobs = new Jobs(root, link);
     this.predictions = new Predictions(this.part(".os-stage"), this.graph);
     this.slider = /** @type {HTMLInputElement} */ (this.part(".os-track input"));
     this.search = new Search(this.part(".os-search"), link);
@@ -85,6 +87,7 @@ class Page {
     this.write(".os-banner", this.link.model.get("banner"));
     this.search.show(this.link.model.get("matches"));
     this.write(".os-notices", this.link.gone ? LOST : cursor.notice);
+    this.jobs.show();
     this.root.classList.toggle("os-gone", this.link.gone);
     this.write(".os-crumbs", cursor.crumbs);
     this.write(".os-panel", panel.html);

@@ -61,17 +61,22 @@ export class Link {
    * @param {string} what
    * @returns {Promise<BlobPart>}
    */
-  ask(what) {
+  ask(what, about = {}) {
     if (this.gone) return Promise.reject(new Error("The kernel is gone."));
     const id = Math.random();
     return new Promise((resolve, reject) => {
-      this.refusals.push(reject);
-      this.on("msg:custom", (message, buffers) => {
+      /** @type {(message: any, buffers: BlobPart[]) => void} */
+      const listener = (message, buffers) => {
         if (message.answer !== id) return;
+        // Both would keep the answer in memory, which may be one piece of gigabytes.
+        this.model.off("msg:custom", listener);
+        this.refusals = this.refusals.filter((other) => other !== reject);
         if (message.error) reject(new Error(message.error));
         else resolve(buffers[0]);
-      });
-      this.model.send({ ask: what, id });
+      };
+      this.refusals.push(reject);
+      this.model.on("msg:custom", listener);
+      this.model.send({ ask: what, id, about });
     });
   }
 
