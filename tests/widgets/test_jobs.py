@@ -2,7 +2,6 @@
 
 import html
 import json
-import os
 import re
 import threading
 import time
@@ -56,6 +55,10 @@ def notice(page):
     return text_of(page.view.cursor["notice"])
 
 
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
 def children():
     return {child.pid for child in psutil.Process().children()}
 
@@ -68,6 +71,7 @@ def stop(page):
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("onnxscope.runtime.pool._MOST_SPARES", 0)  # the suite keeps processes for later tests
 
 
 def test_a_sweep_shows_progress_lets_save_and_undo_through_and_stops(tmp_path, capfd):
@@ -131,7 +135,7 @@ def test_stop_ends_the_runtime_that_a_job_waits_for(message, owner, name, monkey
     start(page, **message)
     until(lambda: began.is_set() and hanging.worker.version)
     stop(page)
-    assert children() <= before and page.view.cursor["edits"] == 0 and os.listdir(tmp_path) == []
+    assert children() <= before and page.view.cursor["edits"] == 0 and not names_in(tmp_path)
     monkeypatch.undo()
     if message["command"] == "tab":
         assert "was stopped" in page.panel
@@ -199,9 +203,9 @@ def test_a_reproducer_is_one_archive_and_undo_stands_beside_the_last_repair(tmp_
     page.do("tab", name="try")
     page.do("save_repro")
     assert "model-reproducer.zip; it shows the same fault" in notice(page)
-    assert os.listdir(tmp_path) == list(downloads(page)) == ["model-reproducer.zip"]
+    assert names_in(tmp_path) == list(downloads(page)) == ["model-reproducer.zip"]
     zipfile.ZipFile("model-reproducer.zip").extractall()
-    assert sorted(os.listdir("model-reproducer")) == ["inputs.npz", "model.onnx", "run.py"]
+    assert names_in(tmp_path / "model-reproducer") == ["inputs.npz", "model.onnx", "run.py"]
     assert onnxscope.check("model-reproducer/model.onnx", "model-reproducer/inputs.npz").verdict == "fails"
     page.do("fix", at=0)
     assert page.panel.count("Undo") == 1

@@ -1,7 +1,6 @@
 """What each click and key of the page does. The message `{"do": "name", ...}` calls the command `name`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from onnxscope.widgets.commands import (
