@@ -31,6 +31,7 @@ from onnxscope.repro.reproducer import Reproducer, save_reproducer
 from onnxscope.runtime.backend import PathLike
 from onnxscope.session import editing
 from onnxscope.session.cursor import BEFORE_START, Breakpoint, Cursor, Predicate, breakpoint_on
+from onnxscope.session.editing import EditRecord
 from onnxscope.session.session import DebugSession
 from onnxscope.sizing.sizes import Sizes
 from onnxscope.trace.steps import Iteration, Step, Value
@@ -148,6 +149,10 @@ class Debugger:
         """Run to the end of the If, Loop, Scan or call that the cursor is in."""
         return self._session.move(Cursor.finish)
 
+    def next_iteration(self) -> Step | None:
+        """Run to the same node in the next iteration of the Loop or Scan that the cursor is in."""
+        return self._session.move(Cursor.next_iteration)
+
     def run(self) -> Step | None:
         """Run to the next breakpoint or failure, or to the end."""
         session = self._session
@@ -204,12 +209,13 @@ class Debugger:
         op: str | None = None,
         zero: bool = False,
         nan: bool = False,
-        when: Predicate | None = None,
+        when: Predicate | str | None = None,
         iteration: Iteration | None = None,
     ) -> Breakpoint:
         """Make `run` and `run_back` stop on the steps that meet all that is given.
 
-        `zero` is the birth of a zero axis, `nan` the birth of NaN or Inf, and `when` a function of the step.
+        `zero` is the birth of a zero axis, and `nan` the birth of NaN or Inf.
+        `when` is a condition such as "max > 100", or a function of the step.
         """
         point = breakpoint_on(lambda: self._session.trace, node, op, zero, nan, when, iteration)
         return self._session.add_breakpoint(point)
@@ -222,17 +228,20 @@ class Debugger:
         """Remove one breakpoint, or all."""
         self._session.remove_breakpoint(breakpoint)
 
-    def set_attribute(self, node: str | Step | Place, name: str, value: Any) -> None:
+    def set_attribute(self, node: str | Step | Place, name: str, value: Any) -> EditRecord:
         """Change an attribute, or remove it with None, and run again what depends on it."""
         found = self._session.trace.model.named(node.node if isinstance(node, Step | Place) else node)[0]
-        self._session.edit(lambda trace: editing.with_attribute(trace, found.id, name, value))
+        return self._session.edit(lambda trace: editing.with_attribute(trace, found.id, name, value))
 
-    def set_value(self, name: str, value: Any) -> None:
-        """Replace a feed, a weight or an intermediate value, and run again what depends on it."""
+    def set_value(self, name: str, value: Any) -> EditRecord:
+        """Replace a feed, a weight or an intermediate value, and run again what depends on it.
+
+        An intermediate value becomes a constant of the model, and inside a loop that of every iteration.
+        """
         if name not in self._session.trace.model.feedable:
             self._session.wait_for_diagnosis()  # for the value's dtype
         step = self._session.cursor.current
-        self._session.edit(lambda trace: editing.with_value(trace, name, value, step and step.frame))
+        return self._session.edit(lambda trace: editing.with_value(trace, name, value, step and step.frame))
 
     def try_fix(self, finding: Finding | int | None = None) -> Trial:
         """Apply the fix that a finding suggests, by default the first, and say what it did.
@@ -246,6 +255,15 @@ class Debugger:
     def undo(self) -> None:
         """Take back the last edit or fix."""
         self._session.undo()
+
+    def redo(self) -> None:
+        """Make the edit again that `undo` took back last. A new edit forgets what was undone."""
+        self._session.redo()
+
+    @property
+    def edits(self) -> list[EditRecord]:
+        """The edits and fixes that are in force, oldest first."""
+        return self._session.made
 
     def save_model(
         self, path: PathLike, *, shapes: bool | Literal["symbolic"] = False, overwrite: bool = False
@@ -263,6 +281,8 @@ class Debugger:
         else:
             proto = with_shapes(self.trace) if shapes else model.proto
         save(proto, model, target, overwrite, self._session.input_files)
+        if caution := editing.caution_on_saving(self.edits):
+            warnings.warn(words.plain(caution), stacklevel=2)
         return target
 
     def save_repro(

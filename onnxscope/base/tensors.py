@@ -118,3 +118,8 @@ def as_numbers(array: Array) -> Array:
     if array.dtype.kind == "c":
         return np.abs(array)
     return array if array.dtype.kind in "iuf" and array.dtype.itemsize >= 4 else array.astype(np.float32)
+
+
+# The attributes that hold the code of an element type, and the name of each code.
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision")
+TYPE_NAMES = {code: type_label(tensor_type(code)) for code in TensorProto.DataType.values() if code}

@@ -273,6 +273,12 @@ def opened(note: Note, good: Note | None) -> Markup:
     return _status("note", text, button("Close", "close"))
 
 
+def kept(calls: list[int]) -> Markup:
+    """The calls whose debuggers were left with edits."""
+    links = [button(f"Back to call {index}", "open", index=index) for index in calls]
+    return _status("note", "Your edits are kept.", join(links)) if calls else Markup()
+
+
 def refused(reason: str) -> Markup:
     return _status("fails", reason, button("Close", "close"))
 

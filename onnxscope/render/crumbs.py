@@ -13,6 +13,7 @@ from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Frame, Step
 
+_ONWARD = "Run to this node in the next iteration of the innermost loop (i)"
 _NARROWEST_STAGE = 400  # A narrow graph has room beside it.
 
 
@@ -42,7 +43,9 @@ def crumbs(
         for box in picture.open_boxes
         if box.body and box.body not in entered and (picker := _picker(picture, box.nodes[0], box.body))
     ]
-    line = tag("div", tag("span", here, cls="os-here"), others, cls="os-where", data_picks=picks)
+    is_in_loop = any(frame.iteration is not None for frame in around)
+    onward = is_in_loop and button("Next iteration", "next_iteration", "os-onward", _ONWARD)
+    line = tag("div", onward, tag("span", here, cls="os-here"), others, cls="os-where", data_picks=picks)
     return join(line, _chips(picture, breakpoints))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.records import Pair
+from onnxscope.model import reach
 from onnxscope.render import inspector, notices, operators
 from onnxscope.render.index import Index
 from onnxscope.render.inspector import UNFUSED
@@ -140,7 +141,9 @@ def _editor(value: Value, array: Array) -> Markup | None:
     written = str(array.tolist()).replace("True", "true").replace("False", "false")
     command = {"do": "set_value", "name": value.name}
     field = tag("input", value=written, data_do=command, title=operators.HOW_TO_EDIT, cls="os-wide")
-    return tag("div", tag("label", "Change to", field), cls="os-row")
+    remark = reach.beforehand(value.frame.graph, value.name)
+    row = tag("div", tag("label", "Change to", field), cls="os-row")
+    return join(row, remark and tag("p", remark, cls="os-dim"))
 
 
 def panel(step: Step | None, value: Value, heading: Markup, content: Markup) -> Markup:

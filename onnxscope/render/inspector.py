@@ -192,11 +192,11 @@ def _called(target: Target) -> str:
 
 
 def with_history(panel: Markup, can_go_back: bool, can_go_forward: bool) -> Markup:
-    """Add the buttons that retrace a walk through the graph. There are none before the first move."""
+    """Add the buttons that go through the selections. There are none before the second."""
     if not (can_go_back or can_go_forward):
         return panel
     steps = (
-        ("‹", "backward", "Back to the node before ([)", can_go_back),
+        ("‹", "backward", "Back to the selection before ([)", can_go_back),
         ("›", "forward", "Forward again (])", can_go_forward),
     )
     buttons = [

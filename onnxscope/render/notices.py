@@ -3,10 +3,10 @@
 from onnxscope.render.markup import Markup, button, tag
 
 
-def notice(text: str, tone: str, can_undo: bool) -> Markup:
+def notice(text: str, tone: str) -> Markup:
     """The outcome of a command, which the user can dismiss. `tone` is a verdict or `note`."""
-    buttons = [can_undo and button("Undo", "undo"), button("×", "dismiss", title="Dismiss")]
-    return tag("div", tag("span", text), buttons, cls=f"os-notice os-{tone}")
+    dismiss = button("×", "dismiss", title="Dismiss")
+    return tag("div", tag("span", text), dismiss, cls=f"os-notice os-{tone}")
 
 
 def paragraph(text: str) -> Markup:

@@ -6,11 +6,13 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
-from onnx import AttributeProto, TensorProto, defs
+from onnx import AttributeProto, defs
 
-from onnxscope.base import tensors, words
+from onnxscope.base import words
+from onnxscope.base.tensors import TYPE_ATTRIBUTES, TYPE_NAMES
+from onnxscope.model import reach
 from onnxscope.model.graph import Node, text
-from onnxscope.render.markup import Markup, tag
+from onnxscope.render.markup import Markup, join, tag
 
 _MARKDOWN = MarkdownIt()
 _ENOUGH = 90  # characters after which no further sentence is begun
@@ -18,11 +20,6 @@ _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 _EDITABLE = ("INT", "INTS", "FLOAT", "FLOATS", "STRING")
 HOW_TO_EDIT = "Edit, and press Enter to run again"
 _MOST_EDITED, _MOST_LISTED = 16, 8
-# The attributes that hold the code of an element type, and the name of each code.
-TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision")
-TYPE_NAMES = {
-    code: tensors.type_label(tensors.tensor_type(code)) for code in TensorProto.DataType.values() if code
-}
 
 
 def schema_of(node: Node) -> Any:
@@ -83,7 +80,9 @@ def attributes(node: Node, live: bool) -> Markup | None:
         head = tag("th", name, title=summary(known[name].description) if name in known else None)
         cell = _cell(node, name, given[name] if name in given else defaults[name], live)
         rows.append(tag("tr", head, tag("td", cell), cls=None if name in given else "os-dim"))
-    return tag("table", rows, cls="os-attributes") if rows else None
+    remark = reach.beforehand(node.graph) if live else ""
+    table = tag("table", rows, cls="os-attributes")
+    return join(table, remark and tag("p", remark, cls="os-dim")) if rows else None
 
 
 def _cell(node: Node, name: str, attribute: AttributeProto, live: bool) -> str:

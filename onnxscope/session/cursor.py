@@ -9,11 +9,13 @@ from onnxscope.diagnosis.finding import Place
 from onnxscope.diagnosis.numerics import is_finite
 from onnxscope.provenance.links import Provenance
 from onnxscope.provenance.zeros import Zeros
+from onnxscope.session.conditions import condition
 from onnxscope.trace.steps import Iteration, Step
 from onnxscope.trace.trace import Trace
 
 Predicate = Callable[[Step], object]
 BEFORE_START = -1
+BIRTHS = {"zero": "the birth of a zero", "nan": "the birth of NaN or Inf"}  # as breakpoints are described
 
 
 @dataclass(eq=False, frozen=True)
@@ -89,6 +91,21 @@ class Cursor:
         depth = len(self._around())
         self.forward(lambda step: step.frame.depth < depth, breaks=True)
 
+    def next_iteration(self) -> None:
+        """Go to the same node in the next iteration of the innermost loop; after the last, to the loop."""
+        start = self.current
+        frames = start.frame.chain if start else []
+        turn = next((frame for frame in reversed(frames) if frame.iteration is not None), None)
+        if start is None or turn is None:
+            raise OnnxscopeError("The cursor is not inside a Loop or a Scan.")
+        # Where the next iteration takes another branch, the step of the If stands for the node.
+        nodes = [start.spec, *(frame.graph.owner for frame in frames[turn.depth :])]
+
+        def has_arrived(step: Step) -> bool:
+            return step.frame.depth < turn.depth or (step.spec in nodes and turn not in step.frame.chain)
+
+        self.forward(has_arrived, breaks=True)
+
     def run(self) -> None:
         self.forward(lambda step: False, breaks=True)
 
@@ -144,14 +161,14 @@ def breakpoint_on(
     op: str | None = None,
     zero: bool = False,
     nan: bool = False,
-    when: Predicate | None = None,
+    when: Predicate | str | None = None,
     iteration: Iteration | None = None,
 ) -> Breakpoint:
     """`trace` gives the current trace, so that a breakpoint outlasts edits."""
     model = trace().model
     operators = {candidate.op for candidate in model.nodes}
-    if when is not None and not callable(when):
-        raise OnnxscopeError("when= takes a function of the step, such as lambda step: step.seconds > 0.1.")
+    if not (callable(when) or isinstance(when, str | None)):
+        raise OnnxscopeError('when= takes a condition, such as "max > 100", or a function of the step.')
     node = node.node if isinstance(node, Step | Place) else node
     if not (callable(node) or isinstance(node, str | None)) or not isinstance(op, str | None):
         raise OnnxscopeError(
@@ -168,14 +185,16 @@ def breakpoint_on(
             raise not_found("node or operator", node, [*operators, *model.by_name])
     if op is not None and op not in operators:
         raise not_found("node with the operator", op, operators)
+    named = when.strip() if isinstance(when, str) else getattr(when, "__name__", "a predicate")
+    test = condition(when, trace) if isinstance(when, str) else when
     zeros = lru_cache(1)(lambda current: Zeros(Provenance(current)))
     conditions: list[tuple[object, str, Predicate]] = [
         (node, f"the node {node}", lambda step: step.node == node),
         (op, f"the operator {op}", lambda step: step.op == op),
         (iteration is not None, f"iteration {iteration}", lambda step: step.frame.is_in(iteration)),
-        (zero, "the birth of a zero", lambda step: zeros(trace()).births(step)),
-        (nan, "the birth of NaN or Inf", lambda step: _makes_non_finite(trace(), step)),
-        (when, getattr(when, "__name__", "a predicate"), lambda step: when and when(step)),
+        (zero, BIRTHS["zero"], lambda step: zeros(trace()).births(step)),
+        (nan, BIRTHS["nan"], lambda step: _makes_non_finite(trace(), step)),
+        (test, named, lambda step: test and test(step)),
     ]
     chosen = [(words, holds) for given, words, holds in conditions if given]
     if not chosen:

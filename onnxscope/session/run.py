@@ -18,6 +18,7 @@ from onnxscope.engine.background import Background
 from onnxscope.engine.record import Recorder, finish
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.session.cursor import Cursor
+from onnxscope.session.editing import EditRecord
 from onnxscope.sizing.naming import Naming
 from onnxscope.sizing.sizes import Sizes
 from onnxscope.trace.trace import Trace
@@ -76,6 +77,7 @@ class Run:
     sizing: Sizing
     cursor_awaits_report: bool  # whether the first report is to put the cursor on the origin
     fix: Fix | None = None  # the one that led to it
+    edit: EditRecord | None = None  # that led to it, which may be that fix
     report: Report | None = None  # the latest that was published
     comparison: Future[Comparison] | None = None  # with the good inputs, once somebody has asked for it
 

@@ -54,6 +54,7 @@ class DebugSession:
         self._tries = tries
         self._watcher: Watcher | None = None
         self._history: list[Run] = []
+        self._undone: list[Run] = []  # the next to be redone last
         self._run = self._new_run(recorder, rest)
         self._run.background.start()
 
@@ -110,6 +111,18 @@ class DebugSession:
     @property
     def edits(self) -> int:
         return len(self._history)
+
+    @property
+    def made(self) -> list[editing.EditRecord]:
+        """The edits that are in force, oldest first."""
+        with self.lock:
+            return [run.edit for run in (*self._history, self._run) if run.edit]
+
+    @property
+    def undone(self) -> list[editing.EditRecord]:
+        """Those that `redo` would make again, in that order."""
+        with self.lock:
+            return [run.edit for run in reversed(self._undone) if run.edit]
 
     @property
     def model_edited(self) -> bool:
@@ -247,24 +260,27 @@ class DebugSession:
             self._repaint()
         return cursor.current
 
-    def edit(self, fork: Callable[[Recorder], Recorder], fix: Fix | None = None) -> None:
+    def edit(self, fork: Callable[[Recorder], editing.Fork], fix: Fix | None = None) -> editing.EditRecord:
         """Begin a new run on what `fork` makes of the current one. If it raises, nothing changes."""
         with self._recording_stopped():
             caution = distrust([*self.fixes, fix] if fix else self.fixes)
-            run = self._new_run(fork(self._run.recorder), True, fix, caution)
+            recorder, edit = fork(self._run.recorder)
+            run = self._new_run(recorder, True, fix, caution)
+            run.edit = edit
             with self.lock:
                 self._history.append(self._run)
+                self._undone.clear()
                 self._switch_to(run)
         self.wait_for_reference()
+        return edit
 
     def undo(self) -> None:
         """Go back to the run before the last edit, with its cursor where it was."""
-        self._require_an_edit()
-        with self._recording_stopped(), self.lock:
-            self._require_an_edit()  # Another thread may have taken it back meanwhile.
-            run = self._history.pop()
-            run.cursor_awaits_report = run.report is None
-            self._switch_to(run)
+        self._turn(self._history, self._undone, "undo")
+
+    def redo(self) -> None:
+        """Go to the run that the last undo has left, with its cursor where it was."""
+        self._turn(self._undone, self._history, "redo")
 
     def try_fix(self, finding: Finding) -> Trial:
         before = self.wait()
@@ -395,9 +411,17 @@ class DebugSession:
                 self._run.background.start()
             self._repaint()
 
-    def _require_an_edit(self) -> None:
-        if not self._history:
-            raise OnnxscopeError("There is no edit to undo.")
+    def _turn(self, source: list[Run], left: list[Run], verb: str) -> None:
+        if not source:
+            raise OnnxscopeError(f"There is no edit to {verb}.")
+        with self._recording_stopped(), self.lock:
+            if not source:  # Another thread has been quicker.
+                raise OnnxscopeError(f"There is no edit to {verb}.")
+            run = source.pop()
+            run.cursor_awaits_report = run.report is None
+            left.append(self._run)
+            self._switch_to(run)
+        self.wait_for_reference()
 
     def _switch_to(self, run: Run) -> None:
         run.cursor.breakpoints = self.breakpoints

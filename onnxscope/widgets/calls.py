@@ -60,6 +60,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         self._chosen: int | None = None
         self._unfolded: int | None = None
         self._status = ""
+        self._edited: dict[int, Any] = {}  # the debuggers that were left with edits, by call
         self._plotted: tuple[object, ...] = ()
         self._outputs = CoveredOutputs(self, self._still)
         self._repaint()
@@ -117,7 +118,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
             page.banner = call_table.banner(listing)
             page.table = call_table.table(listing, self._rows, self._chosen, self._unfolded)
             page.pager = call_table.pager(listing, self._rows)
-            page.status, page.chosen = self._status, self._chosen
+            page.status, page.chosen = self._status + call_table.kept(list(self._edited)), self._chosen
 
     def _drop_references(self) -> None:
         self._catch_up()
@@ -158,7 +159,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
     def _show_debugger(self, note: Note) -> str:
         """Returns the status. There is no cell to show an error in, so that tells of any."""
         try:
-            self.debugger = self._debug(note)
+            self.debugger = self._edited.pop(note.index, None) or self._debug(note)
             self.children = [self.page, self.debugger.widget]
         except (Exception, KeyboardInterrupt) as error:
             self._close_debugger()
@@ -171,6 +172,8 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         shown, self.children = self.children[1:], [self.page]
         if self.debugger:
             self.debugger.close()
+        if self.debugger and self.debugger.edits and self._chosen is not None:
+            self._edited[self._chosen], shown = self.debugger, []
         for widget in shown:
             widget.close()  # or ipywidgets would keep each trace for good
         self.debugger, self._chosen, self._status = None, None, ""

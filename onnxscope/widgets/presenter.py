@@ -8,7 +8,9 @@ from onnxscope.base.errors import OnnxscopeError
 from onnxscope.diagnosis.report import Report
 from onnxscope.render import banner, notices, predicted, sizes_panel
 from onnxscope.render.crumbs import crumbs, marker
+from onnxscope.render.edit_list import edit_list
 from onnxscope.render.layout import Box
+from onnxscope.session.cursor import BIRTHS
 from onnxscope.widgets import tabs
 from onnxscope.widgets.commands import running
 from onnxscope.widgets.state import MOVING, ViewState
@@ -37,6 +39,7 @@ class Presenter:
         """The traits to send. The caller holds the session's lock."""
         state = self._state
         state.catch_up()
+        state.note_selection()
         traits = {"banner": str(self._banner()), "matches": str(state.matches), **self._changed_scene()}
         try:
             traits |= self._panel()
@@ -150,6 +153,7 @@ class Presenter:
         session, state, picture = self._session, self._state, self._state.picture
         step, selected = state.current, self._selected_box()
         holder = picture.box_for(step) if step else None
+        described = [point.description for point in session.breakpoints]
         searching = session.cursor_awaits_report and session.recording
         return {
             "position": state.position,
@@ -160,6 +164,8 @@ class Presenter:
             "running": session.recording or state.busy == MOVING,
             "depth": step.frame.depth if step else 0,
             "edits": session.edits,
+            "editList": str(edit_list(session.made, session.undone)),
+            "births": [of for of, words in BIRTHS.items() if words in described],
             "run": state.runs,
             "box": holder and holder.id,
             "drawn": bool(step and picture.is_drawn(step)),

@@ -6,7 +6,7 @@ from onnxscope.base.jobs import Job
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.report import Report
-from onnxscope.model.graph import Graph, Node
+from onnxscope.model.graph import Node
 from onnxscope.operators.terms import Ref
 from onnxscope.render import notices
 from onnxscope.render.grid import Window
@@ -19,8 +19,8 @@ from onnxscope.session.session import DebugSession
 from onnxscope.sweeps.result import Sweep
 from onnxscope.trace.steps import Step, Value
 from onnxscope.widgets.live import Live
+from onnxscope.widgets.selection import Bookmark, History, Selection
 
-Selection = Step | Node | tuple[str, Graph] | None  # a tuple is an input of a graph
 MOVING = "move"  # what `ViewState.busy` holds while the cursor moves in the background
 RUN = "run"  # the lane of the tasks that move the cursor or replace the run
 
@@ -58,6 +58,8 @@ class ViewState:
         self.runs = 0  # goes up with each edit and undo
         self.moves = 0  # goes up when the user moves the cursor, which the graph then follows
         self.picks = 0  # goes up when an iteration is typed, so that a refused number is written over
+        self.history = History()
+        self._kept: Bookmark | None = None  # the selection before an edit, until the new report comes
         self._start_run("modules")
 
     def _start_run(self, view: str) -> None:
@@ -68,8 +70,7 @@ class ViewState:
         if not self.busy:  # The edit came from Python, and the notice is about an earlier one.
             self.notice = ""
         self.runs += 1
-        self.visited: list[Selection] = []  # what walking the graph has left behind, the latest last
-        self.ahead: list[Selection] = []  # and what going back has left
+        self.walked_from: Selection = None  # where the last move along an edge began
         self.experiment: Comparison | Sweep | None = None
         self.other_experiment: Comparison | Sweep | None = None  # the last one of the other kind
         self.with_working: Comparison | None = None  # the comparison with the working inputs, once made
@@ -83,14 +84,38 @@ class ViewState:
         """Choose what the inspector shows."""
         self.selected = target
         self.selected_by_user = by_user
+        if by_user:
+            self._kept = None
         self.value: Value | None = None
         self.axis: Ref | None = None
         self.window = Window()
 
+    def bookmark(self) -> Bookmark | None:
+        step, value = self.step, self.shown_value()
+        shown = (self.value.name if self.value else "", value.shape if value else None, self.window)
+        if isinstance(self.selected, tuple):
+            name, graph = self.selected
+            return Bookmark(graph.owner.id if graph.owner else None, (), (name, graph.key), *shown)
+        return Bookmark(self.node.id, step.path if step else (), None, *shown) if self.node else None
+
+    def return_to(self, mark: Bookmark) -> None:
+        """Select what a bookmark is on, as far as this run has it. The cursor stays where it is."""
+        if (target := mark.target(self.picture)) is None:
+            return
+        self.select(self.selected if target is self.node else target)
+        self.value = mark.value_at(self.picture, self.step)
+        if (value := self.shown_value()) and mark.shape is not None and len(value.shape) == len(mark.shape):
+            self.window = mark.window
+
+    def note_selection(self) -> None:
+        """Add what is about to be shown to the history, unless it is only passed on the way."""
+        if not (self._kept or self.history.waits or self.busy == MOVING):
+            self.history.note(self.bookmark())
+
     def say(self, text: str, tone: str = "note") -> None:
         """Show a notice. `tone` is a verdict or `note`."""
         with self.session.lock:
-            self.notice = notices.notice(text, tone, can_undo=self.session.edits > 0)
+            self.notice = notices.notice(text, tone)
 
     @property
     def busy(self) -> str:
@@ -136,6 +161,7 @@ class ViewState:
         """Follow what has changed in the session: the trace, the report and the cursor."""
         session = self.session
         if self.picture.trace is not session.trace:
+            self._kept = self._kept or (self.bookmark() if self.selected_by_user else None)
             self._start_run(self.picture.view)
         picture, report = self.picture, session.report
         before, self.current = self.current, session.cursor.current
@@ -152,7 +178,16 @@ class ViewState:
             picture.replace_report(report)
         if self.current is not before:
             self._follow_cursor(by_user=not is_first)
+        if self._kept:
+            self._keep_selection(self._kept)
         self._keep_selection_in_iteration()
+
+    def _keep_selection(self, mark: Bookmark) -> None:
+        """A new run fills in bit by bit, and its first report moves the cursor."""
+        self.return_to(mark)
+        self._kept = None if self.picture.report else mark
+        if self.node and self.selected_by_user and not self._kept:
+            self.picture.expose(self.step or self.node)
 
     @property
     def position(self) -> int:
@@ -189,5 +224,5 @@ class ViewState:
             for place in (finding.origin, finding.symptom, cursor.current) if finding else ():
                 if place:
                     picture.reveal(place.spec)
-        if finding and not picture.has_cause:
+        if finding and not (picture.has_cause or self._kept):
             self.tab = "findings"

@@ -47,7 +47,7 @@ def _node(state: ViewState) -> Panel:
         html = inspector.input_panel(index, *state.selected, position, why)
     else:
         html = inspector.why_panel(why) if why else notices.hint("Press Step, or click a node.")
-    return Panel(inspector.with_history(html, bool(state.visited), bool(state.ahead)))
+    return Panel(inspector.with_history(html, bool(state.history.behind), bool(state.history.ahead)))
 
 
 def _why(state: ViewState, axis: Ref) -> story.Why:

@@ -151,6 +151,7 @@ def test_keys_return_to_the_notebook_and_netron_takes_no_focus(notebook):
 
     page.evaluate(f"{NOTEBOOK}.content.widgets[0].model.sharedModel.setSource('print(6 * 7)')")
     widget.tab("Node")
+    page.keyboard.press("Escape")
     page.keyboard.press("Shift+Enter")
     expect(cells.first.locator(".jp-OutputArea")).to_have_text("42")
     expect(cells.nth(1)).to_have_class(re.compile("jp-mod-active"))

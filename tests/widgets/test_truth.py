@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support.nested import nested
-from tests.support.views import Headless, text_of
+from tests.support.views import Headless, text_of, wait_for_widgets
 
 
 class Truth:
@@ -233,14 +233,57 @@ def arrange(page, chance):
         page.do(name)
 
 
+class Edits:
+    """Edits of the input `x`, and what undo and redo must make of them."""
+
+    def __init__(self, page):
+        self.first, self.made, self.undone = page.dbg["x"].tolist(), [], []
+
+    def __call__(self, page, chance):
+        state = page.view._state
+        chosen = state.node.name if state.node and state.selected_by_user else None
+        action = chance.choice(["set_value", *["undo"] * bool(self.made), *["redo"] * 2 * bool(self.undone)])
+        if action == "set_value":
+            self.made, self.undone = [*self.made, [float(chance.randrange(99)) for _ in range(3)]], []
+            page.do(action, name="x", text=str(self.made[-1]))
+        else:
+            source, target = (self.made, self.undone) if action == "undo" else (self.undone, self.made)
+            target.append(source.pop())
+            page.do(action)
+        page.dbg.report  # noqa: B018
+        wait_for_widgets()
+        assert page.dbg["x"].tolist() == [self.first, *self.made][-1]
+        listed = text_of(page.view.cursor["editList"])
+        numbers = [json.loads(found) for found in re.findall(r"Set x to (\S+)", listed)]
+        assert numbers == self.undone[-1:] + self.made[::-1]
+        assert ("Undo" in listed, "Redo" in listed) == (bool(self.made), bool(self.undone))
+        assert chosen is None or state.node.name == chosen
+        assert "The verdict is now" in page.view.cursor["notice"]
+        page.do("dismiss")
+
+
+def retrace(page, chance):
+    state = page.view._state
+    if state.history.behind and state.node:
+        node, path = state.node, state.step and state.step.path
+        page.do("backward")
+        page.do("forward")
+        assert state.node is node and (path is None or state.step.path == path)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_view_shows_what_the_trace_gives_at_the_cursor(seed):
     page, chance, seen = Headless(*nested(seed)), random.Random(seed), Counter()
     assert bool(page.dbg.trace.failures) == bool(seed % 2)
+    edits = Edits(page)
     for turn in range(120):
         check(page, seen)
         if turn == 100:
             page.do("set_value", name="n", text="2")
+        elif turn in range(40, 100, 10):
+            edits(page, chance)
+        elif turn % 10 == 5:
+            retrace(page, chance)
         else:
             chance.choice([step_once, pick_iteration, reveal, click, move, arrange])(page, chance)
     assert seen["label"] > 500 and seen["panel"] > 100 and seen["ran 0 times"]

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from onnxscope.widgets.commands import (
+    breakpoints,
     cursor,
+    edits,
     experiments,
     graph,
     inspector,
@@ -19,7 +21,19 @@ from onnxscope.widgets.state import ViewState
 
 _COMMANDS: dict[str, Command] = {
     name: command
-    for family in (cursor, experiments, graph, inspector, running, saving, search, sizes, walking)
+    for family in (
+        breakpoints,
+        cursor,
+        edits,
+        experiments,
+        graph,
+        inspector,
+        running,
+        saving,
+        search,
+        sizes,
+        walking,
+    )
     for name, command in family.COMMANDS.items()
 }
 

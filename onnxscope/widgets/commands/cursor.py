@@ -1,10 +1,9 @@
-"""The commands that move the cursor, pause the recording and set breakpoints."""
+"""The commands that move the cursor and pause the recording."""
 
 from onnxscope.base.errors import OnnxscopeError
-from onnxscope.base.words import plain
 from onnxscope.model.graph import Node
 from onnxscope.render.index import within
-from onnxscope.session.cursor import Cursor, breakpoint_on
+from onnxscope.session.cursor import Cursor
 from onnxscope.trace.steps import Frame, Step
 from onnxscope.widgets.commands.task import Task, by_name
 from onnxscope.widgets.state import MOVING, ViewState
@@ -31,6 +30,23 @@ def move(state: ViewState, name: str) -> Task | None:
     if name == "run":
         session.unpause()
     return Task(lambda: session.move(_MOVES[name]), MOVING)
+
+
+def next_iteration(state: ViewState) -> Task:
+    """If the cursor comes to the same node, the selection stays as it is, with its value and its indices."""
+    state.session.take_cursor()
+    mark, start = state.bookmark(), state.current
+
+    def work() -> None:
+        step = state.session.move(Cursor.next_iteration)
+        with state.session.lock:
+            if state.picture.view == "cause":  # Its boxes stand for fixed steps.
+                state.picture.show("modules")
+            state.catch_up()
+            if mark and start and step and step.spec is start.spec:
+                state.return_to(mark)
+
+    return Task(work, MOVING)
 
 
 def pause(state: ViewState) -> None:
@@ -90,27 +106,4 @@ def _move_keeping_selection(state: ViewState, step: Step) -> None:
         state.value = state.picture.index.value(value.name, value.frame.graph, state.picture.position)
 
 
-def toggle_breakpoint(state: ViewState, box: str | None = None) -> None:
-    """Set or remove the breakpoint on a box's node, by default on the selected one."""
-    session, node = state.session, state.node
-    if box:
-        chosen = state.picture.box(box)
-        node = chosen.nodes[0] if chosen and chosen.kind == "node" else None
-    if node is None:
-        return
-    if node.is_constant:
-        state.say("The cursor passes over Constants, so a breakpoint would never stop there.")
-    elif existing := next((point for point in session.breakpoints if point.node == node.name), None):
-        session.remove_breakpoint(existing)
-    else:
-        session.add_breakpoint(breakpoint_on(lambda: session.trace, node.name))
-
-
-def remove_breakpoint(state: ViewState, description: str, at: int) -> None:
-    """Remove one of the listed breakpoints, unless the list has changed since the page was drawn."""
-    for point in state.session.breakpoints[at : at + 1]:
-        if plain(point.description) == description:
-            state.session.remove_breakpoint(point)
-
-
-COMMANDS = by_name(move, pause, goto, iteration, remove_breakpoint) | {"break": toggle_breakpoint}
+COMMANDS = by_name(move, next_iteration, pause, goto, iteration)

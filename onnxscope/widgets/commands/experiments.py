@@ -1,52 +1,20 @@
-"""The commands that edit, fix, compare and sweep. Each runs in the background."""
-
-from collections.abc import Callable
+"""The commands that fix, compare and sweep. Each runs in the background."""
 
 from onnxscope.base import words
-from onnxscope.base.errors import OnnxscopeError, not_found
+from onnxscope.base.errors import OnnxscopeError
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.comparing.traces import compare
-from onnxscope.engine.record import Recorder
 from onnxscope.model.graph import Model
-from onnxscope.render.operators import TYPE_ATTRIBUTES, TYPE_NAMES
 from onnxscope.render.picture import counterpart
 from onnxscope.render.trying import RUNTIMES
-from onnxscope.session import editing
 from onnxscope.sweeps.result import Sweep
 from onnxscope.sweeps.sweep import sweep
 from onnxscope.trace.trace import Trace
 from onnxscope.widgets.commands.graph import reveal
-from onnxscope.widgets.commands.inspector import value_named
-from onnxscope.widgets.commands.task import Task, any_value, by_name, whole_number
+from onnxscope.widgets.commands.task import Task, by_name, whole_number
 from onnxscope.widgets.state import ViewState
 
 _TONES = {"cures": "suspect", "hides": "suspect", "fails": "fails"}  # of a fix that cannot be trusted
-
-
-def set_attribute(state: ViewState, node: int, name: str, text: str) -> Task:
-    value = any_value(text) if text.strip() else None
-    if name in TYPE_ATTRIBUTES and isinstance(value, str):
-        codes = {label: code for code, label in TYPE_NAMES.items()}
-        if value.strip() not in codes:
-            raise not_found("type", value.strip(), codes)
-        value = codes[value.strip()]
-    return _edit(state, f"{name} to {text}", lambda old: editing.with_attribute(old, node, name, value))
-
-
-def set_value(state: ViewState, name: str, text: str) -> Task:
-    if not text.strip():
-        raise OnnxscopeError(f"The field is empty. Type the new numbers of {name}, such as [1, 2].")
-    frame, value = value_named(state, name).frame, any_value(text)
-    return _edit(state, f"{name} to {text}", lambda old: editing.with_value(old, name, value, frame))
-
-
-def _edit(state: ViewState, change: str, fork: Callable[[Recorder], Recorder]) -> Task:
-    def work() -> None:
-        state.session.edit(fork)
-        report = state.session.wait_for_diagnosis()
-        state.say(f"Changed {change}. The verdict is now: {report.verdict}.", report.tone)
-
-    return Task(work, "Running again")
 
 
 def fix(state: ViewState, at: int) -> Task:
@@ -74,14 +42,6 @@ def _show_changes(state: ViewState, before: Model) -> None:
         if kept := [node for node in changed if node.id in before.by_id] or changed:
             reveal(state, kept[0].id)
         state.tab = "try"
-
-
-def undo(state: ViewState) -> Task:
-    def work() -> None:
-        state.session.undo()
-        state.say("Took the last edit back.")
-
-    return Task(work, "Undoing", takes_over=True)
 
 
 def compare_good(state: ViewState) -> Task:
@@ -152,5 +112,4 @@ def _show_result(state: ViewState, trace: Trace, result: Comparison | Sweep) -> 
             state.picture.comparison = result
 
 
-COMMANDS = by_name(set_attribute, set_value, fix, undo)
-COMMANDS |= by_name(compare_good, compare_working, compare=compare_with_runtime, sweep=sweep_range)
+COMMANDS = by_name(fix, compare_good, compare_working, compare=compare_with_runtime, sweep=sweep_range)

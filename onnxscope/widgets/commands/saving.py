@@ -19,6 +19,7 @@ from onnxscope.render import static_pages
 from onnxscope.render.picture import Picture
 from onnxscope.render.trying import Saved
 from onnxscope.repro.reproducer import save_reproducer
+from onnxscope.session.editing import caution_on_saving
 from onnxscope.trials.judge import distrust
 from onnxscope.widgets.commands.task import Task, by_name
 from onnxscope.widgets.state import ViewState
@@ -29,6 +30,7 @@ _LONGEST_NAME = 50  # characters, of which each may take four of a file name's 2
 
 def save_model(state: ViewState) -> Task:
     model, caution = state.session.trace.model, distrust(state.session.fixes)
+    constants = caution_on_saving(state.session.made)
 
     def work() -> None:
         path = _unused_path(state.session.original, "edited", ".onnx")
@@ -36,6 +38,7 @@ def save_model(state: ViewState) -> Task:
         sentences = [f"Saved the model to {path}."]
         sentences += [f"Its weights are in {data.name}: keep both in one folder." for data in files[1:]]
         sentences += [f"It was repaired, but {caution}."] if caution else []
+        sentences += [constants] if constants else []
         _offer(state, files, " ".join(sentences))
 
     return Task(work, "Saving the model", "model")

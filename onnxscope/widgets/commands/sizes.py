@@ -125,7 +125,7 @@ def run_size(state: ViewState) -> Task | None:
     changed = [name for name, size in point.items() if size != analysis.dimensions.given[name]]
     where = in_words(point, changed or point)
 
-    def fork(recorder: Recorder) -> Recorder:
+    def fork(recorder: Recorder) -> editing.Fork:
         if recorder.trace is not trace:
             raise OnnxscopeError("An edit has replaced the run that these sizes were for.")
         feeds = analysis.feeds_at(point)

@@ -1,4 +1,4 @@
-"""The commands that move the selection along the edges of the graph.
+"""The commands that move the selection along the edges of the graph, and through its history.
 
 The cursor stays where it is, unless a move leads into another iteration.
 """
@@ -10,8 +10,6 @@ from onnxscope.trace.steps import Step
 from onnxscope.widgets.commands.graph import reveal, reveal_input
 from onnxscope.widgets.commands.task import by_name
 from onnxscope.widgets.state import ViewState
-
-_MOST_REMEMBERED = 200
 
 
 def producer(state: ViewState, slot: int | None = None) -> None:
@@ -32,9 +30,9 @@ def consumer(state: ViewState, slot: int | None = None, at: int = 0) -> None:
 
 def sibling(state: ViewState) -> None:
     """In place of the last move, take the next one in the same direction."""
-    if not (state.visited and state.selected):
+    if not (state.walked_from and state.selected):
         return
-    for choices in (_upwards(state, state.visited[-1]), _downwards(state, state.visited[-1])):
+    for choices in (_upwards(state, state.walked_from), _downwards(state, state.walked_from)):
         places = [place_of(choice) for choice in choices]
         if place_of(state.selected) in places:
             _show(state, choices[(places.index(place_of(state.selected)) + 1) % len(choices)])
@@ -42,15 +40,19 @@ def sibling(state: ViewState) -> None:
 
 
 def backward(state: ViewState) -> None:
-    if state.visited and (target := state.visited.pop()):
-        state.ahead.append(state.selected)
-        _show(state, target)
+    _turn(state, back=True)
 
 
 def forward(state: ViewState) -> None:
-    if state.ahead and (target := state.ahead.pop()):
-        state.visited.append(state.selected)
+    _turn(state, back=False)
+
+
+def _turn(state: ViewState, back: bool) -> None:
+    picture = state.picture
+    if (mark := state.history.turn(back, picture)) and (target := mark.step(picture) or mark.target(picture)):
         _show(state, target)
+        state.return_to(mark)
+        state.history.shown = state.bookmark()
 
 
 def _upwards(state: ViewState, target: Target | None) -> list[Target]:
@@ -70,8 +72,7 @@ def _downwards(state: ViewState, target: Target | None) -> list[Target]:
 
 def _walk(state: ViewState, target: Target | None) -> None:
     if target:
-        state.visited = [*state.visited[-_MOST_REMEMBERED:], state.selected]
-        state.ahead = []
+        state.walked_from = state.selected
         _show(state, target)
 
 

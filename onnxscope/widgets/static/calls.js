@@ -1,6 +1,7 @@
 /** The table and the timeline of `onnxscope.watch()`. The kernel makes their markup, and this sends back each click. */
+import { dropDraft, Fields } from "./fields.js";
 import { Link } from "./link.js";
-import { passToNotebook, runsCell } from "./notebook.js";
+import { focusNotebook, passToNotebook } from "./notebook.js";
 import { coverWithBox } from "./places.js";
 import { onThemeChange, Plot } from "./plot.js";
 
@@ -12,6 +13,7 @@ class Page {
   constructor(link) {
     const root = Object.assign(document.createElement("div"), { className: "os-root os-app os-calls" });
     root.setAttribute("data-lm-suppress-shortcuts", "true");
+    root.tabIndex = -1; // or a click on a row would leave the keys to the cell
     this.link = link;
     this.root = root;
     root.innerHTML = link.model.get("frame");
@@ -21,8 +23,8 @@ class Page {
     this.follows = false;
     this.plot = new Plot(this.part(".os-timeline"), link, (index) => this.tell("open", { index }));
     root.addEventListener("click", (event) => this.click(/** @type {Element} */ (event.target)));
-    root.addEventListener("change", (event) => this.send(/** @type {Element} */ (event.target)));
-    root.addEventListener("keydown", (event) => runsCell(event) && passToNotebook(root, event));
+    this.fields = new Fields(root, (control) => this.send(control));
+    root.addEventListener("keydown", (event) => this.key(event));
     link.on("msg:custom", (message) => message.heard && this.stopWaiting());
     this.watchSurroundings();
   }
@@ -61,12 +63,16 @@ class Page {
   write(part, html) {
     if (this.written.get(part) === html) return;
     this.written.set(part, html);
-    const focused = part.contains(document.activeElement) && document.activeElement?.getAttribute("data-do");
-    part.innerHTML = html;
-    for (const control of part.querySelectorAll("button, input, select")) {
-      if (control instanceof HTMLElement && control.dataset.do === focused)
-        control.focus({ preventScroll: true });
-    }
+    this.fields.write(part, html);
+  }
+
+  /** @param {KeyboardEvent} event */
+  key(event) {
+    if (this.fields.submit(event) || passToNotebook(this.root, event) || event.key !== "Escape") return;
+    const field = /** @type {Element} */ (event.target);
+    dropDraft(field);
+    if (field.matches("input, select")) this.root.focus({ preventScroll: true });
+    else focusNotebook(this.root);
   }
 
   /** The debugger lies below the table, so the status and the debugger's first lines are scrolled to. */

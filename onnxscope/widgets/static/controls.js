@@ -8,16 +8,19 @@ export const COMMANDS = {
   step: { label: "Step", keys: ["ArrowRight"], help: "Run one node, going into bodies" },
   next: { label: "Over", keys: ["n"], help: "Run one node with its whole body" },
   finish: { label: "Out", keys: ["o"], help: "Run to the end of this body" },
+  next_iteration: { label: "", keys: ["i"], help: "Run to this node in the next iteration" },
   run: { label: "Continue", keys: ["c"], help: "Run to a breakpoint or a failure" },
   pause: { label: "Pause", keys: ["p"], help: "Pause the recording" },
   producer: { label: "", keys: ["ArrowUp"], help: "Select the node that made the operand" },
   consumer: { label: "", keys: ["ArrowDown"], help: "Select the node that reads the result" },
   sibling: { label: "", keys: ["s"], help: "After ↑ or ↓, the next operand or reader" },
-  backward: { label: "", keys: ["["], help: "Back to the node selected before" },
+  backward: { label: "", keys: ["["], help: "Back to the selection before" },
   forward: { label: "", keys: ["]"], help: "Forward again" },
   origin: { label: "", keys: ["g"], help: "Go to the origin" },
   break: { label: "", keys: ["b"], help: "Breakpoint on the selected node" },
+  breaks: { label: "Break on…", keys: ["B"], help: "Breakpoints on NaN, a new zero or a condition" },
   undo: { label: "", keys: ["u"], help: "Undo the last edit" },
+  redo: { label: "", keys: ["U"], help: "Redo it" },
   cause: { label: "Cause", keys: ["1"], help: "Show only the way of the fault" },
   modules: { label: "Modules", keys: ["2"], help: "Show the graph folded by module" },
   all: { label: "All", keys: ["3"], help: "Show every node" },
@@ -55,6 +58,20 @@ function buttons(names) {
 export const LOST = `<div class="os-notice os-suspect">
   <span>The kernel that made this debugger is gone. Run the cell again.</span></div>`;
 
+const CONDITIONS = `Compare op, node, iteration, shape, shape[1], rank, size, min, max, nans or infs of a node's result.
+Join comparisons with and, or, not.`;
+
+const BREAKING = `<div class="os-breaking os-row" hidden>
+  <span class="os-dim">Break on</span>
+  <button type="button" data-birth="nan" data-do='{"do": "break_on_birth", "of": "nan"}' title="Where NaN or Inf is first made">New NaN or Inf</button>
+  <button type="button" data-birth="zero" data-do='{"do": "break_on_birth", "of": "zero"}' title="Where an axis becomes 0">New zero</button>
+  <span class="os-row" data-form>
+    <input name="condition" aria-label="Condition" placeholder='max > 100, or op == "Conv" and shape[1] != 64' title="${CONDITIONS}" spellcheck="false" autocomplete="off">
+    <select name="where" aria-label="Where to test it"><option value="any">at any node</option><option value="selected">at the selected node</option></select>
+    <button type="button" data-do='{"do": "break_when"}'>Add</button>
+  </span>
+</div>`;
+
 export const PAGE = `
   <div class="os-banner" role="status"></div>
   <div class="os-toolbar">
@@ -67,7 +84,9 @@ export const PAGE = `
   </div>
   <div class="os-notices" role="status"></div>
   <div class="os-jobs"></div>
-  <div class="os-bar"><div class="os-crumbs"></div>${buttons("pin fill help")}</div>
+  <div class="os-edits"></div>
+  <div class="os-bar"><div class="os-crumbs"></div>${buttons("breaks")}${buttons("pin fill help")}</div>
+  ${BREAKING}
   <div class="os-main">
     <div class="os-stage">
       <div class="os-canvas"></div>
@@ -94,7 +113,8 @@ export const PAGE = `
         .join("")}</ul>
       <p>Drag to pan. Ctrl and the wheel, or a pinch, zoom. Click a node to inspect it, its left edge for a breakpoint,
       a stacked box to unfold it, and any size in the inspector to learn why it is so. Drag the debugger's
-      edge to resize it. Escape returns to the notebook, and Shift+Enter runs its current cell.</p>
+      edge to resize it. In a field, Enter submits and Escape drops what you typed. Elsewhere Escape returns to the
+      notebook. Ctrl+S saves it, and Shift+Enter never runs the debugger's own cell.</p>
     </div>
   </div>
   <div class="os-grip" title="Drag to resize"></div>`;

@@ -1,11 +1,12 @@
 /** The debugger's widget. The kernel decides everything; this applies its state and sends back what the user does. */
 import { COMMANDS, LOST, PAGE, TABS } from "./controls.js";
+import { dropDraft, Fields, focusedIn } from "./fields.js";
 import { Frame } from "./frame.js";
 import { Graph } from "./graph.js";
 import { Jobs } from "./jobs.js";
 import { Link } from "./link.js";
 import { showNetron } from "./netron.js";
-import { focusNotebook, passToNotebook, runsCell } from "./notebook.js";
+import { focusNotebook, passToNotebook } from "./notebook.js";
 import { Places } from "./places.js";
 import { onThemeChange, Plot } from "./plot.js";
 import { Search } from "./search.js";
@@ -37,9 +38,7 @@ class Page {
     this.netronShows = "";
     this.subject = "";
     root.addEventListener("click", (event) => this.click(/** @type {Element} */ (event.target)));
-    root.addEventListener("change", (event) =>
-      this.send(/** @type {Element} */ (event.target).closest("input[data-do]")),
-    );
+    this.fields = new Fields(root, (control) => this.send(control));
     root.addEventListener("keydown", (event) => this.key(event));
     this.slider.addEventListener("input", () => link.tell("goto", { step: this.slider.valueAsNumber }));
     link.on("change", () => this.update());
@@ -71,14 +70,7 @@ class Page {
   write(selector, html) {
     if (this.written.get(selector) === html) return;
     this.written.set(selector, html);
-    const part = this.part(selector);
-    const focused = part.contains(document.activeElement) ? document.activeElement : null;
-    part.innerHTML = html;
-    if (!focused) return;
-    const twin = [...part.querySelectorAll("input")].find(
-      (input) => input.dataset.do === focused.getAttribute("data-do"),
-    );
-    (twin ?? this.root).focus({ preventScroll: true });
+    this.fields.write(this.part(selector), html);
   }
 
   update() {
@@ -90,6 +82,9 @@ class Page {
     this.jobs.show();
     this.root.classList.toggle("os-gone", this.link.gone);
     this.write(".os-crumbs", cursor.crumbs);
+    this.write(".os-edits", cursor.editList);
+    for (const toggle of this.root.querySelectorAll("[data-birth]"))
+      toggle.setAttribute("aria-pressed", String(cursor.births.includes(toggle.getAttribute("data-birth"))));
     this.write(".os-panel", panel.html);
     const subject =
       panel.tab === "sizes" ? "sizes" : `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`;
@@ -129,14 +124,13 @@ class Page {
     for (const view of ["cause", "modules", "all"])
       button(view).setAttribute("aria-pressed", String(view === scene.view));
     button("follow").setAttribute("aria-pressed", String(this.graph.following));
-    const focused = document.activeElement;
+    const focused = focusedIn(this.root);
     for (const control of this.root.querySelectorAll(".os-toolbar :is(input, button)"))
       control.toggleAttribute("disabled", this.link.gone);
     button("cause").disabled ||= !scene.hasCause;
     button("finish").disabled ||= cursor.depth === 0;
     button("pause").disabled ||= !cursor.running;
-    if (this.root.contains(focused) && focused?.matches(":disabled"))
-      this.root.focus({ preventScroll: true });
+    if (focused?.matches(":disabled")) this.root.focus({ preventScroll: true });
     this.root.dataset.position = String(cursor.position);
   }
 
@@ -159,11 +153,17 @@ class Page {
       },
       tab: () =>
         link.tell("tab", { name: TABS[(TABS.indexOf(link.model.get("panel").tab) + 1) % TABS.length] }),
+      breaks: () => {
+        const isHidden = this.part(".os-breaking").toggleAttribute("hidden");
+        this.part("[data-command=breaks]").setAttribute("aria-pressed", String(!isHidden));
+        if (!focusedIn(this.root)?.checkVisibility()) this.root.focus({ preventScroll: true });
+      },
       help: () => this.part(".os-help").toggleAttribute("hidden"),
     };
     if (name in local) local[name]();
     else if (["cause", "modules", "all"].includes(name)) link.tell("view", { name });
-    else if (["pause", "break", "undo", "fold", "names"].includes(name)) link.tell(name);
+    else if (["pause", "break", "undo", "redo", "next_iteration", "fold", "names"].includes(name))
+      link.tell(name);
     else if (["producer", "consumer", "sibling", "backward", "forward"].includes(name)) link.tell(name);
     else link.tell("move", { name });
   }
@@ -195,7 +195,7 @@ class Page {
 
   /** @param {KeyboardEvent} event */
   key(event) {
-    if (runsCell(event)) return passToNotebook(this.frame.holder, event);
+    if (this.fields.submit(event) || passToNotebook(this.frame.holder, event)) return;
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     event.stopPropagation();
     if (event.key === "Escape") {
@@ -213,7 +213,9 @@ class Page {
   /** Leave the innermost thing: the help, a field, the filled window, and at last the debugger. */
   escape() {
     const help = this.part(".os-help");
-    const inField = document.activeElement?.matches("input:not([type=range]), select, iframe");
+    const focused = focusedIn(this.root);
+    const inField = focused?.matches("input:not([type=range]), select, iframe");
+    dropDraft(focused);
     this.search.close();
     if (!help.hidden || inField) {
       help.hidden = true;

@@ -1,4 +1,6 @@
 /** The debugger's size and place: in its cell, pinned beside the notebook, or filling the window. */
+
+import { focusedIn } from "./fields.js";
 import { onDrag, Split } from "./split.js";
 
 /** @typedef {"" | "pin" | "fill"} Mode */
@@ -15,7 +17,7 @@ const PINNED = Symbol.for("onnxscope.pinned");
  * @param {any} parent
  */
 function move(element, parent) {
-  const focused = element.contains(document.activeElement) ? document.activeElement : null;
+  const focused = focusedIn(element);
   if (parent.moveBefore && parent.isConnected && element.isConnected) parent.moveBefore(element, null);
   else parent.append(element);
   if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
@@ -41,7 +43,7 @@ export class Frame {
     /** @type {Element | null} what the user last focused in it */
     this.focused = null;
     root.addEventListener("focusin", () => {
-      this.focused = document.activeElement;
+      this.focused = focusedIn(root);
     });
     onDrag(/** @type {HTMLElement} */ (root.querySelector(".os-grip")), (event) => this.resize(event));
     this.split = new Split(/** @type {HTMLElement} */ (root.querySelector(".os-split")));

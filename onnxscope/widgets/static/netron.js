@@ -1,5 +1,6 @@
 /** Show the model in the Netron that the Jupyter server serves. */
-import { copyOf, passToNotebook, runsCell } from "./notebook.js";
+import { focusedIn } from "./fields.js";
+import { copyOf, passToNotebook, runsCell, saves } from "./notebook.js";
 
 const MISSING =
   "Netron is served by onnxscope's Jupyter server extension, which is not running here. Install onnxscope in the " +
@@ -15,12 +16,14 @@ function tame(frame) {
   for (const { prototype } of [inside.HTMLElement, inside.SVGElement]) {
     const focus = prototype.focus;
     prototype.focus = function (options) {
-      if (document.activeElement === frame) focus.call(this, { ...options, preventScroll: true });
+      if (focusedIn(frame)) focus.call(this, { ...options, preventScroll: true });
     };
   }
   inside.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") frame.closest("[data-onnxscope]")?.dispatchEvent(copyOf(event));
-    else if (runsCell(event)) passToNotebook(frame, event);
+    const root = frame.closest("[data-onnxscope]");
+    if (!root) return passToNotebook(frame, event);
+    if (saves(event)) event.preventDefault();
+    if (event.key === "Escape" || saves(event) || runsCell(event)) root.dispatchEvent(copyOf(event));
   });
 }
 

@@ -1,4 +1,5 @@
 /** The search field and its list. The kernel finds the matches; this chooses among them by key. */
+import { focusedIn } from "./fields.js";
 
 export class Search {
   /**
@@ -21,13 +22,13 @@ export class Search {
   }
 
   close() {
-    if (this.html || document.activeElement === this.field) this.link.tell("search", { text: "" });
+    if (this.html || focusedIn(this.field)) this.link.tell("search", { text: "" });
   }
 
   /** @param {string} html made and escaped by the kernel */
   show(html) {
     if (html === this.html) return;
-    if (this.list.contains(document.activeElement)) this.field.focus({ preventScroll: true });
+    if (focusedIn(this.list)) this.field.focus({ preventScroll: true });
     this.html = html;
     this.list.innerHTML = html;
     this.list.scrollTop = 0;
