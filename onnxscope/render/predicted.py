@@ -24,7 +24,7 @@ _LIGHTS = {
 }
 
 
-def overlay(picture: Picture, forecast: Forecast) -> dict[str, Any]:
+def overlay(picture: Picture, forecast: Forecast, names: dict[str, str]) -> dict[str, Any]:
     """Many boxes get the same markup, so `boxes` holds positions in `labels`."""
     lit: dict[Box, Check] = {}
     for check in forecast.checks:
@@ -38,7 +38,12 @@ def overlay(picture: Picture, forecast: Forecast) -> dict[str, Any]:
         if box in lit:
             markup = join(svg.light(box, *_LIGHTS[lit[box].kind]), markup)
         boxes[box.id] = labels.setdefault(str(markup), len(labels))
-    return {"labels": list(labels), "boxes": boxes, "lit": [box.id for box in lit], "bar": str(bar(forecast))}
+    return {
+        "labels": list(labels),
+        "boxes": boxes,
+        "lit": [box.id for box in lit],
+        "bar": str(bar(forecast, names)),
+    }
 
 
 def _pill(pieces: tuple[Piece, ...], tooltip: str, width: float, height: float) -> Markup:
@@ -77,9 +82,10 @@ def _pieces(shape: Predicted) -> list[Piece]:
     return pieces[1:] or [("scalar", "")]
 
 
-def bar(forecast: Forecast) -> Markup:
+def bar(forecast: Forecast, names: dict[str, str]) -> Markup:
+    point = {names[name]: size for name, size in forecast.point.items()}
     return join(
-        tag("span", tag("b", "Predicted shapes"), f", not run: {in_words(forecast.point, forecast.point)}"),
+        tag("span", tag("b", "Predicted shapes"), f", not run: {in_words(point, point)}"),
         button("Run this size", "run_size", title="Run the model at these sizes. Undo takes it back."),
         button("×", "end_forecast", title="Show the recorded shapes again"),
     )

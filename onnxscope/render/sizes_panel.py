@@ -1,17 +1,19 @@
 """The Sizes tab: a slider for each dimension, what is predicted, the conditions and the map, as HTML."""
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Container, Iterable, Iterator
+from itertools import groupby, pairwise
 from typing import TypeVar
 
 import numpy as np
 
 from onnxscope.base import words
+from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Model, Node
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.sizing.condition import Condition
+from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.evaluation import Point, Values, in_words
-from onnxscope.sizing.forecast import PROSPECTS, Chart, Forecast, Prospect
+from onnxscope.sizing.forecast import PROSPECTS, Chart, Forecast, Prospect, is_long
 from onnxscope.sizing.ledger import Check
 from onnxscope.sizing.sizes import Sizes
 
@@ -40,9 +42,11 @@ WORDS: dict[Prospect, str] = {
     "silent": "silently wrong",
     "unknown": "cannot tell",
 }
+_KINDS = [*WORDS.items(), ("some", "only some work")]  # those of PROSPECTS, and one for a blurred stretch
+_SOME = len(PROSPECTS)
 
 
-def sliders(spans: dict[str, range]) -> Markup:
+def sliders(spans: dict[str, range], dimensions: Dimensions) -> Markup:
     """Without their values and strips, so that a slider is not replaced while it is dragged."""
     rows = []
     for name, span in spans.items():
@@ -50,32 +54,54 @@ def sliders(spans: dict[str, range]) -> Markup:
         ends = [tag("small", span[0]), tag("small", span[-1])]
         line = tag("div", tag("div", cls="os-strip"), slider, ends, cls="os-line-of-sizes")
         field = tag("input", type="number", min=0, aria_label=f"{name}, as a number")
-        label = tag("span", name, title=name)
-        rows.append(tag("div", label, line, field, cls="os-dimension", data_dimension=name))
+        axes = [axis.name for axis in dimensions.axes[name]]
+        label = tag("span", name, tag("small", axes[0]), title=f"{name}: {words.listing(axes)}")
+        number = tag("div", _seek(name, -1), field, _seek(name, 1), cls="os-seek")
+        rows.append(
+            tag(
+                "div",
+                label,
+                line,
+                number,
+                tag("div", cls="os-close-up"),
+                cls="os-dimension",
+                data_dimension=name,
+            )
+        )
     return join(rows)
+
+
+def _seek(name: str, direction: int) -> Markup:
+    sign, which = ("›", "larger") if direction > 0 else ("‹", "smaller")
+    title = f"The next {which} {name} that works"
+    return button(
+        sign, "next_size", title=title, attributes={"aria_label": title}, name=name, direction=direction
+    )
 
 
 def panel(
     conditions: str,
     forecast: Forecast | None,
     point: dict[str, int],
-    given: dict[str, int],
+    dimensions: Dimensions,
     lines: dict[str, Chart],
-    plane: Chart | None,
+    keys: Markup,
+    figure: Markup | None,
 ) -> Markup:
+    given, names = dimensions.given, dimensions.explained
     following = ", ".join(
-        f"{name} = {size}" + ("" if size == given[name] else f" ({given[name]} in this run)")
+        f"{names[name]} = {size}" + ("" if size == given[name] else f" ({given[name]} in this run)")
         for name, size in point.items()
         if name not in lines
     )
     thinned = _in_steps({name: line.sizes[name] for name, line in lines.items()})
     return join(
-        bool(lines) and legend([*lines.values(), *([plane] if plane else [])]),
+        bool(lines) and keys,
         bool(thinned) and tag("p", f"The strips show {words.listing(thinned)}.", cls="os-dim"),
         bool(following) and tag("p", f"Following the sliders: {following}", cls="os-dim"),
         bool(lines) and _prediction(forecast),
         conditions,
-        plane and _map(plane, point),
+        figure,
     )
 
 
@@ -135,17 +161,53 @@ def _condition(condition: Condition, model: Model) -> Markup:
     return tag("div", tag("b", condition.text), lines, cls=f"os-condition os-would-{condition.effect}")
 
 
-def cells(chart: Chart) -> Markup:
+def strip(line: Chart) -> Markup:
+    return _cells(line, _blurred(line))
+
+
+def _blurred(line: Chart) -> Array:
+    """On a long strip, sizes that work now and then would be hairlines, so their stretch gets one colour."""
+    kinds = line.prospects.copy()
+    working = np.flatnonzero(kinds[0] == PROSPECTS.index("works"))
+    gaps = [(a, b) for a, b in pairwise(working) if 1 < b - a <= kinds.size // 8]
+    if is_long(*line.sizes.values()) and len(gaps) > 2:
+        for start, end in gaps:
+            kinds[0, start : end + 1] = _SOME
+        for start, end, next_start in [(*gap, after[0]) for gap, after in pairwise(gaps)]:
+            if next_start - end <= kinds.size // 8:
+                kinds[0, start:next_start] = _SOME
+    return kinds
+
+
+def close_up(line: Chart, point: Point) -> Markup:
+    """Each size near the slider's, to click on."""
+    ((name, sizes),) = line.sizes.items()
+    if (line.prospects == PROSPECTS.index("works")).all():
+        return tag("small", f"Each size from {sizes[0]} to {sizes[-1]} works.")
+    ring = tag("i", style=f"left:{_share(point[name], sizes):.2%};bottom:50%")
+    axes = {"axes": [[name, sizes.start, 1, len(sizes)]]}
+    row = tag(
+        "div",
+        _cells(line, line.prospects),
+        ring,
+        cls="os-cells",
+        data_map=axes,
+        style=f"--os-count:{len(sizes)}",
+    )
+    return join(tag("small", sizes[0]), row, tag("small", sizes[-1]))
+
+
+def _cells(chart: Chart, kinds: Array) -> Markup:
     """One unit for each size, with the small sizes at the lower left."""
-    rows, columns = chart.prospects.shape
-    usual = int(np.bincount(chart.prospects.ravel()).argmax())
+    rows, columns = kinds.shape
+    usual = int(np.bincount(kinds.ravel()).argmax())
     paths = {usual: [f"M0 0h{columns}v{rows}H0z"]}
-    for top, height, row in _runs(map(bytes, chart.prospects[::-1].astype(np.uint8))):
+    for top, height, row in _runs(map(bytes, kinds[::-1].astype(np.uint8))):
         for left, width, prospect in _runs(row):
             if prospect != usual:
                 paths.setdefault(prospect, []).append(f"M{left} {top}h{width}v{height}h-{width}z")
     drawn = [
-        tag("path", tag("title", WORDS[PROSPECTS[at]]), d="".join(parts), cls=f"os-would-{PROSPECTS[at]}")
+        tag("path", tag("title", _KINDS[at][1]), d="".join(parts), cls=f"os-would-{_KINDS[at][0]}")
         for at, parts in paths.items()
     ]
     label = f"The prospects for {' and '.join(chart.sizes)}"
@@ -162,27 +224,33 @@ def _runs(items: Iterable[T]) -> Iterator[tuple[int, int, T]]:
         start += length
 
 
-def legend(charts: Iterable[Chart]) -> Markup:
-    shown = sorted({int(at) for chart in charts for at in np.unique(chart.prospects)})
-    keys = [tag("span", tag("i", cls=f"os-would-{PROSPECTS[at]}"), WORDS[PROSPECTS[at]]) for at in shown]
+def legend(strips: Iterable[Chart], others: Iterable[Chart]) -> Markup:
+    drawn = [*map(_blurred, strips), *(chart.prospects for chart in others)]
+    shown = sorted({int(at) for kinds in drawn for at in np.unique(kinds)})
+    keys = [tag("span", tag("i", cls=f"os-would-{_KINDS[at][0]}"), _KINDS[at][1]) for at in shown]
     return tag("div", keys, cls="os-keys")
 
 
-def _map(chart: Chart, point: Point) -> Markup:
-    """A map with its axes, and a ring on `point`."""
+def plane(chart: Chart, point: Point, dimensions: Dimensions, periodic: Container[str]) -> Markup:
+    """A map with a ring on `point`. Of the `periodic` dimensions it has one size in each period."""
+    names = dimensions.explained
     (across, columns), (up, rows) = chart.sizes.items()
     left, bottom = _share(point[across], columns), _share(point[up], rows)
-    is_inside = 0 <= left <= 1 and 0 <= bottom <= 1
+    sparse = [name for name in chart.sizes if name in periodic]
+    is_inside = (
+        0 <= left <= 1 and 0 <= bottom <= 1 and all(point[name] in chart.sizes[name] for name in sparse)
+    )
     ring = is_inside and tag("i", style=f"left:{left:.2%};bottom:{bottom:.2%}")
     axes = [[name, sizes.start, sizes.step, len(sizes)] for name, sizes in chart.sizes.items()]
     notes = _in_steps(chart.sizes)
     notes += [in_words(chart.others, chart.others)] if chart.others else []
+    between = " The sizes between these steps are left out, and some of them do not work." if sparse else ""
     return tag(
         "figure",
-        tag("div", [tag("span", text) for text in (rows[0], up, rows[-1])], cls="os-up"),
-        tag("div", cells(chart), ring, cls="os-cells", data_map={"axes": axes}),
-        tag("div", [tag("span", text) for text in (columns[0], across, columns[-1])], cls="os-across"),
-        bool(notes) and tag("figcaption", f"With {', '.join(notes)}"),
+        tag("div", [tag("span", text) for text in (rows[0], names[up], rows[-1])], cls="os-up"),
+        tag("div", _cells(chart, chart.prospects), ring, cls="os-cells", data_map={"axes": axes}),
+        tag("div", [tag("span", text) for text in (columns[0], names[across], columns[-1])], cls="os-across"),
+        bool(notes) and tag("figcaption", f"With {', '.join(notes)}.{between}"),
         cls="os-map",
     )
 

@@ -12,8 +12,10 @@ from onnxscope.base.tensors import Array
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
+from onnxscope.inputs.resizing import free_axes
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.runtime.web_setup import WASM, WEBGPU, is_at_hand
+from onnxscope.sizing.dimensions import with_axis
 from onnxscope.sweeps.result import Sweep
 
 RUNTIMES = {
@@ -173,6 +175,13 @@ def _together(name: str, given: Array, working: Array | None) -> dict[str, int]:
     return {",".join(f"{name}[{at}]" for at in changed): int(given[changed[0]])} if len(changed) > 1 else {}
 
 
+def _label(report: Report, key: str) -> str:
+    trace = report.evidence.trace
+    axes = {name: axis for axis, name in reversed(free_axes(trace.model, trace.feeds.values).items())}
+    label = ",".join(with_axis(name, axes[name]) if name in axes else name for name in key.split(","))
+    return words.shorten(key, 24) if label == key else words.shorten(label, 48)
+
+
 def _sweep_form(report: Report, form: Mapping[str, str]) -> Markup | None:
     """It shows what was last sent, and before that a range around the number that is blamed."""
     offers = _sweepable(report)
@@ -182,7 +191,8 @@ def _sweep_form(report: Report, form: Mapping[str, str]) -> Markup | None:
     chosen = form["name"] if form.get("name") in offers else next(blamed, next(iter(offers)))
     now = offers[chosen]
     first, last = form.get("first", now - 4 if now < 0 else max(1, now - 16)), form.get("last", now + 12)
-    options = [tag("option", words.shorten(name, 24), value=name, selected=name == chosen) for name in offers]
+    labels = {name: _label(report, name) for name in offers}
+    options = [tag("option", labels[name], value=name, selected=name == chosen) for name in offers]
     return tag(
         "span",
         tag("select", options, name="name", aria_label="What to vary"),

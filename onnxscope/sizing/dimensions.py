@@ -22,6 +22,11 @@ from onnxscope.sizing.symbolic import Bounds, Symbolic, bounds_of, is_tracked, o
 _RESERVED = ("min", "max", "int", "round")  # which formulas use
 
 
+def with_axis(name: str, axis: Axis) -> str:
+    """An exporter numbers the axes that nobody has named, as in `s73` or `unk__12`, which says nothing."""
+    return f"{name} ({axis.name})" if re.search(r"\d", name) else name
+
+
 class Dimensions:
     """Each has a name that Python takes: the declared one if that will do, and otherwise as `image_2`.
 
@@ -56,6 +61,14 @@ class Dimensions:
         while name in taken or name in self.axes:
             name += "_"
         return name
+
+    @property
+    def explained(self) -> dict[str, str]:
+        """Each name, with its axis if the name is an exporter's."""
+        return {
+            name: with_axis(name, axes[0]) if name in self.declared else name
+            for name, axes in self.axes.items()
+        }
 
     def named(self, name: str) -> str | None:
         """The dimension that a user means, by any name that `dims=` takes."""

@@ -19,6 +19,7 @@ Prospect = Literal["works", "fails", "empty", "silent", "unknown"]
 PROSPECTS: tuple[Prospect, ...] = ("works", "fails", "empty", "silent", "unknown")
 Predicted = tuple[int | None, ...]  # None for an axis that the data decides
 _MOST_ON_A_LINE, _MOST_ON_A_SIDE = 2048, 128
+_NEAR, _FAR = 16, 1024  # how far from a size a close-up reaches, and a search for one that works
 _SHORTEST, _FARTHEST = 16, 4096  # a slider goes further only for a given size that is as large
 
 
@@ -153,12 +154,69 @@ def chart(analysis: Analysis, varied: dict[str, range], point: Point, known: Cha
     others = {name: point[name] for name in analysis.links.free if name not in varied}
     if known and (list(known.sizes), known.others) == (list(sizes), others):
         return known
+    return _chart(analysis, sizes, others, explore=known is None)
+
+
+def _chart(analysis: Analysis, sizes: dict[str, range], others: dict[str, int], explore: bool) -> Chart:
     grids = [grid.ravel() for grid in np.meshgrid(*map(np.array, sizes.values()))]
     points = dict(zip(sizes, grids, strict=True))
     points |= {name: np.full(grids[0].size, size) for name, size in others.items()}
-    scan = analysis.space.scan(analysis.links.completed(points), explore=known is None)
+    scan = analysis.space.scan(analysis.links.completed(points), explore=explore)
     prospects = scan.each(PROSPECTS.index(prospect_of(analysis.knowledge, o)) for o in scan.outcomes)
     return Chart(sizes, others, prospects.reshape(-1, len(next(iter(sizes.values())))))
+
+
+def is_long(span: range) -> bool:
+    """Whether single sizes are too small to see in a plot of it."""
+    return len(span) > _MOST_ON_A_SIDE + 1
+
+
+def _line(analysis: Analysis, name: str, sizes: range, point: Point, explore: bool = True) -> Chart:
+    others = {other: point[other] for other in analysis.links.free if other != name}
+    return _chart(analysis, {name: sizes}, others, explore)
+
+
+def _working(analysis: Analysis, name: str, sizes: range, point: Point) -> list[int]:
+    prospects = _line(analysis, name, sizes, point).prospects[0] if sizes else ()
+    return [size for size, at in zip(sizes, prospects, strict=True) if PROSPECTS[at] == "works"]
+
+
+def close_up(analysis: Analysis, name: str, point: Point) -> Chart:
+    """Every size of one dimension around a point."""
+    start = max(min(point[name], 1), point[name] - _NEAR)
+    return _line(analysis, name, range(start, start + 2 * _NEAR + 1), point, explore=False)
+
+
+def lattice(analysis: Analysis, name: str, span: range) -> range:
+    """If the sizes that work repeat, as every 16th does in a U-Net, one of each period. Else the span."""
+    base = analysis.base[name]
+    working = _working(analysis, name, range(max(1, base - _FAR // 2), base + _FAR // 2), analysis.base)
+    if base not in working:
+        return span
+    pattern = np.isin(np.arange(working[0], working[-1] + 1), working)
+    periods = (step for step in range(1, len(pattern) // 3) if (pattern[step:] == pattern[:-step]).all())
+    step = next(periods, 1)
+    return span[(base - span.start) % step :: step]
+
+
+def next_working(analysis: Analysis, point: Point, name: str, direction: int) -> dict[str, int] | None:
+    """The free dimensions at the nearest larger (1) or smaller (-1) size of one that is predicted to work.
+
+    The others stay, unless they are in the way. Then they take their nearest sizes that work.
+    """
+    free, base = analysis.links.free, analysis.base
+    ahead = range(point[name] + direction, max(0, point[name] + direction * (_FAR + 1)), direction)
+    at = {other: point[other] for other in free}
+    if found := _working(analysis, name, ahead, at):
+        return at | {name: found[0]}
+    if not (found := _working(analysis, name, ahead, base)):
+        return None
+    at = {other: base[other] for other in free} | {name: found[0]}
+    for other in [other for other in free if other != name]:
+        wanted = point[other]
+        sizes = _working(analysis, other, range(max(1, wanted - _FAR), wanted + _FAR), at)
+        at[other] = min((abs(size - wanted), size) for size in (*sizes, at[other]))[1]
+    return at
 
 
 def _thinned(span: range, most: int) -> range:

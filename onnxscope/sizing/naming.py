@@ -84,7 +84,8 @@ class Naming:
         if not isinstance(formula, str):
             return ""
         given, mentioned = self.dimensions.given, NAME.findall(formula)
+        names = self.dimensions.explained
         if formula in given:
-            return f"as a formula: {formula}, which is {given[formula]} here"
-        values = ", ".join(f"{name} = {size}" for name, size in given.items() if name in mentioned)
+            return f"as a formula: {names[formula]}, which is {given[formula]} here"
+        values = ", ".join(f"{names[name]} = {size}" for name, size in given.items() if name in mentioned)
         return f"as a formula: {formula}, which is {ref.value.shape[ref.at]} at {values}"

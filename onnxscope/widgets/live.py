@@ -4,7 +4,18 @@ from dataclasses import dataclass, replace
 
 from onnxscope.render import sizes_panel
 from onnxscope.session.run import Sizing
-from onnxscope.sizing.forecast import Chart, Forecast, chart, forecast, most_telling, spans
+from onnxscope.sizing.forecast import (
+    Chart,
+    Forecast,
+    chart,
+    close_up,
+    forecast,
+    is_long,
+    lattice,
+    most_telling,
+    next_working,
+    spans,
+)
 from onnxscope.sizing.sizes import Sizes
 
 
@@ -12,6 +23,7 @@ from onnxscope.sizing.sizes import Sizes
 class Request:
     sizes: dict[str, int] | None = None  # where the sliders are; None if they have not been moved
     pair: tuple[str, ...] = ()  # the dimensions of the map, if the user has moved one that it lacked
+    seek: tuple[str, int] | None = None  # a dimension to move on to a size that works, and 1 or -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +38,8 @@ class Outlook:
     forecast: Forecast | None
     lines: dict[str, Chart]
     plane: Chart | None
+    close_ups: dict[str, Chart]  # of the long spans
+    lattices: dict[str, range]  # the sizes that the map has
 
 
 @dataclass(eq=False)
@@ -46,7 +60,7 @@ class Live:
         return self.outlook.forecast if self.outlook and self.request.sizes is not None else None
 
     def end_forecast(self) -> None:
-        self.request = replace(self.request, sizes=None)
+        self.request = replace(self.request, sizes=None, seek=None)
 
 
 def outlook_for(sizing: Sizing, request: Request, last: Outlook | None) -> Outlook:
@@ -55,13 +69,19 @@ def outlook_for(sizing: Sizing, request: Request, last: Outlook | None) -> Outlo
     analysis = sizes.analysis
     ranges = spans(analysis)
     given = {name: analysis.dimensions.given[name] for name in ranges}
+    if request.seek:
+        found = next_working(analysis, request.sizes or given, *request.seek)
+        request = Request(found or request.sizes, request.pair)
     point = analysis.links.point(request.sizes or given)
     predicted = None if request.sizes is None else forecast(analysis, point)
     lines = {
         name: chart(analysis, {name: span}, point, last.lines[name] if last else None)
         for name, span in ranges.items()
     }
-    pair = {name: ranges[name] for name in request.pair or most_telling(analysis)}
+    long = {name: span for name, span in ranges.items() if is_long(span)}
+    close_ups = {name: close_up(analysis, name, point) for name in long}
+    lattices = last.lattices if last else {name: lattice(analysis, name, span) for name, span in long.items()}
+    pair = {name: lattices.get(name, ranges[name]) for name in request.pair or most_telling(analysis)}
     plane = chart(analysis, pair, point, last.plane if last else None) if len(pair) == 2 else None
     conditions = last.conditions if last else sizes_panel.conditions(sizes, analysis.dimensions.model)
-    return Outlook(sizes, conditions, ranges, request, point, predicted, lines, plane)
+    return Outlook(sizes, conditions, ranges, request, point, predicted, lines, plane, close_ups, lattices)

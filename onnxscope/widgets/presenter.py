@@ -59,16 +59,21 @@ class Presenter:
         self._forecast_key = key
         if live.forecast is None:
             return {"forecast": {}}
-        return {"forecast": predicted.overlay(picture, live.forecast) | {"lights": live.lights}}
+        names = live.outlook.sizes.analysis.dimensions.explained if live.outlook else {}
+        return {"forecast": predicted.overlay(picture, live.forecast, names) | {"lights": live.lights}}
 
     def _sliders(self) -> dict[str, Any]:
         live, outlook = self._state.live, self._state.live.outlook
         if self._state.tab != "sizes" or outlook is None or live.trouble:
             return {}
         return {
-            "html": str(sizes_panel.sliders(outlook.spans)),
+            "html": str(sizes_panel.sliders(outlook.spans, outlook.sizes.analysis.dimensions)),
             "point": outlook.point,
-            "strips": {name: str(sizes_panel.cells(line)) for name, line in outlook.lines.items()},
+            "strips": {name: str(sizes_panel.strip(line)) for name, line in outlook.lines.items()},
+            "closeUps": {
+                name: str(sizes_panel.close_up(near, outlook.point))
+                for name, near in outlook.close_ups.items()
+            },
             "moved": live.request.sizes is not None,
         }
 
@@ -83,6 +88,13 @@ class Presenter:
         if not naming.dimensions.axes:
             return "The model has no free dimension."
         return "" if naming.is_complete else "Sizes in this style have no known formula."
+
+    def _naming_key(self) -> str:
+        """Which axes the exporter's names in the formulas stand for."""
+        naming = self._state.picture.naming if self._state.shows_names else None
+        axes = naming.dimensions.axes if naming else {}
+        told = naming.dimensions.explained if naming else {}
+        return " · ".join(f"{name} is {axes[name][0].name}" for name in told if told[name] != name)
 
     def _banner(self) -> str:
         session, picture = self._session, self._state.picture
@@ -177,6 +189,7 @@ class Presenter:
             "moves": state.moves,
             "crumbs": str(crumbs(picture, step, searching, session.breakpoints, state.picks)),
             "names": state.shows_names,
+            "namingKey": self._naming_key(),
             "namingNote": self._naming_note(),
             "notice": str(state.notice),
         }

@@ -137,8 +137,13 @@ def _sizes(state: ViewState) -> Panel:
         return Panel(sizes_panel.stopped())
     if seen is None:
         return Panel(notices.hint("Working out which sizes the model accepts…"))
-    given = seen.sizes.analysis.dimensions.given
-    return Panel(sizes_panel.panel(seen.conditions, live.forecast, seen.point, given, seen.lines, seen.plane))
+    dimensions = seen.sizes.analysis.dimensions
+    periodic = [name for name, sizes in seen.lattices.items() if sizes.step > 1]
+    plane = sizes_panel.plane(seen.plane, seen.point, dimensions, periodic) if seen.plane else None
+    keys = sizes_panel.legend(seen.lines.values(), [*seen.close_ups.values(), *filter(None, [seen.plane])])
+    return Panel(
+        sizes_panel.panel(seen.conditions, live.forecast, seen.point, dimensions, seen.lines, keys, plane)
+    )
 
 
 def _try(state: ViewState) -> Panel:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from onnxscope.base.errors import OnnxscopeError
@@ -41,6 +42,16 @@ def slide(state: ViewState, sizes: dict[str, str | int]) -> Task | None:
         pair = (*pair, *moved)[-2:]
     live.is_stopped = False
     live.request = Request((live.request.sizes or given) | moved, pair)
+    return work_out(state)
+
+
+def next_size(state: ViewState, name: str, direction: int) -> Task | None:
+    """Move a slider up (1) or down (-1) to the next size that is predicted to work."""
+    live = state.live
+    if live.outlook is None or name not in live.outlook.spans:
+        return None
+    live.is_stopped = False
+    live.request = replace(live.request, seek=(name, 1 if direction > 0 else -1))
     return work_out(state)
 
 
@@ -109,6 +120,15 @@ def _look_ahead(state: ViewState, live: Live, picture: Picture, request: Request
     outlook = outlook_for(live.sizing, request, live.outlook)
     with state.session.lock:
         live.outlook = outlook
+        if request.seek and live.request is request:
+            live.request = outlook.request
+            if outlook.request.sizes == request.sizes:
+                name, direction = request.seek
+                told, side = (
+                    outlook.sizes.analysis.dimensions.explained[name],
+                    "above" if direction > 0 else "below",
+                )
+                state.say(f"No size of {told} was found {side} {outlook.point[name]} that is known to work.")
         lit = [check.node for check in live.forecast.checks if check.node] if live.forecast else []
         if lit:
             picture.expose(lit[0])
@@ -145,4 +165,4 @@ def run_size(state: ViewState) -> Task | None:
     return Task(work, f"Running {where}")
 
 
-COMMANDS = by_name(names, slide, end_forecast, show_node, work_out, run_size, resume_sizes)
+COMMANDS = by_name(names, slide, next_size, end_forecast, show_node, work_out, run_size, resume_sizes)

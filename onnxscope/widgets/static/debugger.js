@@ -91,7 +91,7 @@ class Page {
     if (this.subject !== subject) this.part(".os-body").scrollTop = 0;
     this.subject = subject;
     this.part(".os-main").classList.toggle("os-whole", panel.tab === "netron");
-    this.part(".os-legend").textContent = scene.legend;
+    this.part(".os-legend").textContent = [scene.legend, cursor.namingKey].filter(Boolean).join(" · ");
     this.graph.update(scene, cursor, this.link.model.get("labels"));
     this.predictions.show(this.link.model.get("forecast"));
     this.sliders.show(this.link.model.get("sliders"));

@@ -1,7 +1,7 @@
 /** The sliders of the Sizes tab, and the predicted shapes that they lay over the graph. */
 
 /**
- * @typedef {{html?: string, point?: Record<string, number>, strips?: Record<string, string>, moved?: boolean}} Controls
+ * @typedef {{html?: string, point?: Record<string, number>, strips?: Record<string, string>, closeUps?: Record<string, string>, moved?: boolean}} Controls
  * @typedef {{labels?: string[], boxes?: Record<string, number>, lit?: string[], bar?: string, lights?: number}} Forecast
  */
 
@@ -49,6 +49,9 @@ export class Sliders {
   pick(event) {
     const map = /** @type {Element} */ (event.target).closest("[data-map]");
     if (!map) return;
+    // A slider that has the focus would keep its value.
+    if (this.holder.contains(document.activeElement))
+      /** @type {HTMLElement} */ (this.holder.closest("[data-onnxscope]")).focus({ preventScroll: true });
     const { left, bottom, width, height } = map.getBoundingClientRect();
     const shares = [(event.clientX - left) / width, (bottom - event.clientY) / height];
     /** @type {[string, number, number, number][]} */
@@ -61,18 +64,15 @@ export class Sliders {
   }
 
   /** @param {Controls} controls */
-  show({ html = "", point = {}, strips = {}, moved = false }) {
+  show({ html = "", point = {}, strips = {}, closeUps = {}, moved = false }) {
     write(this.holder, html);
     this.holder.hidden = !html;
     for (const row of this.holder.children) {
       const name = row.getAttribute("data-dimension") ?? "";
       write(/** @type {Element} */ (row.querySelector(".os-strip")), strips[name]);
+      write(/** @type {Element} */ (row.querySelector(".os-close-up")), closeUps[name] ?? "");
       // The kernel's answer may be about a size that the user's hand has left.
-      if (
-        row.contains(document.activeElement) &&
-        (moved || row.querySelector("[type=number]:focus, :active"))
-      )
-        continue;
+      if (row.querySelector(moved ? "input:focus" : "[type=number]:focus, input:focus:active")) continue;
       for (const input of row.querySelectorAll("input")) input.value = String(point[name]);
     }
   }
