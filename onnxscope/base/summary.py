@@ -44,7 +44,11 @@ def summarize(array: np.ndarray[Any, Any]) -> Summary:
 
 def summarize_numbers(items: Iterable[Any]) -> Summary:
     """For the values of a map. ZipMap makes a small one for each row, for which NumPy is too slow."""
-    numbers = [float(item) for item in items if isinstance(item, (int, float, np.number))]
+    numbers = [
+        int(item) if isinstance(item, (int, np.integer)) else float(item)
+        for item in items
+        if isinstance(item, (int, float, np.number))
+    ]
     if numbers and math.isfinite(sum(numbers)):
         return Summary(min(numbers), max(numbers))
     return summarize(np.array(numbers))

@@ -120,6 +120,15 @@ def as_numbers(array: Array) -> Array:
     return array if array.dtype.kind in "iuf" and array.dtype.itemsize >= 4 else array.astype(np.float32)
 
 
+def subtract(ours: Array, theirs: Array) -> Array:
+    """As floats. Wide integers are taken in halves, or neighbours past 2**53 would be 0 apart."""
+    if all(side.dtype.kind in "iu" and side.dtype.itemsize == 8 for side in (ours, theirs)):
+        high = np.subtract(ours >> 32, theirs >> 32, dtype=np.float64)
+        low = np.subtract(ours & 0xFFFFFFFF, theirs & 0xFFFFFFFF, dtype=np.float64)
+        return np.asarray(high * 2.0**32 + low)
+    return np.asarray(np.subtract(ours, theirs, dtype=np.result_type(ours, theirs, "f")))
+
+
 # The attributes that hold the code of an element type, and the name of each code.
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision")
 TYPE_NAMES = {code: type_label(tensor_type(code)) for code in TensorProto.DataType.values() if code}

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Integral
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -21,11 +22,35 @@ def shorten(text: str, width: int) -> str:
     return f"{text[:head]}…{text[head + 1 - width :]}"
 
 
+def _is_whole(value: float) -> bool:
+    return isinstance(value, Integral) or (abs(value) < 1e9 and value == int(value))
+
+
 def number(value: float) -> str:
-    if isinstance(value, int) or (abs(value) < 1e9 and value == int(value)):
+    if _is_whole(value):
         return str(int(value))
     short = f"{value:.6g}"
     return f"{value:.9g}" if abs(value) < 10 and short.lstrip("-").isdigit() else short  # 1.0000001 is not 1
+
+
+def rounded(value: float, digits: int = 4) -> str:
+    """A number to so many digits. A whole one may be a size or a token, so it is never rounded."""
+    if _is_whole(value):
+        return str(int(value))
+    short = f"{value:.{digits}g}"
+    return f"{value:.1f}" if "e+" in short and abs(value) < 1e6 else short
+
+
+def span(low: float, high: float, digits: int = 4) -> str:
+    """`1 to 5`, with as many more digits as it takes to tell the ends apart."""
+    while low != high and digits < 17 and rounded(low, digits) == rounded(high, digits):
+        digits += 1
+    return f"{rounded(low, digits)} to {rounded(high, digits)}"
+
+
+def milliseconds(seconds: float) -> str:
+    amount = seconds * 1000
+    return f"{amount:,.0f} ms" if amount >= 10 else f"{max(amount, 0.001):.2g} ms"
 
 
 def brackets(items: Iterable[object]) -> str:

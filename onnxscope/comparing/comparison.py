@@ -168,7 +168,7 @@ def measured(
     if odd := int(np.isinf(gap.distances).sum()):
         message = f"{name} is NaN or Inf in only one of them, in {words.count(odd, 'place')}"
     elif far := int((allowance if is_float(ours) else EXACT).exceeded(gap, scale(), is_half).sum()):
-        amount = f"by up to {error:.3g} ({decibels(noise):.0f} dB)"
+        amount = f"by up to {words.rounded(error, 3)} ({decibels(noise):.0f} dB)"
         message = f"{name} differs in {far:,} of {ours.size:,} values, {amount}"
     else:
         message = ""

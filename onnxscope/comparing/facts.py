@@ -29,7 +29,7 @@ class Operand(NamedTuple):
         if self.numbers:
             parts.append(f"= {_written(self.numbers if self.value.shape else self.numbers[0])}")
         elif low is not None and high is not None:
-            parts.append(f"all {_written(low)}" if low == high else f"from {low:.4g} to {high:.4g}")
+            parts.append(f"all {_written(low)}" if low == high else f"from {words.span(low, high)}")
         if odd := [f"{count:,} {what}" for count, what in ((nan, "NaN"), (sum(infinite), "Inf")) if count]:
             parts.append(f"with {words.listing(odd)}")
         return " ".join(parts)

@@ -105,8 +105,8 @@ class Gap(NamedTuple):
     def between(ours: Array, theirs: Array, masks: bool = True) -> "Gap":
         with np.errstate(all="ignore"):  # casting a signalling NaN warns too
             ours, theirs = (np.atleast_1d(tensors.as_numbers(array)) for array in (ours, theirs))
-            kind = np.result_type(ours, theirs, "f")
-            distances, sizes = np.abs(np.subtract(ours, theirs, dtype=kind)), np.abs(theirs, dtype=kind)
+            distances = np.abs(tensors.subtract(ours, theirs))
+            sizes = np.abs(theirs, dtype=distances.dtype)
         if np.isfinite(distances.max(initial=0)) and theirs.min(initial=0) > MASKED:
             return Gap(distances, sizes)
         masked = _are_masks(ours, theirs) & masks
@@ -274,7 +274,7 @@ def in_words(ours: Array, theirs: Array, bound: float, who: str, scale: Scale = 
 
 def _shown(item: object) -> str:
     if isinstance(item, float):
-        return f"{item:.5g}"
+        return words.rounded(item, 5)
     return words.shorten(repr(item), 40) if isinstance(item, str | bytes) else str(item)
 
 

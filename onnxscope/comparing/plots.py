@@ -43,17 +43,14 @@ def points(
 
 
 def signal_to_noise(rows: Sequence[tuple[int, str, float, float, str]]) -> Any:
-    """From rows of step index, title, signal to noise, largest error and kind of difference.
-
-    Steps are counted from 1, as the widget counts them.
-    """
+    """From rows of step index, title, signal to noise, largest error and kind of difference."""
     noisy = sorted((row for row in rows if row[2] < float("inf")), key=lambda row: row[2])[:_MOST_POINTS]
     measured = [
-        (at + 1, snr, f"{label(title)}<br>{snr:.1f} dB, error up to {error:.3g}")
+        (at, snr, f"{label(title)}<br>{snr:.1f} dB, error up to {words.rounded(error, 3)}")
         for at, title, snr, error, _ in noisy
     ]
     failing = [row for row in rows if row[4] in ("shape", "failure")]
-    broken = [(at + 1, 0, f"{label(title)}<br>{kind}") for at, title, *_, kind in failing]
+    broken = [(at, 0, f"{label(title)}<br>{kind}") for at, title, *_, kind in failing]
     traces = [
         points("differs in value", NEUTRAL, "circle", measured, 6),
         points("other shape, or fails", BAD, "x", broken[:_MOST_POINTS]),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.base import tensors
+from onnxscope.base import tensors, words
 from onnxscope.base.summary import Summary
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.plots import BAD, DOUBTFUL, NEUTRAL, figure, label, points
@@ -16,6 +16,7 @@ from onnxscope.trace.trace import Trace
 
 MEASURES = {"size": "elements", "range": "largest magnitude", "time": "milliseconds, unfused"}
 _SIDE, _BINS, _POINTS = 160, 60, 1200
+_WAVEFORM = 256  # samples, from which two rows are taken for two channels of sound
 _ODD = (("NaN", np.isnan, BAD, "x"), ("Inf", np.isinf, DOUBTFUL, "triangle-up"))
 _OFF_THE_LINE = (  # with the edge of the plot that each is marked at
     ("NaN", np.isnan, BAD, "x", 1),
@@ -29,38 +30,91 @@ def kinds(array: Any) -> list[str]:
         return []
     planar = array.ndim > 1 and min(array.shape[-2:]) > 1
     coloured = array.ndim > 2 and planar and 3 in (array.shape[-3], array.shape[-1])
-    return [
-        *["heatmap"] * planar,
-        "histogram",
-        *["line"] * (array.ndim > 0 and array.shape[-1] > 1),
-        *["image"] * coloured,
-    ]
+    is_waveform = not planar or (array.shape[-2] == 2 and array.shape[-1] >= _WAVEFORM)
+    usual = ["line", *["heatmap"] * planar, "histogram"] if is_waveform else ["heatmap", "histogram", "line"]
+    return [*usual, *["image"] * coloured]
 
 
 def axes_shown(array: Any, kind: str) -> int:
-    return {"line": 1, "heatmap": 2, "image": 3}.get(kind, getattr(array, "ndim", 0))
+    """How many of the last axes are drawn whole. A line runs along the last one that is longer than 1."""
+    if kind == "line":
+        return next((at for at, size in enumerate(reversed(array.shape), 1) if size > 1), int(array.ndim))
+    return {"heatmap": 2, "image": 3}.get(kind, getattr(array, "ndim", 0))
+
+
+def leading(array: Array, kind: str, window: Window) -> tuple[int, ...]:
+    return window.inside(array.shape)[: array.ndim - axes_shown(array, kind)]
 
 
 def part_shown(array: Array, kind: str, window: Window) -> Array:
-    at = window.inside(array.shape)[: array.ndim - axes_shown(array, kind)]
-    return tensors.as_numbers(np.asarray(array[at]))
+    part = tensors.as_numbers(np.asarray(array[leading(array, kind, window)]))
+    return part.reshape(-1) if kind == "line" else part
 
 
 def of_value(array: Array, kind: str, window: Window) -> Any:
     part = part_shown(array, kind, window)
     with np.errstate(all="ignore"):
-        return {"histogram": _histogram, "line": _line, "heatmap": _heatmap, "image": _image}[kind](part)
+        made = {"histogram": _histogram, "line": _line, "heatmap": _heatmap, "image": _image}[kind](part)
+    if kind in ("line", "heatmap"):
+        _keep_whole_numbers(made, part, "y" if kind == "line" else "z")
+    return made.update_layout(shapes=pointer(array, kind, window))
+
+
+def _keep_whole_numbers(made: Any, part: Array, axis: str) -> None:
+    """Plotly would round 30522 to 30.52k under the mouse, and JavaScript has no integers past 2**53."""
+    low, high = _finite_range(part)
+    if max(-low, high) <= 2**53:
+        if part.dtype.kind in "iu" or np.array_equal(part, np.round(part), equal_nan=True):
+            made.data[0].update({f"{axis}hoverformat": "d"})
+    elif part.dtype.kind in "iu" and np.shape(made.data[0][axis]) == part.shape:
+        made.data[0].update(text=part.astype(str).tolist(), hoverinfo="x+text" if axis == "y" else "x+y+text")
+
+
+def pointer(array: Array, kind: str, window: Window, x: str = "x", y: str = "y") -> list[dict[str, Any]]:
+    """The shape that marks a place that was sought. `x` and `y` name the axes of the plot."""
+    if not window.is_found or kind == "histogram":
+        return []
+    at = window.inside(array.shape)[-axes_shown(array, kind) :]
+    style = {"xref": x, "line": {"color": DOUBTFUL, "width": 2}}
+    if kind == "line":
+        return [
+            style
+            | {
+                "type": "line",
+                "x0": at[0],
+                "x1": at[0],
+                "yref": f"{y} domain",
+                "y0": 0,
+                "y1": 1,
+                "layer": "below",
+            }
+        ]
+    row, column = at[:2] if kind == "image" and array.shape[-3] != 3 else at[-2:]
+    ring = {
+        "type": "circle",
+        "xsizemode": "pixel",
+        "ysizemode": "pixel",
+        "x0": -8,
+        "x1": 8,
+        "y0": -8,
+        "y1": 8,
+    }
+    return [style | ring | {"yref": y, "xanchor": column, "yanchor": row}]
 
 
 def _histogram(numbers: Array) -> Any:
     finite = numbers[np.isfinite(numbers)].astype(np.float64).clip(-1e300, 1e300)
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     room = max(abs(low), abs(high), 1) * 1e-6 if math.isclose(low, high) else 0
-    counts, edges = np.histogram(finite, _BINS, (low - room, high + room))
+    is_few_integers = numbers.dtype.kind in "iu" and high - low < _BINS and max(-low, high) < 2**50
+    bins, room = (int(high - low) + 1, 0.5) if is_few_integers else (_BINS, room)
+    counts, edges = np.histogram(finite, bins, (low - room, high + room))
     bars = {
         "type": "bar",
         "x": ((edges[1:] + edges[:-1]) / 2).tolist(),
         "y": counts.tolist(),
+        "xhoverformat": "d" if is_few_integers else "",
+        "yhoverformat": "d",
         "marker": {"color": NEUTRAL},
         "showlegend": False,
     }
@@ -140,7 +194,7 @@ def _reduced(how: str) -> str:
 
 def _finite_range(numbers: Array) -> tuple[float, float]:
     finite = numbers[np.isfinite(numbers)]
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+    return (finite.min().item(), finite.max().item()) if finite.size else (0.0, 1.0)
 
 
 def _heatmap(plane: Array) -> Any:
@@ -170,7 +224,7 @@ def _image(block: Array) -> Any:
     scaled = np.nan_to_num((shown - low) / ((high - low) or 1)) * 255
     marks = _odd_places(channels.astype(np.float64).sum(0), (step, step))
     picture = {"type": "image", "z": scaled.astype(np.uint8).tolist(), "dx": step, "dy": step}
-    caption = f"scaled from {low:.3g} to {high:.3g}{_reduction((step, step))}"
+    caption = f"scaled from {words.span(low, high, 3)}{_reduction((step, step))}"
     return figure([picture, *marks], caption, "", showlegend=bool(marks))
 
 
@@ -196,8 +250,7 @@ def timeline(trace: Trace, measure: str, report: Report | None) -> Any:
 
     def row(step: Step, height: float | str) -> tuple[int, float | str, str]:
         results = ", ".join(value.label for value in step.outputs) or "failed"
-        number = step.index + 1  # as the counter and the Node tab count
-        return number, height, f"{label(step.title)}<br>{label(results)}"
+        return step.index, height, f"{label(step.title)}<br>{label(results)}"
 
     non_finite = [step for step in steps if not all(summary.finite for summary in _of_floats(trace, step))]
     findings = report.findings if report else []

@@ -7,67 +7,85 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.base import tensors, words
+from onnxscope.base import words
 from onnxscope.base.tensors import Array
 from onnxscope.comparing.records import Pair
 from onnxscope.model import reach
-from onnxscope.render import inspector, notices, operators
+from onnxscope.render import notices, operators
 from onnxscope.render.index import Index
 from onnxscope.render.inspector import UNFUSED
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.pairs import Pairs
+from onnxscope.trace.content import type_of
 from onnxscope.trace.steps import Step, Value
 
-ROWS, COLUMNS = 12, 6
+ROWS = 12
+_PADDING = 2  # of a cell, in letters
+_MOST_COLUMNS, _LONG = 32, 13
+_ROUND = (2, 3, 4, 5, 6, 8, 10, 16, 20, 32)  # lengths for the rows of a vector
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much of a table fits into the tab. Until the page has said so, it is the narrowest."""
+
+    letters: int = 40
+    rows: int = ROWS
+
+    @staticmethod
+    def within_reason(letters: int, rows: int) -> "Room":
+        return Room(max(10, min(letters, 400)), max(ROWS, min(rows, 60)))
 
 
 @dataclass(frozen=True)
 class Window:
-    """A place in a value: an index for each axis, of which the last two are the page's corner."""
+    """A place in a value. Without `at` or `item`, that is still to be chosen."""
 
-    at: tuple[int, ...] = ()
-    item: int = 0  # of a sequence
+    at: tuple[int, ...] = ()  # an index for each axis
+    item: int | None = None  # of a sequence
+    corner: tuple[int, ...] = ()  # the page's first row and column, if it is not to begin at `at`
+    is_found: bool = False  # whether a search led here
+    typed: tuple[int, int] | None = None  # the axis whose box was filled in last, and the number
 
     def inside(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         at = (*self.at, *[0] * len(shape))
         return tuple(max(0, min(index, size - 1)) for index, size in zip(at, shape, strict=False))
+
+    def position(self, shape: tuple[int, ...]) -> int:
+        """In the flattened tensor."""
+        return int(np.ravel_multi_index(self.inside(shape), shape)) if shape and 0 not in shape else 0
 
     def moved(self, axis: int, index: int) -> "Window":
         if axis < 0:
             return Window((), index)
         at = [*self.at, *[0] * (axis + 1 - len(self.at))]
         at[axis] = index
-        return replace(self, at=tuple(at))
+        return Window(tuple(at), self.item)
+
+
+def place_of(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(position, shape)))
+
+
+def item_of(value: Value, item: int | None) -> Value:
+    """One item of a sequence, as a value of its own. Any other value stays."""
+    if value.content.kind != "sequence" or value.is_empty:
+        return value
+    content = value.content.data[min(item or 0, value.shape[0] - 1)]
+    return replace(
+        value, content=content, type=type_of(content) if content.kind == "tensor" else content.kind
+    )
 
 
 def tensor_in(index: Index, value: Value, window: Window) -> Any:
     """The array to show: the value itself, or the chosen item of a sequence."""
-    content = value.content
-    if content.kind == "sequence" and content.shape[0]:
-        return index.trace.read_content(content.data[max(0, min(window.item, content.shape[0] - 1))])
-    return index.provenance.read(value)
+    item = item_of(value, window.item)
+    return index.provenance.read(value) if item is value else index.trace.read(item)
 
 
-def heading(
-    index: Index, value: Value, array: Any, window: Window, paged: int, remark: Markup | None = None
-) -> Markup:
-    """The value's name and statistics, and a picker for each axis but the last `paged`."""
-    shape = array.shape if isinstance(array, np.ndarray) else ()
-    axes = [(-1, "item", window.item, value.shape[0])] if value.content.kind == "sequence" else []
-    if 0 not in shape:
-        picked = window.inside(shape)[: len(shape) - paged]
-        axes += [(axis, f"axis {axis}", at, shape[axis]) for axis, at in enumerate(picked)]
-    pickers = []
-    for axis, word, at, size in axes:
-        field = tag(
-            "input", type="number", min=0, max=size - 1, value=at, data_do={"do": "index", "axis": axis}
-        )
-        if size > 1:
-            pickers.append(tag("label", word, field))
-    name = tag("h3", tag("span", value.name, cls="os-node-name"))
-    gist = tag("span", _statistics(array) or inspector.gist(index, value), cls="os-gist")
-    facts = tag("p", inspector.shape(value), " ", gist)
-    return join(name, facts, remark, pickers and tag("div", pickers, cls="os-row"))
+def exactly(element: Any) -> str:
+    """With all the digits that its type needs."""
+    return repr(words.shorten(element, 40)) if isinstance(element, str) else str(element)
 
 
 def neighbours(step: Step | None, chosen: Value) -> Markup | None:
@@ -87,51 +105,116 @@ def neighbours(step: Step | None, chosen: Value) -> Markup | None:
     return tag("div", choices, cls="os-row") if len(choices) > 1 else None
 
 
-def _statistics(array: Any) -> str:
-    if not isinstance(array, np.ndarray) or array.dtype == object or array.size <= 8:
-        return ""
-    numbers = tensors.as_numbers(array)
-    finite = numbers if np.isfinite(numbers).all() else numbers[np.isfinite(numbers)]
-    odd = f", {array.size - finite.size:,} NaN or Inf" if finite.size < array.size else ""
-    if not finite.size:
-        return odd[2:]
-    with np.errstate(all="ignore"):
-        spread = f"mean {finite.mean():.4g}, std {finite.std():.4g}"
-    return f"{finite.min():.4g} to {finite.max():.4g}, {spread}{odd}"
-
-
-def grid(value: Value, array: Any, window: Window) -> Markup:
+def grid(value: Value, array: Any, window: Window, room: Room) -> Markup:
     if isinstance(array, dict):
         rows = [tag("tr", tag("th", key), cell(item)) for key, item in list(array.items())[:200]]
         return tag("table", rows, cls="os-grid")
     if not isinstance(array, np.ndarray) or not array.size:
         return notices.hint("It holds nothing. Click a 0 in its shape to see why.")
-    return join(_page(array, window.inside(array.shape)), _editor(value, array))
+    long = [axis for axis, size in enumerate(array.shape) if size > 1]
+    if not long:
+        page = tag("table", tag("tr", cell(array.item())), cls="os-grid")
+    else:
+        is_matrix = long[-2:] == [array.ndim - 2, array.ndim - 1]
+        page = _Page(array, window, room, long[-2:] if is_matrix else long[-1:]).html()
+    return join(page, _editor(value, array))
 
 
-def _page(array: Array, at: tuple[int, ...]) -> Markup:
-    plane = array[at[:-2]] if array.ndim > 1 else array.reshape(-1, 1)
-    top, left = at[-2:] if array.ndim > 1 else (*(at or (0,)), 0)
-    rows = range(top, min(top + ROWS, plane.shape[0]))
-    columns = range(left, min(left + COLUMNS, plane.shape[1]))
-    header = array.ndim > 1 and tag("tr", tag("th"), [tag("th", column) for column in columns])
-    body = [tag("tr", tag("th", row), [cell(plane.item(row, column)) for column in columns]) for row in rows]
-    down = max(array.ndim - 2, 0)
-    turns = [
-        top > 0 and button("↑ Rows", "index", axis=down, text=max(0, top - ROWS)),
-        rows.stop < plane.shape[0] and button("↓ Rows", "index", axis=down, text=rows.stop),
-        left > 0 and button("← Columns", "index", axis=down + 1, text=max(0, left - COLUMNS)),
-        columns.stop < plane.shape[1] and button("→ Columns", "index", axis=down + 1, text=columns.stop),
-    ]
-    table = tag("table", header, body, cls="os-grid")
-    return join(tag("div", table, cls="os-scroll"), tag("div", turns, cls="os-row"))
+class _Page:
+    """The numbers from the chosen one on, in as many whole columns as fit.
+
+    `axes` are the two of a matrix, or the one of a vector, which runs on from row to row.
+    """
+
+    def __init__(self, array: Array, window: Window, room: Room, axes: list[int]) -> None:
+        self.array, self.axes, self.at = array, axes, window.inside(array.shape)
+        self.sizes = [array.shape[axis] for axis in axes]
+        self.wanted = window.corner if len(window.corner) == len(axes) else [self.at[axis] for axis in axes]
+        self.is_vector, self.height = len(axes) == 1, room.rows
+        most = min(self.sizes[-1], _MOST_COLUMNS)
+        widths = [n for n in range(most, 1, -1) if not self.is_vector or n in _ROUND or n == self.sizes[0]]
+        self._texts: dict[tuple[int, ...], str] = {}
+        self.width = next((width for width in widths if self._fits(width, room.letters)), 1)
+
+    def _ranges(self, width: int) -> tuple[range, range]:
+        """The rows and the columns. The last page is moved back until it is full."""
+        if self.is_vector:
+            rows = _full(self.wanted[0] // width, self.height, -(-self.sizes[0] // width))
+            return range(rows.start * width, rows.stop * width, width), range(width)
+        return _full(self.wanted[0], self.height, self.sizes[0]), _full(self.wanted[1], width, self.sizes[1])
+
+    def _place(self, row: int, column: int) -> tuple[int, ...] | None:
+        indices = [row + column] if self.is_vector else [row, column]
+        chosen = dict(zip(self.axes, indices, strict=True))
+        place = tuple(chosen.get(axis, at) for axis, at in enumerate(self.at))
+        return place if indices[0] < self.sizes[0] else None
+
+    def _text(self, place: tuple[int, ...]) -> str:
+        if place not in self._texts:
+            self._texts[place] = _written(self.array.item(place))
+        return self._texts[place]
+
+    def _title(self, column: int) -> str:
+        return f"+{column}" if self.is_vector else str(column)
+
+    def _fits(self, width: int, letters: int) -> bool:
+        rows, columns = self._ranges(width)
+        letters -= len(str(rows[-1])) + _PADDING
+        for column in columns:
+            texts = [self._text(place) for row in rows if (place := self._place(row, column))]
+            letters -= max(map(len, [self._title(column), *texts])) + _PADDING
+            if letters < 0:
+                return False
+        return True
+
+    def html(self) -> Markup:
+        rows, columns = self._ranges(self.width)
+        corner = [rows.start] if self.is_vector else [rows.start, columns.start]
+        header = tag("tr", tag("th"), [tag("th", self._title(column)) for column in columns])
+        body = [
+            tag(
+                "tr", tag("th", row), [self._cell(at, corner) for c in columns if (at := self._place(row, c))]
+            )
+            for row in rows
+        ]
+        turns = self._turns(0, rows, "↑ Rows", "↓ Rows")
+        turns += [] if self.is_vector else self._turns(1, columns, "← Columns", "→ Columns")
+        table = tag("table", header, body, cls="os-grid os-numbers")
+        return join(tag("div", table, cls="os-scroll"), tag("div", turns, cls="os-row"))
+
+    def _cell(self, place: tuple[int, ...], corner: list[int]) -> Markup:
+        choice = button(self._text(place), "place", attributes={"tabindex": -1}, at=place, corner=corner)
+        return cell(self.array.item(place), content=choice, is_here=place == self.at)
+
+    def _turns(self, which: int, shown: range, back: str, on: str) -> list[Markup | bool]:
+        axis, before = self.axes[which], max(0, 2 * shown.start - shown.stop)
+        return [
+            shown.start > 0 and button(back, "index", axis=axis, text=before),
+            shown.stop < self.sizes[which] and button(on, "index", axis=axis, text=shown.stop),
+        ]
 
 
-def cell(item: Any, digits: int = 4, letters: int = 40) -> Markup:
-    if isinstance(item, float):
-        odd = None if math.isfinite(item) else "os-nought"
-        return tag("td", f"{item:.{digits}g}", title=repr(item), cls=odd)
-    return tag("td", words.shorten(str(item), letters))
+def _full(start: int, length: int, size: int) -> range:
+    start = max(0, min(start, size - length))
+    return range(start, min(start + length, size))
+
+
+def _written(item: Any, digits: int = 4, letters: int = 40) -> str:
+    return words.rounded(item, digits) if isinstance(item, float) else words.shorten(str(item), letters)
+
+
+def cell(
+    item: Any, digits: int = 4, letters: int = 40, content: Markup | None = None, is_here: bool = False
+) -> Markup:
+    """A long text may be broken over lines, where it would otherwise be cut off."""
+    text, is_float = _written(item, digits, letters), isinstance(item, float)
+    classes = {
+        "os-nought": is_float and not math.isfinite(item),
+        "os-here": is_here,
+        "os-long": len(text) > _LONG,
+    }
+    cls = " ".join(name for name, holds in classes.items() if holds)
+    return tag("td", content or text, title=repr(item) if is_float else None, cls=cls or None)
 
 
 def _editor(value: Value, array: Array) -> Markup | None:

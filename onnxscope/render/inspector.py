@@ -52,9 +52,9 @@ def gist(index: Index, value: Value) -> str:
     if value.content.summary is None and value.content.nbytes > 2**24:
         return ""  # a large weight: not worth reading on every step
     summary = index.trace.summary(value)
-    span = "" if summary.low is None or summary.high is None else f"{summary.low:.4g} to {summary.high:.4g}"
-    if span and summary.low == summary.high and summary.finite:
-        span = f"all {bool(summary.low) if value.dtype == bool else format(summary.low, '.4g')}"
+    span = "" if summary.low is None or summary.high is None else words.span(summary.low, summary.high)
+    if summary.low is not None and summary.low == summary.high and summary.finite:
+        span = f"all {bool(summary.low) if value.dtype == bool else words.number(summary.low)}"
     return ", ".join(filter(None, (span, oddities(summary))))
 
 
@@ -65,9 +65,9 @@ def _item(item: Any) -> str:
 
 
 def value_row(
-    index: Index, role: str, name: str, value: Value | None, live: bool, links: Any = None
+    index: Index, role: str, name: str, value: Value | None, live: bool, links: Any = None, last: Any = None
 ) -> Markup:
-    """`links` lead to the value's producer or its readers."""
+    """`links` lead to the value's producer or its readers. `last` is a further cell."""
     head = tag("th", role, title=role)
     if value is None:
         unmade = [tag("span", name, cls="os-dim"), " not made"]
@@ -80,7 +80,7 @@ def value_row(
     facts = tag("span", shape(value, live), " ", tag("span", numbers, cls="os-gist"))
     if links:
         return tag("tr", head, tag("td", facts, tag("div", links, title, cls="os-port os-ways")))
-    return tag("tr", head, tag("td", tag("div", facts, title, cls="os-port")))
+    return tag("tr", head, tag("td", tag("div", facts, title, cls="os-port")), last)
 
 
 def _may_leave(value: Value) -> bool:
@@ -124,11 +124,11 @@ def _when(index: Index, step: Step | None, position: int, live: bool) -> Markup:
     if step is None:
         return hint("has not run")
     has_run = step.index <= position
-    time = tag("span", f" · {step.seconds * 1000:.2g} ms, unfused", title=UNFUSED)
+    time = tag("span", f" · {words.milliseconds(step.seconds)}, unfused", title=UNFUSED)
     go = button("Go here", "goto", cls="os-link", step=step.index)
     return tag(
         "p",
-        tag("span", f"step {step.index + 1:,}", title=f"In Python, this is dbg.trace.steps[{step.index}]"),
+        tag("span", f"step {step.index}", title=f"In Python, this is dbg.trace.steps[{step.index}]"),
         not has_run and ", ahead of the cursor",
         step.path and f" · in {step.title.partition(' (in ')[2][:-1]}",
         has_run and step.seconds > 0 and time,
@@ -244,13 +244,19 @@ def variables(index: Index, frame: Frame, position: int, query: str, page: int) 
     values = (value for value in itertools.chain(made, given) if value and value.role != "weight")
     matching = (value for value in values if query.lower() in f"{value.name} {value.label}".lower())
     rows = list(itertools.islice(matching, (page + 1) * PAGE + 1))
-    shown = [
-        value_row(index, value.step.op if value.step else "input", value.name, value, True)
-        for value in rows[page * PAGE :][:PAGE]
-    ]
+    page = max(0, min(page, (len(rows) - 1) // PAGE))  # There are fewer once the cursor has gone back.
+    shown = [_variable(index, value) for value in rows[page * PAGE :][:PAGE]]
     command = {"do": "variables"}
     field = tag("input", value=query, placeholder="Filter, then Enter", aria_label="Filter", data_do=command)
     later = page > 0 and button("Later", "variables", text=query, page=page - 1)
     earlier = len(rows) > (page + 1) * PAGE and button("Earlier", "variables", text=query, page=page + 1)
-    table = tag("table", shown, cls="os-ports") if shown else tag("p", "No value matches.")
+    nothing = "No value matches." if query else "There is no value yet."
+    table = tag("table", shown, cls="os-ports") if shown else tag("p", nothing)
     return join(tag("div", field, later, earlier, cls="os-row"), table)
+
+
+def _variable(index: Index, value: Value) -> Markup:
+    spoken = {"aria_label": f"Watch {value.name}"}
+    watch = button("Watch", "watch", "os-link", "Keep it in sight while you step", spoken, value=value.name)
+    role, last = value.step.op if value.step else "input", tag("td", watch, cls="os-watching")
+    return value_row(index, role, value.name, value, True, last=last)

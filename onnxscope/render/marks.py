@@ -215,7 +215,7 @@ class Marks:
             return [(f"sequence of {value.shape[0]}" if value.shape else tensors.type_label(value.type), "")]
         marked = self.finding.marked if self.finding else frozenset()
         if _is_few_numbers(value) and not theirs and Ref("axis", value, 0) not in marked:
-            numbers = [words.number(number) for number in trace.read(value).reshape(-1).tolist()]
+            numbers = [str(number) for number in trace.read(value).reshape(-1).tolist()]
             return [("= " + (words.brackets(numbers) if value.shape else numbers[0]), "")]
         pieces: list[Piece] = []
         zero = "zero" if value.is_empty and self._is_loud(value) else "harmless"
@@ -227,6 +227,8 @@ class Marks:
                 pieces.append((f"({theirs[axis]})", "other"))
         if theirs is not None and len(theirs) != len(value.shape):
             pieces.append((f" ({'×'.join(map(str, theirs)) or 'scalar'})", "other"))
+        if value.dtype == bool and content.count == 1:  # a condition of a higher rank
+            pieces.append((f" = {trace.read(value).item()}", ""))
         summary = trace.summary(value) if value.step and tensors.is_float(content.element) else None
         if summary and not summary.finite:
             word = "NaN" if summary.nan else "Inf"
@@ -243,9 +245,9 @@ def _axis(size: int, formula: Formula, kind: str) -> list[Piece]:
 
 
 def _is_few_numbers(value: Value) -> bool:
-    """Shapes, indices and bounds say more as numbers than by their own shape."""
-    small = len(value.shape) <= 1 and 0 < (value.shape or (1,))[0] <= 6
-    return bool(small and value.dtype.kind in "iu")
+    """Shapes, indices, bounds and conditions say more by their values than by their own shape."""
+    most = {"i": 6, "u": 6, "b": 3}.get(value.dtype.kind, 0)
+    return len(value.shape) <= 1 and 0 < value.content.count <= most
 
 
 def _inside(box: Box) -> list[Node]:

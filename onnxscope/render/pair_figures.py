@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.base import words
+from onnxscope.base import tensors, words
 from onnxscope.base.tensors import Array
-from onnxscope.comparing import measure as closeness
 from onnxscope.comparing.plots import BAD, DOUBTFUL, GOOD, NEUTRAL, figure, label, points
 from onnxscope.comparing.records import ON_THE_CPU, Pair
 from onnxscope.render import figures
-from onnxscope.render.grid import ROWS, Window, cell
+from onnxscope.render.grid import Window, cell, place_of
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.pairs import Pairs
 from onnxscope.trace.steps import Step
@@ -44,9 +43,12 @@ def side_by_side(name: str, ours: Array, theirs: Array, kind: str, window: Windo
     if ours.shape == theirs.shape:
         parts["difference"] = _difference(parts[own], parts[name])
     panels = [figures.of_value(part, kind, Window()) for part in parts.values()]
-    layout: _Layout = {"annotations": []}
+    layout: _Layout = {"annotations": [], "shapes": []}
     for at, (title, panel) in enumerate(zip(parts, panels, strict=True)):
         layout |= _axes(panel, at, len(panels), kind)
+        if at or ours.shape == theirs.shape:
+            layout["shapes"] += figures.pointer(ours, kind, window, panel.data[0].xaxis, panel.data[0].yaxis)
+        title += _other_part(ours, theirs, kind, window) * (at == 0)
         layout["annotations"].append(_heading(title, *_domains(at, len(panels), kind == "heatmap")))
     traces = [trace for panel in panels for trace in panel.data]
     _name_each_mark_once(traces)
@@ -62,10 +64,16 @@ def side_by_side(name: str, ours: Array, theirs: Array, kind: str, window: Windo
     return figure(traces, "", "", margin=margin, legend={"x": 1, "xanchor": "right", "y": 1.06}, **layout)
 
 
+def _other_part(ours: Array, theirs: Array, kind: str, window: Window) -> str:
+    """Which part of the reference's tensor is drawn, if its shape does not have the chosen one."""
+    own, other = (figures.leading(array, kind, window) for array in (ours, theirs))
+    return "" if own == other else f" {words.brackets([*other, '…'])}"
+
+
 def _difference(ours: Array, theirs: Array) -> Array:
     """Equal infinities, and two NaN, are 0 apart."""
     with np.errstate(all="ignore"):
-        difference = np.subtract(ours, theirs, dtype=np.result_type(ours, theirs, "f"))
+        difference = tensors.subtract(ours, theirs)
     return np.where((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)), 0, difference)
 
 
@@ -168,7 +176,6 @@ class _Scale:
 
 
 def error_over_steps(pairs: Pairs, steps: int) -> Any:
-    """Steps are counted from 1, as the widget counts them."""
     made = sorted((pair for pair in pairs.by_value.values() if pair.value.step), key=lambda p: p.value.at)
     allowed, origin = pairs.agreement.tolerance.whole, pairs.origin
     errors = [allowed, *(pair.error for pair in made)]
@@ -222,7 +229,7 @@ def _row(pair: Pair, pairs: Pairs, scale: _Scale) -> tuple[int, float, str]:
     if pair.value is pairs.gap:
         theirs = f"right in itself, but used in place of<br>{label(pair.label, 50)}"
     error = f"{pair.error:.2g}" if math.isfinite(pair.error) else "∞: other integers, shapes, NaN or Inf"
-    return step.index + 1, scale.height(pair.error), f"{label(step.title, 50)}<br>{theirs}<br>error {error}"
+    return step.index, scale.height(pair.error), f"{label(step.title, 50)}<br>{theirs}<br>error {error}"
 
 
 def _tolerance(allowed: float, steps: int) -> dict[str, Any]:
@@ -232,7 +239,7 @@ def _tolerance(allowed: float, steps: int) -> dict[str, Any]:
         "name": "allowed",
         "text": [f"allowed: {allowed:.2g}", ""],
         "textposition": "top right",
-        "x": [0.5, steps + 0.5],
+        "x": [-0.5, steps - 0.5],
         "y": [allowed, allowed],
         "line": {"color": NEUTRAL, "width": 1, "dash": "dash"},
         "hoverinfo": "skip",  # which also keeps a click from it
@@ -241,43 +248,35 @@ def _tolerance(allowed: float, steps: int) -> dict[str, Any]:
 
 def _origin(step: Step) -> dict[str, Any]:
     """It has a strip of its own, since its result may have no pair."""
-    row = (step.index + 1, "origin", label(step.title, 50))
+    row = (step.index, "origin", label(step.title, 50))
     return points("origin", DOUBTFUL, "diamond", [row], 11) | {"yaxis": "y2"}
 
 
-def opening_window(ours: Array, theirs: Array) -> Window:
-    """The place of the largest difference."""
-    if ours.shape != theirs.shape or not ours.size:
-        return Window()
-    return Window(_place(closeness.farthest(ours, theirs), ours.shape))
-
-
-def table(name: str, ours: Array, theirs: Array, window: Window) -> Markup:
+def table(name: str, ours: Array, theirs: Array, window: Window, height: int) -> Markup:
     """The page from the window's place on. `name` heads the reference's column."""
     if ours.shape != theirs.shape:
-        return _of_other_shapes(name, ours, theirs, window)
+        return _of_other_shapes(name, ours, theirs, window, height)
     if not ours.size:
         return tag("p", "Both hold nothing.", cls="os-dim")
-    at = _position(window, ours.shape)
+    at = window.position(ours.shape)
     head = tag("tr", [tag("th", title) for title in ("at", name, _beside(name), "difference")])
     rows = []
-    for position in _page(at, ours.size):
+    for position in _page(at, ours.size, height):
         our, their = ours.item(position), theirs.item(position)
         cells = [_cell(their), _cell(our), _cell(_difference_cell(our, their), digits=3)]
         is_here = position == at and ours.size > 1
         rows.append(tag("tr", _index(position, ours.shape), cells, cls="os-here" if is_here else None))
-    jump = ours.size > ROWS and button("Largest difference", "place", at=())
-    return join(tag("div", _table(head, rows), cls="os-scroll"), _turns(at, ours.shape, jump))
+    return join(tag("div", _table(head, rows), cls="os-scroll"), _turns(at, ours.shape, height))
 
 
-def _of_other_shapes(name: str, ours: Array, theirs: Array, window: Window) -> Markup:
+def _of_other_shapes(name: str, ours: Array, theirs: Array, window: Window, height: int) -> Markup:
     """No element stands for another, so each tensor has a table of its own."""
     tables = []
     for title, array in ((name, theirs), (_beside(name), ours)):
-        page = _page(_position(window, array.shape), array.size)
+        page = _page(window.position(array.shape), array.size, height)
         rows = [tag("tr", _index(at, array.shape), _cell(array.item(at))) for at in page]
         tables.append(_table(tag("tr", tag("th", f"{title} {words.brackets(array.shape)}", colspan=2)), rows))
-    turns = _turns(_position(window, ours.shape), ours.shape)
+    turns = _turns(window.position(ours.shape), ours.shape, height)
     return join(tag("div", tables, cls="os-scroll os-beside"), turns)
 
 
@@ -285,29 +284,22 @@ def _table(head: Markup, rows: list[Markup]) -> Markup:
     return tag("table", head, rows, cls="os-grid os-both")
 
 
-def _page(at: int, size: int) -> range:
-    start = max(0, min(at, size - ROWS))
-    return range(start, min(start + ROWS, size))
+def _page(at: int, size: int, height: int) -> range:
+    start = max(0, min(at, size - height))
+    return range(start, min(start + height, size))
 
 
-def _turns(at: int, shape: tuple[int, ...], *more: object) -> Markup:
+def _turns(at: int, shape: tuple[int, ...], height: int) -> Markup:
     size = math.prod(shape)
-    page = _page(at, size)
-    up = page.start > 0 and button("↑ Rows", "place", at=_place(max(0, page.start - ROWS), shape))
-    down = page.stop < size and button("↓ Rows", "place", at=_place(page.stop, shape))
-    return tag("div", up, down, more, cls="os-row")
-
-
-def _position(window: Window, shape: tuple[int, ...]) -> int:
-    return int(np.ravel_multi_index(window.inside(shape), shape)) if shape and 0 not in shape else 0
-
-
-def _place(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(position, shape)))
+    page = _page(at, size, height)
+    up = page.start > 0 and button("↑ Rows", "place", at=place_of(max(0, page.start - height), shape))
+    down = page.stop < size and button("↓ Rows", "place", at=place_of(page.stop, shape))
+    return tag("div", up, down, cls="os-row")
 
 
 def _index(position: int, shape: tuple[int, ...]) -> Markup:
-    return tag("th", words.brackets(_place(position, shape)))
+    """It may be broken after a comma, which leaves a narrow tab to the numbers."""
+    return tag("th", Markup(words.brackets(place_of(position, shape)).replace(",", ",<wbr>")))
 
 
 def _difference_cell(ours: Any, theirs: Any) -> Any:

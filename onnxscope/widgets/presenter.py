@@ -188,6 +188,7 @@ class Presenter:
             "breaks": self._boxes_with_breakpoints(),
             "moves": state.moves,
             "crumbs": str(crumbs(picture, step, searching, session.breakpoints, state.picks)),
+            "watches": str(state.watches.line(picture.index, picture.position) or ""),
             "names": state.shows_names,
             "namingKey": self._naming_key(),
             "namingNote": self._naming_note(),
@@ -195,11 +196,10 @@ class Presenter:
         }
 
     def _counter(self) -> str:
-        """How many of the report's steps have run. Constants at the very end count with the last node."""
-        state, trace = self._state, self._session.trace
-        total, horizon = len(trace.steps), state.picture.position
-        done = total if state.current and horizon == total - 1 else state.position + 1
-        return f"{done:,} / {total:,}" + ("" if trace.ended else "…")
+        """The cursor's step, by the index that Python prints and `goto` takes."""
+        current, trace = self._state.current, self._session.trace
+        steps = f"0…{max(len(trace.steps) - 1, 0)}{'' if trace.ended else '+'}"
+        return f"{current.index if current else 'start'} of {steps}"
 
     def _is_selection_drawn(self) -> bool:
         target = self._state.step or self._state.node

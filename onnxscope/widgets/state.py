@@ -1,6 +1,6 @@
 """What the user has chosen in one widget: the view, the selection and the tab. It needs no browser."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnxscope.base.jobs import Job
 from onnxscope.base.tensors import Array
@@ -8,11 +8,11 @@ from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.graph import Node
 from onnxscope.operators.terms import Ref
-from onnxscope.render import notices
-from onnxscope.render.grid import Window
-from onnxscope.render.pair_figures import opening_window
+from onnxscope.render import notices, seeking
+from onnxscope.render.grid import Room, Window
 from onnxscope.render.picture import Picture
 from onnxscope.render.trying import Saved
+from onnxscope.render.watches import Watches
 from onnxscope.session.cursor import horizon_of
 from onnxscope.session.run import resting_place
 from onnxscope.session.session import DebugSession
@@ -54,10 +54,12 @@ class ViewState:
         self.timeline_measure = ""  # until one is chosen, the first that there is
         self.variables_filter = ""
         self.variables_page = 0
+        self.room = Room()
+        self.watches = Watches()
         self.sweep_form: dict[str, str] = {}  # what was last sent with the form of the Try tab
         self.runs = 0  # goes up with each edit and undo
         self.moves = 0  # goes up when the user moves the cursor, which the graph then follows
-        self.picks = 0  # goes up when an iteration is typed, so that a refused number is written over
+        self.picks = 0  # goes up when an index or iteration is typed, so that a refused one is written over
         self.history = History()
         self._kept: Bookmark | None = None  # the selection before an edit, until the new report comes
         self._start_run("modules")
@@ -153,9 +155,13 @@ class ViewState:
         return self.picture.trace.read(pair.value), pair.theirs
 
     def shown_window(self) -> Window:
-        """Two tensors open where they differ most."""
-        both = None if self.window.at else self.shown_tensors()
-        return opening_window(*both) if both else self.window
+        value = self.shown_value()
+        if value is None:
+            return self.window
+        window = seeking.opening(self.picture.index, value, self.window, self.shown_tensors())
+        # In another iteration, a sequence may be shorter.
+        item = window.item and max(0, min(window.item, (*value.shape, 1)[0] - 1))
+        return replace(window, item=item, typed=self.window.typed)
 
     def catch_up(self) -> None:
         """Follow what has changed in the session: the trace, the report and the cursor."""

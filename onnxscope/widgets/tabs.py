@@ -7,8 +7,22 @@ from typing import Any
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.operators.terms import Ref, empty_axes
 from onnxscope.provenance import story
-from onnxscope.render import banner, figures, grid, inspector, notices, pair_figures, sizes_panel, trying
+from onnxscope.render import (
+    banner,
+    figures,
+    grid,
+    inspector,
+    notices,
+    pair_figures,
+    seeking,
+    sizes_panel,
+    trying,
+    value_heading,
+)
+from onnxscope.render.grid import Window
+from onnxscope.render.markup import Markup, join
 from onnxscope.render.pair_figures import coverage, error_over_steps
+from onnxscope.trace.steps import Value
 from onnxscope.widgets.state import ViewState
 
 
@@ -75,14 +89,28 @@ def _values(state: ViewState) -> Panel:
     value = state.shown_value()
     if value is None:
         return _NO_VALUE
-    index, pairs, window = state.picture.index, state.picture.marks.pairs, state.shown_window()
-    remark, both = grid.remark(pairs, value, state.shows_both), state.shown_tensors()
-    array = both[0] if both else grid.tensor_in(index, value, window)
-    heading = grid.heading(index, value, array, window, 0, remark)
-    table = (
-        pair_figures.table(pairs.name, *both, window) if pairs and both else grid.grid(value, array, window)
+    pairs, window, both = state.picture.marks.pairs, state.shown_window(), state.shown_tensors()
+    array = both[0] if both else grid.tensor_in(state.picture.index, value, window)
+    if pairs and both:
+        table = pair_figures.table(pairs.name, *both, window, state.room.rows)
+    else:
+        table = grid.grid(value, array, window, state.room)
+    return Panel(grid.panel(state.step, value, _heading(state, value, array, window, both), table))
+
+
+def _heading(
+    state: ViewState, value: Value, array: Any, window: Window, both: seeking.Both, whole: int = 0
+) -> Markup:
+    """`whole` counts the last axes that a plot shows whole, and that need no index."""
+    picture = state.picture
+    targets = seeking.targets(picture.index, value, both)
+    return join(
+        value_heading.facts(picture.index, value, array, window),
+        value_heading.whereabouts(value, state.current, picture.position),
+        grid.remark(picture.marks.pairs, value, state.shows_both),
+        value_heading.pickers(value, array, window, whole, state.picks),
+        value_heading.spot(array, window, targets, window.is_found or not whole),
     )
-    return Panel(grid.panel(state.step, value, heading, table))
 
 
 def _plot(state: ViewState) -> Panel:
@@ -93,8 +121,7 @@ def _plot(state: ViewState) -> Panel:
     array = both[0] if both else grid.tensor_in(index, value, window)
     kinds = pair_figures.kinds(*both) if both else figures.kinds(array)
     kind = state.plot_kind if state.plot_kind in kinds else next(iter(kinds), "")
-    remark = grid.remark(pairs, value, state.shows_both)
-    heading = grid.heading(index, value, array, window, figures.axes_shown(array, kind), remark)
+    heading = _heading(state, value, array, window, both, figures.axes_shown(array, kind))
     html = grid.panel(state.step, value, heading, grid.plot_kinds(kinds, kind))
     if not kind:
         return Panel(html)

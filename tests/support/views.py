@@ -132,3 +132,16 @@ class Headless:
 
 def text_of(markup):
     return html.unescape(re.sub("<[^>]*>", "", markup))
+
+
+def boxes_in(page):
+    """The number in each box of Values or Plot, by its axis. That of a sequence's item is -1."""
+    found = re.findall(r'value="(-?\d+)" data-do="([^"]+)"', page.view.panel["html"])
+    commands = [(json.loads(html.unescape(command)), int(number)) for number, command in found]
+    return {command["axis"]: number for command, number in commands if command["do"] == "index"}
+
+
+def watches_in(page):
+    """The text of each part of each watch, without its ×."""
+    chips = page.view.cursor["watches"].split('<span class="os-watch">')[1:]
+    return [[html.unescape(part) for part in re.findall(">([^<]+)<", chip)][:-1] for chip in chips]

@@ -37,13 +37,13 @@ def test_the_working_shapes_can_be_shown_again_after_another_comparison():
     assert "Show working shapes" in page.view.banner
 
 
-def test_the_timeline_numbers_steps_as_the_node_tab_does():
+def test_the_timeline_numbers_steps_as_the_node_tab_and_python_do():
     page = Headless(*chain(3))
     page.do("goto", step=2)
-    assert "step 3" in page.panel
+    assert "step 2" in page.panel and repr(page.dbg.current).startswith("<step 2:")
     page.do("tab", name="timeline")
     layout = page.figure["layout"]
-    assert page.figure["data"][0]["x"] == [1, 2, 3] and layout["xaxis"]["dtick"] == 1
+    assert page.figure["data"][0]["x"] == [0, 1, 2] and layout["xaxis"]["dtick"] == 1
     assert layout["yaxis"].get("type") != "log"  # All sizes are alike.
 
 

@@ -97,6 +97,17 @@ def test_a_failure_after_a_nan_is_not_called_the_first_bad_call():
     assert "invalid dimensions" in page.text("banner") and "first bad call" not in page.text("table")
 
 
+def test_the_banner_names_the_nan_that_came_long_before_the_error():
+    smooth = session(FILTER)
+    with onnxscope.watch() as calls, pytest.raises(Exception, match="invalid dimensions"):
+        for at in range(16):
+            x = np.full(3 if at == 15 else 2, at < 6, np.float32)
+            smooth.run(None, {"state": floats(2), "x": x})
+    banner = Page(calls).text("banner")
+    assert "The first is call 15" in banner and "invalid dimensions" in banner
+    assert re.search("call 6 was bad: .*NaN", banner) and "Debug call 6" in banner
+
+
 def test_a_row_shows_the_odd_one_of_many_ports_and_unfolds_to_all():
     outputs = ", ".join(f"float[2] y{at}" for at in range(30))
     body = " ".join(f"y{at} = {'Sqrt' if at == 17 else 'Neg'}(x)" for at in range(30))

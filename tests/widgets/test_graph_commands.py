@@ -108,10 +108,10 @@ def test_off_the_cause_a_flag_counts_the_steps_to_the_next_box():
     assert [int(flag.split()[2]) for flag in flags[:-1]] == list(range(len(flags) - 1, 0, -1))
 
 
-def test_the_counter_ends_on_the_reports_count_after_a_last_constant():
+def test_the_counter_counts_a_last_constant_as_the_report_does():
     text = "g (float[2] x) => (float[2] y, int64 c) { y = Neg(x) c = Constant<value_int=1>() }"
     page = Headless(model(text), {"x": floats(2)})
-    assert page.view.cursor["counter"] == "2 / 2" and "in 2 steps" in page.report.headline
+    assert page.view.cursor["counter"] == "0 of 0…1" and "in 2 steps" in page.report.headline
 
 
 def test_breakpoints_are_listed_and_marked_on_folded_boxes():

@@ -28,7 +28,7 @@ def marks(svg):
 
 
 def rows(page):
-    lines = re.findall("<tr.*?</tr>", page.view.panel["html"])
+    lines = re.findall("<tr.*?</tr>", page.view.panel["html"].replace("<wbr>", ""))
     return [re.findall("<t[hd][^>]*>(.*?)<", line) for line in lines]
 
 
@@ -100,7 +100,7 @@ def test_a_value_before_work_that_is_left_out_is_not_accused(nets):
         in page.panel
     )
     page.do("tab", name="timeline")
-    assert traces(page)["gap"]["x"] == [3] and traces(page)["differs"]["x"] == [4, 5]
+    assert traces(page)["gap"]["x"] == [2] and traces(page)["differs"]["x"] == [3, 4]
 
 
 def test_a_modules_name_stays_text_and_whole(nets):
@@ -119,7 +119,7 @@ def test_the_timeline_opens_on_the_error_and_has_a_row_for_zero(nets):
     drawn, axis = traces(page), page.figure["layout"]["yaxis"]
     assert axis["type"] == "log" and drawn["allowed"]["y"] == [1e-4, 1e-4]
     assert (
-        drawn["agrees"]["x"] == [1, 3] and drawn["differs"]["x"] == [4, 5, 6] and drawn["origin"]["x"] == [4]
+        drawn["agrees"]["x"] == [0, 2] and drawn["differs"]["x"] == [3, 4, 5] and drawn["origin"]["x"] == [3]
     )
     assert drawn["differs"]["y"][0] == pytest.approx(1 / 3)
     assert drawn["agrees"]["y"] == [axis["tickvals"][axis["ticktext"].index("0")]] * 2

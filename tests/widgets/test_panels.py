@@ -53,7 +53,7 @@ def test_the_grid_pages_through_a_high_rank_and_sends_one_page():
     for axis, index in enumerate((1, 2, 30, 999)):
         page.do("index", axis=axis, text=str(index))
     html = page.view.panel["html"]
-    assert f'title="{float(x[1, 2, 30, 49])}"' in html and html.count("<td") == 10
+    assert f'title="{float(x[1, 2, 30, 49])}" class="os-here"' in html and html.count("<td") <= 12 * 6
 
 
 def test_any_axis_tells_why():
@@ -90,7 +90,7 @@ def test_a_large_tensor_is_cut_down_and_keeps_its_one_nan_and_inf(kind):
 def test_the_timeline_marks_the_collapse_and_the_failures():
     page = Headless(*case("crop-window-empty"))
     page.do("tab", name="timeline")
-    steps = {trace["name"]: [number - 1 for number in trace["x"]] for trace in page.figure["data"]}
+    steps = {trace["name"]: trace["x"] for trace in page.figure["data"]}
     assert steps["origin"] == [page.dbg.current.index] and page.dbg.current.index in steps["empty"]
     assert steps["fails"] == [step.index for step in page.dbg.trace.failures]
 

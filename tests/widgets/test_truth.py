@@ -52,7 +52,7 @@ class Truth:
 
     def pill(self, value):
         array = self.trace.read(value)
-        if array.dtype.kind == "i" and array.ndim <= 1 and 0 < array.size <= 6:
+        if array.dtype.kind in "ib" and array.ndim <= 1 and 0 < array.size <= 6:
             return "= " + str(array.tolist()).replace(" ", "")
         return "×".join(map(str, array.shape)) or "scalar"
 
@@ -142,8 +142,9 @@ def pickers(page):
 
 def check_cursor(page, boxes, truth):
     cursor, current = page.view.cursor, truth.current
-    assert cursor["counter"] == f"{truth.position + 1:,} / {len(truth.trace.steps):,}"
-    assert cursor["counter"].split(" / ")[1] + " steps" in page.dbg.report.headline
+    printed = re.match(r"<step (\d+):", repr(current))[1] if current else "start"
+    assert cursor["counter"] == f"{printed} of 0…{len(truth.trace.steps) - 1}"
+    assert f"{len(truth.trace.steps):,} steps" in page.dbg.report.headline
     if cursor["drawn"]:
         assert [box.name for box in boxes if box.id == cursor["box"]] == [current.node]
     assert bool(cursor["marker"]) == bool(current and not cursor["drawn"])

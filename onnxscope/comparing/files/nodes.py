@@ -150,5 +150,7 @@ def in_words(value: Value, ours: Array, theirs: Array, who: str) -> str:
 
 
 def _numbers(array: Array) -> str:
-    items = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in array.ravel().tolist()]
+    items = [
+        words.rounded(item, 6) if isinstance(item, float) else str(item) for item in array.ravel().tolist()
+    ]
     return words.brackets(items) if array.ndim else items[0]

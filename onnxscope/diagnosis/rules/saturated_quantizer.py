@@ -99,7 +99,7 @@ def _feed(value: Value) -> Value | None:
 
 
 def _from_to(low: float | None, high: float | None) -> str:
-    return " to ".join(words.number(float(f"{end or 0:.3g}")) for end in (low, high))
+    return words.span(low or 0, high or 0, 3)
 
 
 def _runs(evidence: Evidence, value: Value) -> str:

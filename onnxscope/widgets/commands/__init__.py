@@ -14,6 +14,7 @@ from onnxscope.widgets.commands import (
     saving,
     search,
     sizes,
+    values,
     walking,
 )
 from onnxscope.widgets.commands.task import Command
@@ -32,6 +33,7 @@ _COMMANDS: dict[str, Command] = {
         saving,
         search,
         sizes,
+        values,
         walking,
     )
     for name, command in family.COMMANDS.items()

@@ -1,9 +1,8 @@
 """The commands that choose a tab, a value, a plot or a page in the inspector."""
 
 from onnxscope.operators.terms import Ref
-from onnxscope.render.grid import Window
 from onnxscope.trace.steps import Value
-from onnxscope.widgets.commands.task import by_name, whole_number
+from onnxscope.widgets.commands.task import by_name
 from onnxscope.widgets.state import ViewState
 
 
@@ -22,15 +21,6 @@ def measure(state: ViewState, name: str) -> None:
 def variables(state: ViewState, text: str, page: int = 0) -> None:
     state.variables_filter = text
     state.variables_page = page
-
-
-def index(state: ViewState, axis: int, text: str) -> None:
-    state.window = state.shown_window().moved(axis, whole_number(text or 0, "An index"))
-
-
-def place(state: ViewState, at: list[int]) -> None:
-    """Without an index, go back to where the value opens."""
-    state.window = Window(tuple(whole_number(index, "An index") for index in at))
 
 
 def both(state: ViewState, on: bool) -> None:
@@ -79,4 +69,4 @@ def value_named(state: ViewState, name: str) -> Value:
     return trace.find(name, None, frame)
 
 
-COMMANDS = by_name(tab, plot, measure, variables, index, place, both, show_both, values, why, dismiss)
+COMMANDS = by_name(tab, plot, measure, variables, both, show_both, values, why, dismiss)

@@ -87,6 +87,7 @@ export const PAGE = `
   <div class="os-edits"></div>
   <div class="os-bar"><div class="os-crumbs"></div>${buttons("breaks")}${buttons("pin fill help")}</div>
   ${BREAKING}
+  <div class="os-watched"></div>
   <div class="os-main">
     <div class="os-stage">
       <div class="os-canvas"></div>

@@ -9,6 +9,7 @@ import { showNetron } from "./netron.js";
 import { focusNotebook, passToNotebook } from "./notebook.js";
 import { Places } from "./places.js";
 import { onThemeChange, Plot } from "./plot.js";
+import { Room } from "./room.js";
 import { Search } from "./search.js";
 import { Predictions, Sliders } from "./sizes.js";
 
@@ -26,8 +27,8 @@ class Page {
     this.frame = new Frame(root);
     this.link = link;
     this.graph = new Graph(this.part(".os-stage"), link);
-    // The timeline counts steps from 1.
-    this.plot = new Plot(this.part(".os-plot"), link, (x) => link.tell("goto", { step: x - 1 }));
+    this.plot = new Plot(this.part(".os-plot"), link, (x) => link.tell("goto", { step: x }));
+    this.room = new Room(this.part(".os-body"), link);
     this.sliders = new Sliders(this.part(".os-body"), link);
     this.jobs = new Jobs(root, link);
     this.predictions = new Predictions(this.part(".os-stage"), this.graph);
@@ -85,7 +86,9 @@ class Page {
     this.write(".os-edits", cursor.editList);
     for (const toggle of this.root.querySelectorAll("[data-birth]"))
       toggle.setAttribute("aria-pressed", String(cursor.births.includes(toggle.getAttribute("data-birth"))));
+    this.write(".os-watched", cursor.watches);
     this.write(".os-panel", panel.html);
+    if (panel.tab === "values") this.room.tell();
     const subject =
       panel.tab === "sizes" ? "sizes" : `${panel.tab} ${cursor.selected} ${cursor.scrollRequests}`;
     if (this.subject !== subject) this.part(".os-body").scrollTop = 0;
@@ -102,7 +105,7 @@ class Page {
       tab.setAttribute("aria-selected", String(tab.getAttribute("data-tab") === panel.tab));
     }
     this.part(".os-plot").hidden = !panel.plot;
-    if (panel.plot) this.plot.show(this.link.model.get("figure"), cursor.position + 1);
+    if (panel.plot) this.plot.show(this.link.model.get("figure"), cursor.position);
     this.part(".os-panel").hidden = panel.tab === "netron";
     this.part(".os-netron").hidden = panel.tab !== "netron";
     if (panel.tab === "netron" && this.netronShows !== `${cursor.run} ${cursor.ended}`) {
