@@ -83,9 +83,16 @@ def _pieces(shape: Predicted) -> list[Piece]:
 
 
 def bar(forecast: Forecast, names: dict[str, str]) -> Markup:
-    point = {names[name]: size for name, size in forecast.point.items()}
+    """It has room for two lines, so the axes of the names are in its tooltip."""
+    point = forecast.point
+    explained = {names[name]: size for name, size in point.items()}
     return join(
-        tag("span", tag("b", "Predicted shapes"), f", not run: {in_words(point, point)}"),
+        tag(
+            "span",
+            tag("b", "Predicted shapes"),
+            f", not run: {in_words(point, point)}",
+            title=in_words(explained, explained),
+        ),
         button("Run this size", "run_size", title="Run the model at these sizes. Undo takes it back."),
         button("×", "end_forecast", title="Show the recorded shapes again"),
     )

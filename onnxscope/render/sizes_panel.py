@@ -243,7 +243,8 @@ def plane(chart: Chart, point: Point, dimensions: Dimensions, periodic: Containe
     ring = is_inside and tag("i", style=f"left:{left:.2%};bottom:{bottom:.2%}")
     axes = [[name, sizes.start, sizes.step, len(sizes)] for name, sizes in chart.sizes.items()]
     notes = _in_steps(chart.sizes)
-    notes += [in_words(chart.others, chart.others)] if chart.others else []
+    others = {names[name]: size for name, size in chart.others.items()}
+    notes += [in_words(others, others)] if others else []
     between = " The sizes between these steps are left out, and some of them do not work." if sparse else ""
     return tag(
         "figure",

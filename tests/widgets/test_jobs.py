@@ -18,6 +18,8 @@ from onnxscope.base import jobs
 from onnxscope.base.progress import progress
 from onnxscope.engine.plain import PlainSession
 from onnxscope.repair import offers
+from onnxscope.repro.script import run_script
+from onnxscope.runtime.backend import Backend
 from onnxscope.widgets.commands import saving
 from tests.support.models import case, floats, model
 from tests.support.views import Headless, endless, text_of, wait_for_widgets
@@ -109,6 +111,24 @@ def test_undo_takes_over_from_an_edit_that_never_ends():
     page.do("undo")
     assert page.view.cursor["edits"] == 0 and 'data-verdict="healthy"' in page.view.banner
     assert "Stopped" not in notice(page) and "Changed" not in notice(page)
+
+
+def test_stopping_an_edit_pauses_its_recording():
+    page = Headless(*slow(), limits=onnxscope.Limits(steps=10**9))
+    start(page, "set_value", name="n", text="2")
+    until(lambda: page.view.cursor["edits"] == 1 and page.view.jobs and "step" in page.view.jobs[0]["detail"])
+    stop(page)
+    assert page.view.cursor["edits"] == 1 and not page.view.cursor["running"]
+    assert "Stopped: running again." in notice(page)
+
+
+def test_stop_ends_the_script_of_a_reproducer(tmp_path):
+    (tmp_path / "run.py").write_text("open('began', 'w').close()\nimport time\ntime.sleep(600)")
+    job, before = jobs.Job(), children()
+    threading.Thread(target=lambda: until((tmp_path / "began").exists) and job.stop()).start()
+    with job.running(), pytest.raises(jobs.Stopped):
+        run_script(tmp_path, Backend())
+    assert children() <= before
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_an_exporters_name_comes_with_its_axis(page):
     assert "s73image.shape[2]" in text_of(page.view.sliders["html"])
     assert "s27 (image.shape[3])" in page.panel
     page.do("slide", sizes={"s73": 64})
-    assert "s73 (image.shape[2]) = 64" in text_of(page.view.forecast["bar"])
+    assert "s73 (image.shape[2]) = 64" in page.view.forecast["bar"]
     page.do("names")
     assert page.view.cursor["namingKey"] == "s73 is image.shape[2] · s27 is image.shape[3]"
     assert "at s73 (image.shape[2]) = 512" in str(page.dbg.why("down", 2))

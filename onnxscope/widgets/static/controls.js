@@ -93,7 +93,7 @@ export const PAGE = `
       <div class="os-canvas"></div>
       <canvas class="os-minimap" title="Click or drag to move" hidden></canvas>
       <div class="os-legend"></div>
-      <div class="os-naming"></div>
+      <div class="os-naming"><div></div><span></span></div>
       <div class="os-predicted" role="status"></div>
       <div class="os-corner">${buttons("names in out fit follow fold")}</div>
     </div>

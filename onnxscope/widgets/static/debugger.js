@@ -94,11 +94,12 @@ class Page {
     if (this.subject !== subject) this.part(".os-body").scrollTop = 0;
     this.subject = subject;
     this.part(".os-main").classList.toggle("os-whole", panel.tab === "netron");
-    this.part(".os-legend").textContent = [scene.legend, cursor.namingKey].filter(Boolean).join(" · ");
+    this.part(".os-legend").textContent = scene.legend;
     this.graph.update(scene, cursor, this.link.model.get("labels"));
     this.predictions.show(this.link.model.get("forecast"));
     this.sliders.show(this.link.model.get("sliders"));
-    this.part(".os-naming").textContent = cursor.namingNote;
+    this.part(".os-naming > div").textContent = cursor.namingKey;
+    this.part(".os-naming > span").textContent = cursor.namingNote;
     this.part("[data-command=names]").setAttribute("aria-pressed", String(cursor.names));
     this.updateToolbar(scene, cursor);
     for (const tab of this.root.querySelectorAll("[data-tab]")) {
