@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 
+from onnxscope.api.texts import found_texts, named_texts
 from onnxscope.base import words
 from onnxscope.base.errors import NotFoundError, OnnxscopeError
 from onnxscope.base.files import writing
@@ -29,7 +31,7 @@ from onnxscope.render.static_pages import Snapshot
 from onnxscope.repair.offers import is_fixable
 from onnxscope.repro.reproducer import Reproducer, save_reproducer
 from onnxscope.runtime.backend import PathLike
-from onnxscope.session import editing
+from onnxscope.session import editing, lines
 from onnxscope.session.cursor import BEFORE_START, Breakpoint, Cursor, Predicate, breakpoint_on
 from onnxscope.session.editing import EditRecord
 from onnxscope.session.session import DebugSession
@@ -52,14 +54,19 @@ def debug(
     run: bool = True,
     good: Any = None,
     reference: Any = None,
+    source: Any = None,
     **options: Unpack[Options],
 ) -> Debugger:
     """Record a model and rest on the origin of what went wrong. In a notebook, the result is the widget.
 
     With `run=False` it rests before the first node. `good` gives inputs that work, to compare with.
     `reference` is a PyTorch module, a callable or expected outputs, to hold the numbers against.
+    `source` is the Python file that the model was exported from, to show beside the graph.
     """
-    session = DebugSession(start(model, inputs, options), good, run, options.get("tries", True), reference)
+    texts = named_texts(source)
+    recorder = start(model, inputs, options)
+    texts += found_texts(recorder.trace.model, reference)
+    session = DebugSession(recorder, good, run, options.get("tries", True), reference, texts)
     try:
         session.wait_for_reference()
     except BaseException:
@@ -145,6 +152,11 @@ class Debugger:
         """Run the next node, with its whole body if it has one."""
         return self._session.move(Cursor.next)
 
+    def step_line(self) -> Step | None:
+        """Run to the end of the next line of source code, going into the functions that it calls."""
+        ends = lines.ends_a_line(self._session.code.with_lines())
+        return self._session.move(lambda cursor: cursor.forward(ends, breaks=True))
+
     def finish(self) -> Step | None:
         """Run to the end of the If, Loop, Scan or call that the cursor is in."""
         return self._session.move(Cursor.finish)
@@ -211,14 +223,21 @@ class Debugger:
         nan: bool = False,
         when: Predicate | str | None = None,
         iteration: Iteration | None = None,
+        line: int | str | None = None,
     ) -> Breakpoint:
         """Make `run` and `run_back` stop on the steps that meet all that is given.
 
         `zero` is the birth of a zero axis, and `nan` the birth of NaN or Inf.
         `when` is a condition such as "max > 100", or a function of the step.
+        `line` is a line of source code, as 21 or "net.py:21", and stops where that line has run.
         """
-        point = breakpoint_on(lambda: self._session.trace, node, op, zero, nan, when, iteration)
-        return self._session.add_breakpoint(point)
+        session = self._session
+        condition = partial(breakpoint_on, lambda: session.trace, node, op, zero, nan, when, iteration)
+        if line is None:
+            return session.add_breakpoint(condition())
+        has_more = zero or nan or any(given is not None for given in (node, op, when, iteration))
+        point = lines.breakpoint_at(session.code, session.code.line(line), condition() if has_more else None)
+        return session.add_breakpoint(point)
 
     @property
     def breakpoints(self) -> list[Breakpoint]:

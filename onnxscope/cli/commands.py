@@ -343,13 +343,15 @@ def run(
 @cli.command(context_settings=_PASSING_ON)
 @examining
 @reference_option
-def lab(model: str, inputs: Any, options: Any, reference: str | None) -> None:
+@click.option("--source", multiple=True, metavar="FILE.py", help="The model's Python code, to show with it.")
+def lab(model: str, inputs: Any, options: Any, reference: str | None, source: tuple[str, ...]) -> None:
     """Open JupyterLab on a new notebook that debugs this model.
 
     Options such as --port 9000 go to JupyterLab.
     """
     with importing():
         from onnxscope.api import launch
+        from onnxscope.api.texts import named_texts
         from onnxscope.engine.record import prepare
         from onnxscope.trials.case import References
 
@@ -357,11 +359,13 @@ def lab(model: str, inputs: Any, options: Any, reference: str | None) -> None:
     if not paths:
         raise OnnxscopeError("Give the path of a model, as in: onnxscope lab model.onnx inputs.npz")
     model, *files = paths
+    named_texts(source)
     with prepare(model, files or None, options).trace as checked, chosen_reference(reference) as chosen:
         References.of(checked, chosen, None)  # a mistake is easier to mend here than in the notebook
         name = Path(checked.model.name)
     arguments = [ascii(model), *([ascii(files if files[1:] else files[0])] if files else [])]
     arguments += [f"{key}={'onnxscope.' * (key == 'limits')}{value!a}" for key, value in options.items()]
+    arguments += [f"source={list(source) if source[1:] else source[0]!a}"] if source else []
     notebook = launch.write_notebook(Path.cwd(), name, arguments, reference)
     show([words.plain(f"Opening {notebook}")])
     launch.open_lab(notebook, passed_on)

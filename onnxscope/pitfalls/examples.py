@@ -116,6 +116,15 @@ def load(name: str) -> Pitfall:
     )
 
 
+def sources_of(model: bytes) -> dict[str, str]:
+    """The code of the pitfall whose model or fixed model this is, by file name. An exercise keeps its own."""
+    for export, name in (("model.onnx", "faulty.py"), ("fixed.onnx", "fixed.py")):
+        for path in GALLERY.glob(f"*/{export}") if len(model) < 2**20 and name.encode() in model else ():
+            if path.stat().st_size == len(model) and path.read_bytes() == model:
+                return {name: path.with_name(name).read_text(encoding="utf-8")}
+    return {}
+
+
 def require_name(kind: str, name: str, known: list[str]) -> None:
     if name not in known:
         close = difflib.get_close_matches(str(name).lower(), known, n=1)

@@ -71,7 +71,7 @@ class Marks:
         # A plain run names the Loop around a failure without a step, and so without an iteration.
         self._around_failures = {frame for step in index.trace.failures for frame in step.frame.chain}
         for node, steps in self.failures.items():
-            if None in steps and (failed := list(filter(self._has_failed, index.steps.get(node, ())))):
+            if None in steps and (failed := list(filter(self.has_failed, index.steps.get(node, ())))):
                 self.failures[node] = {*failed, *filter(None, steps)}
         self.bad_feeds = {name for f in faults if not f.origin for name in f.inputs}
         self.repaired = {name for f in index.trace.feeds.faults if f.repair for name in f.names}
@@ -103,7 +103,7 @@ class Marks:
             texts.append("◆ zero is born" if is_birth else at_the_gap(self.pairs, box, origins) or "◆ origin")
         if failures := self._steps_in(box, self.failures, position):
             names.append("failure")
-            fails = any(not step or self._has_failed(step) for step in failures)
+            fails = any(not step or self.has_failed(step) for step in failures)
             texts.append("✖ fails" if fails else "✖ symptom")
         if len(names) > 1:  # There is no room for the longer words.
             texts[0] = "◆ gap" if at_the_gap(self.pairs, box, origins) else "◆ origin"
@@ -117,7 +117,7 @@ class Marks:
     def pair_mark(self, box: Box, position: int) -> PairMark | None:
         return pair_mark(self.pairs, self.index, box, _inside(box), position) if self.pairs else None
 
-    def _has_failed(self, step: Step) -> bool:
+    def has_failed(self, step: Step) -> bool:
         return bool(step.failure) or not self._around_failures.isdisjoint(step.inner)
 
     def _steps_in(self, box: Box, marked: Marked, position: int) -> list[Step | None]:
@@ -189,10 +189,10 @@ class Marks:
         values = [value for value in found if value]
         if not values:
             return None
-        pieces = self._pieces(values[0])
+        pieces = self.pieces(values[0])
         if len({value.shape for value in values}) > 1:
             more = [(f"  +{len(box.shows) - 1}", "quiet")]
-            pieces += [(", ", ""), *self._pieces(values[1])] if len(values) == 2 else more
+            pieces += [(", ", ""), *self.pieces(values[1])] if len(values) == 2 else more
         at = max(value.at for value in values)
         preview = self.rest if values[0] in self.route and at > self.rest else None
         if self.naming:
@@ -207,14 +207,14 @@ class Marks:
         axes = [f"{size} in this run" if formula is None else formula for formula, size in pairs]
         return f"{value!r} = [{', '.join(map(str, axes))}]"
 
-    def _pieces(self, value: Value) -> list[Piece]:
+    def pieces(self, value: Value) -> list[Piece]:
         trace, content = self.index.trace, value.content
         other = self.others.get((value.step, value.name)) if value.step else None
         theirs = other.shapes[1] if other and other.kind == "shape" else None
         if content.kind != "tensor":
             return [(f"sequence of {value.shape[0]}" if value.shape else tensors.type_label(value.type), "")]
         marked = self.finding.marked if self.finding else frozenset()
-        if _is_few_numbers(value) and not theirs and Ref("axis", value, 0) not in marked:
+        if is_few_numbers(value) and not theirs and Ref("axis", value, 0) not in marked:
             numbers = [str(number) for number in trace.read(value).reshape(-1).tolist()]
             return [("= " + (words.brackets(numbers) if value.shape else numbers[0]), "")]
         pieces: list[Piece] = []
@@ -244,7 +244,7 @@ def _axis(size: int, formula: Formula, kind: str) -> list[Piece]:
     return [named, ("=", "quiet"), (str(size), kind)] if kind else [named]
 
 
-def _is_few_numbers(value: Value) -> bool:
+def is_few_numbers(value: Value) -> bool:
     """Shapes, indices, bounds and conditions say more by their values than by their own shape."""
     most = {"i": 6, "u": 6, "b": 3}.get(value.dtype.kind, 0)
     return len(value.shape) <= 1 and 0 < value.content.count <= most

@@ -15,7 +15,7 @@ from onnxscope.sizing.forecast import Forecast, Predicted
 from onnxscope.sizing.ledger import Check
 
 # For each kind of check: the name of its light, and its words.
-_LIGHTS = {
+LIGHTS = {
     "zero": ("zero", "◆ would become 0"),
     "empty": ("zero", "◆ would become 0"),
     "fails": ("fails", "✖ would not fit"),
@@ -36,7 +36,7 @@ def overlay(picture: Picture, forecast: Forecast, names: dict[str, str]) -> dict
     for box in picture.boxes.values():
         markup = pill(*_label(box, forecast), box.width, box.height)
         if box in lit:
-            markup = join(svg.light(box, *_LIGHTS[lit[box].kind]), markup)
+            markup = join(svg.light(box, *LIGHTS[lit[box].kind]), markup)
         boxes[box.id] = labels.setdefault(str(markup), len(labels))
     return {
         "labels": list(labels),
@@ -66,15 +66,15 @@ def _label(box: Box, forecast: Forecast) -> tuple[tuple[Piece, ...], str]:
         if shown and forecast.is_behind_failure(*shown[0]):
             return (("not reached", "quiet"),), "No shape is predicted at or behind a failure."
         return (("?", "quiet"),), "No shape is predicted for this."
-    pieces = _pieces(shapes[0])
+    pieces = pieces_of(shapes[0])
     if len(set(shapes)) > 1:
         pieces.append((f"  +{len(box.shows) - 1}", "quiet"))
-    written = ("".join(text for text, _ in _pieces(shape)) for shape in shapes if shape is not None)
+    written = ("".join(text for text, _ in pieces_of(shape)) for shape in shapes if shape is not None)
     when = " for the last iteration" if repeats(shown[0][0]) else ""
     return tuple(pieces), f"Predicted{when}: {' · '.join(written)}"
 
 
-def _pieces(shape: Predicted) -> list[Piece]:
+def pieces_of(shape: Predicted) -> list[Piece]:
     pieces: list[Piece] = []
     for size in shape:
         piece = ("?", "quiet") if size is None else (str(size), "" if size else "zero")

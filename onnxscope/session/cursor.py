@@ -118,10 +118,10 @@ class Cursor:
         self.position = index
 
     def back(self) -> None:
-        self._backward(lambda step: True)
+        self.backward(lambda step: True)
 
     def run_back(self) -> None:
-        self._backward(lambda step: step.error or self._breaks(step))
+        self.backward(lambda step: step.error or self._breaks(step))
 
     def forward(self, stop: Predicate, breaks: bool = False) -> None:
         for step in self.ahead(self.position + 1):
@@ -135,7 +135,7 @@ class Cursor:
             yield self.steps[index]
             index += 1
 
-    def _backward(self, stop: Predicate) -> None:
+    def backward(self, stop: Predicate) -> None:
         for index in range(self.position - 1, BEFORE_START, -1):
             if not self.steps[index].spec.is_constant:
                 self.position = index

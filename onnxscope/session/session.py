@@ -1,7 +1,7 @@
 """The owner of what Python calls and the widget share: the run, its report, the cursor and the edits."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -17,9 +17,11 @@ from onnxscope.engine.background import Background
 from onnxscope.engine.record import Recorder
 from onnxscope.inputs.feeds import Feeds
 from onnxscope.model.graph import Model
+from onnxscope.model.listing import Text
 from onnxscope.repair import offers
 from onnxscope.session import editing
 from onnxscope.session.cursor import BEFORE_START, Breakpoint, Cursor
+from onnxscope.session.lines import Code
 from onnxscope.session.run import Run, Sizing, Watcher, compared, resting_place, with_good
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Key, Trace
@@ -42,6 +44,7 @@ class DebugSession:
         rest: bool = True,
         tries: bool = True,
         reference: Any = None,
+        texts: Sequence[Text] = (),
     ) -> None:
         self.lock = threading.RLock()
         self._edit_ended = threading.Condition(self.lock)
@@ -55,6 +58,7 @@ class DebugSession:
         self._watcher: Watcher | None = None
         self._history: list[Run] = []
         self._undone: list[Run] = []  # the next to be redone last
+        self.code = Code(lambda: self.trace.model, texts)
         self._run = self._new_run(recorder, rest)
         self._run.background.start()
 

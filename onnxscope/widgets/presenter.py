@@ -11,7 +11,7 @@ from onnxscope.render.crumbs import crumbs, marker
 from onnxscope.render.edit_list import edit_list
 from onnxscope.render.layout import Box
 from onnxscope.session.cursor import BIRTHS
-from onnxscope.widgets import tabs
+from onnxscope.widgets import source, tabs
 from onnxscope.widgets.commands import running
 from onnxscope.widgets.state import MOVING, ViewState
 
@@ -46,6 +46,7 @@ class Presenter:
         except OnnxscopeError as error:
             traits["panel"] = {"tab": state.tab, "html": str(notices.error(str(error))), "plot": False}
         traits["jobs"] = running.shown(state)
+        traits["source"] = source.trait(state)
         if (labels := state.picture.repeating_labels()) is not None:
             traits["labels"] = labels
         return traits | self._changed_forecast() | {"sliders": self._sliders(), "cursor": self._cursor()}

@@ -7,6 +7,7 @@ from onnxscope.base.tensors import Array
 from onnxscope.comparing.comparison import Comparison
 from onnxscope.diagnosis.report import Report
 from onnxscope.model.graph import Node
+from onnxscope.model.lines import Call
 from onnxscope.operators.terms import Ref
 from onnxscope.render import notices, seeking
 from onnxscope.render.grid import Room, Window
@@ -37,6 +38,23 @@ class Running:
     is_replaced: bool = False  # another task has stopped it
 
 
+@dataclass
+class SourceChoice:
+    """What the user has chosen in the source view."""
+
+    is_open: bool | None = None  # until it is toggled, it opens if there is something to read
+    call: Call | None = None  # the call to stay in
+    node: Node | None = None  # while this one is selected
+    light: tuple[int, Selection] = (
+        0,
+        None,
+    )  # the forecast's latest light, and what was selected at that time
+    follows_light: bool = False  # until the user selects something else
+
+    def is_picked(self, node: Node) -> bool:
+        return self.call is not None and self.node is node
+
+
 class ViewState:
     """Commands change it, and the presenter shows it. The session's lock guards it."""
 
@@ -62,6 +80,7 @@ class ViewState:
         self.picks = 0  # goes up when an index or iteration is typed, so that a refused one is written over
         self.history = History()
         self._kept: Bookmark | None = None  # the selection before an edit, until the new report comes
+        self.source = SourceChoice()
         self._start_run("modules")
 
     def _start_run(self, view: str) -> None:

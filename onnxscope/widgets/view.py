@@ -93,6 +93,7 @@ class DebuggerView(Answering):
     forecast = traitlets.Dict().tag(sync=True)
     sliders = traitlets.Dict().tag(sync=True)
     matches = traitlets.Unicode().tag(sync=True)
+    source = traitlets.Dict().tag(sync=True)
     panel = traitlets.Dict().tag(sync=True)
     jobs: traitlets.List[dict[str, Any]] = traitlets.List().tag(sync=True)
     cursor = traitlets.Dict().tag(sync=True)

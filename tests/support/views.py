@@ -5,6 +5,7 @@ import json
 import random
 import re
 import threading
+from xml.etree import ElementTree
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -145,3 +146,18 @@ def watches_in(page):
     """The text of each part of each watch, without its ×."""
     chips = page.view.cursor["watches"].split('<span class="os-watch">')[1:]
     return [[html.unescape(part) for part in re.findall(">([^<]+)<", chip)][:-1] for chip in chips]
+
+
+def source_rows(page):
+    """Each line of the source view by its number, as (code, shape, flags)."""
+    rows = ElementTree.fromstring(f"<div>{page.view.source['rows']}</div>").findall("div[@data-line]")
+    return {int(row.get("data-line")): _source_row(row) for row in rows}
+
+
+def _source_row(row):
+    def texts(name):
+        return [
+            "".join(part.itertext()) for part in row.iter("span") if name in part.get("class", "").split()
+        ]
+
+    return "".join(row.find("div/code").itertext()), "".join(texts("os-result")), " ".join(texts("os-flag"))

@@ -13,7 +13,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support.nested import nested
-from tests.support.views import Headless, text_of, wait_for_widgets
+from tests.support.sourced import with_lines
+from tests.support.views import Headless, source_rows, text_of, wait_for_widgets
 
 
 class Truth:
@@ -166,12 +167,26 @@ def check_panel(page, boxes, truth, seen):
     assert step or "has not run" in page.panel
 
 
+def check_source(page, truth, seen):
+    """Each line has one node, which its text names."""
+    for code, shape, flags in source_rows(page).values():
+        node = truth.trace.model.by_name[code.removeprefix("line_")][0]
+        step, value = truth.step(node), truth.value(node.outputs[0], node.graph)
+        assert shape.partition(" › ")[0] == (truth.pill(value) if value and truth.exists(value) else ""), code
+        assert ("◆" in flags) == ("origin" in truth.roles([step] * bool(step))), code
+        assert "fails" in flags or not (step and step.error), code
+        seen["line"] += bool(shape)
+    current = re.findall(r"data-cursor.*?<code[^>]*>line_(\w+)", page.view.source["rows"])
+    assert current == [step.node for step in [truth.current] if step and step.spec.proto.metadata_props]
+
+
 def check(page, seen):
     truth, boxes = Truth(page.dbg), boxes_of(page.view)
     assert "os-fails" not in page.view.cursor["notice"], text_of(page.view.cursor["notice"])
     check_cursor(page, boxes, truth)
     check_pickers(page, boxes, truth)
     check_panel(page, boxes, truth, seen)
+    check_source(page, truth, seen)
     for box in boxes:
         standing_for = page.view._state.picture.boxes[box.id]
         if page.view.scene["view"] == "cause":
@@ -226,6 +241,14 @@ def move(page, chance):
         page.do("move", name=chance.choice(["next", "finish", "run", "run_back"]))
 
 
+def use_source(page, chance):
+    number, (code, _, _) = chance.choice(list(source_rows(page).items()))
+    name = chance.choice(["source_line", "source_break", "next_line", "step_line", "last_line"])
+    page.do(name, **({"file": "net.py", "line": number} if name.startswith("source") else {}))
+    if name == "source_line":
+        assert page.view.cursor["selected"] == page.box(code.removeprefix("line_"))
+
+
 def arrange(page, chance):
     name = chance.choice(["cause", "modules", "all", "fold", "finding", "show_cursor"])
     if name in ("cause", "modules", "all"):
@@ -274,7 +297,8 @@ def retrace(page, chance):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_view_shows_what_the_trace_gives_at_the_cursor(seed):
-    page, chance, seen = Headless(*nested(seed)), random.Random(seed), Counter()
+    made, feeds = nested(seed)
+    page, chance, seen = Headless(with_lines(made, seed), feeds), random.Random(seed), Counter()
     assert bool(page.dbg.trace.failures) == bool(seed % 2)
     edits = Edits(page)
     for turn in range(120):
@@ -286,6 +310,7 @@ def test_the_view_shows_what_the_trace_gives_at_the_cursor(seed):
         elif turn % 10 == 5:
             retrace(page, chance)
         else:
-            chance.choice([step_once, pick_iteration, reveal, click, move, arrange])(page, chance)
+            chance.choice([step_once, pick_iteration, reveal, click, move, arrange, use_source])(page, chance)
     assert seen["label"] > 500 and seen["panel"] > 100 and seen["ran 0 times"]
+    assert seen["line"] > 500
     assert bool(seen["fails"] and seen["born"]) == bool(seed % 2)

@@ -14,6 +14,7 @@ from onnxscope.widgets.commands import (
     saving,
     search,
     sizes,
+    source,
     values,
     walking,
 )
@@ -33,6 +34,7 @@ _COMMANDS: dict[str, Command] = {
         saving,
         search,
         sizes,
+        source,
         values,
         walking,
     )

@@ -11,6 +11,10 @@ export const COMMANDS = {
   next_iteration: { label: "", keys: ["i"], help: "Run to this node in the next iteration" },
   run: { label: "Continue", keys: ["c"], help: "Run to a breakpoint or a failure" },
   pause: { label: "Pause", keys: ["p"], help: "Pause the recording" },
+  next_line: { label: "Next line", keys: ["j"], help: "Run to the end of the next line of this function" },
+  step_line: { label: "Into", keys: ["J"], help: "Run to the end of the next line, going into calls" },
+  last_line: { label: "Previous line", keys: ["k"], help: "Rewind to the end of the line before" },
+  source: { label: "Source", keys: ["v"], help: "Show or hide the source code" },
   producer: { label: "", keys: ["ArrowUp"], help: "Select the node that made the operand" },
   consumer: { label: "", keys: ["ArrowDown"], help: "Select the node that reads the result" },
   sibling: { label: "", keys: ["s"], help: "After ↑ or ↓, the next operand or reader" },
@@ -85,18 +89,24 @@ export const PAGE = `
   <div class="os-notices" role="status"></div>
   <div class="os-jobs"></div>
   <div class="os-edits"></div>
-  <div class="os-bar"><div class="os-crumbs"></div>${buttons("breaks")}${buttons("pin fill help")}</div>
+  <div class="os-bar"><div class="os-crumbs"></div>${buttons("breaks")}${buttons("source pin fill help")}</div>
   ${BREAKING}
   <div class="os-watched"></div>
   <div class="os-main">
-    <div class="os-stage">
-      <div class="os-canvas"></div>
-      <canvas class="os-minimap" title="Click or drag to move" hidden></canvas>
-      <div class="os-legend"></div>
-      <div class="os-naming"><div></div><span></span></div>
-      <div class="os-predicted" role="status"></div>
-      <div class="os-corner">${buttons("names in out fit follow fold")}</div>
-    </div>
+    <div class="os-work"><div>
+      <section class="os-code" aria-label="Source code" hidden>
+        <header><div class="os-stack"></div>${buttons("last_line next_line step_line")}</header>
+        <div class="os-lines"></div><footer></footer>
+      </section>
+      <div class="os-stage">
+        <div class="os-canvas"></div>
+        <canvas class="os-minimap" title="Click or drag to move" hidden></canvas>
+        <div class="os-legend"></div>
+        <div class="os-naming"><div></div><span></span></div>
+        <div class="os-predicted" role="status"></div>
+        <div class="os-corner">${buttons("names in out fit follow fold")}</div>
+      </div>
+    </div></div>
     <div class="os-side">
       <div class="os-split" role="separator" tabindex="0" aria-label="Size of the tabs" title="Drag, or use the arrow keys. A double click resets it"></div>
       <div class="os-tabs" role="tablist">

@@ -12,6 +12,7 @@ import { onThemeChange, Plot } from "./plot.js";
 import { Room } from "./room.js";
 import { Search } from "./search.js";
 import { Predictions, Sliders } from "./sizes.js";
+import { Source } from "./source.js";
 
 class Page {
   /** @param {Link} link */
@@ -32,6 +33,7 @@ class Page {
     this.sliders = new Sliders(this.part(".os-body"), link);
     this.jobs = new Jobs(root, link);
     this.predictions = new Predictions(this.part(".os-stage"), this.graph);
+    this.source = new Source(this, link);
     this.slider = /** @type {HTMLInputElement} */ (this.part(".os-track input"));
     this.search = new Search(this.part(".os-search"), link);
     /** @type {Map<string, string>} */
@@ -95,8 +97,10 @@ class Page {
     this.subject = subject;
     this.part(".os-main").classList.toggle("os-whole", panel.tab === "netron");
     this.part(".os-legend").textContent = scene.legend;
+    this.source.show(this.link.model.get("source"));
     this.graph.update(scene, cursor, this.link.model.get("labels"));
     this.predictions.show(this.link.model.get("forecast"));
+    this.source.light(this.graph.elements);
     this.sliders.show(this.link.model.get("sliders"));
     this.part(".os-naming > div").textContent = cursor.namingKey;
     this.part(".os-naming > span").textContent = cursor.namingNote;
@@ -164,7 +168,8 @@ class Page {
       },
       help: () => this.part(".os-help").toggleAttribute("hidden"),
     };
-    if (name in local) local[name]();
+    if (name === "source" || name.endsWith("_line")) link.tell(name);
+    else if (name in local) local[name]();
     else if (["cause", "modules", "all"].includes(name)) link.tell("view", { name });
     else if (["pause", "break", "undo", "redo", "next_iteration", "fold", "names"].includes(name))
       link.tell(name);
