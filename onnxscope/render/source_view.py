@@ -78,7 +78,9 @@ def rows(shown: Showing) -> Markup:
     made = []
     for before, number in itertools.pairwise([0, *lines]):
         if before and number > before + 1:
-            made.append(tag("div", cls="os-gap", title=f"Lines {before + 1} to {number - 1} are left out"))
+            made.append(
+                tag("div", cls="os-left-out", title=f"Lines {before + 1} to {number - 1} are left out")
+            )
         made.append(_row(shown, number, lines[number][indent:], visits.get(number)))
     return join(made)
 
@@ -102,7 +104,9 @@ def _row(shown: Showing, number: int, code: str, visit: Visit | None) -> Markup:
         label = f"Breakpoint on line {number}"
         state = {"aria_label": label, "aria_pressed": str(line in shown.breaks).lower()}
         gutter = button(str(number), "source_break", "os-number", label, state, file=line[0], line=number)
-    written = _coloured(code) if code or visit is None else tag("i", _operators(visit), cls="os-dim")
+    written, remark = _coloured(code)
+    if visit and not code:
+        written = tag("i", _operators(visit), cls="os-dim")
     marks = dict(_marks(shown, visit)) if visit else {}
     flags = [tag("span", text, cls=f"os-flag os-flag-{name}") for name, text in marks.items()]
     result = visit and (_predicted if shown.forecast else _recorded)(shown, visit)
@@ -110,8 +114,8 @@ def _row(shown: Showing, number: int, code: str, visit: Visit | None) -> Markup:
     return tag(
         "div",
         gutter,
-        tag("div", tag("code", written, style=indent), tag("span", flags, result, cls="os-made")),
-        cls="os-line",
+        tag("div", tag("code", written, style=indent), remark, tag("span", flags, result, cls="os-made")),
+        cls="os-code-line",
         data_line=number,
         data_mark=" ".join(marks) or None,
         data_visit={"file": line[0], "line": number} if has_nodes else None,
@@ -124,12 +128,16 @@ def _operators(visit: Visit) -> str:
     return words.listing(list(dict.fromkeys(node.op for node in visit.nodes)))
 
 
-def _coloured(code: str) -> Markup:
+def _coloured(code: str) -> tuple[Markup, Markup | None]:
+    """The code, and apart from it the comment at its end, which gives way to the shape."""
     code, parts, end = words.shorten(code.strip(), _LONGEST_LINE), [], 0
     for found in _TOKEN.finditer(code):
-        parts += [code[end : found.start()], tag("span", found[0], cls=f"os-py-{found.lastgroup}")]
+        parts.append(code[end : found.start()])
+        if found.lastgroup == "comment" and found.start():
+            return join(parts), tag("span", found[0], cls="os-py-comment", title=found[0])
+        parts.append(tag("span", found[0], cls=f"os-py-{found.lastgroup}"))
         end = found.end()
-    return join(parts, code[end:])
+    return join(parts, code[end:]), None
 
 
 def _marks(shown: Showing, visit: Visit) -> Iterator[tuple[str, str]]:

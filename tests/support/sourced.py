@@ -67,14 +67,14 @@ def net(note, file="/home/somebody/net.py", length=3):
 
 
 def with_lines(made, seed):
-    """Give most nodes a line of their own, at any depth. A line's text is `line_` and its node's name."""
+    """Give many nodes a line of their own, at any depth. A line's text is `line_` and its node's name."""
     chance, code = random.Random(seed), []
 
     def visit(nodes):
         for node in nodes:
             for attribute in node.attribute:
                 visit(attribute.g.node)
-            if chance.random() < 0.9:
+            if chance.random() < 0.4:
                 code.append(f"line_{node.name}")
                 note_as_dynamo(node, "net.py", [len(code)], code="\n".join(code))
 

@@ -39,8 +39,8 @@ def said(page, part):
 @either
 def test_each_line_shows_the_shape_of_its_call_and_its_pass(note, tmp_path):
     page = opened(note, tmp_path, run=False)
-    assert [code for code, _, _ in source_rows(page).values()][-2] == "x = x.relu()  # <b>"
-    assert "<b>" not in page.view.source["rows"] and shapes(page) == {}
+    assert [code for code, _, _ in source_rows(page).values()][-2] == "x = x.relu()  "
+    assert "# <b>" in said(page, "rows") and "<b>" not in page.view.source["rows"] and shapes(page) == {}
     walked = []
     for _ in range(9):
         page.do("step_line")

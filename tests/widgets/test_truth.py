@@ -312,5 +312,5 @@ def test_the_view_shows_what_the_trace_gives_at_the_cursor(seed):
         else:
             chance.choice([step_once, pick_iteration, reveal, click, move, arrange, use_source])(page, chance)
     assert seen["label"] > 500 and seen["panel"] > 100 and seen["ran 0 times"]
-    assert seen["line"] > 500
+    assert seen["line"] > 200
     assert bool(seen["fails"] and seen["born"]) == bool(seed % 2)

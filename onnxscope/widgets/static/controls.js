@@ -95,7 +95,7 @@ export const PAGE = `
   <div class="os-main">
     <div class="os-work"><div>
       <section class="os-code" aria-label="Source code" hidden>
-        <header><div class="os-stack"></div>${buttons("last_line next_line step_line")}</header>
+        <header>${buttons("last_line next_line step_line")}<div class="os-callers"></div></header>
         <div class="os-lines"></div><footer></footer>
       </section>
       <div class="os-stage">

@@ -4,6 +4,7 @@
  * @typedef {object} Shown
  * @property {boolean} [open]
  * @property {string} [why] there is no source
+ * @property {boolean} [isOnly] there is no other function, so the view need not keep room for one
  * @property {string} [stack]
  * @property {string} [rows]
  * @property {string} [foot]
@@ -27,6 +28,10 @@ export class Source {
     /** @type {Shown} */
     this.shown = {};
     this.scrolledFor = "";
+    this.top = 0;
+    this.lines.addEventListener("scroll", () => {
+      this.top = this.lines.scrollTop;
+    });
     /** @type {Element[]} */
     this.lit = [];
     this.lines.addEventListener("click", (event) => {
@@ -42,14 +47,16 @@ export class Source {
     const { open = false, why = "", stack = "", rows = "", foot = "" } = shown;
     this.shown = shown;
     this.page.part(".os-code").hidden = !open;
+    this.page.part(".os-code").classList.toggle("os-snug", Boolean(shown.isOnly));
     this.toggle.setAttribute("aria-pressed", String(open));
     this.toggle.title = why || this.title;
-    this.page.write(".os-stack", stack);
+    this.page.write(".os-callers", stack);
     this.page.write(".os-lines", rows);
     this.page.write(".os-code footer", foot);
+    this.lines.scrollTop ||= this.top; // The browser forgets it when the debugger is put into a new output.
     const place = `${shown.place} ${this.lines.clientWidth} ${this.lines.clientHeight}`;
     if (place !== this.scrolledFor) this.reveal(this.lines.querySelector(`[data-line="${shown.line}"]`));
-    this.scrolledFor = place;
+    [this.scrolledFor, this.top] = [place, this.lines.scrollTop];
   }
 
   /**
