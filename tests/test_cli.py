@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -146,6 +147,14 @@ def opened(monkeypatch):
         launch, "open_lab", lambda notebook, arguments: calls.append((notebook, list(arguments)))
     )
     return calls
+
+
+def test_lab_passes_on_the_source_and_refuses_one_that_is_missing(run, opened):
+    Path("net.py").write_text("pass")
+    assert run("lab", *CROP[:2], "--source", "other.py")[0] == 2
+    assert run("lab", *CROP[:2], "--source", "net.py")[0] == 0
+    ((path, _),) = opened
+    assert "source='net.py'" in nbformat.read(path, 4).cells[1].source
 
 
 def test_lab_writes_a_notebook_in_which_names_are_only_text(run, opened):

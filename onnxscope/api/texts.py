@@ -16,7 +16,7 @@ from onnxscope.model.listing import Text
 from onnxscope.pitfalls.examples import Pitfall, sources_of
 
 _LARGEST = 4 * 2**20  # bytes
-_KINDS = "source= takes a Python file, a PyTorch module or its class, or a list of those"
+_KINDS = "source= takes a Python file, a PyTorch module or its class, a pitfall, or a list of those"
 
 
 def named_texts(source: Any) -> list[Text]:

@@ -14,5 +14,7 @@ def asset(name: str) -> Markup:
 def styles() -> Markup:
     """All the style sheets of the widget and of the HTML report."""
     return Markup(
-        "".join(asset(f"{name}.css") for name in ("graph", "page", "stage", "panels", "values", "sizes", "source"))
+        "".join(
+            asset(f"{name}.css") for name in ("graph", "page", "stage", "panels", "values", "sizes", "source")
+        )
     )
