@@ -43,7 +43,9 @@ def test_a_callable_verifies_or_contradicts():
     assert onnxscope.fix(MEAN, x, lambda x: x.sum(1) / 5).verified
     assert "Div Y: 5 → length" in str(onnxscope.fix(MEAN, x, lambda x: x.mean(1)))
     wrong = onnxscope.fix(MEAN, x, lambda x: x.max(1))
-    assert not wrong.repaired and "constant 5" in wrong.declined
+    assert not wrong.repaired and "already differs from the reference" in wrong.declined
+    only_at_five = onnxscope.fix(MEAN, x, lambda x: x.mean(1) if x.shape[1] == 5 else x.max(1))
+    assert not only_at_five.repaired and "constant 5" in only_at_five.declined
 
 
 @pytest.mark.parametrize(("exported", "constant"), [(4, 4), (4, 0.5), (4, 24), (1, 1), (1, 6), (3, 0.33333)])

@@ -16,6 +16,7 @@ _FLAGS = (
     "--disable-background-networking", "--disable-component-update", "--disable-breakpad", "--disable-quic",
     "--no-pings", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--password-store=basic", "--use-mock-keychain", "--disable-dev-shm-usage",
+    "--disable-renderer-backgrounding", "--disable-background-timer-throttling",
     "--disable-sync", "--enable-unsafe-webgpu",
 )  # fmt: skip
 _VULKAN = ("--enable-features=Vulkan", "--use-angle=vulkan", "--disable-vulkan-surface")

@@ -128,8 +128,8 @@ class _File(_Handler):
         self.set_header("Content-Length", path.stat().st_size)
         self.set_header("Content-Security-Policy", _POLICY)
         self.set_header("Referrer-Policy", "no-referrer")
-        # A browser keeps compiled WebAssembly only beside its cached file. A model is never kept.
-        self.set_header("Cache-Control", "private, max-age=86400" if kind else "no-store")
+        # Runners that load one file would wait for each other at the browser's cache.
+        self.set_header("Cache-Control", "no-store")
         with path.open("rb") as file:
             while chunk := file.read(2**22):
                 self.write(chunk)

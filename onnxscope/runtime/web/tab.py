@@ -43,7 +43,7 @@ class Tab:
         self._folders: dict[object, str] = {}
 
     def bundle_address(self, setup: Setup) -> str:
-        """A package that is installed anew gets a new address, since the browser keeps what it has loaded."""
+        """A package that is installed anew may have other files."""
         key = setup.bundle, setup.bundle.stat().st_ctime_ns
         if key not in self._folders:
             self._folders[key] = self.site.offer(setup.files)[0]
