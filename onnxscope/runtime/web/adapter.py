@@ -156,14 +156,17 @@ class Runtime:
 
     def _start(self) -> Reply:
         """Another runner may end the browser just then, to start it in another way."""
-        request = {"do": "begin", "bundle": self.tab.bundle_address(self._setup), "gpu": self.is_gpu}
         for _ in range(3):
             self.close()
-            self._runner = Runner(self.tab, self._go_on)
+            folder, withdraw = self.tab.site.offer(self._setup.files)
+            request = {"do": "begin", "bundle": f"{folder}/{self._setup.bundle.name}", "gpu": self.is_gpu}
             try:
+                self._runner = Runner(self.tab, self._go_on)
                 return self._runner.ask(request, [example()])[0]
             except GoneError:
                 continue
+            finally:
+                withdraw()
         return {"error": "the page crashed, or was closed"}
 
     def close(self) -> None:

@@ -18,6 +18,9 @@ _FLAGS = (
     "--password-store=basic", "--use-mock-keychain", "--disable-dev-shm-usage",
     "--disable-renderer-backgrounding", "--disable-background-timer-throttling",
     "--disable-sync", "--enable-unsafe-webgpu",
+    # Making many sessions would have V8 optimize the runtime's largest functions, for minutes, on the threads
+    # that the next runner needs. With this budget it optimizes only busy kernels.
+    "--js-flags=--wasm-tiering-budget=1000000000",
 )  # fmt: skip
 _VULKAN = ("--enable-features=Vulkan", "--use-angle=vulkan", "--disable-vulkan-surface")
 _HARDWARE = ("--enable-gpu", *(_VULKAN if sys.platform == "linux" else ()))

@@ -128,7 +128,6 @@ class _File(_Handler):
         self.set_header("Content-Length", path.stat().st_size)
         self.set_header("Content-Security-Policy", _POLICY)
         self.set_header("Referrer-Policy", "no-referrer")
-        # Runners that load one file would wait for each other at the browser's cache.
         self.set_header("Cache-Control", "no-store")
         with path.open("rb") as file:
             while chunk := file.read(2**22):

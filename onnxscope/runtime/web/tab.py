@@ -15,7 +15,7 @@ from onnxscope.base import jobs
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.runtime.web.headless import Headless, may_have_gpu
 from onnxscope.runtime.web.site import Line, Site
-from onnxscope.runtime.web_setup import LINK, Setup
+from onnxscope.runtime.web_setup import LINK
 
 _START_SECONDS = 60
 _LINK_SECONDS = 600
@@ -40,14 +40,6 @@ class Tab:
         self._opening = threading.Lock()
         self._runners: set[Line] = set()
         self._last_used = 0.0
-        self._folders: dict[object, str] = {}
-
-    def bundle_address(self, setup: Setup) -> str:
-        """A package that is installed anew may have other files."""
-        key = setup.bundle, setup.bundle.stat().st_ctime_ns
-        if key not in self._folders:
-            self._folders[key] = self.site.offer(setup.files)[0]
-        return f"{self._folders[key]}/{setup.bundle.name}"
 
     def start_runner(self, go_on: Callable[[], None], frame: str = "") -> Line:
         """Its first message says that it is ready. `go_on` is called while waiting, and may raise.

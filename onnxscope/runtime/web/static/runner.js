@@ -85,7 +85,9 @@ function watchDevices() {
   const request = prototype.requestDevice;
   prototype.requestDevice = async function (/** @type {unknown} */ options) {
     const device = await request.call(this, options);
-    device.addEventListener("uncapturederror", (/** @type {any} */ event) => giveUp(failure(event.error)));
+    device.addEventListener("uncapturederror", (/** @type {any} */ event) =>
+      giveUp(failure(`WebGPU refuses it, which a page sees only in its console: ${event.error.message}`)),
+    );
     device.lost.then((/** @type {any} */ lost) => {
       if (lost.reason !== "destroyed") giveUp([{ lost: lost.message || "no reason was given" }, []]);
     });
