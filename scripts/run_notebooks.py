@@ -65,6 +65,14 @@ def is_static(output: NotebookNode) -> bool:
     return bool(output.data.get("text/plain", "").strip())
 
 
+def static_data(data: dict[str, str]) -> dict[str, str]:
+    """A fresh clone's notebooks are untrusted, so Jupyter shows a picture there only as HTML."""
+    kept = {kind: data[kind] for kind in STATIC if kind in data}
+    if "image/svg+xml" in kept:
+        kept["text/html"] = re.sub(r"</?onnxscope-place[^>]*>", "", data["text/html"])
+    return kept
+
+
 def keep_static(notebook: NotebookNode) -> None:
     notebook.metadata = nbformat.from_dict(METADATA)  # type: ignore[no-untyped-call]
     for cell in notebook.cells:
@@ -73,7 +81,7 @@ def keep_static(notebook: NotebookNode) -> None:
             cell.outputs = list(filter(is_static, cell.outputs))
             for output in cell.outputs:
                 if "data" in output:
-                    output.data = {kind: output.data[kind] for kind in STATIC if kind in output.data}
+                    output.data = static_data(output.data)
 
 
 def spoilers(notebook: NotebookNode) -> Iterator[NotebookNode]:

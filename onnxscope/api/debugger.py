@@ -343,7 +343,7 @@ class Debugger:
         """Write the report and its graph as one offline page, without weights."""
         report = self.report
         picture, target = Picture.of(report, self.comparison), Path(path).expanduser()
-        page = static_pages.html_page(picture, report, self._edit_note())
+        page = static_pages.html_page(picture, report, self._edit_note(), self._session.fixes)
         examined = [*picture.trace.model.weights.files, *self._session.input_files]
         with writing(target, overwrite, examined) as file:
             file.write(page.encode())

@@ -88,9 +88,9 @@ def _without_a_fault(report: Report, live: bool) -> Markup:
         for note in report.findings
         if note.module is not None
     ]
-    remarks = [*flips, *report.remarks, *notes]
     if live and report.tone == "healthy":
-        return _one_line(report.lead, remarks)
+        return _one_line(report.lead, [*flips, *notes, *report.remarks])
+    remarks = [*flips, *report.remarks, *notes]
     return tag("div", tag("b", report.lead), [tag("p", remark) for remark in remarks], cls="os-words")
 
 

@@ -287,7 +287,7 @@ def _status(tone: str, text: str, end: Markup) -> Markup:
     return tag("div", tag("span", text), end, cls=f"os-notice os-{tone}")
 
 
-def saved_output(listing: Listing, key: str) -> Markup:
+def saved_output(listing: Listing, key: str, below: list[str]) -> Markup:
     """What a saved notebook shows. While the kernel runs, the widget with this key covers it."""
     page = listing.first_page
     extent = f"{_extent(listing, page)}. " if len(page) < len(listing.notes) else ""
@@ -296,5 +296,6 @@ def saved_output(listing: Listing, key: str) -> Markup:
         [tag("div", remark) for remark in _remarks(listing)],
         still_table(listing, page),
         tag("div", tag("small", f"{extent}A saved table. Run the cell for the timeline and the debugger.")),
+        [tag("p", line) for line in below],
     ]
     return tag("onnxscope-place", tag("div", content), data_key=key)

@@ -3,18 +3,23 @@
 import base64
 import hashlib
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxscope.base import words
+from onnxscope.base import claims, words
 from onnxscope.comparing.comparison import Comparison
+from onnxscope.diagnosis.fix import Fix
 from onnxscope.diagnosis.report import Report
-from onnxscope.render import banner, inspector, svg
+from onnxscope.render import banner, inspector, svg, trying
 from onnxscope.render.assets import asset, styles
 from onnxscope.render.markup import Markup, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.trace.steps import Step
+from onnxscope.trace.trace import Trace
 
 _WIDTH, _LINE, _TALLEST = 640, 17, 1100
+_SMALLEST = 0.6  # the scale at which a graph can still be read
+_SAVED = tag("div", tag("small", "A saved picture. Run the cell to use the debugger."))
 _TONES = {"healthy": "#1a7f37", "suspect": "#b35900", "unknown": "#b35900", "fails": "#cf222e"}
 
 
@@ -27,6 +32,10 @@ class Snapshot:
 
     def _repr_svg_(self) -> str:
         return self.svg
+
+    def _repr_html_(self) -> str:
+        """Jupyter shows no SVG in an untrusted notebook, but it shows an image of one."""
+        return str(_image(self.svg, self.text))
 
     def __repr__(self) -> str:
         return self.text
@@ -73,7 +82,7 @@ def _still_graph(
 ) -> Markup:
     """An SVG that brings its own styles. The graph begins at `top`, under the heading."""
     width, height = picture.scene.width + 2 * svg.MARGIN, picture.scene.height + 2 * svg.MARGIN
-    scale = min(1, _WIDTH / width, max(0.6, _TALLEST / height))
+    scale = min(1, _WIDTH / width, max(_SMALLEST, _TALLEST / height))
     transform = f"translate({(_WIDTH - width * scale) / 2:.0f} {top}) scale({scale:.3f})"
     return tag(
         "svg",
@@ -90,14 +99,14 @@ def _still_graph(
     )
 
 
-def saved_output(picture: Picture, report: Report, edited: str, key: str) -> Markup:
+def saved_output(picture: Picture, report: Report, edited: str) -> Markup:
     """The verdict and the graph, in HTML that Jupyter shows in an untrusted notebook too, unlike SVG."""
     head, rest = _verdict_lines(picture, report)
     above = [
         tag("div", f"{picture.trace.model.name}: {report.verdict}"),
         edited and tag("div", tag("em", edited)),
     ]
-    return _place(key, _striped(report.tone, head, rest, above), graph_image(picture, head))
+    return tag("div", _striped(report.tone, head, rest, above), graph_image(picture, head), _SAVED)
 
 
 def _striped(tone: str, head: str, lines: list[str], above: object = None) -> Markup:
@@ -106,32 +115,52 @@ def _striped(tone: str, head: str, lines: list[str], above: object = None) -> Ma
 
 
 def graph_image(picture: Picture, label: str) -> Markup:
-    drawn = base64.b64encode(_still_graph(picture, None, label).encode()).decode()
-    image = tag("img", src=f"data:image/svg+xml;base64,{drawn}", alt="The graph")
+    return _image(_still_graph(picture, None, label), "The graph")
+
+
+def _image(drawn: str, alt: str) -> Markup:
+    image = tag("img", src=f"data:image/svg+xml;base64,{base64.b64encode(drawn.encode()).decode()}", alt=alt)
     return Markup(image.removesuffix("</img>"))
 
 
-def no_verdict(text: str, key: str) -> Markup:
+def no_verdict(text: str) -> Markup:
     """What is saved in the place of `saved_output` while there is no report."""
-    return _place(key, tag("div", text))
+    return tag("div", tag("div", text), _SAVED)
 
 
-def _place(key: str, *content: Markup) -> Markup:
+def place(key: str, content: str) -> Markup:
     """While its kernel lives, the widget with this key takes the place of the content."""
-    hint = tag("div", tag("small", "A saved picture. Run the cell to use the debugger."))
-    return tag("onnxscope-place", tag("div", content, hint), data_key=key)
+    return tag("onnxscope-place", content, data_key=key)
 
 
-def html_page(picture: Picture, report: Report, edited: str = "") -> str:
-    """One offline file. It holds names, shapes, ranges and small integers, and no weights."""
+def for_netron(trace: Trace, key: str) -> dict[str, str]:
+    """What a saved notebook keeps in the place of Netron, by media type."""
+    text = words.plain(f"A saved picture of {trace.model.name}. Run the cell to see it in Netron.")
+    content = tag("div", graph_image(_after_the_run(trace), text), tag("div", tag("small", text)))
+    return {"text/plain": text, "text/html": place(key, content)}
+
+
+def _after_the_run(trace: Trace) -> Picture:
+    picture = Picture(trace)
+    picture.position = len(trace.steps)
+    picture.refresh()
+    return picture
+
+
+def html_page(picture: Picture, report: Report, edited: str = "", applied: Sequence[Fix] = ()) -> str:
+    """One offline file. It holds names, shapes, ranges and small integers, and no weights.
+
+    Where its script is blocked, the graphs stand whole beside the details of the origin and the symptom.
+    """
+    ends = (picture.finding.origin, picture.finding.symptom) if picture.finding else ()
+    at_fault = [end.spec for end in ends if end]
     index, position, pairs = picture.index, picture.position, picture.marks.pairs
     sections = []
     legend = pairs and tag("div", pairs.legend, cls="os-legend")
     for view in ("cause", "modules") if picture.has_cause else ("modules",):
         picture.show(view)
-        for place in (picture.finding.origin, picture.finding.symptom) if picture.finding else ():
-            if place:
-                picture.reveal(place.spec)
+        for node in at_fault:
+            picture.reveal(node)
         drawn, panels = picture.svg(), []
         for box in picture.boxes.values():
             if box.kind == "node":
@@ -139,9 +168,13 @@ def html_page(picture: Picture, report: Report, edited: str = "") -> str:
                 panel = inspector.node_panel(
                     index, box.nodes[0], step, position, None, live=False, pairs=pairs
                 )
-                panels.append(tag("div", panel, data_panel=box.id, hidden=True))
-        stage = tag("div", tag("div", drawn, cls="os-canvas"), legend, cls="os-stage")
-        side = tag("div", tag("div", panels, cls="os-panel"), cls="os-side")
+                panels.append(tag("div", panel, data_panel=box.id, hidden=box.nodes[0] not in at_fault))
+        legible = f"min-width: {_SMALLEST * picture.scene.width:.0f}px"
+        stage = tag("div", tag("div", drawn, cls="os-canvas", style=legible), legend, cls="os-stage")
+        hint = tag(
+            "p", "Where scripts may run, a click on any node shows its details.", cls="os-dim os-inert"
+        )
+        side = tag("div", tag("div", panels, hint, cls="os-panel"), cls="os-side")
         sections += [tag("h2", view.title()), tag("div", stage, side, cls="os-main")]
     viewport = asset("viewport.js").replace("export class", "class")
     script = Markup(viewport + asset("report.js").partition("\n")[2])
@@ -157,6 +190,8 @@ def html_page(picture: Picture, report: Report, edited: str = "") -> str:
         tag("h1", f"onnxscope · {name} on {report.evidence.runtime}"),
         edited and tag("p", edited, cls="os-notice os-suspect"),
         banner.banner(report, picture.finding, live=False),
+        _repairs(report, applied),
+        _comparison(picture.comparison),
         sections,
         tag("h2", "Findings"),
         tag("div", banner.findings(report, live=False), cls="os-panel"),
@@ -166,14 +201,35 @@ def html_page(picture: Picture, report: Report, edited: str = "") -> str:
     return "<!doctype html>\n" + join(tag("html", tag("head", head), body, lang="en"))
 
 
+def _repairs(report: Report, applied: Sequence[Fix]) -> Markup | None:
+    """The fixes that were applied, and those that the findings offer."""
+    offered = {finding.fix.description: finding.fix for finding in report.findings if finding.fix}
+    cards = [
+        *(_fix_card("Applied", fix) for fix in applied),
+        *(_fix_card("Offered", fix) for fix in offered.values()),
+    ]
+    return join(tag("h2", "Repair"), tag("div", cards, cls="os-panel")) if cards else None
+
+
+def _fix_card(state: str, fix: Fix) -> Markup:
+    outcome = fix.judgement.message if fix.judgement else f"{claims.UNOBSERVED.capitalize()}."
+    return trying.fix_card(state, fix, tag("p", outcome))
+
+
+def _comparison(comparison: Comparison | None) -> Markup | None:
+    if comparison is None:
+        return None
+    head, *lines = comparison.lines()
+    told = tag("div", tag("h4", head), [tag("p", line) for line in lines], cls="os-panel")
+    return join(tag("h2", "Comparison"), told)
+
+
 def ranked_output(comparison: Comparison) -> Markup | None:
     """HTML that an untrusted notebook shows too. None if no layer was ranked."""
     ranking = comparison.ranking
     if ranking is None or not comparison.differences or not ranking.worst(1):
         return None
-    picture = Picture(ranking.exact)
-    picture.position = len(ranking.exact.steps)
-    picture.refresh()
+    picture = _after_the_run(ranking.exact)
     picture.marks.ranks = {entry.step.spec: at for at, entry in enumerate(comparison.worst(), 1)}
     picture.folds.want(picture.marks.ranks)
     head, *lines = comparison.lines()

@@ -19,7 +19,8 @@ def draw(scene: Scene, marks: Marks, position: int, current: Box | None = None) 
     width, height = scene.width + 2 * MARGIN, scene.height + 2 * MARGIN
     drawn = _Drawing(marks, position, current).scene(scene)
     moved = tag("g", drawn, transform=f"translate({MARGIN} {MARGIN})")
-    return tag("svg", moved, xmlns="http://www.w3.org/2000/svg", cls="os-graph", **_size(width, height))
+    size = {**_size(width, height), "viewBox": f"0 0 {width:g} {height:g}"}
+    return tag("svg", moved, xmlns="http://www.w3.org/2000/svg", cls="os-graph", **size)
 
 
 def _size(width: float, height: float) -> dict[str, str]:

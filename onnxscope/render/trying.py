@@ -120,11 +120,14 @@ def _outcome(fix: Fix, is_note: bool) -> str:
 
 
 def _applied(fix: Fix, can_undo: bool) -> Markup:
-    """What a fix has changed, and how its numbers were checked."""
+    return fix_card("Applied", fix, can_undo and button("Undo this repair", "undo"))
+
+
+def fix_card(state: str, fix: Fix, *after: object) -> Markup:
+    """What a fix changes, and how its numbers were checked."""
     rows = [[tag("dt", label), tag("dd", line)] for label, line in fix.account(_MOST_CHANGES)]
-    heading, caveat = tag("h4", f"Applied: {fix.description}"), fix.caveat and tag("p", f"But {fix.caveat}.")
-    undo = can_undo and button("Undo this repair", "undo")
-    return tag("section", heading, caveat, rows and tag("dl", rows), undo, cls="os-finding os-applied")
+    heading, caveat = tag("h4", f"{state}: {fix.description}"), fix.caveat and tag("p", f"But {fix.caveat}.")
+    return tag("section", heading, caveat, rows and tag("dl", rows), after, cls="os-finding os-applied")
 
 
 def _blamed(report: Report) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnxscope.base import words
-from onnxscope.render.markup import Markup, join, tag
+from onnxscope.render.markup import Markup, button, join, tag
 
 NEEDS_KERNEL = "The upload form needs a running kernel. Run this cell again for a new one."
 
@@ -13,6 +13,8 @@ class Listed(NamedTuple):
     role: str
     name: str
     size: int | None = None
+    note: str = ""  # the inputs that it gives, or why it is not used
+    actions: tuple[str, ...] = ()  # the commands that it has a button for
 
 
 def frame(limit: int) -> Markup:
@@ -40,11 +42,16 @@ def saved_output(key: str) -> Markup:
 
 
 def held(files: Sequence[Listed], hint: str, error: str) -> Markup:
-    """The files in use, and what the user should know about them."""
+    """The files, and what the user should know about them."""
     listed = bool(files) and tag("ul", [_row(file) for file in files])
     return join(listed, hint and tag("p", hint), error and tag("p", error, role="alert"))
 
 
 def _row(file: Listed) -> Markup:
     size = file.size is not None and words.size(file.size)
-    return tag("li", tag("span", file.role), tag("code", file.name), tag("span", size))
+    buttons = [
+        button(do.title(), do, attributes={"aria_label": f"{do.title()} {file.name}"}, name=file.name)
+        for do in file.actions
+    ]
+    note = tag("span", file.note, cls="os-note", title=file.note or None)
+    return tag("li", tag("span", file.role), tag("code", file.name), tag("span", size), note, buttons)

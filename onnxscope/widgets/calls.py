@@ -62,7 +62,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         self._status = ""
         self._edited: dict[int, Any] = {}  # the debuggers that were left with edits, by call
         self._plotted: tuple[object, ...] = ()
-        self._outputs = CoveredOutputs(self, self._still)
+        self._outputs = CoveredOutputs(self, self.page, self._still)
         self._repaint()
         self.page.key = self.model_id
 
@@ -70,12 +70,13 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         with self._lock:
             self._catch_up()
             self._repaint()
-            self._outputs.display(self.page.display_metadata())
+            self._outputs.display()
 
     def _still(self) -> dict[str, str]:
+        below = [f"Below is call {self._chosen}."] if self.debugger else []
         return {
-            "text/plain": "\n".join(map(words.plain, call_listing.table(self._calls))),
-            "text/html": call_table.saved_output(self._listing, self.model_id),
+            "text/plain": "\n".join(map(words.plain, [*call_listing.table(self._calls), *below])),
+            "text/html": call_table.saved_output(self._listing, self.model_id, below),
         }
 
     def _obey(self, message: dict[str, Any]) -> None:
@@ -161,6 +162,7 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         try:
             self.debugger = self._edited.pop(note.index, None) or self._debug(note)
             self.children = [self.page, self.debugger.widget]
+            self._outputs.keep_picture_of(self.debugger.widget)
         except (Exception, KeyboardInterrupt) as error:
             self._close_debugger()
             self._chosen = note.index
@@ -177,3 +179,4 @@ class CallsView(ipywidgets.VBox):  # type: ignore[misc]
         for widget in shown:
             widget.close()  # or ipywidgets would keep each trace for good
         self.debugger, self._chosen, self._status = None, None, ""
+        self._outputs.keep_picture_of(None)

@@ -1,22 +1,23 @@
 """Receive uploaded files piece by piece, and tell which is the model, its external data and its inputs."""
 
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnxscope.base import words
 from onnxscope.base.errors import ModelError, OnnxscopeError
 from onnxscope.base.limits import Limits
-from onnxscope.inputs.files import in_counting_order
+from onnxscope.inputs.files import described
+from onnxscope.model.graph import Model
 from onnxscope.model.load import load
 from onnxscope.model.weights import EMBEDDED, is_external, location, tensors_in
+from onnxscope.widgets import upload_inputs
+from onnxscope.widgets.upload_inputs import Candidate, Choice, Content
 
 LIMIT = 4 * 10**9  # bytes in one upload
 _LONGEST_NAME = 255  # bytes, on common file systems
-_ARRAYS = (".npz", ".npy")
-_INPUTS = (*_ARRAYS, ".json", ".pb")
+_ARRAYS = (".npz", ".npy", ".safetensors")
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,14 @@ def file_name(given: str) -> str:
 
 
 class Transfer:
-    """Files on their way into a folder of their own."""
+    """Files on their way into a folder of their own. `files` has those that are still wanted, by number."""
 
-    def __init__(self, folder: Path, files: list[Announced]) -> None:
-        self.folder, self.files = folder, files
+    def __init__(self, parent: Path, files: list[Announced]) -> None:
         _check_names(files)
-        _check_room(folder.parent, sum(file.size for file in files))
-        folder.mkdir()
+        _check_room(parent, sum(file.size for file in files))
+        self.folder, self.files = Path(tempfile.mkdtemp(dir=parent)), dict(enumerate(files))
         for file in files:
-            (folder / file.name).touch()
+            (self.folder / file.name).touch()
 
     def write(self, index: int, offset: int, piece: bytes | memoryview) -> None:
         announced = self.files[index]
@@ -53,12 +53,18 @@ class Transfer:
                 raise OnnxscopeError(f"A piece of {announced.name} arrived out of place. Upload it again.")
             file.write(piece)
 
+    def drop(self, name: str) -> None:
+        for index, file in list(self.files.items()):
+            if file.name == name:
+                del self.files[index]
+                (self.folder / name).unlink()
+
     def finish(self) -> list[Path]:
         """The files, if each is whole."""
-        for file in self.files:
+        for file in self.files.values():
             if (self.folder / file.name).stat().st_size != file.size:
                 raise OnnxscopeError(f"Only a part of {file.name} arrived. Upload it again.")
-        return [self.folder / file.name for file in self.files]
+        return [self.folder / file.name for file in self.files.values()]
 
 
 def _check_names(files: list[Announced]) -> None:
@@ -83,107 +89,161 @@ def _check_room(folder: Path, size: int) -> None:
         )
 
 
+@dataclass(eq=False)
+class Kept:
+    """An uploaded file."""
+
+    path: Path
+    turn: int  # when it came, or when the user last chose it
+    why_no_model: str
+    description: str | None  # of a picture, a recording or a table
+    meant_for: str = ""  # the name of the model that it came with, or that was in use then
+    has_fitted: bool = False  # Its names were a model's inputs, so they are not just misspelled.
+    content: Content | None = None  # for the model in use
+
+
 class Uploaded:
-    """The files of one model. A second model starts afresh, and new inputs replace the old ones."""
+    """The files, and which of them are in use. Only the user, or a file of the same name, removes one."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.model: Path | None = None
-        self._files: list[Path] = []  # all but the model
+        self.files: list[Kept] = []
+        self.model: Kept | None = None
+        self.choice = Choice()
+        self._loaded: Model | None = None
         self._locations: set[str] = set()  # where the model looks for external data
-        self._input_names: set[str] = set()
+        self._turn = 0
+
+    def named(self, name: str) -> Kept | None:
+        """Some file systems know no case."""
+        return next((file for file in self.files if file.path.name.casefold() == name.casefold()), None)
+
+    def add(self, arrived: list[Path]) -> list[Kept]:
+        """Move files in. The first model among them is used."""
+        self._turn += 1
+        added = []
+        for path in arrived:
+            if earlier := self.named(path.name):
+                self._delete(earlier)
+            path = self._moved_in(path)
+            with path.open("rb") as opened:
+                description = described(path, opened.read(64))
+            added.append(Kept(path, self._turn, self._why_no_model(path), description))
+            self.files.append(added[-1])
+        models = sorted((file for file in added if not file.why_no_model), key=lambda f: not _is_onnx(f.path))
+        if models:
+            self._take(models[0])
+        self._assign()
+        return added
+
+    def use(self, file: Kept) -> None:
+        """Treat a file as if it had just come."""
+        self._turn += 1
+        file.turn, file.meant_for, file.has_fitted = self._turn, "", False
+        if not file.why_no_model:
+            self._take(file)
+        self._assign()
+
+    def remove(self, file: Kept) -> None:
+        """Without the model in use, the one before it is used."""
+        was_model = file is self.model
+        self._delete(file)
+        if was_model:
+            models = (other for other in self.files if not other.why_no_model)
+            self._take(max(models, key=lambda other: other.turn, default=None))
+        self._assign()
+
+    def set_aside(self) -> None:
+        """Use none of the files."""
+        self._take(None)
+        self._assign()
 
     def clear(self) -> None:
+        self.set_aside()
+        self.files = []
         shutil.rmtree(self.folder, ignore_errors=True)
-        self.model, self._files = None, []
-        self._locations, self._input_names = set(), set()
 
-    def expect(self, names: list[str]) -> None:
-        """Give up a model as soon as another is announced, whether or not that one arrives."""
-        models = [name for name in names if _is_named_as_model(name)]
-        if models and self.model:
-            self.clear()
-        if len(models) > 1:
-            raise OnnxscopeError(f"{words.listing(models)} are all models. Upload one at a time.")
-
-    def add(self, arrived: list[Path]) -> None:
-        """Move files in. If none of them is of any use, raise: the user has meant one to be a model."""
-        model = _model_among([path for path in arrived if self.role(path) != "external data"])
-        others = [path for path in arrived if path != model]
-        if model:
-            self._take_model(model)
-        if any(self.role(path) == "inputs" for path in others):
-            self._remove([path for path in self._files if self.role(path) == "inputs"])
-        names = {path.name for path in others}
-        self._remove([path for path in self._files if path.name in names])
-        self._files = [self._move_in(path) for path in [*self._files, *others]]
-        if not model and all(self.role(path) == "not used" for path in others):
-            raise self._of_no_use(self._files[-1])
-
-    def role(self, path: Path) -> str:
-        if path == self.model:
+    def role(self, file: Kept) -> str:
+        if file is self.model:
             return "model"
-        if self._location_of(path.name):
+        if self._location_of(file.path.name):
             return "external data"
-        return "inputs" if path.suffix.lower() in _INPUTS else "not used"
+        return "inputs" if file.path in self.choice.feeds else "not used"
 
     @property
-    def paths(self) -> list[Path]:
-        return [self.model, *self._files] if self.model else self._files
+    def in_use(self) -> list[Kept]:
+        return [file for file in self.files if self.role(file) != "not used"]
 
-    def inputs(self) -> list[str]:
-        """As `debug` takes them. An array that is named after an input goes to that input."""
-        paths = sorted((path for path in self._files if self.role(path) == "inputs"), key=in_counting_order)
-        named = [path for path in paths if path.suffix.lower() == ".npy" and path.stem in self._input_names]
-        return [f"{path.stem}={path}" if path in named else str(path) for path in paths]
+    def can_be_chosen(self, file: Kept) -> bool:
+        is_spare = not file.why_no_model or (file.content is not None and not file.content.trouble)
+        return is_spare and self.role(file) == "not used"
 
-    def _take_model(self, path: Path) -> None:
+    def why_unused(self, file: Kept) -> str:
+        """Empty for a file in use, for another model, and for what may be inputs of a model to come."""
+        if self.role(file) != "not used" or not file.why_no_model:
+            return ""
+        if _may_be_inputs(file.path):
+            return self.choice.reasons.get(file.path, "")
+        if file.description:
+            return f"{file.path} {file.description}"
+        if _is_onnx(file.path):
+            return file.why_no_model
         if self.model:
-            self.clear()
-        self.model = self._move_in(path)
-        with suppress(ModelError):  # `debug` raises it again
-            model = load(self.model, Limits())
-            self._input_names = set(model.feedable)
-            external = filter(is_external, tensors_in(model.proto))
-            self._locations = {location(tensor) for tensor in external} - {EMBEDDED}
+            return f"{file.why_no_model} Nor does {self.model.path.name} ask for it as external data."
+        return f"{file.why_no_model} If it is external data, add its model now."
+
+    def _delete(self, file: Kept) -> None:
+        if file is self.model:
+            self._take(None)
+        file.path.unlink(missing_ok=True)
+        self.files.remove(file)
+
+    def _take(self, model: Kept | None) -> None:
+        self._loaded = load(model.path, Limits()) if model else None
+        self.model = model
+        external = filter(is_external, tensors_in(self._loaded.proto)) if self._loaded else ()
+        self._locations = {location(tensor) for tensor in external} - {EMBEDDED}
+        for file in self.files:
+            file.path, file.content = self._moved_in(file.path), None
+
+    def _assign(self) -> None:
+        self.choice = Choice()
+        if self.model is None or self._loaded is None:
+            return
+        name, candidates = self.model.path.name, []
+        for file in self.files:
+            file.meant_for = file.meant_for or name
+            if file.why_no_model and self.role(file) == "not used" and _may_be_inputs(file.path):
+                file.content = file.content or upload_inputs.content_of(file.path, self._loaded)
+                is_meant = file.meant_for == name and not file.has_fitted
+                file.has_fitted |= not self._loaded.feedable.keys().isdisjoint(file.content.names)
+                candidates.append(Candidate(file.path, file.content, file.turn, is_meant))
+        self.choice = upload_inputs.choose(candidates, self._loaded)
 
     def _location_of(self, name: str) -> str | None:
         """A browser sends no folders, so a file is known by the last part of its location."""
         return min((where for where in self._locations if PurePosixPath(where).name == name), default=None)
 
-    def _move_in(self, path: Path) -> Path:
+    def _moved_in(self, path: Path) -> Path:
         target = (self.folder / (self._location_of(path.name) or path.name)).resolve()
         if not target.is_relative_to(self.folder):  # the report says that the model asks for it
             target = self.folder / path.name
         target.parent.mkdir(parents=True, exist_ok=True)
-        return path.replace(target)
+        return path if path == target else path.replace(target)
 
-    def _remove(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            path.unlink(missing_ok=True)
-            self._files.remove(path)
-
-    def _of_no_use(self, path: Path) -> OnnxscopeError:
-        if self.model:
-            otherwise = f"Nor does {self.model.name} ask for it as external data."
-        else:
-            otherwise = "If it is external data, add its model now."
-        return OnnxscopeError(f"{_why_no_model(path)} {otherwise}")
+    def _why_no_model(self, path: Path) -> str:
+        if path.suffix.lower() in _ARRAYS or self._location_of(path.name):
+            return f"{path} is no model."
+        try:
+            load(path, Limits())
+        except ModelError as error:
+            return str(error)
+        return ""
 
 
-def _is_named_as_model(name: str) -> bool:
-    return name.lower().endswith(".onnx")
+def _is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
 
 
-def _model_among(paths: list[Path]) -> Path | None:
-    named = next((path for path in paths if _is_named_as_model(path.name)), None)
-    candidates = (path for path in paths if path.suffix.lower() not in _ARRAYS)
-    return named or next((path for path in candidates if not _why_no_model(path)), None)
-
-
-def _why_no_model(path: Path) -> str:
-    try:
-        load(path, Limits())
-    except ModelError as error:
-        return str(error)
-    return ""
+def _may_be_inputs(path: Path) -> bool:
+    return path.suffix.lower() in upload_inputs.SUFFIXES

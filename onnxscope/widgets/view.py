@@ -13,6 +13,7 @@ import anywidget
 import traitlets
 
 from onnxscope.base.errors import OnnxscopeError
+from onnxscope.render import static_pages
 from onnxscope.render.annotated import with_shapes, without_weights
 from onnxscope.render.assets import asset, styles
 from onnxscope.session.session import DebugSession
@@ -20,7 +21,7 @@ from onnxscope.trace.trace import Trace
 from onnxscope.widgets import commands
 from onnxscope.widgets.commands.saving import piece_of
 from onnxscope.widgets.commands.sizes import is_behind
-from onnxscope.widgets.outputs import Outputs
+from onnxscope.widgets.outputs import CoveredOutputs, Outputs, Still, metadata_of
 from onnxscope.widgets.presenter import Presenter
 from onnxscope.widgets.state import ViewState
 
@@ -54,9 +55,7 @@ class Answering(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def display_metadata(self) -> dict[str, Any]:
-        """What anywidget sends beside a widget. Colab needs it to load the manager of custom widgets."""
-        bundle = self._repr_mimebundle_()
-        return bundle[1] if isinstance(bundle, tuple) else {}
+        return metadata_of(self)
 
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
         if "ask" not in message:
@@ -77,9 +76,19 @@ def _for_netron(trace: Trace) -> bytes:
 
 class NetronView(Answering):
     _esm = es_module("netron-view.js")
+    key = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(netron=lambda: _for_netron(trace))
+        self._outputs = CoveredOutputs(self, self, cache(lambda: static_pages.for_netron(trace, self.key)))
+        self.key = self.model_id
+
+    def _ipython_display_(self) -> None:
+        self._outputs.display()
+
+    def _obey(self, message: dict[str, Any]) -> None:
+        if message["do"] == "drop_references":
+            self._outputs.drop_references()
 
 
 class DebuggerView(Answering):
@@ -128,6 +137,10 @@ class DebuggerView(Answering):
         """Show the widget in the running cell, in an output that a saved notebook keeps."""
         with self._session.lock:
             self._outputs.display(self._state.picture, self.display_metadata())
+
+    def send_stills_to(self, listener: Callable[[Still], None] | None) -> None:
+        with self._session.lock:
+            self._outputs.send_stills_to(listener, self._state.picture)
 
     def repaint(self) -> None:
         """Send the page what has changed. Any thread may call it."""

@@ -155,3 +155,64 @@ def test_keys_return_to_the_notebook_and_netron_takes_no_focus(notebook):
     page.keyboard.press("Shift+Enter")
     expect(cells.first.locator(".jp-OutputArea")).to_have_text("42")
     expect(cells.nth(1)).to_have_class(re.compile("jp-mod-active"))
+
+
+def test_the_split_moves_and_a_pinned_plot_is_seen_on_a_laptop(notebook):
+    page, usual = notebook.page, notebook.page.viewport_size
+    widget = notebook.debug("*chain(5)")
+    wait_until_saved_outputs_have(page, "Healthy")
+    assert widget.verdict.bounding_box()["height"] < 36
+    side, split = widget.root.locator(".os-side"), widget.root.get_by_role("separator", name="tabs")
+    width, position = side.bounding_box()["width"], widget.root.get_attribute("data-position")
+    split.hover()
+    page.mouse.down()
+    page.mouse.move(side.bounding_box()["x"] - 100, 400)
+    page.mouse.up()
+    assert side.bounding_box()["width"] == pytest.approx(width + 100, abs=2)
+    split.press("ArrowLeft")
+    assert side.bounding_box()["width"] == pytest.approx(width + 124, abs=2)
+    split.dblclick()
+    assert side.bounding_box()["width"] == pytest.approx(width, abs=1)
+    expect(widget.root).to_have_attribute("data-position", position)
+
+    notebook.python("dbg.close()")
+    notebook.debug(CROP)
+    wait_until_saved_outputs_have(page, "fails")
+    widget = Widget(page.locator("[data-onnxscope]"))
+    widget.node("/Pad").click()
+    widget.tab("Plot")
+    widget.button("Pin").click()
+    page.set_viewport_size({"width": 1366, "height": 768})
+    try:
+        expect(widget.root.locator(".os-plot .main-svg").first).to_be_in_viewport(ratio=0.99)
+    finally:
+        page.set_viewport_size(usual)
+        widget.button("Pin").click()
+
+
+IN_A_SHADOW_ROOT = """() => {
+    const view = document.querySelector("[data-onnxscope]").parentElement;
+    const host = Object.assign(document.createElement("div"), { style: "contain: paint; width: 800px" });
+    const sheets = [...document.styleSheets].filter((s) => s.ownerNode?.textContent.includes(".os-app"));
+    view.before(host);
+    host.attachShadow({ mode: "open" }).append(...sheets.map((s) => s.ownerNode.cloneNode(true)), view);
+    for (const sheet of sheets) sheet.disabled = true;
+}"""
+
+
+def test_in_a_shadow_root_the_expanded_debugger_keeps_its_styles(notebook):
+    """marimo shows a widget in a shadow root, and puts its styles there alone."""
+    page = notebook.page
+    notebook.debug("*chain(5)")
+    wait_until_saved_outputs_have(page, "Healthy")
+    page.evaluate(IN_A_SHADOW_ROOT)
+    widget = Widget(page.locator("[data-onnxscope]"))
+    try:
+        inline = widget.root.bounding_box()
+        widget.button("Expand").click()
+        assert widget.root.bounding_box() == {"x": 0, "y": 0, **page.viewport_size}
+        expect(widget.button("Step")).to_have_css("padding-left", "5px")
+        page.keyboard.press("Escape")
+        assert widget.root.bounding_box() == inline
+    finally:
+        page.evaluate("for (const sheet of document.styleSheets) sheet.disabled = false")

@@ -28,7 +28,11 @@ def test_a_large_model_is_chosen_then_another_is_dropped_and_nothing_stale_remai
     form = notebook.run("form = onnxscope.upload()\nform")
     with notebook.page.expect_file_chooser() as chooser:
         form.get_by_role("button", name="Choose files").click()
-    chooser.value.set_files(large_model(tmp_path))
+    large, feeds = large_model(tmp_path)
+    notebook.run("import time; time.sleep(1)", cell=1, wait=False)  # so that the model is still on its way
+    chooser.value.set_files(large)
+    form.locator("input[type=file]").set_input_files(feeds)
+    expect(form.locator(".os-held li > :first-child")).to_have_text(["model", "inputs"])
     expect(form.locator("[data-verdict=healthy]")).to_be_visible()
     names = form.locator(".os-held code")
     expect(names).to_have_text(["large.onnx", "feeds.npz"])
@@ -37,12 +41,17 @@ def test_a_large_model_is_chosen_then_another_is_dropped_and_nothing_stale_remai
     expect(report).to_contain_text("large.onnx")
 
     form.locator(".os-zone").evaluate(DROP, list(pitfalls.load("odd-skip").model.read_bytes()))
-    expect(names).to_have_text(["<img src=x>.onnx"])
+    expect(names).to_have_text(["<img src=x>.onnx", "large.onnx", "feeds.npz"])
     expect(form.locator(".os-held")).to_contain_text("generated")
     expect(report).to_contain_text("Run this cell again")
     expect(report).not_to_contain_text("large.onnx")
     expect(report.locator("img")).to_have_count(0)
     expect(form.locator("[data-onnxscope]")).to_have_count(1)
+
+    form.get_by_role("button", name="Remove feeds.npz").click()
+    expect(names).to_have_text(["<img src=x>.onnx", "large.onnx"])
+    form.get_by_role("button", name="Use large.onnx").click()
+    expect(names).to_have_text(["large.onnx", "<img src=x>.onnx"])
 
     form.locator(".os-zone").get_by_role("button", name="Clear").click()
     expect(form.locator("[data-onnxscope]")).to_have_count(0)

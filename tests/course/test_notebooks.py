@@ -109,7 +109,9 @@ def test_it_is_saved_with_nothing_that_needs_a_kernel(path):
     counts = [None if cell in hidden else count for count, cell in enumerate(code, 1)]
     assert [cell.execution_count for cell in code] == counts, "run scripts/run_notebooks.py"
     kinds = {kind for output in outputs(notebook) for kind in output.get("data", {})}
-    assert kinds <= set(STATIC)
+    assert kinds <= {*STATIC, "text/html"}
+    for data in (output.get("data", {}) for output in outputs(notebook)):  # an untrusted one shows no SVG
+        assert ("image/svg+xml" in data) == ('<img src="data:' in data.get("text/html", ""))
     assert "image/svg+xml" in kinds or path in LESSONS  # there, a picture would show an answer
     assert "widgets" not in notebook.metadata
     assert not MACHINE_PATH.search(path.read_text(encoding="utf-8"))

@@ -8,9 +8,11 @@ from onnx import numpy_helper
 
 import onnxscope
 from onnxscope.render.annotated import with_shapes, without_weights
+from onnxscope.widgets.commands import saving
 from tests.support.models import CASES, case, floats, model, session
 from tests.support.views import loop, text_of
 
+FROZEN = "g (float[n,4] x) => (float[?,?,?] y) <int64[3] to = {1, 2, 2}> { y = Reshape(x, to) }"
 FAULTS = [name for name, folder in CASES.items() if folder.parent.name == "reported"]
 
 
@@ -116,3 +118,27 @@ def test_an_axis_that_changes_between_iterations_is_saved_as_unknown(tmp_path):
         graph = onnx.load(dbg.save_model(tmp_path / "shapes.onnx", shapes=True)).graph
     assert shapes_in(graph)["y"] == [4, 2]
     assert shapes_in(graph.node[0].attribute[0].g)["v0"] == [None, 2]
+
+
+def test_the_page_has_the_repair_and_the_comparison(tmp_path):
+    def page():
+        return text_of(dbg.to_html(tmp_path / "report.html", overwrite=True).read_text("utf-8"))
+
+    with onnxscope.debug(model(FROZEN), floats(3, 4), good=floats(1, 4)) as dbg:
+        assert "against the good inputs" in page() and "it fails here, and runs in the other" in page()
+        assert f"Offered: {dbg.report.findings[0].fix.description}" in page()
+        repair = dbg.try_fix().applied
+        assert f"Applied: {repair.description}" in page()
+        assert repair.account() and all(line in page() for _, line in repair.account())
+        dbg.undo()
+        assert "Applied:" not in page()
+
+
+def test_the_page_that_the_widget_saves_has_them_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with onnxscope.debug(model(FROZEN), floats(3, 4), good=floats(1, 4)) as dbg:
+        repair = dbg.try_fix().applied
+        saving.save_html(dbg.widget._state).work()
+    [page] = [text_of(path.read_text("utf-8")) for path in tmp_path.glob("*.html")]
+    assert f"Applied: {repair.description}" in page and "edited in the debugger" in page
+    assert "y is [3,2,2] against [1,2,2]" in page

@@ -1,6 +1,7 @@
 import { Viewport } from "./viewport.js";
 
 // The HTML report: pan and zoom each graph, and show the details of the node that is clicked.
+document.body.classList.add("os-scripted");
 for (const main of document.querySelectorAll(".os-main")) {
   const stage = /** @type {HTMLElement} */ (main.querySelector(".os-stage"));
   const viewport = new Viewport(stage);

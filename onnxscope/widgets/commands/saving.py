@@ -59,8 +59,13 @@ def save_inputs(state: ViewState) -> Task:
 
 def save_html(state: ViewState) -> Task:
     def work() -> None:
-        report, path = state.session.wait(), _unused_path(state.session.original, "report", ".html")
-        _write(path, static_pages.html_page(Picture.of(report), report).encode())
+        session = state.session
+        report, path = session.wait(), _unused_path(session.original, "report", ".html")
+        with session.lock:
+            shown = state.picture.comparison if state.picture.trace is report.evidence.trace else None
+            edited, fixes = static_pages.edit_note(session.edits, session.model_edited), session.fixes
+        picture = Picture.of(report, shown or session.comparison())
+        _write(path, static_pages.html_page(picture, report, edited, fixes).encode())
         _offer(state, [path], f"Saved the report to {path}. It holds no weights.")
 
     return Task(work, "Saving the report", "report")

@@ -1,6 +1,7 @@
 /** The widget of `dbg.netron()`. */
 import { Link } from "./link.js";
 import { showNetron } from "./netron.js";
+import { coverWithBox } from "./places.js";
 
 /** @param {{model: import("./link.js").Model, el: HTMLElement}} context */
 function render({ model, el }) {
@@ -12,4 +13,4 @@ function render({ model, el }) {
   return () => link.close();
 }
 
-export default { render };
+export default { initialize: coverWithBox, render };

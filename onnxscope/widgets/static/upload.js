@@ -24,8 +24,10 @@ class DropZone {
     this.root = root;
     /** @type {Map<number, (ok: boolean) => void>} */
     this.awaited = new Map();
-    /** The latest transfer. An earlier one stops when it sees that. */
-    this.transfer = 0;
+    /** It settles when all uploads so far have ended. Files are sent in the order in which they were dropped. */
+    this.queue = Promise.resolve();
+    /** How many uploads and commands are under way. */
+    this.busy = 0;
     root.innerHTML = model.get("frame");
     this.bar = /** @type {HTMLProgressElement} */ (this.part("progress"));
     this.listenToButtons();
@@ -41,6 +43,10 @@ class DropZone {
     const picker = /** @type {HTMLInputElement} */ (this.part("input"));
     this.part(".os-choose").addEventListener("click", () => picker.click());
     this.part(".os-clear").addEventListener("click", () => this.perform(() => this.ask({ do: "clear" })));
+    this.part(".os-held").addEventListener("click", (event) => {
+      const command = /** @type {Element} */ (event.target).closest("[data-do]")?.getAttribute("data-do");
+      if (command) this.perform(() => this.ask(JSON.parse(command)));
+    });
     picker.addEventListener("change", () => {
       this.upload([...(picker.files ?? [])]);
       picker.value = ""; // so that the same file can be chosen again after a new export
@@ -83,22 +89,19 @@ class DropZone {
     this.awaited.delete(answer);
   }
 
-  /**
-   * Do something in place of what is under way.
-   * @param {(transfer: number) => Promise<unknown>} work
-   */
+  /** @param {() => Promise<unknown>} work The progress shows until all such work has ended. */
   async perform(work) {
-    const transfer = Math.random();
-    this.transfer = transfer;
-    this.bar.removeAttribute("value");
-    this.expect("Starting…");
+    if (this.busy++ === 0) {
+      this.bar.removeAttribute("value");
+      this.expect("Starting…");
+    }
     let outcome = "";
     try {
-      await work(transfer);
+      await work();
     } catch {
       outcome = GONE;
     }
-    if (this.transfer !== transfer) return;
+    if (--this.busy) return;
     clearTimeout(this.timer);
     this.bar.value = 0;
     this.say(outcome);
@@ -113,7 +116,14 @@ class DropZone {
 
   /** @param {File[]} files */
   upload(files) {
-    if (files.length) this.perform((transfer) => this.sendAll(transfer, files));
+    if (!files.length) return;
+    const [transfer, earlier] = [Math.random(), this.queue];
+    this.queue = this.perform(async () => {
+      const announced = files.map(({ name, size }) => ({ name, size }));
+      const accepted = await this.ask({ do: "begin", transfer, files: announced });
+      await earlier;
+      if (accepted) await this.sendAll(transfer, files);
+    });
   }
 
   /**
@@ -121,13 +131,9 @@ class DropZone {
    * @param {File[]} files
    */
   async sendAll(transfer, files) {
-    const announced = files.map(({ name, size }) => ({ name, size }));
-    if (!(await this.ask({ do: "begin", transfer, files: announced }))) return;
     this.bar.max = files.reduce((sum, file) => sum + file.size, 0) || 1;
     this.bar.value = 0;
-    for (const [index, file] of files.entries()) {
-      if (!(await this.sendFile(transfer, index, file))) return;
-    }
+    for (const [index, file] of files.entries()) await this.sendFile(transfer, index, file);
     this.expect("Opening…");
     await this.ask({ do: "finish", transfer });
   }
@@ -138,15 +144,14 @@ class DropZone {
    * @param {File} file
    */
   async sendFile(transfer, index, file) {
-    for (let offset = 0; offset < file.size && this.transfer === transfer; offset += PIECE) {
+    for (let offset = 0; offset < file.size; offset += PIECE) {
       this.expect(`Sending ${file.name}… ${Math.floor(100 * this.bar.position)}%`);
       const slice = file.slice(offset, offset + PIECE);
       const piece = await slice.arrayBuffer().catch(() => null);
-      if (!piece) return this.ask({ do: "unreadable", transfer, file: index });
-      if (!(await this.ask({ do: "piece", transfer, file: index, offset }, [piece]))) return false;
+      if (!piece) await this.ask({ do: "unreadable", transfer, file: index });
+      if (!piece || !(await this.ask({ do: "piece", transfer, file: index, offset }, [piece]))) return;
       this.bar.value += slice.size;
     }
-    return this.transfer === transfer;
   }
 }
 
@@ -155,7 +160,10 @@ function render({ model, el }) {
   const root = Object.assign(document.createElement("div"), { className: "os-root os-upload" });
   const zone = new DropZone(model, root);
   const list = () => {
-    zone.part(".os-held").innerHTML = model.get("held");
+    const held = zone.part(".os-held");
+    const scrolled = held.querySelector("ul")?.scrollTop ?? 0;
+    held.innerHTML = model.get("held");
+    held.querySelector("ul")?.scrollTo(0, scrolled);
   };
   const answered = zone.answered.bind(zone);
   model.on("change:held", list);
