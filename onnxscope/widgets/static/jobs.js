@@ -1,4 +1,5 @@
 /** A line for each background job, with its progress and Stop. A download is a job of the page's own. */
+import { focusedIn } from "./fields.js";
 
 /** @typedef {{id: number | string, doing: string, detail: string, done: number | null}} Job */
 
@@ -29,7 +30,7 @@ export class Jobs {
     const jobs = this.link.gone ? [] : [...this.link.model.get("jobs"), ...this.downloads.values()];
     for (const [id, row] of this.rows) {
       if (jobs.some((job) => job.id === id)) continue;
-      if (row.contains(document.activeElement)) this.root.focus({ preventScroll: true });
+      if (focusedIn(row)) this.root.focus({ preventScroll: true });
       row.remove();
       this.rows.delete(id);
     }
