@@ -51,6 +51,11 @@ def test_escape_drops_an_edit_enter_makes_it_and_the_notebooks_keys_keep_it(note
     expect(alpha).to_be_focused()
     expect(iteration).to_have_value("2")
 
+    widget.tab("Try")
+    widget.panel.get_by_label("To", exact=True).fill("2")
+    keyboard.press("Enter")
+    expect(widget.panel).to_contain_text("2 of 2")
+
     widget.tab("Node")
     keyboard.press("Control+Enter")
     keyboard.press("Shift+Enter")

@@ -30,6 +30,10 @@ def test_a_slider_lights_a_zero_and_one_click_runs_that_size(notebook):
     widget.button("Undo").click()
     expect(widget.verdict).to_have_attribute("data-verdict", "healthy")
     expect(slider).to_have_value("10")
+    widget.root.get_by_label("frames, as a number").fill("7")
+    expect(slider).to_have_value("7")
+    notebook.page.keyboard.press("Escape")
+    expect(slider).to_have_value("10")
 
 
 def test_the_tabs_make_one_row_or_two_even_ones(notebook):

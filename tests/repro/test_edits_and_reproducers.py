@@ -50,6 +50,7 @@ def test_allowzero_only_hides_the_fault_and_undo_brings_it_back(tmp_path):
         (lambda d: d.set_value("e", [7]), 1, (-0.5, 7)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The saved model no longer computes")
 def test_only_what_depends_on_an_edit_runs_again(edit, runs, ends, tmp_path):
     debugger = onnxscope.debug(BRANCHES, {"x": floats(200), "y": floats(200)})
     store = debugger.trace._reader

@@ -1,4 +1,5 @@
 /** The sliders of the Sizes tab, and the predicted shapes that they lay over the graph. */
+import { focusedIn } from "./fields.js";
 
 /**
  * @typedef {{html?: string, point?: Record<string, number>, strips?: Record<string, string>, closeUps?: Record<string, string>, moved?: boolean}} Controls
@@ -30,6 +31,18 @@ export class Sliders {
     this.holder.addEventListener("input", (event) =>
       this.move(/** @type {HTMLInputElement} */ (event.target)),
     );
+    let before = "";
+    this.holder.addEventListener("focusin", (event) => {
+      before = /** @type {HTMLInputElement} */ (event.target).value;
+    });
+    this.holder.addEventListener("keydown", (event) => {
+      const field = /** @type {HTMLInputElement} */ (event.target);
+      if (field.type !== "number") return;
+      if (event.key === "Enter") before = field.value;
+      if (event.key !== "Escape" || field.value === before) return;
+      field.value = before; // What was typed is shown at once, so Escape must take it back.
+      this.move(field);
+    });
     // An arrow key on a slider moves it, and not the cursor.
     this.holder.addEventListener("keydown", (event) => {
       if (/^(Arrow|Page|Home|End)/.test(event.key)) event.stopPropagation();
@@ -50,7 +63,7 @@ export class Sliders {
     const map = /** @type {Element} */ (event.target).closest("[data-map]");
     if (!map) return;
     // A slider that has the focus would keep its value.
-    if (this.holder.contains(document.activeElement))
+    if (focusedIn(this.holder))
       /** @type {HTMLElement} */ (this.holder.closest("[data-onnxscope]")).focus({ preventScroll: true });
     const { left, bottom, width, height } = map.getBoundingClientRect();
     const shares = [(event.clientX - left) / width, (bottom - event.clientY) / height];
