@@ -63,6 +63,7 @@ def _texts_of(given: Any, is_named: bool) -> list[Text]:
 
 
 def _functions(given: Any) -> Iterator[Any]:
+    """Each forward, and the functions that it names."""
     torch = sys.modules.get("torch")  # whoever has a module has imported it
     owner = given.__self__ if inspect.ismethod(given) else given
     candidates = [given.__func__ if inspect.ismethod(given) else given]
@@ -73,5 +74,10 @@ def _functions(given: Any) -> Iterator[Any]:
         candidates += [
             vars(base).get("forward") for base in bases if not base.__module__.startswith("torch.")
         ]
-    for candidate in filter(inspect.isfunction, candidates):
-        yield from filter(inspect.isfunction, (candidate, inspect.unwrap(candidate)))
+    for function in filter(inspect.isfunction, map(_unwrapped, candidates)):
+        helpers = (_unwrapped(function.__globals__.get(name)) for name in function.__code__.co_names)
+        yield from (function, *filter(inspect.isfunction, helpers))
+
+
+def _unwrapped(function: Any) -> Any:
+    return inspect.unwrap(function) if inspect.isfunction(function) else function

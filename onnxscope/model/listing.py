@@ -78,6 +78,19 @@ class Text:
                     found.setdefault(number, span)
         return found
 
+    @cached_property
+    def last_methods(self) -> dict[int, str]:
+        """By line, the method whose result a statement assigns or returns, apart from `contiguous`."""
+        found = {}
+        for node in ast.walk(self.tree) if self.tree else ():
+            value = node.value if isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) else None
+            while isinstance(value, ast.Call) and isinstance(method := value.func, ast.Attribute):
+                if method.attr != "contiguous":
+                    found[method.end_lineno or method.lineno] = method.attr
+                    break
+                value = method.value
+        return found
+
 
 def _span(node: ast.stmt | ast.expr) -> range:
     return range(node.lineno, (node.end_lineno or node.lineno) + 1)
@@ -95,6 +108,16 @@ class Listing:
     @property
     def has_text(self) -> bool:
         return bool(self.text or self.quoted)
+
+    def last_method(self, number: int) -> str:
+        if self.text:
+            return self.text.last_methods.get(number, "")
+        return Text("", self.quoted.get(number, "")).last_methods.get(1, "")
+
+    def returning_method(self, number: int) -> str:
+        """The last method of the function around a line."""
+        function = self.text and self.text.function_at(number)
+        return self.last_method(function.lines[-1]) if function else ""
 
 
 class _Mention(NamedTuple):

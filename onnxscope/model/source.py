@@ -131,6 +131,12 @@ def _only_passes_on(sites: list[Site], at: int) -> bool:
     return False
 
 
+def is_two_in_one(node: Node) -> bool:
+    """Whether the exporter has made it of two that move elements, such as TransposeTranspose."""
+    rules = _metadata(node, "pkg.onnxscript.rewriter.rule_name")
+    return node.op * 2 in rules
+
+
 def exporter_of(model: Model) -> Exporter:
     """One of PyTorch's two; empty for any other tool, and after a tool that has put its own name there."""
     entries = (entry for node in model.nodes[:100] for entry in node.proto.metadata_props)

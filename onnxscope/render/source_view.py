@@ -8,16 +8,17 @@ from dataclasses import dataclass
 
 from onnxscope.base import words
 from onnxscope.model.graph import Node
-from onnxscope.model.lines import Line, Made, Program, Visit, is_returned, readers
+from onnxscope.model.lines import Line, Program, Visit
 from onnxscope.model.listing import Listing
 from onnxscope.model.source import Site, scope
 from onnxscope.render import predicted
 from onnxscope.render.index import repeats
-from onnxscope.render.marks import Marked, Piece, is_few_numbers
+from onnxscope.render.line_results import caveat, results, tensors, value_of
+from onnxscope.render.marks import Marked, Piece
 from onnxscope.render.markup import Markup, button, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.sizing.forecast import Forecast
-from onnxscope.trace.steps import Step, Value
+from onnxscope.trace.steps import Step
 
 _MOST_RESULTS, _MOST_NODES, _LONGEST_LINE, _MOST_ROWS = 3, 10, 400, 600
 _TOKEN = re.compile(
@@ -158,16 +159,6 @@ def _marks(shown: Showing, visit: Visit) -> Iterator[tuple[str, str]]:
         yield "failure", "✖ fails" if any(not s or marks.has_failed(s) for s in failures) else "✖ symptom"
 
 
-def _value(picture: Picture, made: Made) -> Value | None:
-    return picture.index.value(made[1], made[0].graph, picture.position)
-
-
-def results(picture: Picture, visit: Visit) -> list[Made]:
-    """Exporters put arithmetic on sizes on any line nearby, so it counts only where there is nothing else."""
-    tensors = [made for made in visit.results if not ((v := _value(picture, made)) and is_few_numbers(v))]
-    return tensors or visit.results
-
-
 def _recorded(shown: Showing, visit: Visit) -> Markup | None:
     picture, cursor = shown.picture, shown.cursor
     index, position = picture.index, picture.position
@@ -179,29 +170,21 @@ def _recorded(shown: Showing, visit: Visit) -> Markup | None:
                 [[("…", "quiet")]], "The cursor is inside a call that this line makes.", "os-partial"
             )
         made = [(cursor, name) for name in cursor.outputs[:1]]
-    values = [value for each in made if (value := _value(picture, each)) and value.at <= position]
+    values = [value for each in made if (value := value_of(picture, each)) and value.at <= position]
     if not values or len(values) < len(made):
         return None
     shapes = [picture.marks.pieces(value) for value in values]
     makers = [f"{value!r}, from {value.step.title}" for value in values[:_MOST_NODES] if value.step]
     if is_under_way:
-        shapes[0].append((" so far", "quiet"))
-    elif unplaced := _unplaced_reader(shown, made[-1], values[-1]):
-        shapes[-1].append((f" › {unplaced.op}", "quiet"))
-        makers.append(f"{unplaced} follows. The model notes no line for it, so it may belong to this one.")
-    return join(_turn(visit), _pill(shapes, " · ".join(makers), "os-partial" * is_under_way))
+        return join(_turn(visit), _pill(shapes, "".join(makers), "os-partial", "so far"))
+    return join(_turn(visit), _final_pill(shown, visit, shapes, " · ".join(makers), ""))
 
 
-def _unplaced_reader(shown: Showing, made: Made, value: Value) -> Node | None:
-    """A node without a line that alone reads a result and changes its shape."""
-    following = readers(made[0].graph, made[1])
-    if len(following) != 1 or is_few_numbers(value) or is_returned(made[0].graph, made[1]):
-        return None
-    (reader,) = following
-    if reader in shown.program.visits or reader.bodies:
-        return None
-    step = shown.picture.index.step(reader, shown.picture.position)
-    return None if step and [result.shape for result in step.outputs] == [value.shape] else reader
+def _final_pill(shown: Showing, visit: Visit, shapes: list[list[Piece]], tooltip: str, state: str) -> Markup:
+    doubt = caveat(shown.picture, shown.program, shown.listings, visit)
+    if doubt is None:
+        return _pill(shapes, tooltip, state)
+    return _pill(shapes, f"{tooltip}. {doubt.reason}", state or "os-partial", doubt.mark)
 
 
 def _turn(visit: Visit) -> Markup | None:
@@ -219,7 +202,7 @@ def _predicted(shown: Showing, visit: Visit) -> Markup | None:
     """The formulas give shapes, and not the numbers that a line of arithmetic on sizes has."""
     picture, forecast = shown.picture, shown.forecast
     assert forecast
-    made = [e for e in results(picture, visit) if not ((v := _value(picture, e)) and is_few_numbers(v))]
+    made = tensors(picture, visit)
     shapes = [forecast.shape(node.graph, name) for node, name in made]
     if any(forecast.is_behind_failure(node.graph, name) for node, name in made):
         return _pill(
@@ -227,13 +210,14 @@ def _predicted(shown: Showing, visit: Visit) -> Markup | None:
         )
     pieces = [[("?", "quiet")] if shape is None else predicted.pieces_of(shape) for shape in shapes]
     when = " for the last iteration" if made and repeats(made[0][0].graph) else ""
-    return _pill(pieces, f"Predicted{when}, not run", "os-foreseen") if pieces else None
+    return _final_pill(shown, visit, pieces, f"Predicted{when}, not run", "os-foreseen") if pieces else None
 
 
-def _pill(shapes: list[list[Piece]], tooltip: str, state: str) -> Markup:
+def _pill(shapes: list[list[Piece]], tooltip: str, state: str, mark: str = "") -> Markup:
     pieces = [piece for shape in shapes[:_MOST_RESULTS] for piece in ((", ", "quiet"), *shape)][1:]
     if len(shapes) > _MOST_RESULTS:
         pieces.append((f" +{len(shapes) - _MOST_RESULTS}", "quiet"))
+    pieces += [(f" {mark}", "quiet")] if mark else []
     spans = [tag("span", text, cls=f"os-{kind}") if kind else text for text, kind in pieces]
     empty = "os-empty" * any(kind == "zero" for _, kind in pieces)
     return tag("span", spans, cls=" ".join(filter(None, ("os-result", state, empty))), title=tooltip)

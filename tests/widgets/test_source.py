@@ -16,6 +16,7 @@ from onnxscope.base.limits import Limits
 from onnxscope.model.lines import Program
 from onnxscope.model.listing import listings
 from onnxscope.model.load import load
+from tests.support.models import floats, model
 from tests.support.sourced import CODE, net, note_as_dynamo, note_as_tracing
 from tests.support.views import Headless, chain, source_rows, text_of
 
@@ -134,8 +135,8 @@ def test_the_line_where_the_zero_is_born_is_lit_in_its_iteration_only():
 def test_each_pitfall_comes_with_its_source(name):
     pitfall = pitfalls.load(name)
     for path, code in ((pitfall.model, pitfall.source), (pitfall.fixed_model, pitfall.fixed_source)):
-        model = load(onnx.load(path), Limits())
-        (listing,) = listings(Program(model), found_texts(model, None)).values()
+        loaded = load(onnx.load(path), Limits())
+        (listing,) = listings(Program(loaded), found_texts(loaded, None)).values()
         assert listing.text.content == code
     for path in pitfall.model.parent.glob("exercise.onnx"):
         assert found_texts(load(path, Limits()), None) == []
@@ -181,6 +182,38 @@ def test_a_file_that_has_changed_gets_no_shapes(note, change, tmp_path):
     page = opened(note, tmp_path, CHANGES[change])
     assert "net.py has changed since the export" in said(page, "foot")
     assert list(source_rows(page)) == [11, 13, 14, 15]
+
+
+MERGED = """\
+def forward(x):
+    a = x.sin().transpose(0, 1).contiguous()
+    b = heads(a)
+    c = b.transpose(0, 1) + a.view(1)
+    d = heads(c)
+    return d.split(1)
+def heads(x):
+    x = x.cos()
+    return x.permute(1, 0)
+"""
+
+
+def test_a_shape_says_if_the_last_operation_of_its_line_is_in_another_node(tmp_path):
+    made = model("""g (float[2,3] x) => (float[?,?] y, float[?,?] z) {
+        a = Sin(x)  b = Cos(a)  c = Add(b, a)  d = Neg(c)  t = Transpose(d)
+        y, z = Split<num_outputs=2>(t)
+    }""")
+    for node, lines in zip(made.graph.node, ([2], [3, 8], [4], [5], [6]), strict=False):
+        note_as_dynamo(node, FILE, lines, code=MERGED)
+    made.graph.node[4].metadata_props.add(key="pkg.onnxscript.rewriter.rule_name", value="TransposeTranspose")
+    (tmp_path / "net.py").write_text(MERGED)
+    page = Headless(made, {"x": floats(2, 3)}, source=tmp_path / "net.py", tries=False)
+    assert shapes(page) == {
+        2: "2×3 before .transpose",
+        3: "2×3 before .permute",
+        4: "2×3",
+        5: "2×3 › Transpose",
+        6: "3×2 › Split",
+    }
 
 
 def test_a_file_of_another_name_counts_only_if_its_lines_are_quoted(tmp_path):

@@ -3,7 +3,7 @@
 from onnxscope.base.errors import NotFoundError
 from onnxscope.model.graph import Node
 from onnxscope.model.lines import Call
-from onnxscope.render import source_view
+from onnxscope.render import line_results
 from onnxscope.session import lines
 from onnxscope.session.cursor import Cursor
 from onnxscope.widgets import source
@@ -35,7 +35,7 @@ def source_line(state: ViewState, file: str, line: int) -> None:
     shown_visit = shown.program.pass_of(shown.visit, shown.cursor).get(line)
     earlier = [visit for visit in visits if visit.call is shown.visit.call]
     visit = shown_visit if shown_visit in visits else earlier[-1] if earlier else visits[0]
-    results = source_view.results(state.picture, visit)
+    results = line_results.results(state.picture, visit)
     _select(state, results[-1][0] if results else visit.nodes[-1], visit.call)
 
 
