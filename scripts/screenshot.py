@@ -23,6 +23,7 @@ def main() -> None:
         lab.open(page, lab.write([CELL]))
         jupyter.run_cell(page, 0)
         page.locator("[data-role~=origin]").wait_for()
+        page.locator("[data-mark~=origin]").wait_for()
         picture = page.locator(".jp-Cell").screenshot()
     if len(picture) > MOST_BYTES:
         raise SystemExit(f"The picture has {len(picture):,} bytes, and may have {MOST_BYTES:,}.")

@@ -13,7 +13,7 @@ _SCRIPT_FRAME = re.compile(r"^(.+?)\((\d+)\): (\S+)", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'File "(.+?)", line (\d+)(?:, in (\S+))?[^\n]*(?:\n +(?!File ")([^\n]+))?')
 _UNDERLINED = re.compile(r"^(.*)\n *~+(?: <--- HERE)?$", re.MULTILINE)  # how torch.jit.script quotes a line
 _TRACER = re.compile(r"(^|[/\\])torch[/\\](jit[/\\]_trace\.py|onnx[/\\])")
-_LIBRARY = re.compile(r"(^|[/\\])torch[/\\]|^<")
+_LIBRARY = re.compile(r"(^|[/\\])torch[/\\]|^<(?!ipython-input)")
 Exporter = Literal["torchscript", "dynamo", ""]
 
 

@@ -246,7 +246,7 @@ def _axis(size: int, formula: Formula, kind: str) -> list[Piece]:
 
 def is_few_numbers(value: Value) -> bool:
     """Shapes, indices, bounds and conditions say more by their values than by their own shape."""
-    most = {"i": 6, "u": 6, "b": 3}.get(value.dtype.kind, 0)
+    most = {"i": 6, "u": 6, "b": 3}.get(value.dtype.kind, 0) if value.is_tensor else 0
     return len(value.shape) <= 1 and 0 < value.content.count <= most
 
 

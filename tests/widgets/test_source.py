@@ -216,6 +216,15 @@ def test_a_shape_says_if_the_last_operation_of_its_line_is_in_another_node(tmp_p
     }
 
 
+def test_a_line_may_make_a_sequence_in_a_notebooks_cell():
+    made = model(
+        "g (float[2] x) => (float[4] y) { s = SequenceConstruct(x, x) y = ConcatFromSequence<axis=0>(s) }"
+    )
+    for number, node in enumerate(made.graph.node, 1):
+        note_as_dynamo(node, "<ipython-input-3-ab>", [number], code="s = [x, x]\nreturn torch.cat(s)")
+    assert shapes(Headless(made, {"x": floats(2)}, tries=False)) == {1: "sequence of 2", 2: "4"}
+
+
 def test_a_file_of_another_name_counts_only_if_its_lines_are_quoted(tmp_path):
     assert 9 in source_rows(opened(note_as_dynamo, tmp_path, name="copy.py"))
     page = opened(note_as_tracing, tmp_path, name="copy.py")
