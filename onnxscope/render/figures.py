@@ -56,6 +56,7 @@ def of_value(array: Array, kind: str, window: Window) -> Any:
     with np.errstate(all="ignore"):
         made = {"histogram": _histogram, "line": _line, "heatmap": _heatmap, "image": _image}[kind](part)
     if kind in ("line", "heatmap"):
+        made.data[0].update(xhoverformat="d", yhoverformat="d" if kind == "heatmap" else "")
         _keep_whole_numbers(made, part, "y" if kind == "line" else "z")
     return made.update_layout(shapes=pointer(array, kind, window))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from typing import Any
 
 from onnx import TensorProto
@@ -58,6 +59,12 @@ def gist(index: Index, value: Value) -> str:
     return ", ".join(filter(None, (span, oddities(summary))))
 
 
+def unbroken(gist: str) -> Markup:
+    """A line may end after a comma, and not in the middle of 1e-06."""
+    parts = [[" ", tag("span", part)] for part in re.split("(?<=,) ", gist)]
+    return tag("span", parts[0][1], parts[1:], cls="os-gist")
+
+
 def _item(item: Any) -> str:
     if isinstance(item, str):
         return repr(words.shorten(item, 20))
@@ -77,7 +84,7 @@ def value_row(
     else:
         title = tag("span", name, cls="os-dim")
     numbers = gist(index, value) if live or _may_leave(value) else ""
-    facts = tag("span", shape(value, live), " ", tag("span", numbers, cls="os-gist"))
+    facts = tag("span", shape(value, live), " ", unbroken(numbers))
     if links:
         return tag("tr", head, tag("td", facts, tag("div", links, title, cls="os-port os-ways")))
     return tag("tr", head, tag("td", tag("div", facts, title, cls="os-port")), last)

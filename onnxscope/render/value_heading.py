@@ -39,7 +39,7 @@ def facts(index: Index, value: Value, array: Any, window: Window) -> Markup:
 
 
 def _line(what: Markup, gist: str) -> Markup:
-    return tag("p", what, " ", tag("span", gist, cls="os-gist"))
+    return tag("p", what, " ", inspector.unbroken(gist))
 
 
 def _range(summary: Summary, *more: str) -> str:
@@ -128,4 +128,4 @@ def spot(array: Any, window: Window, targets: list[str], shows_number: bool) -> 
     title = f"Keep this {'number' if chosen else 'value'} in sight while you step"
     watch = button("Watch", "watch", "os-link", title, element=bool(chosen))
     jumps = [button(_JUMPS[to], "jump", "os-link", to=to) for to in targets]
-    return tag("div", chosen, watch, jumps, cls="os-row os-spot")
+    return tag("div", jumps, tag("span", chosen, " ", watch), cls="os-row os-spot")
