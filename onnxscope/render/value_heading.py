@@ -27,7 +27,8 @@ def facts(index: Index, value: Value, array: Any, window: Window) -> Markup:
     """The name, type and statistics. A sequence has those of all its items, and a line for the shown one."""
     name = tag("h3", tag("span", value.name, cls="os-node-name"))
     if value.content.kind != "sequence" or value.is_empty:
-        return join(name, _line(inspector.shape(value), _statistics(array) or inspector.gist(index, value)))
+        gist = _statistics(array) or inspector.gist(index, value)
+        return tag("div", name, " ", _line(inspector.shape(value), gist), cls="os-facts")
     item, whole = item_of(value, window.item), _range(index.trace.summary(value))
     label = item.label if item.is_tensor else item.content.kind
     own = _statistics(array) or _range(index.trace.summary(item))
