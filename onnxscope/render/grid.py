@@ -229,7 +229,7 @@ def _editor(value: Value, array: Array) -> Markup | None:
     return join(row, remark and tag("p", remark, cls="os-dim"))
 
 
-def panel(step: Step | None, value: Value, heading: Markup, content: Markup) -> Markup:
+def panel(step: Step | None, value: Value, heading: list[str | None], content: Markup) -> Markup:
     """The Values tab, or what stands above the plot of a value."""
     return join(neighbours(step, value), heading, content)
 

@@ -20,7 +20,6 @@ from onnxscope.render import (
     value_heading,
 )
 from onnxscope.render.grid import Window
-from onnxscope.render.markup import Markup, join
 from onnxscope.render.pair_figures import coverage, error_over_steps
 from onnxscope.trace.steps import Value
 from onnxscope.widgets.state import ViewState
@@ -100,17 +99,17 @@ def _values(state: ViewState) -> Panel:
 
 def _heading(
     state: ViewState, value: Value, array: Any, window: Window, both: seeking.Both, whole: int = 0
-) -> Markup:
+) -> list[str | None]:
     """`whole` counts the last axes that a plot shows whole, and that need no index."""
     picture = state.picture
     targets = seeking.targets(picture.index, value, both)
-    return join(
+    return [
         value_heading.facts(picture.index, value, array, window),
         value_heading.whereabouts(value, state.current, picture.position),
         grid.remark(picture.marks.pairs, value, state.shows_both),
         value_heading.pickers(value, array, window, whole, state.picks),
         value_heading.spot(array, window, targets, window.is_found or not whole),
-    )
+    ]
 
 
 def _plot(state: ViewState) -> Panel:
