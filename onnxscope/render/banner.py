@@ -97,7 +97,7 @@ def _without_a_fault(report: Report, live: bool) -> Markup:
 def _one_line(lead: str, remarks: list[str]) -> Markup:
     """What does not fit is cut off, until a click unfolds it."""
     line = tag("summary", tag("b", lead), [[" ", tag("span", remark)] for remark in remarks])
-    return tag("details", line, cls="os-words os-brief")
+    return tag("details", line, cls="os-words os-one-line")
 
 
 def told(fault: Finding) -> tuple[str, list[tuple[str, str]]]:

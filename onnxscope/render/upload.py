@@ -53,5 +53,5 @@ def _row(file: Listed) -> Markup:
         button(do.title(), do, attributes={"aria_label": f"{do.title()} {file.name}"}, name=file.name)
         for do in file.actions
     ]
-    note = tag("span", file.note, cls="os-note", title=file.note or None)
+    note = tag("span", file.note, cls="os-file-note", title=file.note or None)
     return tag("li", tag("span", file.role), tag("code", file.name), tag("span", size), note, buttons)
