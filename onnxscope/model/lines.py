@@ -73,7 +73,6 @@ class Program:
         self.stacks = {node: sites for node in self.order if (sites := stack(node))}
         self.visits: dict[Node, list[Visit]] = {}  # those that a node belongs to, outermost first
         self.lines: dict[Line, list[Visit]] = {}
-        self.calls: set[Call] = set()
         self._arrange([node for node in self.stacks if not node.is_constant])
         for node in self.stacks.keys() - self.visits.keys():
             self._place_constant(node)
@@ -84,7 +83,6 @@ class Program:
             nodes, depth, caller = pending.pop()
             visits = self._visits_of(nodes, depth, caller)
             for visit in visits:
-                self.calls.add(visit.call)
                 self.lines.setdefault(visit.line, []).append(visit)
                 for node in visit.nodes:
                     self.visits.setdefault(node, []).append(visit)

@@ -67,7 +67,6 @@ def trait(state: ViewState) -> dict[str, Any]:
     lit = shown.visit.nodes[:_MOST_LIT] if state.source.is_picked(shown.anchor) else []
     return {
         "open": True,
-        "isOnly": len(shown.program.calls) == 1,
         "stack": str(source_view.stack(shown)),
         "rows": str(source_view.rows(shown)),
         "foot": str(source_view.foot(shown, _strays(state))),

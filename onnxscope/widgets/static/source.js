@@ -4,7 +4,6 @@
  * @typedef {object} Shown
  * @property {boolean} [open]
  * @property {string} [why] there is no source
- * @property {boolean} [isOnly] there is no other function, so the view need not keep room for one
  * @property {string} [stack]
  * @property {string} [rows]
  * @property {string} [foot]
@@ -47,7 +46,6 @@ export class Source {
     const { open = false, why = "", stack = "", rows = "", foot = "" } = shown;
     this.shown = shown;
     this.page.part(".os-code").hidden = !open;
-    this.page.part(".os-code").classList.toggle("os-snug", Boolean(shown.isOnly));
     this.toggle.setAttribute("aria-pressed", String(open));
     this.toggle.title = why || this.title;
     this.page.write(".os-callers", stack);
