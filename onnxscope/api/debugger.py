@@ -55,6 +55,7 @@ def debug(
     good: Any = None,
     reference: Any = None,
     source: Any = None,
+    hide_diagnosis: bool = False,
     **options: Unpack[Options],
 ) -> Debugger:
     """Record a model and rest on the origin of what went wrong. In a notebook, the result is the widget.
@@ -62,11 +63,12 @@ def debug(
     With `run=False` it rests before the first node. `good` gives inputs that work, to compare with.
     `reference` is a PyTorch module, a callable or expected outputs, to hold the numbers against.
     `source` is the Python file that the model was exported from, to show beside the graph.
+    With `hide_diagnosis` it rests before the first node, and shows no diagnosis until `reveal` is called.
     """
     texts = named_texts(source)
     recorder = start(model, inputs, options)
     texts += found_texts(recorder.trace.model, reference)
-    session = DebugSession(recorder, good, run, options.get("tries", True), reference, texts)
+    session = DebugSession(recorder, good, run, options.get("tries", True), reference, texts, hide_diagnosis)
     try:
         session.wait_for_reference()
     except BaseException:
@@ -89,6 +91,10 @@ class Debugger:
     @property
     def report(self) -> Report:
         return self._session.wait()
+
+    def reveal(self) -> None:
+        """Show the diagnosis that `hide_diagnosis` has kept back."""
+        self._session.reveal()
 
     @property
     def comparison(self) -> Comparison | None:
@@ -331,6 +337,8 @@ class Debugger:
     def snapshot(self, view: str | None = None) -> Snapshot:
         """A static picture of the `cause`, `modules` or `all` view, which a saved notebook keeps."""
         report = self.report
+        if self._session.is_hidden:
+            return static_pages.hidden_snapshot(self.trace, self._session.cursor.horizon, self.current, view)
         picture = Picture.of(report, self.comparison, self._session.placed_cursor().horizon)
         picture.show(view or picture.view)
         return static_pages.snapshot(picture, report, self.current, self._edit_note())
@@ -387,7 +395,7 @@ class Debugger:
 
     def __repr__(self) -> str:
         session = self._session
-        report = session.report
+        report = session.shown_report
         state = report.verdict if report else f"{words.count(len(session.trace.steps), 'step')} recorded"
         step = session.cursor.current
         place = step.title if step else "the start"

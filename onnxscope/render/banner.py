@@ -18,6 +18,7 @@ _SIGNS = {
     "warning": "▲",
     "note": "●",
     "unknown": "?",
+    "hidden": "?",
 }
 _WORKING = "Put the shapes that report.working_inputs gives beside these"
 _CLAUSE_END = re.compile(r"; (?![^(]*\))")  # outside brackets
@@ -40,6 +41,20 @@ def recording(name: str, fraction: float, detail: str, paused: bool) -> Markup:
     detail = detail.replace("\n", " ")
     text = tag("div", head, f" · {detail}", paused and " · Step or Continue records more", cls="os-words")
     return _frame("recording", text, tag("progress", value=f"{fraction:.3f}", max=1))
+
+
+def is_hidden(name: str) -> str:
+    return f"The diagnosis of {words.shorten(name, 60)} is hidden."
+
+
+def hidden(name: str) -> Markup:
+    """It looks the same for a healthy model and for one that fails."""
+    text = tag(
+        "div", tag("b", is_hidden(name)), " Step through the run, and see what you find.", cls="os-words"
+    )
+    return _frame(
+        "hidden", text, tag("div", button("Show the diagnosis", "show_diagnosis"), cls="os-actions")
+    )
 
 
 def trouble(message: str) -> Markup:

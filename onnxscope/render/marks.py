@@ -57,7 +57,12 @@ def _origins(finding: Finding) -> list[Place]:
 
 class Marks:
     def __init__(
-        self, index: Index, report: Report | None, finding: Finding | None, comparison: Comparison | None
+        self,
+        index: Index,
+        report: Report | None,
+        finding: Finding | None,
+        comparison: Comparison | None,
+        is_hidden: bool = False,
     ) -> None:
         self.index, self.report, self.finding = index, report, finding
         self.naming: Naming | None = None  # with it, shapes are written in names
@@ -67,7 +72,7 @@ class Marks:
         self.births = _marked([place for f in faults if f.births for place in _origins(f)])
         shown = [place for f in faults if f.severity != "note" for place in f.symptoms]
         symptoms = [p for p in shown if not p.step or p.step not in self.origins.get(p.spec, ())]
-        self.failures = _marked([*map(Place.at, index.trace.failures), *symptoms])
+        self.failures = _marked([] if is_hidden else [*map(Place.at, index.trace.failures), *symptoms])
         # A plain run names the Loop around a failure without a step, and so without an iteration.
         self._around_failures = {frame for step in index.trace.failures for frame in step.frame.chain}
         for node, steps in self.failures.items():

@@ -34,8 +34,9 @@ def counterpart(finding: Finding, earlier: Report, later: Report) -> Finding | N
 
 
 class Picture:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, is_hidden: bool = False) -> None:
         self.trace = trace
+        self.is_hidden = is_hidden  # whether the diagnosis is; it then gets no report, and marks no failure
         self.index = Index(trace)
         self.view: View = "modules"
         self.report: Report | None = None
@@ -54,7 +55,7 @@ class Picture:
         self.corners: dict[Box, tuple[float, float]] = {}  # each box's top left
         self.open_boxes: list[Box] = []  # those that show a body
         self._repeating: list[Box] = []  # those whose label or badges depend on an iteration
-        self.marks = Marks(self.index, None, None, None)
+        self.marks = Marks(self.index, None, None, None, is_hidden)
 
     @staticmethod
     def of(report: Report, comparison: Comparison | None = None, position: int | None = None) -> "Picture":
@@ -104,7 +105,7 @@ class Picture:
     def refresh(self) -> None:
         """Take in the steps that have been recorded since."""
         self.index.update()
-        self.marks = Marks(self.index, self.report, self.finding, self.comparison)
+        self.marks = Marks(self.index, self.report, self.finding, self.comparison, self.is_hidden)
         self.marks.naming = self.naming if self.shows_names else None
         place = self.finding and (self.finding.origin or self.finding.symptom)
         self.index.subject = place.step if place else None

@@ -77,6 +77,15 @@ def snapshot(picture: Picture, report: Report, current: Step | None, edited: str
     return Snapshot(str(drawn), "\n".join(line for line, _ in lines))
 
 
+def hidden_snapshot(trace: Trace, position: int, current: Step | None, view: str | None) -> Snapshot:
+    """The graph alone, as far as the cursor has come."""
+    picture = Picture(trace, is_hidden=True)
+    picture.position = position
+    picture.show(view or picture.view)
+    text = words.plain(banner.is_hidden(trace.model.name))
+    return Snapshot(str(_still_graph(picture, current, text)), text)
+
+
 def _still_graph(
     picture: Picture, current: Step | None, label: str, heading: str = "", top: int = 0
 ) -> Markup:

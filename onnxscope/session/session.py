@@ -45,6 +45,7 @@ class DebugSession:
         tries: bool = True,
         reference: Any = None,
         texts: Sequence[Text] = (),
+        is_hidden: bool = False,
     ) -> None:
         self.lock = threading.RLock()
         self._edit_ended = threading.Condition(self.lock)
@@ -53,6 +54,7 @@ class DebugSession:
         self._paused = False  # by an interrupt or by Pause: nothing is recorded until a move asks for more
         self._editing = False  # an edit or an undo is replacing the run
         self._moved = False
+        self._is_hidden = is_hidden
         self.jobs: list[jobs.Job] = []  # the widget's that are under way
         self._tries = tries
         self._watcher: Watcher | None = None
@@ -77,6 +79,16 @@ class DebugSession:
         """The latest report. The first comes with the diagnosis, and a final one may replace it."""
         with self.lock:
             return self._run.report
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the user wants to find the cause unaided. No report moves the cursor meanwhile."""
+        return self._is_hidden
+
+    @property
+    def shown_report(self) -> Report | None:
+        """The report that may be shown to someone who has not asked for it."""
+        return None if self._is_hidden else self.report
 
     @property
     def cursor(self) -> Cursor:
@@ -160,6 +172,11 @@ class DebugSession:
         return self._run.examination.status()
 
     # Changes that never wait
+
+    def reveal(self) -> None:
+        with self.lock:
+            self._is_hidden = False
+        self._repaint()
 
     def take_cursor(self) -> None:
         """From now on the cursor is the user's, and a report leaves it where it is."""
@@ -326,6 +343,7 @@ class DebugSession:
         )
         cursor = Cursor(recorder.trace.steps, lambda index: self._has_step(run, index), lambda: self._paused)
         sizing = Sizing(recorder.trace, self._tries)
+        rest = rest and not self._is_hidden
         run: Run = Run(recorder, examination, background, cursor, sizing, cursor_awaits_report=rest, fix=fix)
         examination.on_report = lambda: self._publish(run)
         return run
@@ -422,7 +440,7 @@ class DebugSession:
             if not source:  # Another thread has been quicker.
                 raise OnnxscopeError(f"There is no edit to {verb}.")
             run = source.pop()
-            run.cursor_awaits_report = run.report is None
+            run.cursor_awaits_report = run.report is None and not self._is_hidden
             left.append(self._run)
             self._switch_to(run)
         self.wait_for_reference()

@@ -15,7 +15,7 @@ from IPython.display import DisplayHandle, display
 
 from onnxscope.base import words
 from onnxscope.diagnosis.report import Report
-from onnxscope.render import static_pages
+from onnxscope.render import banner, static_pages
 from onnxscope.render.picture import Picture
 from onnxscope.session.session import DebugSession
 
@@ -123,7 +123,7 @@ class Outputs:
         handle.display(bundle, raw=True, metadata=metadata)  # type: ignore[no-untyped-call]
         self._handles.append(handle)
         self._metadata, self._cell_context = metadata, contextvars.copy_context()
-        if self._session.report is None:
+        if self._session.shown_report is None:
             self._without_report.append(handle)
 
     def drop_references(self, shown: Picture) -> None:
@@ -146,18 +146,19 @@ class Outputs:
         """
         session = self._session
         if not session.edits:
-            self._unedited = session.report
+            self._unedited = session.shown_report
         if self._page_places_itself:
             if self._is_stale(shown):
                 self._update(self._handles, self._drawn(shown))
-        elif self._without_report and session.report:
+        elif self._without_report and session.shown_report:
             self._update(self._without_report, self._reference | self._drawn(shown))
             self._without_report = []
         if self._listener:
             self._drawn(shown)
 
     def _subject_of(self, shown: Picture) -> tuple[object, ...]:
-        return self._session.trace, self._session.report, self._session.error, shown.comparison
+        session = self._session
+        return session.trace, session.shown_report, session.is_hidden, session.error, shown.comparison
 
     def _is_stale(self, shown: Picture) -> bool:
         return list(map(id, self._subject)) != list(map(id, self._subject_of(shown)))
@@ -172,6 +173,9 @@ class Outputs:
     def _draw(self, shown: Picture) -> Still:
         session, report = self._session, self._session.report
         name = session.trace.model.name
+        if session.is_hidden:
+            text = words.plain(banner.is_hidden(name))
+            return {"text/plain": text, "text/html": static_pages.no_verdict(text)}
         edited = static_pages.edit_note(session.edits, session.model_edited, self._unedited)
         if report is None:
             why = f"stopped: {session.error}" if session.error else "had not ended when this was written."

@@ -101,6 +101,8 @@ class Presenter:
         session, picture = self._session, self._state.picture
         if session.error:
             return banner.trouble(str(session.error))
+        if picture.is_hidden:
+            return banner.hidden(session.trace.model.name)
         if picture.report is None:
             return banner.recording(session.trace.model.name, *session.status(), paused=not session.recording)
         is_shown = picture.comparison is not None and picture.comparison is self._state.with_working
@@ -114,7 +116,7 @@ class Presenter:
         # While recording, a step must not cost a new picture: the watcher's next round brings one.
         progress = started // self.repaint_interval if self._session.recording else len(picture.trace.steps)
         naming = picture.naming if picture.shows_names else None
-        marks = (id(picture.report), id(picture.finding), id(picture.comparison), naming)
+        marks = (id(picture.report), id(picture.finding), id(picture.comparison), naming, picture.is_hidden)
         key = (self._state.runs, picture.layouts, progress, marks)
         if key == self._scene_key:
             return {}

@@ -85,7 +85,7 @@ class ViewState:
 
     def _start_run(self, view: str) -> None:
         """Forget all that belongs to the previous trace."""
-        self.picture = Picture(self.session.trace)
+        self.picture = Picture(self.session.trace, self.session.is_hidden)
         self.picture.show(view)
         self.live = Live(self.session.sizing)
         if not self.busy:  # The edit came from Python, and the notice is about an earlier one.
@@ -138,10 +138,23 @@ class ViewState:
         with self.session.lock:
             self.notice = notices.notice(text, tone)
 
+    def say_verdict(self, done: str, verdict: str, tone: str) -> None:
+        if self.session.is_hidden:
+            self.say(done)
+        else:
+            self.say(f"{done} The verdict is now: {verdict}.", tone)
+
     @property
     def busy(self) -> str:
         """What is moving the cursor or replacing the run, if anything is."""
         return next((each.doing for each in reversed(self.running) if each.lane == RUN), "")
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the picture's run has its report, be that shown or hidden."""
+        if self.picture.is_hidden:
+            return self.session.report is not None and self.picture.trace is self.session.trace
+        return self.picture.report is not None
 
     @property
     def step(self) -> Step | None:
@@ -188,7 +201,8 @@ class ViewState:
         if self.picture.trace is not session.trace:
             self._kept = self._kept or (self.bookmark() if self.selected_by_user else None)
             self._start_run(self.picture.view)
-        picture, report = self.picture, session.report
+        picture, report = self.picture, session.shown_report
+        picture.is_hidden = session.is_hidden
         before, self.current = self.current, session.cursor.current
         # Until the cursor has its place, the graph fills in as far as the recording has come.
         steps = session.trace.steps
@@ -210,7 +224,7 @@ class ViewState:
     def _keep_selection(self, mark: Bookmark) -> None:
         """A new run fills in bit by bit, and its first report moves the cursor."""
         self.return_to(mark)
-        self._kept = None if self.picture.report else mark
+        self._kept = None if self.has_ended else mark
         if self.node and self.selected_by_user and not self._kept:
             self.picture.expose(self.step or self.node)
 

@@ -41,10 +41,14 @@ class Panel:
 
 _NO_VALUE = Panel(notices.hint("Select a node that has run."))
 _RECORDING = Panel(notices.paragraph("Still recording."))
+_HIDDEN = Panel(notices.hint("This tab is hidden with the diagnosis."))
+_TELLING = ("findings", "sizes", "try")
 
 
 def panel(state: ViewState, scene_key: Hashable) -> Panel:
     """The open tab. `scene_key` changes whenever the graph is drawn again, and the timeline follows it."""
+    if state.picture.is_hidden and state.tab in _TELLING:
+        return _HIDDEN
     if state.tab == "timeline":
         return _timeline(state, scene_key)
     return _TABS[state.tab](state)
@@ -75,7 +79,7 @@ def _why(state: ViewState, axis: Ref) -> story.Why:
 def _axis_in_question(state: ViewState) -> Ref | None:
     """The axis that the finding blames on the selected step, or else its first empty one."""
     step, finding = state.step, state.picture.finding
-    if step is None:
+    if step is None or state.picture.is_hidden:
         return None
     origin = finding.origin if finding else None
     if origin and origin.step is step and origin.axes:

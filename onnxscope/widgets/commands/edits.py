@@ -57,7 +57,7 @@ def _rerun(state: ViewState, switch: Callable[[], object], done: str, doing: str
                     _return_to_iteration(state, mark)
         finally:
             state.history.waits = False
-        state.say(f"{done}. The verdict is now: {report.verdict}.", report.tone)
+        state.say_verdict(f"{done}.", report.verdict, report.tone)
 
     return Task(work, doing)
 

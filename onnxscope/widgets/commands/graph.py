@@ -96,4 +96,8 @@ def show_finding(state: ViewState, at: int | None = None) -> None:
         reveal(state, place.spec.id, place.step and place.step.index)
 
 
-COMMANDS = by_name(view, select, toggle, fold, reveal, show_cursor, finding=show_finding)
+def show_diagnosis(state: ViewState) -> None:
+    state.session.reveal()
+
+
+COMMANDS = by_name(view, select, toggle, fold, reveal, show_cursor, show_diagnosis, finding=show_finding)

@@ -73,11 +73,11 @@ def is_behind(state: ViewState) -> bool:
 
 def _next_job(state: ViewState) -> Callable[[], None] | None:
     live, picture = state.live, state.picture
-    if live.is_working or live.is_stopped or live.trouble or picture.report is None:
+    if live.is_working or live.is_stopped or live.trouble or not state.has_ended:
         return None
     if (state.shows_names or live.wants_formulas) and picture.naming is None:
         return partial(_find_names, state, live, picture)
-    is_wanted = state.tab == "sizes" or live.request.sizes is not None
+    is_wanted = (state.tab == "sizes" and not picture.is_hidden) or live.request.sizes is not None
     if is_wanted and (live.outlook is None or live.outlook.request != live.request):
         return partial(_look_ahead, state, live, picture, live.request)
     return None
@@ -160,7 +160,7 @@ def run_size(state: ViewState) -> Task | None:
         state.session.edit(fork)
         verdict = state.session.wait_for_diagnosis().verdict
         done = f"Ran it at {where}, with the inputs cut or repeated."
-        state.say(f"{done} The verdict is now: {verdict}.", verdict)
+        state.say_verdict(done, verdict, verdict)
 
     return Task(work, f"Running {where}")
 
