@@ -19,7 +19,7 @@ def main() -> None:
         jupyter.jupyterlab(Path(folder)) as lab,
         jupyter.browser() as browser,
     ):
-        page = jupyter.new_page(browser, width=1720, scale=1)
+        page = jupyter.new_page(browser, width=1800, scale=1)
         lab.open(page, lab.write([CELL]))
         jupyter.run_cell(page, 0)
         page.locator("[data-role~=origin]").wait_for()
