@@ -1,13 +1,16 @@
 """Hold plain runs against the stepped one."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from onnxscope.base import tensors, words
-from onnxscope.comparing.measure import FAR_APART, Gap
+from onnxscope.comparing import gpu_rounding
+from onnxscope.comparing.measure import COMPARED, FAR_APART, Gap, Tolerance
 from onnxscope.comparing.scales import Scales
 from onnxscope.operators.terms import Ref
+from onnxscope.runtime.providers import ON_GPU, ON_WASM
 from onnxscope.trace.content import Content, Outcome, Rerun
 from onnxscope.trace.steps import Step, Value
 from onnxscope.trace.trace import Trace
@@ -19,26 +22,41 @@ _AMPLIFYING = {
     "ArgMax", "ArgMin", "Atan", "Ceil", "DynamicQuantizeLinear", "Floor", "Greater", "GreaterOrEqual", "Less",
     "LessOrEqual", "MatMulNBits", "NonMaxSuppression", "QuantizeLinear", "Round", "Sign", "Sin", "TopK",
 }  # fmt: skip
+# An optimizer may fuse these into a kernel that computes in 8 bits.
+_QUANTIZED = ("DequantizeLinear", "QLinear")
 
 
 def difference(trace: Trace, outcome: Outcome) -> str:
     """How a plain run's outputs differ from the stepped ones; empty if they agree or are random."""
-    return next((how for _, how in differences(trace, trace.results, outcome.outputs)), "")
+    found = differences(trace, trace.results, outcome.outputs, bound_for(trace, outcome))
+    return next((how for _, how in found), "")
+
+
+def bound_for(trace: Trace, outcome: Outcome) -> float:
+    """How far off a whole run may be. In a browser that is what rounding explains, if it cannot grow."""
+    ran = outcome.providers.ran
+    if not {ON_GPU, ON_WASM} & set(ran):
+        return FAR_APART
+    tolerance = replace(Tolerance.of(trace), least=COMPARED.rtol)
+    may_grow = any(amplifies(step) or step.op.startswith(_QUANTIZED) for step in trace.steps)
+    if may_grow or tolerance.precision != "float32":
+        return FAR_APART
+    return min(tolerance.whole + (gpu_rounding.approximated(trace) if ON_GPU in ran else 0), FAR_APART)
 
 
 def differences(
-    trace: Trace, stepped: Sequence[Value | None], plain: Sequence[Content]
+    trace: Trace, stepped: Sequence[Value | None], plain: Sequence[Content], bound: float
 ) -> Iterator[tuple[Value, str]]:
     if any(node.is_random for node in trace.model.nodes):
         return
     scales = Scales(trace)
     for value, content in zip(stepped, plain, strict=False):
         are_tensors = value and value.is_tensor and content.kind == "tensor"
-        if value and are_tensors and (how := _how(trace, value, content, scales)):
+        if value and are_tensors and (how := _how(trace, value, content, scales, bound)):
             yield value, how
 
 
-def _how(trace: Trace, value: Value, content: Content, scales: Scales) -> str:
+def _how(trace: Trace, value: Value, content: Content, scales: Scales, bound: float) -> str:
     if value.shape != content.shape:
         got, wanted = words.brackets(content.shape), words.brackets(value.shape)
         return f"{value.name} has the shape {got} instead of {wanted}"
@@ -52,7 +70,7 @@ def _how(trace: Trace, value: Value, content: Content, scales: Scales) -> str:
     if (np.isfinite(ours) & ~np.isfinite(theirs)).any():
         return f"{value.name} has NaN or Inf where stepping gives numbers"
     gap = Gap.between(theirs, ours).finite
-    if gap.overall(scales.of(value)) <= FAR_APART:
+    if gap.overall(scales.of(value)) <= bound:
         return ""
     at = int(gap.distances.argmax())
     where = Ref("element", value, at).name

@@ -17,6 +17,7 @@ from onnxscope.trace.trace import Trace
 _ROUNDINGS = 10  # of one kernel that sums nothing
 _SINE = 2.0**-11  # WGSL's bound between -π and π
 _ARC = 2.0**-13  # and one above its bound for asin and acos
+_OF_ANGLES, _ARCS = ("Sin", "Cos", "Tan"), ("Asin", "Acos", "Atan")
 # These are built of terms near 1, however small their result is.
 _NEAR_ONE = {
     "Acosh", "Asinh", "Atanh", "Celu", "Elu", "Erf", "HardSigmoid", "Log", "LogSoftmax", "Selu", "Sigmoid",
@@ -38,6 +39,11 @@ def allowance_for(trace: Trace, scales: Scales, step: Step, value: Value) -> All
     return Allowance(max(COMPARED.rtol, rtol), COMPARED.atol, floor)
 
 
+def approximated(trace: Trace) -> float:
+    """What a whole run may be off by on top of rounding, as shaders approximate sines and their like."""
+    return _SINE * math.sqrt(sum(step.op in (*_OF_ANGLES, *_ARCS) for step in trace.steps))
+
+
 def is_rounded_otherwise(step: Step, ours: Any, theirs: Any) -> bool:
     """A quantizer computes in floats before it rounds, so a few of its results may land one level apart."""
     if not (step.op.endswith("QuantizeLinear") or step.op.startswith("QLinear")):
@@ -49,13 +55,13 @@ def is_rounded_otherwise(step: Step, ours: Any, theirs: Any) -> bool:
 
 
 def _absolute(trace: Trace, step: Step, value: Value, unit: float) -> Any:
-    if step.op in ("Sin", "Cos", "Tan"):
+    if step.op in _OF_ANGLES:
         angles = np.nan_to_num(np.abs(trace.read(step.inputs[0]), dtype=np.float64), posinf=0)
         error = _SINE + 2 * epsilon(np.dtype("float32")) * angles  # a large angle is reduced first
         if step.op == "Tan":
             error = error * (1 + np.nan_to_num(np.abs(trace.read(value), dtype=np.float64), posinf=0)) ** 2
         return error
-    if step.op in ("Asin", "Acos", "Atan"):
+    if step.op in _ARCS:
         return _ARC
     return 4 * unit if step.op in _NEAR_ONE else 0
 

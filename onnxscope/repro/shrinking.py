@@ -80,7 +80,8 @@ class Shrinking:
     def _differs(self, cut: Cut, outcome: Outcome) -> bool:
         value_of = {name: value for value, name in cut.names.items()}
         stepped = [value_of[output.name] for output in cut.proto.graph.output]
-        return any(fidelity.differences(self._trace, stepped, outcome.outputs))
+        bound = fidelity.bound_for(self._trace, outcome)
+        return any(fidelity.differences(self._trace, stepped, outcome.outputs, bound))
 
 
 def gist(message: str) -> str:

@@ -142,7 +142,8 @@ class _Reruns:
         # A browser also shares buffers and changes layouts, at every level.
         if plain.failed or not (trace.backend.web or fidelity.lowest_bad_level(trace, self.outcomes)):
             return None
-        wrong = next(fidelity.differences(trace, trace.results, plain.outputs), None)
+        bound = fidelity.bound_for(trace, plain)
+        wrong = next(fidelity.differences(trace, trace.results, plain.outputs, bound), None)
         return first_wrong(trace, wrong[0], self._is_changed) if wrong else None
 
     def _is_changed(self, step: Step) -> bool | None:
@@ -153,4 +154,5 @@ class _Reruns:
             return None
         old = [declared.name for declared in self._trace.model.graph.outputs]
         got = dict(zip([*old, *(name for name in names if name not in old)], outcome.outputs, strict=True))
-        return any(fidelity.differences(self._trace, step.outputs, [got[name] for name in names]))
+        bound = fidelity.bound_for(self._trace, outcome)
+        return any(fidelity.differences(self._trace, step.outputs, [got[name] for name in names], bound))
