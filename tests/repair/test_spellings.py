@@ -117,6 +117,33 @@ def test_the_schema_gives_further_spellings(op, dtype, count, attributes, how):
     assert how in held(*one_node(op, runs[0], [None, 5], 20, **attributes), runs)
 
 
+@pytest.mark.parametrize("opset", [11, 19])
+@pytest.mark.parametrize("shapes", [(4, 4), (4, (4, 1)), ((1, 3, 4), 4), (4, (2, 1, 4, 3)), ((1, 4), 4)])
+def test_a_vector_multiplies_as_a_matrix(shapes, opset):
+    arrays = [np.random.default_rng(3).standard_normal(shape, "f") for shape in shapes]
+    made = one_node("MatMul", arrays, [None] * arrays[0].ndim, opset)
+    assert held(*made, [arrays]) == ["with a matrix in place of each vector"]
+
+
+@pytest.mark.parametrize(
+    ("base", "exponent", "fits"), [("f", "i", 1), ("d", "l", 1), ("f", "d", 0), ("i", "f", 0)]
+)
+def test_an_exponent_is_cast_only_to_a_float_that_holds_it(base, exponent, fits):
+    arrays = [np.array([-2, 3, 4], base), np.array([3, 0, 2], exponent)]
+    assert sum("exponent" in how for how in held(*one_node("Pow", arrays, [None]), [arrays])) == fits
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("given", [np.float32([2, 1.5]), np.int64([7, 3])])
+def test_a_resize_holds_without_axes(given, mode):
+    rng = np.random.default_rng(4)
+    runs = [[rng.standard_normal((batch, 2, 4, 5), "f"), given] for batch in (1, 3)]
+    proto, (image, last) = one_node("Resize", runs[0], [None, 2, 4, 5], axes=[3, 2], mode=mode)
+    gap = 1 if given.dtype == np.float32 else 2
+    proto.graph.node[0].input[:] = ["x0", *[""] * gap, "x1"]
+    assert held(proto, [image, *[None] * gap, last], runs)[0].endswith("for every axis in place of axes")
+
+
 def test_a_size_is_fixed_only_if_the_inputs_fix_it():
     text = "g (float[1,2,h,8] x) => (float[1,2,8,8] y) <float[1,2,8,8] a> { a = Relu(x) y = Neg(a) }"
     dims = inferred_dims(load(model(text), Limits()))

@@ -13,7 +13,7 @@ from onnxscope.engine.stepper import Stepper
 from onnxscope.model.edit import SetVersions
 from onnxscope.model.graph import Node
 from onnxscope.repair.additions import Additions
-from onnxscope.repair.respelling import general, norms, windows
+from onnxscope.repair.respelling import general, norms, operands, windows
 from onnxscope.repair.respelling.bench import Bench, Result
 from onnxscope.repair.respelling.writer import Spelling, Writer
 from onnxscope.runtime.client import Worker
@@ -24,7 +24,7 @@ from onnxscope.trials.case import Case, DeclinedError
 from onnxscope.trials.change import Change
 from onnxscope.trials.runner import Runner
 
-_BY_OPERATOR = windows.SPELLINGS | norms.SPELLINGS
+_BY_OPERATOR = windows.SPELLINGS | norms.SPELLINGS | operands.SPELLINGS
 _MOST_OPSETS = 6
 _ORIGINAL = "the original on the CPU"
 Mended = dict[Node, tuple[Spelling, Result]]
@@ -50,7 +50,9 @@ def respell(case: Case, finding: Finding) -> Fix | None:
         if not (first := _best(bench, steps, additions)):
             if place.step.stage == "compile" and (opset := _opset_that_loads(bench, steps)):
                 return _held_against_cpu(case, cpu, _stamp(opset, place.spec.domain))
-            raise DeclinedError(f"no other spelling of {place.spec} was seen to agree with the CPU there")
+            is_known = any(spellings(Writer(steps[0].spec, bench.operands(steps[0]), additions)))
+            lack = "was seen to agree with the CPU there" if is_known else "is known"
+            raise DeclinedError(f"no other spelling of {place.spec} {lack}")
         mended, known = {steps[0].spec: first}, _known_faults(case)
         for steps in kin.values():
             node = steps[0].spec
