@@ -19,7 +19,7 @@ class Obstacle(NamedTuple):
     remedy: str
 
     def __str__(self) -> str:
-        return f"{self.what}; {self.remedy}"
+        return f"{self.what.removesuffix('.')}; {self.remedy}"
 
 
 def of_model(model: Model, failure: Failure, runtime: str) -> Obstacle | None:

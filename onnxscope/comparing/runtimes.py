@@ -15,7 +15,7 @@ from onnxscope.comparing.native import refusal_without_data
 from onnxscope.comparing.places import Places
 from onnxscope.comparing.scales import Scales
 from onnxscope.engine.plain import PlainRun
-from onnxscope.engine.stepper import Stepper
+from onnxscope.engine.stepper import Stepper, with_own_names
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.failure import Failure, RefusedError
 from onnxscope.runtime.providers import CPU, ON_GPU, ProviderUse
@@ -167,7 +167,8 @@ class _Nodes:
         self.refusals.append((step, failure))
         verb = {"crash": "dies of it", "limit": "does not finish it"}.get(failure.stage, "rejects it")
         given = words.listing([value.label for value in step.inputs]) or "nothing"
-        return [_failure(step, f"{self._who} {verb}, given {given}: {words.shorten(failure.message, 300)}")]
+        said = words.shorten(with_own_names(failure.message, step.spec), 300)
+        return [_failure(step, f"{self._who} {verb}, given {given}: {said}")]
 
     def _measured(self, step: Step, value: Value, content: Content) -> Difference:
         ours, theirs = self._trace.read(value), self._stepper.store.read(content)

@@ -163,7 +163,7 @@ def with_own_names(message: str, node: Node) -> str:
     """Put the node's names back into what a runtime says about its program."""
     names = {f"step_in_{at}": name for at, name in enumerate(node.inputs)}
     names |= {f"step_out_{at}": name for at, name in enumerate(node.outputs)}
-    placeholder = r"""step_(?:in|out)_\d+|(?<=["'(])step(?=["')])"""
+    placeholder = r"""step_(?:in|out)_\d+|(?<=["'(])step(?=["')])|(?<=\] )step(?=" )"""
     return re.sub(placeholder, lambda found: names.get(found[0], node.name), message)
 
 

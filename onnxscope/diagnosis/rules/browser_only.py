@@ -20,7 +20,7 @@ from onnxscope.diagnosis.rule import Explained, Rule, Symptom, rule
 from onnxscope.trace.steps import Step
 
 _OWN_RULES = ("no-kernel", "unknown-operator")
-_VERBS = {"compile": "is refused", "run": "raises", "crash": "crashes", "limit": "does not end"}
+_VERBS = {"compile": "is refused", "run": "fails", "crash": "crashes", "limit": "does not end"}
 
 
 def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:

@@ -23,7 +23,8 @@ def find(evidence: Evidence, explained: Explained) -> Iterator[Symptom]:
     failure = evidence.plain_failure
     if failure and failure.reason in ("opset-too-new", "ir-too-new"):
         refused = [step for step in evidence.failures if step.stage == "compile"]
-        too_new = tuple(step for step in refused if _is_too_new(step.spec, failure))
+        # An operator that ONNX does not define has no older opset to run in, and is refused alike.
+        too_new = tuple(s for s in refused if s.reason == failure.reason or _is_too_new(s.spec, failure))
         yield Symptom("opset-too-new", failure, too_new, explains_plain_run=True)
 
 

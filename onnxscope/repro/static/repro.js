@@ -76,7 +76,9 @@ async function watchGpu() {
   const request = scope.GPUAdapter.prototype.requestDevice;
   scope.GPUAdapter.prototype.requestDevice = async function (/** @type {unknown} */ options) {
     const device = await request.call(this, options);
-    device.addEventListener("uncapturederror", (/** @type {any} */ event) => fail(event.error));
+    device.addEventListener("uncapturederror", (/** @type {any} */ event) =>
+      fail(`WebGPU refuses it, which a page sees only in its console: ${event.error.message}`),
+    );
     device.lost.then((/** @type {any} */ lost) => {
       if (lost.reason !== "destroyed") fail(`The GPU device was lost: ${lost.message}`);
     });

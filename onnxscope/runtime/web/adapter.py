@@ -23,6 +23,7 @@ WORDLESS = "The runtime threw the bare number"
 _STATUS = re.compile(
     r"^(?:Can't create a session|failed to call OrtRun\(\))\. ERROR_CODE: \d+, ERROR_MESSAGE: "
 )
+_SHADER_LISTING = re.compile(r"(Error while parsing WGSL: )(?::\d+:\d+ error: )?([^\n]*).*", re.DOTALL)
 _PLACED = re.compile(r"placed on \[(\w+)\]|\]\s+(\w+) \((.*)\)\s*$")
 
 
@@ -184,6 +185,7 @@ def _name(about: dict[str, Any]) -> str:
 def failure_of(reply: Reply, stage: Stage) -> Failure:
     """What C++ throws arrives as a number, and then only the log has the words."""
     message = _STATUS.sub("", reply["error"])
+    message = _SHADER_LISTING.sub(r"\1\2", message)  # its lines of code would crowd out the reason
     if message.isdecimal():
         message = reply["logged"] or f"{WORDLESS} {message}."
     return of_onnxruntime_web(message, stage)

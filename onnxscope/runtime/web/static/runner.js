@@ -79,7 +79,8 @@ function failure(error) {
   return [{ error: String(error?.message || error), logged: plain, lacks: error?.lacks }, []];
 }
 
-/** A shader that does not compile throws nothing, and a lost device answers nothing. */
+/** A shader that does not compile throws nothing, and a lost device answers nothing.
+ * A reproducer's page says it in the same words, by which the fault is known again. */
 function watchDevices() {
   const prototype = scope.GPUAdapter.prototype;
   const request = prototype.requestDevice;
