@@ -14,7 +14,8 @@ class OnnxscopeError(Exception):
         return [f"OnnxscopeError: {self}"]
 
     def __str__(self) -> str:
-        return plain(str(self.args[0])) if self.args else ""
+        # Each argument is one line, so that no name in a message can begin a line of its own.
+        return "\n".join(plain(str(line)) for line in self.args)
 
 
 class ModelError(OnnxscopeError):

@@ -21,6 +21,7 @@ from onnxscope.base import tensors, words
 from onnxscope.base.errors import InputsError
 from onnxscope.base.limits import Limits, how_to_raise
 from onnxscope.base.tensors import Array
+from onnxscope.inputs import recipes
 from onnxscope.model.graph import Declared, text
 
 _DAMAGE = (
@@ -44,6 +45,10 @@ _COLUMNS = f"pick the model's columns, and save them with {_SAVE}."
 _TABLE = f"is a table of text, such as CSV. Read it with pandas.read_csv, {_COLUMNS}"
 _SHEET = f"is a spreadsheet. Read it with pandas.read_excel, {_COLUMNS}"
 _SOUND = f"is a recording. Load it at the model's sampling rate, and save the samples with {_SAVE}."
+
+_TEXT = "is text, and the model takes token ids. Make them with the model's tokenizer."
+_SENTENCE = " If it is a sentence, make token ids of it with the model's tokenizer."
+_RECIPES = {_IMAGE: recipes.for_photo, _SOUND: recipes.for_recording}
 
 _SIGNATURES = {
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\x00|MM\x00\*|BM....\x00{4}": _IMAGE,
@@ -69,13 +74,15 @@ def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
         if path.exists() and not path.is_file():
             raise InputsError(f"{path} is a pipe or a device. Save the inputs to a file first.")
         if not path.is_file():
-            raise InputsError(f"There is no file {path}.")
+            recipe = recipes.for_text(str(path), wanted) if _is_a_sentence(str(path)) else []
+            raise InputsError(f"There is no file {path}.{_SENTENCE if recipe else ''}", *recipe)
         _within(path.stat().st_size, path, limits)
         with path.open("rb") as file:
             head = file.read(64)
             file.seek(0)
             if what := described(path, head):
-                raise InputsError(f"{path} {what}")
+                recipe = _RECIPES[what](path, wanted) if what in _RECIPES else []
+                raise InputsError(f"{path} {what}", *recipe)
             if re.match(_SAFETENSORS, head, re.DOTALL):
                 return _safetensors(file.read(), path)
             if head.startswith(b"PK"):
@@ -201,10 +208,21 @@ def _other(data: bytes, path: Path, wanted: list[Declared], limits: Limits) -> A
     try:
         name, value = read_proto(data, path, wanted)
     except _DAMAGE:
+        if _is_text(data) and (recipe := recipes.for_text(path, wanted)):
+            raise InputsError(f"{path} {_TEXT}", *recipe) from None
         raise InputsError(
             f"{path} is not .npz, .npy, .safetensors, JSON or an ONNX tensor (.pb), or is damaged."
         ) from None
     return {name: value} if any(declared.name == name for declared in wanted) else Positional([value])
+
+
+def _is_a_sentence(name: str) -> bool:
+    return " " in name and not re.search(r"[/\\]|\.\w+$", name)
+
+
+def _is_text(data: bytes) -> bool:
+    start = data[:1024].decode(errors="replace")[:256]
+    return "\ufffd" not in start and "".join(start.split()).isprintable() and any(map(str.isalpha, start))
 
 
 def _json(data: bytes, path: Path, limits: Limits) -> Any:

@@ -43,7 +43,7 @@ def content_of(path: Path, model: Model) -> Content:
     try:
         found = read_file(path, model.required, Limits())
     except InputsError as error:
-        return Content(trouble=str(error))
+        return Content(trouble=str(error).partition("\n")[0])  # the form has no room for a script
     if _is_named_array(path, model):
         return Content((path.stem,))
     if path.suffix.lower() in (".json", ".safetensors") and not _looks_like_feeds(found, model):
