@@ -4,8 +4,11 @@ tests/support/samples.py says how to write a sample.
 """
 
 import dataclasses
+import importlib.util
+import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,10 +17,13 @@ import pytest
 import onnxscope
 from onnxscope.api import launch
 from scripts import rules_page
-from tests.support import samples
+from tests.support import samples, web
+from tests.support.models import require
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPE = ROOT / "docs/recipe.md"
+OPTIONAL = ("torch", "skl2onnx", "PIL", "soundfile")
 PUBLIC = [
     *("Debugger", "Finding", "Limits", "OnnxscopeError", "Report", "Step", "Trace"),
     *("check", "compare", "debug", "fix", "pitfalls", "record", "sizes", "sweep", "upload", "watch"),
@@ -40,16 +46,47 @@ def each_page(pages):
     return pytest.mark.parametrize("page", list(pages), ids=lambda page: page.name)
 
 
-@each_page(page for page in PAGES if any(block.runs for block in samples.blocks(page)))
+@each_page(page for page in PAGES if page != RECIPE and any(block.runs for block in samples.blocks(page)))
 def test_samples_run_and_print_what_is_quoted(page, folder, capfd, request):
+    follow(page, capfd, request)
+
+
+def test_the_recipe_runs_on_a_real_model(folder, capfd, request):
+    """It starts itself again with transformers on its path, whose libraries must not reach other tests."""
+    require(os.environ.get("ONNXSCOPE_REAL_MODELS"), "set ONNXSCOPE_REAL_MODELS=1, for a download of 90 MB")
+    libraries = os.environ.get("ONNXSCOPE_THIRD_PARTY")
+    require(libraries, "ONNXSCOPE_THIRD_PARTY names no folder with the libraries of .ci/third-party.txt")
+    require(importlib.util.find_spec("onnxscript"), "the extra [export] is not installed")
+    package = web.bundle().parents[1]
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if libraries in paths:
+        (folder / "node_modules").mkdir()
+        (folder / "node_modules/onnxruntime-web").symlink_to(package)
+        follow(RECIPE, capfd, request)
+        return
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-o", "addopts=", f"{__file__}::{request.node.originalname}"],
+        cwd=ROOT,
+        env=os.environ
+        | {
+            "PYTHONPATH": os.pathsep.join(filter(None, [libraries, *paths])),
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        },
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout[-4000:] + done.stderr[-2000:]
+
+
+def follow(page, capfd, request):
     names = {"__name__": __name__}
     for sample, quotes in samples.with_quotes(page):
         if not (sample and sample.runs):
             continue
-        if re.search(r"^(import|from) torch\b", sample.text, re.MULTILINE):
-            pytest.importorskip("torch")
-        if re.search(r"^from skl2onnx\b", sample.text, re.MULTILINE):
-            pytest.importorskip("skl2onnx")
+        for library in OPTIONAL:
+            if re.search(rf"^(import|from) {library}\b", sample.text, re.MULTILINE):
+                pytest.importorskip(library)
         if sample.file_name:
             module = Path(sample.file_name).stem
             request.addfinalizer(lambda module=module: sys.modules.pop(module, None))

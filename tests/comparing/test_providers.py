@@ -108,7 +108,7 @@ def test_compare_refuses_a_provider_that_does_not_start(environment):
 
 
 def test_the_manual_quotes_the_real_comparison(environment, capsys):
-    page = Path(__file__).parents[2] / "docs/providers.md"
+    page = Path(__file__).parents[2] / "docs/runtimes.md"
     names, quoted = {}, 0
     for sample, quotes in samples.with_quotes(page):
         if sample and sample.language == "python":
