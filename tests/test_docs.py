@@ -60,8 +60,8 @@ def test_the_recipe_runs_on_a_real_model(folder, capfd, request):
     package = web.bundle().parents[1]
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     if libraries in paths:
-        (folder / "node_modules").mkdir()
-        (folder / "node_modules/onnxruntime-web").symlink_to(package)
+        Path("node_modules").mkdir()
+        Path("node_modules/onnxruntime-web").symlink_to(package)
         follow(RECIPE, capfd, request)
         return
     done = subprocess.run(

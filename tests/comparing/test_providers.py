@@ -107,7 +107,8 @@ def test_compare_refuses_a_provider_that_does_not_start(environment):
         onnxscope.compare(onnxscope.record(RELU, floats(2)), python=environment, providers=broken)
 
 
-def test_the_manual_quotes_the_real_comparison(environment, capsys):
+def test_the_manual_quotes_the_real_comparison(environment, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a sample saves a model
     page = Path(__file__).parents[2] / "docs/runtimes.md"
     names, quoted = {}, 0
     for sample, quotes in samples.with_quotes(page):
