@@ -48,7 +48,14 @@ def each_page(pages):
 
 @each_page(page for page in PAGES if page != RECIPE and any(block.runs for block in samples.blocks(page)))
 def test_samples_run_and_print_what_is_quoted(page, folder, capfd, request):
+    if page.name == "browser.md":
+        install_web(web.OLD)  # the release with the fault that the page shows
     follow(page, capfd, request)
+
+
+def install_web(version):
+    Path("node_modules").mkdir()
+    Path("node_modules/onnxruntime-web").symlink_to(web.bundle(version=version).parents[1])
 
 
 def test_the_recipe_runs_on_a_real_model(folder, capfd, request):
@@ -57,11 +64,9 @@ def test_the_recipe_runs_on_a_real_model(folder, capfd, request):
     libraries = os.environ.get("ONNXSCOPE_THIRD_PARTY")
     require(libraries, "ONNXSCOPE_THIRD_PARTY names no folder with the libraries of .ci/third-party.txt")
     require(importlib.util.find_spec("onnxscript"), "the extra [export] is not installed")
-    package = web.bundle().parents[1]
+    install_web(web.NEW)
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     if libraries in paths:
-        Path("node_modules").mkdir()
-        Path("node_modules/onnxruntime-web").symlink_to(package)
         follow(RECIPE, capfd, request)
         return
     done = subprocess.run(
@@ -105,7 +110,7 @@ def test_no_sample_or_output_escapes_the_test(page):
         block.place for block in samples.blocks(page) if not block.is_sample and block.language not in known
     ] == []
     loose = [text for sample, texts in samples.with_quotes(page) if not sample for text in texts]
-    ours = re.compile(r"^(onnxscope[ .]|(error|warning|note)\[|Tried to )", re.MULTILINE)
+    ours = re.compile(r"^((\$ )?onnxscope[ .]|(error|warning|note)\[|Tried to )", re.MULTILINE)
     unchecked = [text.place for text in loose if ours.search(text.text)]
     assert not unchecked, "a command belongs in an sh block, and its output after it under the same heading"
 
