@@ -15,7 +15,8 @@ def importing() -> Iterator[None]:
     """For a block of imports, before the command has begun anything that it would have to clean up.
 
     A KeyboardInterrupt inside an extension module can come out as an ImportError, or abort the process.
-    So here Ctrl-C ends the process at once. Imports make many objects and no garbage, so none is looked for.
+    So here Ctrl-C ends the process at once. Imports make many objects and no garbage, so none is looked for,
+    now or later.
     """
     with ExitStack() as stack:
         is_main_thread = threading.current_thread() is threading.main_thread()
@@ -25,4 +26,5 @@ def importing() -> Iterator[None]:
         if gc.isenabled():
             gc.disable()
             stack.callback(gc.enable)
+            stack.callback(gc.freeze)
         yield

@@ -16,7 +16,7 @@ from onnxscope.comparing.records import Agreement
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.background import Background
-from onnxscope.engine.plain import PlainRun
+from onnxscope.engine.plain import PlainRun, PlainSession
 from onnxscope.engine.record import Options, Recorder
 from onnxscope.model.graph import Model
 from onnxscope.model.weights import byte_length, is_external
@@ -64,9 +64,9 @@ class Gathering:
         if self._plain or trace.backend.runtime == INT32:  # a simulation has no plain run
             self.recorder.advance(halt)
             return
-        plain_run = self._start_plain_run()
+        plain_run = self._start_plain_run(self.recorder.lent)
         try:
-            if _goes_first(trace.model, trace.backend.limits.worker_memory):
+            if goes_first(trace.model, trace.backend.limits.worker_memory):
                 plain_run.wait(halt)
             if not halt.is_set():
                 self.recorder.advance(halt)
@@ -74,14 +74,14 @@ class Gathering:
         finally:
             plain_run.cancel()
 
-    def _start_plain_run(self) -> PlainRun:
-        return PlainRun(self.trace.model, self.trace.feeds.given, self.trace.backend)
+    def _start_plain_run(self, lent: PlainSession | None = None) -> PlainRun:
+        return PlainRun(self.trace.model, self.trace.feeds.given, self.trace.backend, lent=lent)
 
     def _wait_for(self, plain_run: PlainRun, halt: threading.Event) -> Outcome | None:
         return plain_run.wait(halt, _GRACE if self.trace.was_stopped else math.inf)
 
 
-def _goes_first(model: Model, memory: int) -> bool:
+def goes_first(model: Model, memory: int) -> bool:
     """A heavy model gets its plain run before the stepping, unless a Loop could make it endless."""
     weights = [
         tensor

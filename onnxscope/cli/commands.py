@@ -264,6 +264,7 @@ def compare(
     "--over", multiple=True, metavar="NAME=1..32", help="A dimension or scalar input, and its values."
 )
 @click.option("--linked/--no-linked", default=True, help="Let dimensions follow that are tied to these.")
+@with_head_start
 def sweep(model: str, inputs: Any, options: Any, as_json: bool, over: tuple[str, ...], linked: bool) -> int:
     """Check a range of sizes or values; without --over, each of the INPUTS by itself."""
     with importing():

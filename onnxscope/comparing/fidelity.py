@@ -70,7 +70,8 @@ def _how(trace: Trace, value: Value, content: Content, scales: Scales, bound: fl
     if (np.isfinite(ours) & ~np.isfinite(theirs)).any():
         return f"{value.name} has NaN or Inf where stepping gives numbers"
     gap = Gap.between(theirs, ours).finite
-    if gap.overall(scales.of(value)) <= bound:
+    # If each place is near by its own size, no scale makes them far apart, and none needs to be read.
+    if (gap.distances <= bound * gap.sizes).all() or gap.overall(scales.of(value)) <= bound:
         return ""
     at = int(gap.distances.argmax())
     where = Ref("element", value, at).name

@@ -93,10 +93,17 @@ def _summarized(store: Store, output: Content) -> None:
 
 
 class PlainRun:
-    """One run in the background, which starts at once."""
+    """One run in the background, which starts at once. A `lent` session stays open if the run succeeds."""
 
-    def __init__(self, model: Model, feeds: dict[str, Any], backend: Backend, level: str = "default") -> None:
-        self._session = PlainSession(model, backend, level)
+    def __init__(
+        self,
+        model: Model,
+        feeds: dict[str, Any],
+        backend: Backend,
+        level: str = "default",
+        lent: PlainSession | None = None,
+    ) -> None:
+        self._session, self._is_lent = lent or PlainSession(model, backend, level), bool(lent)
         self._session.worker.start()
         self._outcome: Outcome | None = None
         self._error: OnnxscopeError | None = None
@@ -135,7 +142,8 @@ class PlainRun:
             message = f"onnxscope itself failed with {type(error).__name__}: {error}".rstrip(": ")
             self._outcome = Outcome(Failure("crash", message, "lost"))
         finally:
-            self._session.close()
+            if not (self._is_lent and self._outcome and not self._outcome.failed):
+                self._session.close()
 
 
 def whole_program(model: Model, feeds: dict[str, Any], level: str, backend: Backend) -> Program:

@@ -14,6 +14,7 @@ from onnxscope.base.limits import Limits, parse_size
 from onnxscope.engine.background import Background
 from onnxscope.engine.control import EndlessLoopError, why_it_goes_on
 from onnxscope.engine.interpreter import Interpreter, StepLimitError
+from onnxscope.engine.plain import PlainSession
 from onnxscope.engine.stepper import Stepper
 from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.inputs.files import test_data
@@ -36,6 +37,7 @@ class Recorder:
     ) -> None:
         self.stepper = stepper
         self.plain: Outcome | None = None  # of a run that was made to choose the feeds
+        self.lent: PlainSession | None = None  # one that has the model loaded, for the plain run
         self.trace = Trace(model, feeds, stepper.backend, stepper.store, placed=stepper.placed)
         self._fed: dict[str, Content] = {
             name: earlier._content_of(name, value) if earlier else Content.of(value)
@@ -151,14 +153,18 @@ def feeds_for(source: Any, model: Model, inputs: Any, options: Options, backend:
     return read_feeds(inputs, model, options.get("dims") or {}, options.get("seed", 0), backend.limits)
 
 
+def memory_of(options: Options) -> int:
+    memory = options.get("memory")
+    return DEFAULT_MEMORY if memory is None else parse_size(memory, "memory")
+
+
 Suit = Callable[[Model, Feeds, Options, Backend], tuple[Feeds, Outcome | None]]
 
 
 def prepare(model: Any, inputs: Any, options: Options, suit: Suit | None = None) -> Recorder:
     """A recorder with nothing recorded yet. `suit` may put better feeds in the place of generated ones."""
     backend = backend_for(model, options)
-    memory = options.get("memory")
-    budget = DEFAULT_MEMORY if memory is None else parse_size(memory, "memory")
+    budget = memory_of(options)
     worker = Worker(backend)
     worker.start()  # it imports its runtime while the model loads
     try:

@@ -91,7 +91,7 @@ class Store:
         return self.run_many([(action, [*operands])])[0]
 
     def run_many(self, tasks: Sequence[Task], passing: Container[Content] = ()) -> list[Computed]:
-        """Compute the first task, and as many more as go smoothly. `passing` are weights not to keep."""
+        """Compute the first task, and as many more as go smoothly. Of `passing`, only held ones stay."""
         with self.worker:
             self._start()
             done: list[Computed] = []
@@ -201,7 +201,9 @@ class Store:
 
     def _run(self, tasks: Sequence[Task], passing: Container[Content] = ()) -> list[tuple[float, list[Any]]]:
         given = [operand for _, operands in tasks for operand in operands if isinstance(operand, Content)]
-        needed = [content for content in large_tensors(given) if content not in passing]
+        needed = [
+            content for content in large_tensors(given) if content not in passing or content in self._holds
+        ]
         for content in needed:
             self._hold(content)
         try:

@@ -2,10 +2,9 @@
 
 import inspect
 import re
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
 from onnx import AttributeProto, defs
 
 from onnxscope.base import words
@@ -14,7 +13,10 @@ from onnxscope.model import reach
 from onnxscope.model.graph import Node, text
 from onnxscope.render.markup import Markup, join, tag
 
-_MARKDOWN = MarkdownIt()
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
 _ENOUGH = 90  # characters after which no further sentence is begun
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 _EDITABLE = ("INT", "INTS", "FLOAT", "FLOATS", "STRING")
@@ -44,9 +46,16 @@ def _roles(count: int, formal: list[Any], plain: str) -> list[str]:
     return [*named, *(f"{shared} {at}" if rest > 1 else shared for at in range(rest))]
 
 
+@cache
+def _markdown() -> "MarkdownIt":
+    from markdown_it import MarkdownIt  # slow to import, and the command line does without it
+
+    return MarkdownIt()
+
+
 def summary(markdown: str | None) -> str:
     """The first whole sentences of a description, as plain text. One that leads into a list is left out."""
-    tokens = _MARKDOWN.parse(inspect.cleandoc(markdown or ""))
+    tokens = _markdown().parse(inspect.cleandoc(markdown or ""))
     paragraph = next((token.children or [] for token in tokens if token.type == "inline"), [])
     text = " ".join("".join(map(_plain, paragraph)).split())
     first, *rest = re.split(r"(?<=[^.].\.)\s(?=[A-Z])", text)
@@ -57,7 +66,7 @@ def summary(markdown: str | None) -> str:
     return first.removesuffix(":") + "." * first.endswith(":")
 
 
-def _plain(token: Token) -> str:
+def _plain(token: "Token") -> str:
     """A single * is a product in these texts, and no emphasis."""
     if token.type == "softbreak":
         return " "

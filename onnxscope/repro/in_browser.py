@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,12 +23,14 @@ from onnxscope.repro.cut import Cut, cut_of, cut_out, uncut
 from onnxscope.repro.page import PACKAGE, PAGE, README, Expected, Page, can_pass
 from onnxscope.repro.shrinking import Shrinking, gist, top_steps
 from onnxscope.runtime.failure import Failure
-from onnxscope.runtime.web.visit import Shown, visit
 from onnxscope.runtime.web_setup import LEVELS
 from onnxscope.trace.steps import Step
 from onnxscope.trials.budget import OutOfTriesError
 from onnxscope.trials.change import Change
 from onnxscope.trials.runner import Runner
+
+if TYPE_CHECKING:
+    from onnxscope.runtime.web.visit import Shown
 
 _OF_THE_FILE = ("opset-too-new", "ir-too-new")
 _WHOLE = "This is the whole model with all its weights, since no cut of it shows the fault."
@@ -179,7 +182,9 @@ class _Search:
         tolerance = replace(measure.Tolerance.of(trace), least=measure.COMPARED.rtol)
         return tolerance.whole * max([size, *map(scales.whole, values)])
 
-    def _visit(self, content: Files) -> Shown:
+    def _visit(self, content: Files) -> "Shown":
+        from onnxscope.runtime.web.visit import visit  # Tornado is slow to import
+
         backend = self._trace.backend
         assert backend.web
         with script.on_trial(content, self._trace.model.weights) as folder:
@@ -187,7 +192,7 @@ class _Search:
             served |= {f"{PACKAGE}/{name}": path for name, path in backend.web.files.items()}
             return visit(backend.web.browser, served, PAGE, backend.limits.seconds)
 
-    def _is_the_fault(self, shown: Shown) -> bool:
+    def _is_the_fault(self, shown: "Shown") -> bool:
         if not self._failures:
             is_against_cpu = self._finding.is_the_browsers or self._finding.rule == "optimizer-fault"
             return is_against_cpu and shown.seen == "differs"
@@ -196,7 +201,7 @@ class _Search:
         return shown.failure is not None and any(_are_alike(shown.failure, each) for each in self._failures)
 
 
-def _status(shown: Shown | None, shows_fault: bool) -> str:
+def _status(shown: "Shown | None", shows_fault: bool) -> str:
     if shown is None:
         return f"The page was {UNOBSERVED}, because it may take all the memory or never end."
     if shown.seen not in _SAID:

@@ -37,7 +37,7 @@ class _FairLock:
 class Worker:
     """Hold it (`with worker:`) around commands that belong together. Holds do not nest."""
 
-    def __init__(self, backend: Backend, stepping: bool = True) -> None:
+    def __init__(self, backend: Backend, stepping: bool = True, threads: int = 0) -> None:
         self.backend = backend
         self.version = ""  # the runtime's name and version, once it has started
         self.installation_fault = ""  # that another build has overwritten the runtime, once it has started
@@ -46,6 +46,7 @@ class Worker:
         self.life = 0  # goes up with each new process: what the last one held is gone
         self.last_used = time.monotonic()
         self._stepping = stepping
+        self._threads = threads  # for its steps; 0 leaves that to the runtime
         self._process: Running | None = None
         self._greeted = False
         self._providers_of: dict[int, ProviderUse] = {}  # by the key of a compiled model
@@ -128,6 +129,7 @@ class Worker:
             "fields": backend.session.fields if backend.session else {},
             "entries": backend.session.entries if backend.session else {},
             "stepping": self._stepping,
+            "threads": self._threads,
             "tensor": backend.limits.tensor,
         }
         try:

@@ -16,7 +16,6 @@ A task is an action with its operands. The tasks after a `WHILE` run only if its
 
 from __future__ import annotations
 
-import io
 import pickle
 from typing import IO, Any
 
@@ -44,9 +43,8 @@ class _Builtins(pickle.Unpickler):
 
 
 def send(stream: IO[bytes], message: object) -> None:
-    data = pickle.dumps(message, 4)
-    stream.write(len(data).to_bytes(8, "little"))
-    stream.write(data)
+    """Pickle writes a tensor's bytes straight to the stream, and reads them from there, with no copy."""
+    pickle.dump(message, stream, 4)
     stream.flush()
 
 
@@ -57,8 +55,9 @@ def await_hello(stream: IO[bytes]) -> None:
 
 
 def receive(stream: IO[bytes]) -> Any:
-    length = int.from_bytes(stream.read(8), "little")
-    data = stream.read(length)
-    if not length or len(data) < length:
-        raise EOFError
-    return _Builtins(io.BytesIO(data)).load()
+    try:
+        return _Builtins(stream).load()
+    except pickle.UnpicklingError as error:
+        if "truncated" in str(error):  # the other side has ended in mid-message
+            raise EOFError from None
+        raise

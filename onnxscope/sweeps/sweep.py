@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any, Unpack
 
 import numpy as np
@@ -21,7 +21,7 @@ from onnxscope.comparing.files.reference import is_a_model
 from onnxscope.comparing.kinds import Reference, ReferenceFailedError
 from onnxscope.diagnosis.report import Report
 from onnxscope.engine.background import Background
-from onnxscope.engine.record import Options, backend_for, load_for, prepare
+from onnxscope.engine.record import Options, backend_for, load_for
 from onnxscope.inputs.convert import convert
 from onnxscope.inputs.feeds import Feeds, read_feeds
 from onnxscope.inputs.generate import dimensions
@@ -32,6 +32,7 @@ from onnxscope.runtime.pool import reusing
 from onnxscope.runtime.session import InSession
 from onnxscope.sweeps.conditions import SweptSizes
 from onnxscope.sweeps.result import Run, Sweep
+from onnxscope.sweeps.workers import AT_ONCE, WarmWorkers, alone, can_stay_warm
 from onnxscope.trials.case import References
 from onnxscope.trials.starting import suited
 
@@ -113,10 +114,15 @@ def _run_all(
 ) -> list[Run]:
     with ExitStack() as stack:
         source: Any = model
-        cancelled = None
+        cancelled, warm = None, None
         if executor is None:  # the threads only wait: each check runs its nodes in processes of its own
             stack.enter_context(reusing())
-            executor = stack.enter_context(ThreadPoolExecutor(min(4, os.cpu_count() or 1)))
+            warm = (
+                stack.enter_context(closing(WarmWorkers(backend, len(tasks))))
+                if can_stay_warm(model, backend)
+                else None
+            )
+            executor = stack.enter_context(ThreadPoolExecutor(AT_ONCE))
             cancelled = threading.Event()
             stack.callback(cancelled.set)
             stack.enter_context(jobs.aborting(cancelled.set))
@@ -124,7 +130,7 @@ def _run_all(
             source = str(model.path) if model.path else to_bytes(model.proto, model.weights)
         if backend.session:
             source = InSession(source, backend.session.for_other_calls())
-        futures = [executor.submit(_examine, source, *task, reference, cancelled) for task in tasks]
+        futures = [executor.submit(_examine, source, *task, reference, cancelled, warm) for task in tasks]
         for future in futures:
             stack.callback(future.cancel)
         update = stack.enter_context(progress("Sweeping"))
@@ -149,13 +155,14 @@ def _examine(
     options: Options,
     reference: Reference | None,
     cancelled: threading.Event | None,
+    warm: WarmWorkers | None,
 ) -> Run:
     stop = (cancelled or threading.Event()).is_set
     references = References(reference=reference)
     tries: Any = options.get("tries", True) and "for the verdict"
-    examination = Examination(prepare(model, inputs, options), tries, references, "module")
-    background = Background(examination.advance, examination.interrupt, examination.status)
-    with examination.trace:
+    with (warm.lend if warm else alone)(model, inputs, options) as recorder:
+        examination = Examination(recorder, tries, references, "module")
+        background = Background(examination.advance, examination.interrupt, examination.status)
         try:
             while not (background.done or stop()):
                 background.wait(stop)

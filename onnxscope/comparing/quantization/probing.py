@@ -27,6 +27,7 @@ from onnxscope.trace.trace import Trace
 _LOWEST_IR_VERSION = 4  # before it, every initializer had to be an input too
 _PREFIX = "onnxscope_float/"  # for what the float model has under a name that is taken
 _MOST_SESSIONS = 64  # in one worker; each keeps its weights and its threads
+_MOST_KEPT = 64 * 10**6  # bytes of the pieces' results; the others are computed twice
 
 
 def piece_alone(model: Model, piece: Piece, operands: dict[str, Any]) -> ModelProto:
@@ -194,20 +195,24 @@ class PieceRunner:
         self._steps = {step.spec: step for step in exact.steps if step.frame is exact.root}
         self._backend = quantized.backend
         self._store = Store(Worker(self._backend, stepping=False), model.weights, budget=0)
+        self._kept: dict[Piece, dict[str, Any]] = {}  # from `difference`, for `errors`
+        self._room = _MOST_KEPT
 
     def difference(self, piece: Piece) -> Difference:
         """The piece's worst result, as a difference at its last layer."""
-        step = self._steps[piece.layers[-1]]
+        step, results = self._steps[piece.layers[-1]], self._results(piece)
+        self._room -= sum(array.nbytes for array in results.values())
+        if self._room >= 0:
+            self._kept[piece] = results
         entries = [
-            measured(step, name, self._exact.read(self._ours[name]), array)
-            for name, array in self._results(piece).items()
+            measured(step, name, self._exact.read(self._ours[name]), array) for name, array in results.items()
         ]
         return replace(max(entries, key=lambda entry: entry.damage), rewritten=True)
 
     def errors(self, piece: Piece) -> dict[str, Any]:
         """What the piece adds to each float value that it stands for."""
         found = {}
-        for name, array in self._results(piece).items():
+        for name, array in (self._kept.pop(piece, None) or self._results(piece)).items():
             wanted = self._exact.read(self._ours[name])
             if wanted.dtype.kind == "f":
                 with np.errstate(all="ignore"):

@@ -28,6 +28,7 @@ from onnxscope.comparing.quantization.shipped import Harm, Shipped, shipped
 from onnxscope.engine.plain import PlainRun
 from onnxscope.model.build import build
 from onnxscope.model.graph import Model
+from onnxscope.runtime import pool
 from onnxscope.runtime.failure import RefusedError
 from onnxscope.trace.trace import Trace
 
@@ -55,7 +56,8 @@ class PieceRanking:
         self._output = shipped(self.exact, self._quantized, output, logits)
 
     def lines(self, most: int) -> list[str]:
-        return advice.lines(self, most)
+        with pool.reusing():
+            return advice.lines(self, most)
 
     def worst(self, most: int) -> list[Difference]:
         return list(self._ranked.values())[:most]
@@ -150,6 +152,7 @@ class PieceRanking:
     def _output(self) -> Shipped:
         return shipped(self.exact, self._quantized)
 
+    @pool.reusing()
     def _try(self, chosen: tuple[Piece, ...]) -> Gain:
         model, before = self._model, self._harm_as_it_is
         in_float = probing.with_followers(self._pieces, chosen)

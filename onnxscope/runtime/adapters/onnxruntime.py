@@ -88,6 +88,14 @@ def _length(value: Any) -> int:
     return (math.prod(map(int, value.shape())) * _BITS.get(value.element_type(), 8) + 7) // 8
 
 
+def _quiet_options() -> Any:
+    """Threads that spin while they wait would take the cores from the other worker and from the kernel."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
 def _stamp(path: str) -> tuple[str, int, int]:
     status = Path(path).stat()
     return path, status.st_size, status.st_mtime_ns
@@ -107,8 +115,7 @@ class Runtime:
 
     def load_ahead(self, path: str) -> None:
         """Load a model with the default settings, for the plain run that will be asked for next."""
-        options = ort.SessionOptions()
-        options.log_severity_level = 4
+        options = _quiet_options()
         with suppress(Exception):  # that run loads it again, and reports the error
             stamp = _stamp(path)
             self._ahead = stamp, ort.InferenceSession(path, options, providers=_CPU_ALONE, enable_fallback=0)
@@ -158,8 +165,7 @@ class Runtime:
         return list(dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", text)))
 
     def _options(self) -> Any:
-        options = ort.SessionOptions()
-        options.log_severity_level = 4
+        options = _quiet_options()
         for library in self.settings["custom_ops"]:
             options.register_custom_ops_library(library)
         return options
@@ -211,7 +217,7 @@ class Runtime:
         if self.pooled is None:
             self.pooled = hasattr(options, "use_per_session_threads")
             if self.pooled:
-                ort.set_global_thread_pool_sizes(0, 1)
+                ort.set_global_thread_pool_sizes(self.settings.get("threads", 0), 1)
         if self.pooled:
             options.use_per_session_threads = False
         else:
