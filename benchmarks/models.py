@@ -13,10 +13,13 @@ def _ids(length: int) -> Any:
     return np.random.default_rng(0).integers(1, 100, (1, length))
 
 
-def minilm(file: str = "model.onnx", tokens: int = 128) -> Loaded:
+def text(tokens: int) -> dict[str, Any]:
     ones = np.ones((1, tokens), np.int64)
-    feeds = {"input_ids": _ids(tokens), "attention_mask": ones, "token_type_ids": 0 * ones}
-    return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), feeds
+    return {"input_ids": _ids(tokens), "attention_mask": ones, "token_type_ids": 0 * ones}
+
+
+def minilm(file: str = "model.onnx", tokens: int = 128) -> Loaded:
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), text(tokens)
 
 
 def piper(phonemes: int = 60) -> Loaded:

@@ -6,7 +6,6 @@ It needs the extra `[export]` and transformers. The exports are kept in the fold
 """
 
 import copy
-import statistics
 import sys
 import tempfile
 import time
@@ -20,7 +19,6 @@ import transformers
 
 import onnxscope
 
-ROUNDS = 5
 Fault = Callable[[Any], object]
 
 
@@ -125,42 +123,11 @@ def score(name: str, subject: Subject, folder: Path) -> None:
             print(f"  {layer}: {outcome} in {time.perf_counter() - start:.1f} s\n{named}", flush=True)
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def time_distilbert(folder: Path) -> None:
-    from torch.onnx.verification import verify_onnx_program
-
-    subject, path = SUBJECTS["distilbert"], folder / "timed.onnx"
-    module, feeds = subject.load(), subject.feeds()
-    program = exported(module, feeds, path, dynamo=True)
-    faulty = copy.deepcopy(module)
-    layer, fault = next(iter(subject.faults.items()))
-    fault(faulty.get_submodule(layer))
-    contenders: dict[str, Callable[[], object]] = {
-        "check": lambda: onnxscope.check(path, feeds),
-        "eager": torch.no_grad()(lambda: module(**feeds)),
-        "check with a reference that agrees": lambda: onnxscope.check(path, feeds, reference=module),
-        "check with a reference that differs": lambda: onnxscope.check(path, feeds, reference=faulty),
-    }
-    rounds = [{name: seconds(work) for name, work in contenders.items()} for _ in range(ROUNDS)]
-    medians = {name: statistics.median(each[name] for each in rounds) for name in contenders}
-    medians["torch.onnx.verification"] = seconds(
-        lambda: verify_onnx_program(program, compare_intermediates=True)
-    )
-    for name, median in medians.items():
-        print(f"{name}: {median:.2f} s, {median / (medians['check'] + medians['eager']):.2f}x")
-
-
 def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(sys.argv[1] if sys.argv[1:] else temporary)
         for name, subject in SUBJECTS.items():
             score(name, subject, folder)
-        time_distilbert(folder)
 
 
 if __name__ == "__main__":
