@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-from onnx import TensorProto
-
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.checking.tries import final_report, has_something_to_try, turned_off
 from onnxscope.comparing.kinds import Detail, HaltedError, Reference, ReferenceFailedError
@@ -16,10 +14,8 @@ from onnxscope.comparing.records import Agreement
 from onnxscope.diagnosis.evidence import Evidence
 from onnxscope.diagnosis.report import Report, diagnose
 from onnxscope.engine.background import Background
-from onnxscope.engine.plain import PlainRun, PlainSession
+from onnxscope.engine.plain import PlainRun, PlainSession, can_be_shared, goes_first
 from onnxscope.engine.record import Options, Recorder
-from onnxscope.model.graph import Model
-from onnxscope.model.weights import byte_length, is_external
 from onnxscope.repair.offers import may_mix_its_batch, with_mixed_batch
 from onnxscope.runtime.backend import INT32
 from onnxscope.trace.content import Outcome
@@ -32,7 +28,6 @@ from onnxscope.trials.second_opinion import with_page_needs, with_second_opinion
 from onnxscope.trials.slips import Sides
 from onnxscope.trials.starting import start
 
-_HEAVY = 1 / 12  # the share of a worker's memory from which weights are too heavy for two runs at once
 _GRACE = 2.0  # seconds that a plain run may outlast a recording that was cut short
 _OTHER_INPUTS = "the expected outputs belong to other inputs, so they were not compared"
 
@@ -43,6 +38,7 @@ class Gathering:
     def __init__(self, recorder: Recorder, runner: Runner) -> None:
         self.recorder, self.trace, self._runner = recorder, recorder.trace, runner
         self._plain = recorder.plain
+        self.loaded: PlainSession | None = None  # of a plain run that has raised, for the tries
 
     def so_far(self) -> Evidence:
         return Evidence(self.trace, self._plain)
@@ -55,6 +51,7 @@ class Gathering:
             self._plain = self._wait_for(self._start_plain_run(), halt) or self._plain
         evidence = Evidence(self.trace, self._plain)
         if not halt.is_set() and needs_reruns(evidence):
+            self.unload()
             with self._runner.working(halt, bounded=False), suppress(OutOfTriesError):
                 evidence = with_reruns(evidence, lambda change: self._runner.run(change, "outcome").outcome)
         return None if halt.is_set() else evidence
@@ -64,7 +61,7 @@ class Gathering:
         if self._plain or trace.backend.runtime == INT32:  # a simulation has no plain run
             self.recorder.advance(halt)
             return
-        plain_run = self._start_plain_run(self.recorder.lent)
+        plain_run = self._start_first_plain_run()
         try:
             if goes_first(trace.model, trace.backend.limits.worker_memory):
                 plain_run.wait(halt)
@@ -74,22 +71,29 @@ class Gathering:
         finally:
             plain_run.cancel()
 
-    def _start_plain_run(self, lent: PlainSession | None = None) -> PlainRun:
-        return PlainRun(self.trace.model, self.trace.feeds.given, self.trace.backend, lent=lent)
+    def _start_first_plain_run(self) -> PlainRun:
+        trace = self.trace
+        if lent := self.recorder.lent:
+            return self._start_plain_run(lent=lent, keep=lambda seen: not seen.failed or _has_raised(seen))
+        if not can_be_shared(trace.model, trace.backend):
+            return self._start_plain_run()
+        self.loaded = PlainSession(trace.model, trace.backend)
+        return self._start_plain_run(lent=self.loaded, keep=_has_raised)
+
+    def _start_plain_run(self, **session: Any) -> PlainRun:
+        return PlainRun(self.trace.model, self.trace.feeds.given, self.trace.backend, **session)
+
+    def unload(self) -> None:
+        if self.loaded:
+            self.loaded.close()
+            self.loaded = None
 
     def _wait_for(self, plain_run: PlainRun, halt: threading.Event) -> Outcome | None:
         return plain_run.wait(halt, _GRACE if self.trace.was_stopped else math.inf)
 
 
-def goes_first(model: Model, memory: int) -> bool:
-    """A heavy model gets its plain run before the stepping, unless a Loop could make it endless."""
-    weights = [
-        tensor
-        for tensor in model.graph.initializers.values()
-        if isinstance(tensor, TensorProto) and is_external(tensor) and 0 < tensor.data_type < 21
-    ]
-    is_heavy = sum(map(byte_length, weights)) > _HEAVY * memory
-    return is_heavy and not any(node.op == "Loop" for node in model.nodes)
+def _has_raised(outcome: Outcome) -> bool:
+    return outcome.stage == "run" and not outcome.is_inconclusive
 
 
 class Examination:
@@ -121,14 +125,22 @@ class Examination:
 
     def advance(self, halt: threading.Event) -> bool:
         """Work until the report is final or `halt` is set, and say whether it is final."""
+        try:
+            return self._advance(halt)
+        finally:
+            self._gathering.unload()
+
+    def _advance(self, halt: threading.Event) -> bool:
         good = self._references.good
         if self.report is None and (evidence := self._gather(halt)):
             report = diagnose(evidence)
             report = replace(report, remarks=[*self._remarks, *report.remarks], caution=self._caution)
             is_final = not self._has_tries(report)
+            if is_final:
+                self._gathering.unload()
             self._publish(report if self._tries else turned_off(report), is_final)
         if self.report and not self.done:
-            with self._runner.working(halt):
+            with self._runner.working(halt, loaded=self._gathering.loaded):
                 case = Case(self.report, self._runner, good)
                 final = final_report(case) if self._tries else with_mixed_batch(case, self.report)
             if not halt.is_set():

@@ -20,8 +20,8 @@ class InOneModel:
 
     are_related = True
 
-    def __init__(self, ours: Trace, theirs: Trace) -> None:
-        self._ours, self._theirs = ours, theirs
+    def __init__(self, theirs: Trace) -> None:
+        self._theirs = theirs
         self._steps = {(name, step.path): step for step in theirs.steps for name in step.spec.outputs if name}
 
     def step_for(self, step: Step) -> Step | None:
@@ -34,8 +34,8 @@ class InOneModel:
     def is_laid_out_otherwise(self, value: Value) -> bool:
         return False
 
-    def read(self, value: Value, other: Value) -> tuple[Any, Any]:
-        return self._ours.read(value), self._theirs.read(other)
+    def read(self, ours: Trace, value: Value, other: Value) -> tuple[Any, Any]:
+        return ours.read(value), self._theirs.read(other)
 
     def completed(self, made: Comparison, entries: dict[Value, Difference]) -> Comparison:
         return made
@@ -85,10 +85,10 @@ class InTwoFiles:
         link = self._links.found[value]
         return value not in self._links.outputs and link.error < float("inf") and link.other.is_tensor
 
-    def read(self, value: Value, other: Value) -> tuple[Any, Any]:
+    def read(self, ours: Trace, value: Value, other: Value) -> tuple[Any, Any]:
         """Both, of which the links have most at hand."""
-        link, ours = self._links.found[value], self._links.read(value)
-        return ours, self._inquiry.laid_out(value, link.match) if link.other is other else self._theirs.read(
+        link, array = self._links.found[value], self._links.read(value)
+        return array, self._inquiry.laid_out(value, link.match) if link.other is other else self._theirs.read(
             other
         )
 

@@ -86,7 +86,7 @@ def _trace(given: Any) -> Trace:
 def _traces(a: Trace, b: Trace, allowance: Allowance) -> Comparison:
     names = (name_beside(a.model, b.model, a.model.name), name_beside(b.model, a.model, b.model.name))
     names = names if names[0] != names[1] else ("the first run", "the second")
-    counterparts = InOneModel(a, b) if _is_one_model(a, b) else InTwoFiles(a, b, names[1], allowance)
+    counterparts = InOneModel(b) if _is_one_model(a, b) else InTwoFiles(a, b, names[1], allowance)
     matches, failures = _matched(a, b, counterparts, allowance)
     if not failures and isinstance(counterparts, InTwoFiles):
         failures = _failure_in_a_new_node(a, b, matches)
@@ -145,7 +145,7 @@ def _matched(
             for value in step.outputs:
                 if other := counterparts.value_for(value):
                     matches[value] = Match(
-                        other, _measured(step, value, other, counterparts, allowance, scales)
+                        other, _measured(step, a, value, other, counterparts, allowance, scales)
                     )
                 elif has_failed and (failure := counterparts.step_for(step)) and failure.error:
                     message = f"it runs here, and fails in the other: {failure.error}"
@@ -205,6 +205,7 @@ def _is_rewritten(ours: Value, theirs: Value) -> bool:
 
 def _measured(
     step: Step,
+    a: Trace,
     ours: Value,
     theirs: Value,
     counterparts: InOneModel | InTwoFiles,
@@ -216,4 +217,4 @@ def _measured(
     if ours.shape != theirs.shape and not counterparts.is_laid_out_otherwise(ours):
         message = f"{ours.name} is {words.brackets(ours.shape)} against {words.brackets(theirs.shape)}"
         return Difference(step, ours.name, "shape", message, (ours.shape, theirs.shape))
-    return measured(step, ours.name, *counterparts.read(ours, theirs), allowance, lambda: scales.of(ours))
+    return measured(step, ours.name, *counterparts.read(a, ours, theirs), allowance, lambda: scales.of(ours))

@@ -35,8 +35,10 @@ class Interpreter:
             for step in earlier
             if not step.inner
         }
-        looks_ahead = stepper.backend.is_onnxruntime and not earlier
-        self._ahead = Lookahead(self.model, stepper, self._constant) if looks_ahead else None
+        # A node that has run before may be known, so only those behind an earlier failure are sent ahead.
+        ran = {step.spec for step in earlier}
+        looks_ahead = stepper.backend.is_onnxruntime and (not ran or ran < set(self.model.nodes))
+        self._ahead = Lookahead(self.model, stepper, self._constant, ran) if looks_ahead else None
 
     def start(self, feeds: dict[str, Content]) -> Walk[object]:
         """Bind the feeds and the weights now, and return the walk through the main graph."""

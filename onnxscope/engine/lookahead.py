@@ -83,11 +83,13 @@ class _Plan:
 
 
 class Lookahead:
-    def __init__(self, model: Model, stepper: Stepper, constant: Callable[[Node], Content]) -> None:
+    def __init__(
+        self, model: Model, stepper: Stepper, constant: Callable[[Node], Content], alone: set[Node]
+    ) -> None:
         self.ready: deque[tuple[Node, list[Typed], float]] = deque()  # in the order of their steps
         self._model, self._stepper, self._constant = model, stepper, constant
         self._length = _FEWEST
-        self._alone: set[Node] = set()
+        self._alone = alone  # the nodes that are left to the interpreter
 
     def has(self, node: Node) -> bool:
         return bool(self.ready) and self.ready[0][0] is node

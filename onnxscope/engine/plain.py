@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from onnx import TensorProto
+
 from onnxscope.base import jobs
 from onnxscope.base.errors import OnnxscopeError
 from onnxscope.engine.store import Program, Store
@@ -12,7 +14,7 @@ from onnxscope.inputs.convert import as_read
 from onnxscope.model.graph import Model
 from onnxscope.model.overrides import overrides
 from onnxscope.model.save import in_pieces
-from onnxscope.model.weights import UnreadableError
+from onnxscope.model.weights import UnreadableError, byte_length, is_external
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
 from onnxscope.runtime.failure import Failure, RefusedError
@@ -20,6 +22,7 @@ from onnxscope.runtime.process import StoppedError
 from onnxscope.trace.content import Content, Outcome, large_tensors
 
 Fetch = Callable[[Store, Content], Any]
+_HEAVY = 1 / 12  # the share of a worker's memory from which weights are too heavy for two runs at once
 _LARGEST_COMPARED = 64 * 2**20  # of a larger output only the shape and the summary come back
 
 
@@ -84,6 +87,28 @@ class PlainSession:
         self.worker.stop()
 
 
+def goes_first(model: Model, memory: int) -> bool:
+    """A heavy model gets its plain run before the stepping, unless a Loop could make it endless."""
+    weights = [
+        tensor
+        for tensor in model.graph.initializers.values()
+        if isinstance(tensor, TensorProto) and is_external(tensor) and 0 < tensor.data_type < 21
+    ]
+    is_heavy = sum(map(byte_length, weights)) > _HEAVY * memory
+    return is_heavy and not any(node.op == "Loop" for node in model.nodes)
+
+
+def can_be_shared(model: Model, backend: Backend) -> bool:
+    """Whether a used session gives what a new one would, and can stay open beside a recording.
+
+    A random node with a seed goes on in its sequence, and a custom operator may keep any state.
+    """
+    if not backend.is_onnxruntime or backend.compiles or backend.session or backend.custom_ops:
+        return False
+    draws = any(node.is_random and node.attribute("seed") is not None for node in model.nodes)
+    return not (draws or goes_first(model, backend.limits.worker_memory))
+
+
 def _summarized(store: Store, output: Content) -> None:
     """Fetch what is needed of a result before the worker ends."""
     for content in large_tensors([output]):
@@ -93,7 +118,7 @@ def _summarized(store: Store, output: Content) -> None:
 
 
 class PlainRun:
-    """One run in the background, which starts at once. A `lent` session stays open if the run succeeds."""
+    """One run in the background, which starts at once. A `lent` session stays open if `keep` says so."""
 
     def __init__(
         self,
@@ -102,8 +127,9 @@ class PlainRun:
         backend: Backend,
         level: str = "default",
         lent: PlainSession | None = None,
+        keep: Callable[[Outcome], bool] = lambda _: False,
     ) -> None:
-        self._session, self._is_lent = lent or PlainSession(model, backend, level), bool(lent)
+        self._session, self._keep = lent or PlainSession(model, backend, level), keep
         self._session.worker.start()
         self._outcome: Outcome | None = None
         self._error: OnnxscopeError | None = None
@@ -142,7 +168,7 @@ class PlainRun:
             message = f"onnxscope itself failed with {type(error).__name__}: {error}".rstrip(": ")
             self._outcome = Outcome(Failure("crash", message, "lost"))
         finally:
-            if not (self._is_lent and self._outcome and not self._outcome.failed):
+            if not (self._outcome and self._keep(self._outcome)):
                 self._session.close()
 
 

@@ -9,8 +9,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from onnxscope.checking.examination import goes_first
-from onnxscope.engine.plain import PlainSession
+from onnxscope.engine.plain import PlainSession, can_be_shared
 from onnxscope.engine.record import Options, Recorder, feeds_for, memory_of, prepare
 from onnxscope.engine.stepper import Stepper
 from onnxscope.model.graph import Model
@@ -23,13 +22,8 @@ AT_ONCE = min(4, _CORES)  # checks
 
 
 def can_stay_warm(model: Model, backend: Backend) -> bool:
-    """Not if a run could depend on those before it, or if both workers must not hold the weights at once.
-
-    A random node goes on in its sequence, and a custom operator may keep any state.
-    """
-    is_plain = backend.is_onnxruntime and not (backend.compiles or backend.session or backend.custom_ops)
-    draws = any(node.is_random for node in model.nodes)
-    return is_plain and not draws and not goes_first(model, backend.limits.worker_memory)
+    """Stepping gives every random node a seed, and a used one would go on in its sequence."""
+    return can_be_shared(model, backend) and not any(node.is_random for node in model.nodes)
 
 
 @contextmanager

@@ -45,6 +45,7 @@ class Runner:
         self._costs = Costs(model, feeds.values, recorder.trace if recorder else None)
         # The key holds the identities of a change's parts, and the value keeps those alive.
         self._sessions: dict[object, tuple[Change, PlainSession]] = {}
+        self._loaded: list[PlainSession] = []  # one at most, which `going_on` shares too
         self._stepping = threading.Event()
 
     @staticmethod
@@ -61,14 +62,19 @@ class Runner:
         return runner
 
     @contextmanager
-    def working(self, halt: threading.Event | None = None, bounded: bool = True) -> Iterator[None]:
-        """Only the few runs that a verdict needs are not `bounded`."""
+    def working(
+        self, halt: threading.Event | None = None, bounded: bool = True, loaded: PlainSession | None = None
+    ) -> Iterator[None]:
+        """Only the few runs that a verdict needs are not `bounded`. A `loaded` session saves making one."""
+        self._loaded += [loaded] if loaded else []
         with pool.reusing():
             try:
                 with self.budget.running(halt or threading.Event(), self._interrupt, bounded):
                     yield
             finally:
                 self._close_sessions(0)
+                while self._loaded:
+                    self._loaded.pop().close()
 
     def run(self, change: Change, look: Look = "outputs", tries: int = 1) -> Observation:
         """With `tries=0` it is a part of the try before it, and only its work counts."""
@@ -147,12 +153,16 @@ class Runner:
             self._close_sessions(_MOST_SESSIONS - 1)
             model = change.model or self._model
             model = edited(model, change.edits, self._backend.limits) if change.edits else model
-            self._sessions[key] = (
-                replace(change, feeds=None),
-                PlainSession(model, self._backend, change.level, change.disabled),
-            )
+            self._sessions[key] = replace(change, feeds=None), self._opened(model, change)
         self._sessions[key] = self._sessions.pop(key)  # the one that was used longest ago is closed first
         return self._sessions[key][1]
+
+    def _opened(self, model: Model, change: Change) -> PlainSession:
+        if loaded := self._loaded and self._loaded.pop():
+            if loaded.model is model and change.level == "default" and not change.disabled:
+                return loaded
+            loaded.close()  # its process serves the new one
+        return PlainSession(model, self._backend, change.level, change.disabled)
 
     def _close_sessions(self, keep: int) -> None:
         while len(self._sessions) > keep:
