@@ -244,7 +244,12 @@ RECIPES = {
         inputs=decoding(12),
         good_inputs=decoding(3),
         outputs=["logits", "present"],
-        dynamic={"attention_mask": {1: "total"}, "past": {1: "cached"}, "present": {1: "cached + 1"}},
+        dynamic={
+            **{name: {1: "new"} for name in ("input_ids", "position_ids", "logits")},
+            "attention_mask": {1: "total"},
+            "past": {1: "cached"},
+            "present": {1: "cached + new"},
+        },
         keeps_outputs=True,
     ),
     "outlier-channel": Recipe(

@@ -37,19 +37,41 @@ SHOWN = {
     ],
     "06-tables-and-loops.ipynb": ["16 by 20", "iteration 4) got an empty", "iteration 2) →", "6 of 6 work"],
     "07-nan-and-inf.ipynb": ["stepped: [[nan nan nan nan]]", "563.5", "unchanged: True"],
-    "08-other-runtimes.ipynb": ["int32: <step 17: Pad", "cures it", "values agree"],
+    "08-other-runtimes.ipynb": [
+        "int32: <step 17: Pad",
+        "cures it",
+        "values agree",
+        "were recorded",
+        "[[11. 13. 15. 17.]",
+    ],
     "09-your-own-model.ipynb": ["it shows the same fault"],
     "10-which-sizes-work.ipynb": ["16 False\n50 True\n56 True\n60 False", "divided by 8", "width ≥ 24"],
     "11-differs-from-pytorch.ipynb": ["wrong-numbers]", "in agreement with the reference", "works: 10\n"],
     "12-repair-a-frozen-export.ipynb": ["[1,4,4,2] → [1,sequence,4,2]", "verified: True", "at every size"],
-    "13-decoding-loop.ipynb": ["3 by 4", "idx=12", "risen by 1 in each call", "same tokens: True"],
-    "14-quantization.ipynb": ["worst #1: MatMul /mix/MatMul", "mixed.onnx: 4", "smooth.onnx: 3"],
+    "13-decoding-loop.ipynb": [
+        "3 by 4",
+        "idx=12",
+        "risen by 1 in each call",
+        "same tokens: True",
+        "[1 1 1]        [1 1 1] ",
+        "(1, 2, 8)      (1, 3, 8)",
+        "position_ids is [2], and the text so far needs [3]",
+        "healthy: 7 calls",
+    ],
+    "14-quantization.ipynb": [
+        "worst #1: MatMul /mix/MatMul",
+        "mixed.onnx: 4",
+        "smooth.onnx: 3",
+        "in float)",
+        "KL",
+    ],
 }
 # A debugger that a later cell has cured would no longer show the fault that its lesson is about.
 NO_DEBUGGER_IS_EDITED = """
 shown = [value for value in Out.values() if isinstance(value, onnxscope.Debugger)]
 assert shown or "form" in globals() or "calls" in globals()
 assert not any("after your edits" in str(debugger.report) for debugger in shown)
+print(*(debugger.report for debugger in shown))
 """
 
 
@@ -91,10 +113,10 @@ def test_run_all_then_answer_the_exercises(path, monkeypatch):
     with executed(notebook) as client:
         keep_static(notebook)
         shown = text(outputs(notebook))
-        assert [phrase for phrase in SHOWN[path.name] if phrase not in shown] == []
+        told = shown + run(client, NO_DEBUGGER_IS_EDITED)  # with the diagnoses that are hidden
+        assert [phrase for phrase in SHOWN[path.name] if phrase not in told] == []
         assert [output.text for output in outputs(notebook) if output.get("name") == "stderr"] == []
         assert ("Not answered yet." in shown) == (path in LESSONS)
-        run(client, NO_DEBUGGER_IS_EDITED)
         for name, cell in list(exercises(notebook)):
             right, *hints = (run(client, cell.source.replace("None", repr(x))) for x in ANSWERS[name][:3])
             assert right.startswith("Correct. ")
@@ -126,6 +148,13 @@ def test_the_answer_to_each_prediction_and_exercise_is_hidden(path):
     pairs = itertools.pairwise(notebook.cells)
     after = [below for cell, below in pairs if re.search("### Predict|## Exercise", cell.source)]
     assert all(cell.cell_type == "code" and not cell.outputs for cell in [*after, *spoilers(notebook)])
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.name)
+def test_a_lesson_that_names_the_button_hides_the_diagnosis(path):
+    for cell, below in itertools.pairwise(read(path).cells):
+        if "**Show the diagnosis**" in cell.source:
+            assert "hide_diagnosis=True" in below.source
 
 
 def test_each_lesson_has_an_exercise_in_the_debugger_and_each_exercise_a_lesson():

@@ -15,4 +15,5 @@ class Decoder(nn.Module):
         present = torch.cat([past, x], dim=1)
         scores = self.query(x) @ present.transpose(1, 2)
         scores = scores + (1 - attention_mask[:, None].float()) * -1e4
+        scores = scores + torch.full_like(scores, -1e4).triu(past.size(1) + 1)
         return self.head(x + scores.softmax(dim=2) @ present), present
