@@ -167,6 +167,8 @@ class Marks:
         return "not stepped through" if step and not frame else ""
 
     def _is_harmless(self, step: Step) -> bool:
+        if not self.route.isdisjoint(step.outputs):  # A finding names one zero, and a second one goes along.
+            return False
         births = self.index.zeros.births(step)
         return bool(births and self.report and self.report.guilty.isdisjoint(births))
 

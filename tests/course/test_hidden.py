@@ -6,7 +6,7 @@ import re
 import pytest
 
 from onnxscope import pitfalls
-from tests.support.views import Headless, text_of
+from tests.support.views import Headless, source_rows, text_of
 
 TABS = ("node", "values", "plot", "variables", "timeline", "findings", "sizes", "try")
 TELLING = re.compile(
@@ -74,3 +74,24 @@ def test_the_button_and_the_call_bring_it_all_back(reveal):
     assert page.dbg.current.node == "/Slice" and "◆" in page.view.source["rows"]
     page.do("tab", name="findings")
     assert "empty-slice" in page.panel
+    page.do("view", name="all")  # The second Slice's zero reaches the Conv too.
+    assert "harmless zero" not in page.view.scene["svg"]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "shape"),
+    [
+        ("empty-crop", [18, 19, 20, 21], "1×8×0×0"),
+        ("frozen-batch", [11, 12], "1×192"),
+        ("frozen-branch", [11, 13], "1×1×128 NaN"),
+        ("short-input", [17, 18], "1×8×0"),
+        ("float16-overflow", [13, 14], "1×8 Inf"),
+        ("masked-softmax", [12, 13, 14, 15], "3×6 NaN"),
+    ],
+)
+def test_next_line_leads_to_the_shape_that_the_lesson_asks_for(name, lines, shape):
+    page = opened(name)
+    for line in lines:
+        page.do("next_line")
+        assert page.view.source["line"] == line
+    assert source_rows(page)[line][1] == shape

@@ -277,6 +277,8 @@ def test_a_static_model_that_fails_is_not_blamed_for_its_sizes():
 def test_an_output_that_takes_an_inputs_dimension_name_is_held_to_it():
     decoder = onnxscope.pitfalls.load("decoder-cache")
     misnamed = onnx.load(decoder.fixed_model)
+    for one_token in (*misnamed.graph.input[:2], misnamed.graph.output[0]):
+        one_token.type.tensor_type.shape.dim[1].dim_value = 1
     misnamed.graph.output[1].type.tensor_type.shape.dim[1].dim_param = "total"
     short_mask = decoder.good_inputs | {"attention_mask": np.ones((1, 1), np.int64)}
     with pytest.raises(Exception, match="re-use buffer"):
