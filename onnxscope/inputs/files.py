@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import math
+import os
 import re
 import tokenize
 import zipfile
@@ -47,7 +48,7 @@ _SHEET = f"is a spreadsheet. Read it with pandas.read_excel, {_COLUMNS}"
 _SOUND = f"is a recording. Load it at the model's sampling rate, and save the samples with {_SAVE}."
 
 _TEXT = "is text, and the model takes token ids. Make them with the model's tokenizer."
-_SENTENCE = " If it is a sentence, make token ids of it with the model's tokenizer."
+_SENTENCE = "If it is a sentence, make token ids of it with the model's tokenizer."
 _RECIPES = {_IMAGE: recipes.for_photo, _SOUND: recipes.for_recording}
 
 _SIGNATURES = {
@@ -68,14 +69,14 @@ def test_data(folder: Path) -> Path | None:
 
 def read_file(path: Path, wanted: list[Declared], limits: Limits) -> Any:
     """Give a dict of feeds, a Positional, or one value."""
+    _refuse_a_sentence(str(path), wanted)
     try:
         if path.is_dir():
             return _folder(path, wanted, limits)
         if path.exists() and not path.is_file():
             raise InputsError(f"{path} is a pipe or a device. Save the inputs to a file first.")
         if not path.is_file():
-            recipe = recipes.for_text(str(path), wanted) if _is_a_sentence(str(path)) else []
-            raise InputsError(f"There is no file {path}.{_SENTENCE if recipe else ''}", *recipe)
+            raise InputsError(f"There is no file {path}.")
         _within(path.stat().st_size, path, limits)
         with path.open("rb") as file:
             head = file.read(64)
@@ -216,8 +217,12 @@ def _other(data: bytes, path: Path, wanted: list[Declared], limits: Limits) -> A
     return {name: value} if any(declared.name == name for declared in wanted) else Positional([value])
 
 
-def _is_a_sentence(name: str) -> bool:
-    return " " in name and not re.search(r"[/\\]|\.\w+$", name)
+def _refuse_a_sentence(name: str, wanted: list[Declared]) -> None:
+    # Path.exists would raise for a sentence that is too long to be a name.
+    if " " not in name or re.search(r"[/\\]|\.\w+$", name) or os.path.lexists(name):
+        return
+    if recipe := recipes.for_text(name, wanted):
+        raise InputsError(f"There is no file “{words.shorten(name, 60)}”. {_SENTENCE}", *recipe)
 
 
 def _is_text(data: bytes) -> bool:

@@ -87,6 +87,10 @@ def test_a_sentence(given, monkeypatch):
     assert {name: array.tolist() for name, array in made.items()} == {"x": [[1, 5, 6]]}
 
 
+def test_a_sentence_that_is_too_long_for_a_name():
+    assert "AutoTokenizer" in error_for("Far too many words. " * 20, "int64[b, n] x")
+
+
 @pytest.mark.parametrize(
     ("given", "declared"), [("words.txt", "float[b, n] x"), ("my inputs.npz", "int64[b, n] x")]
 )
