@@ -33,6 +33,13 @@ def headline(log: Log) -> str:
     return f"{calls}, and none failed or gave NaN or an empty output" if log.count else "No call was made"
 
 
+def on_nans(log: Log) -> list[str]:
+    """The headline names only the first."""
+    if log.first_nan is None or log.nans < 2:
+        return []
+    return [f"{log.nans:,} calls gave NaN, from call {log.first_nan.index} to call {log.last_nan}"]
+
+
 def table(log: Log) -> list[str]:
     notes, first = log.notes(), log.first_bad
     around = [note for note in notes if first and -1 <= note.index - first.index <= 0]
@@ -44,7 +51,7 @@ def table(log: Log) -> list[str]:
         parts = [note.model.name, time_of(note), shapes, words.shorten(note.trouble, 120)]
         lines.append(f"{'✖' if note.trouble else ' '} {note.index:>6}  {'  '.join(filter(None, parts))}")
         expected = note.index + 1
-    return [*lines, *log.on_loops]
+    return [*lines, *on_nans(log), *log.on_loops]
 
 
 def details(note: Note) -> list[str]:
@@ -93,7 +100,7 @@ class Listing:
     first_bad: Note | None
     first_label: str
     bad: tuple[Note, ...] = ()  # the first of each kind of trouble
-    on_loops: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
     @cached_property
     def ports(self) -> list[PortName]:
@@ -156,7 +163,8 @@ def listing_of(log: Log) -> Listing:
     earlier = (note for note in (*bad, log.first_oddity) if note and first and note.index < first.index)
     follows_oddity = first and first.error and any(earlier)
     label = "first failure" if follows_oddity else "first bad call"
-    return Listing(title, count, notes, frozenset(running), first, label, bad, tuple(log.on_loops))
+    remarks = (*on_nans(log), *log.on_loops)
+    return Listing(title, count, notes, frozenset(running), first, label, bad, remarks)
 
 
 def model_of(note: Note) -> str:

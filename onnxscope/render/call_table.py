@@ -208,7 +208,7 @@ def _remarks(listing: Listing) -> list[str]:
     first = listing.first_bad
     later = [note for note in listing.bad[1:] if note is not first]
     remarks += [f"Call {note.index} is bad too: {trouble_of(note)}." for note in later]
-    return [*remarks, *(f"{remark[0].upper()}{remark[1:]}." for remark in listing.on_loops)]
+    return [*remarks, *(f"{remark[0].upper()}{remark[1:]}." for remark in listing.remarks)]
 
 
 def controls(listing: Listing, measure: str, port: PortName | None) -> Markup:

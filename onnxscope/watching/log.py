@@ -36,6 +36,7 @@ class Taken:
 class Log:
     def __init__(self, memory: int, most: int) -> None:
         self.count = self.failures = 0
+        self.nans = self.last_nan = 0  # how many calls gave NaN, and the index of the last
         self.first_failure: Note | None = None
         self.first_oddity: Note | None = None
         self.first_nan: Note | None = None
@@ -152,7 +153,9 @@ class Log:
             self.first_failure = self.first_failure or note
         elif note.oddity:
             self.first_oddity = self.first_oddity or note
-            self.first_nan = self.first_nan or (note if note.has_nan else None)
+            if note.has_nan:
+                self.first_nan = self.first_nan or note
+                self.nans, self.last_nan = self.nans + 1, max(self.last_nan, note.index)
         elif note.seconds is not None:
             note.model.last_good = note.index
 

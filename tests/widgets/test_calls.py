@@ -106,6 +106,7 @@ def test_the_banner_names_the_nan_that_came_long_before_the_error():
     banner = Page(calls).text("banner")
     assert "The first is call 15" in banner and "invalid dimensions" in banner
     assert re.search("call 6 was bad: .*NaN", banner) and "Debug call 6" in banner
+    assert all("9 calls gave NaN, from call 6 to call 14" in text for text in (banner, repr(calls)))
 
 
 def test_a_row_shows_the_odd_one_of_many_ports_and_unfolds_to_all():
