@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnxscope.base import words
@@ -100,6 +100,7 @@ class Kept:
     meant_for: str = ""  # the name of the model that it came with, or that was in use then
     has_fitted: bool = False  # Its names were a model's inputs, so they are not just misspelled.
     content: Content | None = None  # for the model in use
+    owners: list["Kept"] = field(default_factory=list)  # the models whose external data it can be
 
 
 class Uploaded:
@@ -107,6 +108,7 @@ class Uploaded:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._aside = folder.with_name(f"{folder.name}-aside")  # where no model finds its external data
         self.files: list[Kept] = []
         self.model: Kept | None = None
         self.choice = Choice()
@@ -131,6 +133,8 @@ class Uploaded:
             added.append(Kept(path, self._turn, self._why_no_model(path), description))
             self.files.append(added[-1])
         models = sorted((file for file in added if not file.why_no_model), key=lambda f: not _is_onnx(f.path))
+        for file in added:
+            file.owners = list(models)
         if models:
             self._take(models[0])
         self._assign()
@@ -142,6 +146,9 @@ class Uploaded:
         file.turn, file.meant_for, file.has_fitted = self._turn, "", False
         if not file.why_no_model:
             self._take(file)
+        elif self.model and self._is_anothers(file):
+            file.owners.append(self.model)
+            file.path = self._moved_in(file.path)
         self._assign()
 
     def remove(self, file: Kept) -> None:
@@ -161,12 +168,13 @@ class Uploaded:
     def clear(self) -> None:
         self.set_aside()
         self.files = []
-        shutil.rmtree(self.folder, ignore_errors=True)
+        for folder in (self.folder, self._aside):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def role(self, file: Kept) -> str:
         if file is self.model:
             return "model"
-        if self._location_of(file.path.name):
+        if self._location_of(file.path.name) and not self._is_anothers(file):
             return "external data"
         return "inputs" if file.path in self.choice.feeds else "not used"
 
@@ -176,12 +184,16 @@ class Uploaded:
 
     def can_be_chosen(self, file: Kept) -> bool:
         is_spare = not file.why_no_model or (file.content is not None and not file.content.trouble)
-        return is_spare and self.role(file) == "not used"
+        return (is_spare or self._is_anothers(file)) and self.role(file) == "not used"
 
     def why_unused(self, file: Kept) -> str:
         """Empty for a file in use, for another model, and for what may be inputs of a model to come."""
         if self.role(file) != "not used" or not file.why_no_model:
             return ""
+        if self.model and self._is_anothers(file):
+            owner, name = file.owners[0].path.name, self.model.path.name
+            owner = f"an earlier {owner}" if owner == name else owner
+            return f"It was uploaded for {owner}. Upload the data of {name}, or press Use if they share it."
         if _may_be_inputs(file.path):
             return self.choice.reasons.get(file.path, "")
         if file.description:
@@ -204,7 +216,17 @@ class Uploaded:
         external = filter(is_external, tensors_in(self._loaded.proto)) if self._loaded else ()
         self._locations = {location(tensor) for tensor in external} - {EMBEDDED}
         for file in self.files:
-            file.path, file.content = self._moved_in(file.path), None
+            move = self._moved_aside if self._is_anothers(file) else self._moved_in
+            file.path, file.content = move(file.path), None
+
+    def _is_anothers(self, file: Kept) -> bool:
+        """Many exports give their external data the same name, and the wrong one loads without a sign."""
+        is_asked_for = self._location_of(file.path.name) is not None
+        return is_asked_for and bool(file.owners) and self.model not in file.owners
+
+    def _moved_aside(self, path: Path) -> Path:
+        self._aside.mkdir(exist_ok=True)
+        return path.replace(self._aside / path.name)
 
     def _assign(self) -> None:
         self.choice = Choice()
@@ -213,6 +235,9 @@ class Uploaded:
         name, candidates = self.model.path.name, []
         for file in self.files:
             file.meant_for = file.meant_for or name
+            if self._location_of(file.path.name):
+                file.owners = file.owners or [self.model]
+                continue
             if file.why_no_model and self.role(file) == "not used" and _may_be_inputs(file.path):
                 file.content = file.content or upload_inputs.content_of(file.path, self._loaded)
                 is_meant = file.meant_for == name and not file.has_fitted

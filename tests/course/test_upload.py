@@ -231,6 +231,31 @@ def test_external_data_finds_its_model(form, tmp_path, where, order):
     assert form.debugger.report.verdict == "healthy" and "external data" in shown(form)
 
 
+def with_weight(folder, name, weight):
+    """The files of a model that gives its weight, which it keeps in weights.bin."""
+    made = model("g (float[1] x) => (float[1] y) { y = Identity(w) }")
+    made.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([weight]), "w"))
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    onnx.save(made, folder / name, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_model_never_takes_the_weights_of_another_unasked(form, tmp_path):
+    first, second = with_weight(tmp_path, "a.onnx", 1), with_weight(tmp_path, "b.onnx", 2)
+    upload(form, first)
+    upload(form, second)
+    assert result(form) == [2]
+    ask(form, do="use", name="a.onnx")
+    assert form.debugger.report.verdict != "healthy" and roles(form)["weights.bin"] == "not used"
+    assert "It was uploaded for b.onnx" in shown(form)
+    upload(form, {"weights.bin": first["weights.bin"]})
+    assert result(form) == [1]
+    upload(form, {"a.onnx": with_weight(tmp_path, "a.onnx", 3)["a.onnx"]})
+    assert form.debugger.report.verdict != "healthy" and "for an earlier a.onnx" in shown(form)
+    ask(form, do="use", name="weights.bin")
+    assert result(form) == [1] and roles(form)["weights.bin"] == "external data"
+
+
 @pytest.mark.parametrize("name", ["<b>.onnx", "<b>.npz", "<b>.pt"])
 def test_an_unreadable_file_gets_a_message_with_its_name_and_no_folder(form, tmp_path, name):
     upload(form, {"tracker.onnx": MODEL})
