@@ -102,6 +102,16 @@ def test_nothing_moves_while_stepping_and_the_view_follows_the_cursor(notebook):
     assert widget.shows(widget.node("V30"))
 
 
+def test_the_cursor_stays_in_sight_when_the_stage_changes_its_size(notebook):
+    widget = notebook.debug("*chain(60)")
+    notebook.python("dbg.goto(40)")
+    widget.is_at("V41")
+    before = widget.stage.bounding_box()["width"]
+    widget.root.get_by_role("separator").press("ArrowLeft")
+    notebook.page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert widget.stage.bounding_box()["width"] != before and widget.shows(widget.role("current"))
+
+
 def test_search_minimap_fit_and_drag(notebook):
     widget, mouse = notebook.debug("*chain(30)"), notebook.page.mouse
     widget.root.get_by_label("Search", exact=True).fill("relu v20")

@@ -21,6 +21,8 @@ export class Viewport {
     this.dragged = false;
     /** Whether the user has panned or zoomed since the last fit. */
     this.touched = false;
+    /** The stage's size when `resized` was last called. */
+    this.room = { across: 0, down: 0 };
     stage.addEventListener("pointerdown", (event) => this.drag(event));
     stage.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     stage.addEventListener("scroll", (event) => this.scrolled(event), { capture: true });
@@ -48,6 +50,20 @@ export class Viewport {
 
   get across() {
     return Math.max(0, this.stage.clientWidth - this.gutter);
+  }
+
+  /** Keep what was in the middle there. */
+  resized() {
+    if (this.room.across) this.x += (this.across - this.room.across) / 2;
+    this.room = { across: this.across, down: this.stage.clientHeight };
+    this.apply();
+  }
+
+  /** @param {Rect} box whose middle may have been in sight before the stage changed its size */
+  saw(box) {
+    const x = this.x + (box.x + box.width / 2) * this.scale;
+    const y = this.y + (box.y + box.height / 2) * this.scale;
+    return x >= 0 && x <= this.room.across && y >= 0 && y <= this.room.down;
   }
 
   apply() {

@@ -52,7 +52,7 @@ class Page {
     // The output area may get its size only later, and changes it with the window and the side bars.
     const resizing = new ResizeObserver(() => {
       if (!this.root.clientWidth) return;
-      if (!this.graph.viewport.touched) this.graph.open();
+      this.graph.resized();
       this.update();
     });
     resizing.observe(this.part(".os-stage"));

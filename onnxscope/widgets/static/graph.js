@@ -28,6 +28,8 @@ export class Graph {
     this.viewport = new Viewport(stage, () => this.moved(), GUTTER);
     this.bands = new Bands(null, new Map());
     this.following = true;
+    /** The box that a step, a search or a prediction has last brought into sight. */
+    this.sought = "";
     /** Called when another part of the graph has come into sight. */
     this.onMove = () => {};
     /** @type {Scene | null} */
@@ -74,7 +76,9 @@ export class Graph {
     this.mark(cursor);
     const scrolls = previous && cursor.scrollRequests !== previous.scrollRequests;
     const stepped = previous && this.following && cursor.moves !== previous.moves;
-    const wanted = this.rects.get((scrolls ? cursor.selected : stepped ? cursor.box : null) ?? "");
+    const sought = (scrolls ? cursor.selected : stepped ? cursor.box : null) ?? "";
+    const wanted = this.rects.get(sought);
+    if (wanted) this.sought = sought;
     if (wanted && scrolls && this.viewport.scale < this.smallest) this.viewport.fit(this.smallest, wanted);
     if (wanted) this.viewport.reveal(wanted);
     const marker = stepped && !wanted && this.canvas.querySelector(".os-marker");
@@ -180,13 +184,24 @@ export class Graph {
       this.viewport.touched = true;
       this.viewport.apply();
     } else {
+      this.sought = "";
       this.open();
     }
   }
 
+  /** What the user was looking at stays in sight when the stage gets another size. */
+  resized() {
+    const { viewport } = this;
+    const sought = this.rects.get(this.sought);
+    const kept = sought && viewport.saw(sought) ? sought : undefined;
+    viewport.resized();
+    if (!viewport.touched) this.open(kept);
+    if (kept) viewport.reveal(kept);
+  }
+
   /** Show the whole graph if it stays legible, and otherwise the part that matters. */
-  open() {
-    this.viewport.fit(this.smallest, this.rects.get(this.scene?.focus ?? ""));
+  open(focus = this.rects.get(this.scene?.focus ?? "")) {
+    this.viewport.fit(this.smallest, focus);
   }
 
   /** @param {Cursor} cursor */

@@ -122,6 +122,7 @@ export class Predictions {
     if (graph.viewport.scale < graph.smallest) graph.viewport.fit(graph.smallest, first);
     // The bar covers the stage's top, and the operands above the node explain it.
     graph.viewport.reveal({ ...first, y: first.y - 70, height: first.height + 70 });
+    graph.sought = lit[0];
   }
 
   /** Only the boxes at the stage's height are written, which in a large graph is many times faster. */
