@@ -146,6 +146,18 @@ class Program:
             ahead = []
         return {visit.site.line: visit for visit in (*reversed(ahead), *path, chosen)}
 
+    def pass_at(self, chosen: Visit, cursor: Node | None) -> dict[int, Visit]:
+        """As `pass_of`, but a look ahead leaves a loop before `chosen` in the pass that the cursor is in."""
+        visits, now = chosen.call.visits, self.order[cursor] if cursor else -1
+        begun = [visit for visit in visits if self.order[visit.nodes[0]] <= now]
+        if chosen in begun:
+            return self.pass_of(chosen, cursor)
+        first = next((at for at, visit in enumerate(visits) if visit.line == chosen.line), 0)
+        later = {visit.site.line for visit in visits[first:]}
+        present = self.pass_of(begun[-1] if begun else visits[0], cursor)
+        earlier = {line: visit for line, visit in present.items() if line not in later}
+        return self.pass_of(chosen, cursor) | earlier
+
 
 def _in_running_order(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:

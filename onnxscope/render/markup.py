@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 from typing import Any
 
 from onnxscope.base.words import plain
@@ -41,6 +42,12 @@ def _attribute_text(value: Any) -> str:
     if isinstance(value, dict):
         return json.dumps(value)
     return "" if value is True else plain(str(value))
+
+
+def breakable(code: str) -> Markup:
+    """A line may break before a dot and after an opening parenthesis, so that it need not inside a name."""
+    parts = re.split(r"(?<=[\w)\]])(?=\.[^\W\d])|(?<=\()(?!\))", code)
+    return Markup("<wbr/>".join(map(_written, parts)))
 
 
 def button(

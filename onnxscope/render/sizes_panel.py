@@ -9,7 +9,7 @@ import numpy as np
 from onnxscope.base import words
 from onnxscope.base.tensors import Array
 from onnxscope.model.graph import Model, Node
-from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.render.markup import Markup, breakable, button, join, tag
 from onnxscope.sizing.condition import Condition
 from onnxscope.sizing.dimensions import Dimensions
 from onnxscope.sizing.evaluation import Point, Values, in_words
@@ -55,7 +55,7 @@ def sliders(spans: dict[str, range], dimensions: Dimensions) -> Markup:
         line = tag("div", tag("div", cls="os-strip"), slider, ends, cls="os-line-of-sizes")
         field = tag("input", type="number", min=0, aria_label=f"{name}, as a number")
         axes = [axis.name for axis in dimensions.axes[name]]
-        label = tag("span", name, tag("small", axes[0]), title=f"{name}: {words.listing(axes)}")
+        label = tag("span", name, tag("small", breakable(axes[0])), title=f"{name}: {words.listing(axes)}")
         number = tag("div", _seek(name, -1), field, _seek(name, 1), cls="os-seek")
         rows.append(
             tag(

@@ -15,7 +15,7 @@ from onnxscope.render import predicted
 from onnxscope.render.index import repeats
 from onnxscope.render.line_results import caveat, results, tensors, value_of
 from onnxscope.render.marks import Marked, Piece
-from onnxscope.render.markup import Markup, button, join, tag
+from onnxscope.render.markup import Markup, breakable, button, join, tag
 from onnxscope.render.picture import Picture
 from onnxscope.sizing.forecast import Forecast
 from onnxscope.trace.steps import Step
@@ -43,6 +43,12 @@ class Showing:
     @property
     def listing(self) -> Listing:
         return self.listings[self.visit.call.file]
+
+    @property
+    def visits(self) -> dict[int, Visit]:
+        """The visit that each line stands for. A prediction does not wait for the cursor."""
+        find = self.program.pass_of if self.forecast else self.program.pass_at
+        return find(self.visit, self.cursor)
 
     def holds(self, visit: Visit, node: Node | None) -> bool:
         return node is not None and visit in self.program.visits.get(node, ())
@@ -73,7 +79,7 @@ def _called(site: Site, caller: Site | None) -> str:
 
 
 def rows(shown: Showing) -> Markup:
-    visits = shown.program.pass_of(shown.visit, shown.cursor)
+    visits = shown.visits
     lines = _lines(shown.listing, {visit.site.line for visit in shown.visit.call.visits})
     indent = min((len(code) - len(code.lstrip()) for code in lines.values() if code.strip()), default=0)
     made = []
@@ -133,12 +139,12 @@ def _coloured(code: str) -> tuple[Markup, Markup | None]:
     """The code, and apart from it the comment at its end, which gives way to the shape."""
     code, parts, end = words.shorten(code.strip(), _LONGEST_LINE), [], 0
     for found in _TOKEN.finditer(code):
-        parts.append(code[end : found.start()])
+        parts.append(breakable(code[end : found.start()]))
         if found.lastgroup == "comment" and found.start():
             return join(parts), tag("span", found[0], cls="os-py-comment", title=found[0])
         parts.append(tag("span", found[0], cls=f"os-py-{found.lastgroup}"))
         end = found.end()
-    return join(parts, code[end:]), None
+    return join(parts, breakable(code[end:])), None
 
 
 def _marks(shown: Showing, visit: Visit) -> Iterator[tuple[str, str]]:
@@ -210,7 +216,9 @@ def _predicted(shown: Showing, visit: Visit) -> Markup | None:
         )
     pieces = [[("?", "quiet")] if shape is None else predicted.pieces_of(shape) for shape in shapes]
     when = " for the last iteration" if made and repeats(made[0][0].graph) else ""
-    return _final_pill(shown, visit, pieces, f"Predicted{when}, not run", "os-foreseen") if pieces else None
+    if not pieces:
+        return None
+    return join(_turn(visit), _final_pill(shown, visit, pieces, f"Predicted{when}, not run", "os-foreseen"))
 
 
 def _pill(shapes: list[list[Piece]], tooltip: str, state: str, mark: str = "") -> Markup:

@@ -196,17 +196,15 @@ def _sweep_form(report: Report, form: Mapping[str, str]) -> Markup | None:
     first, last = form.get("first", now - 4 if now < 0 else max(1, now - 16)), form.get("last", now + 12)
     labels = {name: _label(report, name) for name in offers}
     options = [tag("option", labels[name], value=name, selected=name == chosen) for name in offers]
-    return tag(
-        "span",
-        tag("select", options, name="name", aria_label="What to vary"),
+    span = [
         "from",
         tag("input", type="number", name="first", value=first, aria_label="From"),
         "to",
         tag("input", type="number", name="last", value=last, aria_label="To"),
         button("Check", "sweep", title="Check the model for each of these"),
-        cls="os-row",
-        data_form=True,
-    )
+    ]
+    menu = tag("select", options, name="name", aria_label="What to vary")
+    return tag("span", menu, tag("span", span, cls="os-row"), cls="os-row", data_form=True)
 
 
 def _result(experiment: Comparison | Sweep) -> Markup:

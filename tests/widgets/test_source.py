@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import sys
 import warnings
 
@@ -16,6 +17,7 @@ from onnxscope.base.limits import Limits
 from onnxscope.model.lines import Program
 from onnxscope.model.listing import listings
 from onnxscope.model.load import load
+from onnxscope.render.markup import breakable
 from tests.support.models import floats, model
 from tests.support.sourced import CODE, net, note_as_dynamo, note_as_tracing
 from tests.support.views import Headless, chain, source_rows, text_of
@@ -35,6 +37,20 @@ def shapes(page):
 
 def said(page, part):
     return text_of(page.view.source[part])
+
+
+def test_a_look_at_a_later_line_leaves_a_loop_in_the_cursors_pass(tmp_path):
+    page = opened(note_as_dynamo, tmp_path)
+    page.dbg.goto(5)  # the first Relu
+    page.do("source_line", file=FILE, line=15)
+    assert shapes(page) == {11: "12", 13: "11", 14: "11"}
+    assert re.findall(r'data-line="(\d+)"[^>]*data-cursor', page.view.source["rows"]) == ["14"]
+    page.do("source_line", file=FILE, line=13)
+    assert page.view._state.node.outputs[0] == "c0"
+
+
+def test_a_long_line_breaks_between_names_and_stays_text():
+    assert breakable("a.b(<c>).d() + 1.5") == "a<wbr/>.b(<wbr/>&lt;c&gt;)<wbr/>.d() + 1.5"
 
 
 @either

@@ -32,7 +32,7 @@ def source_line(state: ViewState, file: str, line: int) -> None:
     if shown is None or (file, line) not in shown.program.lines:
         return
     visits = shown.program.lines[file, line]
-    shown_visit = shown.program.pass_of(shown.visit, shown.cursor).get(line)
+    shown_visit = shown.visits.get(line)
     earlier = [visit for visit in visits if visit.call is shown.visit.call]
     visit = shown_visit if shown_visit in visits else earlier[-1] if earlier else visits[0]
     results = line_results.results(state.picture, visit)
