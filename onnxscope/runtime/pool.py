@@ -17,7 +17,7 @@ from onnxscope.runtime.process import Process, Running, pool_key
 
 _MOST_SPARES = 3
 # A notebook keeps every debugger that it has shown. Only the latest few keep a process.
-_MOST_RUNNING = 3
+MOST_RUNNING = 3
 _CHOOSING_A_RUNTIME = {"runtime", "python", "providers", "custom_ops"}
 
 
@@ -96,7 +96,7 @@ def make_room_for(holder: Holder) -> None:
         _holders.add(holder)
         others = [other for other in _holders if other.has_process and other is not holder]
     others.sort(key=lambda other: other.last_used, reverse=True)
-    for other in others[_MOST_RUNNING - 1 :]:
+    for other in others[MOST_RUNNING - 1 :]:
         other.retire()
 
 

@@ -16,9 +16,10 @@ from onnxscope.model.graph import Model
 from onnxscope.model.weights import UnreadableError
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.client import Worker
+from onnxscope.runtime.pool import MOST_RUNNING
 
 _CORES = os.cpu_count() or 1
-AT_ONCE = min(4, _CORES)  # checks
+AT_ONCE = min(MOST_RUNNING, _CORES)  # checks; more would take each other's processes away
 
 
 def can_stay_warm(model: Model, backend: Backend) -> bool:
