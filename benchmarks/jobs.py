@@ -142,7 +142,7 @@ JOBS = {
     ),
     "fix": Job(
         "frozen.onnx",
-        "It runs at this size",
+        "changed *the input input_ids",
         "fix frozen.onnx short.npz --good good.npz",
         "print(onnxscope.fix('frozen.onnx', 'short.npz', good='good.npz'))",
         _WIDGET.format("'frozen.onnx', 'short.npz', good='good.npz'", "page.do('fix', at=0)"),
