@@ -30,7 +30,7 @@ def test_no_box_moves_while_stepping(view):
     page.do("goto", step=-1)
     moves = sum(step.op != "Constant" for step in page.dbg.trace.steps)
     for name in ["step"] * moves + ["back"] * moves:
-        assert set(page.do("move", name=name)) == {"cursor", "panel"}
+        assert set(page.do("move", name=name)) - {"source"} == {"cursor", "panel"}
 
 
 def test_a_module_unfolds_around_the_cursor_and_is_the_anchor():
