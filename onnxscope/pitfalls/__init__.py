@@ -1,6 +1,6 @@
 """What the course needs: small faulty models, exercises on them, and a plain session to run them in."""
 
-from onnxscope.pitfalls.browser import BrowserCase, browser_case, has_browser
+from onnxscope.pitfalls.browser import BrowserCase, browser_case
 from onnxscope.pitfalls.examples import Listing, Pitfall, load, names
 from onnxscope.pitfalls.exercises import Exercise, exercise
 from onnxscope.pitfalls.plain import session
@@ -12,7 +12,6 @@ __all__ = [
     "Pitfall",
     "browser_case",
     "exercise",
-    "has_browser",
     "load",
     "names",
     "session",

@@ -59,13 +59,6 @@ class BrowserCase:
         )
 
 
-def has_browser() -> bool:
-    """Whether a browser and a package of onnxruntime-web are found without being named."""
-    from onnxscope.runtime.web_setup import is_at_hand
-
-    return is_at_hand()
-
-
 def browser_case(name: str) -> BrowserCase:
     """Return the case of this name.
 
