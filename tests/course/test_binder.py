@@ -94,7 +94,7 @@ def run_all(page, first_count=1):
 def take_the_tour(page):
     tour = in_front(page, "00-tour.ipynb")
     keep_connecting(page)
-    see(tour.locator(".jp-RenderedSVG img").first)  # the saved picture, before anything has run
+    see(tour.locator(".jp-OutputArea img").first)  # the saved picture, before anything has run
     run_cell(page, 1)
     view = tour.locator("[data-onnxscope]")
     see(view.locator("[data-node='/Slice'][data-role~=origin][data-role~=current]"))
