@@ -153,7 +153,8 @@ def test_stop_ends_the_runtime_that_a_job_waits_for(message, owner, name, monkey
     monkeypatch.setattr(*([f"{owner}.{name}"] if isinstance(owner, str) else [owner, name]), hang)
     before = children()
     start(page, **message)
-    until(lambda: began.is_set() and hanging.worker.version)
+    # Between two commands there is nothing to end, and `hang` does not close its session as a job does.
+    until(lambda: began.is_set() and hanging._store._programs and hanging.worker._process.deadline)
     stop(page)
     assert children() <= before and page.view.cursor["edits"] == 0 and not names_in(tmp_path)
     monkeypatch.undo()
