@@ -265,7 +265,7 @@ class Stepper:
     def _run_natively(self, model: Model, node: Node, operands: Sequence[Value]) -> tuple[list[Typed], float]:
         """In a whole model, a browser may well run a node whose operands its page cannot pass."""
         if self._native is None:
-            backend = Backend(limits=self.backend.limits)
+            backend = self.backend.native
             self._native = Stepper(backend, Worker(backend), model, self.store.budget)
             self.store.beside = self._native.store
         self.note_place(node, CPU_ALONE)
