@@ -27,12 +27,15 @@ def rescale(proto: ModelProto, exact: Trace, quantized: Model, in_float: Collect
     nodes = (node for piece in lenders(in_float) for node in piece.nodes)
     lent = {node.inputs[1] for node in nodes if node.op == "DequantizeLinear"}
     freed = {name for piece in in_float for name in piece.results}
-    rescaler, changed = _Rescaler(proto, quantized), []
-    for node in proto.graph.node:
-        if node.op_type == "QuantizeLinear" and node.input[0] in freed and node.input[1] in lent:
-            summary = exact.summary(main_values(exact)[node.input[0]])
-            if rescaler.cover(node, min(summary.low or 0, 0), max(summary.high or 0, 0)):
-                changed.append(node.input[0])
+    quantizing = (node for node in proto.graph.node if node.op_type == "QuantizeLinear")
+    borrowing = [node for node in quantizing if node.input[0] in freed and node.input[1] in lent]
+    if not borrowing:
+        return []
+    rescaler, values, changed = _Rescaler(proto, quantized), main_values(exact), []
+    for node in borrowing:
+        summary = exact.summary(values[node.input[0]])
+        if rescaler.cover(node, min(summary.low or 0, 0), max(summary.high or 0, 0)):
+            changed.append(node.input[0])
     return list(dict.fromkeys(changed))
 
 
