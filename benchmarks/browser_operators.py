@@ -12,7 +12,6 @@ import shutil
 import sys
 import tempfile
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,11 +19,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx.backend.test.case.node import collect_testcases
 from playwright.sync_api import Browser, sync_playwright
 
 import onnxscope
 from onnxscope.runtime import pool
+from tests.support.operator_cases import feeds_of, operator_cases
 
 COMMON = """Add ArgMax AveragePool BatchNormalization Clip Concat Conv ConvTranspose CumSum DepthToSpace Div
 Einsum Equal Erf Expand Flatten Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GridSample
@@ -43,19 +42,12 @@ RUN = """async (feeds) => {
 
 
 def cases(operators: list[str]) -> Iterator[Any]:
-    with warnings.catch_warnings(action="ignore"):
-        every = collect_testcases(None)
-    for case in every:
+    for case in operator_cases():
         nodes, values = case.model.graph.node, [value for side in case.data_sets[0] for value in side]
         is_plain = all(getattr(value, "dtype", np.dtype(object)).name in TYPES for value in values)
         if len(nodes) == 1 and nodes[0].op_type in operators and is_plain:
             case.model.opset_import[0].version = min(case.model.opset_import[0].version, NEWEST_OPSET)
             yield case
-
-
-def feeds_of(case: Any) -> dict[str, Any]:
-    pairs = zip(case.model.graph.input, case.data_sets[0][0], strict=True)
-    return {given.name: np.asarray(value) for given, value in pairs}
 
 
 def reported(case: Any, bundle: Path) -> str:
