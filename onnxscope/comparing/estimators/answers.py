@@ -130,7 +130,12 @@ def _like_it(sized: list[Answer], output: Array) -> list[Answer]:
 def _distance(output: Array, answer: Answer) -> float:
     if not measure.is_float(output):
         return 0
-    return float(np.minimum(measure.Gap.between(output, laid_out(answer, output)).distances, 1e30).mean())
+    return mean_distance(output, laid_out(answer, output))
+
+
+def mean_distance(ours: Array, theirs: Array) -> float:
+    """For ranking alone. An infinite distance is capped, or all that have one would tie."""
+    return float(np.minimum(measure.Gap.between(ours, theirs).distances, 1e30).mean())
 
 
 def laid_out(answer: Answer, output: Array) -> Array:

@@ -335,4 +335,4 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
 def _distance(ours: Array, theirs: Array) -> float:
     if ours.dtype == object:
         return float((ours != theirs).mean())
-    return float(np.minimum(measure.Gap.between(ours, theirs).distances, 1e30).mean())
+    return answers.mean_distance(ours, theirs)
