@@ -69,13 +69,9 @@ def _shown(node: Node, name: str, value: Any) -> str:
     value = _comparable(value)
     if isinstance(value, list):
         return words.shorten(words.brackets(_shown(node, "", item) for item in value), 60)
-    return (
-        f"{value:.6g}"
-        if isinstance(value, float)
-        else text(value)
-        if isinstance(value, bytes)
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return text(value) if isinstance(value, bytes) else str(value)
 
 
 def version(node: Node) -> int:
