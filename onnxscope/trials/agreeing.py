@@ -126,7 +126,7 @@ class _Outputs:
     """A run's outputs. The latest comparison is kept, since a reference mostly answers with those results."""
 
     def __init__(self, evidence: Evidence, blank: Agreement, are_made: bool) -> None:
-        self.ours, self.are_made = judge.plain_outputs(evidence), are_made
+        self.ours, self.are_made = evidence.plain_outputs(), are_made
         self._evidence, self._blank = evidence, blank
         self._latest: tuple[Results, Agreement, dict[str, int]] | None = None
 
@@ -210,7 +210,7 @@ def agreement_of(
     ):
         return replace(agreement, stepping_agrees=True)
     if agreement.differing and detail != "module":
-        agreement = replace(agreement, slip=output_slip(judge.plain_outputs(evidence), agreement))
+        agreement = replace(agreement, slip=output_slip(evidence.plain_outputs(), agreement))
     if agreement.differing or detail == "values" or (detail == "cause" and reference.tells_what_matches):
         with RUNNING:  # the module's weights are read between its runs, and another run would disturb that
             return reference.looked_into(agreement, trace, positions, memory, halt, detail)
@@ -290,7 +290,7 @@ def advice_on_refusal(evidence: Evidence, reference: Reference, runner: Runner) 
     """For a reference that fails on feeds which the model takes. It is empty if nothing was seen to help."""
     sides = Sides(evidence.trace, runner, reference, Tolerance.of(evidence.trace, reference.precision))
     with suppress(OutOfTriesError):
-        if slip := slips.for_reference(sides, judge.plain_outputs(evidence)):
+        if slip := slips.for_reference(sides, evidence.plain_outputs()):
             return f"{slip.text[0].upper()}{slip.text[1:]}, so {slip.help}."
     return ""
 

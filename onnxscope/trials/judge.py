@@ -78,10 +78,6 @@ def stepped_outputs(trace: Trace) -> dict[str, Any]:
     return dict(zip((declared.name for declared in trace.model.graph.outputs), trace.outputs, strict=True))
 
 
-def plain_outputs(evidence: Evidence) -> dict[str, Any]:
-    return evidence.plain_outputs()
-
-
 def has_run(evidence: Evidence) -> bool:
     return evidence.trace.complete and not (evidence.plain.failed if evidence.plain else evidence.failures)
 
@@ -103,7 +99,7 @@ def agree(ours: Outputs, wanted: Outputs, tolerance: Tolerance, trace: Trace | N
 
 def with_outputs(agreement: Agreement, evidence: Evidence) -> Agreement:
     """Hold the outputs of a run that has finished against those that the reference has given."""
-    ours = {name: measure.as_table(output) for name, output in plain_outputs(evidence).items()}
+    ours = {name: measure.as_table(output) for name, output in evidence.plain_outputs().items()}
     pairs, left_out = [], []
     scales = Scales(evidence.trace, agreement.tolerance).of_outputs()
     for name, value in zip(ours, evidence.trace.results, strict=True):
@@ -221,7 +217,7 @@ class _Numbers:
             self._cover(Opinion(given.who, {name: given.expected[name] for name in names}))
 
     def _hold_against(self, opinion: Opinion) -> None:
-        ours = stepped_outputs(self._after.trace) if opinion.is_stepped else plain_outputs(self._after)
+        ours = stepped_outputs(self._after.trace) if opinion.is_stepped else self._after.plain_outputs()
         wanted = {name: output for name, output in opinion.outputs.items() if name not in self.covered}
         if fault := difference(ours, wanted, self._tolerance, opinion.who, self._after.trace):
             self._gap = fault
