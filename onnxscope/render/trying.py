@@ -1,6 +1,6 @@
 """The Try tab: fixes, comparisons, sweeps and saving, as HTML."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -178,11 +178,14 @@ def _together(name: str, given: Array, working: Array | None) -> dict[str, int]:
     return {",".join(f"{name}[{at}]" for at in changed): int(given[changed[0]])} if len(changed) > 1 else {}
 
 
-def _label(report: Report, key: str) -> str:
+def _labels(report: Report, keys: Iterable[str]) -> dict[str, str]:
     trace = report.evidence.trace
     axes = {name: axis for axis, name in reversed(free_axes(trace.model, trace.feeds.values).items())}
-    label = ",".join(with_axis(name, axes[name]) if name in axes else name for name in key.split(","))
-    return words.shorten(key, 24) if label == key else words.shorten(label, 48)
+    labels = {}
+    for key in keys:
+        label = ",".join(with_axis(name, axes[name]) if name in axes else name for name in key.split(","))
+        labels[key] = words.shorten(key, 24) if label == key else words.shorten(label, 48)
+    return labels
 
 
 def _sweep_form(report: Report, form: Mapping[str, str]) -> Markup | None:
@@ -194,7 +197,7 @@ def _sweep_form(report: Report, form: Mapping[str, str]) -> Markup | None:
     chosen = form["name"] if form.get("name") in offers else next(blamed, next(iter(offers)))
     now = offers[chosen]
     first, last = form.get("first", now - 4 if now < 0 else max(1, now - 16)), form.get("last", now + 12)
-    labels = {name: _label(report, name) for name in offers}
+    labels = _labels(report, offers)
     options = [tag("option", labels[name], value=name, selected=name == chosen) for name in offers]
     span = [
         "from",
