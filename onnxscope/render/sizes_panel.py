@@ -173,7 +173,7 @@ def _blurred(line: Chart) -> Array:
     if is_long(*line.sizes.values()) and len(gaps) > 2:
         for start, end in gaps:
             kinds[0, start : end + 1] = _SOME
-        for start, end, next_start in [(*gap, after[0]) for gap, after in pairwise(gaps)]:
+        for (start, end), (next_start, _) in pairwise(gaps):
             if next_start - end <= kinds.size // 8:
                 kinds[0, start:next_start] = _SOME
     return kinds
