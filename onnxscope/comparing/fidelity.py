@@ -1,13 +1,12 @@
 """Hold plain runs against the stepped one."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from onnxscope.base import tensors, words
 from onnxscope.comparing import gpu_rounding
-from onnxscope.comparing.measure import COMPARED, FAR_APART, Gap, Tolerance
+from onnxscope.comparing.measure import FAR_APART, Gap, Tolerance
 from onnxscope.comparing.scales import Scales
 from onnxscope.operators.terms import Ref
 from onnxscope.runtime.providers import ON_GPU, ON_WASM
@@ -37,7 +36,7 @@ def bound_for(trace: Trace, outcome: Outcome) -> float:
     ran = outcome.providers.ran
     if not {ON_GPU, ON_WASM} & set(ran):
         return FAR_APART
-    tolerance = replace(Tolerance.of(trace), least=COMPARED.rtol)
+    tolerance = Tolerance.of(trace).between_runtimes
     may_grow = any(amplifies(step) or step.op.startswith(_QUANTIZED) for step in trace.steps)
     if may_grow or tolerance.precision != "float32":
         return FAR_APART

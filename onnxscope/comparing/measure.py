@@ -6,7 +6,7 @@ A difference counts as a share of its *scale*: the size of the numbers that its 
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +53,10 @@ class Tolerance:
                 depths[value] = max([depth, *(depths.get(source, 0) for source in value.sources)])
                 precisions.add(_NARROW.get(value.content.element, "float32"))
         return Tolerance(narrowest(precisions), max(depths.values(), default=1))
+
+    @property
+    def between_runtimes(self) -> "Tolerance":
+        return replace(self, least=COMPARED.rtol)
 
     @property
     def local(self) -> float:

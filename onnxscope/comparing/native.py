@@ -91,7 +91,7 @@ class _Nodes:
     unasked: list[Step] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._tolerance = replace(Tolerance.of(self.trace), least=COMPARED.rtol)
+        self._tolerance = Tolerance.of(self.trace).between_runtimes
         self._scales, self._may_be_gpu = Scales(self.trace), ON_GPU in self.trace.backend.provider_names
 
     def hold(self, step: Step) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -179,7 +179,7 @@ class _Search:
         if values and len(cut.steps) == 1:
             allowance = allowance_for(trace, scales, cut.steps[0], values[0])
             return float(allowance.atol + np.max(allowance.floor) + allowance.rtol * size)
-        tolerance = replace(measure.Tolerance.of(trace), least=measure.COMPARED.rtol)
+        tolerance = measure.Tolerance.of(trace).between_runtimes
         return tolerance.whole * max([size, *map(scales.whole, values)])
 
     def _visit(self, content: Files) -> "Shown":
