@@ -143,6 +143,8 @@ def _by_position(inputs: Any, wanted: list[Declared]) -> Mapping[Any, Any]:
 
 def _by_column(table: Any, wanted: list[Declared]) -> dict[str, Any]:
     """For a DataFrame that has a column for each input; empty for anything else."""
+    if len(wanted) == 1 and not _takes_one_column(wanted[0]):  # it takes the table, whatever it is called
+        return {}
     columns = {name: each for each in getattr(table, "columns", ()) for name in (input_name(each), each)}
     if not all(declared.name in columns for declared in wanted):
         return {}
@@ -150,6 +152,10 @@ def _by_column(table: Any, wanted: list[Declared]) -> dict[str, Any]:
     return {
         each.name: array[:, None] if len(each.dims or ()) == 2 else array for each, array in arrays.items()
     }
+
+
+def _takes_one_column(declared: Declared) -> bool:
+    return bool(declared.dims) and tuple(declared.dims or ())[1:] in ((), (1,))
 
 
 def _is_one_value(items: list[Any] | tuple[Any, ...], wanted: Declared) -> bool:
