@@ -435,3 +435,19 @@ def test_a_reference_that_lacks_a_feed_says_which():
     old = model("y = Add(x, other)", "float[N, 8] x, float[8] other")
     with pytest.raises(OnnxscopeError, match="nothing for other, which model needs"):
         onnxscope.compare(onnxscope.record(model(LAYERS), X), old)
+
+
+@pytest.mark.parametrize("columns", [2, 12])
+def test_an_attribute_that_is_nan_in_both_files_is_no_difference(columns):
+    def imputer(last):
+        values = [np.nan] + [0.0] * (columns - 2) + [last]
+        made = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 18, "ai.onnx.ml" : 3]>
+            g (float[1, {columns}] x) => (float[1, {columns}] y) {{ y = ai.onnx.ml.Imputer(x) }}""")
+        given = {"imputed_value_floats": values, "replaced_value_float": np.nan}
+        made.graph.node[0].attribute.extend(onnx.helper.make_attribute(*each) for each in given.items())
+        return made
+
+    x = np.float32([[*range(1, columns), np.nan]])
+    report = str(onnxscope.check(imputer(5.0), x, reference=imputer(7.0)))
+    assert "replaced_value_float" not in report
+    assert ("imputed_value_floats[11] is 5" if columns == 12 else "imputed_value_floats is [nan,5]") in report

@@ -1,5 +1,6 @@
 """What differs between two steps of one operator, in their attributes and in their weights."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,7 +37,7 @@ def _both(node: Node, name: str, ours: Any, theirs: Any) -> tuple[str, str, str]
     if isinstance(ours, list) and isinstance(theirs, list) and max(len(ours), len(theirs)) > _FEW:
         if len(ours) != len(theirs):
             return name, f"a list of {len(ours):,}", f"one of {len(theirs):,}"
-        at = next(at for at, item in enumerate(ours) if item != theirs[at])
+        at = next(at for at, item in enumerate(ours) if _comparable(item) != _comparable(theirs[at]))
         name, ours, theirs = f"{name}[{at}]", ours[at], theirs[at]
     return name, _shown(node, name, ours), _shown(node, name, theirs)
 
@@ -56,9 +57,12 @@ def _changes_nothing(name: str, value: Any) -> bool:
 
 
 def _comparable(value: Any) -> Any:
+    """NaN becomes a text, so that it equals itself."""
     if isinstance(value, TensorProto):
-        return list(value.dims) if is_external(value) else numpy_helper.to_array(value).tolist()
-    return value
+        value = list(value.dims) if is_external(value) else numpy_helper.to_array(value).tolist()
+    if isinstance(value, list):
+        return list(map(_comparable, value))
+    return "nan" if isinstance(value, float) and math.isnan(value) else value
 
 
 def _shown(node: Node, name: str, value: Any) -> str:
