@@ -318,7 +318,7 @@ class Comparison:
         if first is None:
             agree = f"all {len(self.values):,} values agree" if self.values[1:] else "nothing differs"
             if self.whole_model_fails and not self.values:
-                agree = "the model does not load"
+                agree = "the whole model fails, and no node was compared"
             elif self.whole_fault:
                 agree = "each node agrees alone, and the whole model does not"
             elif self.whole_model_fails and self.browser:
