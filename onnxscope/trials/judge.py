@@ -191,7 +191,7 @@ class _Numbers:
         self._fix, self._before, self._after = fix, before, after
         self._tolerance = max(map(Tolerance.of, (before.trace, after.trace)), key=lambda each: each.whole)
         if fix.promise == "spelling":
-            self._tolerance = replace(self._tolerance, least=measure.COMPARED.rtol)
+            self._tolerance = self._tolerance.between_runtimes
         self.covered: dict[str, str] = {}
         self.checks: list[str] = []
         self.contradiction = self._gap = ""
